@@ -1,0 +1,93 @@
+"""The entry point: finding the subcommand, and turning every failure into one line."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+import admit
+from admit.cli.options import setting_options
+from admit.cli.output import say
+from admit.errors import AdmitError
+from admit.job.signals import Interrupted, exit_as
+
+COMMANDS = (
+    "run",
+    "status",
+    "reserve",
+    "extend",
+    "release",
+    "cancel",
+    "server",
+    "doctor",
+    "completion",
+)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"admit.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(
+    cls=_LazyGroup,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(admit.__version__, prog_name="admit", message="%(prog)s %(version)s")
+@setting_options(hidden=False)
+@click.pass_context
+def cli(context: click.Context) -> None:
+    """Share GPU machines without a cluster manager.
+
+    \b
+    Examples:
+      admit run -n 1 -- python train.py    wait for a GPU, run, release
+      admit status                         who has what, and who waits
+      ADMIT_SIMULATE=4 admit status        try it with no GPU
+    """
+    if not context.invoked_subcommand:
+        click.echo(context.get_help())
+
+
+def main() -> NoReturn:
+    status = _run()
+    if status and "--export" in sys.argv and "reserve" in sys.argv and "--" not in sys.argv:
+        print("false")  # so that `eval "$(admit reserve --export)"` fails too
+    exit_as(status)
+
+
+def _run() -> int:
+    try:
+        status = cli.main(prog_name="admit", standalone_mode=False) or 0
+        if sys.stdout:
+            sys.stdout.flush()
+        return int(status)
+    except AdmitError as error:
+        say(str(error))
+        return error.exit_status
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "admit"
+        say(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`")
+        return 2
+    except Interrupted as interrupted:
+        return -interrupted.number
+    except (click.Abort, KeyboardInterrupt):
+        return -signal.SIGINT
+    except BrokenPipeError:
+        return -signal.SIGPIPE
+    except OSError as error:
+        path = (
+            f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
+        )
+        say(f"{error.strerror or error}{path}; check disk space, permissions and `ulimit -a`")
+        return AdmitError.exit_status

@@ -1,0 +1,37 @@
+import os
+
+import click
+
+from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
+from admit.errors import BadRequest
+
+
+@click.command(short_help="End a reservation.")
+@click.argument("claim_id", metavar="[ID]", required=False, shell_complete=complete_id)
+@click.option("--all", "everything", is_flag=True, help="End all of yours on this host.")
+@click.option("--force", is_flag=True, help="End it even if it is someone else's.")
+@quiet_option
+@setting_options()
+def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) -> None:
+    """End a reservation: the one named, the one in this shell, or your only one.
+
+    \b
+    Examples:
+      admit release
+      admit release 3f9c
+      admit release --all
+    """
+    from admit import control
+    from admit.arrival import LEASE
+
+    if everything and claim_id:
+        raise BadRequest("--all and an ID contradict each other; give one")
+    with open_machine(quiet) as machine:
+        if not everything:
+            claims = [control.pick_reservation(machine, claim_id)]
+        elif not (claims := control.my_reservations(machine)):
+            machine.say(f"you have no reservation on {machine.settings.host}")
+        for claim in claims:
+            machine.say(control.end(machine, claim, force))
+            if claim.id == os.environ.get(LEASE):
+                machine.say(f"this shell still names it; run `unset {LEASE} CUDA_VISIBLE_DEVICES`")

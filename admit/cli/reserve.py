@@ -1,0 +1,46 @@
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from admit.cli.options import open_machine, request_from, request_options, setting_options
+
+
+@click.command(short_help="Hold GPUs for a time, with no command.")
+@click.option("--for", "duration", metavar="TIME", help="How long to hold them.  [1h]")
+@click.option("--export", is_flag=True, help="Print shell commands that put this shell on them.")
+@request_options
+@setting_options()
+def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> None:
+    """Hold GPUs for a time, with no command. Prints their numbers, and the id on stderr.
+
+    After --export, `admit run` in that shell draws from the reservation.
+
+    \b
+    Examples:
+      eval "$(admit reserve -n 2 --for 4h --export)"
+      CUDA_VISIBLE_DEVICES=$(admit reserve -n 1-all --for 2m --no-wait) ./start.sh
+    """
+    from admit import reservation
+    from admit.holding import NO_GPU_VARIABLES
+    from admit.job.signals import Interrupts
+    from admit.request import named, parse_limit
+    from admit.waiter import FALLBACK_COVERS
+
+    def announce(variables: Mapping[str, str]) -> None:
+        interrupts.deferring = True  # once it has been printed, it must stand
+        exports = (f"export {name}={shlex.quote(value)};" for name, value in variables.items())
+        click.echo("\n".join(exports) if export else variables["CUDA_VISIBLE_DEVICES"])
+
+    request = request_from(options)
+    seconds = None if duration is None else named("--for", parse_limit, duration)
+    interrupts = Interrupts()
+    with open_machine(quiet) as machine:
+        try:
+            reservation.reserve(machine, request, seconds, lambda held: announce(held.variables))
+        except FALLBACK_COVERS as error:
+            if not request.fallback:
+                raise
+            machine.say(f"nothing is reserved, so use the CPU: {error.cause}")
+            announce(NO_GPU_VARIABLES)

@@ -1,0 +1,55 @@
+import os
+
+import click
+
+from admit.cli.options import open_machine
+from admit.cli.output import say
+from admit.errors import AdmitError, BadRequest
+
+
+@click.command(short_help="Run a Redis for the pool, without root.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="Where to listen; remembered for next time.  [127.0.0.1:19379]",
+)
+@click.option("--detach", is_flag=True, help="Return once it is up, and leave it running.")
+@click.option("--stop", is_flag=True, help="Stop the one that is running.")
+def server(listen: str | None, detach: bool, stop: bool) -> None:
+    """Run the redis-server or valkey-server on PATH, and put its URL in your config file.
+
+    It gets a generated password, an append-only file and no eviction. Stopping it ends no job.
+
+    \b
+    Examples:
+      admit server --detach                          for this machine
+      admit server --detach --listen 0.0.0.0:19379   for several
+    """
+    from admit.job.signals import Interrupts
+    from admit.request import named
+    from admit.settings import user_config
+    from admit.store.server import Server, parse_address, stop_process
+
+    if stop and (listen or detach):
+        raise BadRequest("--stop takes no other option; give it alone")
+    address = None if listen is None else named("--listen", parse_address, listen)
+    redis = Server(open_machine().settings, address)
+    if stop:
+        say("stopped Redis" if redis.stop() else "your server is not running")
+        return
+    Interrupts()
+    process = redis.start(detach)
+    leave_running = False
+    try:
+        kept = ", and the one it had is now a comment" if redis.save_url() else ""
+        say(f"Redis listens on {redis.address}; its URL is in {user_config()}{kept}")
+        if redis.address.is_loopback:
+            say("only this machine can reach it; for others, add --listen 0.0.0.0:PORT")
+        if os.environ.get("ADMIT_REDIS_URL", redis.url) != redis.url:
+            say("ADMIT_REDIS_URL overrides that file; unset it to use this server")
+        leave_running = detach
+        if not detach and process.wait():
+            raise AdmitError(f"Redis has failed; see {redis.log}")
+    finally:
+        if not leave_running:
+            stop_process(process)

@@ -1,0 +1,140 @@
+"""Acting on a claim from outside the process that made it: extend, release and cancel."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from admit.arrival import LEASE, check_reservation
+from admit.claim import RESERVATION, Claim, current_user
+from admit.errors import AdmitError, BadRequest, StoreDown
+from admit.machine import Machine
+from admit.policy import Policy
+from admit.text import quoted
+from admit.units import MAX_SECONDS, format_duration
+
+_SHORTEST_ID = 4
+
+
+def find_claim(machine: Machine, typed: str) -> Claim:
+    """The live claim with this id or beginning of one, here or anywhere in the pool."""
+    beginning = typed.strip().lower()
+    if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_ID},12}}", beginning):
+        raise BadRequest(
+            f"{quoted(typed)} is not an id; give {_SHORTEST_ID} or more characters of one from "
+            "`admit status`"
+        )
+    found = [claim for claim in local_claims(machine) if claim.id.startswith(beginning)]
+    if not found and machine.namespace:
+        found = [entry.claim for entry in machine.registry.everything(beginning)]
+    if not found:
+        raise AdmitError(f"nothing has the id {beginning}; it may have ended, see `admit status`")
+    if len(found) > 1:
+        raise BadRequest(
+            f"{beginning} begins {', '.join(c.id for c in found[:5])}; give more of it"
+        )
+    return found[0]
+
+
+def local_claims(machine: Machine) -> list[Claim]:
+    listing = machine.folder.scan()
+    return [c for c in listing.held if c.holds_lease] + machine.folder.live_waiters(listing)
+
+
+def my_reservations(machine: Machine) -> list[Claim]:
+    held = machine.folder.scan().held
+    mine = [c for c in held if c.kind == RESERVATION and c.until and c.user == current_user()]
+    return sorted(mine, key=lambda claim: claim.since)
+
+
+def pick_reservation(machine: Machine, typed: str | None) -> Claim:
+    """The one named, else the one exported into this shell, else the user's only one."""
+    if typed is not None:
+        claim = find_claim(machine, typed)
+        if claim.until is None:
+            raise AdmitError(f"{claim.id} is not a reservation; end it with `admit cancel`")
+        return claim
+    mine = my_reservations(machine)
+    exported = [claim for claim in mine if claim.id == os.environ.get(LEASE)]
+    if len(exported or mine) == 1:
+        return (exported or mine)[0]
+    if not mine:
+        raise AdmitError(f"you have no reservation on {machine.settings.host}; see `admit status`")
+    raise BadRequest(f"you have several reservations; name one: {_listed(mine)}")
+
+
+def extend(machine: Machine, claim: Claim, seconds: float) -> float:
+    """Move a reservation's deadline later, and return the seconds that it now has left."""
+    if claim.user != current_user():
+        raise AdmitError(f"{claim.id} is {claim.user}'s; only they can extend it")
+    policy = read_policy(machine)
+    if not (posted := machine.folder.scan().holders.get(claim.id)) or not posted.claim.until:
+        raise AdmitError(f"{claim.id} is on {claim.host}, or has ended; extend it there")
+    until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
+    check_reservation(until - time.time(), policy)
+    machine.folder.amend(posted, until=until, reason=None)
+    # If it lapsed in that moment, someone may have taken its devices.
+    if time.time() >= posted.claim.until:
+        machine.folder.cancel(claim.id)
+        raise AdmitError(f"{claim.id} has just ended; reserve again")
+    if machine.namespace and claim.namespace == machine.namespace:
+        try:
+            machine.leases.renew(replace(posted.claim, until=until))
+        except StoreDown as outage:
+            machine.note_outage(outage, "it is extended on this host, and there when Redis is back")
+    return until - time.time()
+
+
+def end(machine: Machine, claim: Claim, force: bool) -> str:
+    """End a reservation, or ask the holder of a wait or a job to end it. Says what will happen."""
+    if claim.user != current_user():
+        if not force:
+            raise AdmitError(f"{claim.id} is {claim.user}'s; add --force to end it anyway")
+        require_admin(machine, "end other people's work")
+    if all(claim.id != local.id for local in local_claims(machine)):
+        machine.registry.cancel(claim)
+        if claim.until is not None:
+            return f"{claim.id} ends when {claim.host} next looks at its devices"
+        seconds = claim.ttl if claim.waiting else claim.ttl / 3
+        return f"asked {claim.host} to end {claim.id}; it hears within {format_duration(seconds)}"
+
+    if claim.until is None and not machine.folder.has_holder(claim.id):
+        raise AdmitError(
+            f"the admit process of {claim.id} is gone, and admit signals only its own children; "
+            f"end the job yourself (it began as pid {claim.pid})"
+        )
+    machine.folder.cancel(claim.id)
+    if machine.namespace and (claim.until is None or claim.user != current_user()):
+        with contextlib.suppress(StoreDown):
+            machine.registry.record("cancel", f"{claim.id} of {claim.who} on {claim.host}")
+    if claim.until is None:
+        return f"asked {claim.id} to end"
+    if posted := machine.folder.scan().dead.get(claim.id):
+        with contextlib.suppress(StoreDown):  # the file stays as proof for the next to come
+            machine.bury(posted)
+    machine.folder.ring_front()
+    return f"released {claim.id}"
+
+
+def read_policy(machine: Machine) -> Policy:
+    """With no Redis, or during an outage, there are no rules."""
+    if machine.namespace:
+        with contextlib.suppress(StoreDown):
+            return machine.registry.policy()
+    return Policy()
+
+
+def require_admin(machine: Machine, action: str) -> None:
+    policy = read_policy(machine)
+    if not policy.is_admin(current_user()):
+        raise AdmitError(f"only the admins may {action}; ask {', '.join(policy.admins)}")
+
+
+def _listed(reservations: Sequence[Claim]) -> str:
+    def describe(claim: Claim) -> str:
+        left = format_duration((claim.until or 0) - time.time())
+        return f"{claim.id} ({f'{claim.name}, ' if claim.name else ''}{left} left)"
+
+    return ", ".join(map(describe, reservations))

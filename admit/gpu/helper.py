@@ -1,0 +1,41 @@
+"""The helper process: it answers one JSON line with another, from NVML."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from admit.errors import AdmitError
+from admit.gpu import nvml
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "start": nvml.start,
+    "count": nvml.gpu_count,
+    "gpu": nvml.read_gpu,
+    "links": nvml.read_links,
+    "utilization": nvml.read_utilization,
+    "driver_version": lambda: nvml.ask_gently("nvmlSystemGetDriverVersion"),
+}
+
+
+def serve(operations: Mapping[str, Callable[..., Any]]) -> None:
+    answers = os.dup(1)
+    os.dup2(2, 1)  # the driver prints warnings of its own
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    for line in sys.stdin.buffer:
+        seconds, operation, *arguments = json.loads(line)
+        signal.alarm(int(seconds) + 5)  # ends a hung helper whose parent has died
+        try:
+            answer = {"value": operations[operation](*arguments)}
+        except AdmitError as error:
+            answer = {"error": str(error)}
+        signal.alarm(0)
+        with open(answers, "wb", closefd=False) as pipe:
+            pipe.write(json.dumps(answer).encode() + b"\n")
+
+
+def main() -> None:
+    serve(OPERATIONS)

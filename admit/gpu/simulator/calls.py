@@ -1,0 +1,200 @@
+"""The NVML functions that admission needs, as a simulated machine answers them.
+
+Each takes the machine and the C function's arguments, with devices in place of handles.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from admit.gpu.simulator.contexts import contexts_on
+from admit.gpu.simulator.machine import MIG_SLOTS
+from admit.gpu.simulator.machine import SimulatedDevice as Device
+from admit.gpu.simulator.machine import SimulatedMachine as Machine
+
+Call = Callable[..., None]
+CALLS: dict[str, Call] = {}
+_HANDLES_PER_GPU = MIG_SLOTS + 1
+_UNKNOWN_MEMORY = 2**64 - 1
+
+
+class Refusal(Exception):
+    def __init__(self, code: int = pynvml.NVML_ERROR_NOT_SUPPORTED) -> None:
+        self.code = code
+
+
+def answers(*names: str) -> Callable[[Call], Call]:
+    def register(call: Call) -> Call:
+        CALLS.update(dict.fromkeys(names, call))
+        return call
+
+    return register
+
+
+def require(condition: object, code: int = pynvml.NVML_ERROR_NOT_SUPPORTED) -> None:
+    if not condition:
+        raise Refusal(code)
+
+
+def device_of(machine: Machine, handle: Any) -> Device:
+    index, place = divmod((ctypes.cast(handle, ctypes.c_void_p).value or 0) - 1, _HANDLES_PER_GPU)
+    require(0 <= index < len(machine.gpus), pynvml.NVML_ERROR_INVALID_ARGUMENT)
+    gpu = machine.gpus[index]
+    require(not place or place - 1 in gpu.instances, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+    return gpu.instances[place - 1] if place else gpu
+
+
+def write_handle(out: Any, device: Device) -> None:
+    number = 1 + device.index * _HANDLES_PER_GPU + (0 if device.slot is None else device.slot + 1)
+    ctypes.c_void_p.from_buffer(out).value = number
+
+
+def processes_on(machine: Machine, device: Device) -> list[dict[str, Any]]:
+    fixed = [{"pid": 1, "lists": "C"} | process for process in device.table.get("process", [])]
+    live = [c for c in contexts_on(machine.contexts, device.uuid) if c.alive]
+    return fixed + [{"pid": c.pid, "memory": c.memory, "lists": "C"} for c in live]
+
+
+def utilization_of(machine: Machine, device: Device) -> float:
+    working = any(context.working for context in contexts_on(machine.contexts, device.uuid))
+    return 0.97 if working else float(device.table.get("utilization", 0))
+
+
+@answers("nvmlInitWithFlags", "nvmlInit_v2", "nvmlShutdown")
+def _nothing(machine: Machine, *arguments: Any) -> None:
+    """There is no state to set up or tear down."""
+
+
+@answers("nvmlSystemGetDriverVersion")
+def _driver_version(machine: Machine, out: Any, size: Any) -> None:
+    out.value = machine.driver_version.encode()[: size.value - 1]
+
+
+@answers("nvmlDeviceGetCount_v2")
+def _count(machine: Machine, out: Any) -> None:
+    out.value = len(machine.gpus)
+
+
+@answers("nvmlDeviceGetHandleByIndex_v2")
+def _handle(machine: Machine, index: Any, out: Any) -> None:
+    require(index.value < len(machine.gpus), pynvml.NVML_ERROR_INVALID_ARGUMENT)
+    write_handle(out, machine.gpus[index.value])
+
+
+@answers("nvmlDeviceGetUUID")
+def _uuid(machine: Machine, device: Device, out: Any, size: Any) -> None:
+    out.value = device.uuid.encode()[: size.value - 1]
+
+
+@answers("nvmlDeviceGetName")
+def _name(machine: Machine, device: Device, out: Any, size: Any) -> None:
+    out.value = f"simulated {device.table['model']}".encode()[: size.value - 1]
+
+
+@answers("nvmlDeviceGetPciInfo_v3")
+def _pci(machine: Machine, device: Device, out: Any) -> None:
+    require(not device.parent)
+    out.bus = 0x18 + 2 * device.index
+    out.busId = f"00000000:{out.bus:02X}:00.0".encode()
+
+
+@answers("nvmlDeviceGetMemoryInfo", "nvmlDeviceGetMemoryInfo_v2")
+def _memory(machine: Machine, device: Device, out: Any) -> None:
+    require(not device.in_mig_mode, pynvml.NVML_ERROR_NO_PERMISSION)
+    require(device.table["memory"])
+    siblings = device.parent.instances.values() if device.parent else [device]
+    sharers = [other for other in siblings if other.gpu_instance == device.gpu_instance]
+    used = sum(p.get("memory", 0) for other in sharers for p in processes_on(machine, other))
+    out.total, out.used = device.table["memory"], used + device.table.get("used", 0)
+    out.free = max(out.total - out.used - device.table["reserved"], 0)
+    if hasattr(out, "reserved"):
+        out.reserved = device.table["reserved"]
+    else:
+        out.used += device.table["reserved"]
+
+
+@answers("nvmlDeviceGetUtilizationRates")
+def _utilization(machine: Machine, device: Device, out: Any) -> None:
+    require(not device.parent and not device.in_mig_mode)
+    out.gpu = round(utilization_of(machine, device) * 100)
+    out.memory = out.gpu // 2
+
+
+def _processes(letter: str, machine: Machine, device: Device, count: Any, out: Any) -> None:
+    require(not device.in_mig_mode, pynvml.NVML_ERROR_NO_PERMISSION)
+    listed = [process for process in processes_on(machine, device) if letter in process["lists"]]
+    room, count.value = count.value, len(listed)
+    require(len(listed) <= room, pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
+    for entry, process in zip(out or (), listed, strict=False):
+        entry.pid, entry.usedGpuMemory = process["pid"], process.get("memory", _UNKNOWN_MEMORY)
+
+
+CALLS |= {
+    f"nvmlDeviceGet{kind}RunningProcesses_{version}": functools.partial(_processes, kind[0])
+    for kind in ("Compute", "Graphics", "MPSCompute")
+    for version in ("v2", "v3")
+}
+
+
+@answers("nvmlDeviceGetComputeMode")
+def _compute_mode(machine: Machine, device: Device, out: Any) -> None:
+    out.value = device.table.get("compute_mode", 0)
+
+
+@answers("nvmlDeviceGetRemappedRows")
+def _remapped_rows(machine: Machine, device: Device, *out: Any) -> None:
+    require(not device.parent and not device.instances)
+    out[3].value = device.table.get("remap_failed", False)
+
+
+@answers("nvmlDeviceGetFieldValues")
+def _fields(machine: Machine, device: Device, count: Any, fields: Any) -> None:
+    known = {230: int(device.table.get("needs_reset", False))}
+    for field in fields:
+        field.nvmlReturn = 0 if field.fieldId in known else pynvml.NVML_ERROR_NOT_SUPPORTED
+        field.valueType = pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
+        field.value.uiVal = known.get(field.fieldId, 0)
+
+
+@answers("nvmlDeviceGetMigMode")
+def _mig_mode(machine: Machine, device: Device, current: Any, pending: Any) -> None:
+    require(not device.parent)
+    current.value = pending.value = device.in_mig_mode
+
+
+@answers("nvmlDeviceGetMaxMigDeviceCount")
+def _mig_slots(machine: Machine, device: Device, out: Any) -> None:
+    out.value = MIG_SLOTS * device.in_mig_mode
+
+
+@answers("nvmlDeviceGetMigDeviceHandleByIndex")
+def _mig_handle(machine: Machine, device: Device, slot: Any, out: Any) -> None:
+    require(slot.value in device.instances, pynvml.NVML_ERROR_NOT_FOUND)
+    write_handle(out, device.instances[slot.value])
+
+
+@answers("nvmlDeviceGetGpuInstanceId")
+def _gpu_instance(machine: Machine, device: Device, out: Any) -> None:
+    require(device.parent)
+    out.value = device.gpu_instance
+
+
+@answers("nvmlDeviceGetComputeInstanceId")
+def _compute_instance(machine: Machine, device: Device, out: Any) -> None:
+    require(device.parent)
+    out.value = device.compute_instance
+
+
+@answers("nvmlDeviceGetP2PStatus")
+def _nvlink(machine: Machine, one: Device, other: Device, capability: int, out: Any) -> None:
+    linked = one.table.get("nvlink", -1) == other.table.get("nvlink", -2)
+    out.value = pynvml.NVML_P2P_STATUS_OK if linked else pynvml.NVML_P2P_STATUS_NOT_SUPPORTED
+
+
+@answers("nvmlDeviceGetTopologyCommonAncestor")
+def _distance(machine: Machine, one: Device, other: Device, out: Any) -> None:
+    near = one.table.get("numa", 0) == other.table.get("numa", 0)
+    out.value = pynvml.NVML_TOPOLOGY_NODE if near else pynvml.NVML_TOPOLOGY_SYSTEM

@@ -1,0 +1,212 @@
+"""A granted claim, from the live check to the release.
+
+Nothing that goes wrong here ends a job: with Redis gone, the lock on the claim still holds.
+"""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from admit.arrival import LEASE
+from admit.claim import Claim
+from admit.errors import ConfigError, StoreDown, StoreError
+from admit.gpu.visible import VISIBLE, cuda_uuid, cuda_variables
+from admit.host.bell import Bell
+from admit.host.claim_file import ClaimFile
+from admit.machine import Machine
+from admit.threads import start_thread
+from admit.units import format_duration
+
+if TYPE_CHECKING:
+    from admit.store.leases import Renewal
+
+NO_GPU_VARIABLES = {VISIBLE: "", "ADMIT_GPU_UUIDS": "", "ADMIT_GPU_COUNT": "0"}
+_TICK_SECONDS = 1.0
+
+EndJob = Callable[[str, str], None]
+"""Called from another thread with one of `claim.ENDINGS` and a sentence. It must not block."""
+
+
+class Holding:
+    def __init__(
+        self, machine: Machine, file: ClaimFile, bell: Bell, inherited: Mapping[str, str]
+    ) -> None:
+        self._machine, self._file, self._bell = machine, file, bell
+        self._lock = threading.RLock()
+        self._over = threading.Event()
+        self._kept = self._lease_lost = False
+        claim, everything = file.claim, machine.probe.devices
+        by_uuid = {device.uuid: device for device in everything}
+        self.devices = [by_uuid[uuid] for uuid in claim.devices]
+        self.variables = cuda_variables(self.devices, everything, claim.request.ids, inherited) | {
+            LEASE: claim.id,
+            "ADMIT_GPU_UUIDS": ",".join(cuda_uuid(device, inherited) for device in self.devices),
+            "ADMIT_GPU_COUNT": str(len(self.devices)),
+        }
+        """What the job's environment gains."""
+        if claim.share_bytes:
+            self.variables["ADMIT_MEMORY_BYTES"] = str(min(claim.share_bytes))
+        self.idle_timeout = _shortest(
+            claim.request.idle_timeout, machine.policy.idle_timeout(claim.user)
+        )
+
+    @property
+    def claim(self) -> Claim:
+        return self._file.claim
+
+    @property
+    def descriptor(self) -> int:
+        """The job inherits this, and with it the lock, in case its holder is killed."""
+        return self._file.descriptor
+
+    def describe(self) -> str:
+        labels = ",".join(device.label for device in self.devices)
+        share = f"{self.claim.request.share} of " if self.claim.request.share else ""
+        simulated = "simulated " if self._machine.settings.simulate else ""
+        kind = "MIG instance" if self.devices[0].kind == "mig" else "GPU"
+        return f"{share}{simulated}{kind} {labels}"
+
+    def keep(self, end_job: EndJob, pid: int | None = None) -> None:
+        """Renew in the background, and watch for a cancellation and for the job's limits."""
+        if pid:
+            with contextlib.suppress(OSError):
+                self._file.amend(pid=pid)
+        self._kept = True
+        start_thread("keeper", lambda: self._keep(end_job))
+        end_at_time_limit(self.claim.request.time_limit, end_job, self._over)
+        if self.idle_timeout:
+            from admit.idle import watch_for_idleness
+
+            watch = self._machine.settings, self.devices, self.idle_timeout, self._over
+            start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
+
+    @property
+    def over(self) -> bool:
+        return self._over.is_set()
+
+    def reserve(self, seconds: float) -> None:
+        """Let the claim live with no process, until a deadline."""
+        try:
+            self._file.amend(until=time.time() + seconds, pid=None, holder_pid=None)
+        except OSError as error:
+            raise ConfigError(f"can't write {self._file.path}: {error.strerror}") from None
+        if self.claim.namespace:
+            with contextlib.suppress(StoreDown):  # the next command on this host restores it
+                self._machine.leases.renew(self.claim)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Stop holding, and leave the claim to its deadline or to those who inherited its lock."""
+        with self._lock:
+            if self._stop():
+                self._bell.remove()
+                self._file.close()
+
+    def release(self, ending: str) -> None:
+        """Give the devices up. Only the first call counts, and it never raises."""
+        machine = self._machine
+        with self._lock:
+            if not self._stop():
+                return
+            with contextlib.suppress(OSError):  # for whoever ends the lease if this process can't
+                self._file.amend(ended=ending, ended_at=time.time())
+            self._file.unlock()
+            self._file.close()
+        try:
+            if self.claim.namespace:
+                machine.leases.release(self.claim)
+        except StoreError:
+            self._bell.remove()  # the claim's file stays, as proof that the lease may be taken
+            machine.folder.ring_front()
+        else:
+            machine.folder.ring_front()
+            machine.folder.remove_all_of(self.claim.id)
+        with self._lock:
+            self._bell.ring()  # the keeper ends now, not at its next tick
+
+    def _warn(self, warning: str | None) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over:
+                self._file.amend(reason=warning)  # `admit status` shows it
+        if warning:
+            self._machine.say(warning)
+
+    def _stop(self) -> bool:
+        if self._over.is_set():
+            return False
+        self._over.set()
+        if not self._kept:
+            self._bell.close()
+        return True
+
+    def _keep(self, end_job: EndJob) -> None:
+        interval = self.claim.ttl / 3
+        retry_interval = min(_TICK_SECONDS, interval)
+        # The first renewal is early, to show the job's pid and to end an outage's gap.
+        renew_at = time.monotonic() + retry_interval if self.claim.namespace else math.inf
+        while True:
+            rung = self._bell.wait(min(_TICK_SECONDS, renew_at - time.monotonic()))
+            with self._lock:
+                if self._over.is_set():
+                    return self._bell.close()
+                restored = self._restore()
+            cancelled_by: str | None = None
+            if rung or restored:
+                with contextlib.suppress(ConfigError):
+                    cancelled_by = self._machine.cancelled_by(self.claim)
+            if time.monotonic() >= renew_at:
+                renewal = self._renew()
+                renew_at = time.monotonic() + (interval if renewal else retry_interval)
+                cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
+            if cancelled_by and not self.over:
+                end_job("cancelled", f"cancelled by {cancelled_by}")
+
+    def _renew(self) -> "Renewal | None":
+        machine = self._machine
+        try:
+            renewal = machine.leases.renew(self.claim)
+            machine.leases.record_expiries()
+        except StoreError as error:
+            if not self.over:
+                machine.note_outage(error, "the job goes on, and keeps its devices")
+            return None
+        machine.note_outage(None)
+        if renewal.devices_lost and not self._lease_lost:
+            machine.say(
+                "another job took this one's lease while it could not be renewed, so they may "
+                "share a device; to prevent that, give all containers one claim folder"
+            )
+        self._lease_lost = bool(renewal.devices_lost)
+        return renewal
+
+    def _restore(self) -> bool:
+        """Post again what someone has deleted. On failure, the next tick tries again."""
+        if not self._file.deleted and not self._bell.deleted:
+            return False
+        folder = self._machine.folder
+        with contextlib.suppress(ConfigError):
+            folder.open()
+            if self._file.deleted:
+                stale = self._file
+                self._file = folder.post(replace(stale.claim, folder=folder.identity))
+                stale.close()
+            stale_bell, self._bell = self._bell, folder.new_bell(self.claim.id)
+            stale_bell.close()
+        return True
+
+
+def end_at_time_limit(seconds: float | None, end_job: EndJob, over: threading.Event) -> None:
+    def watch() -> None:
+        if seconds and not over.wait(seconds):
+            end_job("time_limit", f"the time limit of {format_duration(seconds)} is up")
+
+    if seconds:
+        start_thread("limit", watch)
+
+
+def _shortest(*limits: float | None) -> float | None:
+    return min(filter(None, limits), default=None)

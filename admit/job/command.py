@@ -1,0 +1,113 @@
+"""Finding and starting a command as a shell would."""
+
+import errno
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from admit.errors import CommandError
+from admit.text import quoted
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+class Command:
+    """Checked when it is made, so that a typing error is found before a long wait."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self.path = _find(self.words[0])
+        _check_interpreter(self.path)
+
+    @property
+    def hands_work_to_a_daemon(self) -> bool:
+        """Whether it returns at once and leaves the work to a server, out of the lease's reach."""
+        program, arguments = os.path.basename(self.words[0]), self.words[1:]
+        if program in ("docker", "podman", "nerdctl"):
+            return any(re.fullmatch(r"--detach|-[it]*d[it]*", word) for word in arguments)
+        if program == "screen":
+            return any(re.fullmatch(r"-[a-zA-Z]*d[a-zA-Z]*", word) for word in arguments)
+        return program == "tmux"
+
+    def start(self, environment: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
+        """`options` are Popen's."""
+        try:
+            try:
+                return subprocess.Popen(
+                    self.words, executable=self.path, env=environment, **options
+                )
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or _is_binary(self.path):
+                    raise
+                script = ["/bin/sh", self.path, *self.words[1:]]  # a script with no #! line
+                return subprocess.Popen(script, env=environment, **options)
+        except OSError as error:
+            status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
+            message = (
+                f"can't start {quoted(self.words[0])}: {error.strerror}; check that it runs here"
+            )
+            raise CommandError(message, status) from None
+
+
+def original_environment() -> dict[str, str]:
+    """This process's environment, less the LC_CTYPE that Python adds under the C locale."""
+    environment = dict(os.environ)
+    if environment.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return environment
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = file.read().split(b"\0")
+    except OSError:
+        return environment
+    del environment["LC_CTYPE"]
+    for entry in entries:
+        if entry.startswith(b"LC_CTYPE="):
+            environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment
+
+
+def _find(name: str) -> str:
+    folders = [""] if "/" in name else [folder or "." for folder in os.get_exec_path()]
+    present = [path for folder in folders if os.path.exists(path := os.path.join(folder, name))]
+    for path in present:
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    if files := [path for path in present if not os.path.isdir(path)]:
+        raise CommandError(
+            f"{quoted(files[0])} is not executable; chmod +x it, or name its interpreter"
+        )
+    if present and "/" in name:
+        raise CommandError(f"{quoted(name)} is a folder; name a program")
+    fix = "check its spelling and your PATH"
+    if " " in name.strip():
+        fix = "leave the quotes off, or run it through a shell: sh -c '...'"
+    elif "=" in name:
+        fix = f"put `env` before it, as in: env {name.partition('=')[0]}=... COMMAND"
+    elif os.path.isfile(name):
+        fix = "put its interpreter or ./ before it"
+    raise CommandError(f"command not found: {quoted(name)}; {fix}", NOT_FOUND)
+
+
+def _beginning(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(256)
+    except OSError:  # it may be executable and not readable
+        return b""
+
+
+def _is_binary(path: str) -> bool:
+    return b"\0" in _beginning(path).partition(b"\n")[0]
+
+
+def _check_interpreter(path: str) -> None:
+    line = _beginning(path).partition(b"\n")[0]
+    if not line.startswith(b"#!") or not (words := line[2:].replace(b"\t", b" ").split(b" ")):
+        return
+    interpreter = os.fsdecode(next(filter(None, words), b"/bin/sh"))
+    if not os.path.exists(interpreter):
+        fix = "save it with Unix line endings" if line.endswith(b"\r") else "correct its first line"
+        message = f"{quoted(path)} needs {quoted(interpreter)}, which is not there; {fix}"
+        raise CommandError(message, NOT_FOUND)

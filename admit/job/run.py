@@ -1,0 +1,53 @@
+"""`admit run`, from the wait to the release."""
+
+import os
+import threading
+from collections.abc import Sequence
+
+from admit.arrival import Asker
+from admit.holding import NO_GPU_VARIABLES, end_at_time_limit
+from admit.job.command import Command, original_environment
+from admit.job.signals import Interrupts
+from admit.job.supervisor import Supervisor
+from admit.machine import Machine
+from admit.request import Request
+from admit.waiter import FALLBACK_COVERS, Waiter
+
+
+def run_job(machine: Machine, request: Request, command: Command) -> int:
+    """Returns the status to exit with: negative for a signal."""
+    environment = original_environment()
+    supervisor = Supervisor(command, Interrupts(), request.kill_after, machine.say)
+    if command.hands_work_to_a_daemon:
+        machine.say(
+            f"warning: {os.path.basename(command.path)} hands its work to a daemon, and the lease "
+            "ends when it returns; keep it in the foreground, or use `admit reserve`"
+        )
+    with machine:
+        try:
+            with Waiter(machine, request, Asker(environment)) as waiter:
+                holding = waiter.wait()
+                machine.say(f"{holding.claim.id} runs on {holding.describe()}")
+                pid = supervisor.start(environment | holding.variables, holding.descriptor)
+        except FALLBACK_COVERS as error:
+            if not request.fallback:
+                raise
+            machine.say(f"running on the CPU: {error.cause}")
+            supervisor.start(environment | NO_GPU_VARIABLES, None)
+            end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
+            return supervisor.wait()[1]
+
+        holding.keep(supervisor.end, pid)
+        machine.helper.reap()
+        ending, status = supervisor.wait()
+        if supervisor.left_running:
+            holding.abandon()
+        else:
+            holding.release(ending)
+        return status
+
+
+def default_name(words: Sequence[str]) -> str:
+    """The script's or the program's name. Other arguments may be secret, and are never shown."""
+    scripts = (w for w in words[:8] if w.endswith((".py", ".sh")) and "=" not in w and " " not in w)
+    return os.path.basename(next(scripts, words[0]))[:100]

@@ -1,0 +1,60 @@
+"""Signals before the job starts, and ending this process as the job ended."""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+ENDING_SIGNALS = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+)
+
+
+class Interrupted(BaseException):
+    """A signal that would have ended this process. It unwinds, so that nothing is left behind."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Interrupts:
+    """Turns the first ending signal into `Interrupted`, or keeps them all for the job."""
+
+    def __init__(self) -> None:
+        self.deferred: list[int] = []
+        self.deferring = False
+        # A handler would undo `nohup`: the job inherits an ignored signal, but not a caught one.
+        self.caught = [n for n in ENDING_SIGNALS if signal.getsignal(n) != signal.SIG_IGN]
+        for number in self.caught:
+            signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self.deferring:
+            self.deferred.append(number)
+            return
+        self.deferring = True  # a second Ctrl-C must not cut the cleaning up short
+        raise Interrupted(number)
+
+
+def exit_as(status: int) -> NoReturn:
+    """Exit with `status` or, if it is negative, by that signal: a shell loop tells them apart."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core that matters is the job's
+        with contextlib.suppress(OSError, ValueError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        os.kill(os.getpid(), -status)
+        status = 128 - status  # pid 1 of a container survives that
+    os._exit(status)

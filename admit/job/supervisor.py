@@ -1,0 +1,166 @@
+"""Running one job in the foreground, so that nothing but stderr shows that admit is there.
+
+The job shares this process's group, as it would if typed alone: the terminal's Ctrl-C and Ctrl-Z
+reach it directly. Signals are taken in one loop, where their sender can be seen.
+"""
+
+import contextlib
+import ctypes
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from admit.job.command import Command
+from admit.job.signals import Interrupts
+from admit.text import Say
+from admit.units import format_duration
+
+if TYPE_CHECKING:
+    import psutil
+
+LIMIT_STATUS = 124
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 128
+# Time for a daemon to detach itself, or for a helper of the job to follow it out.
+_LINGER_SECONDS = 0.25
+
+
+class Supervisor:
+    def __init__(
+        self, command: Command, interrupts: Interrupts, kill_after: float, say: Say
+    ) -> None:
+        self._command, self._interrupts, self._say = command, interrupts, say
+        self._kill_after = kill_after
+        self._status: int | None = None
+        self._asked_to_end: tuple[str, str] | None = None
+        self._ending: set[psutil.Process] | None = None
+        self._kill_at = math.inf
+        self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
+        self._thread = threading.get_ident()
+        self.left_running = False
+        """Whether Ctrl-C stopped the wait for processes that the job left in the background."""
+        # With SIGCHLD ignored there would be no status to collect.
+        self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
+
+    def start(self, environment: Mapping[str, str], claim_descriptor: int | None) -> int:
+        """Start the job and return its pid."""
+        # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
+        # signals ignored in the job.
+        options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
+        if self._ignores_children:
+            options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        if claim_descriptor is not None:
+            os.set_inheritable(claim_descriptor, True)
+        self._interrupts.deferring = True
+        self._job = self._command.start(environment, **options)
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # not before: a job inherits that
+        for number in self._interrupts.deferred:
+            os.kill(self._job.pid, number)
+        return self._job.pid
+
+    def end(self, ending: str, why: str) -> None:
+        """From any thread: send SIGTERM, and SIGKILL if that is not enough."""
+        if not self._asked_to_end:
+            self._asked_to_end = ending, why
+            signal.pthread_kill(self._thread, signal.SIGCHLD)
+
+    def wait(self) -> tuple[str, int]:
+        """How the lease ended, and the status to exit with: negative for a signal."""
+        while self._reap() and self._status is None:
+            self._take_signal(math.inf)
+        if self._reap():
+            self._wait_for_background()
+        assert self._status is not None
+        if self._ending is None or not self._asked_to_end:
+            return "failed" if self._status else "finished", self._status
+        ending = self._asked_to_end[0]
+        return ending, self._status if ending == "cancelled" else LIMIT_STATUS
+
+    def _reap(self) -> bool:
+        """Collect whatever has ended, and say whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self._job.pid:
+                self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
+
+    def _wait_for_background(self) -> None:
+        from admit.job import tree
+
+        name_at = time.monotonic() + _LINGER_SECONDS
+        while self._reap() and (left := self._members()):
+            if time.monotonic() >= name_at and self._ending is None:
+                name_at = math.inf
+                self._say(f"the command has ended, but left running {tree.names(left)}; waiting")
+            if self._take_signal(1.0 if name_at == math.inf else 0.05) == signal.SIGINT:
+                self._say(f"no longer waiting; the devices stay claimed by {tree.names(left)}")
+                self.left_running = True
+                return
+        if daemons := [p for p in tree.descendants(os.getpid()) if not tree.is_helper(p)]:
+            self._say(f"{tree.names(daemons)} detached from the job, and has no lease from now on")
+
+    def _members(self) -> "set[psutil.Process]":
+        """The command and all beneath it, with what it left behind in this session."""
+        from admit.job import tree
+
+        session, job = os.getsid(0), self._job.pid if self._status is None else None
+        found = tree.descendants(os.getpid())
+        roots = [p for p in found if p.pid == job or tree.in_session(p, session)]
+        return tree.with_descendants([*roots, *filter(tree.is_running, self._ending or ())])
+
+    def _take_signal(self, seconds: float) -> int | None:
+        self._carry_out_ending()
+        seconds = min(seconds, max(self._kill_at - time.monotonic(), 0))
+        if seconds == math.inf:
+            received: signal.struct_siginfo | None = signal.sigwaitinfo(self._watched)
+        else:
+            received = signal.sigtimedwait(self._watched, seconds)
+        if received is None or received.si_signo not in self._watched - {signal.SIGCHLD}:
+            return None
+        if self._status is not None:
+            if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
+                from admit.job import tree
+
+                tree.send(self._members(), received.si_signo)
+        elif not self._job_has_it_too(received):
+            with contextlib.suppress(OSError):
+                os.kill(self._job.pid, received.si_signo)
+        return received.si_signo
+
+    def _job_has_it_too(self, received: signal.struct_siginfo) -> bool:
+        """A second Ctrl-C could abort the checkpoint that the first one began."""
+        if received.si_code != _SI_KERNEL:
+            return received.si_pid == self._job.pid
+        if received.si_signo == signal.SIGALRM:
+            return False
+        if received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid():
+            return False  # a hang-up goes to the session's leader alone
+        return os.getpgid(self._job.pid) == os.getpgid(0)
+
+    def _carry_out_ending(self) -> None:
+        if not self._asked_to_end:
+            return
+        from admit.job import tree
+
+        if self._ending is None:
+            self._say(f"{self._asked_to_end[1]}; ending the job")
+            self._ending = self._members()
+            self._kill_at = time.monotonic() + self._kill_after
+            tree.send(self._ending, signal.SIGTERM, signal.SIGCONT)
+        elif time.monotonic() >= self._kill_at:
+            if self._kill_after:
+                self._say(f"still running after {format_duration(self._kill_after)}; killing it")
+            self._kill_after, self._kill_at = 0, time.monotonic() + 1
+            self._ending = self._members()
+            tree.send(self._ending, signal.SIGKILL)

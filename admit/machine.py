@@ -1,0 +1,206 @@
+"""This host as admit sees it: its devices, its claim folder and, if one is set, its Redis."""
+
+import contextlib
+import functools
+import os
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from admit.claim import DRAIN, Claim, current_user, user_name
+from admit.errors import ConfigError, StoreDown, StoreError
+from admit.gpu.helper_process import HelperProcess
+from admit.gpu.probe import Probe
+from admit.host.folder import ClaimFolder, Listing, Posted
+from admit.policy import Policy
+from admit.settings import Settings
+from admit.text import Say, say_nothing
+
+if TYPE_CHECKING:
+    from admit.store.connection import Connection
+    from admit.store.leases import Leases, Outlook
+    from admit.store.registry import Registry
+
+# A dead claim from a Redis that this process doesn't use is kept this long for one that does.
+_KEEP_PROOF_SECONDS = 86400
+
+
+@dataclass
+class Survey:
+    """Every claim on some devices, from the folder and from Redis."""
+
+    holders: list[Claim]
+    foreign_waiters: list[Claim]
+    """Those at the front of the queue in other claim folders."""
+    contested: bool = False
+    """Whether anyone from another claim folder holds or wants these devices."""
+    outage: StoreDown | None = None
+
+
+class Machine:
+    """Nothing is started or imported until it is used."""
+
+    def __init__(self, settings: Settings, say: Say = say_nothing) -> None:
+        self.settings = settings
+        self.say = say
+        self.helper = HelperProcess(settings)
+        self.probe = Probe(self.helper)
+        self.policy = Policy()
+        """As last read, so that it outlasts an outage."""
+        self._outage_said = False
+
+    def __enter__(self) -> "Machine":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.helper.close()
+        self.helper.reap()
+        if "folder" in vars(self):
+            self.folder.close()
+        if "connection" in vars(self):
+            self.connection.close()
+
+    def warm_up(self) -> None:
+        """Start the NVML helper and load redis-py side by side, since both are slow."""
+        self.helper.start()
+        if self.namespace:
+            _ = self.leases
+
+    @functools.cached_property
+    def folder(self) -> ClaimFolder:
+        folder = ClaimFolder(self.settings.lock_dir)
+        folder.open()
+        return folder
+
+    @property
+    def namespace(self) -> str | None:
+        """None with no Redis."""
+        return self.settings.namespace if self.settings.redis_url else None
+
+    @functools.cached_property
+    def connection(self) -> "Connection":
+        if not self.settings.redis_url:
+            raise ConfigError("this needs Redis; run `admit server`, or set ADMIT_REDIS_URL")
+        from admit.store.connection import Connection
+
+        return Connection(self.settings.redis_url, self.settings.namespace)
+
+    @functools.cached_property
+    def leases(self) -> "Leases":
+        from admit.store.leases import Leases
+
+        return Leases(self.connection)
+
+    @functools.cached_property
+    def registry(self) -> "Registry":
+        from admit.store.registry import Registry
+
+        return Registry(self.connection)
+
+    def note_outage(self, outage: StoreError | None, consequence: str = "") -> None:
+        """Say once that Redis has gone, and once that it is back."""
+        if outage and not self._outage_said:
+            self.say(f"{outage}; {consequence}")
+        elif self._outage_said and not outage:
+            self.say("Redis is back")
+        self._outage_said = outage is not None
+
+    def survey(self, listing: Listing, uuids: tuple[str, ...]) -> Survey:
+        """Add what Redis knows to a listing, and bring each up to date from the other.
+
+        The listing must come first: what Redis has and the listing lacks is then truly there.
+        """
+        if not self.namespace:
+            return Survey(listing.held, [])
+        try:
+            users = sorted({current_user(), *(claim.user for claim in listing.waiters)})
+            outlook = self.leases.look(self.settings.host, uuids, listing.holders, users)
+            self.policy = outlook.policy
+            self._mend_reservations(listing, outlook)
+            drains = self._exchange_drains(listing, outlook)
+            others = [c for c in outlook.claims if not self._reclaim(c, listing)]
+        except StoreDown as outage:
+            return Survey(listing.held, [], outage=outage)
+        foreign = [claim for claim in others if claim.folder != self.folder.identity]
+        holders = listing.held + drains + [claim for claim in others if not claim.waiting]
+        return Survey(holders, [claim for claim in foreign if claim.waiting], bool(foreign))
+
+    def tidy(self, listing: Listing) -> None:
+        """Clear away this user's ended claims, and root's everyone's."""
+        for posted in list(listing.dead.values()):
+            if os.geteuid() in (0, posted.uid):
+                with contextlib.suppress(StoreError):
+                    self.bury(posted)
+        self.folder.remove_litter(listing)
+
+    def bury(self, posted: Posted) -> None:
+        """Delete an ended claim's lease, and only then its file, which is the proof."""
+        claim = posted.claim
+        if claim.kind == DRAIN and self.namespace:
+            enders = map(user_name, self.folder.cancellers(claim.id))
+            self.registry.undrain(claim, next(enders, claim.user))
+        elif claim.ended == "died" and claim.folder != self.folder.identity:
+            pass  # from before a reboot, or a copy: its lease is left to lapse
+        elif claim.namespace and claim.namespace == self.namespace:
+            if claim.ended_at is None and claim.until is not None:
+                claim = replace(claim, ended_at=time.time())
+            self.leases.release(claim)
+        elif claim.namespace and time.time() - (claim.until or claim.since) < _KEEP_PROOF_SECONDS:
+            return
+        self.folder.remove_all_of(claim.id)
+
+    def cancelled_by(self, claim: Claim) -> str | None:
+        """Who has asked through the folder for this process's claim to end, and has the right."""
+        for uid in self.folder.cancellers(claim.id):
+            if uid not in (0, os.geteuid()) and self.namespace:
+                with contextlib.suppress(StoreError):
+                    self.policy = replace(self.policy, values=self.registry.policy().values)
+            if uid in (0, os.geteuid()) or self.policy.is_admin(user_name(uid)):
+                return user_name(uid)
+        return None
+
+    def _reclaim(self, leased: Claim, listing: Listing) -> bool:
+        """Take a lease back before its TTL, given proof: its claim is here, and has ended."""
+        if not (posted := listing.dead.get(leased.id)):
+            return False
+        if posted.claim.ended == "died" and posted.claim.folder != self.folder.identity:
+            return False  # a copy of a folder has no locks, so it proves nothing
+        self.bury(posted)
+        return True
+
+    def _mend_reservations(self, listing: Listing, outlook: "Outlook") -> None:
+        """They have no process to renew them or hear of a cancellation, so passers-by do."""
+        for posted in list(listing.holders.values()):
+            claim = posted.claim
+            if claim.until is None or not claim.holds_lease or claim.namespace != self.namespace:
+                continue
+            if claim.id in outlook.cancelled:
+                self._end_standing(posted, listing)
+            elif claim.id in outlook.missing:
+                self.leases.renew(claim)
+
+    def _exchange_drains(self, listing: Listing, outlook: "Outlook") -> list[Claim]:
+        """Keep each drain in both places, to outlast an outage and a reboot. Returns the new."""
+        in_redis = {drain.id for drain in outlook.drains}
+        for posted in list(listing.holders.values()):
+            drain = posted.claim
+            if drain.kind == DRAIN and drain.id not in in_redis and not self.registry.drain(drain):
+                self._end_standing(posted, listing)
+        new = []
+        for drain in outlook.drains:
+            if drain.id in listing.dead:
+                self.bury(listing.dead[drain.id])
+            elif drain.id not in listing.holders:
+                new.append(drain)
+                with contextlib.suppress(ConfigError):  # an exporter may have it read-only
+                    self.folder.post(drain).close()
+        return new
+
+    def _end_standing(self, posted: Posted, listing: Listing) -> None:
+        with contextlib.suppress(ConfigError):
+            self.folder.cancel(posted.claim.id)
+            del listing.holders[posted.claim.id]
+            self.bury(posted._replace(claim=replace(posted.claim, ended="cancelled")))

@@ -1,0 +1,1 @@
+"""Deciding who gets what. Pure functions over plain data: nothing here reads or waits."""

@@ -1,0 +1,61 @@
+"""Which of the devices that a request may have it should get."""
+
+import itertools
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+
+from admit.claim import Claim
+from admit.device import Device
+
+# Every set is tried up to here, which covers any request on 8 GPUs.
+_MOST_SETS_TRIED = 70
+
+
+def choose(claim: Claim, free: Sequence[Device], count: int) -> list[Device]:
+    """`count` of `free`, which is in the request's own order. Every process gets one answer."""
+    order = claim.request.order
+    if order == "memory":
+        return sorted(free, key=lambda d: (d.memory_used or 0) - (d.capacity or 0))[:count]
+    if order == "random":
+        return sorted(free, key=lambda d: _shuffled_place(claim, d))[:count]
+    if order == "first" or count == len(free):
+        return list(free[:count])
+    return best_connected(free, count)
+
+
+def best_connected(free: Sequence[Device], count: int) -> list[Device]:
+    """The set with the best links inside it, and then the fewest cut to the devices left over."""
+    links = [[_link(one, other) for other in free] for one in free]
+    reach = [sum(row) for row in links]
+
+    def merit(members: tuple[int, ...]) -> tuple[int, int, int]:
+        inside = [links[one][other] for one, other in itertools.combinations(members, 2)]
+        return min(inside, default=0), sum(inside), -sum(reach[member] for member in members)
+
+    sets: Iterator[tuple[int, ...]]
+    if math.comb(len(free), count) <= _MOST_SETS_TRIED:
+        sets = itertools.combinations(range(len(free)), count)
+    else:
+        sets = (_grown_from(seed, links, reach, count) for seed in range(len(free)))
+    return [free[member] for member in max(sets, key=merit)]
+
+
+def _grown_from(seed: int, links: list[list[int]], reach: list[int], count: int) -> tuple[int, ...]:
+    members = [seed]
+    pull = {other: links[seed][other] for other in range(len(links)) if other != seed}
+    while len(members) < count:
+        members.append(max(pull, key=lambda other: (pull[other], -reach[other])))
+        del pull[members[-1]]
+        for other in pull:
+            pull[other] += links[members[-1]][other]
+    return tuple(sorted(members))
+
+
+def _link(one: Device, other: Device) -> int:
+    return one.links[other.index] if other.index < len(one.links) else 0
+
+
+def _shuffled_place(claim: Claim, device: Device) -> int:
+    # A checksum is linear, so alone it would rank devices alike for every claim.
+    return zlib.crc32(f"{claim.id}{device.uuid}".encode()) * 2654435761 % 2**32

@@ -1,0 +1,218 @@
+"""The one decision: who gets which devices now, and why each of the rest waits."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from admit.claim import CONTEXT, DRAIN, RESERVATION, Claim
+from admit.device import Device
+from admit.planner import placement, queue, usage
+from admit.planner.selection import is_named
+from admit.policy import Policy
+from admit.request import Request
+from admit.text import counted
+from admit.units import format_size
+
+FREE, LEASED, BUSY, DRAINED, UNHEALTHY = STATES = "free", "leased", "busy", "drained", "unhealthy"
+QUOTA_SLACK = 1e-6
+"""Seven sevenths of a GPU must fit a quota of one."""
+
+
+class State(NamedTuple):
+    name: str
+    reason: str | None = None
+
+
+_FREE = State(FREE)
+_UNSEEN = State(UNHEALTHY, "not visible from here")
+
+
+@dataclass
+class Plan:
+    states: dict[str, State] = field(default_factory=dict)
+    """By UUID, before any grant."""
+    queue: list[Claim] = field(default_factory=list)
+    grants: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """UUIDs by claim id."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By claim id, for every waiter."""
+
+
+def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
+    """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
+    claims = list(claims)
+    board = _Board(devices, claims, policy)
+    nobody = Claim("", request=Request())
+    result = Plan({device.uuid: board.state_for(nobody, device.uuid) for device in devices})
+    # For a moment a winner is both a waiter and a holder.
+    holders = {claim.id for claim in claims if not claim.waiting}
+    result.queue = queue.in_order((c for c in claims if c.id not in holders), policy, now)
+    for claim in result.queue:
+        if claim.asleep:
+            result.reasons[claim.id] = "it is not answering, so others pass it"
+            continue
+        granted, result.reasons[claim.id] = board.serve(claim, queue.is_overdue(claim, policy, now))
+        if granted:
+            result.grants[claim.id] = granted
+    return result
+
+
+def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -> bool:
+    """Whether the devices that `claim` has just taken are still right for it."""
+    board = _Board(devices, [other for other in claims if other.id != claim.id], Policy())
+    return all(board.state_for(claim, uuid) is _FREE for uuid in claim.devices)
+
+
+def drains(drain: Claim, device: Device) -> bool:
+    """A drain names its devices as a request does, since it may come from another machine."""
+    names = drain.request.devices
+    return names is None or any(is_named(device, name) for name in names)
+
+
+class _Board:
+    """The devices and what is on them, as the plan fills them."""
+
+    def __init__(self, devices: Sequence[Device], claims: Sequence[Claim], policy: Policy) -> None:
+        self.devices = {device.uuid: device for device in devices}
+        self.policy = policy
+        self.gpus_held = dict(policy.usage)
+        placed = [claim for claim in claims if not claim.waiting]
+        self.contexts = [claim for claim in placed if claim.kind == CONTEXT]
+        self.drains = [claim for claim in placed if claim.kind == DRAIN]
+        self.holders = {
+            uuid: [claim for claim in placed if claim.holds_lease and claim.covers(uuid)]
+            for uuid in self.devices
+        }
+        self.kept_for: dict[tuple[str | None, str], Claim] = {}
+
+    def serve(self, claim: Claim, overdue: bool) -> tuple[tuple[str, ...], str]:
+        """The UUIDs that a waiter gets now, if any, and a sentence that says where it stands."""
+        states = {uuid: self.state_for(claim, uuid) for uuid in claim.candidates}
+        free = [self.devices[uuid] for uuid, state in states.items() if state is _FREE]
+        in_service = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED, BUSY)]
+        fewest, most = claim.request.fewest or max(len(in_service), 1), claim.request.most
+        known = [self.devices[uuid] for uuid in in_service]
+        if any(device.kind == "mig" for device in known):
+            fewest = most = 1
+
+        allowance = self._allowance(claim)
+        if sum(sorted(usage.weight(claim, device) for device in known)[:fewest]) > allowance:
+            return (), self._over_quota(claim)
+        free = [device for device in free if usage.weight(claim, device) <= allowance]
+        for count in range(min(most or len(free), len(free)), fewest - 1, -1):
+            chosen = self._choose(claim, free, count)
+            if sum(usage.weight(claim, device) for device in chosen) <= allowance:
+                self._place(claim, chosen)
+                return tuple(device.uuid for device in chosen), "it is starting"
+
+        within_reach = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED)]
+        if overdue and len(within_reach) >= fewest:
+            for uuid in within_reach:
+                self.kept_for.setdefault((claim.parent, uuid), claim)
+        return (), self._explain(states)
+
+    def state_for(self, claim: Claim, uuid: str) -> State:
+        """The state of a device as this claim sees it, with its tolerances and its ancestors."""
+        if (device := self.devices.get(uuid)) is None:
+            return _UNSEEN
+        if device.fault:
+            return State(UNHEALTHY, device.fault)
+        for drain in self.drains:
+            # Work inside a lease is part of a running job, which a drain lets finish.
+            if drains(drain, device) and not claim.parent:
+                why = f": {drain.reason}" if drain.reason else ""
+                return State(DRAINED, f"drained by {drain.user}{why}")
+        rivals = self._rivals(claim, uuid)
+        sharing = claim.request.share and all(rival.request.share for rival in rivals)
+        if rivals and not sharing:
+            return State(LEASED, _held_by(rivals))
+        # What runs on a parent's device is the parent's own business.
+        unheld = not rivals and not claim.parent
+        if unheld and (reason := usage.outside_use(device, claim.request, self._own_pids(claim))):
+            return State(BUSY, reason)
+        if sharing and device.exclusive_process:
+            return State(BUSY, "in exclusive-process mode")
+        if sharing and self._room(claim, device) < usage.declared_bytes(claim, device):
+            if rivals:
+                return State(LEASED, f"{_held_by(rivals)} with too little room")
+            return State(BUSY, f"under {format_size(usage.declared_bytes(claim, device))} free")
+        if overdue := self.kept_for.get((claim.parent, uuid)):
+            return State(LEASED, f"kept for {overdue.who}, who has waited longest")
+        return _FREE
+
+    def _rivals(self, claim: Claim, uuid: str) -> list[Claim]:
+        """Those on the device who compete with the claim: not its family, nor a rival's."""
+        holders = self.holders[uuid]
+        present = {holder.id for holder in holders} - set(claim.ancestors)
+        rivals = [h for h in holders if h.id in present and present.isdisjoint(h.ancestors)]
+        # Inside a share, the other shares of the device are the parent's rivals, not the child's.
+        if any(h.request.share for h in holders if h.id in claim.ancestors):
+            return [rival for rival in rivals if rival.ancestors[:1] == claim.ancestors[:1]]
+        return rivals
+
+    def _room(self, claim: Claim, device: Device) -> int:
+        rivals = self._rivals(claim, device.uuid)
+        for parent in self.holders[device.uuid]:
+            if parent.id == claim.parent and parent.request.share:
+                taken = sum(usage.declared_bytes(rival, device) for rival in rivals)
+                return usage.declared_bytes(parent, device) - taken
+        return usage.room_for_shares(device, rivals, claim)
+
+    def _own_pids(self, claim: Claim) -> set[int]:
+        """Its own contexts, and those that workers of its pool keep between their leases."""
+        pids = set(claim.own_pids)
+        pool = claim.user, claim.pid_namespace, claim.workers_of
+        for context in self.contexts:
+            if (context.user, context.pid_namespace, context.workers_of) == pool:
+                pids.update(context.own_pids)
+        return pids
+
+    def _choose(self, claim: Claim, free: list[Device], count: int) -> list[Device]:
+        preferred = free
+        if claim.request.share and claim.request.order == "topology":
+            # The tightest fit first, so that whole cards stay free.
+            shared = [device for device in free if self._rivals(claim, device.uuid)]
+            shared.sort(key=lambda device: self._room(claim, device))
+            if shared:
+                return (shared + [device for device in free if device not in shared])[:count]
+        elif claim.parent:
+            preferred = [device for device in free if not usage.outside_use(device, claim.request)]
+        elif claim.own_pids:
+            # Going back to a card that has its context spares another card from getting one.
+            own = set(claim.own_pids)
+            preferred = [d for d in free if any(p.pid in own for p in d.processes or ())]
+        elif claim.workers_of:
+            preferred = [device for device in free if not device.processes]
+        return placement.choose(claim, preferred if len(preferred) >= count else free, count)
+
+    def _place(self, claim: Claim, chosen: Sequence[Device]) -> None:
+        for device in chosen:
+            self.holders[device.uuid].append(claim)
+            if not claim.parent:
+                held = self.gpus_held.get(claim.user, 0.0)
+                self.gpus_held[claim.user] = held + usage.weight(claim, device)
+
+    def _allowance(self, claim: Claim) -> float:
+        limit = None if claim.parent else self.policy.max_gpus(claim.user)
+        if limit is None:
+            return float("inf")
+        return limit - self.gpus_held.get(claim.user, 0.0) + QUOTA_SLACK
+
+    def _over_quota(self, claim: Claim) -> str:
+        held, limit = self.gpus_held.get(claim.user, 0.0), self.policy.max_gpus(claim.user)
+        return f"{claim.user} holds {held:.3g} of a quota of {limit:g} GPUs"
+
+    def _explain(self, states: dict[str, State]) -> str:
+        labels: dict[str, list[str]] = {}
+        for uuid, state in states.items():
+            if state is not _UNSEEN:
+                labels.setdefault(state.reason or FREE, []).append(self.devices[uuid].label)
+        parts = [f"GPU {','.join(found)} {reason}" for reason, found in labels.items()]
+        return "; ".join(parts) or "its devices are not visible from here"
+
+
+def _held_by(holders: Sequence[Claim]) -> str:
+    first = holders[0]
+    verb = "reserved" if first.kind == RESERVATION else "shared" if first.request.share else "held"
+    more = f" and {counted(len(holders) - 1, 'other')}" if len(holders) > 1 else ""
+    return f"{verb} by {first.who}{more}"

@@ -1,0 +1,97 @@
+"""What a reading says about who is using a device."""
+
+from collections.abc import Collection, Sequence
+
+from admit.claim import Claim
+from admit.device import Device, Process
+from admit.request import Request
+from admit.units import GIB, MIB, format_size
+
+IDLE_MEMORY = 500 * MIB
+# Drivers too old to report their reserve may count it as used.
+_UNREPORTED_RESERVE = 1 * GIB
+# A Wayland compositor is in the compute list too, with a few dozen MiB.
+_LARGEST_COMPOSITOR = 256 * MIB
+_LARGEST_DESKTOP = 2 * GIB
+
+
+def is_desktop(process: Process) -> bool:
+    if "G" not in process.lists or "M" in process.lists:
+        return False
+    if "C" not in process.lists:
+        return True
+    return process.memory is not None and process.memory < _LARGEST_COMPOSITOR
+
+
+def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()) -> str | None:
+    """Why a device that no claim holds is too busy for this request, if it is."""
+    processes = device.processes or ()
+    own = [process for process in processes if process.pid in own_pids]
+    others = [process for process in processes if process.pid not in own_pids]
+    workers = [process for process in others if not is_desktop(process)]
+    used = device.memory_used
+    if used is not None:
+        unknown_own = any(process.memory is None for process in own)
+        used = None if unknown_own else used - sum(process.memory or 0 for process in own)
+
+    if request.max_used is not None and used is not None and not device.exclusive_process:
+        if used > request.max_used.bytes_of(device.memory_total or 0):
+            return _in_use_by(workers) if workers else f"over {request.max_used} of memory in use"
+    elif workers:
+        return _in_use_by(workers)
+    elif used is not None:
+        desktop = min(sum(process.memory or 0 for process in others), _LARGEST_DESKTOP)
+        allowed = IDLE_MEMORY + (_UNREPORTED_RESERVE if _may_count_reserve(device) else 0)
+        if used - desktop > allowed:
+            return f"over {format_size(allowed)} of memory in use outside admit"
+
+    if request.max_util is not None:
+        if device.utilization is None:
+            return "utilisation unknown"
+        if device.utilization > request.max_util:
+            return f"over {request.max_util:.0%} utilisation"
+    return None
+
+
+def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> int:
+    """The bytes left once each share has the greater of what it declared and what it uses."""
+    capacity = device.capacity or 0
+    unexplained = device.memory_used or 0
+    taken = unseen = 0
+    for share in shares:
+        declared, used = declared_bytes(share, device), used_by(share, device)
+        taken += max(declared, used)
+        unexplained -= used
+        if share.pid_namespace != asker.pid_namespace:
+            unseen += declared  # its processes can't be told apart from here
+    unexplained -= sum(p.memory or 0 for p in device.processes or () if p.pid in asker.own_pids)
+    if not any(process.claim is None for process in device.processes or ()):
+        # Per-process figures never quite add up to the device's.
+        unexplained -= min(IDLE_MEMORY, capacity // 100)
+    return capacity - taken - max(unexplained - unseen, 0)
+
+
+def declared_bytes(claim: Claim, device: Device) -> int:
+    """A share's memory on this device; all of it for any other claim."""
+    capacity = device.capacity or 0
+    return claim.request.share.bytes_of(capacity) if claim.request.share else capacity
+
+
+def used_by(claim: Claim, device: Device) -> int:
+    return sum(p.memory or 0 for p in device.processes or () if p.claim == claim.id)
+
+
+def weight(claim: Claim, device: Device) -> float:
+    """How much of a GPU the claim has by holding this device."""
+    if claim.request.share and device.capacity:
+        return device.fraction * declared_bytes(claim, device) / device.capacity
+    return device.fraction
+
+
+def _may_count_reserve(device: Device) -> bool:
+    return device.memory_reserved is None and device.processes is not None
+
+
+def _in_use_by(processes: Sequence[Process]) -> str:
+    more = " and others" if len(processes) > 1 else ""
+    return f"in use outside admit by pid {min(process.pid for process in processes)}{more}"

@@ -1,0 +1,99 @@
+"""Plain dataclasses to and from JSON objects.
+
+Records come from other people's files and from Redis, so every value is checked against its
+field's type. Unknown keys are skipped, which lets a later release add some. A value equal to its
+field's default is left out, so **defaults are part of the stored format** and never change.
+"""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+Record = dict[str, Any]
+_Data = TypeVar("_Data")
+_Decoder = Callable[[Any], Any]
+_LARGEST_NUMBER = 2**53
+
+
+def to_record(data: Any) -> Record:
+    return {
+        field.name: _encode(value)
+        for field in dataclasses.fields(data)
+        if (value := getattr(data, field.name)) != field.default and _is_stored(field)
+    }
+
+
+def from_record(kind: type[_Data], record: object) -> _Data:
+    """Build a `kind`, or raise ValueError."""
+    if not isinstance(record, dict):
+        raise ValueError("a record is a JSON object")
+    decoders = _decoders(typing.cast(Any, kind))
+    try:
+        return kind(**{key: decoders[key](raw) for key, raw in record.items() if key in decoders})
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+
+
+def dumps(record: Mapping[str, Any]) -> str:
+    return json.dumps(record, separators=(",", ":"))
+
+
+def loads(text: str | bytes) -> Record:
+    """Parse one JSON object, or raise ValueError."""
+    try:
+        record = json.loads(text)
+    except RecursionError:
+        record = None
+    if not isinstance(record, dict):
+        raise ValueError("a record is a JSON object")
+    return record
+
+
+def observed(default: _Data) -> _Data:
+    """A field that each reader works out for itself, and that is never stored."""
+    return dataclasses.field(default=default, metadata={"observed": True})
+
+
+def _is_stored(field: dataclasses.Field[Any]) -> bool:
+    return not field.metadata.get("observed")
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    return to_record(value) if dataclasses.is_dataclass(value) else value
+
+
+@functools.cache
+def _decoders(kind: Any) -> dict[str, _Decoder]:
+    return {f.name: _decoder(f.type) for f in dataclasses.fields(kind) if _is_stored(f)}
+
+
+def _decoder(annotation: Any) -> _Decoder:
+    if dataclasses.is_dataclass(annotation):
+        return functools.partial(from_record, typing.cast(type, annotation))
+    if typing.get_origin(annotation) in (types.UnionType, typing.Union):
+        present = _decoder(typing.get_args(annotation)[0])
+        return lambda raw: None if raw is None else present(raw)
+    if typing.get_origin(annotation) is tuple:
+        item = _decoder(typing.get_args(annotation)[0])
+        return lambda raw: tuple(map(item, _checked((list,), raw)))
+    if annotation in (int, float):
+        return functools.partial(_number, (int, annotation))
+    return functools.partial(_checked, (annotation,))
+
+
+def _checked(kinds: tuple[type, ...], raw: Any) -> Any:
+    if type(raw) not in kinds:
+        raise ValueError(f"expected {kinds[-1].__name__}, found {type(raw).__name__}")
+    return raw
+
+
+def _number(kinds: tuple[type, ...], raw: Any) -> Any:
+    if not 0 <= _checked(kinds, raw) <= _LARGEST_NUMBER:  # false for NaN too
+        raise ValueError("a number is out of range")
+    return raw

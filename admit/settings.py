@@ -1,0 +1,106 @@
+"""Settings: a flag, then an `ADMIT_*` variable, then the user's config file, then the system's."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from admit.errors import BadRequest, ConfigError
+from admit.files import read_toml
+from admit.request import named, one_of, parse_label, parse_limit
+from admit.text import choose_from, quoted
+
+SYSTEM_CONFIG = Path("/etc/admit/config.toml")
+OUTAGE_MODES = ("local", "wait", "fail")
+
+
+def _xdg_folder(variable: str, default: str) -> Path:
+    folder = os.environ.get(variable, "")
+    return Path(folder if os.path.isabs(folder) else os.path.expanduser(default)) / "admit"
+
+
+def user_config() -> Path:
+    return _xdg_folder("XDG_CONFIG_HOME", "~/.config") / "config.toml"
+
+
+@dataclass(frozen=True)
+class Settings:
+    redis_url: str | None = field(default=None, repr=False)  # it may hold a password
+    lock_dir: Path = Path("/tmp/admit")
+    host: str = field(default_factory=lambda: os.uname().nodename)
+    ttl: float = 30.0
+    namespace: str = "default"
+    on_outage: str = "local"
+    state_dir: Path = field(default_factory=lambda: _xdg_folder("XDG_STATE_HOME", "~/.local/state"))
+    driver_timeout: float = 10.0
+    simulate: str | None = None
+
+
+def load_settings(**flags: object) -> Settings:
+    """The settings in force. A flag that is None was not given; an empty value is the default."""
+    given: dict[str, tuple[str, object]] = {}
+    for path in (SYSTEM_CONFIG, user_config()):
+        given |= _from_file(path)
+    for key in PARSERS:
+        if (variable := f"ADMIT_{key.upper()}") in os.environ:
+            given[key] = variable, os.environ[variable]
+        if flags.get(key) is not None:
+            given[key] = key, flags[key]
+    try:
+        values = {
+            key: named(source, PARSERS[key], text)
+            for key, (source, value) in given.items()
+            if (text := str(value).strip())
+        }
+    except BadRequest as error:
+        raise ConfigError(str(error)) from None
+    return Settings(**values)
+
+
+def _from_file(path: Path) -> dict[str, tuple[str, object]]:
+    given: dict[str, tuple[str, object]] = {}
+    for written, value in (read_toml(path) or {}).items():
+        key = written.strip().lower().replace("-", "_")
+        if isinstance(value, Mapping):
+            raise ConfigError(f"{path}: settings have no sections; remove {quoted(f'[{written}]')}")
+        if key not in PARSERS:
+            raise ConfigError(f"{path}: unknown key {quoted(written)}; {choose_from(key, PARSERS)}")
+        if key in given:
+            raise ConfigError(f"{path}: {key} is set twice; keep one")
+        if isinstance(value, list | bool):
+            raise ConfigError(f'{path}: {key} takes one value; write {key} = "..."')
+        given[key] = f"{path}: {key}", value
+    return given
+
+
+def _folder(text: str) -> Path:
+    if "\0" in text:
+        raise BadRequest(f"{quoted(text)} is not a path; name a folder")
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _ttl(text: str) -> float:
+    if (seconds := parse_limit(text)) < 1:
+        raise BadRequest(f"{quoted(text)} is too short to renew in time; use 1s or more")
+    return seconds
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", text):
+        raise BadRequest(f"{quoted(text)} won't do; use up to 64 letters, digits, '.', '_' or '-'")
+    return text
+
+
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "redis_url": str,
+    "lock_dir": _folder,
+    "host": parse_label,
+    "ttl": _ttl,
+    "namespace": _namespace,
+    "on_outage": one_of(*OUTAGE_MODES),
+    "state_dir": _folder,
+    "driver_timeout": parse_limit,
+    "simulate": str,
+}

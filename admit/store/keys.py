@@ -1,0 +1,48 @@
+"""Every key and channel. The braces are a hash tag, which keeps a namespace in one slot."""
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        self.prefix = prefix = f"admit:{{{namespace}}}:"
+        self.claims = f"{prefix}claims"
+        """Hash: id to record, for holders and waiters. It outlives the lease, to count expiries."""
+        self.deadlines = f"{prefix}deadlines"
+        """Sorted set: id by the time, on Redis's clock in ms, when it lapses unless renewed."""
+        self.cancels = f"{prefix}cancels"
+        """Hash: id to the user who asked for it to end."""
+        self.activity = f"{prefix}activity"
+        """Hash: id to JSON from the exporter, with `last_active` and `active_gpu_seconds`."""
+        self.history = f"{prefix}history"
+        """Stream: leases that ended, and what people did."""
+        self.policy = f"{prefix}policy"
+        """Hash: see `admit.policy`."""
+        self.undrained = f"{prefix}undrained"
+        """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
+
+    def lease(self, uuid: str) -> str:
+        """String, made by SET NX PX: the token of whoever has the device."""
+        return f"{self.prefix}lease:{uuid}"
+
+    def device(self, uuid: str) -> str:
+        """Hash: id to `KIND DEADLINE BYTES`, for the claims under the lease or waiting for it."""
+        return f"{self.prefix}device:{uuid}"
+
+    def released(self, claim_id: str) -> str:
+        """String, for a while after a release: it stops a late commit or renewal."""
+        return f"{self.prefix}released:{claim_id}"
+
+    def usage(self, user: str) -> str:
+        """Hash: id to the GPUs that it counts as."""
+        return f"{self.prefix}usage:{user}"
+
+    def endings(self, host: str) -> str:
+        """Stream: the last of the history's leases for one host, for its exporter."""
+        return f"{self.prefix}endings:{host}"
+
+    def drains(self, host: str) -> str:
+        """Hash: id to record."""
+        return f"{self.prefix}drains:{host}"
+
+    def per_device(self, uuids: tuple[str, ...]) -> list[str]:
+        """The pairs that the scripts take last. A device's key is also its channel."""
+        return [key for uuid in uuids for key in (self.lease(uuid), self.device(uuid))]

@@ -1,0 +1,144 @@
+"""Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts."""
+
+import json
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from admit import records
+from admit.claim import Claim
+from admit.policy import Policy
+from admit.request import Request
+from admit.store.connection import Connection
+
+# A waiter at the front looks once a second, so one silent for this long has been stopped.
+_CONTEST_MS = 2500
+_MOST_EXPIRIES_AT_ONCE = 100
+
+
+@dataclass
+class Outlook:
+    """What Redis adds to a listing of the claim folder."""
+
+    claims: list[Claim] = field(default_factory=list)
+    """On the same devices, and not known to the caller."""
+    missing: Collection[str] = ()
+    """Known ids that Redis doesn't have."""
+    cancelled: Collection[str] = ()
+    policy: Policy = field(default_factory=Policy)
+    drains: list[Claim] = field(default_factory=list)
+
+
+class Renewal(NamedTuple):
+    devices_lost: int
+    cancelled_by: str
+
+
+class Leases:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._keys = connection.keys
+
+    def look(
+        self, host: str, uuids: tuple[str, ...], known: Iterable[str], users: Sequence[str]
+    ) -> Outlook:
+        keys = self._keys
+        wanted = [keys.claims, keys.deadlines, keys.cancels, keys.policy, keys.drains(host)]
+        wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
+        # cjson writes an empty list as {}, which is as good for every use here.
+        view = json.loads(self.connection.run("look", wanted, len(users), *known))
+        claims = list(parse_claims((view["records"] or {}).values()))
+        for number, token in (view["strays"] or {}).items():
+            claims.append(Claim(token, user="someone", devices=(uuids[int(number)],), started_at=0))
+        flat = list(view["policy"])
+        values = dict(zip(flat[::2], flat[1::2], strict=True))
+        policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
+        drains = list(parse_claims(view["drains"]))
+        return Outlook(claims, view["missing"], view["cancelled"], policy, drains)
+
+    def commit(self, claim: Claim, capacities: Sequence[int]) -> bool:
+        keys = self._keys
+        wanted = [*self._registry(claim), keys.usage(claim.user), keys.policy]
+        sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
+        terms = claim.id, claim.token, _ms(claim.ttl), _text(claim), _weight(claim), claim.user
+        wanted += keys.per_device(claim.devices)
+        return bool(self.connection.run("commit", wanted, *terms, *sizes) == "ok")
+
+    def renew(self, claim: Claim) -> Renewal:
+        """Renew for one TTL or, for a reservation, to its deadline."""
+        keys = self._keys
+        seconds = claim.ttl if claim.until is None else claim.until - time.time()
+        wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels]
+        wanted += keys.per_device(claim.devices)
+        terms = claim.id, claim.token, _ms(seconds), _text(claim), _weight(claim)
+        return Renewal(*self.connection.run("renew", wanted, *terms, *_shares(claim)))
+
+    def wait(self, claim: Claim, seconds: float, contested: bool) -> str:
+        """Post a waiter for `seconds`. Returns who cancelled it, if anyone has."""
+        wanted = [*self._registry(claim), self._keys.cancels]
+        wanted += self._keys.per_device(claim.candidates if contested else ())
+        record = records.dumps(claim.to_record()) if contested else _text(claim)
+        return str(self.connection.run("wait", wanted, claim.id, _ms(seconds), record, _CONTEST_MS))
+
+    def withdraw(self, claim: Claim) -> None:
+        keys = self._keys
+        wanted = [keys.claims, keys.deadlines, keys.usage(claim.user)]
+        self.connection.run(
+            "withdraw", wanted + keys.per_device(claim.devices), claim.id, claim.token
+        )
+
+    def release(self, claim: Claim) -> None:
+        """End a holder whose `ended` is set, or a waiter."""
+        self._end(claim, "died" if claim.ended_at is None else "ended")
+
+    def record_expiries(self) -> None:
+        """Expiry runs no code in Redis, so whoever passes by moves the lapsed to the history."""
+        wanted = [self._keys.claims, self._keys.deadlines]
+        for claim in parse_claims(self.connection.run("overdue", wanted, _MOST_EXPIRIES_AT_ONCE)):
+            ending = "expired" if claim.until is None else "time_limit"
+            self._end(replace(claim, ended=ending, ended_at=claim.until), "expired")
+
+    def _end(self, claim: Claim, mode: str) -> None:
+        keys = self._keys
+        wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels, keys.activity]
+        wanted += [keys.history, keys.endings(claim.host)]
+        wanted += keys.per_device(claim.devices or claim.candidates)
+        record = ""
+        if claim.started_at is not None:
+            # The history is long, so it leaves out what only a live claim needs.
+            brief = replace(claim, request=Request(), token="", folder="", own_pids=())
+            record = _text(replace(brief, pid=None, holder_pid=None, pid_namespace=None))
+        self.connection.run("release", wanted, claim.id, claim.token, mode, record)
+
+    def _registry(self, claim: Claim) -> list[str]:
+        return [self._keys.claims, self._keys.deadlines, self._keys.released(claim.id)]
+
+
+def parse_claims(texts: Iterable[str | None]) -> Iterator[Claim]:
+    """Junk is skipped. A lease under it still holds, since only its token opens it."""
+    for text in texts:
+        try:
+            yield Claim.from_record(records.loads(text or ""))
+        except ValueError:
+            continue
+
+
+def _text(claim: Claim) -> str:
+    record = claim.to_record()
+    record.pop("candidates", None)
+    return records.dumps(record)
+
+
+def _ms(seconds: float) -> int:
+    return max(round(seconds * 1000), 1)
+
+
+def _weight(claim: Claim) -> float:
+    return 0.0 if claim.parent else claim.weight
+
+
+def _shares(claim: Claim) -> tuple[int, ...]:
+    """A nested share is paid for by its parent."""
+    counted = len(claim.share_bytes) == len(claim.devices) and not claim.parent
+    return claim.share_bytes if counted else (0,) * len(claim.devices)

@@ -1,0 +1,31 @@
+-- Lease all of a claim's devices, or none.
+-- KEYS: claims, deadlines, released, usage, policy, then (lease, device) pairs
+-- ARGV: id, token, ttl in ms, record, the GPUs it counts as, user, then for each device the bytes
+--       of its share (0 for no share) and the bytes that all shares may have
+-- Returns 'ok', or why not: 'released', 'taken', 'full' or 'quota'.
+local claims, deadlines, released, usage, policy = unpack(KEYS, 1, 5)
+local id, token, ttl, record, weight, user = unpack(ARGV, 1, 6)
+
+if redis.call('EXISTS', released) == 1 then return 'released' end
+
+for i = 6, #KEYS, 2 do
+  local owner = redis.call('GET', KEYS[i])
+  if owner and owner ~= token then return 'taken' end
+  local bytes, capacity = tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])
+  if bytes > 0 then
+    for _, entry in ipairs((entries_of(KEYS[i + 1]))) do
+      if entry.id ~= id then bytes = bytes + entry.bytes end
+    end
+    if bytes > capacity then return 'full' end
+  end
+end
+
+local limit = redis.call('HGET', policy, 'max_gpus:' .. user) or redis.call('HGET', policy, 'max_gpus')
+if tonumber(limit) and tonumber(weight) > 0 then
+  if gpus_held(usage, deadlines, id) + weight > limit + 1e-6 then return 'quota' end
+end
+
+for i = 6, #KEYS, 2 do hold(KEYS[i], KEYS[i + 1], id, token, ttl, ARGV[i + 1]) end
+register(claims, deadlines, id, record, ttl)
+redis.call('HSET', usage, id, weight)
+return 'ok'

@@ -1,0 +1,37 @@
+-- Read what a plan needs and the claim folder can't tell. It writes nothing.
+-- KEYS: claims, deadlines, cancels, policy, the host's drains, a usage key for each user,
+--       then (lease, device) pairs
+-- ARGV: how many users, then the ids of the claims that the caller already knows
+-- Returns JSON: records (by id, of the claims it doesn't know), strays (the token of each lease
+--   with no record, by device number), missing and cancelled (among the ids it knows), policy,
+--   usage (in the order of the keys) and drains.
+local claims, deadlines, cancels, policy, drains = unpack(KEYS, 1, 5)
+local users = tonumber(ARGV[1])
+local view = {records = {}, strays = {}, missing = {}, cancelled = {}, usage = {}}
+
+local known = {}
+for i = 2, #ARGV do
+  local id = ARGV[i]
+  known[id] = true
+  if not redis.call('ZSCORE', deadlines, id) then table.insert(view.missing, id) end
+  if redis.call('HEXISTS', cancels, id) == 1 then table.insert(view.cancelled, id) end
+end
+
+for i = 6 + users, #KEYS, 2 do
+  local explained = false
+  for _, entry in ipairs((entries_of(KEYS[i + 1]))) do
+    if not known[entry.id] then
+      view.records[entry.id] = view.records[entry.id] or redis.call('HGET', claims, entry.id) or nil
+    end
+    explained = explained or (entry.kind ~= WAITS and (known[entry.id] or view.records[entry.id]))
+  end
+  local token = not explained and redis.call('GET', KEYS[i])
+  if token and not known[token] then view.strays[whole((i - 6 - users) / 2)] = token end
+end
+
+view.policy = redis.call('HGETALL', policy)
+if #view.policy > 0 then
+  for i = 1, users do view.usage[i] = gpus_held(KEYS[5 + i], deadlines) end
+end
+view.drains = redis.call('HVALS', drains)
+return cjson.encode(view)

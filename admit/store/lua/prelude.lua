@@ -1,0 +1,89 @@
+-- Put before every script. There is no `#!lua` line: with one, a full Redis refuses renewals.
+-- Scripts are not rolled back on an error, so each checks first and writes last.
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local HOLDS, WAITS = 'h', 'w'
+local HISTORY_MS, HISTORY_ENTRIES = 90 * 86400 * 1000, 500000
+
+-- Lua would write a large number with an exponent.
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
+-- A device hash's live entries, and the ids of those that have lapsed.
+local function entries_of(device)
+  local flat, live, lapsed = redis.call('HGETALL', device), {}, {}
+  for i = 1, #flat, 2 do
+    local kind, deadline, bytes = string.match(flat[i + 1], '^(%a+) (%d+) (%d+)')
+    if kind and tonumber(deadline) > now then
+      live[#live + 1] = {id = flat[i], kind = kind, deadline = tonumber(deadline), bytes = tonumber(bytes)}
+    else
+      lapsed[#lapsed + 1] = flat[i]
+    end
+  end
+  return live, lapsed
+end
+
+-- Make a device's keys last as long as the last claim under them. The lease is touched only if it
+-- has this token. Returns whether anyone from another claim folder waits.
+local function settle(lease, device, token)
+  local live, lapsed = entries_of(device)
+  local last_holder, last_entry, awaited = now, now, false
+  for _, entry in ipairs(live) do
+    last_entry = math.max(last_entry, entry.deadline)
+    if entry.kind == WAITS then awaited = true else last_holder = math.max(last_holder, entry.deadline) end
+  end
+  for _, id in ipairs(lapsed) do redis.call('HDEL', device, id) end
+  redis.call('PEXPIRE', device, whole(last_entry - now))
+  if redis.call('GET', lease) == token then
+    redis.call('PEXPIRE', lease, whole(last_holder - now)) -- zero deletes it
+  end
+  return awaited
+end
+
+-- Take or join a device's lease. False if another token has it.
+local function hold(lease, device, id, token, ttl, bytes)
+  -- Out of memory, Redis lets a script go on only if its first write takes no more.
+  if redis.call('GET', lease) == token then
+    redis.call('PEXPIRE', lease, ttl)
+  elseif not redis.call('SET', lease, token, 'NX', 'PX', ttl) then
+    return false
+  end
+  redis.call('HSET', device, id, HOLDS .. ' ' .. whole(now + ttl) .. ' ' .. bytes)
+  settle(lease, device, token)
+  return true
+end
+
+-- Leave the devices whose (lease, device) pairs begin at KEYS[first].
+local function leave(first, id, token)
+  for i = first, #KEYS, 2 do
+    local present = redis.call('HDEL', KEYS[i + 1], id) == 1
+    if settle(KEYS[i], KEYS[i + 1], token) and present then
+      redis.pcall('PUBLISH', KEYS[i + 1], '') -- only a hint, so an ACL may forbid it
+    end
+  end
+end
+
+local function register(claims, deadlines, id, record, ttl)
+  redis.call('HSET', claims, id, record)
+  redis.call('ZADD', deadlines, whole(now + ttl), id)
+end
+
+-- The GPUs that a user's live claims count as, leaving out one id.
+local function gpus_held(usage, deadlines, except)
+  local flat, total = redis.call('HGETALL', usage), 0
+  for i = 1, #flat, 2 do
+    if flat[i] ~= except and (tonumber(redis.call('ZSCORE', deadlines, flat[i])) or 0) > now then
+      total = total + (tonumber(flat[i + 1]) or 0)
+    end
+  end
+  return total
+end
+
+local function remember(history, ...)
+  redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)
+  redis.call('XTRIM', history, 'MAXLEN', '~', HISTORY_ENTRIES)
+end
+

@@ -1,0 +1,30 @@
+-- End a claim: its holder's release, another's with proof of its death, or the record of an expiry.
+-- KEYS: claims, deadlines, released, usage, cancels, activity, history, the host's endings,
+--       then (lease, device) pairs
+-- ARGV: id, token, mode, the record for the history ('' for a claim that never started)
+--   mode 'ended': the record says when. 'died': it ended at some time before its deadline.
+--   'expired': act only if it is still overdue, and let a holder that was merely stopped return.
+-- Returns 1 if this call ended it, else 0.
+local claims, deadlines, released, usage, cancels, activity, history, endings = unpack(KEYS, 1, 8)
+local id, token, mode, record = unpack(ARGV, 1, 4)
+
+local deadline = tonumber(redis.call('ZSCORE', deadlines, id))
+if mode == 'expired' and not (deadline and deadline <= now) then return 0 end
+local seen = redis.call('HGET', activity, id) or ''
+
+redis.call('ZREM', deadlines, id)
+for _, hash in ipairs({claims, usage, activity}) do redis.call('HDEL', hash, id) end
+leave(9, id, token)
+if mode ~= 'expired' then
+  redis.call('HDEL', cancels, id)
+  if not redis.call('SET', released, '', 'NX', 'PX', 600000) then return 0 end
+end
+
+-- With no deadline left, a death has been recorded already, as an expiry.
+if record ~= '' and (deadline or mode == 'ended') then
+  local entry = {'lease', record, 'deadline', whole(deadline or now), 'activity', seen}
+  remember(history, unpack(entry))
+  redis.call('XADD', endings, 'MAXLEN', '~', 1000, '*', unpack(entry))
+  redis.call('PEXPIRE', endings, 86400000)
+end
+return 1

@@ -1,0 +1,10 @@
+-- Undo a commit whose live check failed. The claim may commit again.
+-- KEYS: claims, deadlines, usage, then (lease, device) pairs
+-- ARGV: id, token
+local id, token = unpack(ARGV, 1, 2)
+
+leave(4, id, token)
+redis.call('HDEL', KEYS[1], id)
+redis.call('ZREM', KEYS[2], id)
+redis.call('HDEL', KEYS[3], id)
+return 1

@@ -1,0 +1,108 @@
+"""Reading the claims of the whole pool, and recording what people do to it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from admit import records
+from admit.claim import Claim, current_user, new_id
+from admit.policy import Policy
+from admit.store.connection import Connection
+from admit.store.leases import parse_claims
+
+_PAGE = 2000
+
+
+class Registered(NamedTuple):
+    claim: Claim
+    seconds_left: float
+    """Until it lapses, by Redis's clock."""
+
+    @property
+    def silent(self) -> bool:
+        """Whether it has missed two of the three renewals that fit in a TTL."""
+        return self.claim.until is None and self.seconds_left < self.claim.ttl / 3
+
+
+class Registry:
+    def __init__(self, connection: Connection) -> None:
+        self._redis = connection
+        self._keys = connection.keys
+
+    def now(self) -> float:
+        seconds, microseconds = self._redis.call("TIME")
+        return float(seconds + microseconds / 1e6)
+
+    def find(self, ids: Sequence[str]) -> dict[str, Registered]:
+        """Those of these claims that have not lapsed."""
+        if not ids:
+            return {}
+        return self._live(self._redis.call("HMGET", self._keys.claims, *ids))
+
+    def everything(self, beginning: str = "") -> Iterator[Registered]:
+        """Every live holder and waiter whose id begins so, in pages that don't hold Redis up."""
+        cursor, seen = 0, set[str]()
+        while True:
+            scan = "HSCAN", self._keys.claims, cursor, "MATCH", f"{beginning}*", "COUNT", _PAGE
+            cursor, page = self._redis.call(*scan)
+            yield from self._live([page[key] for key in page.keys() - seen]).values()
+            seen.update(page)
+            if not cursor:
+                return
+
+    def _live(self, texts: Sequence[str | None]) -> dict[str, Registered]:
+        if not (claims := list(parse_claims(texts))):
+            return {}
+        deadlines = self._redis.call("ZMSCORE", self._keys.deadlines, *(c.id for c in claims))
+        now = self.now()
+        return {
+            claim.id: Registered(claim, left)
+            for claim, deadline in zip(claims, deadlines, strict=True)
+            if (left := float(deadline or 0) / 1000 - now) > 0
+        }
+
+    def policy(self) -> Policy:
+        return Policy(self._redis.call("HGETALL", self._keys.policy))
+
+    def set_policy(self, field: str, value: str | None) -> None:
+        act = _act("policy", f"{field} = {value}" if value else f"{field} unset")
+        self._record(act, self._keys.policy, field, value or "")
+
+    def cancel(self, claim: Claim) -> None:
+        """Its holder hears of it when it next checks in."""
+        act = _act("cancel", f"{claim.id} of {claim.who} on {claim.host}")
+        self._record(act, self._keys.cancels, claim.id, current_user())
+
+    def record(self, action: str, detail: str) -> None:
+        self._record(_act(action, detail), self._keys.history)
+
+    def _record(self, act: str, key: str, *change: str) -> None:
+        wanted = [self._keys.history, self._keys.released(new_id()), key]
+        self._redis.run("act", wanted, act, *change)
+
+    def drains(self, host: str) -> list[Claim]:
+        return list(parse_claims(self._redis.call("HVALS", self._keys.drains(host))))
+
+    def drain(self, drain: Claim) -> bool:
+        """False if someone has ended this drain."""
+        act = _act(
+            "drain", _what_it_drains(drain) + f": {drain.reason}" * bool(drain.reason), drain.user
+        )
+        record = records.dumps(drain.to_record())
+        return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, act))
+
+    def undrain(self, drain: Claim, user: str) -> None:
+        act = _act("undrain", _what_it_drains(drain), user)
+        self._redis.run("undrain", self._drain_keys(drain), drain.id, act)
+
+    def _drain_keys(self, drain: Claim) -> list[str]:
+        return [self._keys.drains(drain.host), self._keys.undrained, self._keys.history]
+
+
+def _what_it_drains(drain: Claim) -> str:
+    return " ".join((drain.host, *(drain.request.devices or ())))
+
+
+def _act(action: str, detail: str, user: str | None = None) -> str:
+    return records.dumps(
+        {"format": 1, "action": action, "user": user or current_user(), "detail": detail}
+    )

@@ -1,0 +1,63 @@
+"""Checking a Redis URL. No message repeats one, since any part of a bad URL may be a password."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from admit.errors import ConfigError
+
+SENTINEL = "redis+sentinel"
+_SCHEMES = ("redis", "rediss", "unix", SENTINEL)
+
+
+@dataclass(frozen=True)
+class RedisUrl:
+    text: str = field(repr=False)
+    passwords: tuple[str, ...] = field(repr=False)
+    place: str
+    """Safe to show."""
+    sentinels: tuple[tuple[str, int], ...] = ()
+    service: str = ""
+    sentinel_password: str | None = field(default=None, repr=False)
+
+
+def parse_url(text: str) -> RedisUrl:
+    scheme, separator, rest = text.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator or scheme not in _SCHEMES:
+        raise _bad("it must begin with redis://, rediss://, unix:// or redis+sentinel://")
+    text = f"{scheme}://{rest}"
+    try:
+        parts = urlsplit(text)
+        query = parse_qs(parts.query)
+        written = [parts.password or "", *query.get("password", ())]
+        written += [*query.get("sentinel_password", ()), *query.get("ssl_password", ())]
+        passwords = tuple({form for word in written for form in (word, unquote(word)) if form})
+        login, at, addresses = parts.netloc.rpartition("@")
+        if parts.fragment or ("@" in parts.path + parts.query and not at and scheme != "unix"):
+            raise ValueError
+        if scheme == "unix":
+            if addresses or not parts.path:
+                raise _bad("write a socket as unix:///path/to/redis.sock")
+            return RedisUrl(text, passwords, unquote(parts.path))
+        servers = [urlsplit(f"//{address.strip()}") for address in addresses.split(",")]
+        hosts = tuple((server.hostname or "", server.port or 26379) for server in servers)
+    except ValueError:
+        raise _bad("check the port, and percent-encode / # ? and @ in a password") from None
+
+    if scheme != SENTINEL:
+        if len(hosts) > 1 or not hosts[0][0] or not re.fullmatch(r"/?[0-9]{0,9}/?", parts.path):
+            raise _bad(f"write it as {scheme}://[USER:PASSWORD@]HOST[:PORT][/NUMBER]")
+        return RedisUrl(text, passwords, addresses)
+    path = re.fullmatch(r"/([^/@]+)(/[0-9]{1,9})?/?", parts.path)
+    if not path or not all(host for host, _ in hosts):
+        raise _bad(f"write it as {SENTINEL}://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/NUMBER]")
+    options = "&".join(o for o in parts.query.split("&") if not o.startswith("sentinel_password="))
+    primary = f"redis://{login}{at}primary{path[2] or ''}?{options}"
+    sentinel_password = query.get("sentinel_password", [None])[0]
+    place = f"{addresses}/{path[1]}"
+    return RedisUrl(primary, passwords, place, hosts, unquote(path[1]), sentinel_password)
+
+
+def _bad(fix: str) -> ConfigError:
+    return ConfigError(f"redis_url is not a valid URL; {fix}")
