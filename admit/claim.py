@@ -80,6 +80,8 @@ class Claim:
     sweep: str | None = None
     reason: str | None = None
     """Why it waits, or why it drains."""
+    fault: bool = False
+    """A drain that the exporter made for a critical XID. Its device shows as `unhealthy`."""
     asleep: bool = observed(False)
     """A waiter that is stopped, and is passed until it wakes."""
 

@@ -144,6 +144,8 @@ class Waiter:
         if self._shadow:
             machine.helper.close()
             machine.probe.forget_use(_held_whole(survey.holders, place.file.claim))
+        else:
+            machine.helper.start()  # so that it is warm when the turn comes
         self._listen(survey.contested and not self._shadow)
         in_line = [claim for claim in ahead if not claim.asleep and claim.id not in decision.grants]
         rivals = sum(not set(c.candidates).isdisjoint(place.file.claim.candidates) for c in in_line)

@@ -17,12 +17,18 @@ from admit.job.signals import Interrupted, exit_as
 COMMANDS = (
     "run",
     "status",
+    "sweep",
     "reserve",
     "extend",
     "release",
     "cancel",
+    "drain",
+    "undrain",
+    "policy",
+    "report",
     "server",
     "doctor",
+    "demo",
     "completion",
 )
 

@@ -120,6 +120,8 @@ class _Board:
         for drain in self.drains:
             # Work inside a lease is part of a running job, which a drain lets finish.
             if drains(drain, device) and not claim.parent:
+                if drain.fault:
+                    return State(UNHEALTHY, drain.reason)
                 why = f": {drain.reason}" if drain.reason else ""
                 return State(DRAINED, f"drained by {drain.user}{why}")
         rivals = self._rivals(claim, uuid)

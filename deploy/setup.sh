@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# What deploy/quickstart and tests/run share. Source it from the root of the checkout.
+
+export PATH="$PWD/.venv/bin:$PWD/.tools/bin:$PATH"
+
+note() { printf '==> %s\n' "$*" >&2; }
+fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
+
+apt_install() {
+  local as_root=()
+  command -v apt-get >/dev/null || fail "this needs $*; install it, then run this again"
+  if [ "$(id -u)" != 0 ]; then
+    command -v sudo >/dev/null || fail "this needs $*; ask an admin, or get it from conda-forge"
+    as_root=(sudo)
+  fi
+  note "installing $* with apt"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# need PROGRAM:DEBIAN_PACKAGE...
+need() {
+  local pair missing=()
+  for pair in "$@"; do
+    command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
+# conda-forge comes first: it needs no root, and starts no system service.
+need_redis() {
+  local conda
+  command -v redis-server >/dev/null && return
+  for conda in micromamba mamba conda; do
+    command -v $conda >/dev/null || continue
+    note "installing redis-server from conda-forge into .tools"
+    if $conda create -q -y -p "$PWD/.tools/redis" --override-channels -c conda-forge redis-server >/dev/null; then
+      mkdir -p .tools/bin
+      ln -sf ../redis/bin/redis-server ../redis/bin/redis-cli .tools/bin/
+      return
+    fi
+  done
+  apt_install redis-server
+}
+
+need_venv() {
+  .venv/bin/python -m pip --version >/dev/null 2>&1 && return
+  need python3:python3
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    fail "admit needs Python 3.10 or later, and python3 is $(python3 -V); put a newer one on PATH"
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  note "making a virtual environment in .venv"
+  python3 -m venv --clear .venv
+}
+
+# pip_install NAME PIP_ARGUMENT...: skipped while the dependencies are as they were last time.
+pip_install() {
+  local stamp=".venv/installed-$1" state
+  shift
+  state=$(cat pyproject.toml requirements-dev.lock | cksum)
+  [ "$(cat "$stamp" 2>/dev/null)" = "$state" ] && return
+  note "pip install $*"
+  .venv/bin/python -m pip install -q --disable-pip-version-check "$@"
+  echo "$state" >"$stamp"
+}

@@ -1,0 +1,79 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from support.host import Host
+from support.redis_server import RedisServer
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def scratch():
+    """Unlike `tmp_path`, other users can enter it, and it is short enough for a socket."""
+    folder = Path(tempfile.mkdtemp(prefix="admit-test-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def make_redis(scratch):
+    servers = []
+
+    def make(*options, **keywords):
+        servers.append(RedisServer(scratch / f"redis{len(servers)}", *options, **keywords))
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def redis(make_redis):
+    return make_redis()
+
+
+@pytest.fixture(params=["with Redis", "without Redis"])
+def any_redis(request, make_redis):
+    return make_redis() if request.param == "with Redis" else None
+
+
+@pytest.fixture
+def make_host(scratch):
+    hosts = []
+
+    def make(gpus=2, redis=None, like=None):
+        hosts.append(Host(scratch / f"node{len(hosts)}", gpus, redis, like))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        host.stop()
+
+
+@pytest.fixture
+def host(make_host):
+    """Two GPUs and no Redis."""
+    return make_host()
+
+
+@pytest.fixture
+def users():
+    """Two uids, for `user=`. They have no account, so admit shows them as numbers."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can run a command as another user")
+    return 61001, 61002

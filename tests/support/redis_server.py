@@ -1,0 +1,59 @@
+import contextlib
+import os
+import signal
+import subprocess
+
+import redis
+
+from admit.store.keys import Keys
+from support import free_port, until
+
+
+class RedisServer:
+    """A throw-away Redis on loopback. TEST_REDIS_SERVER names another program to try."""
+
+    def __init__(self, folder, *options, password=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.port = folder, free_port()
+        self.options = [*options, *(["--requirepass", password] if password else [])]
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, decode_responses=True, protocol=2)
+        self.keys = Keys("default")
+        self.start()
+
+    def start(self):
+        program = os.environ.get("TEST_REDIS_SERVER", "redis-server")
+        address = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        with (self.folder / "redis.log").open("ab") as log:
+            command = [program, *address, "--save", "", *map(str, self.options)]
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        until(self._answers, what=(self.folder / "redis.log").read_text)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def leases(self):
+        """The token of each leased device, by UUID."""
+        prefix = self.keys.lease("")
+        keys = self.client.keys(f"{prefix}*")
+        return {key.removeprefix(prefix): self.client.get(key) for key in keys}
+
+    def live_keys(self):
+        """The keys that should be gone once every claim has ended."""
+        kinds = ("lease:", "device:", "claims", "deadlines", "usage:", "cancels", "activity")
+        return [key for kind in kinds for key in self.client.keys(f"{self.keys.prefix}{kind}*")]
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
