@@ -38,9 +38,16 @@ class Survey:
 
 
 class Machine:
-    """Nothing is started or imported until it is used."""
+    """Nothing is started or imported until it is used.
 
-    def __init__(self, settings: Settings, say: Say = say_nothing) -> None:
+    `keep_helper` is for a caller that asks again and again: the NVML helper then stays between
+    its waits, and closing it is the caller's business.
+    """
+
+    def __init__(
+        self, settings: Settings, say: Say = say_nothing, *, keep_helper: bool = False
+    ) -> None:
+        self._keep_helper = keep_helper
         self.settings = settings
         self.say = say
         self.helper = HelperProcess(settings)
@@ -62,6 +69,11 @@ class Machine:
             self.folder.close()
         if "connection" in vars(self):
             self.connection.close()
+
+    def rest_helper(self) -> None:
+        """Let go of the driver, since no reading is needed for a while."""
+        if not self._keep_helper:
+            self.helper.close()
 
     def warm_up(self) -> None:
         """Start the NVML helper and load redis-py side by side, since both are slow."""

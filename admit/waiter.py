@@ -69,7 +69,7 @@ class Waiter:
     def __exit__(self, error: object, *details: object) -> None:
         machine = self._machine
         machine.helper.pulse = lambda: None
-        machine.helper.close()
+        machine.rest_helper()
         self._listen(False)
         if error and self._holding:
             self._holding.release("failed")
@@ -142,7 +142,7 @@ class Waiter:
 
         self._unsettled = any(claim.started_at is None for claim in survey.holders)
         if self._shadow:
-            machine.helper.close()
+            machine.rest_helper()
             machine.probe.forget_use(_held_whole(survey.holders, place.file.claim))
         else:
             machine.helper.start()  # so that it is warm when the turn comes
