@@ -1,0 +1,91 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from admit.cli.options import open_machine, request_from, request_options, setting_options
+
+
+@click.command(
+    short_help="Run many trials on whatever GPUs come free, on any number of machines.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.option(
+    "--grid",
+    metavar="NAME=VALUES",
+    multiple=True,
+    help="A trial for each combination: lr=1e-3,1e-4 or seed=0..4. Use {NAME} in COMMAND.",
+)
+@click.option(
+    "--file",
+    type=click.Path(readable=False, allow_dash=True),
+    metavar="FILE",
+    help="A trial for each line, which is a shell command; - for stdin.",
+)
+@click.option("--count", type=int, metavar="N", help="Run COMMAND this many times.")
+@click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The most trials at once on this machine.  [as many as fit]",
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0, 1000),
+    default=0,
+    metavar="N",
+    help="Try a failed trial again, up to this many times.  [0]",
+)
+@click.option("--retry-failed", is_flag=True, help="Run again the trials that have failed so far.")
+@click.option("--restart", is_flag=True, help="Forget the results under this name; start afresh.")
+@click.option(
+    "--requeue-after",
+    default="2m",
+    metavar="TIME",
+    help="Let others run this machine's trials once it has been silent this long.  [2m]",
+)
+@click.option(
+    "--broken-after",
+    type=click.IntRange(min=0),
+    default=10,
+    metavar="N",
+    help="Stop taking trials here when this many in a row fail at once; 0 for never.  [10]",
+)
+@click.option(
+    "--log-dir",
+    type=click.Path(readable=False, path_type=Path),
+    metavar="DIR",
+    help="Where each attempt's log goes.  [under ~/.local/state/admit/sweeps]",
+)
+@click.option("--dry-run", is_flag=True, help="Print each trial's command, and run nothing.")
+@request_options
+@setting_options()
+@click.argument("command", nargs=-1, type=click.Path(readable=False))
+def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) -> int:
+    """Run a trial for each point of a grid, each line of a file, or a number of times.
+
+    Each trial has its own lease. Start the same command on every machine that should help; run
+    it again to resume. --name is required. The exit status is 1 if any trial failed.
+
+    \b
+    Examples:
+      admit sweep --name lr --grid lr=1e-3,1e-4 --grid seed=0..4 -- python train.py {lr} {seed}
+      admit sweep --name eval --file commands.txt
+      admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
+    """
+    from admit.sweep.definition import define
+
+    definition = define(command, options.pop("grid"), options.pop("file"), options.pop("count"))
+
+    from admit.sweep.options import SweepOptions
+
+    sweep_options = SweepOptions.take_from(options)
+    request = request_from(options)
+    if dry_run:
+        for trial in range(definition.total):
+            print(definition.shown(trial))
+        return 0
+
+    from admit.cli.sweep_display import run_with_display
+
+    return run_with_display(open_machine().settings, request, definition, sweep_options, quiet)
