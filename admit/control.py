@@ -1,4 +1,4 @@
-"""Acting on a claim from outside the process that made it: extend, release and cancel."""
+"""What people do from outside a claim's process: extend, release, cancel and set policy."""
 
 import contextlib
 import os
@@ -11,7 +11,8 @@ from admit.arrival import LEASE, check_reservation
 from admit.claim import RESERVATION, Claim, current_user
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine import Machine
-from admit.policy import Policy
+from admit.policy import STORED_FORM, Policy, parse_field, show_value
+from admit.request import named
 from admit.text import quoted
 from admit.units import MAX_SECONDS, format_duration
 
@@ -124,6 +125,26 @@ def read_policy(machine: Machine) -> Policy:
         with contextlib.suppress(StoreDown):
             return machine.registry.policy()
     return Policy()
+
+
+def change_policy(machine: Machine, typed_key: str, typed: str | None, user: str | None) -> str:
+    """Set a rule, or with no value unset it. Says what is now in force."""
+    key, field = parse_field(typed_key, user)
+    value = None if typed is None else named(key, STORED_FORM[key], typed)
+    before = machine.registry.policy()
+    require_admin(machine, "change policy")
+    others = {name: old for name, old in before.values.items() if name != field}
+    after = Policy(others | ({field: value} if value else {}))
+    if not after.is_admin(current_user()):
+        raise BadRequest(f"that list would lock you out; include {current_user()} in it")
+    user = field.partition(":")[2]
+    if key == "admins":
+        shown = ", ".join(after.admins) or "anyone"
+    else:
+        shown = show_value(key, after.in_force(user)[key])
+    outcome = f"{key}{f' for {user}' * bool(user)} is now {shown}"
+    machine.registry.set_policy(field, value, outcome)
+    return outcome
 
 
 def require_admin(machine: Machine, action: str) -> None:

@@ -48,14 +48,14 @@ def drain(
     return claim
 
 
-def undrain(machine: Machine, claim: Claim) -> None:
+def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
     if claim.host != machine.settings.host and claim.id not in machine.folder.scan().holders:
-        machine.registry.undrain(claim, current_user())
+        machine.registry.undrain(claim, current_user(), reason)
         return
     machine.folder.cancel(claim.id)
     try:
         if machine.namespace:
-            machine.registry.undrain(claim, current_user())
+            machine.registry.undrain(claim, current_user(), reason)
         machine.folder.remove_all_of(claim.id)
     except StoreDown as outage:  # the cancellation stays in the folder, for the next survey
         machine.note_outage(outage, "the drain is over on this host, and in Redis later")

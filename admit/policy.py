@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from admit.errors import BadRequest
-from admit.request import parse_label, parse_limit
+from admit.request import named, one_of, parse_label, parse_limit
 from admit.text import quoted
-from admit.units import parse_duration
+from admit.units import format_duration, parse_duration
 
 HOLD_AFTER = 600.0
 UNLIMITED = "none"
@@ -41,6 +41,15 @@ class Policy:
     def is_admin(self, user: str) -> bool:
         return not self.admins or user in self.admins
 
+    @property
+    def users(self) -> list[str]:
+        """Those who have a value of their own."""
+        return sorted({name.partition(":")[2] for name in self.values} - {""})
+
+    def in_force(self, user: str = "") -> dict[str, float | None]:
+        """Each number for this user, or for users with no values of their own."""
+        return {key: getattr(self, key)(user) for key in STORED_FORM if key != "admins"}
+
     def _number(self, key: str, user: str) -> float | None:
         if not self.values:
             return None
@@ -49,6 +58,24 @@ class Policy:
         except ValueError:
             return None
         return number if 0 <= number < float("inf") else None
+
+
+def parse_field(typed_key: str, typed_user: str | None) -> tuple[str, str]:
+    """The key, and its field in `Policy.values`."""
+    key = named("KEY", one_of(*STORED_FORM), typed_key.replace("-", "_"))
+    if typed_user is None:
+        return key, key
+    if key == "admins":
+        raise BadRequest("admins is one list for the pool; leave --user out")
+    if not re.fullmatch(r"[^\s,]+", user := named("--user", parse_label, typed_user)):
+        raise BadRequest(f"--user: {quoted(typed_user)} is not a user's name; give one")
+    return key, f"{key}:{user}"
+
+
+def show_value(key: str, number: float | None) -> str:
+    if number is None:
+        return UNLIMITED
+    return f"{number:g}" if key == "max_gpus" else format_duration(number)
 
 
 def _gpus(text: str) -> str:

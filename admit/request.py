@@ -139,7 +139,7 @@ def parse_limit(value: Duration) -> float:
     return seconds
 
 
-def _candidates(value: DeviceList) -> tuple[str, ...]:
+def parse_candidates(value: DeviceList) -> tuple[str, ...]:
     if not (names := parse_device_list(value)):
         raise BadRequest("the list is empty; name some devices, or leave it out to allow all")
     return names
@@ -167,7 +167,7 @@ def _share(value: str | float) -> Size:
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "n": parse_count,
-    "devices": _candidates,
+    "devices": parse_candidates,
     "exclude": parse_device_list,
     "model": parse_label,
     "min_mem": _card_size,

@@ -63,9 +63,8 @@ class Registry:
     def policy(self) -> Policy:
         return Policy(self._redis.call("HGETALL", self._keys.policy))
 
-    def set_policy(self, field: str, value: str | None) -> None:
-        act = _act("policy", f"{field} = {value}" if value else f"{field} unset")
-        self._record(act, self._keys.policy, field, value or "")
+    def set_policy(self, field: str, value: str | None, detail: str) -> None:
+        self._record(_act("policy", detail), self._keys.policy, field, value or "")
 
     def cancel(self, claim: Claim) -> None:
         """Its holder hears of it when it next checks in."""
@@ -84,22 +83,20 @@ class Registry:
 
     def drain(self, drain: Claim) -> bool:
         """False if someone has ended this drain."""
-        act = _act(
-            "drain", _what_it_drains(drain) + f": {drain.reason}" * bool(drain.reason), drain.user
-        )
+        act = _act("drain", _what_and_why(drain, drain.reason), drain.user)
         record = records.dumps(drain.to_record())
         return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, act))
 
-    def undrain(self, drain: Claim, user: str) -> None:
-        act = _act("undrain", _what_it_drains(drain), user)
+    def undrain(self, drain: Claim, user: str, reason: str | None = None) -> None:
+        act = _act("undrain", _what_and_why(drain, reason), user)
         self._redis.run("undrain", self._drain_keys(drain), drain.id, act)
 
     def _drain_keys(self, drain: Claim) -> list[str]:
         return [self._keys.drains(drain.host), self._keys.undrained, self._keys.history]
 
 
-def _what_it_drains(drain: Claim) -> str:
-    return " ".join((drain.host, *(drain.request.devices or ())))
+def _what_and_why(drain: Claim, reason: str | None) -> str:
+    return " ".join((drain.host, *(drain.request.devices or ()))) + f": {reason}" * bool(reason)
 
 
 def _act(action: str, detail: str, user: str | None = None) -> str:

@@ -1,0 +1,114 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from admit.cli.options import open_machine, quiet_option, setting_options
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from admit.policy import Policy
+
+_user_option = click.option("--user", metavar="NAME", help="For this user alone.")
+
+
+def _complete_key(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from admit.policy import STORED_FORM
+
+    return [key for key in STORED_FORM if key.startswith(typed)]
+
+
+@click.group(short_help="Show or change the pool's rules.", invoke_without_command=True)
+@setting_options()
+@click.pass_context
+def policy(context: click.Context) -> None:
+    """Show or change the rules of the pool. They live in Redis.
+
+    \b
+    Keys:
+      max_gpus       GPUs that one user may hold across the pool
+      max_reserve    the longest reservation
+      idle_timeout   end leases that do no work for this long
+      hold_after     after this wait, devices are kept for a request  [10m]
+      admins         who may --force, drain, set policy and use --priority high  [anyone]
+
+    \b
+    Examples:
+      admit policy set admins "$USER"
+      admit policy set max_gpus 4
+      admit policy set max_gpus none --user ci
+    """
+    if not context.invoked_subcommand:
+        context.invoke(show)
+
+
+@policy.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; times are in seconds.")
+@setting_options()
+def show(as_json: bool) -> None:
+    """Show each rule, and the users who have their own."""
+    with open_machine() as machine:
+        rules = machine.registry.policy()
+    if as_json:
+        import json
+
+        pool, users = rules.in_force(), {user: rules.in_force(user) for user in rules.users}
+        click.echo(json.dumps({**pool, "admins": rules.admins, "users": users}, indent=2))
+    else:
+        from admit.cli import tables
+
+        tables.show(lambda: _render(rules))
+
+
+@policy.command("set")
+@click.argument("key", shell_complete=_complete_key)
+@click.argument("value", nargs=-1, required=True)
+@_user_option
+@quiet_option
+@setting_options()
+def set_value(key: str, value: tuple[str, ...], user: str | None, quiet: bool) -> None:
+    """Set a rule. The value `none` lifts a limit.
+
+    \b
+    Example:
+      admit policy set idle_timeout 2h
+    """
+    _change(key, " ".join(value), user, quiet)
+
+
+@policy.command()
+@click.argument("key", shell_complete=_complete_key)
+@_user_option
+@quiet_option
+@setting_options()
+def unset(key: str, user: str | None, quiet: bool) -> None:
+    """Return a rule to its default, or a user to the pool's rule.
+
+    \b
+    Example:
+      admit policy unset max_gpus --user ci
+    """
+    _change(key, None, user, quiet)
+
+
+def _change(key: str, value: str | None, user: str | None, quiet: bool) -> None:
+    from admit.control import change_policy
+
+    with open_machine(quiet) as machine:
+        machine.say(change_policy(machine, key, value, user))
+
+
+def _render(rules: "Policy") -> "RenderableType":
+    from admit.cli.tables import cell, new_table
+    from admit.policy import show_value
+
+    table = new_table("KEY", "FOR", "VALUE", folding=("VALUE",))
+    for key, number in rules.in_force().items():
+        table.add_row(cell(key), cell("everyone", "dim"), cell(show_value(key, number)))
+        for user in rules.users:
+            if f"{key}:{user}" in rules.values:
+                table.add_row(
+                    cell(key), cell(user), cell(show_value(key, rules.in_force(user)[key]))
+                )
+    table.add_row(cell("admins"), cell(""), cell(", ".join(rules.admins) or "anyone"))
+    return table

@@ -1,0 +1,22 @@
+import click
+
+from admit.cli.drain import target_options
+from admit.cli.options import open_machine
+
+
+@click.command(short_help="Put drained devices back into service.")
+@target_options
+def undrain(devices: tuple[str, ...], host: str | None, reason: str | None, quiet: bool) -> None:
+    """Put devices back into service, after `admit drain` or a critical XID.
+
+    With no --devices, every drain on the host ends.
+
+    \b
+    Examples:
+      admit undrain --devices 3
+      admit undrain --host gpu2
+    """
+    from admit.service import Target, put_back
+
+    with open_machine(quiet) as machine:
+        put_back(machine, Target.parse(machine, host, devices, reason))

@@ -1,0 +1,97 @@
+"""`admit drain` and `admit undrain`: from what a person typed to the drains that it means."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from admit import draining, fleet
+from admit.control import require_admin
+from admit.device import Device
+from admit.errors import AdmitError, BadRequest, DriverError
+from admit.machine import Machine
+from admit.planner.plan import drains
+from admit.request import named, parse_candidates, parse_label
+from admit.text import choose_from, counted, quoted
+
+_MOST_HOSTS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    host: str
+    names: tuple[str, ...]
+    """Devices as typed; none for the whole host."""
+    reason: str | None
+
+    @staticmethod
+    def parse(
+        machine: Machine, host: str | None, devices: Sequence[str], reason: str | None
+    ) -> "Target":
+        # An unset shell variable must not widen a drain to the whole host, or move it to this one.
+        names = named("--devices", parse_candidates, devices) if devices else ()
+        if host is not None and not host.strip():
+            raise BadRequest("--host is empty; name a machine, or leave it out for this one")
+        reason = named("--reason", parse_label, reason or "") or None
+        typed = named("--host", parse_label, host or machine.settings.host)
+        return Target(_find_host(machine, typed), names, reason)
+
+    def __str__(self) -> str:
+        return f"GPU {','.join(self.names)} of {self.host}" if self.names else self.host
+
+
+def take_out(machine: Machine, target: Target) -> None:
+    require_admin(machine, "drain")
+    devices = _devices(machine, target.host)
+    earlier = draining.drains_of(machine, target.host)
+    names: Sequence[str | None] = draining.stable_names(target.names, devices, target.host)
+    made = [draining.drain(machine, target.host, name, target.reason) for name in names or [None]]
+    for old in earlier:  # draining again changes the reason
+        if not old.fault and any(old.request.devices == new.request.devices for new in made):
+            draining.undrain(machine, old, "replaced")
+
+    if target.host != machine.settings.host:
+        machine.say(f"drained {target}; jobs that run there will finish")
+        return
+    uuids = {device.uuid for device in devices if any(drains(new, device) for new in made)}
+    held = (claim for claim in machine.folder.scan().held if claim.holds_lease)
+    left = [c for c in held if not c.parent and not uuids.isdisjoint(c.devices)]
+    machine.say(f"drained {target}" + f"; {counted(len(left), 'lease')} left to end" * bool(left))
+
+
+def put_back(machine: Machine, target: Target) -> None:
+    require_admin(machine, "undrain")
+    found = draining.drains_of(machine, target.host)
+    if target.names:
+        if any(claim.request.devices is None for claim in found):
+            raise AdmitError(f"all of {target.host} is drained; undrain it with no --devices")
+        devices = _devices(machine, target.host)
+        found = draining.drains_named(found, target.names, devices, target.host)
+    for claim in found:
+        draining.undrain(machine, claim, target.reason)
+    machine.say(f"{target} is back in service" if found else f"{target} was not drained")
+
+
+def _find_host(machine: Machine, typed: str) -> str:
+    if typed.lower() == machine.settings.host.lower():
+        return machine.settings.host
+    known = sorted(fleet.known_hosts(machine))
+    if typed in known or machine.registry.drains(typed):
+        return typed
+    alike = [name for name in known if typed.lower() in (name.lower(), name.lower().split(".")[0])]
+    if len(alike) == 1:
+        return alike[0]
+    # Redis has not heard of an idle host with no exporter, so this may yet be right.
+    hint = f" (if it is a slip, {choose_from(typed, known)})" * (
+        0 < len(known) <= _MOST_HOSTS_NAMED
+    )
+    machine.say(f"warning: no host named {quoted(typed)} has an exporter or a job now{hint}")
+    return typed
+
+
+def _devices(machine: Machine, host: str) -> list[Device]:
+    """Empty if they can't be told. A broken driver is a good reason for a drain."""
+    if host != machine.settings.host:
+        return fleet.devices_of(machine, host)
+    with contextlib.suppress(DriverError):
+        return machine.probe.read()
+    return []

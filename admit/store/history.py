@@ -1,0 +1,73 @@
+"""Reading the pool's history: the leases that have ended, and what people did."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from admit import records
+from admit.claim import Claim
+from admit.store.connection import Connection
+
+_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What a host's exporter saw of a lease."""
+
+    active_gpu_seconds: float | None = None
+    measured_gpu_seconds: float | None = None
+    """The part of the lease in which work could be told from idleness."""
+
+
+@dataclass(frozen=True)
+class Lived:
+    """A lease from its start to its end or, if it still runs, to now."""
+
+    claim: Claim
+    end: float
+    activity: Activity
+
+
+@dataclass(frozen=True)
+class Act:
+    time: float
+    user: str
+    action: str
+    detail: str
+
+
+def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:
+    """Oldest first. A lease that expired and then came back is there twice."""
+    start = str(max(math.floor(since * 1000), 0))
+    while page := connection.call("XRANGE", connection.keys.history, start, "+", "COUNT", _PAGE):
+        for entry_id, fields in page:
+            with contextlib.suppress(ValueError, KeyError):  # junk, or a kind from a later release
+                yield _parse(int(entry_id.partition("-")[0]) / 1000, fields)
+        start = f"({page[-1][0]}"
+
+
+def read_activities(connection: Connection) -> dict[str, Activity]:
+    """By id, for the leases that still run."""
+    found = connection.call("HGETALL", connection.keys.activity)
+    return {claim_id: _activity(text) for claim_id, text in found.items()}
+
+
+def _parse(recorded_at: float, fields: Mapping[str, str]) -> Lived | Act:
+    if "act" in fields:
+        return records.from_record(Act, records.loads(fields["act"]) | {"time": recorded_at})
+    claim = Claim.from_record(records.loads(fields["lease"]))
+    end = claim.ended_at
+    if end is None:
+        # Its holder went between its last renewal and the next one, and before this was recorded.
+        last_renewal = float(fields["deadline"]) / 1000 - claim.ttl
+        end = min(last_renewal + claim.ttl / 3, recorded_at)
+    return Lived(claim, end, _activity(fields.get("activity", "")))
+
+
+def _activity(text: str) -> Activity:
+    try:
+        return records.from_record(Activity, records.loads(text))
+    except ValueError:
+        return Activity()
