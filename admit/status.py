@@ -16,10 +16,12 @@ from admit.planner.plan import plan
 from admit.policy import Policy
 
 if TYPE_CHECKING:
+    from admit.store.fleet import Sighting
     from admit.store.registry import Registered
 
 # A holder may not have been in touch with Redis yet, as after an outage.
 _REGISTERS_WITHIN = 2.0
+_NO_POLICY = Policy()
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,20 @@ class LeaseStatus:
     """By the processes that can be traced to this lease."""
     over_share: bool
     note: str | None
+    last_active_at: float | None
+    """When the host's exporter last saw work on this device, or else began to watch."""
 
 
 @dataclass(frozen=True)
 class DeviceStatus:
     uuid: str | None
-    index: int
-    """As `nvidia-smi` numbers it; for a MIG instance, its GPU's."""
+    index: int | None
+    """As `nvidia-smi` numbers it; for a MIG instance, its GPU's. Always known on this host."""
     kind: str
     """`gpu` or `mig`."""
     name: str | None
-    state: str
-    """`free`, `leased`, `busy`, `drained` or `unhealthy`."""
+    state: str | None
+    """`free`, `leased`, `busy`, `drained` or `unhealthy`. Always known on this host."""
     reason: str | None
     memory_total_bytes: int | None
     memory_used_bytes: int | None
@@ -79,8 +83,12 @@ class WaiterStatus:
 @dataclass(frozen=True)
 class HostStatus:
     host: str
-    simulated: bool
+    simulated: bool | None
     devices: list[DeviceStatus]
+    read_at: float | None
+    """When its devices were read; None for another host that has no exporter."""
+    silent: bool
+    """Its exporter has stopped writing, so only its claims are known."""
 
 
 @dataclass(frozen=True)
@@ -98,17 +106,25 @@ def local_status(machine: Machine) -> Status:
     survey = machine.survey(listing, uuids)
     machine.note_outage(survey.outage, "showing this host's claims alone")
     machine.tidy(listing)
+    host = machine.settings.host
     stale: dict[str, str] = {}
-    if machine.namespace and not survey.outage:
+    sightings: Sequence[Sighting] = ()
+    if machine.namespace and not survey.outage and survey.holders:
+        from admit.store.fleet import Fleet
+
         with contextlib.suppress(StoreDown):
             registered = machine.registry.find([claim.id for claim in survey.holders])
             stale = find_stale(survey.holders, registered, machine.namespace)
+            if readings := Fleet(machine.connection).read([host])[host].fresh:
+                sightings = readings.sightings
     waiters = machine.folder.live_waiters(listing) + survey.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
     devices = attribute(devices, survey.holders)
-    shown, queue = describe(devices, survey.holders + waiters, machine.policy, stale)
+    shown = describe_devices(devices, survey.holders, stale, sightings)
+    decision = plan(devices, survey.holders + waiters, machine.policy, time.time())
     return Status(
-        [HostStatus(machine.settings.host, bool(machine.settings.simulate), shown)], queue
+        [HostStatus(host, bool(machine.settings.simulate), shown, time.time(), silent=False)],
+        [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue],
     )
 
 
@@ -128,29 +144,38 @@ def find_stale(
     return stale
 
 
-def describe(
-    devices: Sequence[Device], claims: Sequence[Claim], policy: Policy, stale: Mapping[str, str]
-) -> tuple[list[DeviceStatus], list[WaiterStatus]]:
-    decision = plan(devices, claims, policy, time.time())
-    holders = sorted((c for c in claims if c.holds_lease), key=lambda c: (c.since, c.id))
-    shown = [
+def describe_devices(
+    devices: Sequence[Device],
+    holders: Sequence[Claim],
+    stale: Mapping[str, str],
+    sightings: "Sequence[Sighting]" = (),
+) -> list[DeviceStatus]:
+    states = plan(devices, holders, _NO_POLICY, time.time()).states
+    leases = sorted((c for c in holders if c.holds_lease), key=lambda c: (c.since, c.id))
+    seen = {(sighting.claim, sighting.device): sighting for sighting in sightings}
+    return [
         DeviceStatus(
             uuid=None if device.uuid.startswith(UNIDENTIFIED) else device.uuid,
             index=device.index,
             kind=device.kind,
             name=device.name,
-            state=decision.states[device.uuid].name,
-            reason=decision.states[device.uuid].reason,
+            state=states[device.uuid].name,
+            reason=states[device.uuid].reason,
             memory_total_bytes=device.memory_total,
             memory_used_bytes=device.memory_used,
             utilization_ratio=device.utilization,
-            leases=[_lease(c, device, stale.get(c.id)) for c in holders if c.covers(device.uuid)],
+            leases=[
+                describe_lease(
+                    claim, device, stale.get(claim.id), seen.get((claim.id, device.uuid))
+                )
+                for claim in leases
+                if claim.covers(device.uuid)
+            ],
             label=device.label,
             profile=device.profile,
         )
         for device in devices
     ]
-    return shown, [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue]
 
 
 def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
@@ -167,8 +192,12 @@ def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
     )
 
 
-def _lease(claim: Claim, device: Device, stale: str | None) -> LeaseStatus:
-    share = usage.declared_bytes(claim, device) if claim.request.share else None
+def describe_lease(
+    claim: Claim, device: Device, stale: str | None = None, sighting: "Sighting | None" = None
+) -> LeaseStatus:
+    share = None
+    if claim.share_bytes:  # as granted, since a lost card no longer tells its size
+        share = dict(zip(claim.devices, claim.share_bytes, strict=False)).get(device.uuid)
     traced = any(p.claim == claim.id and p.memory is not None for p in device.processes or ())
     used = usage.used_by(claim, device) if traced else None
     return LeaseStatus(
@@ -177,7 +206,7 @@ def _lease(claim: Claim, device: Device, stale: str | None) -> LeaseStatus:
         name=claim.name or None,
         pid=claim.pid,
         started_at=claim.started_at,
-        stale=stale,
+        stale=stale or ("idle" if sighting and sighting.idle else None),
         kind=claim.kind,
         until=claim.until,
         parent=claim.parent,
@@ -186,4 +215,5 @@ def _lease(claim: Claim, device: Device, stale: str | None) -> LeaseStatus:
         memory_used_bytes=used,
         over_share=share is not None and (used or 0) > share,
         note=claim.reason,
+        last_active_at=sighting.last_active if sighting else None,
     )

@@ -11,7 +11,9 @@ class Keys:
         self.cancels = f"{prefix}cancels"
         """Hash: id to the user who asked for it to end."""
         self.activity = f"{prefix}activity"
-        """Hash: id to JSON from the exporter, with `last_active` and `active_gpu_seconds`."""
+        """Hash: id to what its host's exporter has measured; see `admit.store.fleet.Measured`."""
+        self.hosts = f"{prefix}hosts"
+        """Sorted set: each host with an exporter by when it last wrote, on Redis's clock in ms."""
         self.history = f"{prefix}history"
         """Stream: leases that ended, and what people did."""
         self.policy = f"{prefix}policy"
@@ -38,6 +40,10 @@ class Keys:
     def endings(self, host: str) -> str:
         """Stream: the last of the history's leases for one host, for its exporter."""
         return f"{self.prefix}endings:{host}"
+
+    def readings(self, host: str) -> str:
+        """String, for a week after the host's exporter last wrote it: its devices as last read."""
+        return f"{self.prefix}readings:{host}"
 
     def drains(self, host: str) -> str:
         """Hash: id to record."""

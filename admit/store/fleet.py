@@ -1,0 +1,126 @@
+"""What each host's exporter keeps in Redis, and what it reads back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from admit import records
+from admit.claim import Claim
+from admit.device import Device
+from admit.store.connection import Connection
+from admit.store.leases import parse_claims
+
+FORMAT = 1
+REMEMBERED_SECONDS = 7 * 86400
+_HOSTS_AT_ONCE = 200
+_Data = TypeVar("_Data")
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What the exporter sees of one lease on one of its devices."""
+
+    claim: str
+    device: str
+    pids: tuple[int, ...] = ()
+    last_active: float | None = None
+    idle: bool = False
+
+
+@dataclass(frozen=True)
+class Readings:
+    host: str
+    devices: tuple[Device, ...] = ()
+    sightings: tuple[Sighting, ...] = ()
+    unregistered: tuple[Claim, ...] = ()
+    """Holders and waiters in the claim folder that Redis doesn't have."""
+    simulated: bool = False
+    fresh_for: float = 30.0
+    """With no newer readings after this many seconds, the host is silent."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A lease's entry in the `activity` hash, which its release copies into the history."""
+
+    active_gpu_seconds: float | None = None
+    measured_gpu_seconds: float | None = None
+    """The GPU-seconds, since it began, for which work or its absence could be told."""
+    last_active: float | None = None
+    last_active_by_device: tuple[float, ...] = ()
+    """In the order of the claim's devices. A restarted exporter goes on from these."""
+    measured_until: float | None = None
+
+
+class Published(NamedTuple):
+    readings: Readings | None
+    age: float
+    """Seconds since they were written, by Redis's clock."""
+    drains: list[Claim]
+
+    @property
+    def fresh(self) -> Readings | None:
+        return self.readings if self.readings and self.age <= self.readings.fresh_for else None
+
+
+class Fleet:
+    def __init__(self, connection: Connection) -> None:
+        self._redis = connection
+        self._keys = connection.keys
+
+    def publish(self, readings: Readings, measured: Mapping[str, Measured] | None = None) -> None:
+        keys = self._keys
+        brief = replace(readings, devices=tuple(replace(d, links=()) for d in readings.devices))
+        pairs = [text for key, entry in (measured or {}).items() for text in (key, _text(entry))]
+        wanted = [keys.hosts, keys.readings(readings.host), keys.deadlines, keys.activity]
+        terms = readings.host, _text(brief), REMEMBERED_SECONDS * 1000
+        self._redis.run("fleet_publish", wanted, *terms, *pairs)
+
+    def hosts(self) -> list[str]:
+        """Those whose exporter has written in the last week."""
+        return list(self._redis.call("ZRANGE", self._keys.hosts, 0, -1))
+
+    def read(self, hosts: Sequence[str]) -> dict[str, Published]:
+        keys, found = self._keys, {}
+        for start in range(0, len(hosts), _HOSTS_AT_ONCE):
+            page = hosts[start : start + _HOSTS_AT_ONCE]
+            wanted = [key for host in page for key in (keys.readings(host), keys.drains(host))]
+            answers = self._redis.run("fleet_read", [keys.hosts, *wanted], *page)
+            for host, (text, age, drains) in zip(page, answers, strict=True):
+                readings = _parsed(Readings, text) if age >= 0 else None
+                found[host] = Published(readings, age / 1000, list(parse_claims(drains)))
+        return found
+
+    def measured(self, ids: Sequence[str]) -> dict[str, Measured]:
+        """For each of these leases, its entry or else an empty one."""
+        texts = self._redis.call("HMGET", self._keys.activity, *ids) if ids else ()
+        entries = (_parsed(Measured, text) or Measured() for text in texts)
+        return dict(zip(ids, entries, strict=True))
+
+    def endings(self, host: str, after: str) -> Iterator[tuple[str, Claim]]:
+        """The host's ended leases after a position in its stream, each with its own position."""
+        entries = self._redis.call("XRANGE", self._keys.endings(host), f"({after}", "+")
+        for position, fields in entries:
+            for claim in parse_claims([fields.get("lease")]):
+                ended_at = claim.ended_at or _vanished_at(
+                    claim, position, fields.get("deadline", "")
+                )
+                yield position, replace(claim, ended_at=ended_at)
+
+
+def _vanished_at(claim: Claim, position: str, deadline: str) -> float:
+    """When its next renewal was due, unless its end was recorded before that."""
+    recorded_at = int(position.partition("-")[0]) / 1000
+    due = int(deadline) / 1000 - claim.ttl * 2 / 3 if deadline.isdecimal() else recorded_at
+    return min(due, recorded_at)
+
+
+def _text(data: Any) -> str:
+    return records.dumps({"format": FORMAT, **records.to_record(data)})
+
+
+def _parsed(kind: type[_Data], text: str | None) -> _Data | None:
+    try:
+        return records.from_record(kind, records.loads(text or ""))
+    except ValueError:
+        return None
