@@ -25,6 +25,15 @@ need_prometheus() {
   command -v promtool >/dev/null || unpack_debian promtool # a package of its own from Debian 13
 }
 
+# Debian's Alertmanager won't start unless its two templates are at this fixed path.
+need_alertmanager_templates() {
+  local path=/usr/share/prometheus/alertmanager as_root=()
+  [ -d .tools/debian$path ] && [ ! -e $path/default.tmpl ] || return 0
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  note "copying Alertmanager's templates to $path"
+  "${as_root[@]}" install -D -m 644 -t $path .tools/debian$path/*.tmpl
+}
+
 # Checking a Compose file needs no Docker engine.
 need_compose() {
   if command -v docker-compose >/dev/null || docker compose version >/dev/null 2>&1; then return; fi
@@ -49,6 +58,7 @@ need_grafana_types() {
 
 mkdir -p .tools/bin
 need_prometheus
+need_alertmanager_templates
 need_compose
 need systemd-analyze:systemd npm:npm
 need_grafana_types

@@ -39,4 +39,6 @@ def denials(server):
     """Each command, key or channel that the ACL has refused."""
     log = server.client.execute_command("ACL", "LOG", 128)
     entries = (dict(zip(entry[::2], entry[1::2], strict=True)) for entry in log)
-    return {entry["object"] for entry in entries if entry["reason"] != "auth"}
+    refused = {entry["object"] for entry in entries if entry["reason"] != "auth"}
+    # redis-py offers its version, and ignores a refusal. Redis 7.0 rejects an ACL that allows it.
+    return refused - {"client", "client|setinfo"}

@@ -1,0 +1,76 @@
+# Redis, Prometheus, Alertmanager and Grafana for one pool. See docs/deployment.md.
+#
+#   deploy/make-secrets deploy/secrets THIS_HOST
+#   docker compose -f deploy/compose.yml up -d
+#
+# Redis and Grafana ask for a password. The other two have none, so they stay on loopback.
+name: admit
+
+x-service: &service
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  redis:
+    <<: *service
+    image: redis:7.2-alpine
+    user: redis
+    command: [redis-server, /etc/admit/redis/redis.conf, --aclfile, /run/secrets/users.acl]
+    ports: ["19379:19379"]
+    secrets: [users.acl]
+    ulimits:
+      nofile: 65536
+    volumes:
+      - ./redis/redis.conf:/etc/admit/redis/redis.conf:ro
+      - redis:/data
+
+  prometheus:
+    <<: *service
+    image: prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=90d
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+
+  alertmanager:
+    <<: *service
+    image: prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
+
+  grafana:
+    <<: *service
+    image: grafana/grafana:13.2.3
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/grafana.password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/admit/fleet.json
+    ports: ["3000:3000"]
+    secrets: [grafana.password]
+    volumes:
+      - ../grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ../grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ../grafana/dashboards:/etc/grafana/admit:ro
+      - grafana:/var/lib/grafana
+
+secrets:
+  users.acl:
+    file: ./secrets/users.acl
+  grafana.password:
+    file: ./secrets/grafana.password
+
+volumes:
+  redis:
+  prometheus:
+  alertmanager:
+  grafana:

@@ -1,0 +1,365 @@
+# promtool test rules deploy/prometheus/alerts.test.yml
+# Each case has series that must not fire beside the one that must. There is a sample a minute.
+rule_files: [recording.yml, alerts.yml]
+evaluation_interval: 30s
+group_eval_order:
+  [admit-recording, admit-leases, admit-use, admit-hardware, admit-services]
+
+tests:
+  - name: a silent lease fires at once
+    interval: 1m
+    input_series:
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="silent"}
+        values: 0 1 0
+      - series: admit_lease_stale{host="node1",uuid="GPU-b",device="4",user="speech",name="eval",reason="idle"}
+        values: 1 1 1
+    alert_rule_test:
+      - {alertname: AdmitLeaseSilent, eval_time: 0m, exp_alerts: []}
+      - alertname: AdmitLeaseSilent
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, reason: silent, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision's lease on node1 GPU 3 is not being renewed
+              description: "The holder of \"train\" has missed two renewals. It is stopped, or can't reach Redis."
+              runbook_url: docs/alerts.md#admitleasesilent
+      - {alertname: AdmitLeaseSilent, eval_time: 2m, exp_alerts: []}
+
+  - name: an orphaned lease gets time to restore its key
+    interval: 1m
+    input_series:
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="orphaned"}
+        values: 0 1 1 0
+      - series: admit_lease_stale{host="node1",uuid="GPU-b",device="4",user="speech",name="eval",reason="orphaned"}
+        values: 0x3
+    alert_rule_test:
+      - {alertname: AdmitLeaseOrphaned, eval_time: 1m, exp_alerts: []}
+      - alertname: AdmitLeaseOrphaned
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, reason: orphaned, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision's job on node1 GPU 3 has lost its lease
+              description: '"train" still has the device, but nothing renews its key in Redis.'
+              runbook_url: docs/alerts.md#admitleaseorphaned
+      - {alertname: AdmitLeaseOrphaned, eval_time: 3m, exp_alerts: []}
+
+  - name: an idle lease resolves when it ends, and links to the lab's copy of the docs
+    interval: 1m
+    external_labels: {admit_docs: "https://git.lab.example/docs"}
+    input_series:
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="idle"}
+        values: 0 1 stale
+      - series: admit_lease_stale{host="node1",uuid="GPU-b",device="4",user="speech",name="eval",reason="orphaned"}
+        values: 1 1 1
+    alert_rule_test:
+      - {alertname: AdmitLeaseIdle, eval_time: 0m, exp_alerts: []}
+      - alertname: AdmitLeaseIdle
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, reason: idle, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision holds node1 GPU 3 and is not using it
+              description: "\"train\" has done no work for longer than the exporter's --idle-after."
+              runbook_url: https://git.lab.example/docs/alerts.md#admitleaseidle
+      - {alertname: AdmitLeaseIdle, eval_time: 2m, exp_alerts: []}
+
+  - name: a lease that expired is told of for a quarter of an hour
+    interval: 1m
+    input_series:
+      - series: admit_lease_lost_timestamp_seconds{host="node1",uuid="GPU-a",device="3",user="vision",reason="expired"}
+        values: _ _ 100x20
+    alert_rule_test:
+      - {alertname: AdmitLeaseLost, eval_time: 1m, exp_alerts: []}
+      - alertname: AdmitLeaseLost
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, reason: expired, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision's lease on node1 GPU 3 ended without a release
+              description: "It expired 1m 20s ago."
+              runbook_url: docs/alerts.md#admitleaselost
+      - {alertname: AdmitLeaseLost, eval_time: 17m, exp_alerts: []}
+
+  - name: a share that stays over its declaration, and one that only peaks
+    interval: 1m
+    input_series:
+      - series: admit_lease_over_share{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 0 1 1 1 0
+      - series: admit_lease_over_share{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 0 1 0 1 0
+    alert_rule_test:
+      - {alertname: AdmitShareExceeded, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitShareExceeded
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision uses more of node1 GPU 3 than declared
+              description: '"train" has outgrown its --share, so its neighbours may run out of memory.'
+              runbook_url: docs/alerts.md#admitshareexceeded
+      - {alertname: AdmitShareExceeded, eval_time: 4m, exp_alerts: []}
+
+  - name: an intruder is named
+    interval: 1m
+    input_series:
+      - series: admit_lease_intruders{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 0 2 2 2 0
+      - series: admit_lease_intruders{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 0x4
+      - series: admit_outside_use_memory_bytes{host="node1",uuid="GPU-a",device="3",user="guest"}
+        values: 2147483648x4
+    alert_rule_test:
+      - {alertname: AdmitIntruder, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitIntruder
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, severity: warning, notify: user}
+            exp_annotations:
+              summary: Someone else is on node1 GPU 3, which vision has leased
+              description: "Processes that belong to no lease: 2. guest uses 2GiB."
+              runbook_url: docs/alerts.md#admitintruder
+      - {alertname: AdmitIntruder, eval_time: 4m, exp_alerts: []}
+
+  - name: an hour of outside use, which on a leased device is an intruder's instead
+    interval: 1m
+    input_series:
+      - series: admit_outside_use_memory_bytes{host="node1",uuid="GPU-a",device="3",user="guest"}
+        values: 2147483648x62 stale
+      - series: admit_outside_use_memory_bytes{host="node1",uuid="GPU-b",device="4",user="guest"}
+        values: 2147483648x70
+      - series: admit_lease_info{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 1x70
+    alert_rule_test:
+      - {alertname: AdmitOutsideUse, eval_time: 59m, exp_alerts: []}
+      - alertname: AdmitOutsideUse
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: guest, severity: info, notify: user}
+            exp_annotations:
+              summary: guest has used node1 GPU 3 outside admit for over an hour
+              description: "The processes hold 2GiB, and count in no queue, quota or report."
+              runbook_url: docs/alerts.md#admitoutsideuse
+      - {alertname: AdmitOutsideUse, eval_time: 64m, exp_alerts: []}
+
+  - name: a long wait beside a free device, but not on a full host or at a quota
+    interval: 1m
+    input_series:
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node1",user="vision"}
+        values: 0x50
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node1",user="speech"}
+        values: 0x50
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node2",user="robotics"}
+        values: 0x50
+      - series: admit_device_state{host="node1",uuid="GPU-a",device="3",state="free"}
+        values: 1x45 0x4
+      - series: admit_device_state{host="node1",uuid="GPU-b",device="4",state="free"}
+        values: 0x50
+      - series: admit_device_state{host="node2",uuid="GPU-c",device="0",state="free"}
+        values: 0x50
+      - series: admit_lease_gpus{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 1x50
+      - series: admit_user_quota_gpus{host="node1",user="speech"}
+        values: 1x50
+    alert_rule_test:
+      - {alertname: AdmitLongWait, eval_time: 39m, exp_alerts: []}
+      - alertname: AdmitLongWait
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {host: node1, user: vision, severity: info, notify: user}
+            exp_annotations:
+              summary: vision waits on node1 while devices there are free
+              description: "The wait has lasted 42m 0s. Free: 3."
+              runbook_url: docs/alerts.md#admitlongwait
+      - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
+
+  - name: an unhealthy device, with its reason and holder; a drain is no fault
+    interval: 1m
+    input_series:
+      - series: admit_device_state{host="node1",uuid="GPU-a",device="3",state="unhealthy"}
+        values: 0 1 1 1 0
+      - series: admit_device_reason_info{host="node1",uuid="GPU-a",device="3",state="unhealthy",reason="it needs a reset"}
+        values: _ 1 1 1
+      - series: admit_lease_info{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 1x4
+      - series: admit_device_state{host="node1",uuid="GPU-b",device="4",state="drained"}
+        values: 1x4
+    alert_rule_test:
+      - {alertname: AdmitDeviceUnhealthy, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitDeviceUnhealthy
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", state: unhealthy, severity: critical}
+            exp_annotations:
+              summary: node1 GPU 3 is unhealthy
+              description: "admit does not hand it out: it needs a reset. Held by vision."
+              runbook_url: docs/alerts.md#admitdeviceunhealthy
+      - {alertname: AdmitDeviceUnhealthy, eval_time: 4m, exp_alerts: []}
+
+  - name: a critical XID, and not a program's own fault
+    interval: 1m
+    input_series:
+      - series: admit_gpu_info{host="node1",uuid="GPU-a",index="3"}
+        values: 1x70
+      - series: admit_lease_info{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 1x70
+      - series: admit_gpu_xid_last_timestamp_seconds{host="node1",uuid="GPU-a",xid="79",critical="true"}
+        values: _ 60x69
+      - series: admit_gpu_xid_last_timestamp_seconds{host="node1",uuid="GPU-a",xid="13",critical="false"}
+        values: _ 60x69
+    alert_rule_test:
+      - {alertname: AdmitCriticalXid, eval_time: 0m, exp_alerts: []}
+      - alertname: AdmitCriticalXid
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", xid: "79", critical: "true", severity: critical}
+            exp_annotations:
+              summary: node1 GPU 3 reported XID 79
+              description: "The driver logged it 2m 0s ago. Held by vision."
+              runbook_url: docs/alerts.md#admitcriticalxid
+      - {alertname: AdmitCriticalXid, eval_time: 62m, exp_alerts: []}
+
+  - name: a GPU that does not answer, unless another alert has the cause
+    interval: 1m
+    input_series:
+      - series: admit_gpu_up{host="node1",uuid="GPU-a"}
+        values: 1 0x6 1
+      - series: admit_gpu_up{host="node1",uuid="GPU-b"}
+        values: 0x8
+      - series: admit_device_state{host="node1",uuid="GPU-b",device="4",state="unhealthy"}
+        values: 1x8
+      - series: admit_gpu_up{host="node2",uuid="GPU-c"}
+        values: 0x8
+      - series: admit_source_up{host="node2",source="nvml"}
+        values: 0x8
+    alert_rule_test:
+      - {alertname: AdmitGpuUnresponsive, eval_time: 5m, exp_alerts: []}
+      - alertname: AdmitGpuUnresponsive
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: GPU-a, severity: critical}
+            exp_annotations:
+              summary: node1 GPU GPU-a does not answer
+              description: "The exporter has no fresh reading of it."
+              runbook_url: docs/alerts.md#admitgpuunresponsive
+      - {alertname: AdmitGpuUnresponsive, eval_time: 8m, exp_alerts: []}
+
+  - name: Redis is down only when every host says so
+    interval: 1m
+    input_series:
+      - series: admit_source_up{host="node1",source="redis"}
+        values: 1 0x3 0x3 1
+      - series: admit_source_up{host="node2",source="redis"}
+        values: 1 1x3 0x3 1
+    alert_rule_test:
+      - {alertname: AdmitRedisDown, eval_time: 4m, exp_alerts: []}
+      - alertname: AdmitRedisDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No host can reach Redis
+              description: "Running jobs go on. Sweeps wait, and quotas and the fleet view are out."
+              runbook_url: docs/alerts.md#admitredisdown
+      - {alertname: AdmitRedisDown, eval_time: 9m, exp_alerts: []}
+
+  - name: one host is cut off only while another is not
+    interval: 1m
+    input_series:
+      - series: admit_source_up{host="node1",source="redis"}
+        values: 1 0x3 0x3 1
+      - series: admit_source_up{host="node2",source="redis"}
+        values: 1 1x3 0x3 1
+    alert_rule_test:
+      - {alertname: AdmitRedisUnreachable, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitRedisUnreachable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {host: node1, source: redis, severity: warning}
+            exp_annotations:
+              summary: node1 can't reach Redis
+              description: "Other hosts can, so look at this one's network and redis_url."
+              runbook_url: docs/alerts.md#admitredisunreachable
+      - {alertname: AdmitRedisUnreachable, eval_time: 7m, exp_alerts: []}
+
+  - name: the driver can't be read
+    interval: 1m
+    input_series:
+      - series: admit_source_up{host="node1",source="nvml"}
+        values: 1 0x6 1
+      - series: admit_source_up{host="node1",source="redis"}
+        values: 0x8
+    alert_rule_test:
+      - {alertname: AdmitSourceDown, eval_time: 5m, exp_alerts: []}
+      - alertname: AdmitSourceDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {host: node1, source: nvml, severity: critical}
+            exp_annotations:
+              summary: The exporter on node1 can't read nvml
+              description: "Its metrics are missing, and new jobs there may fail for the same reason."
+              runbook_url: docs/alerts.md#admitsourcedown
+      - {alertname: AdmitSourceDown, eval_time: 8m, exp_alerts: []}
+
+  - name: an exporter is down, and other jobs are not ours
+    interval: 1m
+    input_series:
+      - series: up{job="admit",instance="node1:19400"}
+        values: 1 0 0 0 1
+      - series: up{job="node",instance="node1:9100"}
+        values: 0x4
+    alert_rule_test:
+      - {alertname: AdmitExporterDown, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitExporterDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, job: admit, instance: "node1:19400", severity: warning}
+            exp_annotations:
+              summary: The exporter on node1 does not answer
+              description: "Prometheus can't scrape node1:19400, so no other alert covers that host."
+              runbook_url: docs/alerts.md#admitexporterdown
+      - {alertname: AdmitExporterDown, eval_time: 4m, exp_alerts: []}
+
+  - name: a host is gone, and one that only moved is not
+    interval: 1m
+    input_series:
+      - series: admit_exporter_build_info{host="node1",instance="node1:19400"}
+        values: 1 stale _x18 1
+      - series: admit_exporter_build_info{host="node2",instance="old:19400"}
+        values: 1 stale
+      - series: admit_exporter_build_info{host="node2",instance="new:19400"}
+        values: _ 1x20
+    alert_rule_test:
+      - {alertname: AdmitHostGone, eval_time: 15m, exp_alerts: []}
+      - alertname: AdmitHostGone
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {host: node1, instance: "node1:19400", severity: critical}
+            exp_annotations:
+              summary: node1 is gone
+              description: "It has reported nothing for 15 minutes. If the machine is down, so are its jobs."
+              runbook_url: docs/alerts.md#admithostgone
+      - {alertname: AdmitHostGone, eval_time: 20m, exp_alerts: []}
+
+  - name: pool-wide figures count once, and a GPU in MIG mode is not a device
+    interval: 1m
+    input_series:
+      - series: admit_sweep_trials{host="node1",user="vision",sweep="lr",state="done"}
+        values: "7"
+      - series: admit_sweep_trials{host="node2",user="vision",sweep="lr",state="done"}
+        values: "6"
+      - series: admit_gpu_memory_used_bytes{host="node1",uuid="GPU-a"}
+        values: "900"
+      - series: admit_mig_memory_used_bytes{host="node1",uuid="MIG-a"}
+        values: "500"
+      - series: admit_device_state{host="node1",uuid="MIG-a",device="3:1",state="free"}
+        values: "1"
+      - series: admit_device_state{host="node1",uuid="MIG-a",device="3:1",state="leased"}
+        values: "0"
+    promql_expr_test:
+      - expr: sum(sweep:admit_sweep_trials:max)
+        eval_time: 0m
+        exp_samples: [{labels: "{}", value: 7}]
+      - expr: sum by (device) (device:admit_memory_used_bytes:max)
+        eval_time: 0m
+        exp_samples: [{labels: '{device="3:1"}', value: 500}]

@@ -1,0 +1,194 @@
+# Each alert has a runbook in docs/alerts.md, and cases in alerts.test.yml.
+# `notify: user` marks those that the person in the label `user` can put right.
+# To make the runbook links clickable, set the external label admit_docs (see prometheus.yml).
+groups:
+  - name: admit-leases
+    rules:
+      # It lasts a third of the TTL at most, and then the lease is orphaned.
+      - alert: AdmitLeaseSilent
+        expr: admit_lease_stale{reason="silent"} == 1
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }}'s lease on {{ $labels.host }} GPU {{ $labels.device }} is not being renewed"
+          description: >-
+            The holder of "{{ $labels.name }}" has missed two renewals. It is stopped, or can't reach Redis.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleasesilent'
+
+      # After a Redis restart, a live holder restores its key within 10 seconds.
+      - alert: AdmitLeaseOrphaned
+        expr: admit_lease_stale{reason="orphaned"} == 1
+        for: 30s
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }}'s job on {{ $labels.host }} GPU {{ $labels.device }} has lost its lease"
+          description: >-
+            "{{ $labels.name }}" still has the device, but nothing renews its key in Redis.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleaseorphaned'
+
+      - alert: AdmitLeaseIdle
+        expr: admit_lease_stale{reason="idle"} == 1
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }} holds {{ $labels.host }} GPU {{ $labels.device }} and is not using it"
+          description: >-
+            "{{ $labels.name }}" has done no work for longer than the exporter's --idle-after.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleaseidle'
+
+      - alert: AdmitLeaseLost
+        expr: time() - admit_lease_lost_timestamp_seconds < 15 * 60
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }}'s lease on {{ $labels.host }} GPU {{ $labels.device }} ended without a release"
+          description: >-
+            It {{ $labels.reason }} {{ $value | humanizeDuration }} ago.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleaselost'
+
+      - alert: AdmitShareExceeded
+        expr: admit_lease_over_share == 1
+        for: 2m
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }} uses more of {{ $labels.host }} GPU {{ $labels.device }} than declared"
+          description: >-
+            "{{ $labels.name }}" has outgrown its --share, so its neighbours may run out of memory.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitshareexceeded'
+
+  - name: admit-use
+    rules:
+      - alert: AdmitIntruder
+        expr: admit_lease_intruders > 0
+        for: 2m
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "Someone else is on {{ $labels.host }} GPU {{ $labels.device }}, which {{ $labels.user }} has leased"
+          description: >-
+            Processes that belong to no lease: {{ $value }}.
+            {{- range query (printf "admit_outside_use_memory_bytes{host=%q,uuid=%q}" $labels.host $labels.uuid) }}
+            {{ .Labels.user }} uses {{ .Value | humanize1024 }}B.{{ end }}
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitintruder'
+
+      - alert: AdmitOutsideUse
+        expr: admit_outside_use_memory_bytes unless on (host, uuid) admit_lease_info
+        for: 1h
+        labels: {severity: info, notify: user}
+        annotations:
+          summary: "{{ $labels.user }} has used {{ $labels.host }} GPU {{ $labels.device }} outside admit for over an hour"
+          description: >-
+            The processes hold {{ $value | humanize1024 }}B, and count in no queue, quota or report.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitoutsideuse'
+
+      # Someone with no room in their quota for another GPU is meant to wait.
+      - alert: AdmitLongWait
+        expr: |
+          time() - admit_queue_oldest_since_timestamp_seconds > 30 * 60
+            and on (host) admit_device_state{state="free"} == 1
+            unless on (user) user:admit_lease_gpus:sum + 1 > user:admit_user_quota_gpus:max
+        for: 10m
+        labels: {severity: info, notify: user}
+        annotations:
+          summary: "{{ $labels.user }} waits on {{ $labels.host }} while devices there are free"
+          description: >-
+            The wait has lasted {{ $value | humanizeDuration }}. Free:
+            {{- range query (printf "admit_device_state{host=%q,state='free'} == 1" $labels.host) | sortByLabel "device" }}
+            {{ .Labels.device }}{{ end }}.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitlongwait'
+
+  - name: admit-hardware
+    rules:
+      - alert: AdmitDeviceUnhealthy
+        expr: admit_device_state{state="unhealthy"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} GPU {{ $labels.device }} is unhealthy"
+          description: >-
+            admit does not hand it out
+            {{- range query (printf "admit_device_reason_info{host=%q,uuid=%q}" $labels.host $labels.uuid) }}:
+            {{ .Labels.reason }}{{ end }}.
+            {{- range query (printf "group by (user) (admit_lease_info{host=%q,uuid=%q})" $labels.host $labels.uuid) }}
+            Held by {{ .Labels.user }}.{{ end }}
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitdeviceunhealthy'
+
+      - alert: AdmitCriticalXid
+        expr: |
+          (time() - admit_gpu_xid_last_timestamp_seconds{critical="true"} < 60 * 60)
+            * on (host, uuid) group_left (device) gpu:admit_gpu_info:device
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} GPU {{ $labels.device }} reported XID {{ $labels.xid }}"
+          description: >-
+            The driver logged it {{ $value | humanizeDuration }} ago.
+            {{- range query (printf "group by (user) (admit_lease_info{host=%q,uuid=%q})" $labels.host $labels.uuid) }}
+            Held by {{ .Labels.user }}.{{ end }}
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitcriticalxid'
+
+      - alert: AdmitGpuUnresponsive
+        expr: |
+          (admit_gpu_up == 0) * on (host, uuid) group_left (device) gpu:admit_gpu_info:device
+            unless on (host, uuid) admit_device_state{state="unhealthy"} == 1
+            unless on (host) admit_source_up{source="nvml"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} GPU {{ $labels.device }} does not answer"
+          description: >-
+            The exporter has no fresh reading of it.
+            {{- range query (printf "group by (user) (admit_lease_info{host=%q,uuid=%q})" $labels.host $labels.uuid) }}
+            Held by {{ .Labels.user }}.{{ end }}
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitgpuunresponsive'
+
+  - name: admit-services
+    rules:
+      - alert: AdmitRedisDown
+        expr: max(admit_source_up{source="redis"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No host can reach Redis"
+          description: >-
+            Running jobs go on. Sweeps wait, and quotas and the fleet view are out.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitredisdown'
+
+      - alert: AdmitRedisUnreachable
+        expr: admit_source_up{source="redis"} == 0 and on () admit_source_up{source="redis"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.host }} can't reach Redis"
+          description: >-
+            Other hosts can, so look at this one's network and redis_url.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitredisunreachable'
+
+      - alert: AdmitSourceDown
+        expr: admit_source_up{source!="redis"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The exporter on {{ $labels.host }} can't read {{ $labels.source }}"
+          description: >-
+            Its metrics are missing, and new jobs there may fail for the same reason.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitsourcedown'
+
+      # A target that has never answered has told no name, so `host` comes from its address.
+      - alert: AdmitExporterDown
+        expr: label_replace(up{job="admit"} == 0, "host", "$1", "instance", "(.*?)(:[0-9]+)?")
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The exporter on {{ $labels.host }} does not answer"
+          description: >-
+            Prometheus can't scrape {{ $labels.instance }}, so no other alert covers that host.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitexporterdown'
+
+      # This also catches a host that service discovery has dropped.
+      - alert: AdmitHostGone
+        expr: |
+          group by (host, instance) (last_over_time(admit_exporter_build_info[1d]))
+            unless on (host) admit_exporter_build_info
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} is gone"
+          description: >-
+            It has reported nothing for 15 minutes. If the machine is down, so are its jobs.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admithostgone'

@@ -1,0 +1,15 @@
+"""Running the programs that judge the monitoring files."""
+
+import subprocess
+
+from support import ROOT
+
+DEPLOY = ROOT / "deploy"
+
+
+def output_of(*command, **options):
+    """All that a command prints. It must succeed."""
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(list(map(str, command)), text=True, timeout=90, **merged, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout

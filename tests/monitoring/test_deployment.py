@@ -1,0 +1,87 @@
+"""The systemd units, the Compose file and the Dockerfile, as far as they go with no engine."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from monitoring.programs import DEPLOY, output_of
+from support import ROOT
+from support.acl import make_secrets
+
+UNITS = sorted(path.name for path in (DEPLOY / "systemd").glob("*.service"))
+
+
+@pytest.fixture
+def units(tmp_path):
+    """A copy whose programs are where they are here, since systemd checks that they exist."""
+    folder = shutil.copytree(DEPLOY / "systemd", tmp_path / "systemd")
+    for unit in folder.glob("*.service"):
+        text = unit.read_text().replace("=/opt/admit/bin", f"={Path(sys.executable).parent}")
+        unit.write_text(text.replace("=redis-server", f"={shutil.which('redis-server')}"))
+    return folder
+
+
+@pytest.mark.parametrize("name", UNITS)
+def test_systemd_accepts_the_unit_and_finds_it_hardened(units, name):
+    # A misspelt setting is only a warning, so the output counts too.
+    assert "admit-" not in output_of("systemd-analyze", "verify", units / name)
+    report = output_of("systemd-analyze", "security", "--offline=true", units / name)
+    assert float(re.search(r"exposure level for \S+ ([0-9.]+)", report)[1]) < 3.5
+
+
+def test_the_exporters_unit_hides_nothing_that_it_reads():
+    files = ["admit-exporter.service", "admit-.service.d/hardening.conf"]
+    text = "".join((DEPLOY / "systemd" / name).read_text() for name in files)
+    settings = dict(re.findall(r"^(\w+)=(.*)$", text, re.M))
+    hiding = {"DynamicUser", "ProtectProc", "ProcSubset", "ProtectClock", "DevicePolicy"}
+    assert [name for name in settings if name in hiding or name.startswith("Private")] == []
+    assert settings["ReadWritePaths"] == "/tmp"
+
+
+def test_the_users_and_the_claim_folder_are_made(tmp_path):
+    (tmp_path / "etc").mkdir()
+    output_of("systemd-sysusers", f"--root={tmp_path}", DEPLOY / "systemd/admit.sysusers")
+    made = re.findall(r"^[\w-]+", (tmp_path / "etc/passwd").read_text(), re.M)
+    needed = re.findall(
+        r"^User=(.*)", "".join((DEPLOY / "systemd" / u).read_text() for u in UNITS), re.M
+    )
+    assert set(made) == set(needed)
+
+
+@pytest.fixture
+def compose(tmp_path):
+    """The Compose file as Compose understands it, in a checkout that has its secrets."""
+    for name in ("deploy", "grafana"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("secrets"))
+    make_secrets(tmp_path / "deploy/secrets", "head")
+    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    command = [*program, "-f", tmp_path / "deploy/compose.yml", "config"]
+    return yaml.safe_load(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def test_compose_mounts_only_files_that_exist(compose):
+    mounts = [mount for service in compose["services"].values() for mount in service["volumes"]]
+    paths = [mount["source"] for mount in mounts if mount["type"] == "bind"]
+    paths += [secret["file"] for secret in compose["secrets"].values()]
+    assert len(paths) > len(compose["services"])
+    assert [path for path in paths if not Path(path).exists()] == []
+
+
+def test_compose_opens_only_what_has_a_password(compose):
+    for name, service in compose["services"].items():
+        local = all(port.get("host_ip") == "127.0.0.1" for port in service["ports"])
+        assert local or service.get("secrets"), name
+
+
+def test_the_image_is_built_from_what_its_context_lets_in():
+    lines = re.findall(r"^COPY ([^-].*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.M)
+    copied = {source for line in lines for source in line.split()}
+    assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
+    links = [path for path in (ROOT / "admit").rglob("*") if path.is_symlink()]
+    for path in [*(ROOT / source for source in copied), *links]:
+        assert any(path.resolve(strict=True).is_relative_to(ROOT / source) for source in copied)

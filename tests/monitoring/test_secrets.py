@@ -1,0 +1,73 @@
+"""deploy/make-secrets, and the Redis that its files set up."""
+
+import subprocess
+
+import pytest
+import redis
+
+from admit.files import read_toml
+from admit.store.url import parse_url
+from monitoring.programs import DEPLOY, output_of
+from support.acl import denials, make_secrets, redis_under_shipped_acl
+
+SCRIPT = DEPLOY / "make-secrets"
+
+
+def test_passwords_are_fresh_private_and_kept(tmp_path):
+    said = output_of(SCRIPT, tmp_path / "one", "head")
+    first = make_secrets(tmp_path / "one", "head")
+    other = make_secrets(tmp_path / "other", "head")
+    assert len({*first.values(), *other.values()}) == 2 * len(first)
+    assert make_secrets(tmp_path / "one", "moved") == first
+    assert (tmp_path / "one").stat().st_mode & 0o077 == 0
+    public = said + (tmp_path / "one/users.acl").read_text()
+    assert [name for name, password in first.items() if password in public] == []
+
+
+def test_a_password_typed_in_an_editor_works(tmp_path):
+    folder = tmp_path / "secrets"
+    folder.mkdir(mode=0o700)
+    (folder / "admit.password").write_bytes(b"\xef\xbb\xbf chosen-by-the-admin \r\n\r\n")
+    assert make_secrets(folder, "head")["admit"] == "chosen-by-the-admin"
+    assert ":chosen-by-the-admin@" in read_toml(folder / "config.toml")["redis_url"]
+
+
+def test_three_hosts_get_a_sentinel_url(tmp_path):
+    passwords = make_secrets(tmp_path / "secrets", "a", "b", "c")
+    url = parse_url(read_toml(tmp_path / "secrets/config.toml")["redis_url"])
+    assert url.sentinels == (("a", 29379), ("b", 29379), ("c", 29379))
+    assert url.sentinel_password == passwords["discovery"]
+    assert "sentinel monitor admit a 19379 2" in (tmp_path / "secrets/sentinel.conf").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        (["new"], "see --help"),
+        (["new", "a", "b"], "three or more"),
+        (["new", "head:6379"], "with no port"),
+        (["open", "head"], "chmod 700"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, fix):
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open").chmod(0o755)
+    done = subprocess.run([SCRIPT, *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert fix in done.stderr
+    assert list(tmp_path.rglob("*")) == [tmp_path / "open"]
+
+
+def test_redis_needs_a_password_and_fences_admit_in(make_redis):
+    server = redis_under_shipped_acl(make_redis)
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis("127.0.0.1", server.port, protocol=2, retry=None).get("admit:x")
+    # With `nopass` on the default user, Redis's protected mode would turn other hosts away.
+    assert "nopass" not in server.client.acl_getuser("default")["flags"]
+
+    client = redis.Redis.from_url(server.url, protocol=2)
+    assert client.set("admit:x", 1)
+    for command in (["GET", "other"], ["FLUSHALL"], ["KEYS", "*"], ["PUBLISH", "news", ""]):
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            client.execute_command(*command)
+    assert denials(server) >= {"other", "flushall", "keys", "news"}
