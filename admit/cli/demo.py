@@ -1,6 +1,72 @@
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import click
+
+from admit.cli.output import say
+
+if TYPE_CHECKING:
+    from admit.demo.lab import Lab
+
+
+class _TimeIsUp(Exception):
+    pass
 
 
 @click.command(short_help="Watch a small lab on simulated GPUs.")
-def demo() -> None:
-    """Run a small lab on simulated GPUs, with Redis, exporters and a changing load."""
+@click.option("--for", "duration", metavar="TIME", help="End after this long: 2m.  [at Ctrl-C]")
+def demo(duration: str | None) -> None:
+    """Run a small lab on simulated GPUs, with Redis, exporters and a changing load.
+
+    It needs redis-server or valkey-server, and starts Prometheus too if that is on PATH. It
+    listens on loopback only, uses none of your settings or GPUs, and leaves nothing behind.
+    """
+    from admit.demo.lab import Lab
+    from admit.demo.sandbox import Sandbox
+    from admit.job.signals import Interrupts
+    from admit.request import named, parse_limit
+
+    seconds = float("inf") if duration is None else named("--for", parse_limit, duration)
+    interrupts = Interrupts()
+    with contextlib.closing(Sandbox()) as sandbox:
+        try:
+            say("starting three simulated hosts")
+            lab = Lab(sandbox)
+            lab.start()
+            _watch(lab, time.monotonic() + seconds)
+        except _TimeIsUp:
+            pass
+        finally:
+            interrupts.deferring = True  # nothing may cut the cleaning up short
+
+
+def _watch(lab: "Lab", deadline: float) -> None:
+    from rich.console import Group, RenderableType
+    from rich.text import Text
+
+    from admit.cli.status_table import render_status
+    from admit.cli.tables import show
+    from admit.fleet import fleet_status
+    from admit.machine import Machine
+
+    directions = Text("\n".join(_directions(lab)) + "\n", "dim")
+    with Machine(lab.settings) as machine:
+
+        def render() -> RenderableType:
+            if time.monotonic() > deadline:
+                raise _TimeIsUp
+            lab.advance()
+            return Group(directions, render_status(fleet_status(machine)))
+
+        show(render, 1.0)
+
+
+def _directions(lab: "Lab") -> Iterator[str]:
+    if lab.prometheus:
+        yield f"Prometheus  http://{lab.prometheus}/alerts"
+    else:
+        yield "Prometheus  not on PATH, so not started"
+    yield "Exporters   " + " ".join(f"http://{at}/metrics" for at in lab.exporters.values())
+    yield f"Join in     {lab.wrapper('node1')} run -- sleep 30    (Ctrl-C ends the demo)"

@@ -1,0 +1,1 @@
+"""`admit demo`: a lab made of the real commands and servers, on simulated GPUs."""

@@ -1,0 +1,85 @@
+"""The demo's machines, and what its users do on them."""
+
+import shlex
+import sys
+from dataclasses import dataclass
+
+ADMIT = [sys.executable, "-m", "admit"]
+TRAIN = [sys.executable, "-m", "admit.gpu.simulator.job"]
+
+MACHINES = {
+    "node1": """
+        [[gpu]]
+        count = 5
+        nvlink = 0
+    """,
+    "node2": """
+        [[gpu]]
+        count = 4
+        model = "NVIDIA L40S"
+        memory = "46068M"
+        gpm = false
+    """,
+    "node3": """
+        [[gpu]]
+        mig = ["3g.40gb", "2g.20gb", "1g.10gb", "1g.10gb"]
+        [[gpu]]
+    """,
+}
+
+
+@dataclass(frozen=True)
+class Activity:
+    host: str
+    user: str
+    line: str
+    """What the user types. TRAIN is a simulated job, and ROUND counts the repeats."""
+    repeat_after: float | None = None
+    frozen: bool = False
+    """Whether its `admit run` is stopped once the job runs, so that the lease goes stale."""
+
+    def command(self, round_number: int = 1) -> list[str]:
+        programs = {"admit": ADMIT, "TRAIN": TRAIN}
+        words = shlex.split(self.line.replace("ROUND", str(round_number)))
+        return [part for word in words for part in programs.get(word, [word])]
+
+
+# Each of these ends before the load begins.
+PREPARATION = (
+    Activity("node1", "admin", "admit policy set max_gpus 4"),
+    Activity("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
+    Activity("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
+)
+
+
+def _sweep(devices: str) -> str:
+    """The same sweep on any host. Its highest learning rate diverges."""
+    options = "--name lr-ROUND --parallel 1 --grid seed=0..11 --grid lr=0.1,1,0.01"
+    job = "TRAIN --work 6s --memory 14G --utilization 64%"
+    trial = """sh -c '"$@" && test {lr} != 1' {seed}"""
+    return f"admit sweep {options} --devices {devices} -- {trial} {job}"
+
+
+def _run(options: str, work: str, memory: str, utilization: str = "97%", idle: str = "0") -> str:
+    job = f"TRAIN --work {work} --idle {idle} --memory {memory} --utilization {utilization}"
+    return f"admit run {options} -- {job}"
+
+
+LOAD = (
+    # Two who take turns, so that someone always waits.
+    Activity("node1", "vision", _run("--name resnet -n 2 --devices 0-1", "90s", "61G"), 1),
+    Activity("node1", "language", _run("--name tune -n 2 --devices 0-1", "90s", "72G", "91%"), 1),
+    # The stale leases: a forgotten notebook, and a holder that is frozen.
+    Activity("node1", "language", _run("--name notebook --devices 2", "1s", "38G", idle="7d")),
+    Activity(
+        "node3", "speech", _run("--name asr --mig 3g.40gb --ttl 6s", "7d", "31G"), frozen=True
+    ),
+    # Two shares of one card, of which the second outgrows its declaration.
+    Activity("node2", "speech", _run("--name decode --devices 0 --share 12G", "7d", "10G", "30%")),
+    Activity("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),
+    # Someone who does not use admit.
+    Activity("node2", "guest", "env CUDA_VISIBLE_DEVICES=1 TRAIN --work 7d --memory 9G"),
+    Activity("node3", "vision", _run("--name eval --mig 1g.10gb", "8s", "6G", "80%"), 5),
+    Activity("node1", "biology", _sweep("3-4"), 10),
+    Activity("node2", "biology", _sweep("2"), 10),
+)
