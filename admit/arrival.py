@@ -17,7 +17,7 @@ from admit.planner.plan import QUOTA_SLACK
 from admit.planner.selection import eligible
 from admit.policy import Policy
 from admit.request import Request
-from admit.text import quoted
+from admit.text import Say, quoted
 from admit.units import format_duration
 
 LEASE = "ADMIT_LEASE"
@@ -38,6 +38,8 @@ class Asker:
     """Those that this thread holds, and so could never wait out."""
     gave_up: Callable[[], bool] = lambda: False
     """Asked at least once a second. True ends the wait with `Cancelled`."""
+    on_wait: Say | None = None
+    """Gets the lines that say why it waits, in place of the machine's `say`."""
 
 
 def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | None) -> Claim:

@@ -14,6 +14,7 @@ FORMAT = 1
 ID_PATTERN = "[0-9a-f]{12}"
 EVERY_DEVICE = "*"
 SHARED_TOKEN = "shared"
+SIMULATED_USER = "ADMIT_SIMULATE_USER"
 FOREVER = float(2**40)
 ENDINGS = {
     "finished": "the job exited with status 0",
@@ -141,5 +142,10 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def simulated_user() -> str | None:
+    """On simulated GPUs one account may play several users, as in `admit demo`."""
+    return os.environ.get(SIMULATED_USER) if os.environ.get("ADMIT_SIMULATE") else None
+
+
 def current_user() -> str:
-    return user_name(os.geteuid())
+    return simulated_user() or user_name(os.geteuid())

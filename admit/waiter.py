@@ -36,6 +36,7 @@ FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 
 # A job's memory can take a moment to clear, so after a ring the front looks again soon.
 _FIRST_PAUSE = 0.05
+_FIRST_BACK_OFF = 0.01
 
 
 class Waiter:
@@ -57,6 +58,7 @@ class Waiter:
         self._turns: dict[str, float] = {}
         self._reason = ""
         self._unsettled = False
+        self._back_off = _FIRST_BACK_OFF
         self._checked_in_at = -math.inf
         self._checked_in_reason: str | None = None
         self._refresh_at = 0.0
@@ -103,6 +105,11 @@ class Waiter:
             rung = self._doze(place, min(pause, HEARTBEAT_SECONDS))
             pause = _FIRST_PAUSE if rung else min(pause * 2, HEARTBEAT_SECONDS)
 
+    def wake(self) -> None:
+        """From any thread: have `Asker.gave_up` asked now."""
+        if place := self._place:
+            self._machine.folder.ring(place.file.claim.id)
+
     def _arrive(self) -> Place:
         machine = self._machine
         arrived = time.time()
@@ -124,8 +131,11 @@ class Waiter:
     def _look(self, place: Place, rung: bool, just_read: bool) -> Holding | None:
         """Plan once, and take what the plan grants."""
         machine = self._machine
-        listing, ahead = self._find_place(place)
-        survey = self._take_survey(place, listing)
+        rules = None
+        while rules != machine.policy.values:  # they decide who is ahead, and a survey reads them
+            rules = machine.policy.values
+            listing, ahead = self._find_place(place)
+            survey = self._take_survey(place, listing)
         fresh = rung or not self._shadow
         if fresh and not just_read:
             self._read_devices(place, survey)
@@ -134,12 +144,14 @@ class Waiter:
             if fresh and (file := take(machine, place.file.claim, granted, survey)):
                 self._holding = Holding(machine, file, place.bell, self._asker.environment)
                 return self._holding
-            if fresh:
-                time.sleep(random.uniform(0, 0.01))  # so that two rivals don't collide again
+            if fresh:  # so that two rivals don't collide again, and a lasting refusal costs little
+                time.sleep(random.uniform(0, self._back_off))
+                self._back_off = min(self._back_off * 1.5, HEARTBEAT_SECONDS / 2)
             self._unsettled = True
             place.bell.ring()
             return None
 
+        self._back_off = _FIRST_BACK_OFF
         self._unsettled = any(claim.started_at is None for claim in survey.holders)
         if self._shadow:
             machine.rest_helper()
@@ -311,7 +323,8 @@ class Waiter:
     def _tell(self, reason: str) -> None:
         if reason != self._reason and self._request.max_wait != 0 and self._place:
             claim_id = self._place.file.claim.id
-            self._machine.say(f"{claim_id} is waiting for {self._request.wants()}: {reason}")
+            say = self._asker.on_wait or self._machine.say
+            say(f"{claim_id} is waiting for {self._request.wants()}: {reason}")
         self._reason = reason
 
     def _seconds_left(self) -> float:

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from admit.claim import DRAIN, ID_PATTERN, Claim, user_name
+from admit.claim import DRAIN, ID_PATTERN, Claim, simulated_user, user_name
 from admit.errors import ConfigError
 from admit.host import bell, claim_file
 from admit.host.claim_file import ClaimFile
@@ -253,6 +253,8 @@ class ClaimFolder:
             raise ValueError("the name and the record disagree")
         # A drain may be a copy of one that someone made on another machine.
         if claim.kind == DRAIN or claim.user == user_name(uid):
+            return claim
+        if uid == os.geteuid() and simulated_user():
             return claim
         return replace(claim, user=user_name(uid))
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from admit.claim import RESERVATION, Claim, user_name
+from admit.claim import RESERVATION, SIMULATED_USER, Claim, simulated_user, user_name
 from admit.device import Device
 
 _DEEPEST_TREE = 64
@@ -20,6 +20,8 @@ def pid_namespace() -> int | None:
 
 
 def user_of(pid: int) -> str | None:
+    if simulated_user() and (played := _variable_of(pid, SIMULATED_USER)):
+        return played
     try:
         return user_name(os.stat(f"/proc/{pid}").st_uid)
     except OSError:
@@ -45,7 +47,8 @@ def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
     for claim in holders:
         if claim.pid_namespace == pid_namespace() and lineage & {claim.pid, claim.holder_pid}:
             return claim.id
-    if (named := _lease_in_environment(pid)) and any(claim.id == named for claim in holders):
+    # This finds a process that has left its job's tree.
+    if (named := _variable_of(pid, "ADMIT_LEASE")) and any(claim.id == named for claim in holders):
         return named
     user = user_of(pid)
     return next((c.id for c in holders if c.kind == RESERVATION and c.user == user), None)
@@ -61,11 +64,11 @@ def _lineage(pid: int) -> Iterator[int]:
             return
 
 
-def _lease_in_environment(pid: int) -> str | None:
-    """This finds a process that left its job's tree, but only for its own user or root."""
+def _variable_of(pid: int, name: str) -> str | None:
+    """Only a process's own user, and root, can read these."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:
-            _, found, rest = (b"\0" + file.read(1 << 20)).partition(b"\0ADMIT_LEASE=")
+            _, found, rest = (b"\0" + file.read(1 << 20)).partition(f"\0{name}=".encode())
     except OSError:
         return None
     return rest.partition(b"\0")[0].decode(errors="replace") if found else None

@@ -84,7 +84,7 @@ class Connection:
             detail = detail.replace(password, "***")
         words, server = str(error).lower(), f"Redis at {self.place}"
         if isinstance(error, exceptions.AuthenticationError) or any(
-            sign in words for sign in ("wrongpass", "noauth", "without any password")
+            sign in words for sign in ("wrongpass", "noauth", "unauthenticated", "any password")
         ):
             return StoreError(f"{server} refused the user or password; correct them in redis_url")
         if isinstance(error, exceptions.NoPermissionError) or any(

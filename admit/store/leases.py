@@ -49,8 +49,10 @@ class Leases:
         # cjson writes an empty list as {}, which is as good for every use here.
         view = json.loads(self.connection.run("look", wanted, len(users), *known))
         claims = list(parse_claims((view["records"] or {}).values()))
-        for number, token in (view["strays"] or {}).items():
-            claims.append(Claim(token, user="someone", devices=(uuids[int(number)],), started_at=0))
+        for number, token in (view["tokens"] or {}).items():
+            uuid = uuids[int(number)]
+            if not any(claim.covers(uuid) for claim in claims):  # its record is missing or junk
+                claims.append(Claim(token, user="someone", devices=(uuid,), started_at=0))
         flat = list(view["policy"])
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
@@ -95,9 +97,10 @@ class Leases:
     def record_expiries(self) -> None:
         """Expiry runs no code in Redis, so whoever passes by moves the lapsed to the history."""
         wanted = [self._keys.claims, self._keys.deadlines]
-        for claim in parse_claims(self.connection.run("overdue", wanted, _MOST_EXPIRIES_AT_ONCE)):
+        for claim_id, text in self.connection.run("overdue", wanted, _MOST_EXPIRIES_AT_ONCE):
+            claim = next(parse_claims([text]), Claim(claim_id))
             ending = "expired" if claim.until is None else "time_limit"
-            self._end(replace(claim, ended=ending, ended_at=claim.until), "expired")
+            self._end(replace(claim, id=claim_id, ended=ending, ended_at=claim.until), "expired")
 
     def _end(self, claim: Claim, mode: str) -> None:
         keys = self._keys

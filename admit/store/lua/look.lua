@@ -2,12 +2,12 @@
 -- KEYS: claims, deadlines, cancels, policy, the host's drains, a usage key for each user,
 --       then (lease, device) pairs
 -- ARGV: how many users, then the ids of the claims that the caller already knows
--- Returns JSON: records (by id, of the claims it doesn't know), strays (the token of each lease
---   with no record, by device number), missing and cancelled (among the ids it knows), policy,
+-- Returns JSON: records (by id, of the claims it doesn't know), tokens (of the leases that
+--   none of its ids explains, by device number), missing and cancelled (among the ids it knows), policy,
 --   usage (in the order of the keys) and drains.
 local claims, deadlines, cancels, policy, drains = unpack(KEYS, 1, 5)
 local users = tonumber(ARGV[1])
-local view = {records = {}, strays = {}, missing = {}, cancelled = {}, usage = {}}
+local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}}
 
 local known = {}
 for i = 2, #ARGV do
@@ -23,10 +23,10 @@ for i = 6 + users, #KEYS, 2 do
     if not known[entry.id] then
       view.records[entry.id] = view.records[entry.id] or redis.call('HGET', claims, entry.id) or nil
     end
-    explained = explained or (entry.kind ~= WAITS and (known[entry.id] or view.records[entry.id]))
+    explained = explained or (entry.kind ~= WAITS and known[entry.id])
   end
   local token = not explained and redis.call('GET', KEYS[i])
-  if token and not known[token] then view.strays[whole((i - 6 - users) / 2)] = token end
+  if token and not known[token] then view.tokens[whole((i - 6 - users) / 2)] = token end
 end
 
 view.policy = redis.call('HGETALL', policy)
