@@ -27,7 +27,9 @@ class RedisServer:
         with (self.folder / "redis.log").open("ab") as log:
             command = [program, *address, "--save", "", *map(str, self.options)]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-        until(self._answers, what=(self.folder / "redis.log").read_text)
+        log_text = (self.folder / "redis.log").read_text
+        until(lambda: self.process.poll() is not None or self._answers(), what=log_text)
+        assert self.process.poll() is None, log_text()
 
     def kill(self):
         self.process.kill()

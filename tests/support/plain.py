@@ -1,0 +1,50 @@
+"""Devices and claims as plain data, for the code that only decides."""
+
+import itertools
+
+from admit.claim import Claim
+from admit.device import Device
+from admit.request import parse_request
+from admit.units import GIB
+
+_ids = (f"{number:012x}" for number in itertools.count(1))
+
+
+def gpu(index, **changes):
+    usual = {
+        "name": "NVIDIA A100-SXM4-80GB",
+        "pci_bus_id": f"0000:{index + 1:02x}:00.0",
+        "memory_total": 80 * GIB,
+        "memory_used": 0,
+        "memory_reserved": 0,
+        "utilization": 0.0,
+        "processes": (),
+    }
+    return Device(**{"uuid": f"GPU-{index:04x}abcd", "index": index} | usual | changes)
+
+
+def instance(index, slot, profile="1g.10gb", **changes):
+    usual = {
+        "uuid": f"MIG-{index:02x}{slot:02x}abcd",
+        "name": f"NVIDIA A100-SXM4-80GB MIG {profile}",
+        "memory_total": int(profile[3:-2]) * GIB,
+        "parent": gpu(index).uuid,
+        "fraction": int(profile[0]) / 7,
+        "utilization": None,
+    }
+    place = {"slot": slot, "gpu_instance": slot + 1, "profile": profile, "mig_mode": True}
+    return gpu(index, **usual | place | changes)
+
+
+def waiter(devices, user="user1", since=0.0, ancestors=(), **options):
+    uuids = tuple(device.uuid for device in devices)
+    request = parse_request(**options)
+    return Claim(
+        next(_ids), user=user, since=since, request=request, candidates=uuids, ancestors=ancestors
+    )
+
+
+def holder(devices, user="user1", **changes):
+    claim_id, uuids = next(_ids), tuple(device.uuid for device in devices)
+    usual = {"devices": uuids, "token": claim_id, "weight": float(len(uuids)), "started_at": 1.0}
+    return Claim(claim_id, user=user, **usual | changes)

@@ -1,0 +1,106 @@
+import os
+
+import pytest
+
+from admit import ConfigError, settings
+from admit.store.url import parse_url
+
+CLEAN = 'ttl = "1m"\nnamespace = "Lab"\non_outage = "wait"\n'
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ADMIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(settings, "SYSTEM_CONFIG", tmp_path / "system.toml")
+    settings.user_config().parent.mkdir()
+    return settings.user_config()
+
+
+def test_a_flag_beats_a_variable_beats_the_users_file_beats_the_systems(config, monkeypatch):
+    settings.SYSTEM_CONFIG.write_text('ttl = "1s"\nhost = "system"\nredis_url = "redis://a"')
+    config.write_text('ttl = "2s"\nhost = "user"\nnamespace = "user"')
+    monkeypatch.setenv("ADMIT_TTL", "3s")
+    monkeypatch.setenv("ADMIT_NAMESPACE", "variable")
+    found = settings.load_settings(ttl="4s")
+    assert (found.ttl, found.namespace, found.host) == (4, "variable", "user")
+    assert found.redis_url == "redis://a"
+    monkeypatch.setenv("ADMIT_REDIS_URL", "")
+    assert settings.load_settings().redis_url is None
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n").encode(),
+        b'# mine\n  TTL=" 1M "\nnamespace = "Lab"\nOn-Outage = "WAIT"',
+    ],
+)
+def test_a_file_as_people_save_it(config, data):
+    config.write_bytes(data)
+    found = settings.load_settings()
+    assert (found.ttl, found.namespace, found.on_outage) == (60, "Lab", "wait")
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (b'redis-uri = "x"', "did you mean redis_url"),
+        (b"ttl = 30", "ttl: '30' needs a unit"),
+        (b'ttl = "10ms"', "1s or more"),
+        (b"redis_url = redis://:hunter2@host", "not valid TOML"),
+        (b'[admit]\nttl = "1m"', "no sections"),
+        (b'ttl = "1m"\nTTL = "2m"', "set twice"),
+        (b'host = ["a"]', "one value"),
+        (b'namespace = "a}b"', "letters, digits"),
+        (b'host = "\xe9"', "not UTF-8"),
+        pytest.param(b"#" * (2**20 + 1), "larger than 1 MiB", id="huge"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fix(config, data, complaint):
+    config.write_bytes(data)
+    with pytest.raises(ConfigError, match=complaint) as raised:
+        settings.load_settings()
+    assert str(config) in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_settings_never_show_the_password():
+    url = "redis://:hunter2@host"
+    assert "hunter2" not in repr(settings.Settings(redis_url=url)) + repr(parse_url(url))
+
+
+@pytest.mark.parametrize(
+    ("url", "place"),
+    [
+        (" REDIS://user:hunter2@host:7/1\n", "host:7"),
+        ("rediss://[::1]?password=hunter2", "[::1]"),
+        ("unix://:hunter2@/run/redis.sock", "/run/redis.sock"),
+        ("redis+sentinel://:hunter2@a:1,b/admit/2", "a:1,b/admit"),
+    ],
+)
+def test_good_urls(url, place):
+    assert parse_url(url).place == place
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "hunter2@host:6379",
+        "http://:hunter2@host",
+        "redis://:hunter2",
+        "redis://:hunter2/x@host",
+        "redis://:hunter2#@host",
+        "redis://:hunter2@host/zero",
+        "redis://:hunter2@",
+        "unix://hunter2.sock",
+        "redis+sentinel://:hunter2@a:1",
+    ],
+)
+def test_a_bad_url_is_never_repeated(url):
+    with pytest.raises(ConfigError, match="redis_url is not a valid URL; ") as raised:
+        parse_url(url)
+    assert "hunter2" not in str(raised.value)
