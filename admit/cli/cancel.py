@@ -1,24 +1,35 @@
 import click
 
 from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
+from admit.errors import BadRequest
 
 
-@click.command(short_help="End a wait or a job.")
-@click.argument("claim_id", metavar="ID", shell_complete=complete_id)
+@click.command(short_help="End a wait, a job or a sweep.")
+@click.argument("claim_id", metavar="[ID]", required=False, shell_complete=complete_id)
+@click.option("--sweep", metavar="NAME", help="Stop this sweep on every machine instead.")
 @click.option("--force", is_flag=True, help="End it even if it is someone else's.")
 @quiet_option
 @setting_options()
-def cancel(claim_id: str, force: bool, quiet: bool) -> None:
-    """End a wait or a job, on any machine of the pool.
+def cancel(claim_id: str | None, sweep: str | None, force: bool, quiet: bool) -> None:
+    """End a wait, a job or a sweep, on any machine of the pool.
 
     Its holder does the ending: SIGTERM, then SIGKILL after the job's --kill-after. The first four
-    characters of an id from `admit status` are enough.
+    characters of an id from `admit status` are enough. A sweep keeps its results, and running it
+    again resumes it.
 
     \b
-    Example:
+    Examples:
       admit cancel 3f9c
+      admit cancel --sweep lr
     """
-    from admit import control
-
     with open_machine(quiet) as machine:
-        machine.say(control.end(machine, control.find_claim(machine, claim_id), force))
+        if claim_id is not None and sweep is None:
+            from admit import control
+
+            machine.say(control.end(machine, control.find_claim(machine, claim_id), force))
+        elif sweep is not None and claim_id is None:
+            from admit.sweep.cancel import cancel_sweep
+
+            machine.say(cancel_sweep(machine, sweep, force))
+        else:
+            raise BadRequest("say what to cancel; give an id from `admit status`, or --sweep NAME")

@@ -74,17 +74,16 @@ def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) 
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
     """
     from admit.sweep.definition import define
+    from admit.sweep.options import SweepOptions, check_name
 
     definition = define(command, options.pop("grid"), options.pop("file"), options.pop("count"))
-
-    from admit.sweep.options import SweepOptions
-
     sweep_options = SweepOptions.take_from(options)
     request = request_from(options)
     if dry_run:
         for trial in range(definition.total):
             print(definition.shown(trial))
         return 0
+    check_name(request.name)
 
     from admit.cli.sweep_display import run_with_display
 

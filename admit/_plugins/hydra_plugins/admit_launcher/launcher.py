@@ -1,0 +1,60 @@
+"""Hydra imports every plugin at every start, so admit is loaded only when a multirun launches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import JobReturn
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig
+
+
+@dataclass
+class AdmitLauncherConf:
+    """Apart from `parallel` and `quiet`, these are the keywords of `admit.acquire`."""
+
+    _target_: str = f"{__name__}.AdmitLauncher"
+    n: Any = 1
+    devices: Any = None
+    exclude: Any = None
+    model: Any = None
+    min_mem: Any = None
+    mig: Any = None
+    share: Any = None
+    max_used: Any = None
+    max_util: Any = None
+    order: Any = None
+    priority: Any = None
+    max_wait: Any = None
+    fallback: Any = None
+    ids: Any = None
+    name: Any = "${hydra.job.name}"
+    time_limit: Any = None
+    idle_timeout: Any = None
+    kill_after: Any = None
+    parallel: int | None = None
+    quiet: bool = False
+
+
+ConfigStore.instance().store(
+    group="hydra/launcher", name="admit", node=AdmitLauncherConf, provider="admit"
+)
+
+
+class AdmitLauncher(Launcher):
+    def __init__(self, **options: Any) -> None:
+        self._options = options
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self._application = hydra_context, task_function, config
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        from admit.sweep.hydra_batch import launch
+
+        return launch(*self._application, self._options, job_overrides, initial_job_idx)

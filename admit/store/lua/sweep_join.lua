@@ -1,0 +1,58 @@
+-- Create a sweep, join it, or start it afresh.
+-- KEYS: index, meta, trials, returned, failed, runners, deadlines, hosts
+-- ARGV: JSON with format, id, identity (whose epoch is the journal's), runner, host, restart,
+--   may_create (false if the journal has another definition), has_results, keep_ms and alive_ms
+-- Returns JSON: verdict ('ok', 'newer', 'changed' or 'busy'), epoch, now, and others (the hosts of
+--   the other runners that are alive).
+local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
+local call = cjson.decode(ARGV[1])
+local identity = call.identity
+local format, digest, epoch = unpack(redis.call('HMGET', meta, 'format', 'digest', 'epoch'))
+epoch = tonumber(epoch)
+
+local function runner_of(id)
+  local ok, runner = pcall(cjson.decode, redis.call('HGET', runners, id) or '')
+  return ok and runner or {offset = 0, trials = {}, heard = 0}
+end
+
+local others = {}
+local function reply(verdict)
+  return cjson.encode({verdict = verdict, epoch = epoch, now = now, others = others})
+end
+
+if format and tonumber(format) > call.format then return reply('newer') end
+for _, id in ipairs(redis.call('ZRANGE', deadlines, -1000, -1)) do
+  local runner = runner_of(id)
+  if id ~= call.runner and now - runner.heard < call.alive_ms then others[#others + 1] = runner.host end
+end
+
+local same, afresh = digest == identity.digest, not format
+if not format then
+  if not (call.may_create or call.restart) then return reply('changed') end
+  epoch = call.restart and now or identity.epoch
+elseif #others > 0 then
+  -- The same line, --restart and all, is typed on every machine: only the first restarts.
+  if call.restart and not (same and epoch > 0) then return reply('busy') end
+  if not same then return reply('changed') end
+elseif call.restart or (not same and redis.call('EXISTS', trials) == 0) then
+  afresh, epoch = true, math.max(now, epoch + 1)
+elseif not same then
+  return reply('changed')
+end
+
+if afresh then
+  redis.call('UNLINK', unpack(KEYS, 2))
+  redis.call('HSET', meta, 'format', call.format, 'user', identity.user, 'name', identity.name,
+    'digest', identity.digest, 'total', identity.total, 'epoch', whole(epoch))
+  -- Redis has lost a sweep that this machine remembers, and others may remember more.
+  if call.has_results and not call.restart then redis.call('HSET', meta, 'server', 'lost') end
+end
+local me = runner_of(call.runner)
+me.host, me.heard = call.host, now
+redis.call('HSET', runners, call.runner, cjson.encode(me))
+redis.call('ZADD', deadlines, 'NX', whole((redis.call('HGET', meta, 'clock') or 0) + call.alive_ms), call.runner)
+redis.call('HSET', meta, 'joined_at', whole(now))
+redis.call('ZREMRANGEBYSCORE', index, 0, whole(now - call.keep_ms))
+redis.call('ZADD', index, whole(now), call.id)
+for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, whole(call.keep_ms)) end
+return reply('ok')

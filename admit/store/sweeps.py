@@ -1,0 +1,173 @@
+"""Sweeps in Redis. See `lua/sweep_*.lua` for the contract of each change."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from admit import records
+from admit.store.connection import Connection
+from admit.store.sweep_records import (
+    FORMAT,
+    STATES,
+    Attempt,
+    Counts,
+    count_states,
+    too_new,
+)
+from admit.text import quoted
+
+ALIVE_SECONDS = 8.0
+"""A runner reports every second, and is taken for alive this long after."""
+_KEEP_MS = 90 * 86400 * 1000
+_PAGE = 1000
+
+
+class SweepKeys(NamedTuple):
+    """In the order that the scripts take them."""
+
+    sweeps: str
+    """Sorted set, one for the namespace: each sweep's id by when it was last heard from."""
+    meta: str
+    """Hash: the format, the identity, the counts and the cursor."""
+    trials: str
+    """Hash: trial to its latest attempt. One that has never started has no entry."""
+    returned: str
+    """Sorted set: pending trials that have been tried before."""
+    failed: str
+    """Sorted set."""
+    runners: str
+    """Hash: a journal's id to its host, its running trials and how much of it Redis has."""
+    deadlines: str
+    """Sorted set: runners that have not left, by when their trials are given back."""
+    hosts: str
+    """Hash: `STATE:HOST` to a count."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    user: str
+    name: str
+    counts: Counts
+    by_host: dict[str, Counts]
+    cancelled_by: str | None = None
+
+
+class Runner(NamedTuple):
+    host: str
+    silent_seconds: float
+    trials: list[str]
+
+
+class SweepStore:
+    """One sweep."""
+
+    def __init__(self, connection: Connection, user: str, name: str) -> None:
+        self._redis, self._name = connection, name
+        self._id = hashlib.sha256(json.dumps([user, name]).encode()).hexdigest()[:24]
+        self._keys = _keys_of(connection, self._id)
+
+    def join(self, **call: object) -> records.Record:
+        return self._call("sweep_join", call | {"alive_ms": ALIVE_SECONDS * 1000})
+
+    def report(self, **call: object) -> records.Record:
+        return self._call("sweep_report", call)
+
+    def reopen_failed(self) -> int:
+        count, lowest = 0, 0
+        while found := self._redis.run("sweep_reopen", self._keys, lowest, _PAGE):
+            count, lowest = count + len(found), int(found[-1]) + 1
+        return count
+
+    def cancel(self, user: str) -> None:
+        self._redis.run("sweep_cancel", [self._keys.meta], user)
+
+    def overview(self) -> Overview | None:
+        meta, hosts = _read(self._redis, [self._id])
+        if meta.get("format", "").isdigit() and int(meta["format"]) > FORMAT:
+            raise too_new(f"sweep {quoted(self._name)}")
+        return _overview(meta, hosts)
+
+    def runners(self) -> list[Runner]:
+        """Those that have neither left nor been given up on."""
+        ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), _now(self._redis)
+        found = []
+        for text in self._redis.call("HMGET", self._keys.runners, *ids) if ids else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                runner = records.loads(text or "")
+                silence = max(now - runner["heard"] / 1000, 0)
+                found.append(Runner(str(runner["host"]), silence, list(runner["trials"])))
+        return found
+
+    def failures(self, most: int) -> list[Attempt]:
+        return self.attempts(self._redis.call("ZRANGE", self._keys.failed, 0, most - 1))
+
+    def attempts(self, trials: Sequence[str]) -> list[Attempt]:
+        return _parsed(self._redis.call("HMGET", self._keys.trials, *trials) if trials else ())
+
+    def every_attempt(self) -> Iterator[Attempt]:
+        """In pages that don't hold Redis up, in no order, and some perhaps twice."""
+        cursor = 0
+        while True:
+            cursor, page = self._redis.call("HSCAN", self._keys.trials, cursor, "COUNT", _PAGE)
+            yield from _parsed(page.values())
+            if not cursor:
+                return
+
+    def _call(self, script: str, call: dict[str, object]) -> records.Record:
+        call |= {"format": FORMAT, "id": self._id, "keep_ms": _KEEP_MS}
+        # Lua takes JSON's null for true.
+        given = {key: value for key, value in call.items() if value is not None}
+        reply = records.loads(self._redis.run(script, self._keys, records.dumps(given)))
+        if reply["verdict"] == "newer":
+            raise too_new(f"sweep {quoted(self._name)}")
+        return reply
+
+
+def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[Overview]:
+    """The sweeps heard from within that time. Of too many, the latest."""
+    index, since = _keys_of(connection, "").sweeps, (_now(connection) - seconds) * 1000
+    ids = connection.call("ZRANGE", index, "+inf", int(since), "BYSCORE", "REV", "LIMIT", 0, most)
+    hashes = _read(connection, ids) if ids else []
+    return list(filter(None, map(_overview, hashes[::2], hashes[1::2])))
+
+
+def _keys_of(connection: Connection, sweep_id: str) -> SweepKeys:
+    prefix = connection.keys.prefix
+    own = (f"{prefix}sweep:{sweep_id}:{part}" for part in SweepKeys._fields[1:])
+    return SweepKeys(f"{prefix}sweeps", *own)
+
+
+def _read(connection: Connection, ids: Iterable[str]) -> list[dict[str, str]]:
+    every = (_keys_of(connection, sweep_id) for sweep_id in ids)
+    flats = connection.run("sweep_read", [key for keys in every for key in (keys.meta, keys.hosts)])
+    return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in flats]
+
+
+def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
+    """None if there is no such sweep, or none that this release can read."""
+    try:
+        if int(meta["format"]) > FORMAT:
+            return None
+        by_host: dict[str, Counts] = {}
+        for field, count in sorted(hosts.items()):
+            state, _, host = field.partition(":")
+            if state in STATES:
+                by_host.setdefault(host, count_states(0))[state] = int(count)
+        counts = count_states(int(meta["total"]), *(int(meta.get(s, 0)) for s in STATES[1:]))
+        cancelled = int(meta.get("cancelled_at", 0)) > int(meta.get("joined_at", 0))
+        cancelled_by = meta["cancelled_by"] if cancelled else None
+        return Overview(meta["user"], meta["name"], counts, by_host, cancelled_by)
+    except (KeyError, ValueError):
+        return None
+
+
+def _parsed(texts: Iterable[Any]) -> list[Attempt]:
+    return list(filter(None, map(Attempt.from_text, texts)))
+
+
+def _now(connection: Connection) -> float:
+    seconds, microseconds = connection.call("TIME")
+    return float(seconds + microseconds / 1e6)

@@ -1,0 +1,41 @@
+"""Noticing a machine on which every trial fails at once, before it has used up the sweep."""
+
+from dataclasses import replace
+
+from admit.store.sweep_records import DONE, EXCUSED, PENDING, Attempt
+
+AT_ONCE_SECONDS = 30.0
+"""Long enough to import a framework and fail."""
+
+
+class Breaker:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._streak: dict[int, Attempt] = {}
+        self._failures_before: dict[int, int] = {}
+        self._has_succeeded = False
+        self.tripped = False
+
+    @property
+    def blames_machine(self) -> bool:
+        """Once a trial has succeeded here, the fault is as likely to be the trials' own."""
+        return self.tripped and not self._has_succeeded
+
+    def judge(self, result: Attempt, work_is_left: bool) -> list[Attempt]:
+        """The results to record: this one and, on tripping, those that are taken back."""
+        seconds = (result.ended_at or 0) - result.started_at
+        if result.state == DONE or (result.ending == "failed" and seconds > AT_ONCE_SECONDS):
+            self._streak, self._failures_before = {}, {}
+            self._has_succeeded |= result.state == DONE
+        elif result.ending == "failed" and self._limit:
+            self._streak[result.trial] = result
+            self._failures_before.setdefault(result.trial, result.failures - 1)
+            self.tripped |= work_is_left and len(self._streak) >= self._limit
+        if not self.blames_machine:
+            return [result]
+        excused = [
+            replace(attempt, state=PENDING, ending=EXCUSED, failures=self._failures_before[trial])
+            for trial, attempt in self._streak.items()
+        ]
+        self._streak = {}
+        return [result, *excused]

@@ -1,0 +1,32 @@
+"""`admit cancel --sweep`. Each runner stops its own trials, and hands them back."""
+
+from admit.claim import current_user
+from admit.control import require_admin
+from admit.errors import AdmitError
+from admit.machine import Machine
+from admit.sweep.status import find_sweep, notice_of
+from admit.text import quoted
+
+
+def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
+    """Says what will happen."""
+    sweep = find_sweep(machine, typed)
+    title = f"sweep {quoted(sweep.name)}"
+    if sweep.user != current_user():
+        if not force:
+            raise AdmitError(f"{title} is {sweep.user}'s; add --force to end it anyway")
+        require_admin(machine, "end other people's work")
+    if sweep.state == "finished":
+        return f"{title} has finished already"
+
+    notice = notice_of(machine, sweep.user, sweep.name)
+    if notice and notice.alive:
+        machine.folder.cancel(notice.id)
+    elif machine.namespace:  # even with no runner in sight: one may be cut off, and come back
+        from admit.store.sweeps import SweepStore
+
+        SweepStore(machine.connection, sweep.user, sweep.name).cancel(current_user())
+        machine.registry.record("cancel", f"sweep {sweep.user}/{sweep.name}")
+    if hosts := [host.host for host in sweep.hosts if host.active]:
+        return f"asked {title} to stop on {', '.join(hosts)}; running it again resumes it"
+    return f"{title} is not being run by any machine that can be heard"

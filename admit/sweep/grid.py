@@ -1,0 +1,110 @@
+"""Reading `--grid NAME=VALUES`, and putting values into a command."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from admit.errors import BadRequest
+from admit.text import quoted
+
+TRIAL = "trial"
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:[.-][A-Za-z0-9_]+)*"
+_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|(?<!\$)\{{({_NAME})\}}")
+_RANGE = re.compile(r"(-?[0-9]{1,18})\s*\.\.\s*(-?[0-9]{1,18})(?:\s*\.\.\s*([0-9]{1,18}))?")
+_LIKE_A_RANGE = re.compile(r"[-+]?\.?[0-9][-+.0-9eE ]*")
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A range of values, which takes no room however long it is."""
+
+    numbers: range
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, place: int) -> str:
+        return str(self.numbers[place]).zfill(self.width)
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    parts: tuple[Numbers | tuple[str], ...]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    def value(self, place: int) -> str:
+        for part in self.parts:
+            if place < len(part):
+                return part[place]
+            place -= len(part)
+        raise IndexError(place)
+
+
+def parse_axis(text: str) -> Axis:
+    name, equals, values = (piece.strip() for piece in text.partition("="))
+    if not equals or not re.fullmatch(_NAME, name):
+        raise BadRequest(f"--grid {quoted(text)} is not NAME=VALUES; write it like lr=1e-3,1e-4")
+    if name == TRIAL:
+        raise BadRequest("--grid: {trial} is the trial's own number; choose another name")
+    if not values:
+        raise BadRequest(f"--grid {name} has no values; write it like {name}=1,2 or {name}=0..4")
+    return Axis(name, tuple(_parse_part(name, piece.strip()) for piece in _split(values)))
+
+
+def point(axes: Sequence[Axis], trial: int) -> dict[str, str]:
+    """A trial's values. The last axis changes fastest, as in nested loops."""
+    values = {}
+    for axis in reversed(axes):
+        trial, place = divmod(trial, axis.size)
+        values[axis.name] = axis.value(place)
+    return dict(reversed(values.items()))
+
+
+def placeholders(word: str) -> list[str]:
+    return [match[2] for match in _PLACEHOLDER.finditer(word) if match[2]]
+
+
+def substitute(word: str, values: Mapping[str, str]) -> str:
+    """Fill in `{name}`, and turn `{{name}}` into `{name}`. A value is never read again."""
+    return _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], word)
+
+
+def _split(values: str) -> Iterator[str]:
+    """At each comma that is neither escaped nor inside a pair of brackets."""
+    commas: list[int] = []
+    opened: list[tuple[str, int]] = []
+    for place, character in enumerate(values):
+        if character in _CLOSERS:
+            opened.append((_CLOSERS[character], len(commas)))
+        elif opened and character == opened[-1][0]:
+            del commas[opened.pop()[1] :]
+        elif character == "," and values[place - 1 : place] != "\\":
+            commas.append(place)
+    for before, after in zip([-1, *commas], [*commas, len(values)], strict=True):
+        yield values[before + 1 : after].replace("\\,", ",")
+
+
+def _parse_part(name: str, text: str) -> Numbers | tuple[str]:
+    if not text:
+        raise BadRequest(f"--grid {name} has an empty value; remove the extra comma")
+    if not (match := _RANGE.fullmatch(text)):
+        if ".." in text and _LIKE_A_RANGE.fullmatch(text):
+            raise BadRequest(
+                f"--grid {name}: {quoted(text)} is not a range of whole numbers; write one like "
+                "0..4 or 0..100..10, or list the values with commas"
+            )
+        return (text,)
+    first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
+    if first > last or not step:
+        raise BadRequest(
+            f"--grid {name}: {quoted(text)} is empty; go from low to high, by a step of 1 or more"
+        )
+    padded = any(re.match(r"-?0[0-9]", end) for end in (match[1], match[2]))
+    width = max(len(match[1]), len(match[2])) if padded else 0
+    return Numbers(range(first, last + 1, step), width)

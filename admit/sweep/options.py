@@ -1,0 +1,48 @@
+"""The options that only a sweep has. They may differ between its machines and its runs."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from admit.errors import BadRequest
+from admit.request import named
+from admit.text import quoted
+from admit.units import parse_duration
+
+# After an outage, a machine can take about this long to be heard again.
+SHORTEST_SILENCE = 5.0
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    parallel: int | None
+    retries: int
+    retry_failed: bool
+    restart: bool
+    requeue_after: float
+    broken_after: int
+    log_dir: Path | None
+
+    @classmethod
+    def take_from(cls, flags: dict[str, Any]) -> "SweepOptions":
+        """Check these options and remove them from `flags`."""
+        values = {field.name: flags.pop(field.name) for field in dataclasses.fields(cls)}
+        values["requeue_after"] = named("--requeue-after", _silence, values["requeue_after"])
+        return cls(**values)
+
+
+def check_name(name: str) -> None:
+    if not name:
+        raise BadRequest("a sweep needs a name, by which machines join and resume it; add --name")
+    if "/" in name:
+        raise BadRequest(f"--name {quoted(name)} would be read as USER/NAME; leave out the /")
+
+
+def _silence(text: str) -> float:
+    if (seconds := parse_duration(text)) < SHORTEST_SILENCE:
+        raise BadRequest(
+            f"{quoted(text)} would take a busy machine for a dead one; "
+            f"use {SHORTEST_SILENCE:g}s or more"
+        )
+    return seconds

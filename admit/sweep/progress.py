@@ -1,0 +1,35 @@
+"""The counts of every sweep that is running, or was a short while ago."""
+
+from dataclasses import dataclass
+
+from admit.machine import Machine
+from admit.store.sweep_records import PENDING, Counts
+from admit.sweep.notice import LINGER_SECONDS, read_notices
+
+MOST_SWEEPS = 200
+
+
+@dataclass(frozen=True)
+class SweepProgress:
+    user: str
+    name: str
+    counts: Counts
+    by_host: dict[str, Counts]
+    """A pending trial is no host's, so that count is 0 here."""
+
+
+def active_sweeps(machine: Machine) -> list[SweepProgress]:
+    """The pool's, and those that run on this host without Redis. Raises StoreError in an outage."""
+    found: dict[tuple[str, str], SweepProgress] = {}
+    if machine.namespace:
+        from admit.store.sweeps import recent_sweeps
+
+        for sweep in recent_sweeps(machine.connection, LINGER_SECONDS, MOST_SWEEPS):
+            progress = SweepProgress(sweep.user, sweep.name, sweep.counts, sweep.by_host)
+            found[sweep.user, sweep.name] = progress
+    for notice in read_notices(machine.folder)[:MOST_SWEEPS]:
+        if notice.silent_seconds < LINGER_SECONDS:
+            by_host = {machine.settings.host: notice.counts | {PENDING: 0}}
+            progress = SweepProgress(notice.user, notice.name, notice.counts, by_host)
+            found.setdefault((notice.user, notice.name), progress)
+    return [found[key] for key in sorted(found)]

@@ -1,0 +1,256 @@
+"""This machine's part in a sweep: taking trials from the board, and reporting how they end."""
+
+import contextlib
+import functools
+import threading
+import time
+from dataclasses import replace
+from typing import BinaryIO, Protocol
+
+from admit.claim import current_user
+from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
+from admit.host.folder import ClaimFolder
+from admit.job.command import Command
+from admit.machine import Machine
+from admit.request import Request
+from admit.settings import Settings
+from admit.store.sweep_records import (
+    DONE,
+    FAILED,
+    INTERRUPTED,
+    LOST,
+    PENDING,
+    RUNNING,
+    SUPERSEDED,
+    Attempt,
+    Identity,
+    News,
+    count_states,
+)
+from admit.sweep.board import Board, timestamp
+from admit.sweep.breaker import Breaker
+from admit.sweep.definition import Definition
+from admit.sweep.dispatcher import Dispatcher, Launch
+from admit.sweep.journal import Journal, sweep_folder
+from admit.sweep.logs import Logs
+from admit.sweep.options import SweepOptions
+from admit.sweep.process import Outcome
+from admit.text import counted, quoted
+from admit.threads import start_thread
+
+_BEAT_SECONDS = 1.0
+_HURRIED_SECONDS = 0.5
+
+
+class Audience(Protocol):
+    """Told from any thread."""
+
+    def say(self, message: str) -> None: ...
+
+    def started(self, attempt: Attempt, where: str) -> None: ...
+
+    def ended(self, attempt: Attempt) -> None: ...
+
+    def tick(self) -> None: ...
+
+
+class Runner:
+    def __init__(
+        self,
+        settings: Settings,
+        request: Request,
+        definition: Definition,
+        options: SweepOptions,
+        audience: Audience,
+    ) -> None:
+        self._request, self._definition, self._options = request, definition, options
+        self._audience = audience
+        self._waits_for_redis = settings.on_outage != "fail"
+        Command(definition.words(0))
+        # No trial can be taken without Redis, so there is no use in holding devices meanwhile.
+        settings = replace(settings, on_outage="wait")
+        self.machine = Machine(settings, audience.say, keep_helper=True)
+        self.machine.warm_up()
+        self._journal = Journal(settings, request.name)
+        default_logs = sweep_folder(settings, request.name) / "logs"
+        self.logs = Logs(options.log_dir or default_logs, definition.total)
+        self._board = self._choose_board()
+        self.dispatcher = Dispatcher(self.machine, request, self, options.parallel)
+        self.breaker = Breaker(options.broken_after)
+        self.news = News(count_states(definition.total))
+        self.ended_by: str | None = None
+        self.reported = True
+        """Whether the board has heard everything that the journal has."""
+        self._orphans: list[Attempt] = []
+        self._reporting, self._recording = threading.Lock(), threading.Lock()
+        self._beat_now = threading.Event()
+        self._leaving = False
+
+    def join(self) -> None:
+        """Raises if the sweep can't be run as asked. Nothing has started until this returns."""
+        began, limit = time.monotonic(), self._request.max_wait
+        while True:
+            try:
+                self._join()
+                return self.machine.note_outage(None)
+            except StoreDown as outage:
+                if not self._waits_for_redis:
+                    raise StoreError(f"{outage}; start it, or set on_outage to wait") from None
+                if limit is not None and time.monotonic() - began >= limit:
+                    raise Unavailable(f"can't join the sweep: {outage}") from None
+                self.machine.note_outage(outage, "waiting for it")
+                self.machine.helper.close()
+                time.sleep(_BEAT_SECONDS)
+
+    def run(self) -> None:
+        beating = start_thread("beat", self._beat)
+        self.dispatcher.run(self._audience.tick)
+        self._leaving, self.reported = True, False
+        self._beat_now.set()
+        beating.join(_HURRIED_SECONDS if self.dispatcher.hurried else None)
+
+    def failures(self, most: int) -> list[Attempt]:
+        with contextlib.suppress(StoreError):
+            return self._board.failures(most) if self.reported else []
+        return []
+
+    def has_work(self) -> bool:
+        return self.news.available and not self.breaker.tripped
+
+    def is_spent(self) -> bool:
+        """Others' trials count too: if their machine dies, this one runs them."""
+        return not self.news.counts[PENDING] and not self.news.counts[RUNNING]
+
+    def take(self, token: str, where: str) -> Launch | None:
+        if not self.has_work() or not (attempt := self._report(take=token)):
+            return None
+        try:
+            log = self.logs.open(attempt)
+        except ConfigError:
+            self._record(replace(attempt, state=PENDING, ending=INTERRUPTED))
+            raise
+        self._audience.started(attempt, where)
+        words = self._definition.words(attempt.trial)
+        on_end = functools.partial(self._finish, attempt, log)
+        return Launch(attempt.trial, attempt.number, words, on_end, {"stdout": log, "stderr": log})
+
+    def _choose_board(self) -> Board:
+        if self.machine.namespace:
+            from admit.sweep.shared_board import SharedBoard
+
+            return SharedBoard(self.machine, self._journal, self._options.requeue_after)
+        from admit.sweep.local_board import LocalBoard
+
+        return LocalBoard(self.machine, self._journal)
+
+    def _join(self) -> None:
+        definition, name = self._definition, self._request.name
+        wanted = Identity(current_user(), name, definition.digest, definition.total, epoch=0)
+        self._board.join(wanted, self._options.restart)
+        self._orphans = self._journal.running
+        self._bury_orphans()
+        if self._orphans:
+            self.machine.say(
+                f"{counted(len(self._orphans), 'trial')} of a killed run of this sweep are still "
+                "going; each runs again once it ends, since its exit status is lost"
+            )
+        self.news = self._board.report()
+        if self._options.retry_failed and self._board.reopen_failed():
+            self.news = self._board.report()
+
+    def _bury_orphans(self) -> None:
+        """A killed runner's trial is left alone while it holds its claim."""
+        if not self._orphans:
+            return
+        holders = ClaimFolder(self.machine.settings.lock_dir).scan().holders
+        for attempt in self._orphans:
+            if attempt.token not in holders:
+                self._journal.append(replace(attempt, state=PENDING, ending=LOST))
+        self._orphans = [attempt for attempt in self._orphans if attempt.token in holders]
+
+    def _beat(self) -> None:
+        flushed_at = time.monotonic()
+        while True:
+            self._beat_now.wait(_BEAT_SECONDS)
+            self._beat_now.clear()
+            leaving = self._leaving
+            try:
+                self._bury_orphans()
+                self._report(leaving=leaving)
+                if leaving or time.monotonic() - flushed_at >= _BEAT_SECONDS:
+                    self._flush_journal()
+                    flushed_at = time.monotonic()
+            except Exception as error:  # the running trials still need this machine to be heard
+                self.dispatcher.close(error)
+            if leaving:
+                return
+
+    def _flush_journal(self) -> None:
+        self._journal.flush()
+        if self._journal.trouble:
+            raise ConfigError(f"{self._journal.trouble}; free some space, and run it again")
+
+    def _report(self, take: str | None = None, leaving: bool = False) -> Attempt | None:
+        with self._reporting:
+            try:
+                news = self._board.report(take, leaving)
+            except StoreError as outage:
+                self.machine.note_outage(outage, "running trials go on, and new ones wait")
+                self.news = replace(self.news, available=False)
+                return None
+            self.machine.note_outage(None)
+            if news.taken:
+                self._journal.append(news.taken)
+            self.news = news
+            self.reported |= leaving
+        for token in news.superseded:
+            self.dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
+        if news.ended_by and not self.ended_by and not leaving:
+            self.ended_by = news.ended_by
+            self.dispatcher.stop(news.ended_by)
+        self.dispatcher.poke()
+        return news.taken
+
+    def _finish(self, attempt: Attempt, log: BinaryIO, outcome: Outcome) -> None:
+        with contextlib.suppress(OSError), log:
+            if outcome.why:
+                log.write(f"admit: {outcome.why}\n".encode(errors="replace"))
+        state, failures = DONE, attempt.failures
+        if outcome.ending in (INTERRUPTED, SUPERSEDED):
+            state = PENDING
+        elif outcome.ending != "finished":
+            failures += 1
+            again = failures <= self._options.retries and outcome.ending != "cancelled"
+            state = PENDING if again else FAILED
+        result = replace(
+            attempt,
+            state=state,
+            failures=failures,
+            ended_at=timestamp(),
+            ending=outcome.ending,
+            exit_status=outcome.status if outcome.status >= 0 else None,
+            signal=-outcome.status if outcome.status < 0 else None,
+        )
+        self._audience.ended(result)
+        self._record(result)
+
+    def _record(self, result: Attempt) -> None:
+        with self._recording:
+            for judged in self.breaker.judge(result, bool(self.news.counts[PENDING])):
+                self._journal.append(judged)
+        if self.breaker.tripped:
+            self.dispatcher.close(self._broken())
+        self._beat_now.set()
+
+    def _broken(self) -> AdmitError:
+        return Broken(
+            f"{self._options.broken_after} trials in a row failed at once on "
+            f"{quoted(self.machine.settings.host)}, so it stopped taking them; fix the cause and "
+            "run this again, or add --broken-after 0 if such failures are expected"
+        )
+
+
+class Broken(AdmitError):
+    """Trials fail at once on this machine."""
+
+    exit_status = 1

@@ -1,0 +1,176 @@
+"""One sweep as `admit status --sweep` shows it. The field names are the keys of its JSON."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from admit.claim import current_user
+from admit.errors import AdmitError, BadRequest
+from admit.machine import Machine
+from admit.request import parse_label
+from admit.store.sweep_records import (
+    FAILED,
+    PENDING,
+    RUNNING,
+    STATES,
+    Attempt,
+    Counts,
+    count_states,
+)
+from admit.sweep.journal import journal_path, read_attempts, read_header
+from admit.sweep.notice import Notice, read_notices
+from admit.sweep.progress import active_sweeps
+from admit.text import quoted
+
+BRIEF = 40
+"""Unless all are asked for, a longer sweep lists its running trials and this many failures."""
+
+
+@dataclass(frozen=True)
+class TrialStatus:
+    """A trial's latest attempt."""
+
+    trial: int
+    state: str
+    attempt: int
+    host: str
+    lease: str
+    started_at: float
+    ended_at: float | None
+    ending: str | None
+    exit_status: int | None
+    signal: int | None
+
+
+@dataclass(frozen=True)
+class SweepHost:
+    host: str
+    counts: Counts
+    active: bool
+    """Whether a runner there is being heard from."""
+    silent_seconds: float | None
+    """Since its last report; None once it has left or been given up on."""
+
+
+@dataclass(frozen=True)
+class SweepStatus:
+    user: str
+    name: str
+    state: str
+    """running, finished, cancelled or stopped."""
+    total: int
+    counts: Counts
+    hosts: list[SweepHost]
+    trials: list[TrialStatus]
+    """A trial that has never started is not listed."""
+
+
+def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> SweepStatus:
+    """`USER/NAME`, or `NAME`: the user's own, or else the only active sweep so named."""
+    user, _, name = parse_label(typed).rpartition("/")
+    if found := _read(machine, user or current_user(), name, every_trial):
+        return found
+    active = active_sweeps(machine)
+    owners = [sweep.user for sweep in active if sweep.name == name and not user]
+    if len(owners) > 1:
+        choices = ", ".join(f"{owner}/{name}" for owner in owners[:5])
+        raise BadRequest(f"several users have a sweep {quoted(name)}; name one of {choices}")
+    if owners and (found := _read(machine, owners[0], name, every_trial)):
+        return found
+    where = "" if machine.namespace else " on this host, and no Redis is set"
+    listed = ", ".join(f"{sweep.user}/{sweep.name}" for sweep in active[:10])
+    fix = f"the active ones are {listed}" if active else "check its name"
+    raise AdmitError(f"there is no sweep {quoted(typed)}{where}; {fix}")
+
+
+def notice_of(machine: Machine, user: str, name: str) -> Notice | None:
+    notices = read_notices(machine.folder)
+    return next((notice for notice in notices if (notice.user, notice.name) == (user, name)), None)
+
+
+def _read(machine: Machine, user: str, name: str, every_trial: bool) -> SweepStatus | None:
+    notice = notice_of(machine, user, name)
+    if machine.namespace and not (notice and notice.alive):
+        found = _from_redis(machine, user, name, every_trial)
+        if found or not notice:
+            return found
+    return _from_this_host(machine, user, name, notice, every_trial)
+
+
+def _from_redis(machine: Machine, user: str, name: str, every_trial: bool) -> SweepStatus | None:
+    from admit.store.sweeps import ALIVE_SECONDS, SweepStore
+
+    store = SweepStore(machine.connection, user, name)
+    if not (overview := store.overview()):
+        return None
+    runners = store.runners()
+    hosts = []
+    for host in sorted({*overview.by_host, *(runner.host for runner in runners)}):
+        silence = min((r.silent_seconds for r in runners if r.host == host), default=None)
+        active = silence is not None and silence < ALIVE_SECONDS
+        hosts.append(SweepHost(host, overview.by_host.get(host, count_states(0)), active, silence))
+    attempts: Iterable[Attempt]
+    if every_trial or sum(overview.counts.values()) <= BRIEF:
+        attempts = store.every_attempt()
+    else:
+        running = [trial for runner in runners for trial in runner.trials]
+        attempts = store.attempts(running) + store.failures(BRIEF)
+    return _assemble(user, name, overview.counts, hosts, attempts, bool(overview.cancelled_by))
+
+
+def _from_this_host(
+    machine: Machine, user: str, name: str, notice: Notice | None, every_trial: bool
+) -> SweepStatus | None:
+    """Of another user's sweep there are only the counts."""
+    counts = notice.counts if notice else None
+    attempts: list[Attempt] = []
+    path = journal_path(machine.settings, name)
+    with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
+        if user == current_user() and (header := read_header(file)):
+            total = header[1].total
+            attempts = list({a.trial: a for a in read_attempts(file, total)}.values())
+            states = [attempt.state for attempt in attempts]
+            counts = count_states(total, *map(states.count, STATES[1:]))
+    if not counts:
+        return None
+    if not every_trial and sum(counts.values()) > BRIEF:
+        failures = [attempt for attempt in attempts if attempt.state == FAILED][:BRIEF]
+        attempts = [attempt for attempt in attempts if attempt.state == RUNNING] + failures
+    silence = notice.silent_seconds if notice and not notice.left else None
+    active = bool(notice and notice.alive)
+    host = SweepHost(machine.settings.host, counts | {PENDING: 0}, active, silence)
+    return _assemble(user, name, counts, [host], attempts, bool(notice and notice.cancelled))
+
+
+def _assemble(
+    user: str,
+    name: str,
+    counts: Counts,
+    hosts: list[SweepHost],
+    attempts: Iterable[Attempt],
+    cancelled: bool,
+) -> SweepStatus:
+    if not counts[PENDING] and not counts[RUNNING]:
+        state = "finished"
+    elif cancelled:
+        state = "cancelled"
+    else:
+        state = "running" if any(host.active for host in hosts) else "stopped"
+    latest = {attempt.trial: attempt for attempt in attempts}
+    trials = [_trial(latest[trial]) for trial in sorted(latest)]
+    return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials)
+
+
+def _trial(attempt: Attempt) -> TrialStatus:
+    return TrialStatus(
+        attempt.trial,
+        attempt.state,
+        attempt.number,
+        attempt.host,
+        attempt.token,
+        attempt.started_at,
+        attempt.ended_at,
+        attempt.ending,
+        attempt.exit_status,
+        attempt.signal,
+    )
