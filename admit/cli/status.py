@@ -1,15 +1,13 @@
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
 from admit.cli.options import open_machine, setting_options
-from admit.errors import BadRequest, StoreDown
+from admit.cli.watching import print_json, print_tables
+from admit.errors import BadRequest
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from admit.machine import Machine
     from admit.status import Status
 
@@ -42,7 +40,12 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
             show_sweep(machine, sweep, as_json, watch)
             return
         every = watch * (_WATCH_FLEET_SECONDS if whole_pool else _WATCH_SECONDS)
-        (_print_json if as_json else _print_tables)(_reader(machine, whole_pool), every)
+        if as_json:
+            print_json(_reader(machine, whole_pool), every)
+        else:
+            from admit.cli.status_table import render_status
+
+            print_tables(_reader(machine, whole_pool), render_status, every)
 
 
 def _reader(machine: "Machine", whole_pool: bool) -> Callable[[], "Status"]:
@@ -53,38 +56,3 @@ def _reader(machine: "Machine", whole_pool: bool) -> Callable[[], "Status"]:
     from admit.status import local_status
 
     return lambda: local_status(machine)
-
-
-def _print_tables(read: Callable[[], "Status"], every: float) -> None:
-    from admit.cli import tables
-    from admit.cli.status_table import render_status
-
-    def render() -> "RenderableType":
-        try:
-            return render_status(read())
-        except StoreDown as outage:
-            if not every:
-                raise
-            return tables.cell(f"{outage}; trying again", "red")
-
-    tables.show(render, every)
-
-
-def _print_json(read: Callable[[], "Status"], every: float) -> None:
-    import json
-    import sys
-
-    from admit.cli.output import say
-
-    # Indenting is for people, and several times slower.
-    indent = 2 if sys.stdout.isatty() and not every else None
-    while True:
-        try:
-            click.echo(json.dumps(read(), default=vars, indent=indent))
-        except StoreDown as outage:
-            if not every:
-                raise
-            say(f"{outage}; trying again")
-        if not every:
-            return
-        time.sleep(every)

@@ -1,14 +1,26 @@
 """The helper process: it answers one JSON line with another, from NVML."""
 
+import functools
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from admit.errors import AdmitError
 from admit.gpu import nvml
+
+if TYPE_CHECKING:
+    from admit.gpu.monitor import Monitor
+
+
+@functools.cache
+def _monitor() -> "Monitor":
+    from admit.gpu.monitor import Monitor  # only the exporter needs it, and a job starts sooner
+
+    return Monitor()
+
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "start": nvml.start,
@@ -17,6 +29,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "links": nvml.read_links,
     "utilization": nvml.read_utilization,
     "driver_version": lambda: nvml.ask_gently("nvmlSystemGetDriverVersion"),
+    "inspect": lambda index, since: _monitor().inspect(index, since),
+    "xids": lambda: _monitor().xids(),
 }
 
 

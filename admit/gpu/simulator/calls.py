@@ -5,6 +5,7 @@ Each takes the machine and the C function's arguments, with devices in place of 
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -59,8 +60,8 @@ def processes_on(machine: Machine, device: Device) -> list[dict[str, Any]]:
 
 
 def utilization_of(machine: Machine, device: Device) -> float:
-    working = any(context.working for context in contexts_on(machine.contexts, device.uuid))
-    return 0.97 if working else float(device.table.get("utilization", 0))
+    load = sum(c.utilization for c in contexts_on(machine.contexts, device.uuid) if c.working)
+    return min(load, 1.0) or float(device.table.get("utilization", 0))
 
 
 @answers("nvmlInitWithFlags", "nvmlInit_v2", "nvmlShutdown")
@@ -147,16 +148,28 @@ def _compute_mode(machine: Machine, device: Device, out: Any) -> None:
 @answers("nvmlDeviceGetRemappedRows")
 def _remapped_rows(machine: Machine, device: Device, *out: Any) -> None:
     require(not device.parent and not device.instances)
+    out[1].value = device.table.get("remapped_rows", 0)
+    out[2].value = device.table.get("remap_pending", False)
     out[3].value = device.table.get("remap_failed", False)
 
 
 @answers("nvmlDeviceGetFieldValues")
 def _fields(machine: Machine, device: Device, count: Any, fields: Any) -> None:
-    known = {230: int(device.table.get("needs_reset", False))}
+    memory_temperature, recovery_action, nvlink_kib = 82, 230, (138, 139)
+    known = {
+        memory_temperature: device.table.get("temperature", 34) + 6,
+        recovery_action: int(device.table.get("needs_reset", False)),
+    }
+    if "nvlink" in device.table:
+        known |= dict.fromkeys(nvlink_kib, int(time.monotonic() * 1e6))
     for field in fields:
         field.nvmlReturn = 0 if field.fieldId in known else pynvml.NVML_ERROR_NOT_SUPPORTED
-        field.valueType = pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
-        field.value.uiVal = known.get(field.fieldId, 0)
+        if field.fieldId in nvlink_kib:
+            field.valueType = pynvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+            field.value.ullVal = known.get(field.fieldId, 0)
+        else:
+            field.valueType = pynvml.NVML_VALUE_TYPE_UNSIGNED_INT
+            field.value.uiVal = known.get(field.fieldId, 0)
 
 
 @answers("nvmlDeviceGetMigMode")

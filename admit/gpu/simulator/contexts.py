@@ -1,4 +1,8 @@
-"""Simulated CUDA contexts: a file for each, which counts for as long as its process locks it."""
+"""Simulated CUDA contexts: a file for each, which counts for as long as its process locks it.
+
+Its modification time is when it last worked. Once it has ended it moves to a subfolder for a
+while, as the past that the driver's sample buffer would still hold.
+"""
 
 import contextlib
 import fcntl
@@ -8,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Like NVML's sampled figure, utilisation trails the work by a second.
-_SAMPLE_SECONDS = 1.0
+SAMPLE_SECONDS = 1.0
+BUFFER_SECONDS = 20.0
 
 
 class Context(NamedTuple):
@@ -16,11 +21,15 @@ class Context(NamedTuple):
     memory: int
     alive: bool
     working: bool
+    utilization: float
+    """While it works."""
+    opened_at: float
+    worked_at: float
 
 
-def open_context(folder: Path, uuid: str, memory: int) -> int:
+def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97) -> int:
     """Show this process on a device until it ends. Touch the descriptor to show work."""
-    for shared in (folder.parent, folder):
+    for shared in (folder.parent, folder, folder / "ended"):
         with contextlib.suppress(FileExistsError):
             shared.mkdir()
             shared.chmod(0o1777)
@@ -29,30 +38,47 @@ def open_context(folder: Path, uuid: str, memory: int) -> int:
     os.fchmod(descriptor, 0o644)
     os.utime(descriptor, (0, 0))
     fcntl.flock(descriptor, fcntl.LOCK_EX)
-    draft.rename(folder / f"{uuid}.{os.getpid()}.{memory}.{draft.name}")
+    facts = os.getpid(), memory, round(utilization * 100), time.time_ns()
+    draft.rename(folder / ".".join((uuid, *map(str, facts))))
     return descriptor
 
 
-def contexts_on(folder: Path, uuid: str) -> list[Context]:
-    found = []
+def contexts_on(folder: Path | str, uuid: str) -> list[Context]:
+    found, beginning = [], f"{uuid}."
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):
-            if name.startswith(f"{uuid}."):
+            if name.startswith(beginning):
                 with contextlib.suppress(OSError, ValueError):
-                    found.append(_read(folder / name))
+                    found.append(_read(str(folder), name))
     return found
 
 
-def _read(path: Path) -> Context:
-    _, pid, memory, _ = path.name.rsplit(".", 3)
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+def recent_contexts_on(folder: Path, uuid: str) -> list[Context]:
+    """With those that ended within the sample buffer's reach."""
+    return list({*contexts_on(folder, uuid), *contexts_on(f"{folder}/ended", uuid)})
+
+
+def _read(folder: str, name: str) -> Context:
+    pid, memory, percent, opened = map(int, name.rsplit(".", 4)[1:])
+    descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    alive = False
     try:
-        working = time.time() - os.fstat(descriptor).st_mtime < _SAMPLE_SECONDS
+        worked_at = os.fstat(descriptor).st_mtime
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        return Context(int(pid), int(memory), True, working)
+        alive = True
     finally:
         os.close(descriptor)
-    if not working:
-        path.unlink()
-    return Context(int(pid), int(memory), False, working)
+    working = time.time() - worked_at < SAMPLE_SECONDS
+    if not alive and not working and not folder.endswith("/ended"):
+        with contextlib.suppress(OSError):  # it may be another user's
+            os.rename(f"{folder}/{name}", f"{folder}/ended/{name}")
+            _forget_old(f"{folder}/ended")
+    return Context(pid, memory, alive, working, percent / 100, opened / 1e9, worked_at)
+
+
+def _forget_old(folder: str) -> None:
+    for entry in list(os.scandir(folder)):
+        with contextlib.suppress(OSError):
+            if time.time() - entry.stat().st_mtime > BUFFER_SECONDS:
+                os.unlink(entry)

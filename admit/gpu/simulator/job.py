@@ -9,10 +9,10 @@ from admit.errors import AdmitError, ConfigError
 from admit.gpu.simulator.contexts import open_context
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import load_settings
-from admit.units import GIB, parse_duration, parse_size
+from admit.units import GIB, parse_duration, parse_ratio, parse_size
 
 
-def start_cuda(memory: int = GIB) -> list[int]:
+def start_cuda(memory: int = GIB, utilization: float = 0.97) -> list[int]:
     """Put a context on each visible device. Returns their descriptors, for `work`."""
     settings = load_settings()
     if not settings.simulate:
@@ -20,7 +20,8 @@ def start_cuda(memory: int = GIB) -> list[int]:
     machine = SimulatedMachine(address_of(settings))
     uuids = {str(gpu.index): gpu.uuid for gpu in machine.gpus}
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
-    return [open_context(machine.contexts, uuids.get(e, e), memory) for e in entries if e]
+    visible = [uuids.get(entry, entry) for entry in entries if entry]
+    return [open_context(machine.contexts, uuid, memory, utilization) for uuid in visible]
 
 
 def work(contexts: list[int], seconds: float) -> None:
@@ -37,10 +38,14 @@ def main() -> None:
     parser.add_argument("--work", default="1s", help="time spent working")
     parser.add_argument("--idle", default="0", help="time holding memory afterwards")
     parser.add_argument("--memory", default="4G", help="memory on each device")
+    parser.add_argument("--utilization", default="97%", help="of each device, while it works")
     options = parser.parse_args()
     try:
         time.sleep(parse_duration(options.warm_up))
-        work(start_cuda(parse_size(options.memory).bytes_of(0)), parse_duration(options.work))
+        contexts = start_cuda(
+            parse_size(options.memory).bytes_of(0), parse_ratio(options.utilization)
+        )
+        work(contexts, parse_duration(options.work))
         time.sleep(parse_duration(options.idle))
     except AdmitError as error:
         sys.exit(f"simulated job: {error}")

@@ -1,6 +1,7 @@
 """A Python stand-in for `libnvidia-ml.so.1`: it finds each call's device and injects faults."""
 
 import ctypes
+import importlib
 import json
 import os
 import signal
@@ -25,6 +26,8 @@ class SimulatedLibrary:
         self._machine = self._current()
 
     def __getattr__(self, name: str) -> Callable[..., int]:
+        if name not in calls.CALLS:  # admission never needs these, and starts sooner without
+            importlib.import_module("admit.gpu.simulator.monitoring")
         major = self._machine.driver_version.partition(".")[0]
         for ending, first in _FIRST_DRIVER_WITH.items():
             if name.endswith(ending) and major.isdigit() and int(major) < first:

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 MAX_GPUS = 64
 MIG_SLOTS = 7
+_THROTTLES = {
+    "power_cap": 0x4,
+    "hardware_slowdown": 0x8,
+    "software_thermal": 0x20,
+    "hardware_thermal": 0x40,
+    "power_brake": 0x80,
+}
 _MIB = 1 << 20
 Table = dict[str, Any]
 
@@ -47,6 +54,11 @@ class SimulatedDevice:
     @property
     def in_mig_mode(self) -> bool:
         return "mig" in self.table
+
+    @property
+    def has_gpm(self) -> bool:
+        hopper_or_later = re.search(r"\bG?[HB][1-8]00\b", self.table["model"].upper())
+        return bool(self.table.get("gpm", hopper_or_later))
 
 
 class SimulatedMachine:
@@ -124,7 +136,7 @@ def _checked(table: object, keys: Mapping[str, Callable[[Any], Any]]) -> Table:
 
 
 def _tables(keys: Mapping[str, Callable[[Any], Any]]) -> Callable[[Any], list[Table]]:
-    return lambda value: [_checked(t, keys) for t in (value if type(value) is list else [value])]
+    return _list_of(lambda table: _checked(table, keys))
 
 
 def _whole(most: int) -> Callable[[Any], int]:
@@ -136,11 +148,17 @@ def _whole(most: int) -> Callable[[Any], int]:
     return check
 
 
-def _compute_mode(value: Any) -> int:
-    modes = {"default": 0, "prohibited": 2, "exclusive": 3}
-    if (word := str(value).strip().lower()) not in modes:
-        raise ConfigError(f"{quoted(value)} is not known; {choose_from(word, modes)}")
-    return modes[word]
+def _list_of(check: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    return lambda value: [check(item) for item in (value if type(value) is list else [value])]
+
+
+def _number_for(choices: Mapping[str, int]) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if (word := str(value).strip().lower()) not in choices:
+            raise ConfigError(f"{quoted(value)} is not known; {choose_from(word, choices)}")
+        return choices[word]
+
+    return check
 
 
 def _unit(parser: str) -> Callable[[Any], Any]:
@@ -192,13 +210,26 @@ _GPU_KEYS: dict[str, Callable[[Any], Any]] = {
     "reserved": _size,
     "used": _size,
     "utilization": _unit("parse_ratio"),
-    "compute_mode": _compute_mode,
+    "compute_mode": _number_for({"default": 0, "prohibited": 2, "exclusive": 3}),
     "needs_reset": _flag,
     "remap_failed": _flag,
     "nvlink": _whole(MAX_GPUS),
     "numa": _whole(MAX_GPUS),
     "mig": _layout,
     "process": _tables(_PROCESS_KEYS),
+    "gpm": _flag,
+    "xids": _list_of(_whole(999)),
+    "temperature": _whole(150),
+    "fan": _unit("parse_ratio"),
+    "codec_utilization": _unit("parse_ratio"),
+    "energy": _whole(2**40),
+    "throttled": _list_of(_number_for(_THROTTLES)),
+    "ecc_corrected": _whole(2**32),
+    "ecc_uncorrected": _whole(2**32),
+    "remapped_rows": _whole(512),
+    "remap_pending": _flag,
+    "pcie_replays": _whole(2**31),
+    "vgpu_licensed": _flag,
 }
 _MACHINE_KEYS: dict[str, Callable[[Any], Any]] = {
     "machine": str,

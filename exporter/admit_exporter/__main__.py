@@ -1,0 +1,3 @@
+from admit_exporter.main import main
+
+main()

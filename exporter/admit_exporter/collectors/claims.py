@@ -1,0 +1,173 @@
+"""Devices' states, leases, the queue, and the totals by user."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from prometheus_client.utils import floatToGoString
+
+from admit.claim import Claim
+from admit.planner.plan import DRAINED, STATES, UNHEALTHY
+from admit_exporter.accounts import WAIT_BUCKETS, Totals
+from admit_exporter.admission import Admission, Held, Occupancy
+from admit_exporter.collectors.base import Collector, Labels, labelled
+from admit_exporter.gpus import Gpus
+from admit_exporter.pool import Pool
+
+_WAITS = "admit_queue_wait_seconds"
+_HELP = {
+    "admit_gpu_user_memory_bytes": "Memory by the owner of each process.",
+    "admit_device_state": "Whether the device is in this state.",
+    "admit_device_reason_info": "Why the device is drained or unhealthy.",
+    "admit_outside_use_memory_bytes": "Memory of processes that belong to no lease.",
+    "admit_leases_ended_total": "Leases that ended on the device.",
+    "admit_lease_lost_timestamp_seconds": "When a lease last ended with no release.",
+    "admit_lease_info": "Who holds the device.",
+    "admit_lease_claims": "How many leases with the same labels are merged here.",
+    "admit_lease_gpus": "How much of a GPU the lease counts as.",
+    "admit_lease_start_timestamp_seconds": "When the lease began.",
+    "admit_lease_end_timestamp_seconds": "A reservation's deadline.",
+    "admit_lease_last_renewal_timestamp_seconds": "When the key in Redis was last renewed.",
+    "admit_lease_last_active_timestamp_seconds": "When the device was last seen working.",
+    "admit_lease_stale": "Whether the lease is stale for this reason.",
+    "admit_lease_intruders": "Processes on the device that belong to none of its leases.",
+    "admit_lease_memory_used_bytes": "Memory of the processes traced to the lease.",
+    "admit_lease_share_bytes": "The memory that a share declared.",
+    "admit_lease_over_share": "Whether a share uses more than it declared.",
+    "admit_queue_waiters": "Requests that wait on this host.",
+    "admit_queue_user_waiters": "Requests that wait on this host, by user.",
+    "admit_queue_oldest_since_timestamp_seconds": "When the user's oldest waiter arrived.",
+    _WAITS: "Time from a request's arrival to its start.",
+    "admit_leased_gpu_seconds_total": "GPU time held under leases.",
+    "admit_active_gpu_seconds_total": "Leased GPU time in which the device was seen working.",
+    "admit_unmeasured_gpu_seconds_total": "Leased GPU time in which work could not be told.",
+}
+
+
+class ClaimsCollector(Collector):
+    def __init__(self, host: str, admission: Admission, gpus: Gpus, pool: Pool | None) -> None:
+        super().__init__(host, _HELP)
+        self._pool = pool
+        # A reading that has lapsed since the claims were read is not served through them either.
+        self._readable = {device.uuid for card in gpus.cards if card.up for device in card.devices}
+        places = {
+            place.device.uuid: labelled(
+                uuid=place.device.uuid, device=place.state and place.device.label
+            )
+            for place in admission.devices
+        }
+        for place in admission.devices:
+            self._device(place, places[place.device.uuid])
+        self._memory_by_user(admission.devices)
+        self._queue(admission.waiters)
+        self._totals(admission.totals, places)
+
+    def _type_of(self, name: str) -> str:
+        return "histogram" if name == _WAITS else super()._type_of(name)
+
+    def _device(self, place: Occupancy, labels: Labels) -> None:
+        if state := place.state:
+            for name in STATES:
+                self.add("admit_device_state", name == state.name, labels, state=name)
+            if state.name in (DRAINED, UNHEALTHY):
+                why = labelled(state=state.name, reason=state.reason)
+                self.add("admit_device_reason_info", 1, labels | why)
+        alike: defaultdict[tuple[str, str, str], list[Held]] = defaultdict(list)
+        for held in place.leases:
+            alike[held.claim.user, held.claim.name, held.claim.sweep or ""].append(held)
+        for (user, name, sweep), leases in alike.items():
+            lease_labels = labels | labelled(user=user, name=name, sweep=sweep)
+            self._leases(leases, lease_labels)
+            self._staleness(leases, lease_labels)
+            if place.device.uuid in self._readable:
+                self._use(place, leases, lease_labels)
+        if place.device.uuid in self._readable:
+            for user, memory in place.use.outside_by_user.items():
+                self.add("admit_outside_use_memory_bytes", memory, labels | labelled(user=user))
+
+    def _leases(self, leases: Sequence[Held], labels: Labels) -> None:
+        claims = [held.claim for held in leases]
+        outermost = min(claims, key=lambda claim: len(claim.ancestors))
+        kind = "share" if outermost.share_bytes and outermost.until is None else outermost.kind
+        self.add("admit_lease_info", 1, labels | labelled(kind=kind))
+        self.add("admit_lease_claims", len(claims), labels)
+        gpus = sum(claim.weight / len(claim.devices) for claim in claims if not claim.parent)
+        self.add("admit_lease_gpus", gpus, labels)
+        self.add(
+            "admit_lease_start_timestamp_seconds", _least(c.started_at for c in claims), labels
+        )
+        self.add("admit_lease_end_timestamp_seconds", _most(c.until for c in claims), labels)
+        shares = (held.status.share_bytes for held in leases if not held.claim.parent)
+        self.add("admit_lease_share_bytes", _sum(shares), labels)
+
+    def _staleness(self, leases: Sequence[Held], labels: Labels) -> None:
+        if pool := self._pool:
+            renewed_at = _least(pool.renewed_at.get(held.claim.id) for held in leases)
+            self.add("admit_lease_last_renewal_timestamp_seconds", renewed_at, labels)
+            for reason in ("silent", "orphaned"):
+                stale = any(held.status.stale == reason for held in leases)
+                self.add("admit_lease_stale", stale, labels, reason=reason)
+        # They have one device, so the oldest has watched it longest.
+        idle = any(held.sighting.idle for held in leases)
+        self.add("admit_lease_stale", idle, labels, reason="idle")
+
+    def _use(self, place: Occupancy, leases: Sequence[Held], labels: Labels) -> None:
+        last_active = _least(held.sighting.last_active for held in leases)
+        self.add("admit_lease_last_active_timestamp_seconds", last_active, labels)
+        self.add("admit_lease_intruders", place.use.intruders, labels)
+        used = _sum(held.status.memory_used_bytes for held in leases)
+        self.add("admit_lease_memory_used_bytes", used, labels)
+        if any(held.status.share_bytes for held in leases):
+            self.add("admit_lease_over_share", any(h.status.over_share for h in leases), labels)
+
+    def _memory_by_user(self, places: Sequence[Occupancy]) -> None:
+        by_gpu: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for place in places:
+            if place.device.uuid in self._readable:
+                by_gpu[place.device.parent or place.device.uuid].update(place.use.memory_by_user)
+        for uuid, users in by_gpu.items():
+            for user, memory in users.items():
+                self.add("admit_gpu_user_memory_bytes", memory, labelled(uuid=uuid, user=user))
+
+    def _queue(self, waiters: Sequence[Claim]) -> None:
+        self.add("admit_queue_waiters", len(waiters), {})
+        arrivals: defaultdict[str, list[float]] = defaultdict(list)
+        for claim in waiters:
+            arrivals[claim.user].append(claim.since)
+        for user, times in arrivals.items():
+            self.add("admit_queue_user_waiters", len(times), labelled(user=user))
+            self.add("admit_queue_oldest_since_timestamp_seconds", min(times), labelled(user=user))
+
+    def _totals(self, totals: Totals, places: dict[str, Labels]) -> None:
+        for name, table in (
+            ("admit_leased_gpu_seconds_total", totals.leased),
+            ("admit_active_gpu_seconds_total", totals.active),
+            ("admit_unmeasured_gpu_seconds_total", totals.unmeasured),
+        ):
+            for user, seconds in table.items():
+                self.add(name, seconds, labelled(user=user))
+        for name, endings in (
+            ("admit_leases_ended_total", totals.endings),
+            ("admit_lease_lost_timestamp_seconds", totals.lost_at),
+        ):
+            for (uuid, user, reason), value in endings.items():
+                if uuid in places:  # not for a MIG instance that has been deleted
+                    self.add(name, value, places[uuid] | labelled(user=user), reason=reason)
+        counts = list(itertools.accumulate(totals.waits[limit] for limit in WAIT_BUCKETS))
+        for limit, count in zip(WAIT_BUCKETS, counts, strict=True):
+            self.add(_WAITS, count, {}, "_bucket", le=floatToGoString(limit))  # type: ignore[no-untyped-call]
+        self.add(_WAITS, counts[-1], {}, "_count")
+        self.add(_WAITS, totals.waited, {}, "_sum")
+
+
+def _least(values: Iterable[float | None]) -> float | None:
+    return min(filter(None, values), default=None)
+
+
+def _most(values: Iterable[float | None]) -> float | None:
+    return max(filter(None, values), default=None)
+
+
+def _sum(values: Iterable[int | None]) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

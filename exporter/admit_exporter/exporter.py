@@ -1,0 +1,134 @@
+"""The cycle: read the sources, write the page that scrapes get, and publish to Redis.
+
+A scrape never waits for a source, and no number of scrapes adds to the load on the driver.
+"""
+
+import functools
+import gzip
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import generate_latest
+
+from admit.machine import Machine
+from admit.settings import Settings
+from admit_exporter.admission import Admission, AdmissionReader
+from admit_exporter.collectors.base import Collector
+from admit_exporter.collectors.claims import ClaimsCollector
+from admit_exporter.collectors.dcgm import DcgmCollector
+from admit_exporter.collectors.itself import SelfCollector
+from admit_exporter.collectors.nvml import NvmlCollector
+from admit_exporter.collectors.pool import PoolCollector
+from admit_exporter.gpus import GpuReader, Gpus
+from admit_exporter.options import Options
+from admit_exporter.pool import Pool, PoolReader
+from admit_exporter.source import Health, Source
+
+_log = logging.getLogger(__name__)
+_GLANCE_SECONDS = 0.5
+# How long a cycle waits for a slow source before it goes on with that source's last reading.
+_PATIENCE_SECONDS = 3.0
+
+
+class Page:
+    def __init__(self, text: bytes, sources: dict[str, Health], fresh_until: float) -> None:
+        self.text, self.sources, self.fresh_until = text, sources, fresh_until
+
+    @functools.cached_property
+    def gzipped(self) -> bytes:
+        return gzip.compress(self.text, compresslevel=1)
+
+    @property
+    def healthy(self) -> bool:
+        """Redis is left out, because restarting the exporter would not help it."""
+        return all(health.up for name, health in self.sources.items() if name != "redis")
+
+
+class Exporter:
+    def __init__(self, settings: Settings, options: Options) -> None:
+        self._settings, self._options = settings, options
+        self._gpu_reader = GpuReader(settings, options)
+        self._nvml = Source("nvml", self._gpu_reader.read, options.fresh_for)
+        self._pool_reader = self._redis = None
+        if settings.redis_url:
+            # A Machine's claim folder is for one thread, so each source has its own.
+            self._pool_reader = PoolReader(Machine(settings, _log.warning), self._uuids)
+            self._redis = Source("redis", self._pool_reader.read, options.fresh_for)
+        endings = self._pool_reader.endings if self._pool_reader else deque()
+        self._reader = AdmissionReader(Machine(settings, _log.warning), options, endings)
+        self._claims = Source(
+            "claims", self._read_claims, options.fresh_for, self._reader.glance, _GLANCE_SECONDS
+        )
+        self._writing = threading.Lock()
+        self._page = Page(b"", {}, 0.0)
+
+    def cycle(self) -> None:
+        self._nvml.refresh()
+        if not self._nvml.last:  # Redis is asked about the devices, so they come first
+            self._nvml.wait(time.monotonic() + _PATIENCE_SECONDS)
+        if self._redis:
+            self._redis.refresh()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        self._nvml.wait(deadline)
+        if self._redis:
+            self._redis.wait(deadline)
+        self._claims.refresh()
+        self._claims.wait(time.monotonic() + _PATIENCE_SECONDS)
+        self._publish()
+        with self._writing:
+            self._page = self._write_page()
+
+    def page(self) -> Page:
+        """The current page, rewritten first if a reading on it has grown too old."""
+        with self._writing:
+            if time.monotonic() >= self._page.fresh_until:
+                self._page = self._write_page()
+            return self._page
+
+    def close(self) -> None:
+        self._gpu_reader.close()
+
+    def _gpus(self) -> Gpus:
+        return self._nvml.fresh or (self._nvml.last or Gpus()).outdated()
+
+    def _uuids(self) -> tuple[str, ...]:
+        return tuple(device.uuid for device in (self._nvml.last or Gpus()).devices)
+
+    def _pool(self) -> Pool | None:
+        return self._redis.fresh if self._redis else None
+
+    def _read_claims(self) -> Admission:
+        return self._reader.read(self._gpus(), self._gpu_reader.xids, self._pool())
+
+    def _publish(self) -> None:
+        reader, pool, admission = self._pool_reader, self._pool(), self._claims.fresh
+        if self._redis and reader and pool and admission:
+            self._redis.begin(lambda: reader.publish(admission.readings, admission.measured))
+            self._redis.wait(time.monotonic() + _PATIENCE_SECONDS)
+
+    def _write_page(self) -> Page:
+        sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
+        health = {source.name: source.health for source in sources}
+        lapses = [source.fresh_until for source in sources if health[source.name].up]
+        text = b"".join(map(generate_latest, self._collectors(health)))
+        return Page(text, health, min(lapses, default=float("inf")))
+
+    def _collectors(self, health: dict[str, Health]) -> Iterator[Collector]:
+        host, options = self._settings.host, self._options
+        gpus, xids, pool, admission = (
+            self._gpus(),
+            self._gpu_reader.xids,
+            self._pool(),
+            self._claims.fresh,
+        )
+        yield NvmlCollector(host, gpus, xids, options.critical_xids)
+        if admission:
+            yield ClaimsCollector(host, admission, gpus, pool)
+        yield PoolCollector(host, pool, admission)
+        yield SelfCollector(host, health, bool(self._settings.simulate))
+        if options.dcgm_names:
+            yield DcgmCollector(host, gpus, xids)

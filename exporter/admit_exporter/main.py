@@ -1,0 +1,138 @@
+"""The `admit-exporter` command."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from typing import NoReturn
+
+import click
+
+import admit
+from admit.errors import AdmitError
+from admit.request import named
+from admit.settings import load_settings
+from admit.text import printable
+from admit.threads import start_thread
+from admit_exporter import options as flags
+
+_log = logging.getLogger("admit_exporter")
+
+
+@click.command(
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "show_default": True,
+    }
+)
+@click.version_option(admit.__version__, prog_name="admit-exporter", message="%(prog)s %(version)s")
+@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:19400", help="Where to serve.")
+@click.option(
+    "--interval", metavar="TIME", default="10s", help="How often to read the GPUs and Redis."
+)
+@click.option(
+    "--idle-after",
+    metavar="TIME",
+    default="30m",
+    help="A lease with no work for this long is stale.",
+)
+@click.option(
+    "--critical-xids",
+    metavar="LIST",
+    default=flags.CRITICAL_XIDS,
+    help="XIDs that take a GPU out of service, or none.",
+)
+@click.option(
+    "--dcgm-names", is_flag=True, help="Also serve dcgm-exporter's names, units and labels."
+)
+@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
+@click.option("--tls-key", metavar="FILE", help="The certificate's key.")
+@click.option("--tls-client-ca", metavar="FILE", help="Require a client certificate from this CA.")
+def cli(
+    listen: str,
+    interval: str,
+    idle_after: str,
+    critical_xids: str,
+    dcgm_names: bool,
+    tls_cert: str | None,
+    tls_key: str | None,
+    tls_client_ca: str | None,
+) -> None:
+    """Serve this host's GPUs, leases and queue to Prometheus, and to `admit status --all`.
+
+    It needs no root, and reads the same settings as admit: $ADMIT_REDIS_URL, $ADMIT_LOCK_DIR,
+    $ADMIT_HOST and the config files.
+
+    \b
+    Examples:
+      admit-exporter --listen 0.0.0.0:19400
+      ADMIT_SIMULATE=4 admit-exporter          try it with no GPU
+    """
+    address = named("--listen", flags.parse_address, listen)
+    options = flags.Options(
+        interval=named("--interval", flags.parse_interval, interval),
+        idle_after=named("--idle-after", flags.parse_idle_after, idle_after),
+        critical_xids=named("--critical-xids", flags.parse_xids, critical_xids),
+        dcgm_names=dcgm_names,
+    )
+    settings = load_settings()
+
+    from admit_exporter.exporter import Exporter
+    from admit_exporter.server import Server, tls_context
+
+    exporter = Exporter(settings, options)
+    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.page)
+    try:
+        due = time.monotonic()
+        exporter.cycle()  # early scrapes wait in the backlog, and so get a whole page
+        start_thread("server", lambda: server.serve_forever(poll_interval=3600))
+        simulated = " (simulated GPUs)" if settings.simulate else ""
+        _log.info("serving %s/metrics%s", server.url, simulated)
+        while True:
+            # After a slow cycle there is no catching up, and still a pause.
+            due = max(due + options.interval, time.monotonic() + options.interval / 2)
+            time.sleep(max(due - time.monotonic(), 0))
+            exporter.cycle()
+    finally:
+        logging.disable()  # the sources would report their helper's end as a fault
+        exporter.close()
+
+
+class _Stop(BaseException):
+    """SIGTERM or SIGINT."""
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"admit-exporter: {printable(record.message)}"
+
+
+def main() -> NoReturn:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, _stop)
+    status = 0
+    try:
+        cli.main(prog_name="admit-exporter", standalone_mode=False)
+    except _Stop:
+        pass
+    except AdmitError as error:
+        _log.error("%s", error)
+        status = error.exit_status
+    except click.UsageError as error:
+        _log.error(
+            "%s; see `admit-exporter --help`", " ".join(error.format_message().split()).rstrip(".")
+        )
+        status = 2
+    sys.stdout.flush()
+    os._exit(status)  # a source's thread may be stuck in a call that never returns
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    for other in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(other, signal.SIG_IGN)
+    raise _Stop
