@@ -1,0 +1,1 @@
+"""The fault suite: a storm with its judge, focused tests, and the proof that both can fail."""

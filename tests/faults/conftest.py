@@ -1,0 +1,30 @@
+import contextlib
+
+import pytest
+
+from faults.disk import small_disk
+from faults.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(redis):
+    with contextlib.closing(Proxy(redis)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def patience():
+    """Seconds to wait for what a promise says will happen."""
+    return 40
+
+
+@pytest.fixture
+def on_small_disk(make_host):
+    """Asking for `make_host` first makes this end first, and a lazy unmount needn't wait."""
+    with contextlib.ExitStack() as mounts:
+
+        def move(host):
+            if not mounts.enter_context(small_disk(host.lock_dir)):
+                pytest.skip("this user may not mount a tmpfs")
+
+        yield move

@@ -1,0 +1,135 @@
+"""A storm's users: long-lived workers, and a stream of `admit run`."""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+from faults import demand, history
+from faults.history import Kill
+from support import ROOT
+from support.host import ADMIT, Host, Process, job
+
+USERS = (61001, 61002) if os.geteuid() == 0 else (None,)
+_MOST_WRAPPERS_PER_HOST = 2
+
+
+@dataclass(eq=False)
+class Client:
+    name: str
+    way: str
+    site: object
+    host: Host
+    process: Process
+    successor: object = None
+    """Starts another in its place, if it is killed."""
+
+    @property
+    def ended(self):
+        return self.process.poll() is not None
+
+
+class Crowd:
+    def __init__(self, folder, seed, mean_seconds, story):
+        self.log_path, self._stop_file = folder / "log", folder / "stop"
+        self.log_path.touch()
+        self.log_path.chmod(0o666)
+        self.clients = {}
+        """By name, those that have not been seen to end."""
+        self.complaints = []
+        self._seed, self._mean_seconds, self._history = seed, mean_seconds, story
+        self._rng = random.Random(f"{seed} wrappers")
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
+
+    def start_workers(self, site):
+        for host in site.hosts:
+            for seat in range(site.workers_per_host):
+                self._start_worker(site, host, seat, 0)
+
+    def submit_somewhere(self, sites):
+        site, host = self._rng.choice([(site, host) for site in sites for host in site.hosts])
+        mig = site.mig_layout is not None and self._rng.random() < 0.3
+        wanted = demand.draw(self._rng, self._mean_seconds, mig)
+        with self._lock:
+            open_here = sum(c.way == "run" and c.host is host for c in self.clients.values())
+        if open_here < _MOST_WRAPPERS_PER_HOST:
+            self.submit(site, host, wanted)
+
+    def submit(self, site, host, wanted):
+        number = next(self._numbers)
+        name = f"{host.name}-run{number}"
+        self.ask(name, name, site, "run", **wanted.facts)
+        flags = [f"{'-n' if key == 'n' else f'--{key}='}{v}" for key, v in wanted.options.items()]
+        command = job(tag=name, **{"work" if wanted.visible else "warm_up": wanted.seconds})
+        words = ADMIT, "run", "--name", name, *flags, "--", *command
+        return self.start(name, "run", site, host, words, USERS[number % len(USERS)])
+
+    def ask(self, tag, client, site, way, **facts):
+        who = {"client": client, "site": site.name, "way": way}
+        history.write(self.log_path, ask={"tag": tag, "at": time.time(), **who, **facts})
+
+    def start(self, name, way, site, host, words, user, successor=None):
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
+        with self._lock:
+            variables = {"TEST_LEDGER": self.log_path, "PYTHONPATH": path}
+            process = host.spawn(*words, env=variables, user=user)
+            client = self.clients[name] = Client(name, way, site, host, process, successor)
+        return client
+
+    def kill(self, client, with_job=False):
+        """A worker is its own job, so it can't be killed without it."""
+        with self._lock:
+            if client.ended:
+                return
+            self._history.kills[client.name] = Kill(time.time(), with_job or client.way == "loop")
+            with contextlib.suppress(ProcessLookupError):
+                (os.killpg if with_job else os.kill)(client.process.pid, signal.SIGKILL)
+            client.process.wait()
+            if client.successor:
+                client.successor()
+
+    def collect(self):
+        """Look at how clients have ended. Returns those that have not."""
+        with self._lock:
+            for client in [client for client in self.clients.values() if client.ended]:
+                del self.clients[client.name]
+                self._look_at(client)
+            return list(self.clients.values())
+
+    def stop_asking(self):
+        self._stop_file.touch()
+
+    def _start_worker(self, site, host, seat, life):
+        name = f"{host.name}-worker{seat}-{life}"
+        orders = {
+            "client": name,
+            "site": site.name,
+            "seed": f"{self._seed} {name}",
+            "mean_seconds": self._mean_seconds,
+            "mig": site.mig_layout is not None and seat == 2,
+            "stop_file": str(self._stop_file),
+        }
+        words = sys.executable, "-m", "faults.worker", json.dumps(orders)
+        user = USERS[seat % len(USERS)]
+        self.start(
+            name, "loop", site, host, words, user,
+            successor=lambda: self._start_worker(site, host, seat, life + 1),
+        )  # fmt: skip
+
+    def _look_at(self, client):
+        status, said = client.process.returncode, client.process.err
+        if "Traceback" in said:
+            self.complaints.append(f"crash: {client.name}: {said[said.find('Traceback') :][:3000]}")
+        elif client.way == "run" and status == 125 and " runs on " not in said:
+            why = {"why": said.splitlines()[-1], "had_queued": "waiting" in said}
+            at = client.process.err_path.stat().st_mtime + 0.01  # a file's clock is coarse
+            history.write(self.log_path, refusal={"tag": client.name, "at": at, **why})
+        elif status and client.name not in self._history.kills:
+            self.complaints.append(f"lost job: {client.name} ended with {status}: {said[-300:]}")

@@ -1,0 +1,104 @@
+"""Each guard, and the lines that take it out of a copy of the package."""
+
+import shutil
+from pathlib import Path
+
+import admit
+
+# Appended to the module that they change. `swap` fails if the guard has been renamed.
+_SWAP = """
+import os
+
+def swap(owner, name, make):
+    space = vars(owner) if owner else globals()
+    replacement = make(space[name])
+    setattr(owner, name, replacement) if owner else space.update({name: replacement})
+
+"""
+
+REMOVALS = {
+    "the lease": (
+        "store/leases.py",
+        'swap(Leases, "commit", lambda real: lambda *arguments: True)',
+        'swap(Leases, "renew", lambda real: lambda *arguments: Renewal(0, ""))',
+    ),
+    "the claim": (
+        "host/folder.py",
+        'swap(ClaimFolder, "scan", lambda real: lambda folder: replace(real(folder), holders={}))',
+    ),
+    "the live check": (
+        "planner/usage.py",
+        'swap(None, "outside_use", lambda real: lambda *arguments: None)',
+    ),
+    "the reading after the lease": (
+        "gpu/probe.py",
+        'swap(Probe, "read", lambda real: lambda probe, skip=(): probe.devices or real(probe))',
+    ),
+    "the listing after the claim": (
+        "taking.py",
+        'swap(None, "_still_right", lambda real: lambda *given: real(*given[:2], []))',
+    ),
+    "the check of a card's health": (
+        "gpu/probe.py",
+        'swap(Probe, "_broken", lambda real: lambda probe, index, _: real(probe, index, None))',
+    ),
+    "the job's copy of the lock": (
+        "job/supervisor.py",
+        'swap(Supervisor, "start", lambda real: lambda *given: real(*given[:2], None))',
+    ),
+    "going on without a renewal": (
+        "holding.py",
+        'swap(Holding, "_renew", lambda real: lambda holding: real(holding) or os.killpg(0, 9))',
+    ),
+    "the renewal that restores": (
+        "store/leases.py",
+        'swap(Leases, "renew", lambda real: lambda *arguments: Renewal(0, ""))',
+    ),
+    "the mark of a release": (
+        "store/keys.py",
+        'swap(Keys, "released", lambda real: lambda keys, _: real(keys, os.urandom(6).hex()))',
+    ),
+    "all devices or none": (
+        "planner/placement.py",
+        'swap(None, "choose", lambda real: lambda claim, free, count: real(claim, free, 1))',
+    ),
+    "refusing the impossible": (
+        "planner/selection.py",
+        'swap(None, "eligible", lambda real: lambda request, pool, name: list(pool))',
+    ),
+    "the bell": (
+        "host/bell.py",
+        'swap(None, "ring", lambda real: lambda path: None)',
+    ),
+    "the proof of death": (
+        "machine.py",
+        'swap(Machine, "bury", lambda real: lambda machine, posted: None)',
+        'swap(Machine, "_reclaim", lambda real: lambda *arguments: False)',
+    ),
+    "passing a stopped waiter": (
+        "host/folder.py",
+        'swap(None, "ASLEEP_AFTER", lambda real: 3600.0)',
+    ),
+    "holding devices for the overdue": (
+        "planner/queue.py",
+        'swap(None, "is_overdue", lambda real: lambda *arguments: False)',
+    ),
+    "leaving the ending to the holder": (
+        "control.py",
+        'swap(None, "end", lambda real: lambda machine, claim, force: str(os.kill(claim.pid, 15)))',
+    ),
+    "clearing up": (
+        "host/folder.py",
+        'swap(ClaimFolder, "remove_all_of", lambda real: lambda folder, claim_id: None)',
+    ),
+}
+
+
+def package_without(guard, folder):
+    """Returns the folder to put on PYTHONPATH."""
+    package = folder / "patched/admit"
+    shutil.copytree(Path(admit.__file__).parent, package)
+    module, *lines = REMOVALS[guard]
+    source = (package / module).read_text()
+    (package / module).write_text(source + _SWAP + "\n".join(lines))
+    return package.parent

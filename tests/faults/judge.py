@@ -1,0 +1,89 @@
+"""The verdict on a storm. It reads only the history: never Redis, a claim or admit's own word.
+
+Each rule yields a sentence for each breach.
+"""
+
+import math
+from collections import defaultdict
+
+SHARE, SHARES_PER_CARD = "30G", 2
+"""Every share in a storm is this large, on cards of 80G."""
+
+
+def breaches_so_far(history):
+    """Those that no later event can excuse."""
+    return [*overlaps(history), *wrong_grants(history), *wrong_refusals(history)]
+
+
+def breaches(history):
+    """For a storm that is over."""
+    return [*breaches_so_far(history), *lost_jobs(history), *unserved(history)]
+
+
+def overlaps(history):
+    present = defaultdict(list)
+    for run in sorted(history.runs, key=lambda run: run.start):
+        for uuid in run.uuids:
+            here = present[uuid] = [r for r in present[uuid] if _end(history, r) > run.start]
+            here.append(run)
+            room = SHARES_PER_CARD if all(history.asks[r.tag].share for r in here) else 1
+            if len(here) > room and _end(history, run) > run.start:
+                yield f"overlap: {_names(here)} on {uuid} at {run.start:.3f}"
+
+
+def wrong_grants(history):
+    unfit_times = defaultdict(list)
+    for unfit in history.unfit:
+        for uuid in unfit.uuids:
+            unfit_times[uuid].append(unfit)
+    seen = set()
+    for run in history.runs:
+        ask = history.asks[run.tag]
+        if len(set(run.uuids)) != ask.n:
+            yield f"partial grant: {_names([run])} asked for {ask.n} and got {run.uuids}"
+        if run.tag in seen and ask.way != "sweep":
+            yield f"ran twice: {run.tag}"
+        seen.add(run.tag)
+        # Whatever it read, it read after it asked. A share may join others beside an outsider.
+        for unfit in (unfit for uuid in run.uuids for unfit in unfit_times[uuid]):
+            excused = ask.share and unfit.why == "in outside use"
+            if unfit.start < ask.at and run.start < unfit.end and not excused:
+                yield f"unfit device: {_names([run])} got one that was {unfit.why}"
+
+
+def wrong_refusals(history):
+    """A broken driver or folder may turn a newcomer away, but nobody who has joined the queue."""
+    for refusal in history.refusals.values():
+        ask = history.asks[refusal.tag]
+        explained = any(
+            fault.refuses and fault.refuses in refusal.why
+            for fault in history.faults
+            if fault.site == ask.site and fault.start < refusal.at and ask.at < fault.end
+        )
+        if refusal.had_queued or not explained:
+            what = "dropped from the queue" if refusal.had_queued else "refused with no cause"
+            yield f"{what}: {refusal.tag} at {refusal.at:.3f}: {refusal.why}"
+
+
+def lost_jobs(history):
+    for run in history.runs:
+        if _end(history, run) == math.inf:
+            yield f"lost job: {_names([run])} began at {run.start:.3f} and never finished"
+
+
+def unserved(history):
+    answered = {run.tag for run in history.runs} | history.refusals.keys()
+    for ask in history.asks.values():
+        if ask.tag not in answered and ask.client not in history.kills:
+            yield f"never served: {ask.tag}, which asked at {ask.at:.3f}"
+
+
+def _end(history, run):
+    if run.end is not None:
+        return run.end
+    kill = history.kills.get(history.asks[run.tag].client)
+    return kill.at if kill and kill.with_job else math.inf
+
+
+def _names(runs):
+    return " and ".join(f"{run.tag} ({run.lease})" for run in runs)

@@ -1,0 +1,44 @@
+"""Whether a site is clean once everything on it has ended."""
+
+import os
+import time
+
+from admit.claim import Claim
+from admit.records import loads
+from support.host import job
+
+_LITTER_AGE = 120
+
+
+def sweep_up(site):
+    """Do what the site's next user would, by running one job on each host.
+
+    admit removes a killed process's pipe once it is a minute old, so pipes are made to look older.
+    """
+    for host in site.hosts:
+        for name in host.files():
+            if name.endswith((".bell", ".front", ".draft")):
+                os.utime(host.lock_dir / name, (0, time.time() - _LITTER_AGE))
+    # It lasts until its first renewal, which is what clears lapsed records away.
+    return [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
+
+
+def leftovers(site):
+    for host in site.hosts:
+        yield from (f"{host.name} has the file {name}" for name in host.files())
+        yield from (f"{host.name} has {process}" for process in host.processes())
+    if site.redis:
+        yield from _in_redis(getattr(site.redis, "primary", site.redis))
+
+
+def _in_redis(redis):
+    """A killed waiter's record holds nothing, and may stay until its deadline."""
+    client, keys = redis.client, redis.keys
+    deadlines = dict(client.zrange(keys.deadlines, 0, -1, withscores=True))
+    for claim_id, text in client.hgetall(keys.claims).items():
+        if not Claim.from_record(loads(text)).waiting or claim_id not in deadlines:
+            yield f"Redis has the record {text}"
+    for key in redis.live_keys():
+        lapses = ":device:" in key and client.pttl(key) != -1
+        if key not in (keys.claims, keys.deadlines) and not lapses:
+            yield f"Redis has the key {key}"

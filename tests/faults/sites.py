@@ -1,0 +1,93 @@
+"""The deployments that a storm strikes, side by side."""
+
+from dataclasses import dataclass, field
+
+from faults import disk, faults_of_hosts, faults_of_processes, faults_of_redis
+from faults.proxy import Proxy
+from faults.sentinel import SentinelPool
+from support.host import Host
+from support.redis_server import RedisServer
+
+THREE_CARDS = "[[gpu]]\ncount = 3\n"
+
+
+@dataclass
+class Site:
+    name: str
+    hosts: list[Host]
+    lanes: list[list]
+    """The faults of one lane come one at a time, and those of different lanes overlap."""
+    redis: RedisServer | SentinelPool | None = None
+    proxies: list[Proxy] = field(default_factory=list)
+    workers_per_host: int = 3
+    mig_layout: int | None = None
+
+
+def solo(folder, cleanup):
+    """One host with no Redis: two whole cards, and one sliced by MIG."""
+    host = _host(folder / "solo", faults_of_hosts.mig_machine(0), cleanup)
+    lanes = [faults_of_processes.ALL, [*faults_of_hosts.DRIVER, faults_of_hosts.mig_sliced_anew]]
+    lanes.append(_folder_faults([host], cleanup))
+    return Site("solo", [host], lanes, mig_layout=0)
+
+
+def lab(folder, cleanup):
+    """Two hosts and a Redis that loses its data in every way."""
+    redis, proxies = _redis_behind_proxies(folder / "lab-redis", cleanup)
+    hosts = [_host(folder / f"lab{n}", THREE_CARDS, cleanup, proxies[n]) for n in range(2)]
+    for host in hosts:
+        host.env["ADMIT_TTL"] = "2s"
+    lanes = [faults_of_redis.KEEPING_DATA, faults_of_redis.LOSING_DATA, faults_of_processes.ALL]
+    lanes.append([*faults_of_hosts.DRIVER, *_folder_faults(hosts, cleanup)])
+    return Site("lab", hosts, lanes, redis, proxies, workers_per_host=2)
+
+
+def containers(folder, cleanup):
+    """The same cards from two claim folders, so that only the lease keeps them apart.
+
+    That takes a Redis that keeps its data, `on_outage = "wait"`, and a TTL longer than any fault.
+    """
+    redis, proxies = _redis_behind_proxies(folder / "containers-redis", cleanup)
+    first = _host(folder / "container0", THREE_CARDS, cleanup, proxies[0])
+    hosts = [first, _host(folder / "container1", None, cleanup, proxies[1], first)]
+    for host in hosts:
+        host.env |= {"ADMIT_TTL": "30s", "ADMIT_ON_OUTAGE": "wait"}
+    lanes = [faults_of_redis.KEEPING_DATA, faults_of_processes.ALL]
+    return Site("containers", hosts, lanes, redis, proxies, workers_per_host=2)
+
+
+def sentinel(folder, cleanup):
+    """One host, with the shipped Sentinel deployment and its ACL."""
+    pool = SentinelPool(folder / "sentinel-redis")
+    cleanup.callback(pool.kill)
+    host = _host(folder / "sentinel", "[[gpu]]\ncount = 2\n", cleanup, pool.start())
+    host.env["ADMIT_TTL"] = "2s"
+    return Site("sentinel", [host], [[faults_of_redis.sentinel_failover]], pool, workers_per_host=2)
+
+
+SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
+
+
+def _host(folder, gpus, cleanup, redis=None, like=None):
+    host = Host(folder, gpus, redis, like)
+    host.cards = gpus
+    for shared in (host.lock_dir, folder / "ctx"):
+        shared.mkdir()
+        shared.chmod(0o1777)
+    cleanup.callback(host.stop)
+    return host
+
+
+def _redis_behind_proxies(folder, cleanup):
+    redis = RedisServer(folder, "--appendonly", "yes", "--appendfsync", "no")
+    cleanup.callback(redis.kill)
+    proxies = [Proxy(redis), Proxy(redis)]
+    for proxy in proxies:
+        cleanup.callback(proxy.close)
+    return redis, proxies
+
+
+def _folder_faults(hosts, cleanup):
+    mounted = [cleanup.enter_context(disk.small_disk(host.lock_dir)) for host in hosts]
+    faults = [faults_of_hosts.claim_folder_read_only, faults_of_hosts.claim_file_deleted]
+    return faults + [faults_of_hosts.claim_folder_full] * all(mounted)

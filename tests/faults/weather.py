@@ -1,0 +1,208 @@
+"""A storm: users at work on each site, lanes of faults striking them, and then the verdict.
+
+The seed fixes each lane's order of faults, their lengths and what each user asks for. How the
+processes interleave is up to the kernel.
+"""
+
+import contextlib
+import random
+import threading
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+
+from faults import judge, leftovers
+from faults.crowd import Crowd
+from faults.history import Fault, History, LogReader
+from faults.sites import SITES, Site
+
+
+@dataclass
+class Forecast:
+    """A storm lasts until every fault has struck each of its sites, and the counts are reached."""
+
+    seed: int
+    grants: int = 0
+    faults: int = 0
+    sites: tuple[str, ...] = tuple(SITES)
+    only: tuple[str, ...] | None = None
+    """The names of the faults to use."""
+    job_seconds: float = 0.2
+    """The mean length of a job."""
+    calm_seconds: float = 0.5
+    """The mean time between the faults of one lane."""
+    wrapper_seconds: float = 2.0
+    """The time between one `admit run` and the next."""
+    most_seconds: float = 3600
+    patience: float = 60
+    """How long the users may take to finish, once the faults have stopped."""
+    tidying_rounds: int = 5
+    """How many jobs may pass, on each host, before what killed processes left must be gone."""
+
+
+@dataclass
+class Strike:
+    """One fault's turn."""
+
+    kind: str
+    site: Site
+    rng: random.Random
+    storm: "Storm"
+
+    def __post_init__(self):
+        self.crowd, self.log, self.history = self.storm.crowd, self.storm.log, self.storm.history
+
+    @contextlib.contextmanager
+    def landed(self, refuses=""):
+        """A fault counts only if it found something to strike."""
+        self.history.faults.append(fault := Fault(self.kind, self.site.name, time.time()))
+        fault.refuses = refuses
+        yield
+        fault.end = time.time()
+
+    def last(self, about=0.0):
+        """Let the fault last for a while, often longer than `about`."""
+        self.storm.over.wait(self.rng.uniform(0.2, 1.2) + about * self.rng.uniform(0.3, 1.2))
+
+    def find(self, candidates, seconds=3):
+        """One of `candidates()`, as soon as there is any."""
+        deadline = time.monotonic() + seconds
+        while not (found := candidates()):
+            if time.monotonic() > deadline or self.storm.over.wait(0.1):
+                return None
+        return self.rng.choice(found)
+
+
+@dataclass
+class Outcome:
+    forecast: Forecast
+    history: History
+    breaches: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    def report(self):
+        history = self.history
+        asks = [history.asks[run.tag] for run in history.runs]
+        waits = [
+            r.start - a.at for r, a in zip(history.runs, asks, strict=True) if a.way != "sweep"
+        ]
+        kinds = Counter(fault.kind.replace("_", " ") for fault in history.faults)
+        lines = [
+            f"seed {self.forecast.seed}, {self.seconds:.0f} s",
+            f"grants: {len(asks)}",
+            f"  by way: {_tally(ask.way for ask in asks)}",
+            f"  by site: {_tally(ask.site for ask in asks)}",
+            f"  by uid: {_tally(run.uid for run in history.runs)}",
+            f"  longest wait: {max(waits, default=0):.1f} s",
+            f"turned away on arrival by a broken driver or folder: {len(history.refusals)}",
+            f"faults: {len(history.faults)}",
+            *(f"  {count:5} {kind}" for kind, count in sorted(kinds.items())),
+            *self.breaches[:20],
+            f"verdict: FAILED, {len(self.breaches)} breaches" if self.breaches else _PASSED,
+        ]
+        return "\n".join(lines)
+
+
+_PASSED = "verdict: no overlap, no lost job, every request served, nothing left behind"
+
+
+class Storm:
+    def __init__(self, forecast, folder, progress=lambda history: None):
+        self._forecast, self._folder, self._progress = forecast, folder, progress
+        self.history = History()
+        self.crowd = Crowd(folder, forecast.seed, forecast.job_seconds, self.history)
+        self.log = LogReader(self.crowd.log_path, self.history)
+        self.over = threading.Event()
+        self._breaches = self.crowd.complaints
+
+    def run(self):
+        began = time.monotonic()
+        with contextlib.ExitStack() as cleanup:
+            sites = [SITES[name](self._folder, cleanup) for name in self._forecast.sites]
+            for site in sites:
+                self.crowd.start_workers(site)
+            with self._faults_striking(sites) as expected:
+                self._rage(sites, expected)
+            if not self._breaches:
+                self._let_users_finish()
+                self._breaches += judge.breaches(self.history)
+            if not self._breaches:
+                self._check_for_leftovers(sites)
+        return Outcome(self._forecast, self.history, self._breaches, time.monotonic() - began)
+
+    @contextlib.contextmanager
+    def _faults_striking(self, sites):
+        only, lanes, expected = self._forecast.only, [], set()
+        for site in sites:
+            for number, lane in enumerate(site.lanes):
+                if faults := [fault for fault in lane if only is None or fault.__name__ in only]:
+                    expected |= {(site.name, fault.__name__) for fault in faults}
+                    rng = random.Random(f"{self._forecast.seed} {site.name} {number}")
+                    lanes.append(threading.Thread(target=self._lane, args=[site, faults, rng]))
+                    lanes[-1].start()
+        try:
+            yield expected
+        finally:
+            self.over.set()
+            for lane in lanes:
+                lane.join()
+
+    def _lane(self, site, faults, rng):
+        try:
+            Strike("", site, random.Random(), self).find(
+                lambda: [ask for _, ask in self.log.running() if ask.site == site.name], seconds=60
+            )
+            while True:
+                for fault in rng.sample(faults, len(faults)):
+                    if self.over.wait(rng.expovariate(1 / self._forecast.calm_seconds)):
+                        return
+                    fault(Strike(fault.__name__, site, random.Random(rng.random()), self))
+        except Exception:
+            self._breaches.append(f"the storm itself failed: {traceback.format_exc()}")
+
+    def _rage(self, sites, expected):
+        """It ends early at the first breach, so that the logs end near their cause."""
+        forecast, history = self._forecast, self.history
+        began = judge_at = submit_at = time.monotonic()
+        while not self._breaches:
+            time.sleep(0.1)
+            now = time.monotonic()
+            self.crowd.collect()
+            self.log.catch_up()
+            if now >= submit_at:
+                submit_at = now + forecast.wrapper_seconds
+                self.crowd.submit_somewhere(sites)
+            if now >= judge_at:
+                judge_at = now + 0.3 + len(history.runs) / 500
+                self._breaches += judge.breaches_so_far(self.log.settled())
+                self._progress(history)
+            to_come = expected - {(f.site, f.kind) for f in history.faults if f.end < time.time()}
+            counts_reached = len(history.runs) >= forecast.grants
+            if counts_reached and len(history.faults) >= forecast.faults and not to_come:
+                return
+            if now > began + forecast.most_seconds:
+                self._breaches.append(f"too slow: {len(history.runs)} grants, and no {to_come}")
+
+    def _let_users_finish(self):
+        self.crowd.stop_asking()
+        deadline = time.monotonic() + self._forecast.patience
+        while (left := self.crowd.collect()) or self.log.running():
+            if time.monotonic() > deadline:
+                self._breaches += [f"stuck: {c.name}: {c.process.err[-400:]}" for c in left]
+                break
+            time.sleep(0.1)
+        self.log.catch_up()
+
+    def _check_for_leftovers(self, sites):
+        for _ in range(self._forecast.tidying_rounds):
+            for broom in [broom for site in sites for broom in leftovers.sweep_up(site)]:
+                if broom.ends():
+                    self._breaches.append(f"never served: the last job: {broom.err}")
+            found = [(site, thing) for site in sites for thing in leftovers.leftovers(site)]
+            sites = [site for site in sites if any(site is dirty for dirty, _ in found)]
+        self._breaches += [f"left behind: {thing}" for _, thing in found]
+
+
+def _tally(things):
+    return ", ".join(f"{thing} {count}" for thing, count in sorted(Counter(things).items()))
