@@ -16,7 +16,15 @@ from admit import arrival
 from admit.arrival import Asker
 from admit.claim import Claim
 from admit.device import Device
-from admit.errors import Cancelled, DriverError, Impossible, StoreDown, StoreError, Unavailable
+from admit.errors import (
+    Cancelled,
+    ConfigError,
+    DriverError,
+    Impossible,
+    StoreDown,
+    StoreError,
+    Unavailable,
+)
 from admit.holding import Holding
 from admit.host.folder import ASLEEP_AFTER, HEARTBEAT_SECONDS, Listing
 from admit.host.place import Place, wake_front
@@ -56,6 +64,7 @@ class Waiter:
         self._listener: ReleaseListener | None = None
         self._survey = Survey([], [])
         self._turns: dict[str, float] = {}
+        self._layout: tuple[str, ...] = ()
         self._reason = ""
         self._unsettled = False
         self._back_off = _FIRST_BACK_OFF
@@ -94,7 +103,7 @@ class Waiter:
             try:
                 if holding := self._look(place, rung, just_read):
                     return holding
-            except DriverError as error:  # it worked at first, so it may again
+            except (DriverError, ConfigError) as error:  # it worked at first, so it may again
                 self._tell(str(error))
             except StoreDown as outage:
                 self._sit_out(place, outage)
@@ -126,7 +135,9 @@ class Waiter:
 
     def _candidates(self) -> list[Device]:
         devices, host = self._machine.probe.devices, self._machine.settings.host
-        return arrival.candidates(self._request, self._asker, self._parent, devices, host)
+        found = arrival.candidates(self._request, self._asker, self._parent, devices, host)
+        self._layout = _uuids(devices)
+        return found
 
     def _look(self, place: Place, rung: bool, just_read: bool) -> Holding | None:
         """Plan once, and take what the plan grants."""
@@ -190,6 +201,11 @@ class Waiter:
         if survey.outage and machine.settings.on_outage != "local":
             raise survey.outage
         machine.note_outage(survey.outage, GOING_ON_LOCALLY)
+        # A commit that timed out may have landed since, and would be in its own waiter's way.
+        for late in [holder for holder in survey.holders if holder.id == claim.id]:
+            survey.holders.remove(late)
+            with contextlib.suppress(StoreDown):
+                machine.leases.withdraw(replace(late, user=claim.user, token=late.token or late.id))
         parent = self._parent
         if parent and all(holder.id != parent.id for holder in survey.holders):
             if not survey.outage or parent.folder == claim.folder:
@@ -203,13 +219,12 @@ class Waiter:
 
     def _read_devices(self, place: Place, survey: Survey) -> None:
         probe, claim = self._machine.probe, place.file.claim
-        known = _uuids(probe.devices)
         # MIG can be sliced anew, so a GPU in that mode is always worth a look.
         unwanted = {
             d.uuid for d in probe.devices if d.uuid not in claim.candidates and not d.mig_mode
         }
         probe.read(skip=unwanted | _held_whole(survey.holders, claim))
-        if _uuids(probe.devices) != known:
+        if _uuids(probe.devices) != self._layout:  # the live check may have seen it first
             try:
                 found = self._candidates()
             except Impossible:

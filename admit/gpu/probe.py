@@ -8,8 +8,8 @@ from admit import records
 from admit.device import UNIDENTIFIED, Device
 from admit.gpu.helper_process import HelperFailed, HelperProcess
 
-# Asking a hung card again costs a whole deadline.
-_RETRY_HUNG_AFTER = 300.0
+# Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.
+_LONGEST_REST = 300.0
 _HUNG = "not answering: the driver hangs or crashes on it"
 
 
@@ -17,7 +17,8 @@ class Probe:
     def __init__(self, helper: HelperProcess) -> None:
         self.helper = helper
         self._gpus: dict[int, list[Device]] = {}
-        self._hung_at: dict[int, float] = {}
+        self._hung: dict[int, tuple[float, float]] = {}
+        """By index, when it last failed and for how long it is left alone."""
         self._links: list[list[int]] = []
 
     @property
@@ -33,18 +34,20 @@ class Probe:
         for index, known in self._gpus.items():
             if known and all(device.uuid in skip for device in known):
                 continue
-            if time.monotonic() < self._hung_at.get(index, -1e9) + _RETRY_HUNG_AFTER:
+            failed_at, rest = self._hung.get(index, (0.0, 0.0))
+            if (asked_at := time.monotonic()) < failed_at + rest:
                 continue
             self.helper.get_ready()  # a driver that hangs at start is no one card's fault
             try:
                 self._gpus[index] = self._read_gpu(index)
-                self._hung_at.pop(index, None)
+                self._hung.pop(index, None)
             except HelperFailed:
                 hung_now += 1
                 if hung_now >= min(2, len(self._gpus)):  # then it is the driver, not a card
-                    self._hung_at.clear()
+                    self._hung.clear()
                     raise
-                self._hung_at[index] = time.monotonic()
+                now = time.monotonic()
+                self._hung[index] = now, min(max(2 * rest, now - asked_at, 1), _LONGEST_REST)
                 self._gpus[index] = self._broken(index, _HUNG)
         self._read_links()
         return self.devices
@@ -76,7 +79,7 @@ class Probe:
         if len(self._links) == count:
             return
         self._links = [[] for _ in range(count)]
-        if count < 3 or self._hung_at:  # with two cards there is nothing to choose between
+        if count < 3 or self._hung:  # with two cards there is nothing to choose between
             return
         try:
             self._links = self.helper.call("links", count)
