@@ -27,8 +27,9 @@ class Client:
     site: object
     host: Host
     process: Process
+    started_at: float
     successor: object = None
-    """Starts another in its place, if it is killed."""
+    """Starts another in its place, if it is killed or turned away."""
 
     @property
     def ended(self):
@@ -57,9 +58,10 @@ class Crowd:
         site, host = self._rng.choice([(site, host) for site in sites for host in site.hosts])
         mig = site.mig_layout is not None and self._rng.random() < 0.3
         wanted = demand.draw(self._rng, self._mean_seconds, mig)
-        with self._lock:
-            open_here = sum(c.way == "run" and c.host is host for c in self.clients.values())
-        if open_here < _MOST_WRAPPERS_PER_HOST:
+        if (
+            sum(client.host is host for client in self.all_of(site, "run"))
+            < _MOST_WRAPPERS_PER_HOST
+        ):
             self.submit(site, host, wanted)
 
     def submit(self, site, host, wanted):
@@ -71,16 +73,20 @@ class Crowd:
         words = ADMIT, "run", "--name", name, *flags, "--", *command
         return self.start(name, "run", site, host, words, USERS[number % len(USERS)])
 
+    def all_of(self, site, way):
+        with self._lock:
+            return [c for c in self.clients.values() if c.site is site and c.way == way]
+
     def ask(self, tag, client, site, way, **facts):
         who = {"client": client, "site": site.name, "way": way}
         history.write(self.log_path, ask={"tag": tag, "at": time.time(), **who, **facts})
 
-    def start(self, name, way, site, host, words, user, successor=None):
+    def start(self, name, way, site, host, words, user):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
         with self._lock:
             variables = {"TEST_LEDGER": self.log_path, "PYTHONPATH": path}
-            process = host.spawn(*words, env=variables, user=user)
-            client = self.clients[name] = Client(name, way, site, host, process, successor)
+            started_at, process = time.time(), host.spawn(*words, env=variables, user=user)
+            client = self.clients[name] = Client(name, way, site, host, process, started_at)
         return client
 
     def kill(self, client, with_job=False):
@@ -96,12 +102,12 @@ class Crowd:
                 client.successor()
 
     def collect(self):
-        """Look at how clients have ended. Returns those that have not."""
+        """Look at how clients have ended. Returns those that have work left."""
         with self._lock:
             for client in [client for client in self.clients.values() if client.ended]:
                 del self.clients[client.name]
                 self._look_at(client)
-            return list(self.clients.values())
+            return [client for client in self.clients.values() if client.way != "exporter"]
 
     def stop_asking(self):
         self._stop_file.touch()
@@ -117,19 +123,25 @@ class Crowd:
             "stop_file": str(self._stop_file),
         }
         words = sys.executable, "-m", "faults.worker", json.dumps(orders)
-        user = USERS[seat % len(USERS)]
-        self.start(
-            name, "loop", site, host, words, user,
-            successor=lambda: self._start_worker(site, host, seat, life + 1),
-        )  # fmt: skip
+        worker = self.start(name, "loop", site, host, words, USERS[seat % len(USERS)])
+        worker.successor = lambda: self._start_worker(site, host, seat, life + 1)
 
     def _look_at(self, client):
         status, said = client.process.returncode, client.process.err
         if "Traceback" in said:
             self.complaints.append(f"crash: {client.name}: {said[said.find('Traceback') :][:3000]}")
-        elif client.way == "run" and status == 125 and " runs on " not in said:
-            why = {"why": said.splitlines()[-1], "had_queued": "waiting" in said}
-            at = client.process.err_path.stat().st_mtime + 0.01  # a file's clock is coarse
-            history.write(self.log_path, refusal={"tag": client.name, "at": at, **why})
-        elif status and client.name not in self._history.kills:
+        elif status == 125:
+            self._log_refusal(client, said)
+        elif client.name not in self._history.kills and status:
             self.complaints.append(f"lost job: {client.name} ended with {status}: {said[-300:]}")
+
+    def _log_refusal(self, client, said):
+        if client.way != "run":
+            self.ask(client.name, client.name, client.site, client.way, at=client.started_at)
+        complaint = next(line for line in reversed(said.splitlines()) if line.startswith("admit"))
+        had_queued = " is waiting for " in said or " on simulated " in said
+        at = client.process.err_path.stat().st_mtime + 0.01  # a file's clock is coarse
+        refusal = {"tag": client.name, "at": at, "why": complaint, "had_queued": had_queued}
+        history.write(self.log_path, refusal=refusal)
+        if client.successor:
+            client.successor()

@@ -7,12 +7,11 @@ import psutil
 
 from admit.host.folder import ASLEEP_AFTER
 from faults.demand import Demand
+from faults.services import REQUEUE_AFTER
 
 
 def wrapper_killed(strike):
-    if victim := _wrapper_of_a_running_job(strike):
-        with strike.landed():
-            strike.crowd.kill(victim)
+    _kill(strike, _wrapper_of_a_running_job(strike))
 
 
 def wrapper_stopped(strike):
@@ -20,9 +19,7 @@ def wrapper_stopped(strike):
 
 
 def holder_killed_with_its_job(strike):
-    if victim := strike.find(lambda: _holders(strike)):
-        with strike.landed():
-            strike.crowd.kill(victim, with_job=True)
+    _kill(strike, strike.find(lambda: _holders(strike)), with_job=True)
 
 
 def holder_stopped(strike):
@@ -30,13 +27,27 @@ def holder_stopped(strike):
 
 
 def waiter_killed(strike):
-    if victim := strike.find(lambda: _waiters(strike)):
-        with strike.landed():
-            strike.crowd.kill(victim)
+    _kill(strike, strike.find(lambda: _waiters(strike)))
 
 
 def waiter_stopped(strike):
     _stop(strike, strike.find(lambda: _waiters(strike)))
+
+
+def sweep_runner_killed(strike):
+    _kill(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "sweep")))
+
+
+def sweep_runner_stopped(strike):
+    _stop(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "sweep")), REQUEUE_AFTER)
+
+
+def exporter_killed(strike):
+    _kill(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "exporter")))
+
+
+def exporter_stopped(strike):
+    _stop(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "exporter")))
 
 
 def helper_killed(strike):
@@ -48,11 +59,17 @@ def helper_killed(strike):
             helper.kill()
 
 
-def _stop(strike, victim):
-    if victim:
+def _kill(strike, victim, with_job=False):
+    if victim and not victim.ended:
+        with strike.landed():
+            strike.crowd.kill(victim, with_job)
+
+
+def _stop(strike, victim, about=ASLEEP_AFTER):
+    if victim and not victim.ended:
         with strike.landed():
             victim.process.send_signal(signal.SIGSTOP)
-            strike.last(ASLEEP_AFTER)
+            strike.last(about)
             victim.process.send_signal(signal.SIGCONT)
 
 
@@ -61,7 +78,7 @@ def _wrapper_of_a_running_job(strike):
     host = strike.rng.choice(strike.site.hosts)
     wrapper = strike.crowd.submit(strike.site, host, Demand({}, 1.5, visible=False))
     strike.find(lambda: [wrapper] * (wrapper in _holders(strike) or wrapper.ended), seconds=30)
-    return None if wrapper.ended else wrapper
+    return wrapper if wrapper in _holders(strike) else None
 
 
 def _holders(strike):
@@ -74,7 +91,7 @@ def _waiters(strike):
 
 def _clients(strike, asks):
     clients = (strike.crowd.clients.get(ask.client) for ask in asks if ask.site == strike.site.name)
-    return [client for client in clients if client and client.way != "sweep" and not client.ended]
+    return [client for client in clients if client and not client.ended]
 
 
 ALL = [
@@ -86,3 +103,5 @@ ALL = [
     waiter_stopped,
     helper_killed,
 ]
+OF_SWEEPS = [sweep_runner_killed, sweep_runner_stopped]
+OF_THE_EXPORTER = [exporter_killed, exporter_stopped]

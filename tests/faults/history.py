@@ -59,6 +59,8 @@ class Unfit:
 class History:
     asks: dict[str, Ask] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
+    terminated: list[Run] = field(default_factory=list)
+    """The trials that got a SIGTERM."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
     kills: dict[str, Kill] = field(default_factory=dict)
     """By client."""
@@ -120,4 +122,7 @@ class LogReader:
             history.runs.append(run)
             self._waiting.pop(run.tag, None)
         else:
-            self._running.pop(entry["key"]).end = entry["end"]
+            run = self._running.pop(entry["key"])
+            run.end = entry["end"]
+            if entry.get("terminated"):
+                history.terminated.append(run)

@@ -69,6 +69,10 @@ def lost_jobs(history):
     for run in history.runs:
         if _end(history, run) == math.inf:
             yield f"lost job: {_names([run])} began at {run.start:.3f} and never finished"
+    for run in history.terminated:
+        copies = (other for other in history.runs if other.tag == run.tag)
+        if all(copy in history.terminated for copy in copies):
+            yield f"lost job: {_names([run])} was terminated, and no other copy finished"
 
 
 def unserved(history):

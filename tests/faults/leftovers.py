@@ -25,7 +25,9 @@ def sweep_up(site):
 
 def leftovers(site):
     for host in site.hosts:
-        yield from (f"{host.name} has the file {name}" for name in host.files())
+        # A sweep's counts are shown for a while after it ends, and the next sweep removes them.
+        files = [name for name in host.files() if not name.endswith(".sweep")]
+        yield from (f"{host.name} has the file {name}" for name in files)
         yield from (f"{host.name} has {process}" for process in host.processes())
     if site.redis:
         yield from _in_redis(getattr(site.redis, "primary", site.redis))

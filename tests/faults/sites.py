@@ -21,14 +21,16 @@ class Site:
     proxies: list[Proxy] = field(default_factory=list)
     workers_per_host: int = 3
     mig_layout: int | None = None
+    has_sweeps: bool = False
+    has_exporter: bool = False
 
 
 def solo(folder, cleanup):
     """One host with no Redis: two whole cards, and one sliced by MIG."""
     host = _host(folder / "solo", faults_of_hosts.mig_machine(0), cleanup)
     lanes = [faults_of_processes.ALL, [*faults_of_hosts.DRIVER, faults_of_hosts.mig_sliced_anew]]
-    lanes.append(_folder_faults([host], cleanup))
-    return Site("solo", [host], lanes, mig_layout=0)
+    lanes += [_folder_faults([host], cleanup), faults_of_processes.OF_SWEEPS]
+    return Site("solo", [host], lanes, mig_layout=0, has_sweeps=True)
 
 
 def lab(folder, cleanup):
@@ -39,7 +41,8 @@ def lab(folder, cleanup):
         host.env["ADMIT_TTL"] = "2s"
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_redis.LOSING_DATA, faults_of_processes.ALL]
     lanes.append([*faults_of_hosts.DRIVER, *_folder_faults(hosts, cleanup)])
-    return Site("lab", hosts, lanes, redis, proxies, workers_per_host=2)
+    lanes.append(faults_of_processes.OF_SWEEPS + faults_of_processes.OF_THE_EXPORTER)
+    return Site("lab", hosts, lanes, redis, proxies, 2, has_sweeps=True, has_exporter=True)
 
 
 def containers(folder, cleanup):

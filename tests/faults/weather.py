@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from faults import judge, leftovers
 from faults.crowd import Crowd
 from faults.history import Fault, History, LogReader
+from faults.services import Exporter, Sweeps
 from faults.sites import SITES, Site
 
 
@@ -96,6 +97,7 @@ class Outcome:
             f"  by uid: {_tally(run.uid for run in history.runs)}",
             f"  longest wait: {max(waits, default=0):.1f} s",
             f"turned away on arrival by a broken driver or folder: {len(history.refusals)}",
+            f"trials ended because another copy superseded them: {len(history.terminated)}",
             f"faults: {len(history.faults)}",
             *(f"  {count:5} {kind}" for kind, count in sorted(kinds.items())),
             *self.breaches[:20],
@@ -122,11 +124,15 @@ class Storm:
             sites = [SITES[name](self._folder, cleanup) for name in self._forecast.sites]
             for site in sites:
                 self.crowd.start_workers(site)
+            exporters = [Exporter(site, self.crowd) for site in sites if site.has_exporter]
             with self._faults_striking(sites) as expected:
                 self._rage(sites, expected)
             if not self._breaches:
                 self._let_users_finish()
                 self._breaches += judge.breaches(self.history)
+            for exporter in exporters if not self._breaches else ():
+                self._breaches += exporter.stop(self._forecast.patience)
+                self.crowd.collect()
             if not self._breaches:
                 self._check_for_leftovers(sites)
         return Outcome(self._forecast, self.history, self._breaches, time.monotonic() - began)
@@ -164,6 +170,7 @@ class Storm:
     def _rage(self, sites, expected):
         """It ends early at the first breach, so that the logs end near their cause."""
         forecast, history = self._forecast, self.history
+        sweeps = [Sweeps(s, self.crowd, forecast.job_seconds) for s in sites if s.has_sweeps]
         began = judge_at = submit_at = time.monotonic()
         while not self._breaches:
             time.sleep(0.1)
@@ -173,6 +180,8 @@ class Storm:
             if now >= submit_at:
                 submit_at = now + forecast.wrapper_seconds
                 self.crowd.submit_somewhere(sites)
+                for series in sweeps:
+                    series.begin_another_if_idle()
             if now >= judge_at:
                 judge_at = now + 0.3 + len(history.runs) / 500
                 self._breaches += judge.breaches_so_far(self.log.settled())

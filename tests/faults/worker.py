@@ -53,7 +53,7 @@ class Worker(logging.Handler):
         self._hear(record.getMessage())
 
     def _hear(self, message):
-        self._queued |= "waiting" in message
+        self._queued |= " is waiting for " in message
         print(f"{time.time():.3f} {message}", file=sys.stderr, flush=True)
 
     def _round(self, tag, way, wanted):

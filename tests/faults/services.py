@@ -1,0 +1,75 @@
+"""What runs on a site for the whole storm: one sweep after another, and an exporter."""
+
+import itertools
+import re
+import sys
+import urllib.request
+from pathlib import Path
+
+from faults.crowd import USERS
+from support import until
+from support.host import ADMIT
+
+REQUEUE_AFTER = 5
+_TRIALS = 12
+_TRIAL = Path(__file__).with_name("trial.py")
+
+
+class Sweeps:
+    """A runner that is killed or turned away is started again, as its user would."""
+
+    def __init__(self, site, crowd, seconds):
+        self._site, self._crowd, self._seconds = site, crowd, seconds
+        self._numbers = itertools.count()
+
+    def begin_another_if_idle(self):
+        if self._crowd.all_of(self._site, "sweep"):
+            return
+        name = f"{self._site.name}-sweep{next(self._numbers)}"
+        for trial in range(_TRIALS):
+            self._crowd.ask(f"{name}.{trial}", name, self._site, "sweep")
+        for host in self._site.hosts:
+            self._start_runner(name, host)
+
+    def _start_runner(self, sweep, host):
+        options = "--name", sweep, "--count", _TRIALS, "--parallel", 1
+        options += "--requeue-after", f"{REQUEUE_AFTER}s"
+        trial = "/usr/bin/env", sys.executable, "-SI", _TRIAL, f"{sweep}.{{trial}}", self._seconds
+        words = ADMIT, "sweep", *options, "--", *trial
+        name = f"{host.name}-runner{next(self._numbers)}"
+        runner = self._crowd.start(name, "sweep", self._site, host, words, USERS[0])
+        runner.successor = lambda: self._start_runner(sweep, host)
+
+
+class Exporter:
+    def __init__(self, site, crowd):
+        self._site, self._crowd = site, crowd
+        self._lives = itertools.count()
+        self._start()
+
+    def stop(self, patience):
+        """Returns what is wrong with its last page, once the site is at rest."""
+        try:
+            until(lambda: not self._wrong_lines(), patience)
+        except AssertionError:
+            return [f"the exporter did not recover: {self._wrong_lines()}"]
+        finally:
+            self._client.process.terminate()
+            self._client.process.ends()
+        return []
+
+    def _start(self):
+        host = self._site.hosts[0]
+        words = f"{ADMIT}-exporter", "--listen", "127.0.0.1:0", "--interval", "1s"
+        name = f"{host.name}-exporter{next(self._lives)}"
+        self._client = self._crowd.start(name, "exporter", self._site, host, words, USERS[-1])
+        self._client.successor = self._start
+
+    def _wrong_lines(self):
+        if not (url := re.search(r"serving (\S+)", self._client.process.err)):
+            return ["it is not serving"]
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(url[1], timeout=30) as reply:
+            page = reply.read().decode()
+        assert "admit_source_up" in page
+        return re.findall(r"^admit_(?:(?:source|gpu)_up\{.* 0\.?0?|lease_info.*)$", page, re.M)
