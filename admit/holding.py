@@ -169,7 +169,6 @@ class Holding:
         machine = self._machine
         try:
             renewal = machine.leases.renew(self.claim)
-            machine.leases.record_expiries()
         except StoreError as error:
             if not self.over:
                 machine.note_outage(error, "the job goes on, and keeps its devices")

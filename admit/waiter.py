@@ -45,6 +45,8 @@ FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 # A job's memory can take a moment to clear, so after a ring the front looks again soon.
 _FIRST_PAUSE = 0.05
 _FIRST_BACK_OFF = 0.01
+SURVEY_SECONDS_WHEN_FULL = 5.0
+"""While this host's own jobs hold all that a waiter could use, Redis has no good news for it."""
 
 
 class Waiter:
@@ -63,6 +65,7 @@ class Waiter:
         self._shadow: Claim | None = None
         self._listener: ReleaseListener | None = None
         self._survey = Survey([], [])
+        self._survey_again_at = 0.0
         self._turns: dict[str, float] = {}
         self._layout: tuple[str, ...] = ()
         self._reason = ""
@@ -197,7 +200,17 @@ class Waiter:
 
     def _take_survey(self, place: Place, listing: Listing) -> Survey:
         machine, claim = self._machine, place.file.claim
+        jobs = [held for held in listing.held if held.until is None]
+        full = _held_whole(jobs, claim).issuperset(claim.candidates)
+        if (
+            full
+            and time.monotonic() < self._survey_again_at
+            and listing.held == self._survey.holders
+        ):
+            return self._survey
         survey = self._survey = machine.survey(listing, claim.candidates)
+        quiet = not survey.contested and not survey.outage
+        self._survey_again_at = time.monotonic() + SURVEY_SECONDS_WHEN_FULL * quiet
         if survey.outage and machine.settings.on_outage != "local":
             raise survey.outage
         machine.note_outage(survey.outage, GOING_ON_LOCALLY)

@@ -44,7 +44,7 @@ def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:
     while page := connection.call("XRANGE", connection.keys.history, start, "+", "COUNT", _PAGE):
         for entry_id, fields in page:
             with contextlib.suppress(ValueError, KeyError):  # junk, or a kind from a later release
-                yield _parse(int(entry_id.partition("-")[0]) / 1000, fields)
+                yield parse_entry(entry_id, fields)
         start = f"({page[-1][0]}"
 
 
@@ -54,7 +54,9 @@ def read_activities(connection: Connection) -> dict[str, Activity]:
     return {claim_id: _activity(text) for claim_id, text in found.items()}
 
 
-def _parse(recorded_at: float, fields: Mapping[str, str]) -> Lived | Act:
+def parse_entry(entry_id: str, fields: Mapping[str, str]) -> Lived | Act:
+    """Raises ValueError or KeyError for one that it can't read."""
+    recorded_at = int(entry_id.partition("-")[0]) / 1000
     if "act" in fields:
         return records.from_record(Act, records.loads(fields["act"]) | {"time": recorded_at})
     claim = Claim.from_record(records.loads(fields["lease"]))

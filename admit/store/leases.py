@@ -1,5 +1,6 @@
 """Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts."""
 
+import contextlib
 import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from admit import records
 from admit.claim import Claim
+from admit.errors import StoreDown
 from admit.policy import Policy
 from admit.request import Request
 from admit.store.connection import Connection
@@ -74,7 +76,11 @@ class Leases:
         wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels]
         wanted += keys.per_device(claim.devices)
         terms = claim.id, claim.token, _ms(seconds), _text(claim), _weight(claim)
-        return Renewal(*self.connection.run("renew", wanted, *terms, *_shares(claim)))
+        lost, canceller, overdue = self.connection.run("renew", wanted, *terms, *_shares(claim))
+        if overdue:
+            with contextlib.suppress(StoreDown):  # this renewal has worked
+                self.record_expiries()
+        return Renewal(lost, canceller)
 
     def wait(self, claim: Claim, seconds: float, contested: bool) -> str:
         """Post a waiter for `seconds`. Returns who cancelled it, if anyone has."""

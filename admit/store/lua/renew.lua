@@ -1,11 +1,12 @@
 -- Make sure that a running claim's leases are there, whatever a restart, flush or failover lost.
 -- KEYS: claims, deadlines, released, usage, cancels, then (lease, device) pairs
 -- ARGV: id, token, ttl in ms, record, the GPUs it counts as, then its share of each device
--- Returns {how many of its devices another token has, who cancelled it or ''}.
+-- Returns {how many of its devices another token has, who cancelled it or '', and 1 if some
+--   other claim has expired unrecorded}.
 local claims, deadlines, released, usage, cancels = unpack(KEYS, 1, 5)
 local id, token, ttl, record, weight = unpack(ARGV, 1, 5)
 
-if redis.call('EXISTS', released) == 1 then return {0, ''} end
+if redis.call('EXISTS', released) == 1 then return {0, '', 0} end
 
 local lost = 0
 for i = 6, #KEYS, 2 do
@@ -13,4 +14,5 @@ for i = 6, #KEYS, 2 do
 end
 register(claims, deadlines, id, record, ttl)
 redis.call('HSET', usage, id, weight)
-return {lost, redis.call('HGET', cancels, id) or ''}
+local overdue = redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
+return {lost, redis.call('HGET', cancels, id) or '', #overdue}

@@ -1,0 +1,81 @@
+"""The gap between one job and the next, beside task-spooler, and the cost of a long queue."""
+
+import os
+import signal
+import statistics
+import time
+
+import psutil
+
+from bench import host_with_redis
+from support import until
+
+GAPS = 30
+JOB = ["bash", "-c", "echo $EPOCHREALTIME >>times; sleep 0.5; echo $EPOCHREALTIME >>times"]
+GATE = ["sh", "-c", "echo ready >&2; until [ -e open ]; do sleep 0.5; done"]
+C_LOCALE = {"LC_ALL": "C"}
+IDLE_SECONDS = 30
+
+
+def median_gap(host):
+    times = host.folder / "times"
+    times.write_text("")
+    (host.folder / "open").touch()
+    time.sleep(GAPS * 0.5)
+    until(lambda: len(times.read_text().split()) > 2 * GAPS, 120)
+    moments = list(map(float, times.read_text().split()))[: 2 * GAPS + 1]
+    return statistics.median(b - a for a, b in zip(moments[1::2], moments[2::2], strict=True))
+
+
+def task_spooler():
+    with host_with_redis(1) as (host, _):
+        own = {"TS_SOCKET": host.folder / "socket", "TMPDIR": host.folder} | C_LOCALE
+        for command in [GATE] + [JOB] * (GAPS + 1):
+            host.spawn("tsp", *command, env=own).ends()
+        return median_gap(host)
+
+
+def line_up(host, count):
+    host.start("run", *GATE).says("ready")
+    waiters = []
+    for _ in range(count):
+        waiters.append(host.start("run", *JOB, env=C_LOCALE))
+        waiters[max(len(waiters) - 2, 0)].says("is waiting")
+    return [psutil.Process(waiter.says("is waiting").pid) for waiter in waiters]
+
+
+def cpu_seconds(processes):
+    """From the scheduler's own count: the usual figures are too coarse for sleepers."""
+    total = 0
+    for process in processes:
+        for thread in os.listdir(f"/proc/{process.pid}/task"):
+            with open(f"/proc/{process.pid}/task/{thread}/schedstat") as file:
+                total += int(file.read().split()[0]) / 1e9
+    return total
+
+
+def measure():
+    peer = task_spooler()
+    with host_with_redis(1) as (host, _):
+        line_up(host, GAPS + 1)
+        short = median_gap(host)
+    with host_with_redis(1) as (host, _):
+        waiters = line_up(host, 300)
+        time.sleep(5)
+        helpers = host.helpers()
+        before = cpu_seconds(waiters + helpers)
+        time.sleep(IDLE_SECONDS)
+        cpu = (cpu_seconds(waiters + helpers) - before) / IDLE_SECONDS
+        memory = max(waiter.memory_info().rss for waiter in waiters) / 1e6
+        long = median_gap(host)
+        for waiter in filter(psutil.Process.is_running, waiters):
+            waiter.send_signal(signal.SIGKILL)
+    beside = f"{short * 1000:.1f} ms, {short / peer:.1f} times task-spooler's {peer * 1000:.1f} ms"
+    longer = f"{long * 1000:.1f} ms, {long / short:.1f} times that"
+    return [
+        ("median gap, 30 waiting", beside, "10 times", short <= 10 * peer),
+        ("median gap, 300 waiting", longer, "3 times", long <= 3 * short),
+        ("300 idle waiters, CPU", f"{cpu:.1%} of a core", "10%", cpu < 0.1),
+        ("the largest waiter", f"{memory:.0f} MB", "50 MB", memory < 50),
+        ("NVML helpers among them", str(len(helpers)), "1", len(helpers) <= 1),
+    ]

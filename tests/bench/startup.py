@@ -1,0 +1,32 @@
+"""What one command costs, beside importing the libraries that it is built on."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+from bench import host_with_redis
+from support.host import ADMIT
+
+COMMANDS = (
+    [sys.executable, "-c", "import click, redis, pynvml"],
+    [ADMIT, "run", "-q", "--", "true"],
+    [ADMIT, "--help"],
+)
+
+
+def measure():
+    def seconds(command):
+        began = time.perf_counter()
+        subprocess.run(command, env=host.env, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - began
+
+    with host_with_redis(8) as (host, _):
+        rounds = [[seconds(command) for command in COMMANDS] for _ in range(31)]
+    imports, run, usage = map(statistics.median, zip(*rounds[1:], strict=True))
+
+    def row(what, taken, most):
+        figure = f"{taken * 1000:.0f} ms, {taken / imports:.2f} times {imports * 1000:.0f} ms"
+        return what, figure, f"{most} times", taken <= most * imports
+
+    return [row("admit run -- true", run, 1.4), row("admit --help", usage, 0.5)]
