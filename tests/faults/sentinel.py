@@ -4,6 +4,8 @@ import os
 import subprocess
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from admit.files import read_toml
 from admit.store.keys import Keys
@@ -25,7 +27,8 @@ class _Server(RedisServer):
         (folder / "redis.conf").write_text(f"{config}\nbind 127.0.0.1\n")
         self.keys = Keys("default")
         url = f"redis://operator:{password}@127.0.0.1:{port}"
-        self.client = redis.Redis.from_url(url, decode_responses=True, protocol=2)
+        again = Retry(NoBackoff(), 2)  # a change of role closes every connection
+        self.client = redis.Redis.from_url(url, decode_responses=True, protocol=2, retry=again)
 
     def start(self):
         program = os.environ.get("TEST_REDIS_SERVER", "redis-server")

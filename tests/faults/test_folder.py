@@ -8,6 +8,7 @@ import pytest
 from faults import disk
 from faults.checks import ANY_USER, ONE_CARD, UNSEEN, finishes, starts, stopped
 from support import until
+from support.host import job
 
 
 @pytest.mark.parametrize(
@@ -61,3 +62,15 @@ def test_another_users_dead_claim_blocks_nobody(make_host, redis, users):
     assert list(host.lock_dir.glob("*.hold")), "the folder is sticky, so the file must stay"
     host.admit("run", "true", user=users[0])
     assert not list(host.lock_dir.glob("*.hold"))
+
+
+def test_a_sweep_sits_out_an_unwritable_folder(make_host):
+    host = make_host(ONE_CARD)
+    trial = job(tag="trial{trial}", until=host.folder / "trial{trial}.done")
+    options = "--name", "s", "--count", "2", "--parallel", "1"
+    sweep = host.start("sweep", *options, "--", *trial, user=ANY_USER)
+    starts(host, "trial0", sweep)
+    with disk.read_only(host.lock_dir):
+        host.finish("trial0")
+        sweep.says("denied")
+    finishes(host, "trial1", sweep)
