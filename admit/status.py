@@ -46,6 +46,8 @@ class LeaseStatus:
     note: str | None
     last_active_at: float | None
     """When the host's exporter last saw work on this device, or else began to watch."""
+    idle_seconds: float | None
+    """For how long since then it has seen none."""
 
 
 @dataclass(frozen=True)
@@ -216,4 +218,5 @@ def describe_lease(
         over_share=share is not None and (used or 0) > share,
         note=claim.reason,
         last_active_at=sighting.last_active if sighting else None,
+        idle_seconds=sighting.idle_seconds if sighting else None,
     )

@@ -1,3 +1,4 @@
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -52,6 +53,7 @@ def _reader(machine: "Machine", whole_pool: bool) -> Callable[[], "Status"]:
     if whole_pool:
         from admit.fleet import fleet_status
 
+        gc.set_threshold(100_000)  # a large pool is a million objects, and none is garbage
         return lambda: fleet_status(machine)
     from admit.status import local_status
 

@@ -11,7 +11,6 @@ from rich.style import Style
 
 from admit.cli.grid import Grid, Line, Piece, wrap
 from admit.status import DeviceStatus, HostStatus, LeaseStatus, Status, WaiterStatus
-from admit.text import counted
 from admit.units import format_duration, format_size
 
 _COLOURS: dict[str | None, str] = {
@@ -23,7 +22,7 @@ _COLOURS: dict[str | None, str] = {
     None: "dim",
 }
 _MOST_WAITERS_SHOWN = 30
-# Shorter pauses are ordinary: an evaluation, a checkpoint, or just the age of a reading.
+# Shorter pauses are ordinary: an evaluation, or a checkpoint.
 _IDLE_WORTH_SHOWING = 120.0
 _UNKNOWN: Piece = ("-", "")
 
@@ -54,7 +53,10 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
         yield from wrap([("No host is in this pool yet; start admit-exporter on each.", "")], width)
         return
     several = len(status.hosts) > 1
-    yield from wrap(_summary(status) if several else _heading(status.hosts[0], now), width)
+    title = _summary(status) if several else _heading(status.hosts[0], now)
+    if status.queue:  # under --watch, the queue itself may be below the screen
+        title[-1] = f"{title[-1][0]}, {len(status.queue)} waiting", title[-1][1]
+    yield from wrap(title, width)
     devices = Grid(
         *("GPU", "MODEL", "STATE", "MEMORY", "UTIL", "WHO"),
         right=("MEMORY", "UTIL"),
@@ -76,12 +78,9 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
 def _summary(status: Status) -> Line:
     states = Counter(device.state for host in status.hosts for device in host.devices)
     parts = [f"{states[state]} {state or 'unknown'}" for state in _COLOURS if states[state]]
-    if status.queue:
-        parts.append(f"{len(status.queue)} waiting")
-    line = [(f"{counted(len(status.hosts), 'host')}:", "bold"), (", ".join(parts), "")]
-    if silent := sum(host.silent for host in status.hosts):
-        line.append((f"({counted(silent, 'host')} silent)", "red"))
-    return line
+    silent = sum(host.silent for host in status.hosts)
+    hosts = f"{len(status.hosts)} hosts" + (f" ({silent} silent):" if silent else ":")
+    return [(hosts, "bold red" if silent else "bold"), (", ".join(parts) or "no known device", "")]
 
 
 def _heading(host: HostStatus, now: float) -> Line:
@@ -127,7 +126,7 @@ def _lease(lease: LeaseStatus, now: float) -> Line:
     line.append((lease.id, "dim"))
     if lease.over_share:
         line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
-    quiet = round(now - (lease.last_active_at or now))
+    quiet = round(lease.idle_seconds or 0)
     if lease.stale and lease.stale != "idle":
         line.append((f"stale: {lease.stale}", "red"))
     if lease.stale == "idle":
@@ -140,13 +139,16 @@ def _lease(lease: LeaseStatus, now: float) -> Line:
 
 
 def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Grid:
-    grid = Grid("WAITING", *["ON"] * with_hosts, "FOR", "WHO, AND WHY", right=("FOR",))
+    grid = Grid("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
     for waiter in queue:
         waited = format_duration(round(now - waiter.since))
         priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
         words = [*_named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
-        cells = [(waiter.id, "dim"), *[(waiter.host, "")] * with_hosts, (waited, "")]
-        grid.add(cells, [words + ([(f"({waiter.reason})", "dim")] if waiter.reason else [])])
+        if with_hosts:
+            words.append((f"on {waiter.host}", ""))
+        if waiter.reason:
+            words.append((f"({waiter.reason})", "dim"))
+        grid.add([(waiter.id, "dim"), (waited, "")], [words])
     return grid
 
 

@@ -24,7 +24,9 @@ class Sighting:
     device: str
     pids: tuple[int, ...] = ()
     last_active: float | None = None
+    idle_seconds: float | None = None
     idle: bool = False
+    """Whether that is long enough to be stale."""
 
 
 @dataclass(frozen=True)

@@ -149,13 +149,13 @@ class Accounts:
         self._totals = self._totals.of_users(self._user_seen_at)
         return self._totals.of_users(self._user_seen_at)
 
-    def idleness(self, claim_id: str, uuid: str, now: float) -> tuple[float | None, bool]:
-        """When the device last worked, if that can be told now, and whether the lease is idle."""
+    def idleness(self, claim_id: str, uuid: str, now: float) -> tuple[float, float] | None:
+        """When the device last worked, and the seconds without work since; None if unknown now."""
         tally = self._tallies.get(claim_id)
         quiet = tally.quiet.get(uuid) if tally else None
         if not quiet or not quiet.seen_until or now - quiet.seen_until > self._options.fresh_for:
-            return None, False
-        return quiet.since, quiet.seen_until - quiet.since >= self._options.idle_after
+            return None
+        return quiet.since, round(quiet.seen_until - quiet.since, 1)
 
     def measured(self) -> dict[str, Measured]:
         """By id, for the running leases of which anything could be measured."""

@@ -147,8 +147,9 @@ class AdmissionReader:
 
     def _held(self, claim: Claim, device: Device, stale: str | None, now: float) -> Held:
         pids = tuple(p.pid for p in device.processes or () if p.claim == claim.id)
-        idleness = self._accounts.idleness(claim.id, device.uuid, now)
-        sighting = Sighting(claim.id, device.uuid, pids, *idleness)
+        since, seconds = self._accounts.idleness(claim.id, device.uuid, now) or (None, None)
+        idle = (seconds or 0) >= self._options.idle_after
+        sighting = Sighting(claim.id, device.uuid, pids, since, seconds, idle)
         return Held(claim, describe_lease(claim, device, stale, sighting), sighting)
 
     def _readings(

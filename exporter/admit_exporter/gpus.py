@@ -93,6 +93,7 @@ class GpuReader:
         self._cards: dict[int, Card] = {}
         self._hung: dict[int, _Retry] = {}
         self._started_at = time.time()
+        self._closed = False
         self.xids: Mapping[tuple[str, int], XidCount] = {}
         """By UUID and XID. It outlasts a failed reading, since an XID may be why that failed."""
 
@@ -110,13 +111,15 @@ class GpuReader:
         return Gpus(tuple(self._cards.values()), version, began_at)
 
     def close(self) -> None:
+        """For another thread to call, perhaps during a reading."""
+        self._closed = True
         for helper in (self._helper, self._scout, self._spare):
             helper.close()
             helper.reap()
 
     def _read_card(self, index: int) -> Card:
         known = self._cards.get(index) or Card((Device(f"{UNIDENTIFIED}{index}", index),))
-        if index in self._hung:
+        if index in self._hung or self._closed:
             return known.down(HUNG)
         self._helper.get_ready()  # a driver that hangs at start is no one card's fault
         since = max(known.read_at or self._started_at, time.time() - self._options.fresh_for)

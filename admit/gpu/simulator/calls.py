@@ -55,8 +55,11 @@ def write_handle(out: Any, device: Device) -> None:
 
 def processes_on(machine: Machine, device: Device) -> list[dict[str, Any]]:
     fixed = [{"pid": 1, "lists": "C"} | process for process in device.table.get("process", [])]
-    live = [c for c in contexts_on(machine.contexts, device.uuid) if c.alive]
-    return fixed + [{"pid": c.pid, "memory": c.memory, "lists": "C"} for c in live]
+    live: dict[int, int] = {}  # a process is listed once, however many contexts it has
+    for context in contexts_on(machine.contexts, device.uuid):
+        if context.alive:
+            live[context.pid] = live.get(context.pid, 0) + context.memory
+    return fixed + [{"pid": pid, "memory": memory, "lists": "C"} for pid, memory in live.items()]
 
 
 def utilization_of(machine: Machine, device: Device) -> float:
