@@ -79,3 +79,12 @@ def test_a_layout_that_changes_between_the_plan_and_the_live_check(make_host, re
     proxy.heal()
     assert starts(host, "waiter", waiter).uuids == host.uuids[1:]
     assert list(redis.leases()) == host.uuids[1:]
+
+
+def test_a_job_whose_card_cannot_be_read_is_not_taken_for_idle(make_host):
+    """A job on the sound card starts later and is idle, so its end shows that time is up."""
+    host = make_host(TWO_CARDS)
+    unreadable = host.hold("unreadable", "--idle-timeout", "2s", "--devices", "0")
+    host.set_machine(f"{TWO_CARDS}[[fault]]\ngpu = 0\nerror = {GPU_IS_LOST}")
+    host.admit("run", "--idle-timeout", "3s", "sleep", "600", status=124)
+    finishes(host, "unreadable", unreadable)

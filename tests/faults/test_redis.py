@@ -133,3 +133,11 @@ def test_containers_that_lose_redis_can_overlap_and_the_first_job_is_told(make_h
     proxy.heal()
     cut_off.says("give all containers one claim folder")
     assert cut_off.poll() is None
+
+
+def test_a_request_that_waits_for_a_full_redis_does_so_quietly(make_host, redis):
+    host = make_host(1, redis)
+    with short_of_memory(redis, "noeviction"):
+        patient = host.admit("run", "--max-wait", "4s", "true", env=WAIT, status=75)
+    assert patient.err.count("waiting for it") == 1
+    assert "Redis is back" not in patient.err

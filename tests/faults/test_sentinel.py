@@ -53,3 +53,15 @@ def test_a_job_follows_a_planned_failover_that_leaves_the_old_primary_up(make_ho
     holds_lease(new, holder, seconds=60)
     finishes(host, "holder", holder)
     assert new.leases() == {}
+
+
+def test_a_mistake_in_the_url_is_an_error_and_no_outage(make_host, pool):
+    host = make_host(1)
+    mistakes = {
+        pool.url + "x": "refused the password",
+        pool.url.partition("?")[0]: "sentinel_password",
+        pool.url.replace("@", "x@"): "refused the user or password",
+        pool.url.replace("/admit?", "/other?"): "know no service 'other'",
+    }
+    for url, complaint in mistakes.items():
+        assert complaint in host.refuses("run", "true", env={"ADMIT_REDIS_URL": url})
