@@ -45,8 +45,14 @@ def local_claims(machine: Machine) -> list[Claim]:
 
 
 def my_reservations(machine: Machine) -> list[Claim]:
-    held = machine.folder.scan().held
-    mine = [c for c in held if c.kind == RESERVATION and c.until and c.user == current_user()]
+    held = {claim.id: claim for claim in machine.folder.scan().held}
+    if machine.namespace:  # a reboot clears the folder, and a reservation outlasts it in Redis
+        with contextlib.suppress(StoreDown):
+            in_pool = (entry.claim for entry in machine.registry.everything())
+            held = {c.id: c for c in in_pool if c.host == machine.settings.host} | held
+    mine = [
+        c for c in held.values() if c.kind == RESERVATION and c.until and c.user == current_user()
+    ]
     return sorted(mine, key=lambda claim: claim.since)
 
 
@@ -72,7 +78,11 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
         raise AdmitError(f"{claim.id} is {claim.user}'s; only they can extend it")
     policy = read_policy(machine)
     if not (posted := machine.folder.scan().holders.get(claim.id)) or not posted.claim.until:
-        raise AdmitError(f"{claim.id} is on {claim.host}, or has ended; extend it there")
+        if claim.host != machine.settings.host:
+            raise AdmitError(f"{claim.id} is on {claim.host}; extend it there")
+        raise AdmitError(
+            f"{claim.id} has no claim here, as after a reboot; release it and reserve again"
+        )
     until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
     check_reservation(until - time.time(), policy)
     machine.folder.amend(posted, until=until, reason=None)
@@ -97,7 +107,9 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
     if all(claim.id != local.id for local in local_claims(machine)):
         machine.registry.cancel(claim)
         if claim.until is not None:
-            return f"{claim.id} ends when {claim.host} next looks at its devices"
+            ending = "released" if claim.user == current_user() else "cancelled"
+            machine.leases.release_from_afar(replace(claim, ended=ending, ended_at=time.time()))
+            return f"released {claim.id}"
         seconds = claim.ttl if claim.waiting else claim.ttl / 3
         return f"asked {claim.host} to end {claim.id}; it hears within {format_duration(seconds)}"
 

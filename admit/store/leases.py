@@ -100,6 +100,10 @@ class Leases:
         """End a holder whose `ended` is set, or a waiter."""
         self._end(claim, "died" if claim.ended_at is None else "ended")
 
+    def release_from_afar(self, claim: Claim) -> None:
+        """End a cancelled reservation that is not in this folder, and after a reboot is in none."""
+        self._end(claim, "afar")
+
     def record_expiries(self) -> None:
         """Expiry runs no code in Redis, so whoever passes by moves the lapsed to the history."""
         wanted = [self._keys.claims, self._keys.deadlines]

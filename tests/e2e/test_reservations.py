@@ -1,5 +1,7 @@
 """`reserve`, `extend`, `release`, and requests nested in a lease."""
 
+import shutil
+
 import pytest
 
 from support import until
@@ -58,6 +60,16 @@ def test_a_reservation_is_released_from_another_machine(make_host, redis):
     here.admit("release", there.admit("reserve").id)
     there.admit("run", "--no-wait", "true")
     assert redis.live_keys() == []
+
+
+def test_a_reservation_outlasts_a_reboot_and_can_still_be_released(make_host, redis):
+    host = make_host(1, redis)
+    host.admit("reserve")
+    shutil.rmtree(host.lock_dir)
+    assert host.states() == ["leased"]
+    assert "reserve again" in host.refuses("extend", "--for", "1h")
+    host.admit("release")
+    assert host.states() == ["free"]
 
 
 def test_another_users_reservation_needs_force(host, users):

@@ -4,6 +4,7 @@
 -- ARGV: id, token, mode, the record for the history ('' for a claim that never started)
 --   mode 'ended': the record says when. 'died': it ended at some time before its deadline.
 --   'expired': act only if it is still overdue, and let a holder that was merely stopped return.
+--   'afar': as 'ended', but its host has yet to hear, so its cancellation stays.
 -- Returns 1 if this call ended it, else 0.
 local claims, deadlines, released, usage, cancels, activity, history, endings = unpack(KEYS, 1, 8)
 local id, token, mode, record = unpack(ARGV, 1, 4)
@@ -15,10 +16,8 @@ local seen = redis.call('HGET', activity, id) or ''
 redis.call('ZREM', deadlines, id)
 for _, hash in ipairs({claims, usage, activity}) do redis.call('HDEL', hash, id) end
 leave(9, id, token)
-if mode ~= 'expired' then
-  redis.call('HDEL', cancels, id)
-  if not redis.call('SET', released, '', 'NX', 'PX', 600000) then return 0 end
-end
+if mode == 'ended' or mode == 'died' then redis.call('HDEL', cancels, id) end
+if mode ~= 'expired' and not redis.call('SET', released, '', 'NX', 'PX', 600000) then return 0 end
 
 -- With no deadline left, a death has been recorded already, as an expiry.
 if record ~= '' and (deadline or mode == 'ended') then
