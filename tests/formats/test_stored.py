@@ -1,0 +1,102 @@
+"""What earlier releases stored still opens whole, and what later ones store is respected.
+
+Each numbered folder was taken from a running pool, with its deadlines moved centuries ahead.
+"""
+
+import contextlib
+import fcntl
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from admit import settings
+
+SAMPLES = Path(__file__).with_name("1")
+HELD = [
+    ("leased", ["job", "nested"]),
+    ("leased", ["share"]),
+    ("leased", ["reservation"]),
+    ("drained", []),
+]
+
+
+def holders(status):
+    devices = status["hosts"][0]["devices"]
+    return [(d["state"], [lease["name"] for lease in d["leases"]]) for d in devices]
+
+
+def test_claim_files(make_host):
+    host = make_host(4)
+    shutil.copytree(SAMPLES / "claims", host.lock_dir)
+    with contextlib.ExitStack() as stack:
+        for path in host.lock_dir.iterdir():
+            fcntl.flock(stack.enter_context(path.open()), fcntl.LOCK_EX)
+        status = host.status()
+    assert holders(status) == HELD
+    assert [(w["name"], w["wants"]) for w in status["queue"]] == [("waiter", "2 or more GPUs")]
+    devices = status["hosts"][0]["devices"]
+    assert devices[1]["leases"][0]["share_bytes"] == (81559 - 479) * 2**20 // 4
+    assert devices[3]["reason"] == "drained by user1: fan"
+    assert host.states() == ["free", "free", "leased", "drained"]
+
+
+def test_redis_records(make_host, redis):
+    writers = {
+        "string": redis.client.set,
+        "hash": lambda key, fields: redis.client.hset(key, mapping=fields),
+        "zset": redis.client.zadd,
+        "stream": lambda key, entries: [redis.client.xadd(key, e, id) for id, e in entries.items()],
+    }
+    for key, typed in json.loads((SAMPLES / "redis.json").read_text()).items():
+        ((kind, value),) = typed.items()
+        writers[kind](key, value)
+    host = make_host(4, redis)
+    everywhere = host.status("--all")
+    assert holders(host.status()) == holders(everywhere) == HELD
+    assert [waiter["name"] for waiter in everywhere["queue"]] == ["waiter"]
+    assert "H100" in everywhere["hosts"][0]["devices"][0]["name"]
+
+    policy = json.loads(host.admit("policy", "show", "--json").out)
+    assert (policy["max_gpus"], policy["hold_after"], policy["admins"]) == (8, 300, ["user1"])
+    assert policy["users"]["user1"]["max_gpus"] is None
+    report = json.loads(host.admit("report", "--json", "--by=name", "--since=2026-01-01").out)
+    (done,) = [row for row in report["rows"] if row["key"] == "done"]
+    assert done["endings"]["finished"] == 1
+    assert 0 < done["active_gpu_hours"] <= done["leased_gpu_hours"]
+    assert [event["action"] for event in report["events"]] == ["policy"] * 4 + ["drain"]
+
+
+def test_the_config_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "SYSTEM_CONFIG", SAMPLES / "config.toml")
+    monkeypatch.setattr("os.environ", {"XDG_CONFIG_HOME": str(tmp_path)})
+    assert settings.load_settings() == settings.Settings(
+        redis_url="redis://:example@127.0.0.1:19379/0",
+        lock_dir=Path("/var/lock/admit"),
+        host="node0",
+        ttl=60,
+        namespace="lab",
+        on_outage="wait",
+        state_dir=Path("/scratch/admit"),
+        driver_timeout=20,
+        simulate="4",
+    )
+
+
+@pytest.mark.parametrize("where", ["the folder", "Redis"])
+def test_a_record_from_a_later_release_is_held(make_host, redis, where):
+    host, claim_id = make_host(2, redis), "0123456789ab"
+    uuid = host.uuids[0]
+    record = json.dumps(
+        {"format": 99, "id": claim_id, "devices": [uuid], "request": "new", "kind": 7}
+    )
+    host.lock_dir.mkdir()
+    with (host.lock_dir / f"{claim_id}.later.hold").open("w") as file:
+        if where == "the folder":
+            print(record, file=file, flush=True)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        else:
+            redis.client.set(redis.keys.lease(uuid), claim_id)
+            redis.client.hset(redis.keys.claims, claim_id, record)
+        assert host.admit("run", "-n", "1-2", "printenv", "CUDA_VISIBLE_DEVICES").out == "1\n"
