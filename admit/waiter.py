@@ -308,7 +308,7 @@ class Waiter:
 
     def _sit_out(self, place: Place, outage: StoreDown) -> None:
         """Wait for Redis without holding up those who don't."""
-        machine = self._machine
+        machine, claim = self._machine, place.file.claim
         if machine.settings.on_outage == "fail":
             raise StoreError(f"{outage}; start it, or set on_outage to local or wait") from None
         machine.note_outage(outage, "waiting for it")
@@ -318,11 +318,13 @@ class Waiter:
             place.stand_aside()
             self._give_up_if_due()
             if place.bell.wait(min(HEARTBEAT_SECONDS, self._seconds_left())):
-                self._cancel_if(machine.cancelled_by(place.file.claim))
+                self._cancel_if(machine.cancelled_by(claim))
             if self._asker.gave_up():
                 raise Cancelled("the wait was called off")
             with contextlib.suppress(StoreDown):
-                machine.connection.call("PING")
+                # Not PING: a Redis that is out of memory answers that, and still takes no lease.
+                self._checked_in_reason = ""
+                self._cancel_if(machine.leases.wait(claim, 3 * claim.ttl, contested=False))
                 return place.beat()
 
     def _check_in(self, place: Place) -> None:

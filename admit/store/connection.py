@@ -16,6 +16,7 @@ from redis.retry import Retry
 
 from admit.errors import ConfigError, StoreDown, StoreError
 from admit.store.keys import Keys
+from admit.store.sentinel import Sentinels
 from admit.store.url import RedisUrl, parse_url
 
 TIMEOUT = 2.0
@@ -119,8 +120,7 @@ def _client(url: RedisUrl) -> Any:
     pool: Any
     if url.sentinels:
         del options["host"]
-        sentinel: Any = redis.Sentinel
-        watchers = sentinel(url.sentinels, 0, common | {"password": url.sentinel_password})
+        watchers: Any = Sentinels(url, common)
         return watchers.master_for(url.service, **options)
     pool = redis.ConnectionPool(**options)
     pool.connection_class(**pool.connection_kwargs)  # finds an unknown option without connecting
