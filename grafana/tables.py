@@ -16,7 +16,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.panels import STATE_COLOURS, query, steps, titled
 
-_HEADINGS = {"name": "Job", "device": "GPU", "xid": "XID"}
+_HEADINGS = {"name": "Job", "device": "GPU"}
 _KEPT = "${datasource:queryparam}&${__url_time_range}"
 _LINKS = {
     "host": f"/d/admit-host?var-host=${{__value.text:percentencode}}&{_KEPT}",
@@ -73,8 +73,9 @@ def table(
     arranged = {"excludeByName": hidden, "indexByName": order, "renameByName": headings}
     panel.with_transformation(DataTransformerConfig("merge", options={}))
     panel.with_transformation(DataTransformerConfig("organize", options=arranged))
-    first = common.TableSortByFieldState().display_name(largest_first or headings[keys[0]])
-    panel.sort_by([first.desc(bool(largest_first))])
+    sorted_on = [largest_first] if largest_first else [headings[key] for key in keys[:2]]
+    sort = common.TableSortByFieldState
+    panel.sort_by([sort().display_name(name).desc(bool(largest_first)) for name in sorted_on])
     for key in keys:
         if looks := list(_label_looks(key)):
             panel.override_by_name(headings[key], looks)

@@ -68,5 +68,7 @@ def _directions(lab: "Lab") -> Iterator[str]:
         yield f"Prometheus  http://{lab.prometheus}/alerts"
     else:
         yield "Prometheus  not on PATH, so not started"
-    yield "Exporters   " + " ".join(f"http://{at}/metrics" for at in lab.exporters.values())
-    yield f"Join in     {lab.wrapper('node1')} run -- sleep 30    (Ctrl-C ends the demo)"
+    first, *others = lab.exporters.values()
+    yield f"Exporters   http://{first}/metrics, {', '.join(others)}"
+    yield f"Join in     {lab.wrapper('node1')} run -- sleep 30"
+    yield "Ctrl-C ends the demo."

@@ -20,6 +20,8 @@ from admit.files import read_toml
 from admit.settings import PARSERS, Settings
 
 _EXPORTER = (sys.executable, "-m", "admit_exporter", "--interval", "2s", "--idle-after", "15s")
+# Any other ending may be the scenario's own, or the doing of someone who has joined in.
+_COULD_NOT_START = (2, 126, 127)
 
 
 @dataclass
@@ -77,6 +79,8 @@ class Lab:
                 actor.rounds += 1
                 actor.child = self._begin(activity, actor.rounds)
         elif child.process.poll() is not None:
+            if child.process.returncode in _COULD_NOT_START:
+                raise child.failure()
             child.log.unlink()
             pause = activity.repeat_after
             actor.child, actor.due = None, None if pause is None else time.monotonic() + pause

@@ -64,9 +64,15 @@ tests:
               runbook_url: https://git.lab.example/docs/alerts.md#admitleaseidle
       - {alertname: AdmitLeaseIdle, eval_time: 2m, exp_alerts: []}
 
-  - name: a lease that expired is told of for a quarter of an hour
+  - name: a lease that expired is told of for a quarter of an hour, unless its job runs on
     interval: 1m
     input_series:
+      - series: admit_lease_lost_timestamp_seconds{host="node1",uuid="GPU-b",device="4",user="speech",reason="expired"}
+        values: _ _ 100x20
+      - series: admit_lease_start_timestamp_seconds{host="node1",uuid="GPU-b",device="4",user="speech",name="frozen"}
+        values: 0x20
+      - series: admit_lease_start_timestamp_seconds{host="node1",uuid="GPU-a",device="3",user="vision",name="next"}
+        values: _ _ 110x20
       - series: admit_lease_lost_timestamp_seconds{host="node1",uuid="GPU-a",device="3",user="vision",reason="expired"}
         values: _ _ 100x20
     alert_rule_test:
@@ -348,6 +354,10 @@ tests:
         values: "7"
       - series: admit_sweep_trials{host="node2",user="vision",sweep="lr",state="done"}
         values: "6"
+      - series: admit_sweep_trials{host="node1",user="vision",sweep="lr",state="pending"}
+        values: "3"
+      - series: admit_sweep_trials{host="node2",user="vision",sweep="lr",state="pending"}
+        values: "4"
       - series: admit_gpu_memory_used_bytes{host="node1",uuid="GPU-a"}
         values: "900"
       - series: admit_mig_memory_used_bytes{host="node1",uuid="MIG-a"}
@@ -359,7 +369,7 @@ tests:
     promql_expr_test:
       - expr: sum(sweep:admit_sweep_trials:max)
         eval_time: 0m
-        exp_samples: [{labels: "{}", value: 7}]
+        exp_samples: [{labels: "{}", value: 10}]
       - expr: sum by (device) (device:admit_memory_used_bytes:max)
         eval_time: 0m
         exp_samples: [{labels: '{device="3:1"}', value: 500}]

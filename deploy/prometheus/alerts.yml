@@ -34,8 +34,13 @@ groups:
             "{{ $labels.name }}" has done no work for longer than the exporter's --idle-after.
           runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleaseidle'
 
+      # A job that has outlived its expired key has not ended. That is AdmitLeaseOrphaned.
       - alert: AdmitLeaseLost
-        expr: time() - admit_lease_lost_timestamp_seconds < 15 * 60
+        expr: |
+          time() - admit_lease_lost_timestamp_seconds < 15 * 60
+            unless admit_lease_lost_timestamp_seconds{reason="expired"}
+              > on (host, uuid, user) group_left ()
+                min by (host, uuid, user) (admit_lease_start_timestamp_seconds)
         labels: {severity: warning, notify: user}
         annotations:
           summary: "{{ $labels.user }}'s lease on {{ $labels.host }} GPU {{ $labels.device }} ended without a release"

@@ -3,8 +3,14 @@ groups:
   - name: admit-recording
     rules:
       # Every exporter repeats the pool-wide metrics, so a sum would count them once for each host.
+      # They read at different moments, so a sweep's states all come from the one furthest ahead.
       - record: sweep:admit_sweep_trials:max
-        expr: max by (user, sweep, state) (admit_sweep_trials)
+        expr: |
+          max by (user, sweep, state) (
+            admit_sweep_trials and on (user, sweep, host) topk by (user, sweep) (
+              1, sum by (user, sweep, host) (admit_sweep_trials{state=~"done|failed"})
+            )
+          )
       - record: user:admit_user_quota_gpus:max
         expr: max by (user) (admit_user_quota_gpus)
 

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from monitoring.programs import DEPLOY, output_of
 from support import ROOT
 from support.acl import make_secrets
+
+from .programs import DEPLOY, output_of
 
 UNITS = sorted(path.name for path in (DEPLOY / "systemd").glob("*.service"))
 

@@ -5,8 +5,9 @@ import re
 import pytest
 import yaml
 
-from monitoring.programs import DEPLOY, output_of
 from support import ROOT
+
+from .programs import DEPLOY, output_of
 
 RULES = DEPLOY / "prometheus"
 ALERTS = [

@@ -1,14 +1,18 @@
 """deploy/make-secrets, and the Redis that its files set up."""
 
+import re
 import subprocess
 
 import pytest
-import redis
+from redis import AuthenticationError, Redis
+from redis.exceptions import NoPermissionError
 
 from admit.files import read_toml
 from admit.store.url import parse_url
-from monitoring.programs import DEPLOY, output_of
+from support import ROOT
 from support.acl import denials, make_secrets, redis_under_shipped_acl
+
+from .programs import DEPLOY, output_of
 
 SCRIPT = DEPLOY / "make-secrets"
 
@@ -60,14 +64,30 @@ def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, fix):
 
 def test_redis_needs_a_password_and_fences_admit_in(make_redis):
     server = redis_under_shipped_acl(make_redis)
-    with pytest.raises(redis.AuthenticationError):
-        redis.Redis("127.0.0.1", server.port, protocol=2, retry=None).get("admit:x")
+    with pytest.raises(AuthenticationError):
+        Redis("127.0.0.1", server.port, protocol=2, retry=None).get("admit:x")
     # With `nopass` on the default user, Redis's protected mode would turn other hosts away.
     assert "nopass" not in server.client.acl_getuser("default")["flags"]
 
-    client = redis.Redis.from_url(server.url, protocol=2)
+    client = Redis.from_url(server.url, protocol=2)
     assert client.set("admit:x", 1)
     for command in (["GET", "other"], ["FLUSHALL"], ["KEYS", "*"], ["PUBLISH", "news", ""]):
-        with pytest.raises(redis.exceptions.NoPermissionError):
+        with pytest.raises(NoPermissionError):
             client.execute_command(*command)
     assert denials(server) >= {"other", "flushall", "keys", "news"}
+
+
+def test_the_acl_allows_the_commands_that_admit_sends_and_no_others(redis):
+    """A load can't reach every branch, so this reads the source."""
+    files = [*(ROOT / "admit").rglob("*.py"), *(ROOT / "admit").rglob("*.lua")]
+    files += (ROOT / "exporter").rglob("*.py")
+    # A command's name is the first word of a call, a tuple or a list.
+    first_word = r"""(?:\(|\[|= )\s*["']([A-Z]+)["']\s*[,)]"""
+    words = {word.lower() for file in files for word in re.findall(first_word, file.read_text())}
+    sent = words & set(redis.client.command())
+    sent -= {"shutdown", "memory"}  # for `admit server`'s own Redis, and a column's heading
+    sent |= {"select", "subscribe", "unsubscribe"}  # redis-py's
+    rules = re.search(
+        r"^user admit .*?\n\n", (DEPLOY / "redis/users.rules").read_text(), re.M | re.S
+    )
+    assert set(re.findall(r"\+(\w+)", rules[0])) == sent, "update deploy/redis/users.rules"
