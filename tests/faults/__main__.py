@@ -12,6 +12,8 @@ import click
 from faults.sites import SITES
 from faults.weather import Forecast, Storm
 
+_PACE = {"job_seconds": 0.1, "calm_seconds": 4.0, "wrapper_seconds": 1.0}
+
 
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--seed", type=int, help="Repeat a storm. A new one is drawn by default.")
@@ -23,8 +25,7 @@ def main(seed, grants, faults, sites):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     seed = random.randrange(10**6) if seed is None else seed
     sites = tuple(dict.fromkeys(sites or SITES))
-    forecast = Forecast(seed, grants, faults, sites, job_seconds=0.1, calm_seconds=4)
-    forecast.wrapper_seconds = 1.0
+    forecast = Forecast(seed, grants, faults, sites, **_PACE)
     folder = Path(tempfile.mkdtemp(prefix="admit-storm-"))
     folder.chmod(0o755)
     click.echo(f"seed {seed}; the logs are in {folder}, and are kept if it fails", err=True)

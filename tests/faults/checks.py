@@ -6,7 +6,8 @@ import signal
 
 from support import until
 
-ONE_CARD = "[[gpu]]\n"
+ONE_CARD, TWO_CARDS, THREE_CARDS = (f"[[gpu]]\ncount = {count}\n" for count in (1, 2, 3))
+WAIT, FAIL = {"ADMIT_ON_OUTAGE": "wait"}, {"ADMIT_ON_OUTAGE": "fail"}
 UNSEEN = {"warm_up": 600}
 """Options for a job that NVML never shows, and that runs until it is killed."""
 ANY_USER = 61001 if os.geteuid() == 0 else None

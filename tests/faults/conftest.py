@@ -19,8 +19,8 @@ def patience():
 
 
 @pytest.fixture
-def on_small_disk(make_host):
-    """Asking for `make_host` first makes this end first, and a lazy unmount needn't wait."""
+def on_small_disk(scratch):
+    """It asks for `scratch` so as to unmount before that is removed."""
     with contextlib.ExitStack() as mounts:
 
         def move(host):

@@ -11,7 +11,8 @@ from faults.history import Unfit
 
 GPU_IS_LOST = 15
 _MIG_LAYOUTS = ('["3g.40gb", "3g.40gb"]', '["1g.10gb", "2g.20gb", "1g.10gb"]')
-_DRIVER_REFUSES = "NVIDIA driver"
+DRIVER_REFUSES = "NVIDIA driver|no MIG instance"
+"""A card that does not answer shows no instances."""
 
 
 def mig_machine(layout):
@@ -23,19 +24,22 @@ def card_lost(strike):
     host, index = strike.rng.choice(strike.site.hosts), strike.rng.randrange(2)
     uuid = host.uuids[index]
     lost = f"gpu = {index}\nerror = {GPU_IS_LOST}"
-    with strike.landed(), _driver_fault(host, lost), _unfit(strike, [uuid], "lost"):
+    with strike.landed(), _driver_fault(strike, host, lost), _unfit(strike, [uuid], "lost"):
         strike.last(1)
 
 
 def driver_hung(strike):
     host = strike.rng.choice(strike.site.hosts)
-    with strike.landed(refuses=_DRIVER_REFUSES), _driver_fault(host, 'delay = "11s"'):
+    with strike.landed(refuses=DRIVER_REFUSES), _driver_fault(strike, host, 'delay = "11s"'):
         strike.last()
 
 
 def driver_crashes_the_helper(strike):
     host, where = strike.rng.choice(strike.site.hosts), strike.rng.choice(["", "gpu = 1"])
-    with strike.landed(refuses=_DRIVER_REFUSES), _driver_fault(host, f"crash = true\n{where}"):
+    with (
+        strike.landed(refuses=DRIVER_REFUSES),
+        _driver_fault(strike, host, f"crash = true\n{where}"),
+    ):
         strike.last()
 
 
@@ -58,11 +62,11 @@ def mig_sliced_anew(strike):
         strike.history.unfit.append(gone := Unfit(old, "sliced away", time.time()))
         strike.last()
         site.mig_layout += 1
-        host.cards = mig_machine(site.mig_layout)
+        site.cards = mig_machine(site.mig_layout)
         for earlier in strike.history.unfit:  # a shape that returns has its old UUID
             if earlier is not gone and earlier.why == gone.why and earlier.end == math.inf:
                 earlier.end = time.time()
-        host.set_machine(host.cards)
+        host.set_machine(site.cards)
 
 
 def claim_folder_full(strike):
@@ -93,10 +97,10 @@ def claim_file_deleted(strike):
 
 
 @contextlib.contextmanager
-def _driver_fault(host, lines):
-    host.set_machine(f"{host.cards}[[fault]]\n{lines}\n")
+def _driver_fault(strike, host, lines):
+    host.set_machine(f"{strike.site.cards}[[fault]]\n{lines}\n")
     yield
-    host.set_machine(host.cards)
+    host.set_machine(strike.site.cards)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,9 @@ import psutil
 
 from admit.host.folder import ASLEEP_AFTER
 from faults.demand import Demand
+from faults.faults_of_hosts import DRIVER_REFUSES
 from faults.services import REQUEUE_AFTER
+from support import until
 
 
 def wrapper_killed(strike):
@@ -55,8 +57,9 @@ def helper_killed(strike):
         return [helper for host in strike.site.hosts for helper in host.helpers()]
 
     if helper := strike.find(helpers):
-        with strike.landed(refuses="NVIDIA driver"), contextlib.suppress(psutil.NoSuchProcess):
+        with strike.landed(refuses=DRIVER_REFUSES), contextlib.suppress(psutil.NoSuchProcess):
             helper.kill()
+            until(lambda: helper.status() == psutil.STATUS_ZOMBIE)
 
 
 def _kill(strike, victim, with_job=False):

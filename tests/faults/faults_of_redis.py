@@ -2,17 +2,13 @@
 
 import contextlib
 import random
-import threading
 
 from admit.store.connection import TIMEOUT
-
-# Two lanes may strike one server, and neither can do so while the other has it down.
-_server_locks = {}
 
 
 @contextlib.contextmanager
 def _server(strike):
-    with _server_locks.setdefault(strike.site.redis, threading.Lock()), strike.landed():
+    with strike.site.redis_lock, strike.landed():
         yield strike.site.redis
 
 

@@ -42,7 +42,7 @@ class Fault:
     start: float
     end: float = math.inf
     refuses: str = ""
-    """Words of the error that it may give a request that arrives meanwhile."""
+    """A pattern for the error that it may give a request that arrives meanwhile."""
 
 
 @dataclass

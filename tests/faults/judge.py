@@ -4,6 +4,7 @@ Each rule yields a sentence for each breach.
 """
 
 import math
+import re
 from collections import defaultdict
 
 SHARE, SHARES_PER_CARD = "30G", 2
@@ -56,7 +57,7 @@ def wrong_refusals(history):
     for refusal in history.refusals.values():
         ask = history.asks[refusal.tag]
         explained = any(
-            fault.refuses and fault.refuses in refusal.why
+            fault.refuses and re.search(fault.refuses, refusal.why)
             for fault in history.faults
             if fault.site == ask.site and fault.start < refusal.at and ask.at < fault.end
         )

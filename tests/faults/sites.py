@@ -1,14 +1,14 @@
 """The deployments that a storm strikes, side by side."""
 
+import threading
 from dataclasses import dataclass, field
 
 from faults import disk, faults_of_hosts, faults_of_processes, faults_of_redis
+from faults.checks import THREE_CARDS, TWO_CARDS
 from faults.proxy import Proxy
 from faults.sentinel import SentinelPool
 from support.host import Host
 from support.redis_server import RedisServer
-
-THREE_CARDS = "[[gpu]]\ncount = 3\n"
 
 
 @dataclass
@@ -18,8 +18,12 @@ class Site:
     lanes: list[list]
     """The faults of one lane come one at a time, and those of different lanes overlap."""
     redis: RedisServer | SentinelPool | None = None
+    redis_lock: object = field(default_factory=threading.Lock, kw_only=True)
+    """Two lanes may strike the server, and neither can while the other has it down."""
     proxies: list[Proxy] = field(default_factory=list)
-    workers_per_host: int = 3
+    workers_per_host: int = 2
+    cards: str = THREE_CARDS
+    """Each host's simulator file, without faults."""
     mig_layout: int | None = None
     has_sweeps: bool = False
     has_exporter: bool = False
@@ -27,10 +31,13 @@ class Site:
 
 def solo(folder, cleanup):
     """One host with no Redis: two whole cards, and one sliced by MIG."""
-    host = _host(folder / "solo", faults_of_hosts.mig_machine(0), cleanup)
+    cards = faults_of_hosts.mig_machine(0)
+    host = _host(folder / "solo", cards, cleanup)
     lanes = [faults_of_processes.ALL, [*faults_of_hosts.DRIVER, faults_of_hosts.mig_sliced_anew]]
     lanes += [_folder_faults([host], cleanup), faults_of_processes.OF_SWEEPS]
-    return Site("solo", [host], lanes, mig_layout=0, has_sweeps=True)
+    return Site(
+        "solo", [host], lanes, workers_per_host=3, cards=cards, mig_layout=0, has_sweeps=True
+    )
 
 
 def lab(folder, cleanup):
@@ -42,7 +49,7 @@ def lab(folder, cleanup):
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_redis.LOSING_DATA, faults_of_processes.ALL]
     lanes.append([*faults_of_hosts.DRIVER, *_folder_faults(hosts, cleanup)])
     lanes.append(faults_of_processes.OF_SWEEPS + faults_of_processes.OF_THE_EXPORTER)
-    return Site("lab", hosts, lanes, redis, proxies, 2, has_sweeps=True, has_exporter=True)
+    return Site("lab", hosts, lanes, redis, proxies, has_sweeps=True, has_exporter=True)
 
 
 def containers(folder, cleanup):
@@ -56,16 +63,16 @@ def containers(folder, cleanup):
     for host in hosts:
         host.env |= {"ADMIT_TTL": "30s", "ADMIT_ON_OUTAGE": "wait"}
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_processes.ALL]
-    return Site("containers", hosts, lanes, redis, proxies, workers_per_host=2)
+    return Site("containers", hosts, lanes, redis, proxies)
 
 
 def sentinel(folder, cleanup):
     """One host, with the shipped Sentinel deployment and its ACL."""
     pool = SentinelPool(folder / "sentinel-redis")
     cleanup.callback(pool.kill)
-    host = _host(folder / "sentinel", "[[gpu]]\ncount = 2\n", cleanup, pool.start())
+    host = _host(folder / "sentinel", TWO_CARDS, cleanup, pool.start())
     host.env["ADMIT_TTL"] = "2s"
-    return Site("sentinel", [host], [[faults_of_redis.sentinel_failover]], pool, workers_per_host=2)
+    return Site("sentinel", [host], [[faults_of_redis.sentinel_failover]], pool)
 
 
 SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
@@ -73,7 +80,6 @@ SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
 
 def _host(folder, gpus, cleanup, redis=None, like=None):
     host = Host(folder, gpus, redis, like)
-    host.cards = gpus
     for shared in (host.lock_dir, folder / "ctx"):
         shared.mkdir()
         shared.chmod(0o1777)

@@ -2,12 +2,11 @@
 
 import pytest
 
-from faults.checks import ONE_CARD, finishes, starts
+from faults.checks import ONE_CARD, TWO_CARDS, WAIT, finishes, starts
 from faults.faults_of_hosts import GPU_IS_LOST
 from faults.proxy import is_commit
 from support import until
 
-TWO_CARDS = "[[gpu]]\ncount = 2\n"
 IMPATIENT = {"ADMIT_DRIVER_TIMEOUT": "2s"}
 FAILURES = pytest.mark.parametrize(
     ("failure", "complaint"),
@@ -73,7 +72,7 @@ def test_a_waiter_gets_an_instance_of_the_layout_that_replaces_the_one_it_saw(ma
 def test_a_layout_that_changes_between_the_plan_and_the_live_check(make_host, redis, proxy):
     host = make_host('[[gpu]]\nmig = ["7g.80gb"]', proxy)
     proxy.holds = is_commit
-    waiter = host.queue("waiter", "--mig", "any")
+    waiter = host.queue("waiter", "--mig", "any", env=WAIT)
     until(lambda: proxy.held)
     host.set_machine('[[gpu]]\nmig = ["3g.40gb"]')
     proxy.heal()

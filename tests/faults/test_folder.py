@@ -74,3 +74,14 @@ def test_a_sweep_sits_out_an_unwritable_folder(make_host):
         host.finish("trial0")
         sweep.says("denied")
     finishes(host, "trial1", sweep)
+
+
+def test_a_deleted_claim_does_not_outlast_its_wrapper(make_host):
+    """The stated limit: the job has the lock of the old file, so only the live check is left."""
+    host = make_host(ONE_CARD)
+    wrapper = host.hold("orphan")
+    next(host.lock_dir.glob("*.hold")).unlink()
+    until(lambda: host.listing().holders and list((host.folder / "ctx").glob("GPU-*")))
+    wrapper.kill()
+    wrapper.wait()
+    assert "in use outside admit" in host.refuses("run", "--no-wait", "true", status=75)

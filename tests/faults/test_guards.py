@@ -95,7 +95,7 @@ def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach)
     # A storm ends at its first breach, but leftovers show only once it is over.
     grants = 1 if breach == "left behind" else 10**6
     forecast = Forecast(1, grants, sites=(site,), only=faults, job_seconds=0.6, most_seconds=70)
-    forecast.tidying_rounds = 1
+    forecast.tidying_seconds = 0
     outcome = Storm(forecast, scratch).run()
     assert any(found.startswith(breach) for found in outcome.breaches), outcome.report()
 

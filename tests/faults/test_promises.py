@@ -8,7 +8,7 @@ from dataclasses import replace
 from admit.claim import Claim, new_id
 from admit.gpu.simulator.contexts import open_context
 from admit.host.folder import ClaimFolder
-from faults.checks import ONE_CARD, UNSEEN, finishes, starts, stopped
+from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, stopped
 from faults.proxy import is_commit
 from support import until
 
@@ -16,7 +16,7 @@ from support import until
 def test_an_outsider_who_comes_after_the_plan_keeps_the_card(make_host, redis, proxy):
     host = make_host(ONE_CARD, proxy)
     proxy.holds = is_commit
-    late = host.queue("late")
+    late = host.queue("late", env=WAIT)
     until(lambda: proxy.held)
     context = open_context(host.folder / "ctx", host.uuids[0], 1 << 30)
     proxy.heal()

@@ -1,11 +1,9 @@
 """What a job and a request do while Redis, or the way to it, is failing."""
 
-from faults.checks import ONE_CARD, UNSEEN, finishes, holds_lease, starts
+from faults.checks import FAIL, ONE_CARD, UNSEEN, WAIT, finishes, holds_lease, starts
 from faults.faults_of_redis import short_of_memory
 from faults.proxy import is_commit
 from support import until
-
-WAIT, FAIL = {"ADMIT_ON_OUTAGE": "wait"}, {"ADMIT_ON_OUTAGE": "fail"}
 
 
 def test_by_default_jobs_start_in_an_outage_and_register_afterwards(make_host, redis):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from faults.checks import finishes, holds_lease, starts
+from faults.checks import WAIT, finishes, holds_lease, starts
 from faults.sentinel import SentinelPool
 from support import until
 from support.acl import denials
@@ -20,7 +20,7 @@ def pool(scratch):
 
 def test_a_job_and_its_queue_follow_a_failover_that_loses_the_lease(make_host, pool):
     host = make_host(1, pool)
-    host.env["ADMIT_ON_OUTAGE"] = "wait"
+    host.env |= WAIT
     holder = host.hold("holder", "--ttl", "3s")
     waiter = host.wait_in_line("waiter")
     old, new = pool.servers

@@ -11,5 +11,10 @@ def test_the_promises_hold_under_every_fault(scratch):
     outcome = Storm(Forecast(seed=1, grants=300, most_seconds=200), scratch).run()
     assert not outcome.breaches, outcome.report()
     history = outcome.history
-    assert {history.asks[run.tag].way for run in history.runs} >= {"run", "acquire", "loop"}
+    assert {history.asks[run.tag].way for run in history.runs} == {
+        "run",
+        "acquire",
+        "loop",
+        "sweep",
+    }
     assert len({run.uid for run in history.runs}) == len(USERS)

@@ -38,8 +38,8 @@ class Forecast:
     most_seconds: float = 3600
     patience: float = 60
     """How long the users may take to finish, once the faults have stopped."""
-    tidying_rounds: int = 5
-    """How many jobs may pass, on each host, before what killed processes left must be gone."""
+    tidying_seconds: float = 45
+    """How long what killed processes left may take to go. It is more than the longest TTL."""
 
 
 @dataclass
@@ -57,8 +57,8 @@ class Strike:
     @contextlib.contextmanager
     def landed(self, refuses=""):
         """A fault counts only if it found something to strike."""
-        self.history.faults.append(fault := Fault(self.kind, self.site.name, time.time()))
-        fault.refuses = refuses
+        fault = Fault(self.kind, self.site.name, time.time(), refuses=refuses)
+        self.history.faults.append(fault)
         yield
         fault.end = time.time()
 
@@ -110,7 +110,7 @@ _PASSED = "verdict: no overlap, no lost job, every request served, nothing left 
 
 
 class Storm:
-    def __init__(self, forecast, folder, progress=lambda history: None):
+    def __init__(self, forecast, folder, progress=None):
         self._forecast, self._folder, self._progress = forecast, folder, progress
         self.history = History()
         self.crowd = Crowd(folder, forecast.seed, forecast.job_seconds, self.history)
@@ -171,7 +171,7 @@ class Storm:
         """It ends early at the first breach, so that the logs end near their cause."""
         forecast, history = self._forecast, self.history
         sweeps = [Sweeps(s, self.crowd, forecast.job_seconds) for s in sites if s.has_sweeps]
-        began = judge_at = submit_at = time.monotonic()
+        began = judge_at = submit_at = tell_at = time.monotonic()
         while not self._breaches:
             time.sleep(0.1)
             now = time.monotonic()
@@ -185,6 +185,8 @@ class Storm:
             if now >= judge_at:
                 judge_at = now + 0.3 + len(history.runs) / 500
                 self._breaches += judge.breaches_so_far(self.log.settled())
+            if self._progress and now >= tell_at:
+                tell_at = now + 15
                 self._progress(history)
             to_come = expected - {(f.site, f.kind) for f in history.faults if f.end < time.time()}
             counts_reached = len(history.runs) >= forecast.grants
@@ -204,12 +206,15 @@ class Storm:
         self.log.catch_up()
 
     def _check_for_leftovers(self, sites):
-        for _ in range(self._forecast.tidying_rounds):
+        deadline = time.monotonic() + self._forecast.tidying_seconds
+        while True:
             for broom in [broom for site in sites for broom in leftovers.sweep_up(site)]:
                 if broom.ends():
                     self._breaches.append(f"never served: the last job: {broom.err}")
             found = [(site, thing) for site in sites for thing in leftovers.leftovers(site)]
             sites = [site for site in sites if any(site is dirty for dirty, _ in found)]
+            if not sites or time.monotonic() > deadline:
+                break
         self._breaches += [f"left behind: {thing}" for _, thing in found]
 
 
