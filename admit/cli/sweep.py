@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +27,13 @@ from admit.cli.options import open_machine, request_from, request_options, setti
 @click.option("--count", type=int, metavar="N", help="Run COMMAND this many times.")
 @click.option(
     "--parallel",
-    type=click.IntRange(min=1),
+    type=int,
     metavar="N",
     help="The most trials at once on this machine.  [as many as fit]",
 )
 @click.option(
     "--retries",
-    type=click.IntRange(0, 1000),
+    type=int,
     default=0,
     metavar="N",
     help="Try a failed trial again, up to this many times.  [0]",
@@ -46,7 +48,7 @@ from admit.cli.options import open_machine, request_from, request_options, setti
 )
 @click.option(
     "--broken-after",
-    type=click.IntRange(min=0),
+    type=int,
     default=10,
     metavar="N",
     help="Stop taking trials here when this many in a row fail at once; 0 for never.  [10]",
@@ -76,12 +78,13 @@ def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) 
     from admit.sweep.definition import define
     from admit.sweep.options import SweepOptions, check_name
 
-    definition = define(command, options.pop("grid"), options.pop("file"), options.pop("count"))
+    sources = options.pop("grid"), options.pop("file"), options.pop("count")
     sweep_options = SweepOptions.take_from(options)
     request = request_from(options)
+    definition = define(command, *sources)
     if dry_run:
         for trial in range(definition.total):
-            print(definition.shown(trial))
+            sys.stdout.buffer.write(os.fsencode(definition.shown(trial)) + b"\n")
         return 0
     check_name(request.name)
 

@@ -10,7 +10,16 @@ from admit.cli.output import say
 from admit.errors import AdmitError, Cancelled
 from admit.request import Request
 from admit.settings import Settings
-from admit.store.sweep_records import DONE, FAILED, PENDING, RUNNING, Attempt, Counts
+from admit.store.sweep_records import (
+    DONE,
+    FAILED,
+    INTERRUPTED,
+    PENDING,
+    RUNNING,
+    SUPERSEDED,
+    Attempt,
+    Counts,
+)
 from admit.sweep.definition import Definition
 from admit.sweep.options import SweepOptions
 from admit.sweep.runner import Broken, Runner
@@ -100,7 +109,9 @@ class Display:
             return
         if attempt.ending == "failed":
             self._last_failure = attempt
-        verdict = "failed" if attempt.state == FAILED else "will run again"
+        verdict = "failed" if attempt.state == FAILED else "will be retried"
+        if attempt.ending in (INTERRUPTED, SUPERSEDED):
+            verdict = "is handed back"
         self.say(f"{self._named(attempt)} {verdict}: {how_it_ended(attempt)} after {took}")
 
     def tick(self) -> None:

@@ -42,7 +42,8 @@ class CommandFile:
 
     def shown(self, trial: int) -> str:
         start, end = self._ends[trial : trial + 2]
-        return _TRIAL.sub(str(trial), os.pread(self._copy.fileno(), end - start, start).decode())
+        line = os.pread(self._copy.fileno(), end - start, start)
+        return _TRIAL.sub(str(trial), os.fsdecode(line))  # the same bytes go out in any locale
 
     def label(self, trial: int) -> str:
         line = self.shown(trial)

@@ -6,6 +6,7 @@ The calling thread takes the signals, one thread waits and starts, and each tria
 
 import contextlib
 import functools
+import math
 import os
 import queue
 import signal
@@ -18,7 +19,7 @@ from typing import Any, Protocol
 
 from admit.arrival import Asker
 from admit.claim import ENDINGS, new_id
-from admit.errors import AdmitError, CommandError, DriverError
+from admit.errors import AdmitError, CommandError, ConfigError, DriverError
 from admit.holding import NO_GPU_VARIABLES, Holding, end_at_time_limit
 from admit.host.folder import ClaimFolder
 from admit.job.command import original_environment
@@ -33,7 +34,7 @@ from admit.waiter import FALLBACK_COVERS, Waiter
 _STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _TICK_SECONDS = 0.25
 _HELPER_RESTS_AFTER = 2.0
-_DRIVER_PAUSE = 3.0
+_FAULT_PAUSE = 3.0
 _HURRIED_SECONDS = 1.0
 
 
@@ -76,8 +77,11 @@ class Dispatcher:
         self._events: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._running: dict[str, TrialProcess] = {}
         self._waiter: Waiter | None = None
-        self._patient = self._giving_way = self._on_cpu = self._closed = self._has_run = False
+        self._patient = False
+        """Whether the wait began while trials ran on GPUs here, and so has no limit."""
+        self._giving_way = self._on_cpu = self._closed = self._has_queued = False
         self._stopping: str | None = None
+        self._trouble: str | None = None
         self.error: BaseException | None = None
         """Why it stopped taking trials, if a failure did that."""
         self.signal: int | None = None
@@ -157,8 +161,8 @@ class Dispatcher:
             return self._closed or self._source.is_spent()
 
         def ready() -> bool:
-            most = self._parallel or (1 if self._on_cpu else None)
-            return over() or (self._source.has_work() and len(self._running) != most)
+            most = self._parallel or (1 if self._on_cpu else math.inf)
+            return over() or (self._source.has_work() and len(self._running) < most)
 
         with self._changed:
             while not self._changed.wait_for(ready, _HELPER_RESTS_AFTER):
@@ -179,16 +183,21 @@ class Dispatcher:
             return False
 
         asker = Asker(self._environment, sweep=request.name, gave_up=gave_up, on_wait=self._tell)
+        holding = None
         try:
             with Waiter(self._machine, request, asker) as self._waiter:
                 holding = self._waiter.wait()
-                self._on_cpu = False
+                self._on_cpu, self._trouble = False, None
                 if self._giving_way or not self._start(holding):
                     holding.release("released")
         except _CalledOff:
             pass
         except FALLBACK_COVERS as error:
             self._go_without(error)
+        except ConfigError as error:  # with no devices yet, it is the claim folder's
+            if holding:
+                raise
+            self._try_again_later(error)
         finally:
             self._waiter = None
 
@@ -197,6 +206,7 @@ class Dispatcher:
         return self._closed or self._giving_way or limit_applies or not self._source.has_work()
 
     def _tell(self, message: str) -> None:
+        self._has_queued = True
         if not self._running:
             self._machine.say(message)
 
@@ -206,12 +216,20 @@ class Dispatcher:
                 self._machine.say(f"running on the CPU: {error.cause}")
             self._on_cpu = True
             self._start(None)
-        elif isinstance(error, DriverError) and self._has_run:  # it worked, so it may again
-            self._machine.say(f"{error.cause}; trying again")
-            with self._changed:
-                self._changed.wait_for(lambda: self._closed, _DRIVER_PAUSE)
+        elif isinstance(error, DriverError):
+            self._try_again_later(error)
         else:
             raise error
+
+    def _try_again_later(self, error: AdmitError) -> None:
+        may_wait = self._patient or self._request.max_wait is None
+        if not (self._has_queued and may_wait):
+            raise error
+        if error.cause != self._trouble:  # it worked at first, so it may again
+            self._machine.say(f"{error.cause}; trying again")
+        self._trouble = error.cause
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed, _FAULT_PAUSE)
 
     def _start(self, holding: Holding | None) -> bool:
         token = holding.claim.id if holding else new_id()
@@ -231,7 +249,7 @@ class Dispatcher:
             launch.on_end(Outcome("failed", error.exit_status, str(error)))
             return False
         with self._changed:
-            self._running[token], self._has_run = process, True
+            self._running[token], self._has_queued = process, True
             if self._stopping:
                 process.end(INTERRUPTED, self._stopping)
         if holding:

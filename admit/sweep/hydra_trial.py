@@ -29,13 +29,21 @@ def main() -> None:
     setup_globals()
     Singleton.set_state(singletons)
     job = run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", hydra_context)
-    trace = None
-    if job.status == JobStatus.FAILED:
-        trace = "".join(traceback.format_exception(job._return_value))
+    trace = _traceback_of(job._return_value) if job.status == JobStatus.FAILED else None
     if trouble := _why_it_cannot_travel(job._return_value, bool(trace)):
         job.status, job.return_value = JobStatus.FAILED, RuntimeError(trouble)
     with open(result, "wb") as file:
         cloudpickle.dump((job, trace), file)
+
+
+def _traceback_of(error: BaseException) -> str:
+    """cloudpickle drops the file name of the script's code, so it is put back."""
+    summary = traceback.TracebackException.from_exception(error)
+    for place, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
+        if frame.f_code.co_filename == "<dynamic-code>" and place < len(summary.stack):
+            path = frame.f_globals.get("__file__", frame.f_code.co_filename)
+            summary.stack[place] = traceback.FrameSummary(path, line, frame.f_code.co_name)
+    return "".join(summary.format())
 
 
 def _why_it_cannot_travel(value: Any, raised: bool) -> str | None:

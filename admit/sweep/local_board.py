@@ -21,6 +21,7 @@ from admit.sweep.journal import Journal
 from admit.sweep.notice import Notice, post_notice, remove_old_notices
 
 _NOTICE_SECONDS = 0.9
+_UNTRIED, _TRIED, _DONE = range(3)
 
 
 class LocalBoard:
@@ -42,7 +43,7 @@ class LocalBoard:
         elif not self._journal.is_empty:
             raise changed(wanted.name)
         self._journal.begin(wanted)
-        self._started = bytearray(wanted.total)
+        self._marks = bytearray(wanted.total)
         self._name = wanted.name
         remove_old_notices(self._machine.folder, wanted.name)
 
@@ -59,7 +60,7 @@ class LocalBoard:
         tally = len(running) + bool(taken), self._done, len(self._failed)
         if leaving or time.monotonic() - self._noticed_at >= _NOTICE_SECONDS:
             self._keep_in_touch(tally, leaving)
-        counts = count_states(len(self._started), *tally)
+        counts = count_states(len(self._marks), *tally)
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
         return News(counts, bool(counts[PENDING]), taken, ended_by=why)
 
@@ -77,13 +78,15 @@ class LocalBoard:
         self._noticed_at = time.monotonic()
         self._cancelled_by = self._cancelled_by or machine.cancelled_by(Claim(notice_id))
         cancelled = bool(self._cancelled_by)
-        notice = Notice(notice_id, self._name, len(self._started), *tally, leaving, cancelled)
+        notice = Notice(notice_id, self._name, len(self._marks), *tally, leaving, cancelled)
         post_notice(machine.folder, notice)
 
     def _record(self, attempt: Attempt) -> None:
-        """Memory goes only to the trials that have been tried and are not done."""
+        """A trial takes one byte, unless it has been tried and is not done."""
         trial = attempt.trial
-        self._started[trial] = True
+        if self._marks[trial] == _DONE:
+            return
+        self._marks[trial] = _DONE if attempt.state == DONE else _TRIED
         self._returned.pop(trial, None)
         self._failed.pop(trial, None)
         if attempt.state == PENDING:
@@ -97,7 +100,7 @@ class LocalBoard:
         if last := next(iter(self._returned.values()), None):
             attempt = first_attempt(last.trial, token, host)
             attempt = replace(attempt, number=last.number + 1, failures=last.failures)
-        elif (trial := self._started.find(0, self._cursor)) >= 0:
+        elif (trial := self._marks.find(_UNTRIED, self._cursor)) >= 0:
             self._cursor, attempt = trial, first_attempt(trial, token, host)
         else:
             return None

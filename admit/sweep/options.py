@@ -29,6 +29,10 @@ class SweepOptions:
         """Check these options and remove them from `flags`."""
         values = {field.name: flags.pop(field.name) for field in dataclasses.fields(cls)}
         values["requeue_after"] = named("--requeue-after", _silence, values["requeue_after"])
+        for option, least in (("parallel", 1), ("retries", 0), ("broken_after", 0)):
+            if (value := values[option]) is not None and value < least:
+                flag = option.replace("_", "-")
+                raise BadRequest(f"--{flag} {value} is too low; give {least} or more")
         return cls(**values)
 
 

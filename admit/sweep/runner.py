@@ -39,6 +39,7 @@ from admit.text import counted, quoted
 from admit.threads import start_thread
 
 _BEAT_SECONDS = 1.0
+_HANDOVER_SECONDS = 0.1
 _HURRIED_SECONDS = 0.5
 
 
@@ -79,8 +80,7 @@ class Runner:
         self.breaker = Breaker(options.broken_after)
         self.news = News(count_states(definition.total))
         self.ended_by: str | None = None
-        self.reported = True
-        """Whether the board has heard everything that the journal has."""
+        self._results_reported = self._journal.result_count
         self._orphans: list[Attempt] = []
         self._reporting, self._recording = threading.Lock(), threading.Lock()
         self._beat_now = threading.Event()
@@ -105,13 +105,18 @@ class Runner:
     def run(self) -> None:
         beating = start_thread("beat", self._beat)
         self.dispatcher.run(self._audience.tick)
-        self._leaving, self.reported = True, False
+        self._leaving = True
         self._beat_now.set()
         beating.join(_HURRIED_SECONDS if self.dispatcher.hurried else None)
 
+    @property
+    def reported(self) -> bool:
+        """Whether the board has heard everything that the journal has."""
+        return self._results_reported == self._journal.result_count
+
     def failures(self, most: int) -> list[Attempt]:
         with contextlib.suppress(StoreError):
-            return self._board.failures(most) if self.reported else []
+            return [] if self.dispatcher.hurried else self._board.failures(most)
         return []
 
     def has_work(self) -> bool:
@@ -151,7 +156,7 @@ class Runner:
         self._bury_orphans()
         if self._orphans:
             self.machine.say(
-                f"{counted(len(self._orphans), 'trial')} of a killed run of this sweep are still "
+                f"a killed run of this sweep left {counted(len(self._orphans), 'trial')} still "
                 "going; each runs again once it ends, since its exit status is lost"
             )
         self.news = self._board.report()
@@ -172,6 +177,8 @@ class Runner:
         flushed_at = time.monotonic()
         while True:
             self._beat_now.wait(_BEAT_SECONDS)
+            if self.has_work() and not self._leaving:
+                time.sleep(_HANDOVER_SECONDS)  # out of the way of starting the next trial
             self._beat_now.clear()
             leaving = self._leaving
             try:
@@ -192,6 +199,7 @@ class Runner:
 
     def _report(self, take: str | None = None, leaving: bool = False) -> Attempt | None:
         with self._reporting:
+            results = self._journal.result_count
             try:
                 news = self._board.report(take, leaving)
             except StoreError as outage:
@@ -201,8 +209,7 @@ class Runner:
             self.machine.note_outage(None)
             if news.taken:
                 self._journal.append(news.taken)
-            self.news = news
-            self.reported |= leaving
+            self.news, self._results_reported = news, results
         for token in news.superseded:
             self.dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
         if news.ended_by and not self.ended_by and not leaving:

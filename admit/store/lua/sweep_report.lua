@@ -44,7 +44,8 @@ end
 local info = redis.pcall('INFO', 'server')
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
 local held_until = number('held_until')
-local lost = sweep.server == 'lost' or (sweep.server and sweep.server ~= server and redis.call('ZCARD', deadlines) > 1)
+local newly_alone = call.serial == 1 and redis.call('ZCARD', deadlines) <= 1
+local lost = sweep.server == 'lost' or (sweep.server and sweep.server ~= server and not newly_alone)
 if lost or (held_until > now and not call.caught_up) then held_until = now + HOLD_MS end
 local clock = number('clock') + math.max(math.min(now - number('heard'), LONGEST_TICK_MS), 0)
 local cursor = number('cursor')
