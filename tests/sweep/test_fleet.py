@@ -3,6 +3,7 @@
 import contextlib
 import signal
 
+import psutil
 import pytest
 from faults.proxy import Proxy
 
@@ -36,9 +37,10 @@ def test_300_trials_over_three_hosts_each_run_once(make_host, redis):
 def test_a_killed_hosts_trials_finish_elsewhere(make_host, redis):
     doomed, survivor = make_host(2, redis), make_host(2, redis)
     command = gated(survivor, 4, *IMPATIENT)
-    doomed.start(*command)
+    dying = doomed.start(*command)
     assert sorted(started(doomed, 2)) == [0, 1]
     runner = survivor.start(*command)
+    dying.kill()  # first, or it might report the deaths of its trials
     doomed.stop()
     survivor.finish(0, 1, 2, 3)
     assert runner.ends() == 0
@@ -59,7 +61,7 @@ def test_a_host_cut_off_and_then_back_leaves_each_trial_recorded_once(make_host,
         started(other, 2)
         other.finish(0)
         reaches(other, running=1, done=1)
-        assert cut.processes(), "nothing stops a trial while its machine is cut off"
+        assert psutil.pid_exists(cut.running("1").pid)  # being cut off stops nothing
 
         network.heal()
         returning.says("given to another machine")

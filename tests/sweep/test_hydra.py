@@ -64,7 +64,8 @@ def test_8_trials_on_2_gpus_never_overlap_and_start_as_cards_come_free(make_host
     runs = host.ledger.runs()
     assert len({run.pid for run in runs}) == len({run.lease for run in runs}) == 8
     assert host.ledger.overlaps() == 0
-    assert len(list(host.folder.glob("multirun/*/*/[0-7]/.hydra/config.yaml"))) == 8
+    (outputs,) = host.folder.glob("multirun/*/*")
+    assert len(list(outputs.glob("[0-7]/.hydra/config.yaml"))) == 8
     host.assert_clean()
 
 

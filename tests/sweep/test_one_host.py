@@ -252,3 +252,23 @@ def test_a_second_sweep_gets_its_turn(host):
     host.finish(first)
     assert other.ends() == 0
     assert host.ledger.runs()[2].tag == "other"
+
+
+def test_cancelling_its_place_in_the_queue_lets_running_trials_finish(host):
+    runner = host.start(*gated(host, 5))
+    started(host, 2)
+    waiting = until(lambda: host.status()["queue"])
+    host.admit("cancel", waiting[0]["id"])
+    runner.says("waiting for 2 running trials")
+    host.finish(0, 1)
+    assert runner.ends() == 125
+    assert status(host)["counts"] == counts(pending=3, done=2)
+
+
+def test_shares_pack_trials_onto_the_card_of_an_enclosing_lease(host):
+    inner = gated(host, 3, "--share", "20%")
+    runner = host.start("run", "--devices", 1, "--", ADMIT, *inner)
+    started(host, 3)
+    host.finish(0, 1, 2)
+    assert runner.ends() == 0
+    assert [run.uuids for run in host.ledger.runs()] == [host.uuids[1:]] * 3
