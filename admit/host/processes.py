@@ -1,8 +1,9 @@
 """Matching the processes that NVML lists to claims. Their pids are read, never signalled."""
 
 import functools
+import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from admit.claim import RESERVATION, SIMULATED_USER, Claim, simulated_user, user_name
@@ -43,9 +44,11 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
 
 
 def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
-    lineage = set(_lineage(pid))
+    lineage: Iterable[int] = _lineage(pid)
     for claim in holders:
-        if claim.pid_namespace == pid_namespace() and lineage & {claim.pid, claim.holder_pid}:
+        lineage, ancestors = itertools.tee(lineage)  # each is read once, and only if needed
+        own = {claim.pid, claim.holder_pid}
+        if claim.pid_namespace == pid_namespace() and not own.isdisjoint(ancestors):
             return claim.id
     # This finds a process that has left its job's tree.
     if (named := _variable_of(pid, "ADMIT_LEASE")) and any(claim.id == named for claim in holders):
