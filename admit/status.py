@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from admit.claim import Claim
@@ -64,6 +64,7 @@ class DeviceStatus:
     memory_total_bytes: int | None
     memory_used_bytes: int | None
     utilization_ratio: float | None
+    """For a MIG instance, known only on Hopper and later, through the host's exporter."""
     leases: list[LeaseStatus]
     label: str
     """How `--devices` names it: `3`, or `3:1` for a MIG instance."""
@@ -111,23 +112,35 @@ def local_status(machine: Machine) -> Status:
     host = machine.settings.host
     stale: dict[str, str] = {}
     sightings: Sequence[Sighting] = ()
-    if machine.namespace and not survey.outage and survey.holders:
+    published: Sequence[Device] = ()
+    if machine.namespace and not survey.outage:
         from admit.store.fleet import Fleet
 
         with contextlib.suppress(StoreDown):
             registered = machine.registry.find([claim.id for claim in survey.holders])
             stale = find_stale(survey.holders, registered, machine.namespace)
             if readings := Fleet(machine.connection).read([host])[host].fresh:
-                sightings = readings.sightings
+                sightings, published = readings.sightings, readings.devices
     waiters = machine.folder.live_waiters(listing) + survey.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
     devices = attribute(devices, survey.holders)
-    shown = describe_devices(devices, survey.holders, stale, sightings)
+    shown = describe_devices(
+        _with_mig_activity(devices, published), survey.holders, stale, sightings
+    )
     decision = plan(devices, survey.holders + waiters, machine.policy, time.time())
     return Status(
         [HostStatus(host, bool(machine.settings.simulate), shown, time.time(), silent=False)],
         [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue],
     )
+
+
+def _with_mig_activity(devices: Sequence[Device], published: Sequence[Device]) -> list[Device]:
+    """It takes two readings some time apart, so only the exporter has it."""
+    activity = {device.uuid: device.utilization for device in published if device.kind == "mig"}
+    return [
+        replace(d, utilization=activity[d.uuid]) if d.uuid in activity and not d.fault else d
+        for d in devices
+    ]
 
 
 def find_stale(

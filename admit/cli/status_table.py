@@ -90,6 +90,8 @@ def _heading(host: HostStatus, now: float) -> Line:
     if host.silent:
         since = format_duration(round(now - host.read_at))
         return [name, (f"silent for {since}; the host or its exporter is down", "red")]
+    if not host.devices:
+        return [name, ("no GPU that can be read", "red")]
     free = sum(device.state == "free" for device in host.devices)
     return [name, (f"{free} of {len(host.devices)} free", "")]
 

@@ -8,6 +8,7 @@ from admit import records
 from admit.claim import Claim
 from admit.device import Device
 from admit.store.connection import Connection
+from admit.store.history import Lived, parse_entry
 from admit.store.leases import parse_claims
 
 FORMAT = 1
@@ -103,18 +104,12 @@ class Fleet:
         """The host's ended leases after a position in its stream, each with its own position."""
         entries = self._redis.call("XRANGE", self._keys.endings(host), f"({after}", "+")
         for position, fields in entries:
-            for claim in parse_claims([fields.get("lease")]):
-                ended_at = claim.ended_at or _vanished_at(
-                    claim, position, fields.get("deadline", "")
-                )
-                yield position, replace(claim, ended_at=ended_at)
-
-
-def _vanished_at(claim: Claim, position: str, deadline: str) -> float:
-    """When its next renewal was due, unless its end was recorded before that."""
-    recorded_at = int(position.partition("-")[0]) / 1000
-    due = int(deadline) / 1000 - claim.ttl * 2 / 3 if deadline.isdecimal() else recorded_at
-    return min(due, recorded_at)
+            try:
+                entry = parse_entry(position, fields)
+            except (ValueError, KeyError):  # junk
+                continue
+            if isinstance(entry, Lived):
+                yield position, replace(entry.claim, ended_at=entry.end)
 
 
 def _text(data: Any) -> str:

@@ -103,13 +103,12 @@ class AdmissionReader:
 
     def _take_endings(self, endings: Sequence[Claim], alive: Mapping[str, object]) -> None:
         for claim in endings:
-            if claim.ended == "expired" and claim.id in alive:
-                news = self._accounts.expire
+            if (claim.ended_at or 0) < self._started_at:
+                self._accounts.recall_loss(claim)
+            elif claim.ended == "expired" and claim.id in alive:
+                self._accounts.expire(claim)
             else:
-                news = self._accounts.end
-            (news if (claim.ended_at or 0) >= self._started_at else self._accounts.recall_loss)(
-                claim
-            )
+                self._accounts.end(claim)
 
     def _take_from_pool(self, pool: Pool) -> None:
         now = time.time()
@@ -168,7 +167,7 @@ class AdmissionReader:
         unlisted = [c for c in waiters if c.namespace != namespace][:_MOST_UNREGISTERED_WAITERS]
         return Readings(
             host=settings.host,
-            devices=tuple(gpus.devices),
+            devices=tuple(device for card in gpus.cards for device in card.with_activity()),
             sightings=tuple(held.sighting for place in devices for held in place.leases),
             unregistered=tuple(
                 replace(claim, host=settings.host, candidates=(), token="")

@@ -32,6 +32,7 @@ _log = logging.getLogger(__name__)
 _GLANCE_SECONDS = 0.5
 # How long a cycle waits for a slow source before it goes on with that source's last reading.
 _PATIENCE_SECONDS = 3.0
+_PUBLISHING_SECONDS = 0.5
 
 
 class Page:
@@ -78,7 +79,9 @@ class Exporter:
             self._redis.wait(deadline)
         self._claims.refresh()
         self._claims.wait(time.monotonic() + _PATIENCE_SECONDS)
-        self._publish()
+        if self._redis:
+            self._redis.begin("publish", self._publish)
+            self._redis.wait(max(deadline, time.monotonic() + _PUBLISHING_SECONDS))
         with self._writing:
             self._page = self._write_page()
 
@@ -105,10 +108,8 @@ class Exporter:
         return self._reader.read(self._gpus(), self._gpu_reader.xids, self._pool())
 
     def _publish(self) -> None:
-        reader, pool, admission = self._pool_reader, self._pool(), self._claims.fresh
-        if self._redis and reader and pool and admission:
-            self._redis.begin(lambda: reader.publish(admission.readings, admission.measured))
-            self._redis.wait(time.monotonic() + _PATIENCE_SECONDS)
+        if self._pool_reader and self._pool() and (admission := self._claims.fresh):
+            self._pool_reader.publish(admission.readings, admission.measured)
 
     def _write_page(self) -> Page:
         sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
@@ -119,12 +120,8 @@ class Exporter:
 
     def _collectors(self, health: dict[str, Health]) -> Iterator[Collector]:
         host, options = self._settings.host, self._options
-        gpus, xids, pool, admission = (
-            self._gpus(),
-            self._gpu_reader.xids,
-            self._pool(),
-            self._claims.fresh,
-        )
+        gpus, xids = self._gpus(), self._gpu_reader.xids
+        pool, admission = self._pool(), self._claims.fresh
         yield NvmlCollector(host, gpus, xids, options.critical_xids)
         if admission:
             yield ClaimsCollector(host, admission, gpus, pool)

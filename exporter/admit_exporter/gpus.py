@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -49,6 +49,12 @@ class Card:
     @property
     def own(self) -> Mapping[str, float]:
         return self.values.get(self.uuid, {})
+
+    def with_activity(self) -> Iterator[Device]:
+        """A MIG instance has no utilisation, so its engine activity stands in."""
+        for device in self.devices:
+            activity = self.values.get(device.uuid, {}).get("activity_ratio:engine")
+            yield replace(device, utilization=activity) if device.kind == "mig" else device
 
     def down(self, fault: str) -> "Card":
         """Its identity, with nothing that could be taken for a reading."""
@@ -183,7 +189,7 @@ class GpuReader:
         self._spare.close()
         self._spare.reap()
 
-    def _count(self, events: Any) -> None:
+    def _count(self, events: Iterable[Sequence[int]]) -> None:
         xids = dict(self.xids)
         for index, xid in events:
             if card := self._cards.get(index):

@@ -40,7 +40,8 @@ class Source(Generic[_Reading]):
         self._duration: float | None = None
         self._last_success: float | None = None
         self._complaint: str | None = None
-        self._task: Callable[[], None] | None = None
+        self._tasks: dict[str, Callable[[], None]] = {}
+        """By name, in order. The first is running."""
         self._changed = threading.Condition()
         start_thread(name, self._work)
 
@@ -53,31 +54,31 @@ class Source(Generic[_Reading]):
         return Health(self.fresh is not None, self._duration, self._last_success)
 
     def refresh(self) -> None:
-        self.begin(self._take_reading)
+        self.begin("read", self._take_reading)
 
-    def begin(self, task: Callable[[], None]) -> None:
-        """Start a task on this source's thread, unless the one before is still stuck."""
+    def begin(self, name: str, task: Callable[[], None]) -> None:
+        """Queue a task for this source's thread, unless the last of that name is unfinished."""
         with self._changed:
-            self._task = self._task or task
+            self._tasks.setdefault(name, task)
             self._changed.notify_all()
 
     def wait(self, deadline: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._task, deadline - time.monotonic())
+            self._changed.wait_for(lambda: not self._tasks, deadline - time.monotonic())
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                task = self._changed.wait_for(lambda: self._task, self._rest)
+                self._changed.wait_for(lambda: self._tasks, self._rest)
+                name, task = next(iter(self._tasks.items()), ("", self._meanwhile))
             try:
-                if chore := task or self._meanwhile:
-                    chore()
+                if task:
+                    task()
             except Exception as error:
                 self._fail(error)
-            if task:
-                with self._changed:
-                    self._task = None
-                    self._changed.notify_all()
+            with self._changed:
+                self._tasks.pop(name, None)
+                self._changed.notify_all()
 
     def _take_reading(self) -> None:
         began = time.monotonic()

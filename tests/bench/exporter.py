@@ -8,9 +8,9 @@ import sys
 import time
 
 import psutil
+from exporter.harness import Exporter
 
 from bench import host_with_redis
-from exporter.harness import Exporter
 from support import ROOT, free_port, until
 
 PEER = "nvitop-exporter==1.7.2"

@@ -78,7 +78,7 @@ def test_a_user_who_has_left_is_forgotten():
     accounts.count({}, 110)
     assert accounts.totals(3600).lost_at
     totals = accounts.totals(2 * 86400)
-    assert not (totals.leased or totals.endings or totals.lost_at)
+    assert totals.leased == totals.endings == totals.lost_at == {}
 
 
 @given(

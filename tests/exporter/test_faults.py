@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import threading
 import time
 from dataclasses import replace
 
@@ -139,6 +140,17 @@ def test_a_source_that_hangs_is_down_once_its_reading_is_old():
     source.refresh()
     until(lambda: not source.health.up)
     assert (source.fresh, source.last) == (None, "reading")
+
+
+def test_tasks_wait_their_turn_behind_a_slow_reading_and_do_not_pile_up():
+    answered, done = threading.Event(), []
+    source = Source("slow", lambda: answered.wait() and done.append("read"), fresh_for=60)
+    for _ in range(3):
+        source.refresh()
+        source.begin("publish", lambda: done.append("publish"))
+    answered.set()
+    source.wait(time.monotonic() + 30)
+    assert done == ["read", "publish"]
 
 
 @pytest.mark.soak

@@ -41,7 +41,8 @@ def steady(text):
         line.rpartition(" ")[0] + " 0" if UNSTEADY.match(line) else line
         for line in text.split("\n")
     )
-    text = re.sub(r'(?<=[{,])version="[^"]*"', 'version="0"', "\n".join(lines))
+    text = "\n".join(lines).replace("e+010", "e+10")  # as older client libraries write it
+    text = re.sub(r'(?<=[{,])version="[^"]*"', 'version="0"', text)
     return re.sub(r'user="(?!unknown)[^"]*"', 'user="tester"', text)
 
 

@@ -78,7 +78,10 @@ def test_the_table_and_the_json_tell_the_same_story(make_host, any_redis):
 
 def crowded_status():
     devices = [gpu(0), instance(1, 0), gpu(2, fault="lost", memory_total=None, memory_used=None)]
-    claims = [holder(devices[:1], name="n" * 200), holder(devices[1:2], user=NASTY, name="训" * 60)]
+    claims = [
+        holder(devices[:1], name="abcd" * 50),
+        holder(devices[1:2], user=NASTY, name="训练" * 30),
+    ]
     idle = Sighting(claims[0].id, devices[0].uuid, idle_seconds=3600, idle=True)
     shown = describe_devices(devices, claims, {claims[1].id: "silent"}, [idle])
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
@@ -93,7 +96,7 @@ def test_nothing_is_lost_or_overflows_in_a_narrow_terminal(width):
     text = re.sub(r"\x1b\[[0-9;]*m", "", console.file.getvalue())
     assert [line for line in text.split("\n") if cell_len(line.rstrip()) > width] == []
     assert all(line.isprintable() for line in text.split("\n"))
-    for words in ("n" * 200, "训" * 60, "stale: idle for 1h", "stale: silent", "and 1 more"):
+    for words in ("abcd" * 50, "训练" * 30, "stale: idle for 1h", "stale: silent", "and 1 more"):
         assert words.replace(" ", "") in "".join(text.split())
 
 
@@ -151,6 +154,7 @@ def test_the_pool_shows_each_host_as_it_shows_itself(make_host, redis, export):
     status = bare.status("--all")
     first, second = status["hosts"]
     assert [d["leases"][0]["stale"] for d in first["devices"] if d["leases"]] == ["idle", "idle"]
+    assert [device["utilization_ratio"] for device in first["devices"]] == [0, 0, 0]
     assert (first["simulated"], first["silent"], second["read_at"]) == (True, False, None)
     (device,) = second["devices"]
     assert (device["uuid"], device["index"], device["state"]) == (bare.uuids[0], None, "leased")

@@ -41,7 +41,7 @@ def require(condition: object, code: int = pynvml.NVML_ERROR_NOT_SUPPORTED) -> N
 
 
 def device_of(machine: Machine, handle: Any) -> Device:
-    index, place = divmod((ctypes.cast(handle, ctypes.c_void_p).value or 0) - 1, _HANDLES_PER_GPU)
+    index, place = divmod((ctypes.c_void_p.from_buffer(handle).value or 0) - 1, _HANDLES_PER_GPU)
     require(0 <= index < len(machine.gpus), pynvml.NVML_ERROR_INVALID_ARGUMENT)
     gpu = machine.gpus[index]
     require(not place or place - 1 in gpu.instances, pynvml.NVML_ERROR_INVALID_ARGUMENT)
@@ -53,13 +53,17 @@ def write_handle(out: Any, device: Device) -> None:
     ctypes.c_void_p.from_buffer(out).value = number
 
 
+def fixed_processes(device: Device) -> list[dict[str, Any]]:
+    return [{"pid": 1, "lists": "C"} | process for process in device.table.get("process", [])]
+
+
 def processes_on(machine: Machine, device: Device) -> list[dict[str, Any]]:
-    fixed = [{"pid": 1, "lists": "C"} | process for process in device.table.get("process", [])]
     live: dict[int, int] = {}  # a process is listed once, however many contexts it has
     for context in contexts_on(machine.contexts, device.uuid):
         if context.alive:
             live[context.pid] = live.get(context.pid, 0) + context.memory
-    return fixed + [{"pid": pid, "memory": memory, "lists": "C"} for pid, memory in live.items()]
+    jobs = [{"pid": pid, "memory": memory, "lists": "C"} for pid, memory in live.items()]
+    return fixed_processes(device) + jobs
 
 
 def utilization_of(machine: Machine, device: Device) -> float:
@@ -129,7 +133,8 @@ def _utilization(machine: Machine, device: Device, out: Any) -> None:
 
 def _processes(letter: str, machine: Machine, device: Device, count: Any, out: Any) -> None:
     require(not device.in_mig_mode, pynvml.NVML_ERROR_NO_PERMISSION)
-    listed = [process for process in processes_on(machine, device) if letter in process["lists"]]
+    present = processes_on(machine, device) if letter == "C" else fixed_processes(device)
+    listed = [process for process in present if letter in process["lists"]]
     room, count.value = count.value, len(listed)
     require(len(listed) <= room, pynvml.NVML_ERROR_INSUFFICIENT_SIZE)
     for entry, process in zip(out or (), listed, strict=False):

@@ -6,6 +6,7 @@ while, as the past that the driver's sample buffer would still hold.
 
 import contextlib
 import fcntl
+import functools
 import os
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import NamedTuple
 # Like NVML's sampled figure, utilisation trails the work by a second.
 SAMPLE_SECONDS = 1.0
 BUFFER_SECONDS = 20.0
+_COARSEST_TICK = 2.0
 
 
 class Context(NamedTuple):
@@ -44,18 +46,34 @@ def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97
 
 
 def contexts_on(folder: Path | str, uuid: str) -> list[Context]:
-    found, beginning = [], f"{uuid}."
-    with contextlib.suppress(OSError):
-        for name in os.listdir(folder):
-            if name.startswith(beginning):
-                with contextlib.suppress(OSError, ValueError):
-                    found.append(_read(str(folder), name))
+    found = []
+    for name in _names_by_uuid(str(folder)).get(uuid, ()):
+        with contextlib.suppress(OSError, ValueError):
+            found.append(_read(str(folder), name))
     return found
 
 
 def recent_contexts_on(folder: Path, uuid: str) -> list[Context]:
     """With those that ended within the sample buffer's reach."""
     return list({*contexts_on(folder, uuid), *contexts_on(f"{folder}/ended", uuid)})
+
+
+def _names_by_uuid(folder: str) -> dict[str, list[str]]:
+    try:
+        status = os.stat(folder)
+        # A second change in the same tick of the file system's clock would leave no trace.
+        settled = time.time() - status.st_mtime > _COARSEST_TICK
+        return (_list if settled else _list.__wrapped__)(folder, status.st_mtime_ns)
+    except OSError:
+        return {}
+
+
+@functools.lru_cache(maxsize=4)
+def _list(folder: str, changed_at: int) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name in os.listdir(folder):
+        names.setdefault(name.rsplit(".", 4)[0], []).append(name)
+    return names
 
 
 def _read(folder: str, name: str) -> Context:

@@ -21,7 +21,8 @@ _FIRST_DRIVER_WITH = {"nvmlDeviceGetMemoryInfo_v2": 510, "RunningProcesses_v3": 
 class SimulatedLibrary:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._source = json.loads(address)[0]
+        source = json.loads(address)[0]
+        self._file = source if os.path.isabs(source) else None
         self._version: object = None
         self._machine = self._current()
 
@@ -52,7 +53,7 @@ class SimulatedLibrary:
     def _current(self) -> SimulatedMachine:
         """The file is read again when it changes, so that faults can come and go."""
         try:
-            status = os.stat(self._source) if os.path.isabs(self._source) else None
+            status = os.stat(self._file) if self._file else None
         except OSError:
             status = None
         version = (status.st_ino, status.st_mtime_ns, status.st_size) if status else ()

@@ -1,6 +1,7 @@
 """The NVML functions that only the exporter needs: sensors, sample buffers, GPM and XID events."""
 
 import ctypes
+import functools
 import itertools
 import math
 import time
@@ -36,6 +37,12 @@ _xids_raised: dict[int, list[int]] = {}
 
 
 def _load(machine: Machine, gpu: Device) -> float:
+    return _load_in(int(time.monotonic() * _SAMPLES_PER_SECOND), machine, gpu)
+
+
+@functools.lru_cache(maxsize=1)
+def _load_in(period: int, machine: Machine, gpu: Device) -> float:
+    """All of a card's sensors follow one sample, which also spares reading it for each."""
     if not gpu.instances:
         return utilization_of(machine, gpu)
     return sum(utilization_of(machine, part) for part in gpu.instances.values()) / MIG_SLOTS
