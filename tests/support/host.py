@@ -22,7 +22,8 @@ _JOB = str(Path(__file__).with_name("job.py"))
 def job(**options):
     """The command line of `job.py`."""
     words = (f"{name}={value}" for name, value in options.items())
-    return ["/usr/bin/env", sys.executable, "-S", _JOB, *words]
+    quick = ["-S"] * (sys.version_info >= (3, 11))  # before that, reading TOML takes a package
+    return ["/usr/bin/env", sys.executable, *quick, _JOB, *words]
 
 
 def as_user(uid):
