@@ -50,6 +50,7 @@ class Strike:
     site: Site
     rng: random.Random
     storm: "Storm"
+    has_landed: bool = False
 
     def __post_init__(self):
         self.crowd, self.log, self.history = self.storm.crowd, self.storm.log, self.storm.history
@@ -59,6 +60,7 @@ class Strike:
         """A fault counts only if it found something to strike."""
         fault = Fault(self.kind, self.site.name, time.time(), refuses=refuses)
         self.history.faults.append(fault)
+        self.has_landed = True
         yield
         fault.end = time.time()
 
@@ -161,9 +163,13 @@ class Storm:
             )
             while True:
                 for fault in rng.sample(faults, len(faults)):
-                    if self.over.wait(rng.expovariate(1 / self._forecast.calm_seconds)):
-                        return
-                    fault(Strike(fault.__name__, site, random.Random(rng.random()), self))
+                    strike = Strike(fault.__name__, site, random.Random(rng.random()), self)
+                    pause = rng.expovariate(1 / self._forecast.calm_seconds)
+                    while not strike.has_landed:
+                        if self.over.wait(pause):
+                            return
+                        fault(strike)
+                        pause = 0.3
         except Exception:
             self._breaches.append(f"the storm itself failed: {traceback.format_exc()}")
 
