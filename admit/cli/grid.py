@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from admit.text import printable
 
@@ -77,14 +77,8 @@ def wrap(pieces: Line, width: int) -> Iterator[Line]:
 
 
 def _words(text: str, width: int) -> Iterator[str]:
-    """Long words are cut here, because `chop_cells` reverses them in rich 13.0."""
     for word in text.split():
-        while word:
-            size = min(len(word), width)
-            while _width(word[:size]) > width:
-                size -= 1
-            yield word[:size]
-            word = word[size:]
+        yield from chop_cells(word, width)
 
 
 def _width(text: str) -> int:
