@@ -94,6 +94,6 @@ def _checked(kinds: tuple[type, ...], raw: Any) -> Any:
 
 
 def _number(kinds: tuple[type, ...], raw: Any) -> Any:
-    if not 0 <= _checked(kinds, raw) <= _LARGEST_NUMBER:  # false for NaN too
-        raise ValueError("a number is out of range")
+    if type(raw) not in kinds or not 0 <= raw <= _LARGEST_NUMBER:  # false for NaN too
+        raise ValueError(f"expected {kinds[-1].__name__} in range")
     return raw

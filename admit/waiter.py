@@ -45,7 +45,9 @@ FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 # A job's memory can take a moment to clear, so after a ring the front looks again soon.
 _FIRST_PAUSE = 0.05
 _FIRST_BACK_OFF = 0.01
-SURVEY_SECONDS_WHEN_FULL = 5.0
+# A caller that asks again within this time reads only the devices that it might get.
+_LAYOUT_SECONDS = 5.0
+SURVEY_SECONDS_WHEN_FULL = 10.0
 """While this host's own jobs hold all that a waiter could use, Redis has no good news for it."""
 
 
@@ -100,8 +102,9 @@ class Waiter:
         wake_front(machine.folder, machine.policy, also=self._next_to_start())
 
     def wait(self) -> Holding:
-        place = self._arrive()
-        rung, pause, just_read = True, _FIRST_PAUSE, True
+        just_read = time.monotonic() - self._machine.probe.read_whole_at > _LAYOUT_SECONDS
+        place = self._arrive(read=just_read)
+        rung, pause = True, _FIRST_PAUSE
         while True:
             try:
                 if holding := self._look(place, rung, just_read):
@@ -122,13 +125,14 @@ class Waiter:
         if place := self._place:
             self._machine.folder.ring(place.file.claim.id)
 
-    def _arrive(self) -> Place:
+    def _arrive(self, read: bool) -> Place:
         machine = self._machine
         arrived = time.time()
         machine.warm_up()
         self._parent = arrival.find_parent(machine, self._asker)
         claim = arrival.new_claim(machine, self._request, self._asker, self._parent)
-        machine.probe.read()
+        if read:
+            machine.probe.read()
         claim = replace(claim, since=arrived, candidates=_uuids(self._candidates()))
         arrival.warn_of_ambiguity(machine, self._asker)
         machine.tidy(machine.folder.scan())

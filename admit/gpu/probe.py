@@ -1,5 +1,6 @@
 """The host's devices as last read. One broken or hung card does not hide the others."""
 
+import math
 import time
 from collections.abc import Container
 from dataclasses import replace
@@ -20,6 +21,8 @@ class Probe:
         self._hung: dict[int, tuple[float, float]] = {}
         """By index, when it last failed and for how long it is left alone."""
         self._links: list[list[int]] = []
+        self.read_whole_at = -math.inf
+        """On the monotonic clock, when a reading last skipped nothing."""
 
     @property
     def devices(self) -> list[Device]:
@@ -50,6 +53,8 @@ class Probe:
                 self._hung[index] = now, min(max(2 * rest, now - asked_at, 1), _LONGEST_REST)
                 self._gpus[index] = self._broken(index, _HUNG)
         self._read_links()
+        if not skip:
+            self.read_whole_at = time.monotonic()
         return self.devices
 
     def forget_use(self, uuids: Container[str]) -> None:

@@ -1,5 +1,6 @@
 """Reading the claims of the whole pool, and recording what people do to it."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from admit.policy import Policy
 from admit.store.connection import Connection
 from admit.store.leases import parse_claims
 
-_PAGE = 2000
+_PAGE = 1000
 
 
 class Registered(NamedTuple):
@@ -36,29 +37,21 @@ class Registry:
         """Those of these claims that have not lapsed."""
         if not ids:
             return {}
-        return self._live(self._redis.call("HMGET", self._keys.claims, *ids))
+        found = self._redis.run("find", [self._keys.claims, self._keys.deadlines], *ids)
+        return {entry.claim.id: entry for entry in _registered(found)}
 
     def everything(self, beginning: str = "") -> Iterator[Registered]:
         """Every live holder and waiter whose id begins so, in pages that don't hold Redis up."""
-        cursor, seen = 0, set[str]()
+        wanted = [self._keys.claims, self._keys.deadlines]
+        cursor, seen = "0", set[str]()
         while True:
-            scan = "HSCAN", self._keys.claims, cursor, "MATCH", f"{beginning}*", "COUNT", _PAGE
-            cursor, page = self._redis.call(*scan)
-            yield from self._live([page[key] for key in page.keys() - seen]).values()
-            seen.update(page)
-            if not cursor:
+            cursor, found = self._redis.run("scan", wanted, cursor, f"{beginning}*", _PAGE)
+            for entry in _registered(found):
+                if entry.claim.id not in seen:  # a scan can repeat itself
+                    seen.add(entry.claim.id)
+                    yield entry
+            if cursor == "0":
                 return
-
-    def _live(self, texts: Sequence[str | None]) -> dict[str, Registered]:
-        if not (claims := list(parse_claims(texts))):
-            return {}
-        deadlines = self._redis.call("ZMSCORE", self._keys.deadlines, *(c.id for c in claims))
-        now = self.now()
-        return {
-            claim.id: Registered(claim, left)
-            for claim, deadline in zip(claims, deadlines, strict=True)
-            if (left := float(deadline or 0) / 1000 - now) > 0
-        }
 
     def policy(self) -> Policy:
         return Policy(self._redis.call("HGETALL", self._keys.policy))
@@ -93,6 +86,12 @@ class Registry:
 
     def _drain_keys(self, drain: Claim) -> list[str]:
         return [self._keys.drains(drain.host), self._keys.undrained, self._keys.history]
+
+
+def _registered(found: str) -> Iterator[Registered]:
+    for text, milliseconds in json.loads(found):
+        for claim in parse_claims([text]):
+            yield Registered(claim, milliseconds / 1000)
 
 
 def _what_and_why(drain: Claim, reason: str | None) -> str:

@@ -128,8 +128,7 @@ class SweepStore:
 
 def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[Overview]:
     """The sweeps heard from within that time. Of too many, the latest."""
-    index, since = _keys_of(connection, "").sweeps, (_now(connection) - seconds) * 1000
-    ids = connection.call("ZRANGE", index, "+inf", int(since), "BYSCORE", "REV", "LIMIT", 0, most)
+    ids = connection.run("sweep_recent", [_keys_of(connection, "").sweeps], seconds * 1000, most)
     hashes = _read(connection, ids) if ids else []
     return list(filter(None, map(_overview, hashes[::2], hashes[1::2])))
 

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from faults.disk import small_disk
-from faults.proxy import Proxy
+from support.proxy import Proxy
 
 
 @pytest.fixture

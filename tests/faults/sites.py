@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from faults import disk, faults_of_hosts, faults_of_processes, faults_of_redis
 from faults.checks import THREE_CARDS, TWO_CARDS
-from faults.proxy import Proxy
 from faults.sentinel import SentinelPool
 from support.host import Host
+from support.proxy import Proxy
 from support.redis_server import RedisServer
 
 

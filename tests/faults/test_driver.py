@@ -4,8 +4,8 @@ import pytest
 
 from faults.checks import ONE_CARD, TWO_CARDS, WAIT, finishes, starts
 from faults.faults_of_hosts import GPU_IS_LOST
-from faults.proxy import is_commit
 from support import until
+from support.proxy import is_commit
 
 IMPATIENT = {"ADMIT_DRIVER_TIMEOUT": "2s"}
 FAILURES = pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from admit.claim import Claim, new_id
 from admit.gpu.simulator.contexts import open_context
 from admit.host.folder import ClaimFolder
 from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, stopped
-from faults.proxy import is_commit
 from support import until
+from support.proxy import is_commit
 
 
 def test_an_outsider_who_comes_after_the_plan_keeps_the_card(make_host, redis, proxy):

@@ -2,8 +2,8 @@
 
 from faults.checks import FAIL, ONE_CARD, UNSEEN, WAIT, finishes, holds_lease, starts
 from faults.faults_of_redis import short_of_memory
-from faults.proxy import is_commit
 from support import until
+from support.proxy import is_commit
 
 
 def test_by_default_jobs_start_in_an_outage_and_register_afterwards(make_host, redis):

@@ -6,13 +6,13 @@ import resource
 from collections import Counter
 
 import pytest
-from faults.proxy import Proxy
 
 from admit.errors import StoreDown
 from admit.store.sweeps import SweepStore
 from admit.sweep.board import BATCH
 from admit.sweep.progress import active_sweeps
 from support import until
+from support.proxy import Proxy
 
 from .boards import end_hold, pass_time, sweep_key
 from .trials import counts

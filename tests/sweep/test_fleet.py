@@ -5,10 +5,10 @@ import signal
 
 import psutil
 import pytest
-from faults.proxy import Proxy
 
 from support import until
 from support.acl import denials, redis_under_shipped_acl
+from support.proxy import Proxy
 
 from .trials import counts, gated, once_each, reaches, shell, started, status, sweep, times_run
 

@@ -10,11 +10,15 @@ local users = tonumber(ARGV[1])
 local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}}
 
 local known = {}
-for i = 2, #ARGV do
-  local id = ARGV[i]
-  known[id] = true
-  if not redis.call('ZSCORE', deadlines, id) then table.insert(view.missing, id) end
-  if redis.call('HEXISTS', cancels, id) == 1 then table.insert(view.cancelled, id) end
+for first = 2, #ARGV, 1000 do -- `unpack` can give only so many
+  local ids = {unpack(ARGV, first, math.min(first + 999, #ARGV))}
+  local registered = redis.call('ZMSCORE', deadlines, unpack(ids))
+  local cancellers = redis.call('HMGET', cancels, unpack(ids))
+  for i, id in ipairs(ids) do
+    known[id] = true
+    if not registered[i] then table.insert(view.missing, id) end
+    if cancellers[i] then table.insert(view.cancelled, id) end
+  end
 end
 
 for i = 6 + users, #KEYS, 2 do

@@ -52,7 +52,11 @@ local function hold(lease, device, id, token, ttl, bytes)
     return false
   end
   redis.call('HSET', device, id, HOLDS .. ' ' .. whole(now + ttl) .. ' ' .. bytes)
-  settle(lease, device, token)
+  if redis.call('HLEN', device) == 1 then -- the usual case, and most of Redis's work
+    redis.call('PEXPIRE', device, ttl)
+  else
+    settle(lease, device, token)
+  end
   return true
 end
 
@@ -67,7 +71,8 @@ local function leave(first, id, token)
 end
 
 local function register(claims, deadlines, id, record, ttl)
-  redis.call('HSET', claims, id, record)
+  -- Writing it unchanged would be most of the append-only file.
+  if redis.call('HGET', claims, id) ~= record then redis.call('HSET', claims, id, record) end
   redis.call('ZADD', deadlines, whole(now + ttl), id)
 end
 

@@ -13,6 +13,6 @@ for i = 6, #KEYS, 2 do
   if not hold(KEYS[i], KEYS[i + 1], id, token, ttl, ARGV[3 + i / 2]) then lost = lost + 1 end
 end
 register(claims, deadlines, id, record, ttl)
-redis.call('HSET', usage, id, weight)
+redis.call('HSETNX', usage, id, weight)
 local overdue = redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
 return {lost, redis.call('HGET', cancels, id) or '', #overdue}
