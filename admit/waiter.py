@@ -10,7 +10,6 @@ import math
 import random
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from admit import arrival
 from admit.arrival import Asker
@@ -32,12 +31,11 @@ from admit.host.processes import attribute
 from admit.machine import Machine, Survey
 from admit.planner import queue
 from admit.planner.plan import Plan, plan
+from admit.planner.usage import held_whole
+from admit.presence import Presence
 from admit.request import Request
-from admit.taking import GOING_ON_LOCALLY, take
+from admit.taking import take
 from admit.units import format_duration
-
-if TYPE_CHECKING:
-    from admit.store.listener import ReleaseListener
 
 FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 """The failures that `fallback="cpu"` turns into a run with no GPU."""
@@ -45,10 +43,10 @@ FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 # A job's memory can take a moment to clear, so after a ring the front looks again soon.
 _FIRST_PAUSE = 0.05
 _FIRST_BACK_OFF = 0.01
+# Behind this many, a waiter wakes half as often. Waking is nearly all that a long queue costs.
+_FAR_BACK = 16
 # A caller that asks again within this time reads only the devices that it might get.
 _LAYOUT_SECONDS = 5.0
-SURVEY_SECONDS_WHEN_FULL = 10.0
-"""While this host's own jobs hold all that a waiter could use, Redis has no good news for it."""
 
 
 class Waiter:
@@ -65,17 +63,13 @@ class Waiter:
         self._holding: Holding | None = None
         self._parent: Claim | None = None
         self._shadow: Claim | None = None
-        self._listener: ReleaseListener | None = None
-        self._survey = Survey([], [])
-        self._survey_again_at = 0.0
+        self._presence = Presence(machine)
         self._turns: dict[str, float] = {}
         self._layout: tuple[str, ...] = ()
         self._reason = ""
         self._unsettled = False
         self._back_off = _FIRST_BACK_OFF
-        self._checked_in_at = -math.inf
-        self._checked_in_reason: str | None = None
-        self._refresh_at = 0.0
+        self._refresh_at = self._lie_in = 0.0
         self._folder_changed_at = 0
         self._policy_checked = False
 
@@ -86,7 +80,7 @@ class Waiter:
         machine = self._machine
         machine.helper.pulse = lambda: None
         machine.rest_helper()
-        self._listen(False)
+        self._presence.stop_listening()
         if error and self._holding:
             self._holding.release("failed")
         if not (place := self._place):
@@ -96,14 +90,11 @@ class Waiter:
             place.bell.remove()
             place.bell.close()
             machine.folder.remove_all_of(place.file.claim.id)
-            if self._checked_in_reason is not None:
-                with contextlib.suppress(StoreError):
-                    machine.leases.release(place.file.claim)
+            self._presence.withdraw(place.file.claim)
         wake_front(machine.folder, machine.policy, also=self._next_to_start())
 
     def wait(self) -> Holding:
-        just_read = time.monotonic() - self._machine.probe.read_whole_at > _LAYOUT_SECONDS
-        place = self._arrive(read=just_read)
+        place, just_read = self._arrive()
         rung, pause = True, _FIRST_PAUSE
         while True:
             try:
@@ -125,20 +116,28 @@ class Waiter:
         if place := self._place:
             self._machine.folder.ring(place.file.claim.id)
 
-    def _arrive(self, read: bool) -> Place:
+    def _last_readings_will_do(self) -> bool:
+        """Whether they can give the candidates. A refusal must rest on fresh ones."""
+        if time.monotonic() - self._machine.probe.read_whole_at < _LAYOUT_SECONDS:
+            with contextlib.suppress(Impossible):
+                return bool(self._candidates())
+        return False
+
+    def _arrive(self) -> tuple[Place, bool]:
+        """Join the queue, and say whether that took a reading of the devices."""
         machine = self._machine
         arrived = time.time()
         machine.warm_up()
         self._parent = arrival.find_parent(machine, self._asker)
         claim = arrival.new_claim(machine, self._request, self._asker, self._parent)
-        if read:
+        if read := not self._last_readings_will_do():
             machine.probe.read()
         claim = replace(claim, since=arrived, candidates=_uuids(self._candidates()))
         arrival.warn_of_ambiguity(machine, self._asker)
         machine.tidy(machine.folder.scan())
         self._place = Place(machine.folder, claim)
         machine.helper.pulse = self._place.beat
-        return self._place
+        return self._place, read
 
     def _candidates(self) -> list[Device]:
         devices, host = self._machine.probe.devices, self._machine.settings.host
@@ -173,15 +172,19 @@ class Waiter:
         self._unsettled = any(claim.started_at is None for claim in survey.holders)
         if self._shadow:
             machine.rest_helper()
-            machine.probe.forget_use(_held_whole(survey.holders, place.file.claim))
+            machine.probe.forget_use(held_whole(survey.holders, place.file.claim))
         else:
             machine.helper.start()  # so that it is warm when the turn comes
-        self._listen(survey.contested and not self._shadow)
+        if survey.contested and not self._shadow:
+            self._presence.listen(place.file.claim, place.bell.ring)
+        else:
+            self._presence.stop_listening()
         in_line = [claim for claim in ahead if not claim.asleep and claim.id not in decision.grants]
         rivals = sum(not set(c.candidates).isdisjoint(place.file.claim.candidates) for c in in_line)
         behind = f"; {rivals} ahead in the queue" if rivals else ""
         self._tell(decision.reasons[place.file.claim.id] + behind)
         self._refresh_at = time.monotonic() + 2 + len(ahead)
+        self._lie_in = HEARTBEAT_SECONDS if self._shadow and rivals > _FAR_BACK else 0
         return None
 
     def _find_place(self, place: Place) -> tuple[Listing, list[Claim]]:
@@ -204,25 +207,7 @@ class Waiter:
 
     def _take_survey(self, place: Place, listing: Listing) -> Survey:
         machine, claim = self._machine, place.file.claim
-        jobs = [held for held in listing.held if held.until is None]
-        full = _held_whole(jobs, claim).issuperset(claim.candidates)
-        if (
-            full
-            and time.monotonic() < self._survey_again_at
-            and listing.held == self._survey.holders
-        ):
-            return self._survey
-        survey = self._survey = machine.survey(listing, claim.candidates)
-        quiet = not survey.contested and not survey.outage
-        self._survey_again_at = time.monotonic() + SURVEY_SECONDS_WHEN_FULL * quiet
-        if survey.outage and machine.settings.on_outage != "local":
-            raise survey.outage
-        machine.note_outage(survey.outage, GOING_ON_LOCALLY)
-        # A commit that timed out may have landed since, and would be in its own waiter's way.
-        for late in [holder for holder in survey.holders if holder.id == claim.id]:
-            survey.holders.remove(late)
-            with contextlib.suppress(StoreDown):
-                machine.leases.withdraw(replace(late, user=claim.user, token=late.token or late.id))
+        survey = self._presence.take_survey(claim, listing)
         parent = self._parent
         if parent and all(holder.id != parent.id for holder in survey.holders):
             if not survey.outage or parent.folder == claim.folder:
@@ -240,7 +225,7 @@ class Waiter:
         unwanted = {
             d.uuid for d in probe.devices if d.uuid not in claim.candidates and not d.mig_mode
         }
-        probe.read(skip=unwanted | _held_whole(survey.holders, claim))
+        probe.read(skip=unwanted | held_whole(survey.holders, claim))
         if _uuids(probe.devices) != self._layout:  # the live check may have seen it first
             try:
                 found = self._candidates()
@@ -254,11 +239,11 @@ class Waiter:
 
     def _plan(self, claim: Claim, ahead: list[Claim], fresh: bool) -> Plan:
         """The plan, passing any waiter that has let its turn go by."""
-        machine, holders = self._machine, self._survey.holders
+        machine, holders = self._machine, self._presence.survey.holders
         devices = machine.probe.devices
         if claim.request.share or any(other.request.share for other in ahead):
             devices = attribute(devices, holders)
-        waiters = [*ahead, *self._survey.foreign_waiters]
+        waiters = [*ahead, *self._presence.survey.foreign_waiters]
         now, turns = time.monotonic(), dict[str, float]()
         while True:
             decision = plan(devices, [*holders, *waiters, claim], machine.policy, time.time())
@@ -279,8 +264,8 @@ class Waiter:
     def _next_to_start(self) -> list[str]:
         """The waiters that the last readings have room for, so that they start side by side."""
         machine, claim = self._machine, self._holding and self._holding.claim
-        holders = [*self._survey.holders, *([claim] if claim else [])]
-        if len(_held_whole(holders, Claim(""))) >= len(machine.probe.devices):
+        holders = [*self._presence.survey.holders, *([claim] if claim else [])]
+        if len(held_whole(holders, Claim(""))) >= len(machine.probe.devices):
             return []
         waiters = machine.folder.scan().waiters
         return list(
@@ -291,8 +276,8 @@ class Waiter:
         """Return when it is worth looking again, and say whether the bell rang."""
         folder = self._machine.folder
         while True:
-            place.beat()
-            seconds = HEARTBEAT_SECONDS if self._shadow else pause
+            place.beat(late_by=self._lie_in)
+            seconds = HEARTBEAT_SECONDS + self._lie_in if self._shadow else pause
             left = self._seconds_left()
             rung = place.bell.wait(min(seconds, left) if left > 0 else _FIRST_PAUSE)
             if self._asker.gave_up():
@@ -327,32 +312,11 @@ class Waiter:
                 raise Cancelled("the wait was called off")
             with contextlib.suppress(StoreDown):
                 # Not PING: a Redis that is out of memory answers that, and still takes no lease.
-                self._checked_in_reason = ""
-                self._cancel_if(machine.leases.wait(claim, 3 * claim.ttl, contested=False))
+                self._cancel_if(self._presence.show(claim, ""))
                 return place.beat()
 
     def _check_in(self, place: Place) -> None:
-        """Show the wait in Redis: rarely, unless waiters of another folder must see it."""
-        machine, claim = self._machine, place.file.claim
-        contested = self._survey.contested and not self._shadow
-        due = time.monotonic() - self._checked_in_at > claim.ttl
-        if not machine.namespace or self._request.max_wait == 0:
-            return
-        if contested or due or self._reason != self._checked_in_reason:
-            self._checked_in_at, self._checked_in_reason = time.monotonic(), self._reason
-            with contextlib.suppress(StoreDown):
-                posted = replace(claim, reason=self._reason)
-                self._cancel_if(machine.leases.wait(posted, 3 * claim.ttl, contested))
-
-    def _listen(self, wanted: bool) -> None:
-        if self._listener and not (wanted and self._listener.alive):
-            self._listener.stop()
-            self._listener = None
-        elif wanted and not self._listener and self._place:
-            from admit.store.listener import ReleaseListener
-
-            uuids, ring = self._place.file.claim.candidates, self._place.bell.ring
-            self._listener = ReleaseListener(self._machine.connection, uuids, ring)
+        self._cancel_if(self._presence.check_in(place.file.claim, self._reason, not self._shadow))
 
     def _tell(self, reason: str) -> None:
         if reason != self._reason and self._request.max_wait != 0 and self._place:
@@ -382,9 +346,3 @@ class Waiter:
 
 def _uuids(devices: list[Device]) -> tuple[str, ...]:
     return tuple(device.uuid for device in devices)
-
-
-def _held_whole(holders: list[Claim], asker: Claim) -> set[str]:
-    """The devices that no reading could make available to the asker."""
-    rivals = (c for c in holders if c.holds_lease and not c.share_bytes and not c.parent)
-    return {uuid for claim in rivals if claim.id not in asker.ancestors for uuid in claim.devices}

@@ -23,14 +23,15 @@ class Place:
             self.bell.close()
             raise
 
-    def beat(self) -> None:
+    def beat(self, late_by: float = 0) -> None:
+        """`late_by` dates it ahead, to allow that much longer than usual until the next."""
+        moment = time.time() + late_by
         with contextlib.suppress(OSError):
-            os.utime(self.file.descriptor)
+            os.utime(self.file.descriptor, (moment, moment))
 
     def stand_aside(self) -> None:
         """Look asleep until the next beat, so that others pass."""
-        with contextlib.suppress(OSError):
-            os.utime(self.file.descriptor, (time.time(), time.time() - 60))
+        self.beat(-60)
 
     def restore(self) -> None:
         """Post again what someone has deleted."""

@@ -53,6 +53,12 @@ def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()
     return None
 
 
+def held_whole(holders: Sequence[Claim], asker: Claim) -> set[str]:
+    """The devices that no reading could make available to the asker."""
+    rivals = (c for c in holders if c.holds_lease and not c.share_bytes and not c.parent)
+    return {uuid for claim in rivals if claim.id not in asker.ancestors for uuid in claim.devices}
+
+
 def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> int:
     """The bytes left once each share has the greater of what it declared and what it uses."""
     capacity = device.capacity or 0

@@ -9,7 +9,7 @@ from admit.claim import Claim
 from admit.device import Device
 from admit.store.connection import Connection
 from admit.store.history import Lived, parse_entry
-from admit.store.leases import parse_claims
+from admit.store.leases import Leases, parse_claims
 
 FORMAT = 1
 REMEMBERED_SECONDS = 7 * 86400
@@ -77,7 +77,8 @@ class Fleet:
         pairs = [text for key, entry in (measured or {}).items() for text in (key, _text(entry))]
         wanted = [keys.hosts, keys.readings(readings.host), keys.deadlines, keys.activity]
         terms = readings.host, _text(brief), REMEMBERED_SECONDS * 1000
-        self._redis.run("fleet_publish", wanted, *terms, *pairs)
+        if self._redis.run("fleet_publish", wanted, *terms, *pairs):
+            Leases(self._redis).record_expiries()
 
     def hosts(self) -> list[str]:
         """Those whose exporter has written in the last week."""

@@ -46,7 +46,6 @@ class PoolReader:
             pool = self._survey()
         except ConfigError:  # the claim folder's trouble, which its own source reports
             pool = Pool(machine.registry.policy())
-        machine.leases.record_expiries()
         for position, claim in self._fleet.endings(machine.settings.host, self._position):
             self.endings.append(claim)
             self._position = position

@@ -9,14 +9,15 @@ from functools import partial
 
 import psutil
 
-from admit import waiter as waiting
 from admit.arrival import Asker
 from admit.claim import new_id
 from admit.machine import Machine
+from admit.presence import SURVEY_SECONDS_WHEN_FULL
 from admit.request import Request
 from admit.settings import Settings
 from admit.store.fleet import Fleet, Measured, Readings, Sighting
 from admit.sweep.progress import active_sweeps
+from admit.waiter import Waiter
 from bench import host_with_redis
 from support.plain import gpu, holder, waiter
 
@@ -51,7 +52,7 @@ class PlayedHost:
             yield partial(self.hand_over, slot), JOB_SECONDS
         for claim in self.waiters:
             yield partial(self.leases.wait, claim, 3 * TTL, False), TTL
-        yield self.look, waiting.SURVEY_SECONDS_WHEN_FULL
+        yield self.look, SURVEY_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
 
     def renew(self, slot):
@@ -71,7 +72,6 @@ class PlayedHost:
         self.look()
         self.machine.registry.find(ids)
         active_sweeps(self.machine)
-        self.leases.record_expiries()
         list(fleet.endings(self.name, f"{round(time.time() * 1000)}-0"))
         seen = tuple(Sighting(c.id, c.devices[0], (1,), time.time()) for c in self.holders)
         measured = dict.fromkeys(ids, Measured(1.0, 1.0, time.time()))
@@ -101,7 +101,7 @@ def play(settings, ready, behind):
 
 def grant_seconds(machine):
     began = time.perf_counter()
-    with waiting.Waiter(machine, Request(), Asker({})) as asking:
+    with Waiter(machine, Request(), Asker({})) as asking:
         holding = asking.wait()
         seconds = time.perf_counter() - began
     holding.release("finished")

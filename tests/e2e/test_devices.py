@@ -2,6 +2,10 @@
 
 import pytest
 
+from admit.arrival import Asker
+from admit.machine import Machine
+from admit.request import parse_request
+from admit.waiter import Waiter
 from support import until
 from support.host import job
 
@@ -101,3 +105,14 @@ def test_several_gpus_get_nvlink_and_one_gets_the_card_that_breaks_no_pair(make_
     assert host.admit("run", "-n", "3", *SHOW).out == "1,2,3\n"
     assert granted(host, "-n", 2) == "2,3"
     assert granted(host, "-n", 2, "--order", "first") == "1,2"
+
+
+def test_a_caller_that_asks_again_is_never_refused_on_old_readings(make_host):
+    host = make_host("[[gpu]]")
+    with Machine(host.settings(), keep_helper=True) as machine:
+        machine.probe.read()
+        host.set_machine(MIG)
+        with Waiter(machine, parse_request(mig="1g.10gb", max_wait=0), Asker({})) as waiter:
+            holding = waiter.wait()
+        holding.release("released")
+    assert holding.claim.devices == (host.uuids[2],)

@@ -1,6 +1,7 @@
 """Order, fairness and what waiters say."""
 
 import signal
+import time
 
 import pytest
 
@@ -138,3 +139,17 @@ def test_another_users_job_needs_force(host, users):
     host.admit("cancel", "--force", holder.id, user=users[1])
     assert holder.ends() == -signal.SIGTERM
     assert f"cancelled by {users[1]}" in holder.err
+
+
+def test_a_waiter_far_back_moves_up_when_all_before_it_are_killed(make_host):
+    host = make_host(1)
+    host.hold("holder")
+    crowd = [host.start("run", "true") for _ in range(18)]
+    for process in crowd:
+        process.says("is waiting")
+    last = host.wait_in_line("last")
+    until(lambda: (host.lock_dir / f"{last.id}.wait").stat().st_mtime > time.time())
+    for process in crowd:
+        process.kill()
+    host.finish("holder")
+    assert host.running("last")

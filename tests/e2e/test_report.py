@@ -48,7 +48,6 @@ def test_the_report_agrees_with_the_jobs_own_log(make_host, redis, seconds, tole
     for host, ending in zip(hosts, ("finished", "failed"), strict=True):
         logged = sum((run.end - run.start) * len(run.uuids) for run in host.ledger.runs())
         most = logged * (1 + tolerance) if tolerance else 2 * (time.time() - began)
-        print(host.name, rows[host.name]["leased_gpu_hours"] * HOUR / logged)
         assert logged <= rows[host.name]["leased_gpu_hours"] * HOUR <= most
         assert rows[host.name]["leases"] == rows[host.name]["endings"][ending] == 2
         assert rows[host.name]["active_gpu_hours"] is None

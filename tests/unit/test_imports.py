@@ -13,8 +13,8 @@ LAYERS = [
     "errors text units records request device claim policy settings files threads",
     "planner",
     "gpu host store",
-    "machine arrival taking waiter holding idle reservation control draining status fleet service "
-    "report doctor lease library __init__",
+    "machine arrival presence taking waiter holding idle reservation control draining status fleet "
+    "service report doctor lease library __init__",
     "job",
     "sweep",
     "cli demo _plugins __main__ admit_exporter",

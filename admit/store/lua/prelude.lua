@@ -87,6 +87,11 @@ local function gpus_held(usage, deadlines, except)
   return total
 end
 
+-- 1 if some claim has expired and nobody has recorded that, else 0.
+local function any_overdue(deadlines)
+  return #redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
+end
+
 local function remember(history, ...)
   redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)
   redis.call('XTRIM', history, 'MAXLEN', '~', HISTORY_ENTRIES)

@@ -14,5 +14,4 @@ for i = 6, #KEYS, 2 do
 end
 register(claims, deadlines, id, record, ttl)
 redis.call('HSETNX', usage, id, weight)
-local overdue = redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
-return {lost, redis.call('HGET', cancels, id) or '', #overdue}
+return {lost, redis.call('HGET', cancels, id) or '', any_overdue(deadlines)}
