@@ -132,8 +132,10 @@ def measure():
 
         server = psutil.Process(redis.process.pid)
         server.cpu_percent()
+        redis.client.config_resetstat()
         time.sleep(SECONDS)
         cpu = server.cpu_percent() / 100
+        scripts = redis.client.info("commandstats")["cmdstat_evalsha"]
         assert behind.value < 1, "this machine could not make the traffic"
         machines = [Machine(h.settings(redis_url=r.url), keep_helper=True) for h, r in pools]
         rounds = [list(map(grant_seconds, machines)) for _ in range(200)]
@@ -142,8 +144,10 @@ def measure():
             machine.close()
         status = statistics.median(status_seconds(host) for _ in range(5))
     grant = f"{full * 1000:.1f} ms, {full / empty:.2f} times {empty * 1000:.1f} ms in an empty pool"
+    load = f"{cpu:.0%} of a core, {scripts['usec'] / 1e6 / SECONDS:.0%} inside scripts"
+    load += f" at {scripts['calls'] / SECONDS:.0f} a second"
     return [
-        ("Redis CPU", f"{cpu:.0%} of a core", "25%", cpu < 0.25),
+        ("Redis CPU", load, "25%", cpu < 0.25),
         ("a grant", grant, "1.5 times", full <= 1.5 * empty),
         ("admit status --all", f"{status:.2f} s", "2 s", status < 2),
     ]
