@@ -36,8 +36,8 @@ class Asker:
     workers_of: int | None = None
     own_leases: Sequence[Claim] = ()
     """Those that this thread holds, and so could never wait out."""
-    gave_up: Callable[[], bool] = lambda: False
-    """Asked at least once a second. True ends the wait with `Cancelled`."""
+    on_wake: Callable[[], None] = lambda: None
+    """Called each time that the waiter wakes. It may raise, to end the wait."""
     on_wait: Say | None = None
     """Gets the lines that say why it waits, in place of the machine's `say`."""
 

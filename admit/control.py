@@ -100,10 +100,7 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
 
 def end(machine: Machine, claim: Claim, force: bool) -> str:
     """End a reservation, or ask the holder of a wait or a job to end it. Says what will happen."""
-    if claim.user != current_user():
-        if not force:
-            raise AdmitError(f"{claim.id} is {claim.user}'s; add --force to end it anyway")
-        require_admin(machine, "end other people's work")
+    require_right_to_end(machine, claim.id, claim.user, force)
     if all(claim.id != local.id for local in local_claims(machine)):
         machine.registry.cancel(claim)
         if claim.until is not None:
@@ -157,6 +154,13 @@ def change_policy(machine: Machine, typed_key: str, typed: str | None, user: str
     outcome = f"{key}{f' for {user}' * bool(user)} is now {shown}"
     machine.registry.set_policy(field, value, outcome)
     return outcome
+
+
+def require_right_to_end(machine: Machine, what: str, owner: str, force: bool) -> None:
+    if owner != current_user():
+        if not force:
+            raise AdmitError(f"{what} is {owner}'s; add --force to end it anyway")
+        require_admin(machine, "end other people's work")
 
 
 def require_admin(machine: Machine, action: str) -> None:

@@ -1,11 +1,12 @@
 """One reading of a whole GPU or a MIG instance. What NVML could not tell is None, never zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from admit.records import observed
 
 UNIDENTIFIED = "unidentified-"
 """The start of a stand-in UUID, for a card too broken to give its own."""
+HUNG = "not answering: the driver hangs or crashes on it"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class Device:
     @property
     def label(self) -> str:
         return str(self.index) if self.slot is None else f"{self.index}:{self.slot}"
+
+    def unread(self, fault: str | None = None) -> "Device":
+        """Its identity, with nothing that could be taken for a reading."""
+        return replace(self, fault=fault, memory_used=None, utilization=None, processes=None)
 
     @property
     def capacity(self) -> int | None:

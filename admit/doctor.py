@@ -117,5 +117,5 @@ def _redis(machine: Machine) -> Findings:
         yield WARNING, f"{policy} can evict leases; set maxmemory-policy to noeviction"
     if info.get("aof_enabled") == 0:
         yield WARNING, "a restart would lose sweeps, policy and history; set appendonly to yes"
-    if abs(error_seconds := machine.registry.now() - time.time()) > _LARGEST_CLOCK_ERROR:
+    if abs(error_seconds := connection.now() - time.time()) > _LARGEST_CLOCK_ERROR:
         yield WARNING, f"its clock is {error_seconds:+.0f} s from this host's; turn on NTP on both"

@@ -91,7 +91,7 @@ def _describe_host(
         devices = _as_held_now(fresh, holders)
         shown = describe_devices(devices, claims, stale, fresh.sightings)
     elif readings:
-        shown = _describe_unread(map(_identity, readings.devices), claims, stale)
+        shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
     if unseen:
         # Only a drain of the whole host, or by UUID, can be matched to these.
         unread = _describe_unread((Device(uuid, -1) for uuid in unseen), claims, stale)
@@ -125,10 +125,6 @@ def _as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Dev
                 device = replace(device, memory_used=used, utilization=None)
         devices.append(device)
     return devices
-
-
-def _identity(device: Device) -> Device:
-    return replace(device, memory_used=None, utilization=None, processes=None, fault=None)
 
 
 def _describe_unread(

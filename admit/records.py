@@ -38,6 +38,14 @@ def from_record(kind: type[_Data], record: object) -> _Data:
         raise ValueError(str(error)) from None
 
 
+def from_text(kind: type[_Data], text: str | bytes | None) -> _Data | None:
+    """Build a `kind` from its JSON. None for junk, or for no text."""
+    try:
+        return from_record(kind, loads(text or ""))
+    except ValueError:
+        return None
+
+
 def dumps(record: Mapping[str, Any]) -> str:
     return json.dumps(record, separators=(",", ":"))
 

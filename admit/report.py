@@ -13,7 +13,7 @@ from typing import NamedTuple
 from admit.claim import ENDINGS
 from admit.errors import BadRequest
 from admit.machine import Machine
-from admit.store.history import Act, Activity, Lived, read_activities, read_history
+from admit.store.history import Act, Lived, Measured, read_activities, read_history
 from admit.text import quoted
 from admit.units import parse_duration
 
@@ -72,7 +72,7 @@ def make_report(machine: Machine, since: float, by: str) -> Report:
     # The running are read first, so that one which ends meanwhile is seen twice, not missed.
     activities = read_activities(machine.connection)
     claims = (entry.claim for entry in machine.registry.everything())
-    running = [Lived(c, now, activities.get(c.id, Activity())) for c in claims if c.holds_lease]
+    running = [Lived(c, now, activities.get(c.id, Measured())) for c in claims if c.holds_lease]
     uses = {lived.claim.id: _use(lived, since, by) for lived in running}
     still_running, events = set(uses), []
     for entry in read_history(machine.connection, since):

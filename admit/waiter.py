@@ -112,7 +112,7 @@ class Waiter:
             pause = _FIRST_PAUSE if rung else min(pause * 2, HEARTBEAT_SECONDS)
 
     def wake(self) -> None:
-        """From any thread: have `Asker.gave_up` asked now."""
+        """From any thread: have `Asker.on_wake` called now."""
         if place := self._place:
             self._machine.folder.ring(place.file.claim.id)
 
@@ -280,8 +280,7 @@ class Waiter:
             seconds = HEARTBEAT_SECONDS + self._lie_in if self._shadow else pause
             left = self._seconds_left()
             rung = place.bell.wait(min(seconds, left) if left > 0 else _FIRST_PAUSE)
-            if self._asker.gave_up():
-                raise Cancelled("the wait was called off")
+            self._asker.on_wake()
             if rung or not self._shadow or self._seconds_left() <= 0:
                 place.beat()
                 return rung
@@ -308,8 +307,7 @@ class Waiter:
             self._give_up_if_due()
             if place.bell.wait(min(HEARTBEAT_SECONDS, self._seconds_left())):
                 self._cancel_if(machine.cancelled_by(claim))
-            if self._asker.gave_up():
-                raise Cancelled("the wait was called off")
+            self._asker.on_wake()
             with contextlib.suppress(StoreDown):
                 # Not PING: a Redis that is out of memory answers that, and still takes no lease.
                 self._cancel_if(self._presence.show(claim, ""))

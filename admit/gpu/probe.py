@@ -6,12 +6,11 @@ from collections.abc import Container
 from dataclasses import replace
 
 from admit import records
-from admit.device import UNIDENTIFIED, Device
+from admit.device import HUNG, UNIDENTIFIED, Device
 from admit.gpu.helper_process import HelperFailed, HelperProcess
 
 # Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.
 _LONGEST_REST = 300.0
-_HUNG = "not answering: the driver hangs or crashes on it"
 
 
 class Probe:
@@ -51,7 +50,7 @@ class Probe:
                     raise
                 now = time.monotonic()
                 self._hung[index] = now, min(max(2 * rest, now - asked_at, 1), _LONGEST_REST)
-                self._gpus[index] = self._broken(index, _HUNG)
+                self._gpus[index] = self._broken(index, HUNG)
         self._read_links()
         if not skip:
             self.read_whole_at = time.monotonic()
@@ -74,10 +73,7 @@ class Probe:
     def _broken(self, index: int, fault: str) -> list[Device]:
         """A card that no longer says who it is keeps its last known identity."""
         known = self._gpus[index] or [Device(f"{UNIDENTIFIED}{index}", index)]
-        return [
-            replace(device, fault=fault, memory_used=None, utilization=None, processes=None)
-            for device in known
-        ]
+        return [device.unread(fault) for device in known]
 
     def _read_links(self) -> None:
         count = len(self._gpus)

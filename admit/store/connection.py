@@ -56,6 +56,11 @@ class Connection:
 
         return self._attempt(send)
 
+    def now(self) -> float:
+        """Redis's clock."""
+        seconds, microseconds = self.call("TIME")
+        return float(seconds + microseconds / 1e6)
+
     def close(self) -> None:
         self.client.connection_pool.disconnect(inuse_connections=False)
 

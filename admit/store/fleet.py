@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from admit import records
 from admit.claim import Claim
 from admit.device import Device
 from admit.store.connection import Connection
-from admit.store.history import Lived, parse_entry
+from admit.store.history import Lived, Measured, parse_entry
 from admit.store.leases import Leases, parse_claims
 
 FORMAT = 1
 REMEMBERED_SECONDS = 7 * 86400
 _HOSTS_AT_ONCE = 200
-_Data = TypeVar("_Data")
 
 
 @dataclass(frozen=True)
@@ -40,19 +39,6 @@ class Readings:
     simulated: bool = False
     fresh_for: float = 30.0
     """With no newer readings after this many seconds, the host is silent."""
-
-
-@dataclass(frozen=True)
-class Measured:
-    """A lease's entry in the `activity` hash, which its release copies into the history."""
-
-    active_gpu_seconds: float | None = None
-    measured_gpu_seconds: float | None = None
-    """The GPU-seconds, since it began, for which work or its absence could be told."""
-    last_active: float | None = None
-    last_active_by_device: tuple[float, ...] = ()
-    """In the order of the claim's devices. A restarted exporter goes on from these."""
-    measured_until: float | None = None
 
 
 class Published(NamedTuple):
@@ -91,14 +77,14 @@ class Fleet:
             wanted = [key for host in page for key in (keys.readings(host), keys.drains(host))]
             answers = self._redis.run("fleet_read", [keys.hosts, *wanted], *page)
             for host, (text, age, drains) in zip(page, answers, strict=True):
-                readings = _parsed(Readings, text) if age >= 0 else None
+                readings = records.from_text(Readings, text) if age >= 0 else None
                 found[host] = Published(readings, age / 1000, list(parse_claims(drains)))
         return found
 
     def measured(self, ids: Sequence[str]) -> dict[str, Measured]:
         """For each of these leases, its entry or else an empty one."""
         texts = self._redis.call("HMGET", self._keys.activity, *ids) if ids else ()
-        entries = (_parsed(Measured, text) or Measured() for text in texts)
+        entries = (records.from_text(Measured, text) or Measured() for text in texts)
         return dict(zip(ids, entries, strict=True))
 
     def endings(self, host: str, after: str) -> Iterator[tuple[str, Claim]]:
@@ -115,10 +101,3 @@ class Fleet:
 
 def _text(data: Any) -> str:
     return records.dumps({"format": FORMAT, **records.to_record(data)})
-
-
-def _parsed(kind: type[_Data], text: str | None) -> _Data | None:
-    try:
-        return records.from_record(kind, records.loads(text or ""))
-    except ValueError:
-        return None

@@ -13,12 +13,16 @@ _PAGE = 1000
 
 
 @dataclass(frozen=True)
-class Activity:
-    """What a host's exporter saw of a lease."""
+class Measured:
+    """A lease's entry in the `activity` hash, which its release copies into the history."""
 
     active_gpu_seconds: float | None = None
     measured_gpu_seconds: float | None = None
-    """The part of the lease in which work could be told from idleness."""
+    """The GPU-seconds, since it began, for which work or its absence could be told."""
+    last_active: float | None = None
+    last_active_by_device: tuple[float, ...] = ()
+    """In the order of the claim's devices. A restarted exporter goes on from these."""
+    measured_until: float | None = None
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Lived:
 
     claim: Claim
     end: float
-    activity: Activity
+    activity: Measured
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:
         start = f"({page[-1][0]}"
 
 
-def read_activities(connection: Connection) -> dict[str, Activity]:
+def read_activities(connection: Connection) -> dict[str, Measured]:
     """By id, for the leases that still run."""
     found = connection.call("HGETALL", connection.keys.activity)
     return {claim_id: _activity(text) for claim_id, text in found.items()}
@@ -68,8 +72,5 @@ def parse_entry(entry_id: str, fields: Mapping[str, str]) -> Lived | Act:
     return Lived(claim, end, _activity(fields.get("activity", "")))
 
 
-def _activity(text: str) -> Activity:
-    try:
-        return records.from_record(Activity, records.loads(text))
-    except ValueError:
-        return Activity()
+def _activity(text: str) -> Measured:
+    return records.from_text(Measured, text) or Measured()

@@ -29,10 +29,6 @@ class Registry:
         self._redis = connection
         self._keys = connection.keys
 
-    def now(self) -> float:
-        seconds, microseconds = self._redis.call("TIME")
-        return float(seconds + microseconds / 1e6)
-
     def find(self, ids: Sequence[str]) -> dict[str, Registered]:
         """Those of these claims that have not lapsed."""
         if not ids:

@@ -67,10 +67,7 @@ class Attempt:
     @staticmethod
     def from_text(text: str | bytes | None) -> "Attempt | None":
         """None for junk."""
-        try:
-            return records.from_record(Attempt, records.loads(text or ""))
-        except ValueError:
-            return None
+        return records.from_text(Attempt, text)
 
     def reopened(self) -> "Attempt":
         return replace(self, state=PENDING, failures=0)

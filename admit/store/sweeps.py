@@ -92,7 +92,7 @@ class SweepStore:
 
     def runners(self) -> list[Runner]:
         """Those that have neither left nor been given up on."""
-        ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), _now(self._redis)
+        ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), self._redis.now()
         found = []
         for text in self._redis.call("HMGET", self._keys.runners, *ids) if ids else ():
             with contextlib.suppress(ValueError, KeyError, TypeError):
@@ -165,8 +165,3 @@ def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
 
 def _parsed(texts: Iterable[Any]) -> list[Attempt]:
     return list(filter(None, map(Attempt.from_text, texts)))
-
-
-def _now(connection: Connection) -> float:
-    seconds, microseconds = connection.call("TIME")
-    return float(seconds + microseconds / 1e6)

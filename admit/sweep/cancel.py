@@ -1,8 +1,7 @@
 """`admit cancel --sweep`. Each runner stops its own trials, and hands them back."""
 
 from admit.claim import current_user
-from admit.control import require_admin
-from admit.errors import AdmitError
+from admit.control import require_right_to_end
 from admit.machine import Machine
 from admit.sweep.status import find_sweep, notice_of
 from admit.text import quoted
@@ -12,10 +11,7 @@ def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
     """Says what will happen."""
     sweep = find_sweep(machine, typed)
     title = f"sweep {quoted(sweep.name)}"
-    if sweep.user != current_user():
-        if not force:
-            raise AdmitError(f"{title} is {sweep.user}'s; add --force to end it anyway")
-        require_admin(machine, "end other people's work")
+    require_right_to_end(machine, title, sweep.user, force)
     if sweep.state == "finished":
         return f"{title} has finished already"
 

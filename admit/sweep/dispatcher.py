@@ -177,12 +177,11 @@ class Dispatcher:
             # A limit on waiting is for a machine that has no GPU, not one that could use more.
             request = replace(request, max_wait=0 if self._on_cpu else None)
 
-        def gave_up() -> bool:
+        def on_wake() -> None:
             if self._wait_is_moot():
                 raise _CalledOff  # `Cancelled` is left to mean that a person did it
-            return False
 
-        asker = Asker(self._environment, sweep=request.name, gave_up=gave_up, on_wait=self._tell)
+        asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
         holding = None
         try:
             with Waiter(self._machine, request, asker) as self._waiter:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from admit.claim import ENDINGS, Claim
-from admit.store.fleet import Measured
+from admit.store.history import Measured
 from admit_exporter.options import Options
 from admit_exporter.work import Span
 

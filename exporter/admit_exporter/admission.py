@@ -14,7 +14,8 @@ from admit.machine import Machine
 from admit.planner.plan import BUSY, State, plan
 from admit.policy import Policy
 from admit.status import LeaseStatus, describe_lease
-from admit.store.fleet import Measured, Readings, Sighting
+from admit.store.fleet import Readings, Sighting
+from admit.store.history import Measured
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit_exporter.accounts import Accounts, Totals
 from admit_exporter.folder_watch import FolderWatch

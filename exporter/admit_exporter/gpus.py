@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from admit import records
-from admit.device import UNIDENTIFIED, Device
+from admit.device import HUNG, UNIDENTIFIED, Device
 from admit.errors import DriverError
 from admit.gpu.helper_process import HelperFailed, HelperProcess
 from admit.settings import Settings
@@ -17,7 +17,6 @@ from admit_exporter.options import Options
 from admit_exporter.work import Span, extended, spans_of
 
 _log = logging.getLogger(__name__)
-HUNG = "not answering: the driver hangs or crashes on it"
 # An old NVML client can go on listing MIG instances that have been deleted.
 HELPER_LIFETIME = 900.0
 # Asking a hung card costs a whole deadline, so it is asked less and less often, down to this.
@@ -57,9 +56,7 @@ class Card:
             yield replace(device, utilization=activity) if device.kind == "mig" else device
 
     def down(self, fault: str) -> "Card":
-        """Its identity, with nothing that could be taken for a reading."""
-        blank: Any = {"memory_used": None, "utilization": None, "processes": None}
-        devices = tuple(replace(device, fault=fault, **blank) for device in self.devices)
+        devices = tuple(device.unread(fault) for device in self.devices)
         return Card(devices, read_at=self.read_at, work=self.work)
 
 

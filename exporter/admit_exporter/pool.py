@@ -10,7 +10,8 @@ from admit.errors import ConfigError
 from admit.machine import Machine
 from admit.policy import Policy
 from admit.status import find_stale
-from admit.store.fleet import Fleet, Measured, Readings
+from admit.store.fleet import Fleet, Readings
+from admit.store.history import Measured
 from admit.sweep.progress import SweepProgress, active_sweeps
 
 _MOST_UNREAD_ENDINGS = 5000

@@ -15,7 +15,8 @@ from admit.machine import Machine
 from admit.presence import SURVEY_SECONDS_WHEN_FULL
 from admit.request import Request
 from admit.settings import Settings
-from admit.store.fleet import Fleet, Measured, Readings, Sighting
+from admit.store.fleet import Fleet, Readings, Sighting
+from admit.store.history import Measured
 from admit.sweep.progress import active_sweeps
 from admit.waiter import Waiter
 from bench import host_with_redis

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.store.fleet import Measured
+from admit.store.history import Measured
 from admit_exporter.accounts import Accounts
 from admit_exporter.options import Options
 from admit_exporter.work import Span, extended, spans_of
