@@ -22,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from admit.library import DeviceStatus, Lease, LeaseStatus, acquire, devices
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdmitError",
     "BadRequest",

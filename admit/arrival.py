@@ -3,14 +3,15 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from admit.claim import JOB, Claim, current_user, new_id
+from admit import clock
+from admit.claim import JOB, LEASE, Claim, current_user, new_id
 from admit.device import Device
 from admit.errors import Impossible, StoreDown
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
-from admit.host.processes import pid_namespace
+from admit.host.processes import lineage, pid_namespace
 from admit.machine import Machine
 from admit.planner import usage
 from admit.planner.plan import QUOTA_SLACK
@@ -19,8 +20,6 @@ from admit.policy import Policy
 from admit.request import Request
 from admit.text import Say, quoted
 from admit.units import format_duration
-
-LEASE = "ADMIT_LEASE"
 
 
 @dataclass
@@ -43,6 +42,8 @@ class Asker:
 
 
 def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | None) -> Claim:
+    if request.max_used is None:
+        request = replace(request, max_used=machine.settings.max_used)
     return Claim(
         new_id(),
         kind=asker.kind,
@@ -50,6 +51,7 @@ def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | 
         host=machine.settings.host,
         name=request.name,
         since=time.time(),
+        booted_at=clock.booted_at(),
         request=request,
         ancestors=(*parent.ancestors, parent.id) if parent else (),
         token=parent.token if parent else "",
@@ -62,6 +64,25 @@ def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | 
         own_pids=asker.own_pids,
         workers_of=asker.workers_of,
         sweep=asker.sweep,
+    )
+
+
+def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, ...]:
+    """The ids of the leases that may not end until this request is met.
+
+    They are this thread's, and those of jobs that this process is part of. Another thread's counts
+    unless it was itself taken beside a lease, or a pool of threads could pass the queue for ever.
+    """
+    here = [c for c in held if c.holds_lease and c.pid_namespace == claim.pid_namespace]
+    here = [c for c in here if c.id not in claim.ancestors]
+    above = set(lineage(os.getppid())) if here else set()
+    of_this_thread = {lease.id for lease in asker.own_leases}
+    return tuple(
+        c.id
+        for c in here
+        if c.pid in above
+        or c.id in of_this_thread
+        or (c.pid == claim.pid and c.sweep is None and not c.also_holds)
     )
 
 
@@ -101,7 +122,13 @@ def candidates(
     if parent:
         pool = [device for device in pool if parent.covers(device.uuid)]
         pool_name = f"the enclosing lease {parent.id} ({LEASE})"
-    found = eligible(request, pool, pool_name)
+    try:
+        found = eligible(request, pool, pool_name)
+    except Impossible as refusal:
+        if inherited is None or parent or asker.reachable is not None:
+            raise
+        eligible(request, devices, host)  # this refusal, if there is one, has the true cause
+        raise Impossible(f"{refusal.cause}; unset {VISIBLE}, which was inherited") from None
 
     if parent and request.share and parent.request.share:
         room = min(usage.declared_bytes(parent, device) for device in found)
@@ -122,6 +149,21 @@ def warn_of_ambiguity(machine: Machine, asker: Asker) -> None:
             f"reading {VISIBLE} as nvidia-smi's indices, which on mixed cards may not be CUDA's; "
             "set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure"
         )
+
+
+def warn_of_missed_pool(machine: Machine, claims: Iterable[Claim]) -> None:
+    if warning := missed_pool(machine, claims):
+        machine.say(f"warning: {warning}")
+
+
+def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
+    """A warning for a user with no Redis on a host whose other claims are in one."""
+    if machine.namespace or not (pooled := next((c for c in claims if c.namespace), None)):
+        return None
+    return (
+        f"{pooled.user}'s claim on this host is in a Redis pool, and you have no redis_url, so "
+        "your jobs are outside its rules and reports; copy redis_url from their config file"
+    )
 
 
 def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:

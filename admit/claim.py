@@ -14,6 +14,8 @@ FORMAT = 1
 ID_PATTERN = "[0-9a-f]{12}"
 EVERY_DEVICE = "*"
 SHARED_TOKEN = "shared"
+LEASE = "ADMIT_LEASE"
+"""The variable that names the lease of a job's processes."""
 SIMULATED_USER = "ADMIT_SIMULATE_USER"
 FOREVER = float(2**40)
 ENDINGS = {
@@ -83,6 +85,22 @@ class Claim:
     """Why it waits, or why it drains."""
     fault: bool = False
     """A drain that the exporter made for a critical XID. Its device shows as `unhealthy`."""
+    energy: float | None = None
+    """For such a drain, the card's energy counter then. A lower one later proves a reset."""
+    boot: str | None = None
+    """For such a drain, the boot in which it was made."""
+    gpus: tuple[str, ...] = ()
+    """For a drain, its host's cards where they were known. Two hosts can have one name."""
+    booted_at: float | None = None
+    """See `admit.clock`."""
+    since_in_redis: float | None = None
+    """`since` on Redis's clock, which is the one that all of a pool can compare."""
+    also_holds: tuple[str, ...] = ()
+    """The ids of leases whose holder waits for this one, and so can't end before it starts."""
+    has_stand_in: bool = False
+    """See `admit.stand_in`."""
+    unattended: str | None = None
+    """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
     asleep: bool = observed(False)
     """A waiter that is stopped, and is passed until it wakes."""
 
@@ -102,6 +120,11 @@ class Claim:
     @property
     def who(self) -> str:
         return f"{self.user} ({self.name})" if self.name else self.user
+
+    @property
+    def redis_ahead(self) -> float:
+        """What to add to its times to have them on Redis's clock."""
+        return 0.0 if self.since_in_redis is None else self.since_in_redis - self.since
 
     def covers(self, uuid: str) -> bool:
         return uuid in self.devices or EVERY_DEVICE in self.devices

@@ -7,9 +7,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from admit.arrival import LEASE, check_reservation
-from admit.claim import RESERVATION, Claim, current_user
-from admit.errors import AdmitError, BadRequest, StoreDown
+from admit import clock
+from admit.arrival import check_reservation
+from admit.claim import LEASE, RESERVATION, Claim, current_user
+from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
 from admit.machine import Machine
 from admit.policy import STORED_FORM, Policy, parse_field, show_value
 from admit.request import named
@@ -17,6 +18,7 @@ from admit.text import quoted
 from admit.units import MAX_SECONDS, format_duration
 
 _SHORTEST_ID = 4
+_STAND_IN_STARTS_WITHIN = 3.0
 
 
 def find_claim(machine: Machine, typed: str) -> Claim:
@@ -48,12 +50,24 @@ def my_reservations(machine: Machine) -> list[Claim]:
     held = {claim.id: claim for claim in machine.folder.scan().held}
     if machine.namespace:  # a reboot clears the folder, and a reservation outlasts it in Redis
         with contextlib.suppress(StoreDown):
-            in_pool = (entry.claim for entry in machine.registry.everything())
-            held = {c.id: c for c in in_pool if c.host == machine.settings.host} | held
-    mine = [
-        c for c in held.values() if c.kind == RESERVATION and c.until and c.user == current_user()
-    ]
-    return sorted(mine, key=lambda claim: claim.since)
+            in_pool = filter(_is_my_reservation, (e.claim for e in machine.registry.everything()))
+            held |= {c.id: c for c in in_pool if c.id not in held and _was_made_here(machine, c)}
+    return sorted(filter(_is_my_reservation, held.values()), key=lambda claim: claim.since)
+
+
+def _is_my_reservation(claim: Claim) -> bool:
+    return claim.kind == RESERVATION and claim.until is not None and claim.user == current_user()
+
+
+def _was_made_here(machine: Machine, claim: Claim) -> bool:
+    """By its cards, since a name can be shared or changed. A container differs only by name."""
+    if claim.host != machine.settings.host and clock.is_of_this_boot(claim):
+        return False
+    try:
+        devices = machine.probe.devices or machine.probe.identify()
+    except DriverError:
+        return False
+    return any(claim.covers(device.uuid) for device in devices)
 
 
 def pick_reservation(machine: Machine, typed: str | None) -> Claim:
@@ -78,7 +92,7 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
         raise AdmitError(f"{claim.id} is {claim.user}'s; only they can extend it")
     policy = read_policy(machine)
     if not (posted := machine.folder.scan().holders.get(claim.id)) or not posted.claim.until:
-        if claim.host != machine.settings.host:
+        if not _was_made_here(machine, claim):
             raise AdmitError(f"{claim.id} is on {claim.host}; extend it there")
         raise AdmitError(
             f"{claim.id} has no claim here, as after a reboot; release it and reserve again"
@@ -110,7 +124,7 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
         seconds = claim.ttl if claim.waiting else claim.ttl / 3
         return f"asked {claim.host} to end {claim.id}; it hears within {format_duration(seconds)}"
 
-    if claim.until is None and not machine.folder.has_holder(claim.id):
+    if claim.until is None and not _has_holder(machine, claim):
         raise AdmitError(
             f"the admit process of {claim.id} is gone, and admit signals only its own children; "
             f"end the job yourself (it began as pid {claim.pid})"
@@ -126,6 +140,16 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
             machine.bury(posted)
     machine.folder.ring_front()
     return f"released {claim.id}"
+
+
+def _has_holder(machine: Machine, claim: Claim) -> bool:
+    """Whether a process would hear a cancellation. A stand-in takes a moment to start."""
+    deadline = time.monotonic() + _STAND_IN_STARTS_WITHIN * claim.has_stand_in
+    while not machine.folder.has_holder(claim.id):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def read_policy(machine: Machine) -> Policy:

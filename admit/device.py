@@ -1,12 +1,16 @@
 """One reading of a whole GPU or a MIG instance. What NVML could not tell is None, never zero."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from admit.records import observed
+from admit.units import Size
 
 UNIDENTIFIED = "unidentified-"
 """The start of a stand-in UUID, for a card too broken to give its own."""
-HUNG = "not answering: the driver hangs or crashes on it"
+MPS_SERVER = "nvidia-cuda-mps-server"
+_READINGS = "memory_used", "system_memory_used", "utilization", "processes"
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,10 @@ class Process:
     memory: int | None = None
     lists: str = "C"
     """Which of NVML's lists have it: Compute, Graphics, MPS."""
+    name: str | None = None
+    """Its program. None if it has ended, or can't be seen from here."""
+    ignored: bool = False
+    """Whether `ignore_processes` covers it, so that it is not use of the device."""
     claim: str | None = observed(None)
     """The id of the claim whose job it belongs to."""
 
@@ -49,6 +57,24 @@ class Device:
     """How much of a whole GPU it is."""
     links: tuple[int, ...] = ()
     """How well it is joined to each GPU, by index. Higher is better."""
+    system_memory: int | None = None
+    """For a device with no memory of its own, the system's, which it uses instead."""
+    system_memory_used: int | None = None
+    untraced_memory: bool = False
+    """Whether memory that no process explains is normal here, and so no sign of use."""
+    max_used: Size | None = None
+    """The reader's setting of that name, which decides the state that is shown."""
+    clearing: bool = observed(False)
+    """Whether what makes it busy may be left by a job that has just ended; see `admit.grace`."""
+
+    @property
+    def gpu(self) -> str:
+        """The UUID of the physical card."""
+        return self.parent or self.uuid
+
+    @property
+    def uuids(self) -> tuple[str, ...]:
+        return self.uuid, *self.aliases
 
     @property
     def kind(self) -> str:
@@ -60,11 +86,17 @@ class Device:
 
     def unread(self, fault: str | None = None) -> "Device":
         """Its identity, with nothing that could be taken for a reading."""
-        return replace(self, fault=fault, memory_used=None, utilization=None, processes=None)
+        unknown: dict[str, Any] = dict.fromkeys(_READINGS)
+        return replace(self, fault=fault, **unknown)
 
     @property
     def capacity(self) -> int | None:
         """The memory that jobs can have."""
         if self.memory_total is None:
-            return None
+            return self.system_memory
         return self.memory_total - (self.memory_reserved or 0)
+
+
+def identified_gpus(devices: Iterable[Device]) -> tuple[str, ...]:
+    """The UUIDs of the physical cards. Unlike its name, they tell one machine from another."""
+    return tuple(dict.fromkeys(d.gpu for d in devices if not d.gpu.startswith(UNIDENTIFIED)))

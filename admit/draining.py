@@ -8,8 +8,9 @@ import contextlib
 import time
 from collections.abc import Sequence
 
+from admit import clock
 from admit.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim, current_user, new_id
-from admit.device import UNIDENTIFIED, Device
+from admit.device import Device
 from admit.errors import AdmitError, StoreDown
 from admit.machine import Machine
 from admit.planner.plan import drains
@@ -18,9 +19,16 @@ from admit.request import Request
 
 
 def drain(
-    machine: Machine, host: str, device: str | None, reason: str | None, fault: bool = False
+    machine: Machine,
+    host: str,
+    device: str | None,
+    reason: str | None,
+    fault: bool = False,
+    *,
+    gpus: tuple[str, ...] = (),
+    energy: float | None = None,
 ) -> Claim:
-    """Drain one device, by index or UUID, or the whole host. A `fault` shows as `unhealthy`."""
+    """Drain one device, by index or UUID, or the whole host. The rest are fields of `Claim`."""
     now = time.time()
     claim = Claim(
         new_id(),
@@ -35,21 +43,26 @@ def drain(
         namespace=machine.namespace,
         reason=reason or None,
         fault=fault,
+        energy=energy,
+        boot=clock.boot_id() if fault else None,
+        gpus=gpus,
     )
-    if host != machine.settings.host:
+    if not is_here(machine, host, gpus):
         machine.registry.drain(claim)
         return claim
     machine.folder.post(claim).close()
     if machine.namespace:
         try:
             machine.registry.drain(claim)
+            machine.survey(machine.folder.scan(), ())  # this notes it under the host's cards
         except StoreDown as outage:
             machine.note_outage(outage, "the drain holds on this host, and reaches Redis later")
     return claim
 
 
 def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
-    if claim.host != machine.settings.host and claim.id not in machine.folder.scan().holders:
+    elsewhere = not is_here(machine, claim.host, claim.gpus)
+    if elsewhere and claim.id not in machine.folder.scan().holders:
         machine.registry.undrain(claim, current_user(), reason)
         return
     machine.folder.cancel(claim.id)
@@ -62,9 +75,16 @@ def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
     machine.folder.ring_front()
 
 
-def drains_of(machine: Machine, host: str) -> list[Claim]:
-    if host != machine.settings.host:
-        return machine.registry.drains(host)
+def is_here(machine: Machine, host: str, gpus: tuple[str, ...]) -> bool:
+    """Whether a host with this name and these cards is this machine."""
+    return host == machine.settings.host and (not gpus or not set(gpus).isdisjoint(machine.gpus()))
+
+
+def drains_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]:
+    if not is_here(machine, host, gpus):
+        from admit.store.host_drains import HostDrains
+
+        return HostDrains(machine.connection, host).among(machine.registry.drains(host), gpus)
     return [c for c in machine.survey(machine.folder.scan(), ()).holders if c.kind == DRAIN]
 
 
@@ -77,7 +97,7 @@ def stable_names(names: Sequence[str], devices: Sequence[Device], host: str) -> 
         for device in find([name], devices, host):
             whole_gpu = name.isdigit() or name.startswith("GPU-")
             uuid = (device.parent if whole_gpu else None) or device.uuid
-            stable.append(str(device.index) if uuid.startswith(UNIDENTIFIED) else uuid)
+            stable.append(uuid if uuid.startswith(("GPU-", "MIG-")) else str(device.index))
     return list(dict.fromkeys(stable))
 
 

@@ -52,6 +52,26 @@ class StoreDown(StoreError):
     """Redis is not working now but may come back, unlike a refused password or a bad URL."""
 
 
+class PasswordRefused(StoreError):
+    """Redis or its Sentinels refused the login, which a change to the config file can mend."""
+
+
+class Shortage(AdmitError):
+    """admit itself has run out of descriptors, processes or memory. No job is to blame."""
+
+    @staticmethod
+    def raise_if(error: OSError, action: str) -> None:
+        """Raise one, if that is why `action` failed."""
+        import errno
+
+        fixes = {errno.EMFILE: "raise `ulimit -n`", errno.EAGAIN: "raise `ulimit -u`"}
+        if error.errno in (*fixes, errno.ENFILE, errno.ENOMEM):
+            fix = fixes.get(error.errno or 0, "free some memory")
+            raise Shortage(
+                f"can't {action}: {error.strerror}; {fix}, or run less at once"
+            ) from None
+
+
 class CommandError(AdmitError):
     """The job's command can't be started: 127 if it is missing, else 126."""
 

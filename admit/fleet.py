@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.claim import EVERY_DEVICE, Claim
-from admit.device import Device
+from admit.device import Device, identified_gpus
 from admit.machine import Machine
 from admit.planner import queue
 from admit.planner.plan import DRAINED, LEASED, UNHEALTHY
@@ -30,6 +30,7 @@ def fleet_status(machine: Machine) -> Status:
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
     published = fleet.read(sorted({*fleet.hosts(), *(c.host for c in claims)}, key=_natural_order))
+    published = _by_machine(machine, published)
     for host in published.values():
         claims += [
             c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
@@ -55,6 +56,39 @@ def fleet_status(machine: Machine) -> Status:
         if host.readings or unseen[name] or name in waiting_on
     ]
     return Status(hosts, [describe_waiter(claim, claim.reason) for claim in waiters])
+
+
+def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:
+    """Go by the cards, not the names: a renamed host is shown once, and each has its own drains."""
+    from admit.store.fleet import own_name
+    from admit.store.host_drains import HostDrains, drained_gpus, is_for
+
+    drained = drained_gpus(machine.connection)
+    heard = {d.gpu for host in published.values() if host.fresh for d in host.fresh.devices}
+    found = {}
+    for name, host in published.items():
+        gpus = identified_gpus(host.readings.devices if host.readings else ())
+        if gpus and not host.fresh and heard.issuperset(gpus):
+            host = host._replace(readings=None)
+        if drained.isdisjoint(gpus):
+            drains = [drain for drain in host.drains if is_for(drain, gpus)]
+        else:
+            drains = HostDrains(machine.connection, own_name(name)).among(host.drains, gpus)
+        found[name] = host._replace(drains=drains)
+    return found
+
+
+def namesakes(machine: Machine) -> bool:
+    """Whether a machine with other cards is in the pool under this one's name."""
+    from admit.store.fleet import own_name
+
+    host, devices = machine.settings.host, machine.probe.devices
+    fleet, mine = _store(machine), {uuid for d in devices for uuid in (d.uuid, d.gpu)}
+    published = fleet.read([name for name in fleet.hosts() if own_name(name) == host])
+    theirs = [identified_gpus(p.fresh.devices) for p in published.values() if p.fresh]
+    claims = (entry.claim for entry in machine.registry.everything())
+    theirs += [c.devices for c in claims if c.host == host and c.folder != machine.folder.identity]
+    return bool(identified_gpus(devices)) and any(u and mine.isdisjoint(u) for u in theirs)
 
 
 def known_hosts(machine: Machine) -> list[str]:

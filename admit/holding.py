@@ -5,19 +5,22 @@ Nothing that goes wrong here ends a job: with Redis gone, the lock on the claim 
 
 import contextlib
 import math
+import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from admit.arrival import LEASE
-from admit.claim import Claim
+from admit import clock
+from admit.claim import LEASE, Claim
 from admit.errors import ConfigError, StoreDown, StoreError
 from admit.gpu.visible import VISIBLE, cuda_uuid, cuda_variables
 from admit.host.bell import Bell
 from admit.host.claim_file import ClaimFile
+from admit.idle import watch_for_idleness
 from admit.machine import Machine
+from admit.stand_in import RUNNING, StandIn
 from admit.threads import start_thread
 from admit.units import format_duration
 
@@ -39,6 +42,10 @@ class Holding:
         self._lock = threading.RLock()
         self._over = threading.Event()
         self._kept = self._lease_lost = False
+        self._begun = threading.Event()
+        self._stand_in: StandIn | None = None
+        self._job: tuple[str, tuple[int, ...]] = RUNNING, ()
+        self._session = 0
         claim, everything = file.claim, machine.probe.devices
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
@@ -70,26 +77,38 @@ class Holding:
         kind = "MIG instance" if self.devices[0].kind == "mig" else "GPU"
         return f"{share}{simulated}{kind} {labels}"
 
-    def keep(self, end_job: EndJob, pid: int | None = None) -> None:
-        """Renew in the background, and watch for a cancellation and for the job's limits."""
-        if pid:
-            with contextlib.suppress(OSError):
-                self._file.amend(pid=pid)
-        self._kept = True
+    def keep(self, end_job: EndJob) -> None:
+        """Get ready to renew, and to watch for a cancellation and for the job's limits.
+
+        Call it before the job starts: it raises Shortage if there is no thread to do that with.
+        """
         start_thread("keeper", lambda: self._keep(end_job))
+        self._kept = True
         end_at_time_limit(self.claim.request.time_limit, end_job, self._over)
         if self.idle_timeout:
-            from admit.idle import watch_for_idleness
-
             watch = self._machine.settings, self.devices, self.idle_timeout, self._over
             start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
+
+    def begin(self, pid: int, session: int | None = None) -> None:
+        """The job has started as this process: in this process's session, unless one is given."""
+        self._job, self._session = (RUNNING, (pid,)), session or os.getsid(0)
+        with self._lock, contextlib.suppress(OSError):
+            self._file.amend(pid=pid, has_stand_in=True)
+        self._begun.set()
+
+    def command_ended(self, ending: str, pids: Iterable[int]) -> None:
+        """The command has ended so, and these processes of the job go on."""
+        with self._lock:
+            if self._job != (job := (ending, tuple(sorted(pids)))):
+                self._job = job
+                self._reassure_stand_in()
 
     @property
     def over(self) -> bool:
         return self._over.is_set()
 
-    def reserve(self, seconds: float) -> None:
-        """Let the claim live with no process, until a deadline."""
+    def set_deadline(self, seconds: float) -> None:
+        """Let the claim live with no process, for this long."""
         try:
             self._file.amend(until=time.time() + seconds, pid=None, holder_pid=None)
         except OSError as error:
@@ -97,13 +116,14 @@ class Holding:
         if self.claim.namespace:
             with contextlib.suppress(StoreDown):  # the next command on this host restores it
                 self._machine.leases.renew(self.claim)
-        self.abandon()
 
     def abandon(self) -> None:
-        """Stop holding, and leave the claim to its deadline or to those who inherited its lock."""
+        """Stop holding, and leave the claim to its deadline or to its stand-in."""
         with self._lock:
             if self._stop():
                 self._bell.remove()
+                if self._stand_in:
+                    self._stand_in.take_over()
                 self._file.close()
 
     def release(self, ending: str) -> None:
@@ -113,7 +133,7 @@ class Holding:
             if not self._stop():
                 return
             with contextlib.suppress(OSError):  # for whoever ends the lease if this process can't
-                self._file.amend(ended=ending, ended_at=time.time())
+                self._file.amend(ended=ending, ended_at=clock.now_for(self.claim))
             self._file.unlock()
             self._file.close()
         try:
@@ -127,6 +147,7 @@ class Holding:
             machine.folder.remove_all_of(self.claim.id)
         with self._lock:
             self._bell.ring()  # the keeper ends now, not at its next tick
+        self._dismiss_stand_in()
 
     def _warn(self, warning: str | None) -> None:
         with self._lock, contextlib.suppress(OSError):
@@ -139,21 +160,27 @@ class Holding:
         if self._over.is_set():
             return False
         self._over.set()
+        self._begun.set()
         if not self._kept:
             self._bell.close()
         return True
 
     def _keep(self, end_job: EndJob) -> None:
+        self._begun.wait()
+        self._start_stand_in()
+        if self.claim.namespace:
+            _ = self._machine.registry  # loaded now, since a job may outlast admit's own files
         interval = self.claim.ttl / 3
         retry_interval = min(_TICK_SECONDS, interval)
         # The first renewal is early, to show the job's pid and to end an outage's gap.
         renew_at = time.monotonic() + retry_interval if self.claim.namespace else math.inf
         while True:
-            rung = self._bell.wait(min(_TICK_SECONDS, renew_at - time.monotonic()))
+            rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
             with self._lock:
                 if self._over.is_set():
                     return self._bell.close()
                 restored = self._restore()
+                self._reassure_stand_in()
             cancelled_by: str | None = None
             if rung or restored:
                 with contextlib.suppress(ConfigError):
@@ -164,6 +191,23 @@ class Holding:
                 cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
             if cancelled_by and not self.over:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
+
+    def _start_stand_in(self) -> None:
+        """Without one, as when processes are short, the job's own copy of the lock must do."""
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over:
+                self._stand_in = StandIn(self._machine.settings, self._file, self._session)
+                self._reassure_stand_in()
+
+    def _reassure_stand_in(self) -> None:
+        if self._stand_in:
+            self._stand_in.tell(*self._job)
+
+    def _dismiss_stand_in(self) -> None:
+        stand_in, self._stand_in = self._stand_in, None
+        if stand_in:
+            stand_in.dismiss()
+            stand_in.reap()
 
     def _renew(self) -> "Renewal | None":
         machine = self._machine
@@ -193,6 +237,8 @@ class Holding:
                 stale = self._file
                 self._file = folder.post(replace(stale.claim, folder=folder.identity))
                 stale.close()
+                self._dismiss_stand_in()
+                self._start_stand_in()
             stale_bell, self._bell = self._bell, folder.new_bell(self.claim.id)
             stale_bell.close()
         return True

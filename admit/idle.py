@@ -16,7 +16,7 @@ from admit.settings import Settings
 from admit.units import format_duration
 
 _SAMPLE_SECONDS = 0.1
-_LONGEST_BREAK = 1.0
+_LONGEST_BREAK_PER_DEVICE = 1.0
 _LONGEST_GLANCE_INTERVAL = 60.0
 
 Warn = Callable[[str | None], None]
@@ -35,13 +35,13 @@ def watch_for_idleness(
     if any(device.utilization is None for device in devices):
         warn("this device does not report its utilisation, so it is never reclaimed as idle")
         return None
-    helper = HelperProcess(settings)
-    indices = [device.index for device in devices]
+    helper = HelperProcess(settings, resident=True)
+    uuids = [device.uuid for device in devices]
     try:
         while not over.is_set():
-            if _stays_idle(helper, indices, timeout, over, warn):
+            if _stays_idle(helper, uuids, timeout, over, warn):
                 return end("idle", f"no work on the GPU for {format_duration(timeout)}")
-            helper.close()  # a working job's holder keeps no driver handle
+            helper.rest()  # a working job's holder keeps no driver handle
             over.wait(min(timeout / 4, _LONGEST_GLANCE_INTERVAL))
     finally:
         helper.close()
@@ -49,17 +49,18 @@ def watch_for_idleness(
 
 
 def _stays_idle(
-    helper: HelperProcess, indices: list[int], timeout: float, over: threading.Event, warn: Warn
+    helper: HelperProcess, uuids: list[str], timeout: float, over: threading.Event, warn: Warn
 ) -> bool:
     first = last = None
     warned = False
     while not over.wait(_SAMPLE_SECONDS):
         try:
-            readings = helper.call("utilization", indices)
+            readings = helper.call("work", uuids, gpus=len(uuids))
         except AdmitError:
             break
         now = time.monotonic()
-        if any(reading != 0 for reading in readings) or now - (last or now) > _LONGEST_BREAK:
+        interrupted = now - (last or now) > _LONGEST_BREAK_PER_DEVICE * len(uuids)
+        if interrupted or any(reading != 0 for reading in readings):
             break
         first, last = first or now, now
         if warned and now - first >= timeout:

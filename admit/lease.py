@@ -10,8 +10,8 @@ import time
 from collections.abc import Mapping
 
 from admit.claim import Claim
-from admit.errors import AdmitError
-from admit.gpu.visible import VISIBLE
+from admit.errors import AdmitError, Shortage
+from admit.gpu.visible import ORDER, VISIBLE
 from admit.holding import NO_GPU_VARIABLES, Holding
 from admit.machine import Machine
 from admit.threads import start_thread
@@ -61,6 +61,7 @@ class Lease:
         holding: Holding | None,
         ordinals: Mapping[str, int],
         set_env: bool,
+        cuda_has_started: bool = False,
     ) -> None:
         devices = holding.devices if holding else []
         self.id: str | None = holding.claim.id if holding else None
@@ -80,13 +81,19 @@ class Lease:
         self._ending = "released"
         if holding:
             holding.keep(self._end_process)
+            holding.begin(self._pid)
         with process.lock:
             process.held.append(self)
             process.has_leased = True
             if set_env:
-                process.replaced = {name: os.environ.get(name) for name in self.env}
-                process.last_visible = self.env[VISIBLE]
-                os.environ.update(self.env)
+                variables = dict(self.env)
+                if cuda_has_started:
+                    # CUDA won't read them again, and PyTorch would count its devices by them.
+                    del variables[VISIBLE]
+                    variables.pop(ORDER, None)
+                process.replaced = {name: os.environ.get(name) for name in variables}
+                process.last_visible = variables.get(VISIBLE, process.last_visible)
+                os.environ.update(variables)
 
     @property
     def torch_devices(self) -> list[str]:
@@ -139,15 +146,18 @@ class Lease:
         if (holding := self._holding) is None or self._ending != "released":
             return
         self._ending = ending
-        self._machine.say(f"{why}; ending this process")
 
         def end() -> None:
+            self._machine.say(f"{why}; ending this process")  # it can't be said afterwards
             os.kill(self._pid, signal.SIGTERM)
             time.sleep(holding.claim.request.kill_after)
             if not holding.over:
                 os.kill(self._pid, signal.SIGKILL)
 
-        start_thread("ending", end)
+        try:
+            start_thread("ending", end)
+        except Shortage:
+            end()
 
 
 def _empty_torch_cache() -> None:

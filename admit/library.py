@@ -11,13 +11,14 @@ from admit.arrival import Asker
 from admit.claim import CONTEXT, Claim, new_id
 from admit.device import Device
 from admit.errors import AdmitError
-from admit.gpu.cuda import started_cuda
+from admit.gpu.cuda import may_have_started, started_cuda
 from admit.gpu.visible import ORDER, VISIBLE, visible_devices
 from admit.holding import Holding
 from admit.lease import Lease, process
 from admit.machine import Machine
 from admit.request import DeviceList, Request, parse_request
 from admit.settings import load_settings
+from admit.speech import speaker
 from admit.status import DeviceStatus, LeaseStatus, local_status
 from admit.text import printable, say_nothing
 from admit.units import Duration
@@ -59,7 +60,8 @@ def acquire(
     options = dict(locals())
     del options["set_env"], options["quiet"]
     request = parse_request(**options | {"name": _script_name() if name is None else name})
-    machine = Machine(load_settings(), say_nothing if quiet else _log)
+    say = say_nothing if quiet else _log
+    machine = Machine(load_settings(say), say)
     with process.lock:
         if set_env and process.setting_environment:
             raise AdmitError(
@@ -85,13 +87,15 @@ def acquire(
 
 def devices() -> list[DeviceStatus]:
     """This host's GPUs and MIG instances, with their states and holders."""
-    with Machine(load_settings(), _log) as machine:
+    with Machine(load_settings(_log), _log) as machine:
         return local_status(machine).hosts[0].devices
 
 
 def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
     machine.warm_up()
-    readings = machine.probe.read()
+    readings = (
+        machine.probe.read() if may_have_started(machine.settings) else machine.probe.identify()
+    )
     cuda = started_cuda(readings, process.last_visible)
     # Another thread may start CUDA during the wait, and its context is no outsider either.
     may_start_cuda = (os.getpid(),) if process.has_leased or not set_env else ()
@@ -114,10 +118,16 @@ def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
             ordinals = _ordinals_to_come(readings)
     try:
         machine.helper.reap()
-        return Lease(machine, holding, ordinals, set_env)
+        lease = Lease(machine, holding, ordinals, set_env, cuda_has_started=cuda is not None)
     except BaseException:
         holding.release("failed")
         raise
+    if cuda and set_env and cuda.ordinals.get(lease.uuids[0]):
+        machine.say(
+            f'warning: CUDA had started before this lease, so plain "cuda" is another card; use '
+            f"lease.torch_device ({lease.torch_device}), and lease.env for a subprocess"
+        )
+    return lease
 
 
 def _ordinals_to_come(readings: Sequence[Device]) -> dict[str, int]:
@@ -165,4 +175,4 @@ def _script_name() -> str:
 
 def _log(message: str) -> None:
     # A warning reaches stderr even where logging has not been set up.
-    logging.getLogger("admit").warning("admit: %s", printable(message))
+    speaker.speak(lambda: logging.getLogger("admit").warning("admit: %s", printable(message)))

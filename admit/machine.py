@@ -4,20 +4,24 @@ import contextlib
 import functools
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from admit import clock
 from admit.claim import DRAIN, Claim, current_user, user_name
+from admit.device import identified_gpus
 from admit.errors import ConfigError, StoreDown, StoreError
 from admit.gpu.helper_process import HelperProcess
 from admit.gpu.probe import Probe
 from admit.host.folder import ClaimFolder, Listing, Posted
 from admit.policy import Policy
-from admit.settings import Settings
+from admit.settings import Settings, load_settings
 from admit.text import Say, say_nothing
 
 if TYPE_CHECKING:
     from admit.store.connection import Connection
+    from admit.store.host_drains import HostDrains
     from admit.store.leases import Leases, Outlook
     from admit.store.registry import Registry
 
@@ -51,9 +55,13 @@ class Machine:
         self.settings = settings
         self.say = say
         self.helper = HelperProcess(settings)
-        self.probe = Probe(self.helper)
+        self.probe = Probe(self.helper, settings)
         self.policy = Policy()
         """As last read, so that it outlasts an outage."""
+        self.redis_ahead: float | None = None
+        """How far Redis's clock was from this host's at the last survey."""
+        self.gpus: Callable[[], tuple[str, ...]] = lambda: identified_gpus(self.probe.devices)
+        """This host's cards, where they are known. The exporter has its own source for them."""
         self._outage_said = False
 
     def __enter__(self) -> "Machine":
@@ -98,7 +106,10 @@ class Machine:
             raise ConfigError("this needs Redis; run `admit server`, or set ADMIT_REDIS_URL")
         from admit.store.connection import Connection
 
-        return Connection(self.settings.redis_url, self.settings.namespace)
+        def current_url() -> str | None:
+            return load_settings().redis_url if self.settings.url_is_from_file else None
+
+        return Connection(self.settings.redis_url, self.settings.namespace, current_url)
 
     @functools.cached_property
     def leases(self) -> "Leases":
@@ -111,6 +122,12 @@ class Machine:
         from admit.store.registry import Registry
 
         return Registry(self.connection)
+
+    @functools.cached_property
+    def host_drains(self) -> "HostDrains":
+        from admit.store.host_drains import HostDrains
+
+        return HostDrains(self.connection, self.settings.host)
 
     def note_outage(self, outage: StoreError | None, consequence: str = "") -> None:
         """Say once that Redis has gone, and once that it is back."""
@@ -130,10 +147,10 @@ class Machine:
         try:
             users = sorted({current_user(), *(claim.user for claim in listing.waiters)})
             outlook = self.leases.look(self.settings.host, uuids, listing.holders, users)
-            self.policy = outlook.policy
+            self.policy, self.redis_ahead = outlook.policy, outlook.now - time.time()
             self._mend_reservations(listing, outlook)
             drains = self._exchange_drains(listing, outlook)
-            others = [c for c in outlook.claims if not self._reclaim(c, listing)]
+            others = [clock.corrected(c) for c in outlook.claims if not self._reclaim(c, listing)]
         except StoreDown as outage:
             return Survey(listing.held, [], outage=outage)
         foreign = [claim for claim in others if claim.folder != self.folder.identity]
@@ -196,19 +213,21 @@ class Machine:
 
     def _exchange_drains(self, listing: Listing, outlook: "Outlook") -> list[Claim]:
         """Keep each drain in both places, to outlast an outage and a reboot. Returns the new."""
-        in_redis = {drain.id for drain in outlook.drains}
+        found = self.host_drains.among(outlook.drains, self.gpus())
+        in_redis = {drain.id for drain in found}
         for posted in list(listing.holders.values()):
             drain = posted.claim
             if drain.kind == DRAIN and drain.id not in in_redis and not self.registry.drain(drain):
                 self._end_standing(posted, listing)
         new = []
-        for drain in outlook.drains:
+        for drain in found:
             if drain.id in listing.dead:
                 self.bury(listing.dead[drain.id])
             elif drain.id not in listing.holders:
                 new.append(drain)
                 with contextlib.suppress(ConfigError):  # an exporter may have it read-only
                     self.folder.post(drain).close()
+        self.host_drains.note([c for c in listing.held if c.kind == DRAIN] + new, self.gpus())
         return new
 
     def _end_standing(self, posted: Posted, listing: Listing) -> None:

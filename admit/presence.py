@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.claim import Claim
-from admit.errors import StoreDown, StoreError
+from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
 from admit.host.folder import Listing
 from admit.machine import Machine, Survey
 from admit.planner.usage import held_whole
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 SURVEY_SECONDS_WHEN_FULL = 10.0
 """While this host's own jobs hold all that a waiter could use, Redis has no good news for it."""
+_AVOID_SECONDS = 1.0
 
 
 class Presence:
@@ -29,6 +30,23 @@ class Presence:
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
         self._shown_reason: str | None = None
+        self._refused_at: dict[str, float] = {}
+        self._avoided_until: dict[str, float] = {}
+
+    @property
+    def holders(self) -> list[Claim]:
+        """The survey's, with a stranger on each device that Redis keeps refusing."""
+        now = time.monotonic()
+        avoided = (uuid for uuid, until in self._avoided_until.items() if now < until)
+        strangers = (Claim(uuid, user="someone", devices=(uuid,), started_at=0) for uuid in avoided)
+        return [*self.survey.holders, *strangers]
+
+    def note_refusal(self, uuid: str) -> None:
+        """One refusal is a lost race. A second means that the plan misjudges the device."""
+        now = time.monotonic()
+        if now - self._refused_at.get(uuid, -math.inf) < 2 * _AVOID_SECONDS:
+            self._avoided_until[uuid] = now + _AVOID_SECONDS
+        self._refused_at[uuid] = now
 
     def take_survey(self, claim: Claim, listing: Listing) -> Survey:
         """Raises StoreDown in an outage, unless the settings say to go on."""
@@ -56,7 +74,7 @@ class Presence:
         contested = self.survey.contested and at_front
         due = time.monotonic() - self._shown_at > claim.ttl or reason != self._shown_reason
         if self._machine.namespace and claim.request.max_wait != 0 and (contested or due):
-            with contextlib.suppress(StoreDown):
+            with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
         return None
 
@@ -74,7 +92,8 @@ class Presence:
         if not self._listener:
             from admit.store.listener import ReleaseListener
 
-            self._listener = ReleaseListener(self._machine.connection, claim.candidates, ring)
+            with contextlib.suppress(Shortage):  # it still looks once a second
+                self._listener = ReleaseListener(self._machine.connection, claim.candidates, ring)
         elif not self._listener.alive:  # the next look starts another
             self.stop_listening()
 

@@ -68,11 +68,17 @@ def parse_since(text: str) -> float:
 
 def make_report(machine: Machine, since: float, by: str) -> Report:
     machine.leases.record_expiries()
-    now = time.time()
+    # Hosts' clocks differ, so everything is reckoned on Redis's.
+    now = machine.connection.now()
+    since += now - time.time()
     # The running are read first, so that one which ends meanwhile is seen twice, not missed.
     activities = read_activities(machine.connection)
     claims = (entry.claim for entry in machine.registry.everything())
-    running = [Lived(c, now, activities.get(c.id, Measured())) for c in claims if c.holds_lease]
+    running = [
+        Lived(claim, now - claim.redis_ahead, activities.get(claim.id, Measured()))
+        for claim in claims
+        if claim.holds_lease
+    ]
     uses = {lived.claim.id: _use(lived, since, by) for lived in running}
     still_running, events = set(uses), []
     for entry in read_history(machine.connection, since):
@@ -87,6 +93,7 @@ def make_report(machine: Machine, since: float, by: str) -> Report:
 def _use(lived: Lived, since: float, by: str) -> _Use | None:
     """The part of a lease after `since`. A nested one is counted in its parent."""
     claim, start = lived.claim, lived.claim.started_at
+    since -= claim.redis_ahead
     if claim.parent or start is None or lived.end < since:
         return None
     whole = max(lived.end - start, 0) * claim.weight

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import fields
 
 from admit.arrival import Asker, check_reservation
 from admit.claim import RESERVATION, current_user
@@ -20,7 +19,8 @@ from admit.holding import Holding
 from admit.idle import watch_for_idleness
 from admit.machine import Machine
 from admit.request import Request
-from admit.settings import Settings, load_settings
+from admit.settings import as_variables, load_settings
+from admit.speech import speaker
 from admit.text import printable
 from admit.threads import start_thread
 from admit.units import format_duration
@@ -41,14 +41,15 @@ def reserve(
     check_reservation(seconds, policy)
     with Waiter(machine, request, Asker(kind=RESERVATION)) as waiter:
         holding = waiter.wait()
+        holding.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
         announce(holding)
-        holding.reserve(seconds)
+        holding.abandon()
     claim_id = holding.claim.id
     machine.say(f"{claim_id} reserves {holding.describe()} for {format_duration(seconds)}")
     if holding.idle_timeout:
         subprocess.Popen(
             [sys.executable, "-m", __name__, claim_id, str(holding.idle_timeout)],
-            env=os.environ | _as_variables(machine.settings),
+            env=os.environ | as_variables(machine.settings),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -56,17 +57,6 @@ def reserve(
             stderr=None if os.isatty(2) else subprocess.DEVNULL,
             start_new_session=True,
         )
-
-
-def _as_variables(settings: Settings) -> dict[str, str]:
-    variables = {}
-    for field in fields(settings):
-        value = getattr(settings, field.name)
-        if field.name == "simulate" and value and os.path.exists(value):
-            value = os.path.abspath(value)
-        text = f"{value:f}s" if isinstance(value, float) else str(value or "")
-        variables[f"ADMIT_{field.name.upper()}"] = text
-    return variables
 
 
 def _release_when_idle(machine: Machine, claim_id: str, timeout: float) -> None:
@@ -78,8 +68,8 @@ def _release_when_idle(machine: Machine, claim_id: str, timeout: float) -> None:
     machine.helper.reap()
 
     def say(message: str) -> None:
-        with contextlib.suppress(OSError):
-            print(f"admit: reservation {claim_id}: {printable(message)}", file=sys.stderr)
+        line = f"admit: reservation {claim_id}: {printable(message)}\n"
+        speaker.speak(lambda: os.write(2, line.encode(errors="backslashreplace")))
 
     def warn(warning: str | None) -> None:
         with contextlib.suppress(AdmitError, ValueError):

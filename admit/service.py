@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from admit import draining, fleet
 from admit.control import require_admin
-from admit.device import Device
+from admit.device import Device, identified_gpus
 from admit.errors import AdmitError, BadRequest, DriverError
 from admit.machine import Machine
 from admit.planner.plan import drains
@@ -42,9 +42,12 @@ class Target:
 def take_out(machine: Machine, target: Target) -> None:
     require_admin(machine, "drain")
     devices = _devices(machine, target.host)
-    earlier = draining.drains_of(machine, target.host)
+    host, gpus = _own_name(machine, target), identified_gpus(devices)
+    earlier = draining.drains_of(machine, host, gpus)
     names: Sequence[str | None] = draining.stable_names(target.names, devices, target.host)
-    made = [draining.drain(machine, target.host, name, target.reason) for name in names or [None]]
+    made = [
+        draining.drain(machine, host, name, target.reason, gpus=gpus) for name in names or [None]
+    ]
     for old in earlier:  # draining again changes the reason
         if not old.fault and any(old.request.devices == new.request.devices for new in made):
             draining.undrain(machine, old, "replaced")
@@ -60,15 +63,23 @@ def take_out(machine: Machine, target: Target) -> None:
 
 def put_back(machine: Machine, target: Target) -> None:
     require_admin(machine, "undrain")
-    found = draining.drains_of(machine, target.host)
+    devices = _devices(machine, target.host)
+    found = draining.drains_of(machine, _own_name(machine, target), identified_gpus(devices))
     if target.names:
         if any(claim.request.devices is None for claim in found):
             raise AdmitError(f"all of {target.host} is drained; undrain it with no --devices")
-        devices = _devices(machine, target.host)
         found = draining.drains_named(found, target.names, devices, target.host)
     for claim in found:
         draining.undrain(machine, claim, target.reason)
     machine.say(f"{target} is back in service" if found else f"{target} was not drained")
+
+
+def _own_name(machine: Machine, target: Target) -> str:
+    if target.host == machine.settings.host:
+        return target.host
+    from admit.store.fleet import own_name
+
+    return own_name(target.host)
 
 
 def _find_host(machine: Machine, typed: str) -> str:
@@ -93,5 +104,5 @@ def _devices(machine: Machine, host: str) -> list[Device]:
     if host != machine.settings.host:
         return fleet.devices_of(machine, host)
     with contextlib.suppress(DriverError):
-        return machine.probe.read()
+        return machine.probe.identify()
     return []

@@ -10,7 +10,8 @@ from typing import Any
 from admit.errors import BadRequest, ConfigError
 from admit.files import read_toml
 from admit.request import named, one_of, parse_label, parse_limit
-from admit.text import choose_from, quoted
+from admit.text import Say, choose_from, quoted, say_nothing
+from admit.units import Size, parse_size
 
 SYSTEM_CONFIG = Path("/etc/admit/config.toml")
 OUTAGE_MODES = ("local", "wait", "fail")
@@ -36,13 +37,18 @@ class Settings:
     state_dir: Path = field(default_factory=lambda: _xdg_folder("XDG_STATE_HOME", "~/.local/state"))
     driver_timeout: float = 10.0
     simulate: str | None = None
+    max_used: Size | None = None
+    ignore_processes: tuple[str, ...] = ()
+    url_is_from_file: bool = field(default=False, compare=False)
+    """Not a setting: whether a later reading of the config files could give a newer `redis_url`."""
 
 
-def load_settings(**flags: object) -> Settings:
+def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
     """The settings in force. A flag that is None was not given; an empty value is the default."""
     given: dict[str, tuple[str, object]] = {}
     for path in (SYSTEM_CONFIG, user_config()):
-        given |= _from_file(path)
+        given |= _from_file(path, warn)
+    url_in_file = given.get("redis_url")
     for key in PARSERS:
         if (variable := f"ADMIT_{key.upper()}") in os.environ:
             given[key] = variable, os.environ[variable]
@@ -56,19 +62,38 @@ def load_settings(**flags: object) -> Settings:
         }
     except BadRequest as error:
         raise ConfigError(str(error)) from None
-    return Settings(**values)
+    from_file = url_in_file is not None and url_in_file is given["redis_url"]
+    return Settings(**values, url_is_from_file=from_file)
 
 
-def _from_file(path: Path) -> dict[str, tuple[str, object]]:
+def as_variables(settings: Settings) -> dict[str, str]:
+    """The variables that give a process of admit's own these settings, in whatever folder."""
+    variables = {}
+    for key in PARSERS.keys() - ({"redis_url"} if settings.url_is_from_file else set()):
+        value = getattr(settings, key)
+        if isinstance(value, float):
+            value = f"{value:f}s"
+        elif isinstance(value, tuple):
+            value = ",".join(value)
+        elif key == "simulate" and value and os.path.exists(value):
+            value = os.path.abspath(value)
+        variables[f"ADMIT_{key.upper()}"] = str(value or "")
+    return variables
+
+
+def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
     given: dict[str, tuple[str, object]] = {}
     for written, value in (read_toml(path) or {}).items():
         key = written.strip().lower().replace("-", "_")
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not PARSERS.keys().isdisjoint({key, *value}):
             raise ConfigError(f"{path}: settings have no sections; remove {quoted(f'[{written}]')}")
-        if key not in PARSERS:
-            raise ConfigError(f"{path}: unknown key {quoted(written)}; {choose_from(key, PARSERS)}")
+        if key not in PARSERS:  # it may be a later release's, which shares the file
+            warn(f"warning: {path}: unknown key {quoted(written)}; {choose_from(key, PARSERS)}")
+            continue
         if key in given:
             raise ConfigError(f"{path}: {key} is set twice; keep one")
+        if key == "ignore_processes" and isinstance(value, list):
+            value = ",".join(map(str, value))
         if isinstance(value, list | bool):
             raise ConfigError(f'{path}: {key} takes one value; write {key} = "..."')
         given[key] = f"{path}: {key}", value
@@ -93,6 +118,11 @@ def _namespace(text: str) -> str:
     return text
 
 
+def _program_names(text: str) -> tuple[str, ...]:
+    names = (os.path.basename(parse_label(name)) for name in re.split(r"[,;\n]", text))
+    return tuple(filter(None, names))
+
+
 PARSERS: dict[str, Callable[[str], Any]] = {
     "redis_url": str,
     "lock_dir": _folder,
@@ -103,4 +133,6 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "state_dir": _folder,
     "driver_timeout": parse_limit,
     "simulate": str,
+    "max_used": parse_size,
+    "ignore_processes": _program_names,
 }

@@ -151,7 +151,9 @@ def find_stale(
     for claim in holders:
         if not claim.holds_lease or claim.namespace != namespace or claim.started_at is None:
             continue
-        if claim.id not in registered:
+        if claim.unattended:
+            stale[claim.id] = claim.unattended
+        elif claim.id not in registered:
             if time.time() - claim.started_at > _REGISTERS_WITHIN:
                 stale[claim.id] = "orphaned"
         elif registered[claim.id].silent:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from admit.claim import SHARED_TOKEN, Claim
@@ -16,12 +16,21 @@ from admit.planner.plan import may_keep
 
 
 def take(
-    machine: Machine, waiter: Claim, uuids: tuple[str, ...], survey: Survey
+    machine: Machine,
+    waiter: Claim,
+    uuids: tuple[str, ...],
+    survey: Survey,
+    on_refusal: Callable[[str], None],
 ) -> ClaimFile | None:
-    """The locked claim, or None after backing off with nothing left behind."""
+    """The locked claim, or None after backing off with nothing left behind.
+
+    `on_refusal` gets the UUID of a device that Redis would not lease.
+    """
     by_uuid = {device.uuid: device for device in machine.probe.devices}
     devices = [by_uuid[uuid] for uuid in uuids]
     claim = _with_devices(waiter, devices)
+    if (ahead := machine.redis_ahead) is not None:
+        claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
     file = machine.folder.post(claim)
     leased = kept = False
     try:
@@ -33,9 +42,12 @@ def take(
         started_at = time.time()
         if machine.namespace and not survey.outage:
             leased = True  # even if the reply is lost
-            if not _lease(machine, replace(claim, started_at=started_at), devices):
+            if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
                 return None
-        if not _still_right(claim, machine.probe.read(skip=by_uuid.keys() - uuids), holders):
+        live = machine.probe.read(skip=by_uuid.keys() - uuids)
+        # A MIG instance of another size can get the UUID of the one before it.
+        unchanged = {(d.uuid, d.name) for d in devices} <= {(d.uuid, d.name) for d in live}
+        if not unchanged or not _still_right(claim, live, holders):
             return None
         with contextlib.suppress(OSError):  # a full disk; the lock is what counts
             file.amend(started_at=started_at)
@@ -68,9 +80,11 @@ def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> b
     return may_keep(claim, attribute(devices, holders) if claim.share_bytes else devices, holders)
 
 
-def _lease(machine: Machine, claim: Claim, devices: Sequence[Device]) -> bool:
+def _lease(
+    machine: Machine, claim: Claim, devices: Sequence[Device], on_refusal: Callable[[str], None]
+) -> bool:
     try:
-        return machine.leases.commit(claim, [device.capacity or 0 for device in devices])
+        return machine.leases.commit(claim, [d.capacity or 0 for d in devices], on_refusal)
     except StoreDown as outage:
         if machine.settings.on_outage != "local":
             raise

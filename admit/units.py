@@ -48,7 +48,7 @@ class Size:
 
 
 def parse_duration(value: Duration) -> float:
-    """Seconds, from `90s`, `1h30m`, `01:30:00`, a timedelta or a number."""
+    """Seconds, from `90s`, `1h30m`, `01:30:00`, Slurm's `1-12:00`, a timedelta or a number."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
     else:
@@ -67,6 +67,9 @@ def _seconds_from_text(value: str) -> float:
     if clock := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])", text):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    if slurm := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,2})(?::([0-5]?[0-9]))?", text):
+        days, hours, minutes = (int(part or 0) for part in slurm.groups())
+        return float(((days * 24 + hours) * 60 + minutes) * 60)
     if re.fullmatch(r"[0-9]+:[0-9]+", text):
         raise BadRequest(f"{quoted(value)} could be hours or minutes; write 1h30m or 01:30:00")
     part = rf"{_NUMBER}\s*([a-z]+)\s*"

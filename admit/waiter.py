@@ -20,17 +20,21 @@ from admit.errors import (
     ConfigError,
     DriverError,
     Impossible,
+    PasswordRefused,
+    Shortage,
     StoreDown,
     StoreError,
     Unavailable,
 )
+from admit.grace import GRACE_SECONDS
 from admit.holding import Holding
 from admit.host.folder import ASLEEP_AFTER, HEARTBEAT_SECONDS, Listing
 from admit.host.place import Place, wake_front
 from admit.host.processes import attribute
+from admit.lookout import Lookout, any_free_card_will_do
 from admit.machine import Machine, Survey
 from admit.planner import queue
-from admit.planner.plan import Plan, plan
+from admit.planner.plan import DRAINED, UNHEALTHY, Plan, plan
 from admit.planner.usage import held_whole
 from admit.presence import Presence
 from admit.request import Request
@@ -42,11 +46,12 @@ FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
 
 # A job's memory can take a moment to clear, so after a ring the front looks again soon.
 _FIRST_PAUSE = 0.05
+_PAUSE_WHILE_CLEARING = 0.1
 _FIRST_BACK_OFF = 0.01
 # Behind this many, a waiter wakes half as often. Waking is nearly all that a long queue costs.
 _FAR_BACK = 16
-# A caller that asks again within this time reads only the devices that it might get.
-_LAYOUT_SECONDS = 5.0
+# A grant reads the devices, checks them again, and may lose one race.
+_READINGS_PER_TURN = 3
 
 
 class Waiter:
@@ -65,9 +70,10 @@ class Waiter:
         self._shadow: Claim | None = None
         self._presence = Presence(machine)
         self._turns: dict[str, float] = {}
-        self._layout: tuple[str, ...] = ()
+        self._lookout = Lookout(machine, self._candidates)
         self._reason = ""
-        self._unsettled = False
+        self._unsettled = self._clearing = self._must_read = False
+        self._out_of_time_at: float | None = None
         self._back_off = _FIRST_BACK_OFF
         self._refresh_at = self._lie_in = 0.0
         self._folder_changed_at = 0
@@ -94,21 +100,23 @@ class Waiter:
         wake_front(machine.folder, machine.policy, also=self._next_to_start())
 
     def wait(self) -> Holding:
-        place, just_read = self._arrive()
+        place = self._arrive()
         rung, pause = True, _FIRST_PAUSE
         while True:
             try:
-                if holding := self._look(place, rung, just_read):
+                if holding := self._look(place, rung):
                     return holding
-            except (DriverError, ConfigError) as error:  # it worked at first, so it may again
-                self._tell(str(error))
-            except StoreDown as outage:
+            except (DriverError, ConfigError, Shortage) as error:
+                self._unsettled = False
+                self._tell(str(error))  # it worked at first, so it may again
+            except (StoreDown, PasswordRefused) as outage:
+                if isinstance(outage, PasswordRefused) and not self._reason:
+                    raise
                 self._sit_out(place, outage)
                 continue
-            just_read = False
             self._check_in(place)
             self._give_up_if_due()
-            rung = self._doze(place, min(pause, HEARTBEAT_SECONDS))
+            rung = self._doze(place, _PAUSE_WHILE_CLEARING if self._clearing else pause)
             pause = _FIRST_PAUSE if rung else min(pause * 2, HEARTBEAT_SECONDS)
 
     def wake(self) -> None:
@@ -116,36 +124,31 @@ class Waiter:
         if place := self._place:
             self._machine.folder.ring(place.file.claim.id)
 
-    def _last_readings_will_do(self) -> bool:
-        """Whether they can give the candidates. A refusal must rest on fresh ones."""
-        if time.monotonic() - self._machine.probe.read_whole_at < _LAYOUT_SECONDS:
-            with contextlib.suppress(Impossible):
-                return bool(self._candidates())
-        return False
-
-    def _arrive(self) -> tuple[Place, bool]:
-        """Join the queue, and say whether that took a reading of the devices."""
-        machine = self._machine
-        arrived = time.time()
+    def _arrive(self) -> Place:
+        """Join the queue."""
+        machine, folder = self._machine, self._machine.folder
         machine.warm_up()
+        folder.reopen_if_deleted()
         self._parent = arrival.find_parent(machine, self._asker)
         claim = arrival.new_claim(machine, self._request, self._asker, self._parent)
-        if read := not self._last_readings_will_do():
-            machine.probe.read()
-        claim = replace(claim, since=arrived, candidates=_uuids(self._candidates()))
+        claim = replace(claim, candidates=self._lookout.first_candidates(claim))
         arrival.warn_of_ambiguity(machine, self._asker)
-        machine.tidy(machine.folder.scan())
-        self._place = Place(machine.folder, claim)
+        listing = folder.scan()
+        still_for = time.time() - folder.changed_at() / 1e9
+        self._lookout.grace.nothing_released = still_for > GRACE_SECONDS and not listing.dead
+        if self._asker.sweep is None:  # a sweep says so itself, and once
+            arrival.warn_of_missed_pool(machine, listing.held + listing.waiters)
+        machine.tidy(listing)
+        claim = replace(claim, also_holds=arrival.also_holds(claim, self._asker, listing.held))
+        self._place = Place(folder, claim)
         machine.helper.pulse = self._place.beat
-        return self._place, read
+        return self._place
 
-    def _candidates(self) -> list[Device]:
-        devices, host = self._machine.probe.devices, self._machine.settings.host
-        found = arrival.candidates(self._request, self._asker, self._parent, devices, host)
-        self._layout = _uuids(devices)
-        return found
+    def _candidates(self, devices: list[Device]) -> list[Device]:
+        host = self._machine.settings.host
+        return arrival.candidates(self._request, self._asker, self._parent, devices, host)
 
-    def _look(self, place: Place, rung: bool, just_read: bool) -> Holding | None:
+    def _look(self, place: Place, rung: bool) -> Holding | None:
         """Plan once, and take what the plan grants."""
         machine = self._machine
         rules = None
@@ -153,39 +156,85 @@ class Waiter:
             rules = machine.policy.values
             listing, ahead = self._find_place(place)
             survey = self._take_survey(place, listing)
-        fresh = rung or not self._shadow
-        if fresh and not just_read:
-            self._read_devices(place, survey)
-        decision = self._plan(place.file.claim, ahead, fresh)
-        if granted := decision.grants.get(place.file.claim.id):
-            if fresh and (file := take(machine, place.file.claim, granted, survey)):
+        claim = place.file.claim
+        fresh = rung or not self._shadow or self._seconds_left() <= 0
+        devices = machine.probe.devices
+        # With nobody to be fair to, the live check is the only reading that a grant needs.
+        alone = not ahead and not survey.foreign_waiters and any_free_card_will_do(claim)
+        decision = None
+        if not fresh or (alone and not self._must_read):
+            decision = self._plan(claim, ahead, devices, judge_turns=False)
+        if not decision or (fresh and claim.id not in decision.grants):
+            devices = self._lookout.read(claim, survey.holders, recheck=not rung)
+            decision = self._plan(claim, ahead, devices, judge_turns=True)
+        self._must_read = False
+        self._clearing = any(d.clearing and d.uuid in claim.candidates for d in devices)
+        if self._follow_layout(place):
+            return self._look_again(place)
+        if not (granted := decision.grants.get(claim.id)):
+            return self._settle_down(place, decision, ahead, survey)
+        if fresh:
+            if file := take(machine, claim, granted, survey, self._presence.note_refusal):
                 self._holding = Holding(machine, file, place.bell, self._asker.environment)
                 return self._holding
-            if fresh:  # so that two rivals don't collide again, and a lasting refusal costs little
-                time.sleep(random.uniform(0, self._back_off))
-                self._back_off = min(self._back_off * 1.5, HEARTBEAT_SECONDS / 2)
-            self._unsettled = True
-            place.bell.ring()
-            return None
+            # So that two rivals don't collide again, and a lasting refusal costs little.
+            time.sleep(random.uniform(0, self._back_off))
+            self._back_off = min(self._back_off * 1.5, HEARTBEAT_SECONDS / 2)
+        return self._look_again(place)
 
+    def _look_again(self, place: Place) -> Holding | None:
+        self._unsettled = self._must_read = True
+        place.bell.ring()
+        return None
+
+    def _follow_layout(self, place: Place) -> bool:
+        """Choose the candidates anew if the host's devices have changed, and say if they had."""
+        if (found := self._lookout.new_candidates(place.file.claim)) is None:
+            return False
+        with contextlib.suppress(OSError):
+            place.file.amend(candidates=found)
+        return True
+
+    def _settle_down(
+        self, place: Place, decision: Plan, ahead: list[Claim], survey: Survey
+    ) -> Holding | None:
+        """Say why it waits, and prepare to sleep."""
+        machine, claim = self._machine, place.file.claim
         self._back_off = _FIRST_BACK_OFF
-        self._unsettled = any(claim.started_at is None for claim in survey.holders)
+        self._unsettled = self._clearing or any(map(self._is_in_doubt, survey.holders))
+        in_line = [c for c in ahead if not c.asleep and c.id not in decision.grants]
+        rivals = sum(not set(c.candidates).isdisjoint(claim.candidates) for c in in_line)
+        states = {decision.states[u].name for u in claim.candidates if u in decision.states}
+        self._lie_in = 0
         if self._shadow:
             machine.rest_helper()
-            machine.probe.forget_use(held_whole(survey.holders, place.file.claim))
+            machine.probe.forget_use(held_whole(survey.holders, claim))
+            if self._seconds_left() > 0:
+                self._lookout.grace.forget()
+            self._lie_in = HEARTBEAT_SECONDS if rivals > _FAR_BACK else 0
+        elif states <= {DRAINED, UNHEALTHY} and not claim.parent:
+            # The driver refuses a reset or a MIG switch while any client is open.
+            machine.helper.close()
+            machine.helper.reap(0.1)
+            self._lie_in = HEARTBEAT_SECONDS
         else:
             machine.helper.start()  # so that it is warm when the turn comes
         if survey.contested and not self._shadow:
-            self._presence.listen(place.file.claim, place.bell.ring)
+            self._presence.listen(claim, place.bell.ring)
         else:
             self._presence.stop_listening()
-        in_line = [claim for claim in ahead if not claim.asleep and claim.id not in decision.grants]
-        rivals = sum(not set(c.candidates).isdisjoint(place.file.claim.candidates) for c in in_line)
         behind = f"; {rivals} ahead in the queue" if rivals else ""
-        self._tell(decision.reasons[place.file.claim.id] + behind)
+        self._tell(decision.reasons[claim.id] + behind)
         self._refresh_at = time.monotonic() + 2 + len(ahead)
-        self._lie_in = HEARTBEAT_SECONDS if self._shadow and rivals > _FAR_BACK else 0
         return None
+
+    def _is_in_doubt(self, holder: Claim) -> bool:
+        """Whether it may be gone in a moment: it is still claiming, or has just been killed."""
+        if holder.started_at is None:
+            return True
+        folder = self._machine.folder
+        watched = holder.has_stand_in and holder.folder == folder.identity
+        return watched and self._seconds_left() <= 0 and not folder.has_holder(holder.id)
 
     def _find_place(self, place: Place) -> tuple[Listing, list[Claim]]:
         folder = self._machine.folder
@@ -219,47 +268,32 @@ class Waiter:
             arrival.check_policy(claim, found, machine.policy)
         return survey
 
-    def _read_devices(self, place: Place, survey: Survey) -> None:
-        probe, claim = self._machine.probe, place.file.claim
-        # MIG can be sliced anew, so a GPU in that mode is always worth a look.
-        unwanted = {
-            d.uuid for d in probe.devices if d.uuid not in claim.candidates and not d.mig_mode
-        }
-        probe.read(skip=unwanted | held_whole(survey.holders, claim))
-        if _uuids(probe.devices) != self._layout:  # the live check may have seen it first
-            try:
-                found = self._candidates()
-            except Impossible:
-                if any(device.fault for device in probe.devices):
-                    return  # between one layout and the next
-                raise
-            with contextlib.suppress(OSError):
-                place.file.amend(candidates=_uuids(found))
-            place.bell.ring()
-
-    def _plan(self, claim: Claim, ahead: list[Claim], fresh: bool) -> Plan:
-        """The plan, passing any waiter that has let its turn go by."""
-        machine, holders = self._machine, self._presence.survey.holders
-        devices = machine.probe.devices
+    def _plan(
+        self, claim: Claim, ahead: list[Claim], devices: list[Device], judge_turns: bool
+    ) -> Plan:
+        """The plan. With `judge_turns`, it passes any waiter that has let its turn go by."""
+        machine, holders = self._machine, self._presence.holders
         if claim.request.share or any(other.request.share for other in ahead):
             devices = attribute(devices, holders)
         waiters = [*ahead, *self._presence.survey.foreign_waiters]
         now, turns = time.monotonic(), dict[str, float]()
         while True:
             decision = plan(devices, [*holders, *waiters, claim], machine.policy, time.time())
-            if not fresh:
+            if not judge_turns:
                 return decision
             for other in decision.grants.keys() - turns.keys() - {claim.id}:
                 turns[other] = self._turns.get(other, now)
                 if other not in self._turns:
                     machine.folder.ring(other)
-            late = {
-                other for other in decision.grants if now - turns.get(other, now) > ASLEEP_AFTER
-            }
+            late = {o for o in decision.grants if now - turns.get(o, now) > self._turn_seconds()}
             if not late:
                 self._turns = turns
                 return decision
             waiters = [replace(w, asleep=True) if w.id in late else w for w in waiters]
+
+    def _turn_seconds(self) -> float:
+        """How long another waiter may take over a grant. It has the same driver as this one."""
+        return ASLEEP_AFTER + _READINGS_PER_TURN * self._machine.probe.seconds_to_read
 
     def _next_to_start(self) -> list[str]:
         """The waiters that the last readings have room for, so that they start side by side."""
@@ -277,7 +311,7 @@ class Waiter:
         folder = self._machine.folder
         while True:
             place.beat(late_by=self._lie_in)
-            seconds = HEARTBEAT_SECONDS + self._lie_in if self._shadow else pause
+            seconds = (HEARTBEAT_SECONDS if self._shadow else pause) + self._lie_in
             left = self._seconds_left()
             rung = place.bell.wait(min(seconds, left) if left > 0 else _FIRST_PAUSE)
             self._asker.on_wake()
@@ -294,10 +328,12 @@ class Waiter:
                 return False
             self._check_in(place)
 
-    def _sit_out(self, place: Place, outage: StoreDown) -> None:
+    def _sit_out(self, place: Place, outage: StoreError) -> None:
         """Wait for Redis without holding up those who don't."""
         machine, claim = self._machine, place.file.claim
         if machine.settings.on_outage == "fail":
+            if isinstance(outage, PasswordRefused):
+                raise outage
             raise StoreError(f"{outage}; start it, or set on_outage to local or wait") from None
         machine.note_outage(outage, "waiting for it")
         machine.helper.close()
@@ -308,7 +344,7 @@ class Waiter:
             if place.bell.wait(min(HEARTBEAT_SECONDS, self._seconds_left())):
                 self._cancel_if(machine.cancelled_by(claim))
             self._asker.on_wake()
-            with contextlib.suppress(StoreDown):
+            with contextlib.suppress(StoreDown, PasswordRefused):
                 # Not PING: a Redis that is out of memory answers that, and still takes no lease.
                 self._cancel_if(self._presence.show(claim, ""))
                 return place.beat()
@@ -328,9 +364,13 @@ class Waiter:
         return math.inf if limit is None else self._began + limit - time.monotonic()
 
     def _give_up_if_due(self) -> None:
-        # A rival in the middle of claiming may yet back off, and losing a race is no answer.
-        grace = 2 * ASLEEP_AFTER if self._unsettled else 0
-        if self._seconds_left() + grace <= 0:
+        """Losing a race is no answer, nor is a card that is about to be free: those get longer."""
+        if self._seconds_left() > 0:
+            return
+        now = time.monotonic()
+        self._out_of_time_at = self._out_of_time_at or now
+        overtime = GRACE_SECONDS + 2 * self._turn_seconds() if self._unsettled else 0
+        if now - self._out_of_time_at >= overtime:
             limit = self._request.max_wait
             when = f"within {format_duration(limit)}" if limit else "now"
             reason = self._reason or "others were quicker"
@@ -340,7 +380,3 @@ class Waiter:
     def _cancel_if(user: str | None) -> None:
         if user:
             raise Cancelled(f"the wait was cancelled by {user}")
-
-
-def _uuids(devices: list[Device]) -> tuple[str, ...]:
-    return tuple(device.uuid for device in devices)

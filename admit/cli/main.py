@@ -1,5 +1,6 @@
 """The entry point: finding the subcommand, and turning every failure into one line."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -10,10 +11,13 @@ import click
 
 import admit
 from admit.cli.options import setting_options
-from admit.cli.output import say
+from admit.cli.output import prepare_stdout, say_last
 from admit.errors import AdmitError
 from admit.job.signals import Interrupted, exit_as
+from admit.speech import speaker
 
+# How long an exit waits for remarks that a blocked stderr has not taken.
+_LAST_WORDS_SECONDS = 2.0
 COMMANDS = (
     "run",
     "status",
@@ -66,24 +70,27 @@ def cli(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
+    prepare_stdout()
     status = _run()
+    with contextlib.suppress(Interrupted, KeyboardInterrupt):
+        speaker.finish(_LAST_WORDS_SECONDS)
     if status and "--export" in sys.argv and "reserve" in sys.argv and "--" not in sys.argv:
-        print("false")  # so that `eval "$(admit reserve --export)"` fails too
+        with contextlib.suppress(OSError):
+            print("false")  # so that `eval "$(admit reserve --export)"` fails too
     exit_as(status)
 
 
 def _run() -> int:
     try:
         status = cli.main(prog_name="admit", standalone_mode=False) or 0
-        if sys.stdout:
-            sys.stdout.flush()
+        sys.stdout.flush()
         return int(status)
     except AdmitError as error:
-        say(str(error))
+        say_last(str(error))
         return error.exit_status
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "admit"
-        say(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`")
+        say_last(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`")
         return 2
     except Interrupted as interrupted:
         return -interrupted.number
@@ -91,9 +98,12 @@ def _run() -> int:
         return -signal.SIGINT
     except BrokenPipeError:
         return -signal.SIGPIPE
+    except ImportError as error:
+        say_last(f"can't load {error.name}; install admit again, and repeat the command")
+        return AdmitError.exit_status
     except OSError as error:
         path = (
             f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
         )
-        say(f"{error.strerror or error}{path}; check disk space, permissions and `ulimit -a`")
+        say_last(f"{error.strerror or error}{path}; check disk space, permissions and `ulimit -a`")
         return AdmitError.exit_status

@@ -109,7 +109,8 @@ def open_machine(quiet: bool = False) -> "Machine":
     from admit.settings import load_settings
 
     flags = click.get_current_context().meta.get("settings", {})
-    return Machine(load_settings(**flags), say_nothing if quiet else say)
+    tell = say_nothing if quiet else say
+    return Machine(load_settings(tell, **flags), tell)
 
 
 def complete_id(

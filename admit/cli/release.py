@@ -22,7 +22,7 @@ def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) ->
       admit release --all
     """
     from admit import control
-    from admit.arrival import LEASE
+    from admit.claim import LEASE
 
     if everything and claim_id:
         raise BadRequest("--all and an ID contradict each other; give one")

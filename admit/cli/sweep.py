@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from admit.cli.options import open_machine, request_from, request_options, setting_options
+from admit.text import printable
 
 
 @click.command(
@@ -83,8 +84,9 @@ def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) 
     request = request_from(options)
     definition = define(command, *sources)
     if dry_run:
+        shown = printable if sys.stdout.isatty() else str  # a pipe gets commands that run
         for trial in range(definition.total):
-            sys.stdout.buffer.write(os.fsencode(definition.shown(trial)) + b"\n")
+            sys.stdout.buffer.write(os.fsencode(shown(definition.shown(trial))) + b"\n")
         return 0
     check_name(request.name)
 

@@ -1,15 +1,15 @@
 """What `admit sweep` shows: a progress bar on a terminal, plain lines elsewhere, and a summary."""
 
-import contextlib
 import os
 import threading
 import time
 from typing import TYPE_CHECKING
 
-from admit.cli.output import say
+from admit.cli.output import say, say_last
 from admit.errors import AdmitError, Cancelled
 from admit.request import Request
 from admit.settings import Settings
+from admit.speech import speaker
 from admit.store.sweep_records import (
     DONE,
     FAILED,
@@ -84,13 +84,11 @@ class Display:
     def end(self) -> None:
         bar, self._bar = self._bar, None
         if bar:
-            with contextlib.suppress(OSError):  # the terminal has hung up
-                bar.stop()
+            speaker.speak(bar.stop)
 
     def say(self, message: str) -> None:
         if bar := self._bar:
-            with contextlib.suppress(OSError):
-                bar.console.out(f"admit: {printable(message)}", highlight=False)
+            speaker.speak(lambda: bar.console.out(f"admit: {printable(message)}", highlight=False))
         elif not self._quiet:
             say(message)
 
@@ -119,8 +117,9 @@ class Display:
         line = tally(counts) + self._estimate(counts)
         if bar := self._bar:
             finished = counts[DONE] + counts[FAILED]
-            with contextlib.suppress(OSError):
-                bar.update(bar.task_ids[0], completed=finished, description=line, refresh=True)
+            bar.update(bar.task_ids[0], completed=finished, description=line)
+            if not speaker.blocked:
+                speaker.speak(bar.refresh)
         elif time.monotonic() >= self._line_at and tally(counts) != self._last_line:
             self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, tally(counts)
             self.say(f"{self._title}: {line}")
@@ -133,27 +132,30 @@ class Display:
         for attempt in failures:
             self._show_failure(attempt)
         if failures and (more := counts[FAILED] - len(failures)) > 0:
-            say(f"and {more:,} more; `admit status --sweep --json` lists all")
+            say_last(f"and {more:,} more; `admit status --sweep --json` lists all")
         last = self._last_failure
         if isinstance(runner.dispatcher.error, Broken) and last and last not in failures:
             self._show_failure(last)
         if not runner.reported:
-            say("Redis has not heard this machine's last results; running this again reports them")
+            say_last(
+                "Redis has not heard this machine's last results; running this again reports them"
+            )
             return
         advice = ""
         if counts[FAILED] and runner.is_spent():
             advice = "; add --retry-failed to run those again"
         elif counts[PENDING] and not runner.dispatcher.error:
             advice = "; the same command resumes it"
-        (say if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
+        (say_last if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
 
     def _show_failure(self, attempt: Attempt) -> None:
         logs = self._runner.logs
         tail = logs.tail(attempt, _TAIL_LINES)
         log = logs.path(attempt) if tail is not None else f"{logs.path(attempt).name} there"
-        say(f"{self._named(attempt)} failed on {attempt.host}: {how_it_ended(attempt)}; see {log}")
+        how = how_it_ended(attempt)
+        say_last(f"{self._named(attempt)} failed on {attempt.host}: {how}; see {log}")
         for line in tail or ():
-            say(f"  | {line}")
+            say_last(f"  | {line}")
 
     def _named(self, attempt: Attempt) -> str:
         notes = [self._definition.label(attempt.trial)]
@@ -181,5 +183,5 @@ def _start_bar(total: int) -> "Progress | None":
     columns = BarColumn(24), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=console, auto_refresh=False, transient=True)
     bar.add_task("", total=total)
-    bar.start()
+    speaker.speak(bar.start)
     return bar

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from admit.device import Device
 from admit.gpu.visible import VISIBLE, visible_devices
-from admit.planner.usage import is_desktop
+from admit.planner.usage import is_overlooked
+from admit.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,11 @@ class StartedCuda:
     """For each UUID that this process can reach, the N of `cuda:N`."""
     own_pids: tuple[int, ...]
     """This process, as NVML numbers it."""
+
+
+def may_have_started(settings: Settings) -> bool:
+    """Whether `started_cuda` needs readings. A simulated context shows in nothing else."""
+    return bool(settings.simulate) or _ask_the_driver() is not None
 
 
 def started_cuda(devices: Sequence[Device], last_set: str | None) -> StartedCuda | None:
@@ -34,9 +40,9 @@ def started_cuda(devices: Sequence[Device], last_set: str | None) -> StartedCuda
     ordinals, own_pids = {}, {pid}
     for ordinal, (digits, has_context) in enumerate(reachable):
         for device in devices:
-            if any(u[4:].replace("-", "") == digits for u in (device.uuid, *device.aliases)):
+            if any(uuid.replace("-", "").endswith(digits) for uuid in device.uuids):
                 ordinals[device.uuid] = ordinal
-                workers = [p for p in device.processes or () if not is_desktop(p)]
+                workers = [p for p in device.processes or () if not is_overlooked(p)]
                 # In a container, older drivers list this process under its pid on the host.
                 if has_context and len(workers) == 1 and not with_context:
                     own_pids.add(workers[0].pid)

@@ -1,11 +1,12 @@
 """The helper process: it answers one JSON line with another, from NVML."""
 
+import contextlib
 import functools
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from admit.errors import AdmitError
@@ -25,31 +26,61 @@ def _monitor() -> "Monitor":
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "start": nvml.start,
     "count": nvml.gpu_count,
+    "identify": nvml.identify,
     "gpu": nvml.read_gpu,
     "links": nvml.read_links,
     "utilization": nvml.read_utilization,
+    "work": nvml.read_work,
+    "persistence": nvml.read_persistence,
+    "is_wsl": lambda: nvml.system.is_wsl(),
+    "rest": lambda: None,
     "driver_version": lambda: nvml.ask_gently("nvmlSystemGetDriverVersion"),
     "inspect": lambda index, since: _monitor().inspect(index, since),
     "xids": lambda: _monitor().xids(),
 }
 
 
-def serve(operations: Mapping[str, Callable[..., Any]]) -> None:
-    answers = os.dup(1)
-    os.dup2(2, 1)  # the driver prints warnings of its own
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+def serve(answers: int) -> bool:
+    """Answer questions until the last. True if that was `rest`, so that more may follow."""
     for line in sys.stdin.buffer:
         seconds, operation, *arguments = json.loads(line)
         signal.alarm(int(seconds) + 5)  # ends a hung helper whose parent has died
         try:
-            answer = {"value": operations[operation](*arguments)}
+            answer = {"value": OPERATIONS[operation](*arguments)}
         except AdmitError as error:
             answer = {"error": str(error)}
         signal.alarm(0)
         with open(answers, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(answer).encode() + b"\n")
+        if operation == "rest":
+            return True
+    return False
 
 
 def main() -> None:
-    serve(OPERATIONS)
+    serve(_prepare())
+
+
+def main_resident() -> None:
+    """Answer from a forked child, and from a new one after each `rest`.
+
+    A resting helper has no hold on the driver, and needs no file to go on: a job may outlast the
+    environment that admit was installed in.
+    """
+    answers = _prepare()
+    with contextlib.suppress(AdmitError):  # the child meets it again, and says so
+        nvml.load()
+    while child := os.fork():
+        if os.waitpid(child, 0)[1]:
+            return
+    os._exit(0 if serve(answers) else 1)
+
+
+def _prepare() -> int:
+    """Returns the descriptor for answers."""
+    answers = os.dup(1)
+    os.dup2(2, 1)  # the driver prints warnings of its own
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    return answers

@@ -1,22 +1,30 @@
 """Running an NVML helper, with a deadline on every answer."""
 
 import contextlib
+import functools
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from admit.errors import DriverError
+from admit.errors import DriverError, Shortage
+from admit.programs import python_code
 from admit.settings import Settings
 
 # Without persistence mode, the first client pays up to this much for each GPU.
-_COLD_START_PER_GPU = 3.0
+_COLD_START_PER_GPU = 5.0
 _PULSE_SECONDS = 0.5
 _MOST_UNKILLABLE = 2
+_FIX = "see whether nvidia-smi works, and tell an admin if not"
+_SLOW_START_FIX = (
+    "see whether nvidia-smi works, and if it is only slow, ask an admin to turn on persistence "
+    "mode, or raise driver_timeout"
+)
 
 
 class HelperFailed(DriverError):
@@ -24,16 +32,22 @@ class HelperFailed(DriverError):
 
 
 class HelperProcess:
-    """Starts on the first call, and again after `close` or a failure."""
+    """Starts on the first call, and again after `close` or a failure.
 
-    def __init__(self, settings: Settings, module: str = "admit.gpu.helper") -> None:
+    A `resident` one can `rest`: it lets go of the driver, and stays loaded for the next call.
+    """
+
+    def __init__(self, settings: Settings, *, resident: bool = False) -> None:
         self._settings = settings
-        self._module = module
+        self._cold_start = 0.0 if settings.simulate else _COLD_START_PER_GPU
+        self._entry = "main_resident" if resident else "main"
         self._process: subprocess.Popen[bytes] | None = None
         self._killed: list[subprocess.Popen[bytes]] = []
-        self._starting = False
+        self._starting = self._resting = False
         self.pulse: Callable[[], None] = lambda: None
-        """Called twice a second during a slow answer."""
+        """Called with each answer, and twice a second during a slow one."""
+        self.start_seconds = 0.0
+        """How long the last start kept a caller waiting."""
 
     @property
     def running(self) -> bool:
@@ -48,12 +62,9 @@ class HelperProcess:
             self.reap(1.0)
         if len(self._killed) >= _MOST_UNKILLABLE:
             raise self._failure("is stuck inside the kernel")
-        # The script's own folder may hold a `json.py` or the like, so it goes last.
-        path = [entry for entry in sys.path[1:] + sys.path[:1] if entry and isinstance(entry, str)]
-        code = f"import sys; sys.path[:] = sys.argv[1:]; import {self._module} as m; m.main()"
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-c", code, *path],
+                [sys.executable, "-S", "-c", python_code("admit.gpu.helper", self._entry)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -62,33 +73,47 @@ class HelperProcess:
                 start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
             )
         except OSError as error:
+            Shortage.raise_if(error, "start the helper that reads the GPUs")
             raise DriverError(
-                f"can't start the helper that reads the GPUs: {error.strerror}; check ulimit -a"
+                f"can't start the helper that reads the GPUs: {error.strerror}; install admit again"
             ) from None
-        self._starting = True
-        self._send(self._cold_seconds(), "start")
+        self._begin()
 
     def get_ready(self) -> None:
         """Wait until NVML is initialised in a live helper."""
         if self._process and not self._starting and self._process.poll() is not None:
             self.close()  # something killed it between two questions
         self.start()
+        if self._resting:
+            self._begin()
         if self._starting:
+            began = time.monotonic()
             with self._closed_on_error():
-                self._receive(self._cold_seconds())
-            self._starting = False
+                self._receive(self._cold_seconds(), _SLOW_START_FIX)
+            self._starting, self.start_seconds = False, time.monotonic() - began
 
-    def call(self, operation: str, *arguments: object) -> Any:
+    def call(self, operation: str, *arguments: object, gpus: int = 1) -> Any:
+        """`gpus` is how many cards the question is about. Each adds to the deadline."""
         self.get_ready()
+        # The driver may put a card's cold start off until the first question about it.
+        seconds = gpus * (self._settings.driver_timeout + self._cold_start * bool(_gpu_count()))
         with self._closed_on_error():
-            self._send(self._settings.driver_timeout, operation, *arguments)
-            return self._receive(self._settings.driver_timeout)
+            self._send(seconds, operation, *arguments)
+            return self._receive(seconds)
+
+    def rest(self) -> None:
+        if self._process and not self._resting:
+            with contextlib.suppress(DriverError):  # then it has been closed
+                self.call("rest")
+                self._resting = True
 
     def close(self) -> None:
         """Kill the helper, without waiting: one stuck in the driver may never end."""
         if process := self._process:
             self._process = None
-            process.kill()
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)  # a resident one has a child
             for pipe in (process.stdin, process.stdout):
                 assert pipe
                 pipe.close()
@@ -100,6 +125,10 @@ class HelperProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(seconds)
         self._killed = [process for process in self._killed if process.returncode is None]
+
+    def _begin(self) -> None:
+        self._starting, self._resting = True, False
+        self._send(self._cold_seconds(), "start")
 
     @contextlib.contextmanager
     def _closed_on_error(self) -> Iterator[None]:
@@ -115,7 +144,7 @@ class HelperProcess:
         with contextlib.suppress(BrokenPipeError):  # it has crashed, as `_receive` will find
             self._process.stdin.write(json.dumps(question).encode() + b"\n")
 
-    def _receive(self, seconds: float) -> Any:
+    def _receive(self, seconds: float, fix: str = _FIX) -> Any:
         assert self._process
         assert self._process.stdout
         poller = select.poll()
@@ -131,8 +160,9 @@ class HelperProcess:
             # Time that this process spent stopped is not the driver's.
             waited += min(time.monotonic() - began, _PULSE_SECONDS)
             if waited >= seconds and not self._only_short_of_cpu(waited, seconds):
-                raise self._failure(f"did not answer in {seconds:g} s")
+                raise self._failure(f"did not answer in {seconds:g} s", fix)
             self.pulse()
+        self.pulse()
         answer = json.loads(line)
         if "error" in answer:
             raise DriverError(answer["error"])
@@ -148,17 +178,11 @@ class HelperProcess:
             return False
         return waited - kept_waiting < seconds and waited < 10 * seconds
 
-    def _failure(self, what: str) -> HelperFailed:
-        return HelperFailed(
-            f"the NVIDIA driver {what}; see whether nvidia-smi works, and tell an admin if not"
-        )
+    def _failure(self, what: str, fix: str = _FIX) -> HelperFailed:
+        return HelperFailed(f"the NVIDIA driver {what}; {fix}")
 
     def _cold_seconds(self) -> float:
-        try:
-            gpus = len(os.listdir("/proc/driver/nvidia/gpus"))
-        except OSError:
-            gpus = 0
-        return self._settings.driver_timeout + _COLD_START_PER_GPU * gpus
+        return self._settings.driver_timeout + self._cold_start * _gpu_count()
 
     def _environment(self) -> dict[str, str]:
         environment = dict(os.environ)
@@ -169,3 +193,12 @@ class HelperProcess:
 
             environment["ADMIT_HELPER_SIMULATES"] = address_of(self._settings)
         return environment
+
+
+@functools.cache
+def _gpu_count() -> int:
+    """As the kernel module lists them, which costs no cold start."""
+    try:
+        return len(os.listdir("/proc/driver/nvidia/gpus"))
+    except OSError:
+        return 0

@@ -9,6 +9,7 @@ from typing import Any
 
 import pynvml
 
+from admit import faults
 from admit.gpu.nvml import Handle, Reading, ask_gently, read_gpu
 from admit.gpu.telemetry import Values, number_in, read_telemetry
 
@@ -31,8 +32,8 @@ _MOST_EVENTS_AT_ONCE = 1000
 class Monitor:
     def __init__(self) -> None:
         self._events: Any = None
-        self._watched: dict[int | None, int] = {}
-        """The index of each GPU whose events are asked for, by its handle's address."""
+        self._watched: dict[int | None, str] = {}
+        """The UUID of each GPU whose events are asked for, by its handle's address."""
         self._samples: dict[int, dict[tuple[str, int | None], Any]] = {}
         """For each GPU, the last GPM sample of it or of each of its GPU instances."""
 
@@ -41,27 +42,27 @@ class Monitor:
         devices = read_gpu(index)
         first = devices[0]
         gpu = ask_gently("nvmlDeviceGetHandleByIndex", index)
-        if not gpu or not first.get("uuid") or str(first["fault"]).startswith("lost"):
+        if not gpu or not first.get("uuid") or first["fault"] in faults.LOST:
             return {"devices": devices}
-        self._watch(gpu, index)
-        values = self._read_activity(gpu, index, devices)
         uuid = first.get("parent") or first["uuid"]
+        self._watch(gpu, uuid)
+        values = self._read_activity(gpu, index, devices)
         values[uuid] = read_telemetry(gpu, values.get(uuid, {}))
         samples = [] if first.get("mig_mode") else _utilization_samples(gpu, since)
         return {"devices": devices, "values": values, "samples": samples}
 
-    def xids(self) -> list[tuple[int, int]]:
-        """The GPU's index and the XID, for each event since the last call."""
+    def xids(self) -> list[tuple[str, int]]:
+        """The GPU's UUID and the XID, for each event since the last call."""
         found = []
         for _ in range(_MOST_EVENTS_AT_ONCE if self._watched else 0):
             if (event := ask_gently("nvmlEventSetWait", self._events, 0)) is None:
                 break
-            if (index := self._watched.get(_address(event.device))) is not None:
-                found.append((index, event.eventData))
+            if (uuid := self._watched.get(_address(event.device))) is not None:
+                found.append((uuid, event.eventData))
         return found
 
-    def _watch(self, gpu: Handle, index: int) -> None:
-        if _address(gpu) in self._watched:
+    def _watch(self, gpu: Handle, uuid: str) -> None:
+        if self._watched.get(_address(gpu)) == uuid:
             return
         self._events = self._events or ask_gently("nvmlEventSetCreate")
         if self._events:
@@ -71,7 +72,7 @@ class Monitor:
                 )
             except pynvml.NVMLError:
                 return
-            self._watched[_address(gpu)] = index
+            self._watched[_address(gpu)] = uuid
 
     def _read_activity(self, gpu: Handle, index: int, devices: list[Reading]) -> dict[str, Values]:
         """The means since the last call, where the card has GPM: Hopper and later."""

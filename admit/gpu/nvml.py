@@ -3,25 +3,34 @@
 Readings are records of `admit.device.Device`, built as plain dicts so that a helper starts fast.
 """
 
+import ctypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import pynvml
 
+from admit import faults
 from admit.errors import DriverError
+from admit.gpu.system import System
 
 Handle = Any
 Reading = dict[str, Any]
 
 _RECOVERY_ACTION_FIELD = 230  # older bindings have no name for it
 _NVLINK_SCORE = 100
+_REBOOT_ACTIONS = 2, 7
+_FABRIC_UNSUPPORTED, _FABRIC_READY = 0, 3
 _DEVICE_FAULTS = {
-    pynvml.NVML_ERROR_GPU_IS_LOST: "lost: it has fallen off the bus",
-    pynvml.NVML_ERROR_RESET_REQUIRED: "needs a reset",
-    pynvml.NVML_ERROR_UNKNOWN: "lost: the driver gives an unknown error",
-    28: "lost: the driver can't find it",  # GPU_NOT_FOUND, which older bindings lack
+    pynvml.NVML_ERROR_GPU_IS_LOST: faults.OFF_THE_BUS,
+    pynvml.NVML_ERROR_RESET_REQUIRED: faults.NEEDS_RESET,
+    pynvml.NVML_ERROR_UNKNOWN: faults.UNKNOWN_ERROR,
+    pynvml.NVML_ERROR_NO_PERMISSION: faults.FORBIDDEN,
+    28: faults.NOT_FOUND,  # older bindings have no name for it
 }
+_NO_SUCH_READING = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+# A driver answers so for a call or a structure that it predates, or that MIG rules out.
+_WRONG_QUESTION = pynvml.NVML_ERROR_INVALID_ARGUMENT, 25
 _START_FAULTS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "no NVIDIA driver found (libnvidia-ml.so.1); install it, start the container with --gpus, "
@@ -43,12 +52,32 @@ class DeviceFault(Exception):
     """One card is broken. The others may be fine."""
 
 
-def start() -> None:
-    """Initialise NVML, over the simulator if the parent process asked for it."""
-    if simulation := os.environ.get("ADMIT_HELPER_SIMULATES"):
+class _FabricInfo(ctypes.Structure):
+    """`nvmlGpuFabricInfo_t`. The bindings of 12.535 lay it out wrongly."""
+
+    _fields_ = (
+        ("cluster", ctypes.c_ubyte * 16),
+        ("status", ctypes.c_uint),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_ubyte),
+    )
+
+
+system = System()
+
+
+def load() -> None:
+    """Put the simulator beneath the bindings, if the parent process asked for it."""
+    global system
+    if (simulation := os.environ.get("ADMIT_HELPER_SIMULATES")) and pynvml.nvmlLib is None:
         from admit.gpu.simulator.library import SimulatedLibrary
 
-        pynvml.nvmlLib = SimulatedLibrary(simulation)
+        pynvml.nvmlLib = library = SimulatedLibrary(simulation)
+        system = library.system
+
+
+def start() -> None:
+    load()
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -70,21 +99,26 @@ def gpu_count() -> int:
         raise driver_error(error) from None
 
 
-def ask(function: str, *arguments: Any) -> Any:
-    """One NVML call's answer, or None if this card, driver or binding has none to give."""
+def ask(function: str, *arguments: Any, absent: Container[int] = ()) -> Any:
+    """One NVML call's answer, or None if this card, driver or binding has no such reading.
+
+    `absent` has further codes that mean so for this call. Any other error raises DeviceFault,
+    because a card that can't be read must not pass for an idle one.
+    """
     if (call := getattr(pynvml, function, None)) is None:
         return None
     for _ in range(3):
         try:
             return call(*arguments)
         except pynvml.NVMLError as error:
-            if fault := _DEVICE_FAULTS.get(error.value):
-                raise DeviceFault(fault) from None
-            if error.value != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:  # a list grew while being read
-                return None
+            code = error.value
         except (pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):
             return None
-    return None
+        if code in _NO_SUCH_READING or code in absent:
+            return None
+        if code != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:  # else a list grew while being read
+            break
+    raise DeviceFault(_DEVICE_FAULTS.get(code) or f"can't be read: NVML error {code}")
 
 
 def ask_gently(function: str, *arguments: Any) -> Any:
@@ -95,39 +129,62 @@ def ask_gently(function: str, *arguments: Any) -> Any:
         return None
 
 
-def read_gpu(index: int) -> list[Reading]:
-    """The GPU itself, or its MIG instances if it has any."""
+def identify(index: int) -> list[str] | None:
+    """The UUIDs of a GPU and of its MIG instances, in few calls. None if it may be broken."""
+    try:
+        handle, uuid = _find(index)
+        if _recovery(handle):
+            return None
+        if not _is_in_mig_mode(handle):
+            return [uuid]
+        instances = [ask("nvmlDeviceGetUUID", instance) for _, instance in mig_handles(handle)]
+        return [uuid, *instances] if instances else None
+    except DeviceFault:
+        return None
+
+
+def read_gpu(index: int, slots: list[int] | None = None) -> list[Reading]:
+    """The GPU itself or, if it has any, its MIG instances: all, or those in `slots`."""
     gpu: Reading = {"index": index}
     try:
-        if (handle := ask("nvmlDeviceGetHandleByIndex", index)) is None:
-            raise DeviceFault("not accessible to this user")
-        gpu["uuid"] = ask("nvmlDeviceGetUUID", handle)
-        if gpu["uuid"] is None:
-            raise DeviceFault("it does not give its UUID")
+        handle, gpu["uuid"] = _find(index)
         gpu["name"] = ask("nvmlDeviceGetName", handle) or "unnamed GPU"
         gpu["pci_bus_id"] = getattr(ask_gently("nvmlDeviceGetPciInfo", handle), "busId", None)
-        gpu["mig_mode"] = (ask("nvmlDeviceGetMigMode", handle) or [0])[0] == 1
+        gpu["mig_mode"] = _is_in_mig_mode(handle)
         gpu["fault"] = _fault(handle)
         if gpu["mig_mode"]:
-            return _read_instances(handle, gpu) or [gpu | {"fault": "in MIG mode with no instance"}]
+            return _read_instances(handle, gpu, slots) or [gpu | {"fault": faults.NO_INSTANCE}]
+        gpu["fault"] = gpu["fault"] or _fabric_fault(handle)
         if rates := ask_gently("nvmlDeviceGetUtilizationRates", handle):
             gpu["utilization"] = rates.gpu / 100
-        return [gpu | _read_use(handle, gpu["fault"])]
+        return [gpu | _read_use(handle, gpu)]
     except DeviceFault as fault:
         return [gpu | {"fault": str(fault)}]
 
 
 def read_utilization(indices: list[int]) -> list[int | None]:
-    """In percent, by a call quick enough to make many times a second."""
-    handles = [ask_gently("nvmlDeviceGetHandleByIndex", index) for index in indices]
-    rates = [h and ask_gently("nvmlDeviceGetUtilizationRates", h) for h in handles]
-    return [max(rate.gpu, rate.memory) if rate else None for rate in rates]
+    """In percent, by index. Release 0.1's holders ask this of a helper after an upgrade."""
+    return [_work_of(ask_gently("nvmlDeviceGetHandleByIndex", index)) for index in indices]
 
 
-def mig_handles(gpu: Handle) -> Iterator[tuple[int, Handle]]:
+def read_work(uuids: list[str]) -> list[int | None]:
+    """For each GPU, the percentage of its busiest engine, by calls quick enough to repeat often."""
+    return [_work_of(_handle_of(uuid)) for uuid in uuids]
+
+
+def read_persistence() -> list[bool | None]:
+    """By index, whether the driver stays loaded with no client."""
+    handles = (ask_gently("nvmlDeviceGetHandleByIndex", index) for index in range(gpu_count()))
+    modes = (ask_gently("nvmlDeviceGetPersistenceMode", h) if h else None for h in handles)
+    return [None if mode is None else bool(mode) for mode in modes]
+
+
+def mig_handles(gpu: Handle, slots: Iterable[int] | None = None) -> Iterator[tuple[int, Handle]]:
     """Each MIG instance with its slot. Slots can have holes, so all are tried."""
-    for slot in range(ask("nvmlDeviceGetMaxMigDeviceCount", gpu) or 0):
-        if (handle := ask("nvmlDeviceGetMigDeviceHandleByIndex", gpu, slot)) is not None:
+    empty = pynvml.NVML_ERROR_NOT_FOUND, *_WRONG_QUESTION
+    for slot in slots or range(ask("nvmlDeviceGetMaxMigDeviceCount", gpu) or 0):
+        handle = ask("nvmlDeviceGetMigDeviceHandleByIndex", gpu, slot, absent=empty)
+        if handle is not None:
             yield slot, handle
 
 
@@ -148,23 +205,81 @@ def read_links(count: int) -> list[list[int]]:
     return links
 
 
-def _fault(handle: Handle) -> str | None:
-    for field in ask_gently("nvmlDeviceGetFieldValues", handle, [_RECOVERY_ACTION_FIELD]) or ():
-        if field.nvmlReturn == pynvml.NVML_SUCCESS and field.value.uiVal:
-            return f"needs a reset (recovery action {field.value.uiVal})"
-    if (rows := ask_gently("nvmlDeviceGetRemappedRows", handle)) and rows[3]:
-        return "a memory row could not be remapped"
+def _find(index: int) -> tuple[Handle, str]:
+    if (handle := ask("nvmlDeviceGetHandleByIndex", index, absent=_WRONG_QUESTION)) is None:
+        raise DeviceFault(faults.NOT_FOUND)
+    if (uuid := ask("nvmlDeviceGetUUID", handle)) is None:
+        raise DeviceFault("it does not give its UUID")
+    return handle, uuid
+
+
+_last_index: dict[str, int] = {}
+
+
+def _handle_of(uuid: str) -> Handle | None:
+    """Search by index, since a search by UUID can fail when any other card is lost."""
+
+    def indices() -> Iterator[int]:
+        if uuid in _last_index:
+            yield _last_index[uuid]
+        yield from range(gpu_count())
+
+    for index in indices():
+        handle = ask_gently("nvmlDeviceGetHandleByIndex", index)
+        if handle and ask_gently("nvmlDeviceGetUUID", handle) == uuid:
+            _last_index[uuid] = index
+            return handle
     return None
 
 
-def _read_instances(parent: Handle, gpu: Reading) -> list[Reading]:
+def _work_of(handle: Handle | None) -> int | None:
+    if not handle or not (rates := ask_gently("nvmlDeviceGetUtilizationRates", handle)):
+        return None
+    if percent := max(rates.gpu, rates.memory):
+        return int(percent)
+    try:
+        codecs = [ask(f"nvmlDeviceGet{c}Utilization", handle) for c in ("Encoder", "Decoder")]
+    except DeviceFault:
+        return None
+    return max((int(rate[0]) for rate in codecs if rate), default=0)
+
+
+def _is_in_mig_mode(handle: Handle) -> bool:
+    return bool((ask("nvmlDeviceGetMigMode", handle) or [0])[0] == 1)
+
+
+def _recovery(handle: Handle) -> str | None:
+    for field in ask_gently("nvmlDeviceGetFieldValues", handle, [_RECOVERY_ACTION_FIELD]) or ():
+        if field.nvmlReturn == pynvml.NVML_SUCCESS and (action := field.value.uiVal):
+            need = faults.NEEDS_REBOOT if action in _REBOOT_ACTIONS else faults.NEEDS_RESET
+            return f"{need} (recovery action {action})"
+    return None
+
+
+def _fault(handle: Handle) -> str | None:
+    if recovery := _recovery(handle):
+        return recovery
+    if (rows := ask_gently("nvmlDeviceGetRemappedRows", handle)) and rows[3]:
+        return faults.REMAP_FAILED
+    return None
+
+
+def _fabric_fault(handle: Handle) -> str | None:
+    """With NVSwitch, CUDA fails until Fabric Manager has set a card up. All else reads as well."""
+    fabric = _FabricInfo()
+    ask_gently("nvmlDeviceGetGpuFabricInfo", handle, ctypes.byref(fabric))
+    ready = fabric.state == _FABRIC_READY and fabric.status in (0, *_NO_SUCH_READING)
+    return None if ready or fabric.state == _FABRIC_UNSUPPORTED else faults.NO_FABRIC
+
+
+def _read_instances(parent: Handle, gpu: Reading, wanted: list[int] | None) -> list[Reading]:
     slots = ask("nvmlDeviceGetMaxMigDeviceCount", parent) or 1
     instances: dict[object, Reading] = {}
-    for slot, handle in mig_handles(parent):
+    for slot, handle in mig_handles(parent, wanted or range(slots)):
         if (uuid := ask("nvmlDeviceGetUUID", handle)) is None:
             continue
         gpu_instance = ask("nvmlDeviceGetGpuInstanceId", handle)
-        use = _read_use(handle, gpu["fault"])
+        use = _read_use(handle, gpu)
         # Compute instances of one GPU instance share its memory, so they are one device.
         if first := instances.get(gpu_instance):
             first["aliases"].append(uuid)
@@ -191,30 +306,32 @@ def _read_instances(parent: Handle, gpu: Reading) -> list[Reading]:
     return list(instances.values())
 
 
-def _read_use(handle: Handle, fault: str | None) -> Reading:
-    mode = ask_gently("nvmlDeviceGetComputeMode", handle)
-    if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
-        fault = "its compute mode is prohibited"
+def _read_use(handle: Handle, gpu: Reading) -> Reading:
+    asking = ask_gently if gpu["mig_mode"] else ask  # not every driver answers for an instance
+    mode = asking("nvmlDeviceGetComputeMode", handle)
     use: Reading = {
-        "fault": fault,
+        "fault": faults.PROHIBITED if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else gpu["fault"],
         "exclusive_process": mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
         "processes": _read_processes(handle),
+        "untraced_memory": system.is_wsl() or system.manages_memory_of(gpu["name"]),
     }
-    memory = ask("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2)
+    memory = ask("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2, absent=_WRONG_QUESTION)
     memory = memory or ask("nvmlDeviceGetMemoryInfo", handle)
-    if memory and memory.total:  # a total of zero means unified memory
+    if memory and memory.total:
         use["memory_total"], use["memory_used"] = memory.total, memory.used
         use["memory_reserved"] = getattr(memory, "reserved", None)
+    elif not gpu["mig_mode"] and (unified := system.memory()):
+        use["system_memory"], use["system_memory_used"] = unified
     return use
 
 
 def _read_processes(handle: Handle) -> list[Reading] | None:
     processes: dict[int, Reading] = {}
     for letter, kind in (("C", "Compute"), ("G", "Graphics"), ("M", "MPSCompute")):
-        asking: Callable[..., Any] = ask if letter == "C" else ask_gently
-        listed = asking(f"nvmlDeviceGet{kind}RunningProcesses_v3", handle)
+        absent = () if letter == "C" else _WRONG_QUESTION
+        listed = ask(f"nvmlDeviceGet{kind}RunningProcesses_v3", handle, absent=absent)
         if listed is None:  # drivers before 510
-            listed = asking(f"nvmlDeviceGet{kind}RunningProcesses_v2", handle)
+            listed = ask(f"nvmlDeviceGet{kind}RunningProcesses_v2", handle, absent=absent)
         if listed is None and letter == "C":
             return None
         for entry in listed or ():
@@ -223,4 +340,4 @@ def _read_processes(handle: Handle) -> list[Reading] | None:
             # Some 535 drivers garble every entry but the first.
             if entry.usedGpuMemory is not None and entry.usedGpuMemory < 1 << 50:
                 process["memory"] = max(entry.usedGpuMemory, process.get("memory", 0))
-    return list(processes.values())
+    return [process | {"name": system.program_of(pid)} for pid, process in processes.items()]

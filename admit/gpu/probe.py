@@ -1,90 +1,208 @@
-"""The host's devices as last read. One broken or hung card does not hide the others."""
+"""The host's devices as last read. One broken or hung card does not hide the others.
 
+A real driver is slow, so there are two depths. `identify` asks each card only who it is, and takes
+the rest from the inventory. `read` gets the use and health of the devices that a decision needs.
+"""
+
+import functools
 import math
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from admit import records
-from admit.device import HUNG, UNIDENTIFIED, Device
+from admit.device import UNIDENTIFIED, Device
+from admit.faults import HUNG
 from admit.gpu.helper_process import HelperFailed, HelperProcess
+from admit.gpu.inventory import Inventory, InventoryFile
+from admit.gpu.readings import device_from
+from admit.settings import Settings
 
 # Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.
 _LONGEST_REST = 300.0
+_Card = list[Device]
+"""A GPU, or its MIG instances."""
+
+
+class _Renumbered(Exception):
+    """A card has left the driver's list or joined it, so earlier indices mean nothing."""
 
 
 class Probe:
-    def __init__(self, helper: HelperProcess) -> None:
-        self.helper = helper
-        self._gpus: dict[int, list[Device]] = {}
+    def __init__(self, helper: HelperProcess, settings: Settings) -> None:
+        self.helper, self._settings = helper, settings
+        self._cards: list[_Card] = []
+        """By index."""
         self._hung: dict[int, tuple[float, float]] = {}
         """By index, when it last failed and for how long it is left alone."""
-        self._links: list[list[int]] = []
-        self.read_whole_at = -math.inf
-        """On the monotonic clock, when a reading last skipped nothing."""
+        self._next_to_recheck = 0
+        self._seconds_per_card = 0.0
+        self.identified_at = -math.inf
+        """On the monotonic clock, when every card last said who it is."""
 
     @property
     def devices(self) -> list[Device]:
-        return [device for gpu in self._gpus.values() for device in gpu]
+        return [device for card in self._cards for device in card]
+
+    @property
+    def seconds_to_read(self) -> float:
+        """About how long this driver would take to start, and to read every card."""
+        return self.helper.start_seconds + self._seconds_per_card * len(self._cards)
+
+    def identify(self) -> list[Device]:
+        """List the devices. Those that have never been read have no readings."""
+        return self._visit_all(self._identify)
 
     def read(self, skip: Container[str] = ()) -> list[Device]:
-        """Read afresh every GPU that has a device whose UUID is not in `skip`."""
-        if not skip or not self._gpus:
-            count = self.helper.call("count")
-            self._gpus = {index: self._gpus.get(index, []) for index in range(count)}
+        """Read afresh each device whose UUID is not in `skip`."""
+        read = functools.partial(self._read, skip=skip)
+        if skip and self._cards:
+            try:
+                unskipped = (d.index for d in self.devices if d.uuid not in skip)
+                self._visit(list(dict.fromkeys(unskipped)), read)
+                return self.devices
+            except _Renumbered:
+                self._start_over(0)
+        return self._visit_all(read)
+
+    def recheck(self, seconds: float) -> None:
+        """Look for a card that was sliced anew, lost or renumbered, for about this long.
+
+        The next call goes on where this one stopped.
+        """
+        deadline = time.monotonic() + seconds
+        try:
+            if self.helper.call("count") != len(self._cards):
+                raise _Renumbered
+            for _ in self._cards:
+                self._next_to_recheck = (self._next_to_recheck + 1) % len(self._cards)
+                self._visit([self._next_to_recheck], self._identify)
+                if time.monotonic() > deadline:
+                    break
+        except _Renumbered:
+            self._start_over(0)
+            self.identify()
+
+    def read_links(self) -> None:
+        """Have `Device.links` filled in, for a request that has a choice of cards."""
+        count = len(self._cards)
+        if count < 3 or self._hung or self._links:  # two cards have only one link
+            return
+        try:
+            links = self.helper.call("links", count, gpus=count // 4 + 1)
+        except HelperFailed:
+            return  # placement can do without
+        self._remember(linked=self._gpus, links=tuple(map(tuple, links)))
+
+    def forget_use(self, uuids: Container[str]) -> None:
+        """Drop what was read of jobs that will be long gone by the next reading."""
+        for card in self._cards:
+            card[:] = [d.unread(d.fault) if d.uuid in uuids else d for d in card]
+
+    @functools.cached_property
+    def _file(self) -> InventoryFile:
+        return InventoryFile(self._settings)
+
+    @functools.cached_property
+    def _inventory(self) -> Inventory:
+        return self._file.load()
+
+    @property
+    def _gpus(self) -> tuple[str, ...]:
+        return tuple(card[0].gpu if card else "" for card in self._cards)
+
+    @property
+    def _links(self) -> tuple[tuple[int, ...], ...]:
+        return self._inventory.links if self._inventory.linked == self._gpus else ()
+
+    def _start_over(self, count: int) -> None:
+        self._cards, self._hung = [[] for _ in range(count)], {}
+
+    def _visit_all(self, ask: Callable[[int], _Card]) -> list[Device]:
+        if (count := self.helper.call("count")) != len(self._cards):
+            self._start_over(count)
+        try:
+            self._visit(range(count), ask)
+        except _Renumbered:
+            self._start_over(count)
+            self._visit(range(count), ask)
+        self.identified_at = time.monotonic()
+        healthy = (device.unread() for device in self.devices if not device.fault)
+        self._remember(devices=tuple(replace(d, links=(), max_used=None) for d in healthy))
+        return self.devices
+
+    def _visit(self, indices: Sequence[int], ask: Callable[[int], _Card]) -> None:
         hung_now = 0
-        for index, known in self._gpus.items():
-            if known and all(device.uuid in skip for device in known):
-                continue
+        for index in indices:
             failed_at, rest = self._hung.get(index, (0.0, 0.0))
-            if (asked_at := time.monotonic()) < failed_at + rest:
+            if time.monotonic() < failed_at + rest:
                 continue
             self.helper.get_ready()  # a driver that hangs at start is no one card's fault
+            asked_at = time.monotonic()
             try:
-                self._gpus[index] = self._read_gpu(index)
+                self._cards[index] = ask(index)
                 self._hung.pop(index, None)
             except HelperFailed:
                 hung_now += 1
-                if hung_now >= min(2, len(self._gpus)):  # then it is the driver, not a card
+                if hung_now >= min(2, len(self._cards)):  # then it is the driver, not a card
                     self._hung.clear()
                     raise
                 now = time.monotonic()
                 self._hung[index] = now, min(max(2 * rest, now - asked_at, 1), _LONGEST_REST)
-                self._gpus[index] = self._broken(index, HUNG)
-        self._read_links()
-        if not skip:
-            self.read_whole_at = time.monotonic()
-        return self.devices
+                self._cards[index] = self._broken(index, HUNG)
 
-    def forget_use(self, uuids: Container[str]) -> None:
-        """Drop what was read of jobs that will be long gone by the next reading."""
-        for gpu in self._gpus.values():
-            gpu[:] = [
-                replace(d, memory_used=0, processes=()) if d.uuid in uuids else d for d in gpu
-            ]
+    def _identify(self, index: int) -> _Card:
+        known = self._cards[index]
+        if not any(device.fault for device in known) and (
+            uuids := self.helper.call("identify", index)
+        ):
+            self._check_index(index, uuids[0])
+            if known and _uuids_of(known) == set(uuids):
+                return known
+            kept = [d for d in self._inventory.devices if d.gpu == uuids[0]]
+            if not known and kept and _uuids_of(kept) == set(uuids):
+                return [replace(d, index=index, max_used=self._settings.max_used) for d in kept]
+        return self._read(index)
 
-    def _read_gpu(self, index: int) -> list[Device]:
-        readings = self.helper.call("gpu", index)
+    def _read(self, index: int, skip: Container[str] = ()) -> _Card:
+        known = self._cards[index]
+        wanted = [device for device in known if device.uuid not in skip]
+        slots = [d.slot for d in wanted if d.slot is not None and not d.aliases and not d.fault]
+        if 0 < len(slots) == len(wanted) < len(known):
+            fresh = {device.uuid: device for device in self._ask_for(index, slots)}
+            if [(d.uuid, d.name) for d in fresh.values()] == [(d.uuid, d.name) for d in wanted]:
+                return [fresh.get(device.uuid, device) for device in known]
+        began = time.monotonic()
+        card = self._ask_for(index, None)
+        self._seconds_per_card = max(time.monotonic() - began, self._seconds_per_card / 2)
+        return card
+
+    def _ask_for(self, index: int, slots: list[int] | None) -> _Card:
+        readings = self.helper.call("gpu", index, slots)
         if readings[0].get("uuid") is None:
+            if self._cards[index] and self.helper.call("count") != len(self._cards):
+                raise _Renumbered
             return self._broken(index, readings[0]["fault"])
-        links = self._links[index] if index < len(self._links) else []
-        return [records.from_record(Device, reading | {"links": links}) for reading in readings]
+        self._check_index(index, readings[0].get("parent") or readings[0]["uuid"])
+        links = {"links": list(self._links[index])} if self._links else {}
+        return [device_from(reading | links, self._settings) for reading in readings]
 
-    def _broken(self, index: int, fault: str) -> list[Device]:
+    def _check_index(self, index: int, gpu: str) -> None:
+        if self._gpus[index] not in (gpu, "", f"{UNIDENTIFIED}{index}"):
+            raise _Renumbered
+
+    def _broken(self, index: int, fault: str) -> _Card:
         """A card that no longer says who it is keeps its last known identity."""
-        known = self._gpus[index] or [Device(f"{UNIDENTIFIED}{index}", index)]
+        known = self._cards[index] or [Device(f"{UNIDENTIFIED}{index}", index)]
         return [device.unread(fault) for device in known]
 
-    def _read_links(self) -> None:
-        count = len(self._gpus)
-        if len(self._links) == count:
-            return
-        self._links = [[] for _ in range(count)]
-        if count < 3 or self._hung:  # with two cards there is nothing to choose between
-            return
-        try:
-            self._links = self.helper.call("links", count)
-        except HelperFailed:
-            return  # placement can do without
-        for index, gpu in self._gpus.items():
-            self._gpus[index] = [replace(d, links=tuple(self._links[index])) for d in gpu]
+    def _remember(self, **changes: tuple[object, ...]) -> None:
+        inventory = replace(self._inventory, **changes)  # type: ignore[arg-type]
+        if inventory != self._inventory:
+            self._inventory = inventory
+            self._file.save(inventory)
+        for card, links in zip(self._cards, self._links, strict=False):
+            card[:] = [d if d.links == links else replace(d, links=links) for d in card]
+
+
+def _uuids_of(card: _Card) -> set[str]:
+    return {uuid for device in card for uuid in (device.gpu, *device.uuids)}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from admit.device import Device
+from admit.device import MPS_SERVER, Device
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 ORDER = "CUDA_DEVICE_ORDER"
@@ -45,7 +45,9 @@ def cuda_variables(
     granted: Sequence[Device], devices: Sequence[Device], form: str, inherited: Mapping[str, str]
 ) -> dict[str, str]:
     """Indices where they are sure to mean these cards, since some programs choke on UUIDs."""
-    if form == "auto":
+    if not all(_is_uuid(device.uuid) for device in granted):
+        form = "index"  # a Jetson's UUID has no prefix, and CUDA would not take it
+    elif form == "auto":
         form = "index" if _indices_are_safe(devices, inherited) else "uuid"
     if form == "index" and not any(device.mig_mode for device in granted):
         return {VISIBLE: ",".join(str(device.index) for device in granted), ORDER: _BY_BUS}
@@ -62,7 +64,8 @@ def _indices_are_safe(devices: Sequence[Device], inherited: Mapping[str, str]) -
     buses = [(device.pci_bus_id or "").lower() for device in devices]
     # An MPS daemon may renumber the devices for its clients.
     mps = "CUDA_MPS_PIPE_DIRECTORY" in inherited or os.path.exists("/tmp/nvidia-mps/control")
-    mps |= any("M" in process.lists for device in devices for process in device.processes or ())
+    processes = (process for device in devices for process in device.processes or ())
+    mps |= any("M" in process.lists or process.name == MPS_SERVER for process in processes)
     return (
         not any(device.fault or device.mig_mode for device in devices)
         and all(buses)

@@ -16,11 +16,11 @@ import os
 import re
 import stat
 import time
-import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from admit import clock
 from admit.claim import DRAIN, ID_PATTERN, Claim, simulated_user, user_name
 from admit.errors import ConfigError
 from admit.host import bell, claim_file
@@ -39,6 +39,8 @@ class Posted(NamedTuple):
     path: str
     uid: int
     size: int
+    clock_step: float = 0.0
+    """What has been added to the times in its file; see `admit.clock`."""
 
 
 @dataclass
@@ -65,6 +67,7 @@ class ClaimFolder:
         self._descriptor = -1
         self._parsed: dict[str, Posted] = {}
         self._settled: set[str] = set()
+        self._booted_at = clock.booted_at()
 
     def open(self) -> None:
         """Make the folder if need be. Called again, it recovers from the folder's deletion."""
@@ -78,7 +81,13 @@ class ClaimFolder:
         self.close()
         self._descriptor = descriptor
         status = os.fstat(descriptor)
-        self.identity = f"{zlib.crc32(_boot_id()):08x}-{status.st_dev:x}-{status.st_ino:x}"
+        self.identity = f"{clock.boot_id()}-{status.st_dev:x}-{status.st_ino:x}"
+
+    def reopen_if_deleted(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), os.stat(self.path)):
+                return
+        self.open()
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1
@@ -98,6 +107,8 @@ class ClaimFolder:
             raise self._unusable(error) from None
 
     def scan(self) -> Listing:
+        if abs(clock.booted_at() - self._booted_at) > clock.SMALLEST_STEP:
+            self._booted_at, self._parsed, self._settled = clock.booted_at(), {}, set()
         listing = Listing()
         names = self._names()
         holds: list[tuple[str, str]] = []
@@ -133,7 +144,9 @@ class ClaimFolder:
         if not locked:
             claim_file.remove(posted.path)
             return None
-        asleep = abs(time.time() - beat) > ASLEEP_AFTER
+        # Its last beat may be from before a step of the clock, or from after it.
+        age = time.time() - beat
+        asleep = min(abs(age), abs(age - posted.clock_step)) > ASLEEP_AFTER
         return replace(posted.claim, asleep=True) if asleep else posted.claim
 
     def changed_at(self) -> int:
@@ -237,7 +250,8 @@ class ClaimFolder:
                 if not posted or posted.size != status.st_size:
                     data = os.read(descriptor, claim_file.MAX_BYTES)
                     claim = self._trusted(claim_file.parse(data), name, status.st_uid)
-                    posted = self._parsed[name] = Posted(claim, path, status.st_uid, len(data))
+                    facts = path, status.st_uid, len(data), clock.step_since(claim)
+                    posted = self._parsed[name] = Posted(clock.corrected(claim), *facts)
                 # A holder that backs off unlinks, then unlocks. That is no death.
                 return (posted, locked, status.st_mtime) if status.st_nlink else None
         except OSError as error:
@@ -276,10 +290,12 @@ class ClaimFolder:
     def _create(self) -> None:
         if os.path.lexists(self.path):
             return
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(self.path, 0o1777)
-            os.chmod(self.path, 0o1777)  # whatever the umask
+        parents = [(str(parent), 0o755) for parent in reversed(Path(self.path).parents)]
+        for path, mode in (*parents, (self.path, 0o1777)):
+            if not os.path.lexists(path):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(path, mode)
+                    os.chmod(path, mode)  # whatever the umask: every user must get in
 
     def _unusable(self, error: OSError) -> ConfigError:
         fix = f"run `chmod 1777 {self.path}`, or set lock_dir to one folder for all users"
@@ -290,11 +306,3 @@ class ClaimFolder:
         elif error.errno not in (errno.EACCES, errno.EPERM) or not os.path.isdir(self.path):
             fix = "set lock_dir to one writable folder for all users"
         return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}; {fix}")
-
-
-def _boot_id() -> bytes:
-    try:
-        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
-            return file.read()
-    except OSError:
-        return b""

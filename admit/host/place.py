@@ -4,7 +4,9 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
+from admit import clock
 from admit.claim import Claim
 from admit.errors import ConfigError
 from admit.host.folder import ClaimFolder, Listing
@@ -34,13 +36,14 @@ class Place:
         self.beat(-60)
 
     def restore(self) -> None:
-        """Post again what someone has deleted."""
+        """Post again what someone has deleted, and follow a step of the clock."""
+        self.file.claim = clock.corrected(self.file.claim)
         if self.file.deleted or self.bell.deleted:
             self._folder.open()
             stale_file, stale_bell = self.file, self.bell
             stale_bell.set_front(False)
             self.bell = self._folder.new_bell(stale_file.claim.id)
-            self.file = self._folder.post(stale_file.claim)
+            self.file = self._folder.post(replace(stale_file.claim, folder=self._folder.identity))
             stale_bell.close()
             stale_file.close()
 

@@ -3,10 +3,10 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from admit.claim import RESERVATION, SIMULATED_USER, Claim, simulated_user, user_name
+from admit.claim import LEASE, RESERVATION, SIMULATED_USER, Claim, simulated_user, user_name
 from admit.device import Device
 
 _DEEPEST_TREE = 64
@@ -20,8 +20,12 @@ def pid_namespace() -> int | None:
         return None
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def user_of(pid: int) -> str | None:
-    if simulated_user() and (played := _variable_of(pid, SIMULATED_USER)):
+    if simulated_user() and (played := variable_of(pid, SIMULATED_USER)):
         return played
     try:
         return user_name(os.stat(f"/proc/{pid}").st_uid)
@@ -35,8 +39,6 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
     for device in devices:
         holders = [claim for claim in claims if claim.holds_lease and claim.covers(device.uuid)]
         if holders and device.processes:
-            # Outermost first, so that a share answers for everything nested in it.
-            holders.sort(key=lambda claim: len(claim.ancestors))
             owned = (replace(p, claim=_claim_of(p.pid, holders)) for p in device.processes)
             device = replace(device, processes=tuple(owned))
         attributed.append(device)
@@ -44,20 +46,34 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
 
 
 def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
-    lineage: Iterable[int] = _lineage(pid)
-    for claim in holders:
-        lineage, ancestors = itertools.tee(lineage)  # each is read once, and only if needed
-        own = {claim.pid, claim.holder_pid}
-        if claim.pid_namespace == pid_namespace() and not own.isdisjoint(ancestors):
-            return claim.id
-    # This finds a process that has left its job's tree.
-    if (named := _variable_of(pid, "ADMIT_LEASE")) and any(claim.id == named for claim in holders):
-        return named
+    """The outermost claim that it is under, so that a share answers for all that is nested."""
+    if not (claim := _nearest_claim(pid, holders)):
+        return None
+    present = {holder.id for holder in holders}
+    return next((outer for outer in claim.ancestors if outer in present), claim.id)
+
+
+def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
+    """One process can hold many claims, so being beneath a holder is the weakest sign."""
+    here = [claim for claim in holders if claim.pid_namespace == pid_namespace()]
+    commands = {claim.pid: claim for claim in here if claim.pid != claim.holder_pid}
+    ancestors = []
+    for ancestor in lineage(pid):
+        if ancestor in commands:
+            return commands[ancestor]
+        ancestors.append(ancestor)
+    named = variable_of(pid, LEASE)  # this also finds a process that has left its job's tree
     user = user_of(pid)
-    return next((c.id for c in holders if c.kind == RESERVATION and c.user == user), None)
+    signs = itertools.chain(
+        (claim for claim in holders if claim.id == named),
+        (claim for ancestor in ancestors for claim in here if claim.holder_pid == ancestor),
+        (claim for claim in holders if claim.kind == RESERVATION and claim.user == user),
+    )
+    return next(signs, None)
 
 
-def _lineage(pid: int) -> Iterator[int]:
+def lineage(pid: int) -> Iterator[int]:
+    """The process, its parent, and so on."""
     for _ in range(_DEEPEST_TREE):
         yield pid
         try:
@@ -67,7 +83,7 @@ def _lineage(pid: int) -> Iterator[int]:
             return
 
 
-def _variable_of(pid: int, name: str) -> str | None:
+def variable_of(pid: int, name: str) -> str | None:
     """Only a process's own user, and root, can read these."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from admit.errors import CommandError
+from admit.errors import CommandError, Shortage
 from admit.text import quoted
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -44,6 +44,7 @@ class Command:
                 script = ["/bin/sh", self.path, *self.words[1:]]  # a script with no #! line
                 return subprocess.Popen(script, env=environment, **options)
         except OSError as error:
+            Shortage.raise_if(error, f"start {quoted(self.words[0])}")
             status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
             message = (
                 f"can't start {quoted(self.words[0])}: {error.strerror}; check that it runs here"

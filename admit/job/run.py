@@ -17,7 +17,7 @@ from admit.waiter import FALLBACK_COVERS, Waiter
 def run_job(machine: Machine, request: Request, command: Command) -> int:
     """Returns the status to exit with: negative for a signal."""
     environment = original_environment()
-    supervisor = Supervisor(command, Interrupts(), request.kill_after, machine.say)
+    supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
     if command.hands_work_to_a_daemon:
         machine.say(
             f"warning: {os.path.basename(command.path)} hands its work to a daemon, and the lease "
@@ -28,22 +28,25 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
             with Waiter(machine, request, Asker(environment)) as waiter:
                 holding = waiter.wait()
                 machine.say(f"{holding.claim.id} runs on {holding.describe()}")
-                pid = supervisor.start(environment | holding.variables, holding.descriptor)
+                holding.keep(supervisor.end)
+                supervisor.start(environment | holding.variables, holding)
         except FALLBACK_COVERS as error:
             if not request.fallback:
                 raise
             machine.say(f"running on the CPU: {error.cause}")
-            supervisor.start(environment | NO_GPU_VARIABLES, None)
+            machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
+            supervisor.start(environment | NO_GPU_VARIABLES, None)
             return supervisor.wait()[1]
 
-        holding.keep(supervisor.end, pid)
         machine.helper.reap()
         ending, status = supervisor.wait()
         if supervisor.left_running:
             holding.abandon()
         else:
             holding.release(ending)
+        if supervisor.daemons:
+            machine.say(f"{supervisor.daemons} detached from the job, and has no lease from now on")
         return status
 
 

@@ -47,9 +47,8 @@ class Interrupts:
 
 def exit_as(status: int) -> NoReturn:
     """Exit with `status` or, if it is negative, by that signal: a shell loop tells them apart."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()  # not stderr: it keeps nothing back, and a blocked write has its lock
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core that matters is the job's
         with contextlib.suppress(OSError, ValueError):  # SIGKILL has no handler to reset

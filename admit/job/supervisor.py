@@ -6,6 +6,7 @@ reach it directly. Signals are taken in one loop, where their sender can be seen
 
 import contextlib
 import ctypes
+import functools
 import math
 import os
 import signal
@@ -14,56 +15,65 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from admit.holding import Holding
+from admit.job import preload
 from admit.job.command import Command
 from admit.job.signals import Interrupts
-from admit.text import Say
+from admit.machine import Machine
 from admit.units import format_duration
 
 if TYPE_CHECKING:
-    import psutil
+    from admit.job.ending import Ending
+    from admit.job.members import Members
 
 LIMIT_STATUS = 124
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 128
+# Leaves out what other threads started, which is admit's own. Orphans come to the main thread.
+_THIS_THREADS_CHILDREN = 0x20000000
 # Time for a daemon to detach itself, or for a helper of the job to follow it out.
 _LINGER_SECONDS = 0.25
 
 
 class Supervisor:
     def __init__(
-        self, command: Command, interrupts: Interrupts, kill_after: float, say: Say
+        self, command: Command, interrupts: Interrupts, kill_after: float, machine: Machine
     ) -> None:
-        self._command, self._interrupts, self._say = command, interrupts, say
+        self._command, self._interrupts, self._say = command, interrupts, machine.say
+        self._settings = machine.settings
+        self._holding: Holding | None = None
         self._kill_after = kill_after
         self._status: int | None = None
         self._asked_to_end: tuple[str, str] | None = None
-        self._ending: set[psutil.Process] | None = None
-        self._kill_at = math.inf
+        self._ending: Ending | None = None
         self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
         self._thread = threading.get_ident()
         self.left_running = False
         """Whether Ctrl-C stopped the wait for processes that the job left in the background."""
+        self.daemons = ""
+        """The names of the processes that detached themselves, and outlive the lease."""
         # With SIGCHLD ignored there would be no status to collect.
         self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
         self._umask = os.umask(0o077)
         os.umask(self._umask)
 
-    def start(self, environment: Mapping[str, str], claim_descriptor: int | None) -> int:
-        """Start the job and return its pid."""
+    def start(self, environment: Mapping[str, str], holding: Holding | None) -> None:
         # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
         # signals ignored in the job.
         options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
         if self._ignores_children:
             options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        if claim_descriptor is not None:
-            os.set_inheritable(claim_descriptor, True)
+        if holding:
+            os.set_inheritable(holding.descriptor, True)
         self._interrupts.deferring = True
         self._job = self._command.start(environment, **options)
         signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # not before: a job inherits that
         for number in self._interrupts.deferred:
             os.kill(self._job.pid, number)
-        return self._job.pid
+        if holding:
+            self._holding = holding
+            holding.begin(self._job.pid)
 
     def end(self, ending: str, why: str) -> None:
         """From any thread: send SIGTERM, and SIGKILL if that is not enough."""
@@ -73,11 +83,15 @@ class Supervisor:
 
     def wait(self) -> tuple[str, int]:
         """How the lease ended, and the status to exit with: negative for a signal."""
+        load_at = time.monotonic() + preload.AFTER_SECONDS
         while self._reap() and self._status is None:
-            self._take_signal(math.inf)
-        if self._reap():
-            self._wait_for_background()
+            if time.monotonic() >= load_at:
+                load_at = math.inf
+                preload.load_all()
+            self._take_signal(load_at - time.monotonic())
         assert self._status is not None
+        if self._reap():
+            self._wait_for_background("failed" if self._status else "finished")
         if self._ending is None or not self._asked_to_end:
             return "failed" if self._status else "finished", self._status
         ending = self._asked_to_end[0]
@@ -87,7 +101,7 @@ class Supervisor:
         """Collect whatever has ended, and say whether any child is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status = os.waitpid(-1, os.WNOHANG | _THIS_THREADS_CHILDREN)
             except ChildProcessError:
                 return False
             if not pid:
@@ -95,11 +109,15 @@ class Supervisor:
             if pid == self._job.pid:
                 self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
 
-    def _wait_for_background(self) -> None:
+    def _wait_for_background(self, ending: str) -> None:
         from admit.job import tree
 
+        members = self._members
+        members.command_ended(cleanly=not self._status)
         name_at = time.monotonic() + _LINGER_SECONDS
-        while self._reap() and (left := self._members()):
+        while self._reap() and (left := members.everyone() if self._ending else members.at_work()):
+            if self._holding:
+                self._holding.command_ended(ending, (process.pid for process in left))
             if time.monotonic() >= name_at and self._ending is None:
                 name_at = math.inf
                 self._say(f"the command has ended, but left running {tree.names(left)}; waiting")
@@ -107,21 +125,18 @@ class Supervisor:
                 self._say(f"no longer waiting; the devices stay claimed by {tree.names(left)}")
                 self.left_running = True
                 return
-        if daemons := [p for p in tree.descendants(os.getpid()) if not tree.is_helper(p)]:
-            self._say(f"{tree.names(daemons)} detached from the job, and has no lease from now on")
+        self.daemons = tree.names(members.everyone())
 
-    def _members(self) -> "set[psutil.Process]":
-        """The command and all beneath it, with what it left behind in this session."""
+    @functools.cached_property
+    def _members(self) -> "Members":
         from admit.job import tree
+        from admit.job.members import Members
 
-        session, job = os.getsid(0), self._job.pid if self._status is None else None
-        found = tree.descendants(os.getpid())
-        roots = [p for p in found if p.pid == job or tree.in_session(p, session)]
-        return tree.with_descendants([*roots, *filter(tree.is_running, self._ending or ())])
+        uuids = self._holding.claim.devices if self._holding else ()
+        return Members(lambda: tree.descendants(os.getpid()), os.getsid(0), self._settings, uuids)
 
     def _take_signal(self, seconds: float) -> int | None:
-        self._carry_out_ending()
-        seconds = min(seconds, max(self._kill_at - time.monotonic(), 0))
+        seconds = max(min(seconds, self._carry_out_ending()), 0)
         if seconds == math.inf:
             received: signal.struct_siginfo | None = signal.sigwaitinfo(self._watched)
         else:
@@ -132,7 +147,7 @@ class Supervisor:
             if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
                 from admit.job import tree
 
-                tree.send(self._members(), received.si_signo)
+                tree.send(self._members.at_work(), received.si_signo)
         elif not self._job_has_it_too(received):
             with contextlib.suppress(OSError):
                 os.kill(self._job.pid, received.si_signo)
@@ -148,19 +163,17 @@ class Supervisor:
             return False  # a hang-up goes to the session's leader alone
         return os.getpgid(self._job.pid) == os.getpgid(0)
 
-    def _carry_out_ending(self) -> None:
+    def _carry_out_ending(self) -> float:
+        """Returns the seconds until it has more to do."""
         if not self._asked_to_end:
-            return
-        from admit.job import tree
+            return math.inf
+        from admit.job.ending import STEP_SECONDS, Ending
 
         if self._ending is None:
+            self._ending = Ending(self._members.everyone, self._kill_after)
             self._say(f"{self._asked_to_end[1]}; ending the job")
-            self._ending = self._members()
-            self._kill_at = time.monotonic() + self._kill_after
-            tree.send(self._ending, signal.SIGTERM, signal.SIGCONT)
-        elif time.monotonic() >= self._kill_at:
-            if self._kill_after:
-                self._say(f"still running after {format_duration(self._kill_after)}; killing it")
-            self._kill_after, self._kill_at = 0, time.monotonic() + 1
-            self._ending = self._members()
-            tree.send(self._ending, signal.SIGKILL)
+        was_killing = self._ending.killing
+        self._ending.step()
+        if self._ending.killing and not was_killing and self._kill_after:
+            self._say(f"still running after {format_duration(self._kill_after)}; killing it")
+        return STEP_SECONDS

@@ -1,10 +1,24 @@
-"""The processes that make up a job. Only this process's own descendants are ever signalled."""
+"""Looking at processes, and signalling those of a job."""
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterable
 
 import psutil
+
+from admit import stand_in
+
+_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+_OWN_PROGRAMS = "admit.gpu.helper", "admit.job.takeover", "admit.reservation", stand_in.NAME
+
+
+def by_pid(pids: Iterable[int]) -> list[psutil.Process]:
+    found = []
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            found.append(psutil.Process(pid))
+    return found
 
 
 def descendants(pid: int) -> list[psutil.Process]:
@@ -25,7 +39,6 @@ def is_running(process: psutil.Process) -> bool:
 
 
 def in_session(process: psutil.Process, session: int) -> bool:
-    """A daemon detaches itself by starting a session of its own."""
     try:
         return os.getsid(process.pid) == session
     except OSError:
@@ -40,11 +53,11 @@ def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
     return found
 
 
-def send(processes: Iterable[psutil.Process], *numbers: int) -> None:
-    for process in processes:
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    """Oldest first, so that a shell does not start its next command as the last one ends."""
+    for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
         with contextlib.suppress(psutil.Error):  # psutil refuses a pid that has been reused
-            for number in numbers:
-                process.send_signal(number)
+            process.send_signal(number)
 
 
 def names(processes: Iterable[psutil.Process]) -> str:
@@ -55,10 +68,23 @@ def names(processes: Iterable[psutil.Process]) -> str:
     return ", ".join(found[:5]) + (f" and {len(found) - 5} more" if len(found) > 5 else "")
 
 
-def is_helper(process: psutil.Process) -> bool:
-    """Whether it is one of admit's own NVML helpers, or too far gone to tell."""
+def is_admits_own(process: psutil.Process) -> bool:
+    """Whether it is an NVML helper, a stand-in or a reservation's watcher."""
     try:
-        words = process.cmdline()
+        words = process.cmdline()[:4]
     except psutil.Error:
-        return True
-    return not words or any("admit.gpu.helper" in word for word in words[:4])
+        return False
+    return any(
+        name == word or f"import {name} as m;" in word for word in words for name in _OWN_PROGRAMS
+    )
+
+
+def handles_sigterm(process: psutil.Process) -> bool:
+    """Whether it is a program that catches SIGTERM. A shell's trap waits for its children."""
+    try:
+        with open(f"/proc/{process.pid}/status", "rb") as file:
+            caught = int(file.read().partition(b"SigCgt:")[2].split()[0], 16)
+        program = os.path.basename(process.exe()).removesuffix(" (deleted)")
+    except (OSError, IndexError, psutil.Error):
+        return False
+    return bool(caught >> (signal.SIGTERM - 1) & 1) and program not in _SHELLS

@@ -3,10 +3,12 @@
 import itertools
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from admit.claim import Claim
 from admit.device import Device
+from admit.planner.selection import size_as_sold
 
 # Every set is tried up to here, which covers any request on 8 GPUs.
 _MOST_SETS_TRIED = 70
@@ -21,7 +23,23 @@ def choose(claim: Claim, free: Sequence[Device], count: int) -> list[Device]:
         return sorted(free, key=lambda d: _shuffled_place(claim, d))[:count]
     if order == "first" or count == len(free):
         return list(free[:count])
-    return best_connected(free, count)
+    return best_connected(_of_the_best_model(free, count), count)
+
+
+def _of_the_best_model(free: Sequence[Device], count: int) -> Sequence[Device]:
+    """The cards of the largest model of which enough are free, or else the largest cards.
+
+    A job on mixed cards runs at the pace of the slowest, and in the memory of the smallest.
+    """
+    models: defaultdict[tuple[int, str], list[Device]] = defaultdict(list)
+    for device in free:
+        models[size_as_sold(device), device.name or ""].append(device)
+    if len(models) == 1 or any(device.kind == "mig" for device in free):
+        return free
+    if enough := [model for model, cards in models.items() if len(cards) >= count]:
+        return models[max(enough, key=lambda model: model[0])]
+    least = sorted(map(size_as_sold, free))[-count]
+    return [device for device in free if size_as_sold(device) >= least]
 
 
 def best_connected(free: Sequence[Device], count: int) -> list[Device]:

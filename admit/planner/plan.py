@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from admit.claim import CONTEXT, DRAIN, RESERVATION, Claim
+from admit.claim import CONTEXT, DRAIN, RESERVATION, SHARED_TOKEN, Claim
 from admit.device import Device
 from admit.planner import placement, queue, usage
 from admit.planner.selection import is_named
@@ -42,8 +42,8 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
     claims = list(claims)
     board = _Board(devices, claims, policy)
-    nobody = Claim("", request=Request())
-    result = Plan({device.uuid: board.state_for(nobody, device.uuid) for device in devices})
+    nobody = {d.max_used: Claim("", request=Request(max_used=d.max_used)) for d in devices}
+    result = Plan({d.uuid: board.state_for(nobody[d.max_used], d.uuid) for d in devices})
     # For a moment a winner is both a waiter and a holder.
     holders = {claim.id for claim in claims if not claim.waiting}
     result.queue = queue.in_order((c for c in claims if c.id not in holders), policy, now)
@@ -84,6 +84,10 @@ class _Board:
             for uuid in self.devices
         }
         self.kept_for: dict[tuple[str | None, str], Claim] = {}
+        waiting_holders = {held for claim in claims if claim.waiting for held in claim.also_holds}
+        self.held_by_waiters = {u for c in placed if c.id in waiting_holders for u in c.devices}
+        self.waiting_for_waiters: set[str] = set()
+        """The ids of overdue requests that need some of those, and so keep nothing from them."""
 
     def serve(self, claim: Claim, overdue: bool) -> tuple[tuple[str, ...], str]:
         """The UUIDs that a waiter gets now, if any, and a sentence that says where it stands."""
@@ -105,8 +109,14 @@ class _Board:
                 self._place(claim, chosen)
                 return tuple(device.uuid for device in chosen), "it is starting"
 
-        within_reach = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED)]
+        within_reach = {
+            uuid
+            for uuid, state in states.items()
+            if state.name in (FREE, LEASED) or (state.name == BUSY and self.devices[uuid].clearing)
+        }
         if overdue and len(within_reach) >= fewest:
+            if len(within_reach - self.held_by_waiters) < fewest:
+                self.waiting_for_waiters.add(claim.id)
             for uuid in within_reach:
                 self.kept_for.setdefault((claim.parent, uuid), claim)
         return (), self._explain(states)
@@ -125,7 +135,7 @@ class _Board:
                 why = f": {drain.reason}" if drain.reason else ""
                 return State(DRAINED, f"drained by {drain.user}{why}")
         rivals = self._rivals(claim, uuid)
-        sharing = claim.request.share and all(rival.request.share for rival in rivals)
+        sharing = claim.request.share and all(_can_join(claim, rival) for rival in rivals)
         if rivals and not sharing:
             return State(LEASED, _held_by(rivals))
         # What runs on a parent's device is the parent's own business.
@@ -138,7 +148,8 @@ class _Board:
             if rivals:
                 return State(LEASED, f"{_held_by(rivals)} with too little room")
             return State(BUSY, f"under {format_size(usage.declared_bytes(claim, device))} free")
-        if overdue := self.kept_for.get((claim.parent, uuid)):
+        overdue = self.kept_for.get((claim.parent, uuid))
+        if overdue and not (claim.also_holds and overdue.id in self.waiting_for_waiters):
             return State(LEASED, f"kept for {overdue.who}, who has waited longest")
         return _FREE
 
@@ -211,6 +222,12 @@ class _Board:
                 labels.setdefault(state.reason or FREE, []).append(self.devices[uuid].label)
         parts = [f"GPU {','.join(found)} {reason}" for reason, found in labels.items()]
         return "; ".join(parts) or "its devices are not visible from here"
+
+
+def _can_join(share: Claim, rival: Claim) -> bool:
+    """Whether both can be under one lease. A nested share keeps its parent's, even after it."""
+    same_lease = not rival.ancestors or rival.token == (share.token or SHARED_TOKEN)
+    return rival.request.share is not None and same_lease
 
 
 def _held_by(holders: Sequence[Claim]) -> str:

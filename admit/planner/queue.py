@@ -51,4 +51,4 @@ def front(queue: Sequence[Claim], is_awake: Callable[[Claim], bool]) -> list[Cla
 def _circumstances(claim: Claim) -> tuple[object, ...]:
     """What can let one of two requests for the same devices start, and not the other."""
     tolerance = claim.request.max_used, claim.request.max_util, claim.own_pids, claim.workers_of
-    return claim.user, claim.parent, claim.folder, claim.namespace, tolerance
+    return claim.user, claim.parent, claim.folder, claim.namespace, claim.also_holds, tolerance

@@ -5,13 +5,39 @@ from collections.abc import Callable, Sequence
 
 from admit.device import Device
 from admit.errors import Impossible
+from admit.faults import FORBIDDEN
 from admit.request import Request
 from admit.text import counted, quoted
 from admit.units import GIB, Size, format_size
 
-_SIZES_SOLD = (2, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180, 288)
+_SIZES_SOLD = (
+    2,
+    4,
+    6,
+    8,
+    10,
+    11,
+    12,
+    16,
+    20,
+    24,
+    32,
+    40,
+    48,
+    64,
+    72,
+    80,
+    94,
+    96,
+    128,
+    141,
+    180,
+    288,
+)
 # ECC and firmware take up to 8% of the size on the box: a 16 GB T4 has shown 15,109 MiB.
 _LEAST_PART_REPORTED = 0.92
+# After a model's number, these make it another model.
+_VARIANT = r"[a-z]|[\W_]+(?:ti|super|ada)\b"
 
 
 def eligible(request: Request, pool: Sequence[Device], pool_name: str) -> list[Device]:
@@ -25,6 +51,12 @@ def eligible(request: Request, pool: Sequence[Device], pool_name: str) -> list[D
     found = [d for d in found if not any(is_named(d, name) for name in request.exclude)]
     if not found:
         raise Impossible("--exclude leaves no device; exclude fewer")
+    if not (found := [device for device in found if device.fault != FORBIDDEN]):
+        raise Impossible(
+            f"no such GPU of {pool_name} is accessible to this user; ask an admin for access"
+        )
+    if request.devices is None and not request.model:
+        found = [device for device in found if not is_for_display(device)] or found
     found = _of_the_right_kind(request, found, pool_name)
 
     def keep(suits: Callable[[Device], bool], complaint: str) -> list[Device]:
@@ -33,13 +65,14 @@ def eligible(request: Request, pool: Sequence[Device], pool_name: str) -> list[D
         return [device for device in found if suits(device) or device.name is None]
 
     if model := request.model:
-        found = keep(lambda d: _is_model(d, model), f"no device is a {quoted(model)}")
+        named = [device for name in re.split(r"[,|]", model) for device in _of_model(found, name)]
+        found = keep(named.__contains__, f"no device is a {quoted(model)}")
     if size := request.min_mem:
         found = keep(lambda d: size_as_sold(d) >= size, f"no device has {format_size(size)}")
     if share := request.share:
+        found = keep(lambda d: _has_room(d, share), f"no device has room for a share of {share}")
         found = keep(
-            lambda d: _can_share(d, share),
-            f"no device can be shared with room for {share} (exclusive-process mode rules one out)",
+            lambda d: not d.exclusive_process, "no device can be shared in exclusive-process mode"
         )
     if request.max_util is not None and not any(device.fault for device in found):
         found = keep(lambda d: d.utilization is not None, "no device reports what --max-util needs")
@@ -71,7 +104,7 @@ def find(names: Sequence[str], pool: Sequence[Device], pool_name: str) -> list[D
 def size_as_sold(device: Device) -> int:
     if device.profile and (match := re.search(r"([0-9]+)gb", device.profile)):
         return int(match[1]) * GIB
-    total = device.memory_total or 0
+    total = device.memory_total or device.system_memory or 0
     sizes = (size * GIB for size in _SIZES_SOLD)
     return next((size for size in sizes if size * _LEAST_PART_REPORTED <= total <= size), total)
 
@@ -92,14 +125,19 @@ def _of_the_right_kind(request: Request, found: list[Device], pool_name: str) ->
     return suitable
 
 
-def _can_share(device: Device, share: Size) -> bool:
+def _has_room(device: Device, share: Size) -> bool:
     capacity = device.capacity or 0
-    return not device.exclusive_process and 0 < share.bytes_of(capacity) <= capacity
+    return 0 < share.bytes_of(capacity) <= capacity
+
+
+def is_for_display(device: Device) -> bool:
+    """Whether it is the small card that drives a DGX Station's screen."""
+    return "DGX Display" in (device.name or "")
 
 
 def is_named(device: Device, name: str) -> bool:
     if not name.startswith(("GPU-", "MIG-")):
-        return name in (str(device.index), device.label)
+        return name in (str(device.index), device.label, device.uuid)
     return _matching_uuid(device, name) is not None
 
 
@@ -108,16 +146,31 @@ def _matching_uuid(device: Device, beginning: str) -> str | None:
     return next((uuid for uuid in uuids if uuid.lower().startswith(beginning.lower())), None)
 
 
-def _is_model(device: Device, model: str) -> bool:
-    """Spaces and dashes don't matter, but a number must be whole: an A100 is not an A10."""
-    letters = re.findall(r"[a-z]|[0-9]+", model.lower())
-    words = (rf"(?<![0-9]){part}(?![0-9])" if part.isdigit() else part for part in letters)
-    return bool(letters and re.search(r"[\W_]*".join(words), (device.name or "").lower()))
+def _of_model(devices: Sequence[Device], model: str) -> list[Device]:
+    """Those that a typed model names. `L40` means an L40S only where there is no L40."""
+    exact = [device for device in devices if _is_model(device, model, f"(?!{_VARIANT})")]
+    return exact or [device for device in devices if _is_model(device, model, "")]
+
+
+def _is_model(device: Device, model: str, ending: str) -> bool:
+    """Whether the card's name and size have the model in one piece, or have each of its words."""
+    described = f"{device.name or ''} {size_as_sold(device) // GIB}gb".lower()
+
+    def has(text: str) -> bool:
+        # Spaces and dashes don't matter, but an A100 is not an A10, nor a GH200 an H200.
+        parts = re.findall(r"[a-z]|[0-9]+", text)
+        whole = (rf"(?<![0-9]){part}(?![0-9])" if part.isdigit() else part for part in parts)
+        start = "(?<![a-z])" * text[:1].isalpha()
+        end = "" if re.fullmatch(r"[0-9]+g", text) else ending
+        return bool(parts and re.search(start + r"[\W_]*".join(whole) + end, described))
+
+    words = re.findall(r"[0-9]+ ?gb?\b|[a-z0-9]+", model.lower())
+    return has(" ".join(words)) or (len(words) > 1 and all(map(has, words)))
 
 
 def _inventory(devices: Sequence[Device]) -> str:
     kinds = [
-        f"{d.name or 'unreadable'} ({format_size(size_as_sold(d)) if d.memory_total else '?'})"
+        f"{d.name or 'unreadable'} ({format_size(size_as_sold(d)) if d.capacity else '?'})"
         for d in devices
     ]
     return ", ".join(f"{kinds.count(kind)} x {kind}" for kind in dict.fromkeys(kinds))

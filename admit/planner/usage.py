@@ -1,5 +1,6 @@
 """What a reading says about who is using a device."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from admit.claim import Claim
@@ -13,9 +14,14 @@ _UNREPORTED_RESERVE = 1 * GIB
 # A Wayland compositor is in the compute list too, with a few dozen MiB.
 _LARGEST_COMPOSITOR = 256 * MIB
 _LARGEST_DESKTOP = 2 * GIB
+# From this utilisation, a graphics program is a renderer or a game, and no idle desktop.
+_RENDERING = 0.5
 
 
-def is_desktop(process: Process) -> bool:
+def is_overlooked(process: Process) -> bool:
+    """Whether it is part of a desktop, or ignored by name, and so no work of anyone's."""
+    if process.ignored:
+        return True
     if "G" not in process.lists or "M" in process.lists:
         return False
     if "C" not in process.lists:
@@ -27,22 +33,28 @@ def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()
     """Why a device that no claim holds is too busy for this request, if it is."""
     processes = device.processes or ()
     own = [process for process in processes if process.pid in own_pids]
-    others = [process for process in processes if process.pid not in own_pids]
-    workers = [process for process in others if not is_desktop(process)]
+    ignored = [p for p in processes if p.ignored and p.pid not in own_pids]
+    others = [p for p in processes if not p.ignored and p.pid not in own_pids]
+    workers = [process for process in others if not is_overlooked(process)]
+    if device.exclusive_process:  # whoever has the one context is in the way
+        workers += [process for process in ignored if "C" in process.lists]
     used = device.memory_used
     if used is not None:
         unknown_own = any(process.memory is None for process in own)
-        used = None if unknown_own else used - sum(process.memory or 0 for process in own)
+        used = None if unknown_own else used - _memory_of(own) - _memory_of(ignored)
 
     if request.max_used is not None and used is not None and not device.exclusive_process:
         if used > request.max_used.bytes_of(device.memory_total or 0):
             return _in_use_by(workers) if workers else f"over {request.max_used} of memory in use"
     elif workers:
         return _in_use_by(workers)
+    elif others and not own and (device.utilization or 0) >= _RENDERING:
+        return _in_use_by(others)
     elif used is not None:
-        desktop = min(sum(process.memory or 0 for process in others), _LARGEST_DESKTOP)
+        if device.untraced_memory:
+            used = min(used, _memory_of(others))
         allowed = IDLE_MEMORY + (_UNREPORTED_RESERVE if _may_count_reserve(device) else 0)
-        if used - desktop > allowed:
+        if used - min(_memory_of(others), _LARGEST_DESKTOP) > allowed:
             return f"over {format_size(allowed)} of memory in use outside admit"
 
     if request.max_util is not None:
@@ -51,6 +63,14 @@ def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()
         if device.utilization > request.max_util:
             return f"over {request.max_util:.0%} utilisation"
     return None
+
+
+def may_be_left_over(device: Device, request: Request, own_pids: Collection[int]) -> bool:
+    """Whether it is busy with no live process to show for it, as just after a job's end."""
+    others = (p for p in device.processes or () if p.pid not in own_pids)
+    if device.fault or any(process.name and not is_overlooked(process) for process in others):
+        return False
+    return any(outside_use(device, asked, own_pids) for asked in (request, Request()))
 
 
 def held_whole(holders: Sequence[Claim], asker: Claim) -> set[str]:
@@ -62,13 +82,19 @@ def held_whole(holders: Sequence[Claim], asker: Claim) -> set[str]:
 def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> int:
     """The bytes left once each share has the greater of what it declared and what it uses."""
     capacity = device.capacity or 0
-    unexplained = device.memory_used or 0
+    unexplained = device.memory_used or device.system_memory_used or 0
+    if device.untraced_memory:
+        unexplained = min(unexplained, _memory_of(device.processes or ()))
+    by_process: defaultdict[object, list[Claim]] = defaultdict(list)
+    for share in shares:  # one process's memory can't be divided among its shares
+        by_process[share.pid_namespace, share.pid or share.id].append(share)
     taken = unseen = 0
-    for share in shares:
-        declared, used = declared_bytes(share, device), used_by(share, device)
+    for alike in by_process.values():
+        declared = sum(declared_bytes(share, device) for share in alike)
+        used = sum(used_by(share, device) for share in alike)
         taken += max(declared, used)
         unexplained -= used
-        if share.pid_namespace != asker.pid_namespace:
+        if alike[0].pid_namespace != asker.pid_namespace:
             unseen += declared  # its processes can't be told apart from here
     unexplained -= sum(p.memory or 0 for p in device.processes or () if p.pid in asker.own_pids)
     if not any(process.claim is None for process in device.processes or ()):
@@ -92,6 +118,10 @@ def weight(claim: Claim, device: Device) -> float:
     if claim.request.share and device.capacity:
         return device.fraction * declared_bytes(claim, device) / device.capacity
     return device.fraction
+
+
+def _memory_of(processes: Sequence[Process]) -> int:
+    return sum(process.memory or 0 for process in processes)
 
 
 def _may_count_reserve(device: Device) -> bool:

@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import hashlib
-import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import redis
@@ -14,31 +15,52 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url as redis_options
 from redis.retry import Retry
 
-from admit.errors import ConfigError, StoreDown, StoreError
+from admit.errors import ConfigError, PasswordRefused, StoreDown, StoreError
 from admit.store.keys import Keys
 from admit.store.sentinel import Sentinels
+from admit.store.sockets import PrimaryConnection, TcpConnection, TlsConnection
 from admit.store.url import RedisUrl, parse_url
 
 TIMEOUT = 2.0
+OLDEST_REDIS = (6, 2)
 # After a timeout, calls fail at once for this long, so that each doesn't wait for its own.
 _REST_SECONDS = 3.0
-_LUA = os.path.join(os.path.dirname(__file__), "lua")
+_LUA = Path(__file__).with_name("lua")
 
 Argument = str | int | float
 
+# What a server says when no amount of waiting would make it usable, and the fix.
+_WRONG_SERVERS = {
+    r"^moved |^ask |clusterdown|crossslot|cluster mode|non local key|hash slot": (
+        "is a Redis Cluster, which admit can't use; give redis_url a single server"
+    ),
+    r"unknown command .(eval|select|time|h[a-z]+)": (
+        "runs no scripts, as on a Sentinel's port; for Sentinels, write redis+sentinel://"
+    ),
+    r"unknown redis command called from|invalid stream id": (
+        "is too old; use Redis 6.2 or later, or Valkey"
+    ),
+}
+
 
 class Connection:
-    """Safe to share between threads. Its errors are StoreDown or StoreError, with no password."""
+    """Safe to share between threads. Its errors are StoreDown or StoreError, with no password.
 
-    def __init__(self, url: str, namespace: str) -> None:
-        self._url = parse_url(url)
-        self.place = self._url.place
+    After a refusal it asks `current_url`, so that a changed password reaches a running process.
+    """
+
+    def __init__(
+        self, url: str, namespace: str, current_url: Callable[[], str | None] = lambda: None
+    ) -> None:
         self.keys = Keys(namespace)
+        self._current_url = current_url
         self._resting: tuple[float, str] = (0.0, "")
-        try:
-            self.client = _client(self._url)
-        except (ValueError, TypeError, exceptions.RedisError):
-            raise ConfigError("redis_url has a bad option after its '?'; remove it") from None
+        self._use(parse_url(url))
+        _sources()  # now, since a job may outlast admit's own files
+
+    @property
+    def place(self) -> str:
+        return self._url.place
 
     def call(self, *command: Argument) -> Any:
         """One command, which must be safe to repeat."""
@@ -64,15 +86,47 @@ class Connection:
     def close(self) -> None:
         self.client.connection_pool.disconnect(inuse_connections=False)
 
+    def _use(self, url: RedisUrl) -> None:
+        try:
+            self.client = _client(url)
+        except (ValueError, TypeError, exceptions.RedisError):
+            raise ConfigError("redis_url has a bad option after its '?'; remove it") from None
+        self._url = url
+
     def _attempt(self, send: Callable[[], Any]) -> Any:
         until, complaint = self._resting
         if time.monotonic() < until:
             raise StoreDown(complaint)
+        tried = self._url
+        try:
+            return self._send_twice(send)
+        except StoreDown:
+            raise
+        except StoreError:
+            with contextlib.suppress(ConfigError):  # the file may be half written
+                if (text := self._current_url()) and (url := parse_url(text)) != self._url:
+                    self._use(url)
+            if self._url == tried:
+                raise
+        return self._send_twice(send)
+
+    def _send_twice(self, send: Callable[[], Any]) -> Any:
         with self.plain_errors():
             try:
-                return send()
+                return self._send_to_primary(send)
             except (exceptions.ConnectionError, exceptions.ReadOnlyError):
-                return send()  # a dropped reply, a restart or a failover
+                return self._send_to_primary(send)  # a dropped reply, a restart or a failover
+
+    def _send_to_primary(self, send: Callable[[], Any]) -> Any:
+        """Hang up on a replica: after a failover, the same address may lead to the new primary."""
+        try:
+            return send()
+        except exceptions.ResponseError as error:
+            # Redis 6.2 wraps a script's READONLY in a general error.
+            if not isinstance(error, exceptions.ReadOnlyError) and "READONLY" not in str(error):
+                raise
+            self.close()
+            raise exceptions.ReadOnlyError("it is a read-only replica") from None
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
@@ -92,11 +146,20 @@ class Connection:
         if isinstance(error, exceptions.AuthenticationError) or any(
             sign in words for sign in ("wrongpass", "noauth", "unauthenticated", "any password")
         ):
-            return StoreError(f"{server} refused the user or password; correct them in redis_url")
+            return PasswordRefused(
+                f"{server} refused the user or password; correct them in redis_url"
+            )
         if isinstance(error, exceptions.NoPermissionError) or any(
             sign in words for sign in ("executing the script", "acl failure", "no permissions")
         ):
             return StoreError(f"{server} denies this user a command or key; see docs/redis.md")
+        for signs, verdict in _WRONG_SERVERS.items():
+            # redis-py moves an error's first word into the name of its class.
+            kind = type(error).__name__.removesuffix("Error").lower()
+            if re.search(signs, words) or re.search(signs, f"{kind} "):
+                return StoreError(f"{server} {verdict}")
+        if "hostname mismatch" in words or "address mismatch" in words:
+            return StoreError(f"{server} has a certificate for another name; use that in redis_url")
         if "certificate" in words or "wrong_version_number" in words:
             return StoreError(
                 f"TLS to {server} failed ({detail[:200]}); check that it speaks TLS, and add "
@@ -126,16 +189,23 @@ def _client(url: RedisUrl) -> Any:
     if url.sentinels:
         del options["host"]
         watchers: Any = Sentinels(url, common)
-        return watchers.master_for(url.service, **options)
+        return watchers.master_for(url.service, connection_class=PrimaryConnection, **options)
+    if options.setdefault("connection_class", TcpConnection) is redis.SSLConnection:
+        options["connection_class"] = TlsConnection
+        # Before version 6, redis-py takes a certificate for any name.
+        verified = options.get("ssl_cert_reqs") != "none"
+        options.setdefault("ssl_check_hostname", verified)
     pool = redis.ConnectionPool(**options)
     pool.connection_class(**pool.connection_kwargs)  # finds an unknown option without connecting
     return redis.Redis(connection_pool=pool)
 
 
 @functools.cache
+def _sources() -> dict[str, str]:
+    return {path.stem: path.read_text("utf-8") for path in _LUA.glob("*.lua")}
+
+
+@functools.cache
 def _script(name: str) -> tuple[str, str]:
-    source = ""
-    for part in ("prelude", name):
-        with open(f"{_LUA}/{part}.lua", encoding="utf-8") as file:
-            source += file.read()
+    source = _sources()["prelude"] + _sources()[name]
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()

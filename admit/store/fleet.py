@@ -1,18 +1,21 @@
 """What each host's exporter keeps in Redis, and what it reads back."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from admit import records
 from admit.claim import Claim
-from admit.device import Device
+from admit.device import Device, identified_gpus
 from admit.store.connection import Connection
 from admit.store.history import Lived, Measured, parse_entry
 from admit.store.leases import Leases, parse_claims
 
 FORMAT = 1
 REMEMBERED_SECONDS = 7 * 86400
+NAMESAKE = "~"
+"""Between a host name and the start of a GPU's UUID, for a second machine of that name."""
 _HOSTS_AT_ONCE = 200
 
 
@@ -56,14 +59,26 @@ class Fleet:
     def __init__(self, connection: Connection) -> None:
         self._redis = connection
         self._keys = connection.keys
+        self._suffix = ""
 
     def publish(self, readings: Readings, measured: Mapping[str, Measured] | None = None) -> None:
-        keys = self._keys
+        """If another machine is publishing under the host's name, this one's gets a suffix."""
+        keys, gpus = self._keys, identified_gpus(readings.devices)
         brief = replace(readings, devices=tuple(replace(d, links=()) for d in readings.devices))
         pairs = [text for key, entry in (measured or {}).items() for text in (key, _text(entry))]
-        wanted = [keys.hosts, keys.readings(readings.host), keys.deadlines, keys.activity]
-        terms = readings.host, _text(brief), REMEMBERED_SECONDS * 1000
-        if self._redis.run("fleet_publish", wanted, *terms, *pairs):
+        fresh_ms = max(round(readings.fresh_for * 1000), 1)
+        terms = _text(brief), REMEMBERED_SECONDS * 1000, " ".join(gpus), fresh_ms
+
+        def publish_as(name: str) -> int:
+            wanted = keys.hosts, keys.readings(name), keys.deadlines, keys.activity
+            every_key = *wanted, keys.publisher(name)
+            return int(self._redis.run("fleet_publish", every_key, name, *terms, *pairs))
+
+        answer = publish_as(readings.host + self._suffix)
+        if answer < 0 and not self._suffix:
+            self._suffix = f"{NAMESAKE}{gpus[0].removeprefix('GPU-')[:8]}"
+            answer = publish_as(readings.host + self._suffix)
+        if answer > 0:
             Leases(self._redis).record_expiries()
 
     def hosts(self) -> list[str]:
@@ -74,12 +89,15 @@ class Fleet:
         keys, found = self._keys, {}
         for start in range(0, len(hosts), _HOSTS_AT_ONCE):
             page = hosts[start : start + _HOSTS_AT_ONCE]
-            wanted = [key for host in page for key in (keys.readings(host), keys.drains(host))]
+            wanted = [key for host in page for key in self._keys_of(host)]
             answers = self._redis.run("fleet_read", [keys.hosts, *wanted], *page)
             for host, (text, age, drains) in zip(page, answers, strict=True):
                 readings = records.from_text(Readings, text) if age >= 0 else None
                 found[host] = Published(readings, age / 1000, list(parse_claims(drains)))
         return found
+
+    def _keys_of(self, host: str) -> tuple[str, str]:
+        return self._keys.readings(host), self._keys.drains(own_name(host))
 
     def measured(self, ids: Sequence[str]) -> dict[str, Measured]:
         """For each of these leases, its entry or else an empty one."""
@@ -97,6 +115,11 @@ class Fleet:
                 continue
             if isinstance(entry, Lived):
                 yield position, replace(entry.claim, ended_at=entry.end)
+
+
+def own_name(shown: str) -> str:
+    """The name that a machine has for itself, from the one that it is published under."""
+    return re.sub(rf"{NAMESAKE}[0-9a-f]{{8}}$", "", shown)
 
 
 def _text(data: Any) -> str:

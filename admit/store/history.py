@@ -31,6 +31,7 @@ class Lived:
 
     claim: Claim
     end: float
+    """On the same clock as the claim's own times."""
     activity: Measured
 
 
@@ -68,7 +69,7 @@ def parse_entry(entry_id: str, fields: Mapping[str, str]) -> Lived | Act:
     if end is None:
         # Its holder went between its last renewal and the next one, and before this was recorded.
         last_renewal = float(fields["deadline"]) / 1000 - claim.ttl
-        end = min(last_renewal + claim.ttl / 3, recorded_at)
+        end = min(last_renewal + claim.ttl / 3, recorded_at) - claim.redis_ahead
     return Lived(claim, end, _activity(fields.get("activity", "")))
 
 

@@ -20,6 +20,8 @@ class Keys:
         """Hash: see `admit.policy`."""
         self.undrained = f"{prefix}undrained"
         """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
+        self.drained_gpus = f"{prefix}drained-gpus"
+        """Hash: a GPU's UUID to JSON, the host name under which each drain of its machine is."""
 
     def lease(self, uuid: str) -> str:
         """String, made by SET NX PX: the token of whoever has the device."""
@@ -44,6 +46,10 @@ class Keys:
     def readings(self, host: str) -> str:
         """String, for a week after the host's exporter last wrote it: its devices as last read."""
         return f"{self.prefix}readings:{host}"
+
+    def publisher(self, host: str) -> str:
+        """String, while those readings are fresh: the UUIDs of the GPUs that they are of."""
+        return f"{self.prefix}publisher:{host}"
 
     def drains(self, host: str) -> str:
         """Hash: id to record."""

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Outlook:
     cancelled: Collection[str] = ()
     policy: Policy = field(default_factory=Policy)
     drains: list[Claim] = field(default_factory=list)
+    now: float = 0.0
+    """On Redis's clock."""
 
 
 class Renewal(NamedTuple):
@@ -59,15 +61,25 @@ class Leases:
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
-        return Outlook(claims, view["missing"], view["cancelled"], policy, drains)
+        return Outlook(
+            claims, view["missing"], view["cancelled"], policy, drains, view["now"] / 1000
+        )
 
-    def commit(self, claim: Claim, capacities: Sequence[int]) -> bool:
+    def commit(
+        self,
+        claim: Claim,
+        capacities: Sequence[int],
+        on_refusal: Callable[[str], None] = lambda uuid: None,
+    ) -> bool:
         keys = self._keys
         wanted = [*self._registry(claim), keys.usage(claim.user), keys.policy]
         sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
         terms = claim.id, claim.token, _ms(claim.ttl), _text(claim), _weight(claim), claim.user
         wanted += keys.per_device(claim.devices)
-        return bool(self.connection.run("commit", wanted, *terms, *sizes) == "ok")
+        verdict, _, number = self.connection.run("commit", wanted, *terms, *sizes).partition(" ")
+        if number:
+            on_refusal(claim.devices[int(number)])
+        return bool(verdict == "ok")
 
     def renew(self, claim: Claim) -> Renewal:
         """Renew for one TTL or, for a reservation, to its deadline."""
@@ -121,7 +133,10 @@ class Leases:
         if claim.started_at is not None:
             # The history is long, so it leaves out what only a live claim needs.
             brief = replace(claim, request=Request(), token="", folder="", own_pids=())
-            record = _text(replace(brief, pid=None, holder_pid=None, pid_namespace=None))
+            brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)
+            record = _text(
+                replace(brief, unattended=None, pid=None, holder_pid=None, pid_namespace=None)
+            )
         self.connection.run("release", wanted, claim.id, claim.token, mode, record)
 
     def _registry(self, claim: Claim) -> list[str]:

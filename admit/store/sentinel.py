@@ -9,26 +9,36 @@ from typing import Any
 import redis
 from redis import exceptions
 
-from admit.errors import StoreError
+from admit.errors import PasswordRefused, StoreError
+from admit.store.sockets import TcpConnection, is_loopback
 from admit.store.url import RedisUrl
 from admit.text import quoted
+
+_REFUSED = "refused the password; give theirs in redis_url, as ?sentinel_password="
 
 
 class Sentinels(redis.Sentinel):
     def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
-        login = {"password": url.sentinel_password}
-        super().__init__(url.sentinels, 0, options | login)
+        login: dict[str, Any] = options | {"password": url.sentinel_password}
+        super().__init__([], 0, login)
+        pools = (
+            redis.ConnectionPool(TcpConnection, host=host, port=port, **login)
+            for host, port in url.sentinels
+        )
+        self.sentinels = [redis.Redis(connection_pool=pool) for pool in pools]
         self._place = url.place
 
     def discover_master(self, service_name: str) -> tuple[str, int]:
         trouble: Exception | None = None
-        mistake = ""
+        mistake, service_exists = "", False
         sentinel: Any
         for sentinel in self.sentinels:
             try:
                 state = sentinel.sentinel_masters().get(service_name)
             except exceptions.AuthenticationError:
-                mistake = "refused the password; give theirs in redis_url, as ?sentinel_password="
+                mistake = _REFUSED
+            except exceptions.ResponseError:
+                mistake = "don't answer as Sentinels; check their ports and password in redis_url"
             except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
                 # A timeout makes the connection rest, so it must not be hidden by another error.
                 trouble = trouble if isinstance(trouble, exceptions.TimeoutError) else error
@@ -36,8 +46,19 @@ class Sentinels(redis.Sentinel):
                 if not state:
                     mistake = f"know no service {quoted(service_name)}; correct it in redis_url"
                 elif state["is_sdown"] or state["is_odown"]:
+                    service_exists = True
                     trouble = trouble or exceptions.ConnectionError("a failover is awaited")
                 else:  # this one is asked first from now on
                     self.sentinels = sorted(self.sentinels, key=lambda s: s is not sentinel)
-                    return state["ip"], state["port"]
-        raise trouble or StoreError(f"the Sentinels at {self._place} {mistake}")
+                    asked = sentinel.connection_pool.connection_kwargs["host"]
+                    return _as_seen_from_here(str(state["ip"]), asked), state["port"]
+        # One that is down says nothing for the URL, so another's refusal decides.
+        if trouble and (service_exists or not mistake):
+            raise trouble
+        kind = PasswordRefused if mistake == _REFUSED else StoreError
+        raise kind(f"the Sentinels at {self._place} {mistake}")
+
+
+def _as_seen_from_here(primary: str, sentinel: str) -> str:
+    """A loopback address means the Sentinel's own machine. Debian gives each host's name one."""
+    return sentinel if is_loopback(primary) and not is_loopback(sentinel) else primary

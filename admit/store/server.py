@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import re
@@ -16,15 +17,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
+
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.files import read_small_text, write_private
 from admit.settings import Settings, user_config
-from admit.store.connection import Connection
+from admit.store.connection import OLDEST_REDIS, Connection
+from admit.store.sockets import is_loopback
 from admit.text import quoted
 
 DEFAULT_PORT = 19379
 _START_SECONDS = 60.0
 _EVERY_ADDRESS = ("0.0.0.0", "::")
+# Redis refuses to start under a locale that is not installed, as one forwarded by ssh may be.
+_PLAIN_LOCALE = {"LC_ALL": "C"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        return self.host in ("localhost", "::1") or self.host.startswith("127.")
+        return is_loopback(self.host)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -66,14 +72,19 @@ class Server:
         last = Address(earlier.get("bind", "127.0.0.1"), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last
 
-    @property
+    @functools.cached_property
     def url(self) -> str:
         everywhere = self.address.host in _EVERY_ADDRESS
-        return self._url(socket.getfqdn() if everywhere else self.address.host)
+        return self._url(_name_for_others() if everywhere else self.address.host)
+
+    def made(self, url: str) -> bool:
+        """Whether the URL is one that this server has given out."""
+        return self._password in url
 
     def start(self, detach: bool) -> "subprocess.Popen[bytes]":
         """Start it, and return once it answers."""
         program = _find_program()
+        _check_version(program)
         lock = self._lock()
         try:
             self._check_address()
@@ -82,6 +93,7 @@ class Server:
                 process = subprocess.Popen(
                     [program, str(self._config)],
                     cwd=self.folder,
+                    env=os.environ | _PLAIN_LOCALE,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -199,6 +211,29 @@ def stop_process(process: "subprocess.Popen[bytes]") -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
+
+
+def _name_for_others() -> str:
+    """A name or address of this machine that is not `localhost`, for a URL that others copy."""
+    for name in (socket.getfqdn(), os.uname().nodename):
+        if not is_loopback(name) and not name.startswith(("localhost", "ip6-")):
+            return name
+    for addresses in psutil.net_if_addrs().values():
+        for address in addresses:
+            if address.family == socket.AF_INET and not is_loopback(address.address):
+                return address.address
+    raise AdmitError("this machine has no name or address for others; give one with --listen")
+
+
+def _check_version(program: str) -> None:
+    command, environment = [program, "--version"], os.environ | _PLAIN_LOCALE
+    said = subprocess.run(command, env=environment, capture_output=True, check=False).stdout
+    version = re.search(rb"v=([0-9]+)\.([0-9]+)", said)
+    if version and (found := tuple(map(int, version.groups()))) < OLDEST_REDIS:
+        raise AdmitError(
+            f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later; without "
+            "root, `conda install -c conda-forge redis-server` provides one"
+        )
 
 
 def _find_program() -> str:

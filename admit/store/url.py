@@ -26,7 +26,9 @@ def parse_url(text: str) -> RedisUrl:
     scheme = scheme.lower()
     if not separator or scheme not in _SCHEMES:
         raise _bad("it must begin with redis://, rediss://, unix:// or redis+sentinel://")
-    text = f"{scheme}://{rest}"
+    # In a password, brackets would be taken for those round an IPv6 address.
+    login, at, rest = rest.rpartition("@") if "?" not in rest.rpartition("@")[0] else ("", "", rest)
+    text = f"{scheme}://{login.replace('[', '%5B').replace(']', '%5D')}{at}{rest}"
     try:
         parts = urlsplit(text)
         query = parse_qs(parts.query)

@@ -1,14 +1,15 @@
 """Starting trials as devices come free, for `admit sweep` and the Hydra launcher alike.
 
 There is one waiter in the host's queue at a time, and a trial is taken only once it has devices.
-The calling thread takes the signals, one thread waits and starts, and each trial has one more.
+The calling thread takes the signals and ends trials,
+one thread waits and starts, and each trial has one more.
 """
 
 import contextlib
-import functools
 import math
 import os
 import queue
+import resource
 import signal
 import subprocess
 import threading
@@ -19,9 +20,10 @@ from typing import Any, Protocol
 
 from admit.arrival import Asker
 from admit.claim import ENDINGS, new_id
-from admit.errors import AdmitError, CommandError, ConfigError, DriverError
+from admit.errors import AdmitError, CommandError, ConfigError, DriverError, Shortage
 from admit.holding import NO_GPU_VARIABLES, Holding, end_at_time_limit
 from admit.host.folder import ClaimFolder
+from admit.job import preload
 from admit.job.command import original_environment
 from admit.machine import Machine
 from admit.request import Request
@@ -36,6 +38,10 @@ _TICK_SECONDS = 0.25
 _HELPER_RESTS_AFTER = 2.0
 _FAULT_PAUSE = 3.0
 _HURRIED_SECONDS = 1.0
+_ENDING_STEP_SECONDS = 0.05
+_NO_SIGNAL = 0
+# Left free for the trials that run, whose endings must be seen and recorded.
+_SPARE_DESCRIPTORS = 20
 
 
 @dataclass
@@ -45,6 +51,8 @@ class Launch:
     words: Sequence[str]
     on_end: Callable[[Outcome], None]
     """Called once, from any thread, before the devices are released."""
+    put_back: Callable[[], None]
+    """Called instead, if admit lacked the means to start it. It is then to be taken again."""
     popen: dict[str, Any] = field(default_factory=dict)
     descriptors: Sequence[int] = ()
 
@@ -80,6 +88,7 @@ class Dispatcher:
         self._patient = False
         """Whether the wait began while trials ran on GPUs here, and so has no limit."""
         self._giving_way = self._on_cpu = self._closed = self._has_queued = False
+        self._was_short = False
         self._stopping: str | None = None
         self._trouble: str | None = None
         self.error: BaseException | None = None
@@ -91,15 +100,20 @@ class Dispatcher:
         """Return when the source is spent, or it was stopped, and no trial runs."""
         give_up_at = None
         with _signals_into(self._events):
-            # Not `start_thread`: trials would inherit its blocked signals.
-            threading.Thread(target=self._dispatch, name="admit-dispatch", daemon=True).start()
+            # Trials would inherit blocked signals.
+            start_thread("dispatch", self._dispatch, block_signals=False)
+            pause = _TICK_SECONDS
             while give_up_at is None or time.monotonic() < give_up_at:
                 try:
-                    if (number := self._events.get(timeout=_TICK_SECONDS)) is None:
+                    if (number := self._events.get(timeout=pause)) is None:
                         return
-                    self._take_signal(number)
+                    if number != _NO_SIGNAL:
+                        self._take_signal(number)
                 except queue.Empty:
+                    preload.load_all()
                     tick()
+                ending = [process.carry_out_ending() for process in list(self._running.values())]
+                pause = _ENDING_STEP_SECONDS if any(ending) else _TICK_SECONDS
                 if self.hurried and give_up_at is None:
                     give_up_at = time.monotonic() + _HURRIED_SECONDS
 
@@ -135,10 +149,11 @@ class Dispatcher:
     def _take_signal(self, number: int) -> None:
         if self.signal is None:
             self.signal = number
-            if self._running:
-                again = "; Ctrl-C again kills at once" * (number == signal.SIGINT)
-                self._machine.say(f"stopping {counted(len(self._running), 'trial')}{again}")
+            running = len(self._running)
             self.stop(f"the sweep got {signal.Signals(number).name}")
+            if running:
+                again = "; Ctrl-C again kills at once" * (number == signal.SIGINT)
+                self._machine.say(f"stopping {counted(running, 'trial')}{again}")
         elif number in (signal.SIGINT, signal.SIGQUIT):  # the others often come in pairs
             self.hurried = True
             with self._changed:
@@ -184,6 +199,8 @@ class Dispatcher:
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
         holding = None
         try:
+            if self._running:
+                _require_spare_descriptors()
             with Waiter(self._machine, request, asker) as self._waiter:
                 holding = self._waiter.wait()
                 self._on_cpu, self._trouble = False, None
@@ -191,6 +208,8 @@ class Dispatcher:
                     holding.release("released")
         except _CalledOff:
             pass
+        except Shortage as error:
+            self._try_again_later(error)
         except FALLBACK_COVERS as error:
             self._go_without(error)
         except ConfigError as error:  # with no devices yet, it is the claim folder's
@@ -214,7 +233,10 @@ class Dispatcher:
             if not self._on_cpu:
                 self._machine.say(f"running on the CPU: {error.cause}")
             self._on_cpu = True
-            self._start(None)
+            try:
+                self._start(None)
+            except Shortage as shortage:
+                self._try_again_later(shortage)
         elif isinstance(error, DriverError):
             self._try_again_later(error)
         else:
@@ -224,17 +246,41 @@ class Dispatcher:
         may_wait = self._patient or self._request.max_wait is None
         if not (self._has_queued and may_wait):
             raise error
-        if error.cause != self._trouble:  # it worked at first, so it may again
+        if isinstance(error, Shortage):  # said once, though it comes back with every trial
+            if not self._was_short:
+                self._machine.say(f"{error}; running fewer trials at a time")
+            self._was_short = True
+        elif error.cause != self._trouble:  # it worked at first, so it may again
             self._machine.say(f"{error.cause}; trying again")
         self._trouble = error.cause
         with self._changed:
-            self._changed.wait_for(lambda: self._closed, _FAULT_PAUSE)
+            before = len(self._running)
+            self._changed.wait_for(
+                lambda: self._closed or len(self._running) < before, _FAULT_PAUSE
+            )
 
     def _start(self, holding: Holding | None) -> bool:
+        """Its threads come first, so that a shortage of them leaves no trial unattended."""
         token = holding.claim.id if holding else new_id()
+        settings, kill_after = self._machine.settings, self._request.kill_after
+        process = TrialProcess(settings, holding, kill_after, lambda: self._events.put(_NO_SIGNAL))
+        started: queue.SimpleQueue[Launch | None] = queue.SimpleQueue()
+        over, launch = threading.Event(), None
+        try:
+            start_thread("trial", lambda: self._see_out(token, started.get(), holding, over))
+            if holding:
+                holding.keep(process.end)
+            else:
+                end_at_time_limit(self._request.time_limit, process.end, over)
+            launch = self._launch(token, process, holding)
+        finally:
+            started.put(launch)
+        return launch is not None
+
+    def _launch(self, token: str, process: TrialProcess, holding: Holding | None) -> Launch | None:
         where = holding.describe() if holding else "the CPU"
         if self._closed or not (launch := self._source.take(token, where)):
-            return False
+            return None
         environment = self._environment | (holding.variables if holding else NO_GPU_VARIABLES)
         environment["ADMIT_SWEEP"] = self._request.name
         environment["ADMIT_TRIAL"] = str(launch.trial)
@@ -243,25 +289,27 @@ class Dispatcher:
         descriptors = [*launch.descriptors, *([holding.descriptor] if holding else [])]
         popen = {"stdin": subprocess.DEVNULL, "pass_fds": descriptors, **launch.popen}
         try:
-            process = TrialProcess(launch.words, environment, self._request.kill_after, **popen)
+            process.start(launch.words, environment, **popen)
+        except Shortage:
+            launch.put_back()
+            raise
         except CommandError as error:
             launch.on_end(Outcome("failed", error.exit_status, str(error)))
-            return False
+            return None
         with self._changed:
             self._running[token], self._has_queued = process, True
             if self._stopping:
                 process.end(INTERRUPTED, self._stopping)
-        if holding:
-            holding.keep(process.end, process.pid)
-        start_thread("trial", functools.partial(self._see_out, token, launch, holding))
-        return True
+        return launch
 
-    def _see_out(self, token: str, launch: Launch, holding: Holding | None) -> None:
-        process, over, ending = self._running[token], threading.Event(), "failed"
+    def _see_out(
+        self, token: str, launch: Launch | None, holding: Holding | None, over: threading.Event
+    ) -> None:
+        if not launch:
+            return over.set()
+        ending = "failed"
         try:
-            if not holding:
-                end_at_time_limit(self._request.time_limit, process.end, over)
-            outcome = process.wait()
+            outcome = self._running[token].wait()
             ending = outcome.ending if outcome.ending in ENDINGS else "cancelled"
             launch.on_end(outcome)
             self._give_way()
@@ -281,6 +329,14 @@ class Dispatcher:
             waiters = self._queue_folder.scan().waiters
             if self._waiter and any(claim.holder_pid != os.getpid() for claim in waiters):
                 self._giving_way = True
+
+
+def _require_spare_descriptors() -> None:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    with contextlib.suppress(OSError):  # not even one to list them with
+        if not 0 <= limit < len(os.listdir("/proc/self/fd")) + _SPARE_DESCRIPTORS:
+            return
+    raise Shortage(f"admit is near its limit of {limit} open files; raise `ulimit -n`")
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ from admit.errors import AdmitError, BadRequest
 from admit.machine import Machine
 from admit.request import Request, parse_request
 from admit.settings import load_settings
+from admit.speech import speaker
 from admit.sweep.dispatcher import Dispatcher, Launch
 from admit.sweep.hydra_trial import BOOT, TrialTraceback
 from admit.sweep.process import Outcome
@@ -46,7 +47,7 @@ def launch(
     say = say_nothing if options["quiet"] else _log
     try:
         request = _request_from(options)
-        machine = Machine(load_settings(), say, keep_helper=True)
+        machine = Machine(load_settings(say), say, keep_helper=True)
     except AdmitError as error:
         raise LaunchError(f"admit: {error}") from None
     machine.warm_up()
@@ -116,7 +117,13 @@ class _Batch:
         descriptors = given.fileno(), result.fileno()
         words = [sys.executable, "-c", BOOT, *map(str, descriptors)]
         on_end = functools.partial(self._collect, place, given, result)
-        return Launch(number, 1, words, on_end, descriptors=descriptors)
+
+        def put_back() -> None:
+            given.close()
+            result.close()
+            self._taken -= 1
+
+        return Launch(number, 1, words, on_end, put_back, descriptors=descriptors)
 
     def _collect(self, place: int, given: IO[bytes], result: IO[bytes], outcome: Outcome) -> None:
         overrides, number = self._overrides[place], self._first_number + place
@@ -146,4 +153,4 @@ def _why_no_result(outcome: Outcome, error: Exception) -> str:
 
 
 def _log(message: str) -> None:
-    logging.getLogger("admit").info("admit: %s", printable(message))
+    speaker.speak(lambda: logging.getLogger("admit").info("admit: %s", printable(message)))

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from typing import BinaryIO, Protocol
 
+from admit.arrival import warn_of_missed_pool
 from admit.claim import current_user
 from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
 from admit.host.folder import ClaimFolder
@@ -129,15 +130,22 @@ class Runner:
     def take(self, token: str, where: str) -> Launch | None:
         if not self.has_work() or not (attempt := self._report(take=token)):
             return None
+        unstarted = replace(attempt, state=PENDING, ending=INTERRUPTED)
         try:
             log = self.logs.open(attempt)
         except ConfigError:
-            self._record(replace(attempt, state=PENDING, ending=INTERRUPTED))
+            self._record(unstarted)
             raise
+
+        def put_back() -> None:
+            log.close()
+            self._record(unstarted)
+
         self._audience.started(attempt, where)
         words = self._definition.words(attempt.trial)
         on_end = functools.partial(self._finish, attempt, log)
-        return Launch(attempt.trial, attempt.number, words, on_end, {"stdout": log, "stderr": log})
+        output = {"stdout": log, "stderr": log}
+        return Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
 
     def _choose_board(self) -> Board:
         if self.machine.namespace:
@@ -152,6 +160,8 @@ class Runner:
         definition, name = self._definition, self._request.name
         wanted = Identity(current_user(), name, definition.digest, definition.total, epoch=0)
         self._board.join(wanted, self._options.restart)
+        if not self.machine.namespace:
+            warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
         self._bury_orphans()
         if self._orphans:

@@ -76,6 +76,8 @@ class Accounts:
         self._user_seen_at: dict[str, float] = {}
         self._closed: dict[str, bool] = {}
         """By id, whether its ending has been counted."""
+        self._lost: dict[Ending, str] = {}
+        """The id of the lease behind each entry of `Totals.lost_at`."""
 
     def begin(self, claim: Claim) -> None:
         """Count a lease from its start. Saying so again does no harm."""
@@ -90,6 +92,8 @@ class Accounts:
 
     def end(self, claim: Claim) -> None:
         """Close a lease whose `ended_at` is set. With no `ended`, the reason may follow later."""
+        if claim.ended and claim.ended not in LOSSES:
+            self._forget_loss(claim)
         if not claim.started_at or claim.ended_at is None or self._closed.get(claim.id):
             return
         self.begin(claim)
@@ -100,24 +104,22 @@ class Accounts:
             del self._closed[next(iter(self._closed))]
         self._count_ending(claim)
 
-    def expire(self, claim: Claim) -> None:
-        """Its key lapsed, but it goes on: a frozen holder's job still has its devices."""
-        if not self._closed.get(claim.id):
-            self._count_ending(claim)
-
     def reopen(self, claim: Claim, now: float) -> None:
         """Count from now a lease that was closed, and has turned out to be alive."""
         if claim.id in self._closed:
             del self._closed[claim.id]
+            self._forget_loss(claim)
             self._tallies.pop(claim.id, None)
             self._open(claim, now)
 
     def recall_loss(self, claim: Claim) -> None:
         """An ending from before this exporter's time is not counted, but can be alerted on."""
+        self._forget_loss(claim)
         if claim.ended in LOSSES and claim.ended_at:
             self._note_user(claim.user, claim.ended_at)
             for uuid in claim.devices:
                 self._totals.lost_at[Ending(uuid, claim.user, claim.ended)] = claim.ended_at
+                self._lost[Ending(uuid, claim.user, claim.ended)] = claim.id
 
     def inherit(self, claim_id: str, earlier: Measured) -> None:
         """Go on from what the exporter before this one measured."""
@@ -210,6 +212,13 @@ class Accounts:
         if claim.ended in ENDINGS:
             self._totals.endings.update(Ending(u, claim.user, claim.ended) for u in claim.devices)
             self.recall_loss(claim)
+
+    def _forget_loss(self, claim: Claim) -> None:
+        """A lease that expired and has been heard of again was not lost."""
+        for uuid in claim.devices:
+            if self._lost.get(ending := Ending(uuid, claim.user, "expired")) == claim.id:
+                del self._lost[ending]
+                self._totals.lost_at.pop(ending, None)
 
     def _note_user(self, user: str, time: float) -> None:
         self._user_seen_at[user] = max(time, self._user_seen_at.get(user, 0))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from admit.claim import Claim
+from admit.claim import DRAIN, Claim
 from admit.device import Device
 from admit.host.processes import attribute
 from admit.machine import Machine
@@ -53,6 +53,8 @@ class Admission:
     """With no Redis."""
     readings: Readings
     measured: Mapping[str, Measured]
+    is_drained_and_empty: bool
+    """Whether the whole host is drained, and its last lease has ended."""
 
 
 class AdmissionReader:
@@ -86,7 +88,10 @@ class AdmissionReader:
         holders = listing.held + [claim for claim in elsewhere if not claim.waiting]
         waiters = folder.live_waiters(listing) + [claim for claim in elsewhere if claim.waiting]
 
-        self._take_endings(endings, listing.holders)
+        # A machine of the same name writes to the same stream.
+        mine = {uuid for device in gpus.devices for uuid in (device.uuid, device.gpu)}
+        ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
+        self._take_endings(ours, listing.holders)
         if pool:
             self._take_from_pool(pool)
         work = {uuid: spans for card in gpus.cards for uuid, spans in card.work.items()}
@@ -100,14 +105,16 @@ class AdmissionReader:
             sweeps=[] if self._machine.namespace else active_sweeps(self._machine),
             readings=self._readings(gpus, devices, listing.held, waiters, pool),
             measured=self._accounts.measured(),
+            is_drained_and_empty=not any(claim.holds_lease for claim in holders)
+            and any(c.kind == DRAIN and c.request.devices is None for c in holders),
         )
 
     def _take_endings(self, endings: Sequence[Claim], alive: Mapping[str, object]) -> None:
         for claim in endings:
+            if claim.ended == "expired" and claim.id in alive:
+                continue  # only its key lapsed: the job still has its devices
             if (claim.ended_at or 0) < self._started_at:
                 self._accounts.recall_loss(claim)
-            elif claim.ended == "expired" and claim.id in alive:
-                self._accounts.expire(claim)
             else:
                 self._accounts.end(claim)
 

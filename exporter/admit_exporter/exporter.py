@@ -14,6 +14,7 @@ from typing import Any
 
 from prometheus_client import generate_latest
 
+from admit.device import identified_gpus
 from admit.machine import Machine
 from admit.settings import Settings
 from admit_exporter.admission import Admission, AdmissionReader
@@ -57,10 +58,10 @@ class Exporter:
         self._pool_reader = self._redis = None
         if settings.redis_url:
             # A Machine's claim folder is for one thread, so each source has its own.
-            self._pool_reader = PoolReader(Machine(settings, _log.warning), self._uuids)
+            self._pool_reader = PoolReader(self._new_machine(), self._uuids)
             self._redis = Source("redis", self._pool_reader.read, options.fresh_for)
         endings = self._pool_reader.endings if self._pool_reader else deque()
-        self._reader = AdmissionReader(Machine(settings, _log.warning), options, endings)
+        self._reader = AdmissionReader(self._new_machine(), options, endings)
         self._claims = Source(
             "claims", self._read_claims, options.fresh_for, self._reader.glance, _GLANCE_SECONDS
         )
@@ -95,6 +96,11 @@ class Exporter:
     def close(self) -> None:
         self._gpu_reader.close()
 
+    def _new_machine(self) -> Machine:
+        machine = Machine(self._settings, _log.warning)
+        machine.gpus = lambda: identified_gpus((self._nvml.last or Gpus()).devices)
+        return machine
+
     def _gpus(self) -> Gpus:
         return self._nvml.fresh or (self._nvml.last or Gpus()).outdated()
 
@@ -105,7 +111,9 @@ class Exporter:
         return self._redis.fresh if self._redis else None
 
     def _read_claims(self) -> Admission:
-        return self._reader.read(self._gpus(), self._gpu_reader.xids, self._pool())
+        admission = self._reader.read(self._gpus(), self._gpu_reader.xids, self._pool())
+        self._gpu_reader.let_go = admission.is_drained_and_empty
+        return admission
 
     def _publish(self) -> None:
         if self._pool_reader and self._pool() and (admission := self._claims.fresh):

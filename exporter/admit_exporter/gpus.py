@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from admit import records
-from admit.device import HUNG, UNIDENTIFIED, Device
+from admit.device import UNIDENTIFIED, Device
 from admit.errors import DriverError
+from admit.faults import HUNG, OFF_THE_BUS
 from admit.gpu.helper_process import HelperFailed, HelperProcess
+from admit.gpu.readings import device_from
 from admit.settings import Settings
 from admit_exporter.options import Options
 from admit_exporter.work import Span, extended, spans_of
@@ -39,7 +40,7 @@ class Card:
 
     @property
     def uuid(self) -> str:
-        return self.devices[0].parent or self.devices[0].uuid
+        return self.devices[0].gpu
 
     @property
     def name(self) -> str:
@@ -65,6 +66,8 @@ class Gpus:
     cards: tuple[Card, ...] = ()
     driver_version: str = ""
     began_at: float = 0.0
+    vanished: tuple[Card, ...] = ()
+    """Those that raised an XID and then left the driver's list."""
 
     @property
     def devices(self) -> list[Device]:
@@ -94,6 +97,10 @@ class GpuReader:
         self._scout = HelperProcess(settings)
         self._spare = HelperProcess(settings)
         self._cards: dict[int, Card] = {}
+        self._vanished: dict[str, Card] = {}
+        """By UUID, the cards that have left the driver's list."""
+        self.let_go = False
+        """Whether to keep no hold on the driver between readings, so that it allows a reset."""
         self._hung: dict[int, _Retry] = {}
         self._started_at = time.time()
         self._closed = False
@@ -106,12 +113,20 @@ class GpuReader:
             self._count(self._helper.call("xids") if self._helper.running else ())
         indices = range(self._helper.call("count"))
         version = self._helper.call("driver_version") or ""
+        earlier = self._vanished | {card.uuid: card for card in self._cards.values()}
+        if len(indices) != len(self._cards):  # the rest are renumbered
+            self._cards, self._hung = {}, {}
         self._retry_hung()
-        self._cards = {index: self._read_card(index) for index in indices}
-        self._hung = {index: retry for index, retry in self._hung.items() if index in indices}
-        if time.monotonic() - self._helper_since > HELPER_LIFETIME:
+        self._cards = {index: self._read_card(index, earlier) for index in indices}
+        # One that an XID has taken stays, since its series tell what happened.
+        struck = {uuid for uuid, _ in self.xids} - {card.uuid for card in self._cards.values()}
+        self._vanished = {u: earlier[u].down(OFF_THE_BUS) for u in struck if u in earlier}
+        if self.let_go:
+            self._helper.close()
+            self._helper.reap()
+        elif time.monotonic() - self._helper_since > HELPER_LIFETIME:
             self._replace_helper()
-        return Gpus(tuple(self._cards.values()), version, began_at)
+        return Gpus(tuple(self._cards.values()), version, began_at, tuple(self._vanished.values()))
 
     def close(self) -> None:
         """For another thread to call, perhaps during a reading."""
@@ -120,7 +135,7 @@ class GpuReader:
             helper.close()
             helper.reap()
 
-    def _read_card(self, index: int) -> Card:
+    def _read_card(self, index: int, earlier: Mapping[str, Card]) -> Card:
         known = self._cards.get(index) or Card((Device(f"{UNIDENTIFIED}{index}", index),))
         if index in self._hung or self._closed:
             return known.down(HUNG)
@@ -133,15 +148,17 @@ class GpuReader:
             self._hung[index] = _Retry(0.0, self._options.interval)
             return known.down(HUNG)
         first = answer["devices"][0]
+        if (uuid := first.get("parent") or first.get("uuid")) not in (None, known.uuid):
+            known = earlier.get(uuid) or Card((device_from(first, self._settings),))
+            known = replace(known, devices=tuple(replace(d, index=index) for d in known.devices))
+            since = max(known.read_at or since, since)
         if "values" in answer:
             return self._card_from(answer, known, since)
-        if first.get("uuid") not in (None, known.uuid):
-            known = Card((records.from_record(Device, first),))
         return known.down(first["fault"] or "lost")
 
     def _card_from(self, answer: dict[str, Any], known: Card, since: float) -> Card:
         now, values = time.time(), answer["values"]
-        devices = tuple(records.from_record(Device, record) for record in answer["devices"])
+        devices = tuple(device_from(record, self._settings) for record in answer["devices"])
         work = {}
         for device in devices:
             spans = spans_of(device, values.get(device.uuid, {}), answer["samples"], since, now)
@@ -186,12 +203,11 @@ class GpuReader:
         self._spare.close()
         self._spare.reap()
 
-    def _count(self, events: Iterable[Sequence[int]]) -> None:
+    def _count(self, events: Iterable[Sequence[Any]]) -> None:
         xids = dict(self.xids)
-        for index, xid in events:
-            if card := self._cards.get(index):
-                before = xids.get((card.uuid, xid))
-                xids[card.uuid, xid] = XidCount(before.times + 1 if before else 1, time.time())
+        for uuid, xid in events:
+            before = xids.get((uuid, xid))
+            xids[uuid, xid] = XidCount(before.times + 1 if before else 1, time.time())
         self.xids = xids
 
 

@@ -13,6 +13,7 @@ import admit
 from admit.errors import AdmitError
 from admit.request import named
 from admit.settings import load_settings
+from admit.speech import speaker
 from admit.text import printable
 from admit.threads import start_thread
 from admit_exporter import options as flags
@@ -77,7 +78,7 @@ def cli(
         critical_xids=named("--critical-xids", flags.parse_xids, critical_xids),
         dcgm_names=dcgm_names,
     )
-    settings = load_settings()
+    settings = load_settings(lambda warning: _log.warning("%s", warning))
 
     from admit_exporter.exporter import Exporter
     from admit_exporter.server import Server, tls_context
@@ -109,8 +110,15 @@ class _OneLine(logging.Formatter):
         return f"admit-exporter: {printable(record.message)}"
 
 
+class _NeverBlocking(logging.StreamHandler):  # type: ignore[type-arg]
+    def handle(self, record: logging.LogRecord) -> bool:
+        write = super().handle
+        speaker.speak(lambda: write(record))
+        return True
+
+
 def main() -> NoReturn:
-    handler = logging.StreamHandler()
+    handler = _NeverBlocking()
     handler.setFormatter(_OneLine())
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -118,6 +126,8 @@ def main() -> NoReturn:
     status = 0
     try:
         cli.main(prog_name="admit-exporter", standalone_mode=False)
+        if sys.stdout:
+            sys.stdout.flush()
     except _Stop:
         pass
     except AdmitError as error:
@@ -128,7 +138,10 @@ def main() -> NoReturn:
             "%s; see `admit-exporter --help`", " ".join(error.format_message().split()).rstrip(".")
         )
         status = 2
-    sys.stdout.flush()
+    except OSError as error:
+        _log.error("%s; check disk space, permissions and `ulimit -a`", error.strerror or error)
+        status = AdmitError.exit_status
+    speaker.finish(2.0)
     os._exit(status)  # a source's thread may be stuck in a call that never returns
 
 

@@ -9,7 +9,7 @@ from admit.errors import BadRequest
 from admit.text import quoted
 from admit.units import parse_duration
 
-CRITICAL_XIDS = "48,62,64,74,79,95,119,120,140"
+CRITICAL_XIDS = "46,48,62,64,74,79,95,110,119,120,136,140,143,155,156,158"
 # The driver gives no activity for a window of 100 ms or less.
 _SHORTEST_INTERVAL = 0.2
 _LONGEST_INTERVAL = 600.0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from admit.claim import Claim
 from admit.device import Device, Process
 from admit.host.processes import pid_namespace, user_of
-from admit.planner.usage import is_desktop
+from admit.planner.usage import is_overlooked
 
 UNKNOWN_USER = "unknown"
 
@@ -28,7 +28,7 @@ def use_of(device: Device, holders: Sequence[Claim], own_pids: Collection[int], 
     for process in device.processes or ():
         user = users.get(process.claim or "") or user_of(process.pid) or UNKNOWN_USER
         everyone[user] += _memory_of(process, device)
-        if not (process.claim or is_desktop(process) or process.pid in own_pids) and traceable:
+        if not (process.claim or is_overlooked(process) or process.pid in own_pids) and traceable:
             outside[user] += _memory_of(process, device)
             strangers += 1
     if busy and not outside:  # memory in use, by processes that can't be seen from here

@@ -9,8 +9,8 @@ from admit.units import MIB
 _LONGEST_SAMPLE = 1.0
 # A millisecond of work in ten seconds.
 _LEAST_ACTIVITY = 1e-4
-# An empty MIG instance shows a few dozen MiB, and a CUDA context takes more than this.
-_EMPTY_MEMORY = 64 * MIB
+# An empty MIG instance shows up to 36 MiB for each of its slices.
+_EMPTY_MEMORY = 256 * MIB
 
 
 class Span(NamedTuple):
@@ -32,9 +32,13 @@ def spans_of(
     """The time between two readings, by the best evidence that this device gives."""
     if values.get("encoder_utilization_ratio") or values.get("decoder_utilization_ratio"):
         return [Span(start, end, True, glimpsed=True)]
-    if spans := _from_samples([s for s in samples if start < s[0] <= end], start, end):
+    spans = _from_samples([s for s in samples if start < s[0] <= end], start, end)
+    activity = values.get("activity_ratio:engine")
+    # A sample is a whole percent, so work under that shows only in the activity counter.
+    light = activity is not None and _LEAST_ACTIVITY <= activity < 0.01
+    if spans and (not light or any(span.working for span in spans)):
         return spans
-    if (activity := values.get("activity_ratio:engine")) is not None:
+    if activity is not None:
         return [Span(start, end, activity >= _LEAST_ACTIVITY)]
     if device.utilization is not None:
         return [Span(start, end, device.utilization > 0, glimpsed=True)]

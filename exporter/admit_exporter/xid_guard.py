@@ -1,10 +1,9 @@
 """Taking a GPU out of service after a critical XID, and putting it back once it has recovered."""
 
 import logging
-import time
 from collections.abc import Collection, Mapping, Sequence
 
-from admit import draining
+from admit import clock, draining, faults
 from admit.claim import DRAIN, Claim
 from admit.errors import AdmitError
 from admit.machine import Machine
@@ -22,7 +21,8 @@ _MEANINGS = {
     120: "a GSP firmware error",
     140: "an unrecoverable memory error",
 }
-_CURED_BY_A_RESET = ("lost", "needs a reset")
+# An unknown error is left out: it can pass by itself.
+_CURED_BY_A_RESET = faults.OFF_THE_BUS, faults.NEEDS_RESET, faults.NEEDS_REBOOT
 
 
 class XidGuard:
@@ -67,7 +67,10 @@ class XidGuard:
 
     def _drain(self, uuid: str, xid: int) -> Claim:
         reason = f"XID {xid}: {_MEANINGS[xid]}" if xid in _MEANINGS else f"XID {xid}"
-        drain = draining.drain(self._machine, self._machine.settings.host, uuid, reason, fault=True)
+        machine, energy, host = self._machine, self._energy.get(uuid), self._machine.settings.host
+        drain = draining.drain(
+            machine, host, uuid, reason, fault=True, gpus=machine.gpus(), energy=energy
+        )
         _log.error("%s is out of service after %s", uuid, reason)
         return drain
 
@@ -77,11 +80,19 @@ class XidGuard:
             if fault.startswith(_CURED_BY_A_RESET):
                 self._seen_broken.add(drain.id)
             return None
-        if drain.since < time.time() - time.clock_gettime(time.CLOCK_BOOTTIME):
+        if _is_from_before_a_reboot(drain):
             return "the host has restarted"
         if drain.id in self._seen_broken:
             return "the driver no longer reports a fault"
         energy = card.own.get("energy_joules_total")
-        if energy is not None and energy < self._energy.get(card.uuid, 0):
+        # A reset needs the exporter stopped, so the drain keeps the counter too.
+        if energy is not None and energy < max(self._energy.get(card.uuid, 0), drain.energy or 0):
             return "the driver has restarted it"
         return None
+
+
+def _is_from_before_a_reboot(drain: Claim) -> bool:
+    """Release 0.1's drains name no boot, and go by the clock, which a step can deceive."""
+    if drain.boot is not None:
+        return drain.boot != clock.boot_id()
+    return drain.since < clock.booted_at()

@@ -88,6 +88,7 @@ class Worker(logging.Handler):
         with Waiter(self._machine, parse_request(**options), Asker()) as waiter:
             holding = waiter.wait()
         holding.keep(lambda ending, why: os._exit(124))
+        holding.begin(os.getpid())
         yield holding.claim.id, list(holding.claim.devices)
         holding.release("finished")
 

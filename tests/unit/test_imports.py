@@ -10,11 +10,12 @@ from support import ROOT
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "errors text units records request device claim policy settings files threads",
+    "errors text units records request device claim policy settings files threads "
+    "faults programs speech clock",
     "planner",
     "gpu host store",
     "machine arrival presence taking waiter holding idle reservation control draining status fleet "
-    "service report doctor lease library __init__",
+    "grace lookout stand_in service report doctor lease library __init__",
     "job",
     "sweep",
     "cli demo _plugins __main__ admit_exporter",

@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml
 
-from admit.gpu.simulator.contexts import contexts_on
+from admit.gpu.simulator.contexts import contexts_on, recent_contexts_on
 from admit.gpu.simulator.machine import MIG_SLOTS
 from admit.gpu.simulator.machine import SimulatedDevice as Device
 from admit.gpu.simulator.machine import SimulatedMachine as Machine
@@ -66,6 +66,20 @@ def processes_on(machine: Machine, device: Device) -> list[dict[str, Any]]:
     return fixed_processes(device) + jobs
 
 
+def memory_in_use(machine: Machine, device: Device) -> int:
+    """By its processes, and by those that ended too recently for the driver to have cleared it."""
+    used = sum(process.get("memory", 0) for process in processes_on(machine, device))
+    if linger := device.table.get("linger"):
+        ended = (c for c in recent_contexts_on(machine.contexts, device.uuid) if not c.alive)
+        used += sum(c.memory for c in ended if time.time() - max(c.worked_at, c.opened_at) < linger)
+    return int(used)
+
+
+def whole_percent(ratio: float) -> int:
+    """As NVML gives utilisation, so that light work reads as none."""
+    return int(ratio * 100 + 1e-6)
+
+
 def utilization_of(machine: Machine, device: Device) -> float:
     load = sum(c.utilization for c in contexts_on(machine.contexts, device.uuid) if c.working)
     return min(load, 1.0) or float(device.table.get("utilization", 0))
@@ -115,7 +129,7 @@ def _memory(machine: Machine, device: Device, out: Any) -> None:
     require(device.table["memory"])
     siblings = device.parent.instances.values() if device.parent else [device]
     sharers = [other for other in siblings if other.gpu_instance == device.gpu_instance]
-    used = sum(p.get("memory", 0) for other in sharers for p in processes_on(machine, other))
+    used = sum(memory_in_use(machine, other) for other in sharers)
     out.total, out.used = device.table["memory"], used + device.table.get("used", 0)
     out.free = max(out.total - out.used - device.table["reserved"], 0)
     if hasattr(out, "reserved"):
@@ -127,7 +141,7 @@ def _memory(machine: Machine, device: Device, out: Any) -> None:
 @answers("nvmlDeviceGetUtilizationRates")
 def _utilization(machine: Machine, device: Device, out: Any) -> None:
     require(not device.parent and not device.in_mig_mode)
-    out.gpu = round(utilization_of(machine, device) * 100)
+    out.gpu = whole_percent(utilization_of(machine, device))
     out.memory = out.gpu // 2
 
 
@@ -148,6 +162,22 @@ CALLS |= {
 }
 
 
+@answers("nvmlDeviceGetEncoderUtilization", "nvmlDeviceGetDecoderUtilization")
+def _codec(machine: Machine, gpu: Device, out: Any, period: Any) -> None:
+    require(not gpu.parent and not gpu.in_mig_mode)
+    out.value, period.value = whole_percent(gpu.table.get("codec_utilization", 0)), 167000
+
+
+@answers("nvmlDeviceGetGpuFabricInfo")
+def _fabric(machine: Machine, gpu: Device, out: Any) -> None:
+    out.state = gpu.table.get("fabric", 0)
+
+
+@answers("nvmlDeviceGetPersistenceMode")
+def _persistence(machine: Machine, gpu: Device, out: Any) -> None:
+    out.value = gpu.table.get("persistence", True)
+
+
 @answers("nvmlDeviceGetComputeMode")
 def _compute_mode(machine: Machine, device: Device, out: Any) -> None:
     out.value = device.table.get("compute_mode", 0)
@@ -164,9 +194,10 @@ def _remapped_rows(machine: Machine, device: Device, *out: Any) -> None:
 @answers("nvmlDeviceGetFieldValues")
 def _fields(machine: Machine, device: Device, count: Any, fields: Any) -> None:
     memory_temperature, recovery_action, nvlink_kib = 82, 230, (138, 139)
+    needs_reset = device.table.get("needs_reset", False)
     known = {
         memory_temperature: device.table.get("temperature", 34) + 6,
-        recovery_action: int(device.table.get("needs_reset", False)),
+        recovery_action: device.table.get("recovery_action", int(needs_reset)),
     }
     if "nvlink" in device.table:
         known |= dict.fromkeys(nvlink_kib, int(time.monotonic() * 1e6))

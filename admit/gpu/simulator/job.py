@@ -14,14 +14,21 @@ from admit.units import GIB, parse_duration, parse_ratio, parse_size
 
 def start_cuda(memory: int = GIB, utilization: float = 0.97) -> list[int]:
     """Put a context on each visible device. Returns their descriptors, for `work`."""
+    folder = _machine().contexts
+    return [open_context(folder, uuid, memory, utilization) for uuid in visible_uuids()]
+
+
+def visible_uuids() -> list[str]:
+    uuids = {str(gpu.index): gpu.uuid for gpu in _machine().gpus}
+    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+    return [uuids.get(entry, entry) for entry in entries if entry]
+
+
+def _machine() -> SimulatedMachine:
     settings = load_settings()
     if not settings.simulate:
         raise ConfigError("this job runs only on simulated GPUs; set ADMIT_SIMULATE")
-    machine = SimulatedMachine(address_of(settings))
-    uuids = {str(gpu.index): gpu.uuid for gpu in machine.gpus}
-    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
-    visible = [uuids.get(entry, entry) for entry in entries if entry]
-    return [open_context(machine.contexts, uuid, memory, utilization) for uuid in visible]
+    return SimulatedMachine(address_of(settings))
 
 
 def work(contexts: list[int], seconds: float) -> None:

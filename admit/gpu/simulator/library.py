@@ -13,9 +13,31 @@ import pynvml
 
 from admit.gpu.simulator import calls
 from admit.gpu.simulator.machine import SimulatedDevice, SimulatedMachine
+from admit.gpu.system import System
 
 _ARGUMENT: Any = type(ctypes.byref(ctypes.c_int()))
 _FIRST_DRIVER_WITH = {"nvmlDeviceGetMemoryInfo_v2": 510, "RunningProcesses_v3": 510}
+
+
+class SimulatedSystem(System):
+    """The simulated machine's operating system. Processes that it does not name are real ones."""
+
+    def __init__(self, machine: Callable[[], SimulatedMachine]) -> None:
+        self._machine = machine
+
+    def program_of(self, pid: int) -> str | None:
+        fixed = (p for gpu in self._machine().gpus for p in calls.fixed_processes(gpu))
+        names = (str(p["name"]) for p in fixed if p["pid"] == pid and "name" in p)
+        return next(names, None) or super().program_of(pid)
+
+    def memory(self) -> tuple[int, int] | None:
+        machine = self._machine()
+        if total := machine.system["system_memory"]:
+            return total, sum(calls.memory_in_use(machine, gpu) for gpu in machine.gpus)
+        return None
+
+    def is_wsl(self) -> bool:
+        return bool(self._machine().system["wsl"])
 
 
 class SimulatedLibrary:
@@ -25,6 +47,7 @@ class SimulatedLibrary:
         self._file = source if os.path.isabs(source) else None
         self._version: object = None
         self._machine = self._current()
+        self.system = SimulatedSystem(self._current)
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         if name not in calls.CALLS:  # admission never needs these, and starts sooner without
@@ -37,6 +60,9 @@ class SimulatedLibrary:
 
     def _call(self, name: str, arguments: tuple[Any, ...]) -> int:
         machine = self._current()
+        if machine.call_log:
+            with machine.call_log.open("a") as log:
+                log.write(f"{name}\n")
         try:
             plain = [self._plain(machine, argument) for argument in arguments]
             gpu = next((a.index for a in plain if isinstance(a, SimulatedDevice)), None)

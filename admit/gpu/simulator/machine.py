@@ -1,4 +1,4 @@
-"""A simulated machine, from a number of GPUs or a TOML file (see docs/simulator.md)."""
+"""A simulated machine, from a number of GPUs, a preset or a file (see docs/simulator.md)."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_GPUS = 64
 MIG_SLOTS = 7
+PRESETS = Path(__file__).with_name("presets")
 _THROTTLES = {
     "power_cap": 0x4,
     "hardware_slowdown": 0x8,
@@ -31,7 +32,9 @@ def address_of(settings: "Settings") -> str:
     """All that another process needs to find the same machine."""
     assert settings.simulate
     source = settings.simulate
-    if not re.fullmatch(r"-?[0-9]{1,9}", source):
+    if (preset := PRESETS / f"{source.lower()}.toml").is_file() and not os.path.exists(source):
+        source = str(preset)
+    elif not re.fullmatch(r"-?[0-9]{1,9}", source):
         source = os.path.abspath(os.path.expanduser(source))
     return json.dumps([source, settings.host, str(settings.lock_dir / "simulated")])
 
@@ -73,6 +76,8 @@ class SimulatedMachine:
             raise ConfigError(f"ADMIT_SIMULATE={source}: {error}") from None
         name = top.get("machine", host)
         self.driver_version: str = top.get("driver", "590.48.01")
+        self.system: Table = {key: top.get(key) for key in ("wsl", "system_memory")}
+        self.call_log = Path(source).parent / top["call_log"] if "call_log" in top else None
         self.faults: list[Table] = top.get("fault", [])
         self.contexts = (
             Path(source).parent / top["contexts"] if "contexts" in top else Path(contexts)
@@ -90,7 +95,10 @@ def _read(source: str) -> Table:
     from admit.files import read_toml
 
     if (table := read_toml(Path(source))) is None:
-        raise ConfigError("there is no such file; give a number of GPUs or a TOML file")
+        presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml")))
+        raise ConfigError(
+            f"there is no such file; give a number of GPUs, a TOML file, or one of {presets}"
+        )
     return table
 
 
@@ -104,7 +112,8 @@ def _build(machine: str, index: int, table: Table) -> SimulatedDevice:
             "model": f"{table['model']} MIG {profile}",
             "memory": int(profile.rpartition(".")[2][:-2]) * 1024 * _MIB - 256 * _MIB,
             "reserved": 0,
-            "used": 9 * _MIB,
+            "used": table.get("slice_used", 9 * _MIB) * int(profile.partition("g.")[0][-1]),
+            "linger": table.get("linger", 0),
             "process": [p for p in table.get("process", []) if p.get("slot") == slot],
         }
         # As on real hardware, the same shape in the same place gets its UUID back.
@@ -193,6 +202,7 @@ _PROCESS_KEYS: dict[str, Callable[[Any], Any]] = {
     "pid": _whole(2**31),
     "memory": _size,
     "lists": lambda value: str(value).upper(),
+    "name": str,
     "slot": _whole(MIG_SLOTS - 1),
 }
 _FAULT_KEYS: dict[str, Callable[[Any], Any]] = {
@@ -212,6 +222,11 @@ _GPU_KEYS: dict[str, Callable[[Any], Any]] = {
     "utilization": _unit("parse_ratio"),
     "compute_mode": _number_for({"default": 0, "prohibited": 2, "exclusive": 3}),
     "needs_reset": _flag,
+    "recovery_action": _whole(7),
+    "fabric": _number_for({"none": 0, "waiting": 2, "ready": 3}),
+    "persistence": _flag,
+    "linger": _unit("parse_duration"),
+    "slice_used": _size,
     "remap_failed": _flag,
     "nvlink": _whole(MAX_GPUS),
     "numa": _whole(MAX_GPUS),
@@ -235,6 +250,9 @@ _MACHINE_KEYS: dict[str, Callable[[Any], Any]] = {
     "machine": str,
     "driver": str,
     "contexts": str,
+    "call_log": str,
+    "wsl": _flag,
+    "system_memory": _size,
     "gpu": _tables(_GPU_KEYS),
     "fault": _tables(_FAULT_KEYS),
 }

@@ -16,6 +16,7 @@ from admit.gpu.simulator.calls import (
     answers,
     require,
     utilization_of,
+    whole_percent,
     write_handle,
 )
 from admit.gpu.simulator.contexts import BUFFER_SECONDS, Context, recent_contexts_on
@@ -114,12 +115,6 @@ def _versioned_temperature(machine: Machine, gpu: Device, out: Any) -> None:
     out.temperature = round(_temperature(machine, gpu))
 
 
-@answers("nvmlDeviceGetEncoderUtilization", "nvmlDeviceGetDecoderUtilization")
-def _codec(machine: Machine, gpu: Device, out: Any, period: Any) -> None:
-    require(not gpu.parent and not gpu.in_mig_mode)
-    out.value, period.value = round(100 * gpu.table.get("codec_utilization", 0)), 167000
-
-
 @answers("nvmlDeviceGetGridLicensableFeatures_v4")
 def _licence(machine: Machine, gpu: Device, out: Any) -> None:
     out.isGridLicenseSupported = out.licensableFeaturesCount = "vgpu_licensed" in gpu.table
@@ -153,7 +148,7 @@ def _samples(
     for sample, number in zip(out, range(first, last + 1), strict=False):
         start, end = (number - 1) / _SAMPLES_PER_SECOND, number / _SAMPLES_PER_SECOND
         sample.timeStamp = round(end * 1e6)
-        sample.sampleValue.uiVal = math.ceil(100 * _mean_load(gpu, contexts, start, end))
+        sample.sampleValue.uiVal = whole_percent(_mean_load(gpu, contexts, start, end))
 
 
 @answers("nvmlGpmQueryDeviceSupport")

@@ -2,7 +2,7 @@
 -- KEYS: claims, deadlines, released, usage, policy, then (lease, device) pairs
 -- ARGV: id, token, ttl in ms, record, the GPUs it counts as, user, then for each device the bytes
 --       of its share (0 for no share) and the bytes that all shares may have
--- Returns 'ok', or why not: 'released', 'taken', 'full' or 'quota'.
+-- Returns 'ok', or why not: 'released', 'quota', or 'taken N' or 'full N' for device number N.
 local claims, deadlines, released, usage, policy = unpack(KEYS, 1, 5)
 local id, token, ttl, record, weight, user = unpack(ARGV, 1, 6)
 
@@ -10,13 +10,13 @@ if redis.call('EXISTS', released) == 1 then return 'released' end
 
 for i = 6, #KEYS, 2 do
   local owner = redis.call('GET', KEYS[i])
-  if owner and owner ~= token then return 'taken' end
+  if owner and owner ~= token then return 'taken ' .. whole((i - 6) / 2) end
   local bytes, capacity = tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])
   if bytes > 0 then
     for _, entry in ipairs((entries_of(KEYS[i + 1]))) do
       if entry.id ~= id then bytes = bytes + entry.bytes end
     end
-    if bytes > capacity then return 'full' end
+    if bytes > capacity then return 'full ' .. whole((i - 6) / 2) end
   end
 end
 

@@ -4,10 +4,11 @@
 -- ARGV: how many users, then the ids of the claims that the caller already knows
 -- Returns JSON: records (by id, of the claims it doesn't know), tokens (of the leases that
 --   none of its ids explains, by device number), missing and cancelled (among the ids it knows), policy,
---   usage (in the order of the keys) and drains.
+--   usage (in the order of the keys), drains, and now (in ms).
 local claims, deadlines, cancels, policy, drains = unpack(KEYS, 1, 5)
 local users = tonumber(ARGV[1])
-local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}}
+local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}, now = now}
+if #ARGV == 1 then redis.call('ZMSCORE', deadlines, '') end -- a Redis before 6.2 must fail here
 
 local known = {}
 for first = 2, #ARGV, 1000 do -- `unpack` can give only so many

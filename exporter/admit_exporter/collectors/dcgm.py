@@ -37,6 +37,7 @@ _FIELDS = {
     "PROF_PCIE_TX_BYTES": ("pcie_throughput_bytes_per_second:transmit", "bytes/s", 1),
     "PROF_PCIE_RX_BYTES": ("pcie_throughput_bytes_per_second:receive", "bytes/s", 1),
 }
+_XID = "DCGM_FI_DEV_XID_ERRORS"
 _CUMULATIVE = ("_CONSUMPTION", "_COUNTER", "_ROWS")
 _HELP = {f"DCGM_FI_{name}": f"{key} ({unit})." for name, (key, unit, _) in _FIELDS.items()}
 
@@ -46,13 +47,15 @@ class DcgmCollector(Collector):
         super().__init__(host, _HELP)
         in_order = sorted(xids, key=lambda key: xids[key].last_at)
         last_xids = dict(in_order)
-        for card in gpus.cards:
+        for card in (*gpus.cards, *gpus.vanished):
             # As there, each MIG instance repeats its GPU's own readings.
-            for device in card.devices if card.up else ():
-                values = {**card.own, **card.values.get(device.uuid, {}), **_use(device)}
-                values["last_xid"] = last_xids.get(card.uuid, 0)
+            for device in card.devices:
                 labels = _labels(host, card, device, gpus.driver_version)
-                for name, (key, _, unit) in _FIELDS.items():
+                # An XID may be why the card is down, and alerts match on its label.
+                if (xid := last_xids.get(card.uuid, 0)) or card.up:
+                    self.add(_XID, xid, labels | labelled(err_code=str(xid)))
+                values = {**card.own, **card.values.get(device.uuid, {}), **_use(device)}
+                for name, (key, _, unit) in _FIELDS.items() if card.up else ():
                     if (value := values.get(key)) is not None:
                         self.add(f"DCGM_FI_{name}", round(value / unit, 6), labels)
 

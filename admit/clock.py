@@ -1,0 +1,58 @@
+"""Keeping a claim's times right when the wall clock is stepped.
+
+Stored times are on the wall clock. Each claim also has `booted_at`, the wall clock less the time
+since boot, and a step shows as a change in that.
+"""
+
+import functools
+import time
+import zlib
+from dataclasses import replace
+
+from admit.claim import Claim
+
+SMALLEST_STEP = 1.0
+"""A smaller difference may only be a pause between reading the two clocks."""
+
+
+@functools.cache
+def boot_id() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+            return f"{zlib.crc32(file.read()):08x}"
+    except OSError:
+        return f"{0:08x}"
+
+
+def booted_at() -> float:
+    return round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), 3)
+
+
+def is_of_this_boot(claim: Claim) -> bool:
+    return claim.folder.startswith(boot_id())
+
+
+def step_since(claim: Claim) -> float:
+    """How far the wall clock has been moved since the claim's times were taken."""
+    if claim.booted_at is None or not is_of_this_boot(claim):
+        return 0.0
+    step = booted_at() - claim.booted_at
+    return step if abs(step) > SMALLEST_STEP else 0.0
+
+
+def now_for(claim: Claim) -> float:
+    """The present, on the clock of the claim's other times."""
+    return time.time() - step_since(claim)
+
+
+def corrected(claim: Claim) -> Claim:
+    """The claim with its past on today's clock. A reservation's deadline stays a time of day."""
+    if not (step := step_since(claim)):
+        return claim
+    return replace(
+        claim,
+        since=claim.since + step,
+        started_at=claim.started_at and claim.started_at + step,
+        ended_at=claim.ended_at and claim.ended_at + step,
+        booted_at=claim.booted_at and claim.booted_at + step,
+    )

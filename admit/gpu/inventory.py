@@ -1,0 +1,51 @@
+"""What is fixed about this host's cards until a reboot, kept so that a start need not ask again.
+
+It is only a cache. A card's entry is used once the driver has given the same UUIDs, and the live
+check reads a granted card in full.
+"""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from admit import records
+from admit.clock import boot_id
+from admit.device import Device
+from admit.errors import ConfigError
+from admit.files import read_small_text, write_private
+from admit.settings import Settings
+
+
+@dataclass(frozen=True)
+class Inventory:
+    boot: str = ""
+    devices: tuple[Device, ...] = ()
+    """The healthy ones, with no readings."""
+    linked: tuple[str, ...] = ()
+    """The GPUs that `links` is about, by index."""
+    links: tuple[tuple[int, ...], ...] = ()
+
+
+class InventoryFile:
+    def __init__(self, settings: Settings) -> None:
+        self._path = settings.state_dir / f"gpus-{quote(settings.host, safe='')[:200]}.json"
+        self.boot = boot_id()
+        """The value of `Inventory.boot` that is current."""
+        if settings.simulate:  # a simulated card can change its model and keep its UUID
+            self.boot += f" {settings.simulate}"
+            with contextlib.suppress(OSError, ValueError):
+                self.boot += f" {os.stat(settings.simulate).st_mtime_ns}"
+
+    def load(self) -> Inventory:
+        with contextlib.suppress(ConfigError):
+            found = records.from_text(Inventory, read_small_text(self._path))
+            if found and found.boot == self.boot:
+                return found
+        return Inventory(self.boot)
+
+    def save(self, inventory: Inventory) -> None:
+        with contextlib.suppress(ConfigError, OSError):
+            nearest = next(folder for folder in self._path.parents if folder.exists())
+            if nearest.stat().st_uid == os.geteuid():  # under sudo, it would lock its owner out
+                write_private(self._path, records.dumps(records.to_record(inventory)))

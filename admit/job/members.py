@@ -1,0 +1,70 @@
+"""Which processes make up a job.
+
+Launchers like torchrun give each worker a session of its own, and so does a daemon. Such a process
+is the job while the command runs, while admit ends the job, and while it is on the job's devices.
+After a failure it also has a minute to get there. After a clean exit it is taken for a daemon.
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterable
+
+import psutil
+
+from admit.errors import AdmitError
+from admit.job import tree
+from admit.machine import Machine
+from admit.settings import Settings
+
+WARM_UP_SECONDS = 60.0
+_READ_EVERY_SECONDS = 2.0
+
+
+class Members:
+    """For one thread at a time. `find` gives processes that the job started, by any sign."""
+
+    def __init__(
+        self,
+        find: Callable[[], Iterable[psutil.Process]],
+        session: int,
+        settings: Settings,
+        uuids: Iterable[str],
+    ) -> None:
+        self._find, self._session = find, session
+        self._settings, self._uuids = settings, set(uuids)
+        self._seen: set[psutil.Process] = set()
+        self._all_count_until: float | None = None
+        self._on_device: set[int] = set()
+        self._read_at = -math.inf
+
+    def command_ended(self, cleanly: bool) -> None:
+        if self._all_count_until is None:
+            self._all_count_until = time.monotonic() + (0 if cleanly else WARM_UP_SECONDS)
+
+    def everyone(self) -> set[psutil.Process]:
+        """With the daemons. One that has been seen stays known after its parent has gone."""
+        roots = [process for process in (*self._find(), *self._seen) if tree.is_running(process)]
+        self._seen = {p for p in tree.with_descendants(roots) if not tree.is_admits_own(p)}
+        return self._seen
+
+    def at_work(self) -> set[psutil.Process]:
+        """Those that the lease must last for."""
+        everyone = self.everyone()
+        if self._all_count_until is None or time.monotonic() < self._all_count_until:
+            return everyone
+        attached = tree.with_descendants(p for p in everyone if tree.in_session(p, self._session))
+        if not (detached := everyone - attached):
+            return everyone
+        pids = self._pids_on_device(again=not attached)
+        return everyone & (attached | tree.with_descendants(p for p in detached if p.pid in pids))
+
+    def _pids_on_device(self, again: bool) -> set[int]:
+        """If the driver can't be read, the last answer stands, and the live check is the guard."""
+        if again and self._uuids and time.monotonic() - self._read_at > _READ_EVERY_SECONDS:
+            with contextlib.suppress(AdmitError), Machine(self._settings) as machine:
+                others = {device.uuid for device in machine.probe.identify()} - self._uuids
+                mine = (d for d in machine.probe.read(skip=others) if d.uuid in self._uuids)
+                self._on_device = {process.pid for d in mine for process in d.processes or ()}
+            self._read_at = time.monotonic()
+        return self._on_device

@@ -1,0 +1,153 @@
+"""The program that a stand-in becomes when its holder is killed or stopped; see `admit.stand_in`.
+
+It renews the lease, so that the job stays in its user's quota, in the report and within reach of
+`admit cancel`. A stopped holder is woken when its job must end. For a killed one, this process ends
+the job and the claim itself. It finds the job by what the holder told it, never by a stored pid.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import time
+from dataclasses import replace
+
+import psutil
+
+from admit import clock
+from admit.claim import LEASE
+from admit.errors import AdmitError
+from admit.host import claim_file
+from admit.host.bell import Bell
+from admit.host.processes import all_pids, variable_of
+from admit.job import tree
+from admit.job.ending import STEP_SECONDS, Ending
+from admit.job.members import Members
+from admit.machine import Machine
+from admit.settings import load_settings
+from admit.stand_in import DONE, RUNNING, TERMS
+
+_TICK_SECONDS = 0.5
+
+
+class Takeover:
+    def __init__(self, machine: Machine, descriptor: int, path: str, session: int) -> None:
+        self._machine, self._path = machine, path
+        self._descriptor: int | None = descriptor
+        self._claim = claim_file.parse(os.pread(descriptor, claim_file.MAX_BYTES, 0))
+        self._holder = os.getppid()
+        self._members = Members(self._find, session, machine.settings, self._claim.devices)
+        self._hear(os.environ.get("STAND_IN_LAST") or RUNNING)
+        self._renew_at = 0.0
+        self._cancelled = False
+
+    def run(self) -> None:
+        if self._cover_for_stopped_holder():
+            self._see_job_out()
+
+    def _cover_for_stopped_holder(self) -> bool:
+        """Returns True once the holder has gone, and False if it has released the claim."""
+        ttl = self._claim.ttl
+        heard_at = time.monotonic() - ttl * 2 / 3
+        seconds = 0.0
+        while True:
+            while select.select([0], [], [], seconds)[0]:
+                if not (lines := os.read(0, 1 << 16).decode().splitlines()):
+                    return True
+                if DONE in lines:
+                    return False
+                self._hear(lines[-1])
+                self._mark(None)
+                heard_at = time.monotonic()
+            seconds = min(_TICK_SECONDS, ttl / 6)
+            if (silence := time.monotonic() - heard_at) >= ttl * 2 / 3:
+                self._mark("orphaned" if silence > ttl else "silent")
+                self._renew_if_due()
+                if self._why_it_must_end() and os.getppid() == self._holder:
+                    os.kill(self._holder, signal.SIGCONT)
+
+    def _see_job_out(self) -> None:
+        ending: Ending | None = None
+        why: str | None = None
+        bell: Bell | None = None
+        while self._is_at_work(ending is not None):
+            with contextlib.suppress(AdmitError):  # `admit cancel` looks for a listener
+                bell = bell or self._machine.folder.new_bell(self._claim.id)
+            self._mark("orphaned")
+            self._renew_if_due()
+            if ending:
+                ending.step()
+            elif why := self._why_it_must_end():
+                ending = Ending(self._members.everyone, self._claim.request.kill_after)
+            time.sleep(STEP_SECONDS if ending else min(_TICK_SECONDS, self._claim.ttl / 6))
+        if bell:
+            bell.remove()
+        self._end_claim(why or (None if self._state == RUNNING else self._state))
+
+    def _is_at_work(self, ending: bool) -> bool:
+        if self._state != RUNNING or not any(map(tree.is_running, self._named)):
+            self._members.command_ended(cleanly=self._state == "finished")
+        if self._members.everyone() if ending else self._members.at_work():
+            return True
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+        # A process that bears no sign of the job may still have the lock that it inherited.
+        with contextlib.suppress(OSError, ValueError), claim_file.opened(self._path) as file:
+            return claim_file.is_locked(file[0])
+        return False
+
+    def _end_claim(self, ending: str | None) -> None:
+        """With no `ending` the command's status is lost, and it counts as `died`."""
+        machine = self._machine
+        with contextlib.suppress(AdmitError):
+            if posted := machine.folder.scan().dead.get(self._claim.id):
+                if posted.claim.ended == "died":
+                    end = {"ended": ending or "died", "ended_at": clock.now_for(self._claim)}
+                    with contextlib.suppress(AdmitError):
+                        machine.folder.amend(posted, **end)
+                    claim = replace(posted.claim, ended=ending or "died", ended_at=time.time())
+                    posted = posted._replace(claim=claim)
+                machine.folder.ring_front()
+                machine.bury(posted)
+            elif self._claim.namespace:  # someone has deleted its file
+                ended_at = clock.now_for(self._claim)
+                claim = replace(self._claim, ended=ending or "died", ended_at=ended_at)
+                machine.leases.release(claim)
+        machine.folder.ring_front()
+
+    def _hear(self, line: str) -> None:
+        self._state, *pids = line.split()
+        self._named = tree.by_pid(map(int, pids))
+
+    def _find(self) -> list[psutil.Process]:
+        marked = (pid for pid in all_pids() if variable_of(pid, LEASE) == self._claim.id)
+        return self._named + tree.by_pid(marked)
+
+    def _mark(self, unattended: str | None) -> None:
+        if unattended != self._claim.unattended:
+            self._claim, self._renew_at = replace(self._claim, unattended=unattended), 0
+            with contextlib.suppress(OSError):
+                if self._descriptor is not None:
+                    claim_file.append(self._descriptor, {"unattended": unattended})
+
+    def _renew_if_due(self) -> None:
+        if self._claim.namespace and time.monotonic() >= self._renew_at:
+            with contextlib.suppress(AdmitError):
+                self._cancelled |= bool(self._machine.leases.renew(self._claim).cancelled_by)
+                self._renew_at = time.monotonic() + self._claim.ttl / 3
+
+    def _why_it_must_end(self) -> str | None:
+        claim = self._claim
+        with contextlib.suppress(AdmitError):
+            if self._cancelled or self._machine.cancelled_by(claim):
+                return "cancelled"
+        age = clock.now_for(claim) - (claim.started_at or claim.since)
+        return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with Machine(load_settings()) as machine:
+        Takeover(machine, *json.loads(os.environ[TERMS])).run()

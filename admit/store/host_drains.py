@@ -1,0 +1,62 @@
+"""Finding a machine's drains in Redis, where they are filed under a host name.
+
+A name is no identity: two machines can have the same, and one can change its own. So a drain lists
+the cards of its machine, and each card has a note of the names under which its drains are filed.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterable, Sequence
+
+from admit import records
+from admit.claim import Claim
+from admit.store.connection import Connection
+from admit.store.leases import parse_claims
+
+
+class HostDrains:
+    def __init__(self, connection: Connection, host: str) -> None:
+        self._redis, self._keys, self._host = connection, connection.keys, host
+        self._filed: dict[str, str] | None = None
+        """The host name by drain id, as noted for this machine's cards."""
+
+    def among(self, under_this_name: Iterable[Claim], gpus: Sequence[str]) -> list[Claim]:
+        """This machine's drains: less a namesake's, and with those from before a rename."""
+        if self._filed is None and gpus:
+            self._filed = _parse_notes(self._redis.call("HMGET", self._keys.drained_gpus, *gpus))
+        filed = self._filed or {}
+        found = [drain for drain in under_this_name if is_for(drain, gpus)]
+        for host in set(filed.values()) - {self._host}:
+            earlier = parse_claims(self._redis.call("HVALS", self._keys.drains(host)))
+            found += [drain for drain in earlier if drain.id in filed]
+        return found
+
+    def note(self, drains: Iterable[Claim], gpus: Sequence[str]) -> None:
+        """Record that these are the machine's drains now."""
+        filed = {drain.id: drain.host for drain in drains}
+        if not gpus or filed == self._filed:
+            return
+        if filed:
+            pairs = (word for gpu in gpus for word in (gpu, json.dumps(filed)))
+            self._redis.call("HSET", self._keys.drained_gpus, *pairs)
+        else:
+            self._redis.call("HDEL", self._keys.drained_gpus, *gpus)
+        self._filed = filed
+
+
+def drained_gpus(connection: Connection) -> set[str]:
+    """The cards of every machine that has noted a drain."""
+    return set(connection.call("HGETALL", connection.keys.drained_gpus))
+
+
+def is_for(drain: Claim, gpus: Sequence[str]) -> bool:
+    """False only if the drain and these cards are surely of different machines."""
+    return not (drain.gpus and gpus) or not set(drain.gpus).isdisjoint(gpus)
+
+
+def _parse_notes(notes: Iterable[str | None]) -> dict[str, str]:
+    filed: dict[str, str] = {}
+    for note in set(filter(None, notes)):
+        with contextlib.suppress(ValueError):
+            filed |= {key: str(host) for key, host in records.loads(note).items()}
+    return filed
