@@ -40,7 +40,7 @@ tests:
           - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, reason: orphaned, severity: warning, notify: user}
             exp_annotations:
               summary: vision's job on node1 GPU 3 has lost its lease
-              description: '"train" still has the device, but nothing renews its key in Redis.'
+              description: '"train" still has the device, but its holder is stopped, gone or cut off from Redis.'
               runbook_url: docs/alerts.md#admitleaseorphaned
       - {alertname: AdmitLeaseOrphaned, eval_time: 3m, exp_alerts: []}
 

@@ -22,7 +22,7 @@ groups:
         annotations:
           summary: "{{ $labels.user }}'s job on {{ $labels.host }} GPU {{ $labels.device }} has lost its lease"
           description: >-
-            "{{ $labels.name }}" still has the device, but nothing renews its key in Redis.
+            "{{ $labels.name }}" still has the device, but its holder is stopped, gone or cut off from Redis.
           runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitleaseorphaned'
 
       - alert: AdmitLeaseIdle

@@ -59,8 +59,10 @@ def test_a_bad_config_file(host):
     config = host.folder / "config/admit/config.toml"
     config.parent.mkdir(parents=True)
     config.write_text('lockdir = "/tmp"')
-    refusal = host.refuses("run", "true")
-    assert refusal == f"admit: {config}: unknown key 'lockdir'; did you mean lock_dir?\n"
+    warning = host.admit("run", "true").err.splitlines()[0]
+    assert warning == f"admit: warning: {config}: unknown key 'lockdir'; did you mean lock_dir?"
+    config.write_text("ttl = 30")
+    assert f"{config}: ttl: '30' needs a unit" in host.refuses("run", "true")
 
 
 def test_a_wrong_password_is_an_error_whatever_on_outage_says(make_host, make_redis):

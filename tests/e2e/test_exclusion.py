@@ -79,10 +79,11 @@ def test_containers_take_turns_in_order_of_arrival(make_host, redis):
     assert [run.tag for run in one.ledger.runs()] == ["first", "second", "third"]
 
 
-def test_a_killed_wrappers_job_runs_on_and_keeps_its_card(make_host, any_redis):
+def test_a_job_keeps_its_card_with_its_wrapper_and_stand_in_killed(make_host, any_redis):
     host = make_host(1, any_redis)
     # It never makes a context, so only its claim protects it.
     wrapper = host.hold("orphan", "--ttl", "1s", job_options={"warm_up": 600})
+    host.kill_stand_ins()
     wrapper.kill()
     wrapper.wait()
     if any_redis:
@@ -114,6 +115,7 @@ def test_a_killed_jobs_card_comes_back_long_before_the_ttl(make_host, any_redis,
 def test_a_stopped_wrapper_keeps_its_card_and_gets_its_lease_back(make_host, redis):
     host = make_host(1, redis)
     wrapper = host.hold("frozen", "--ttl", "1s", job_options={"warm_up": 600})
+    host.kill_stand_ins()
     wrapper.send_signal(signal.SIGSTOP)
     until(lambda: not redis.leases())
     host.refuses("run", "--no-wait", "true", status=75)
@@ -126,6 +128,7 @@ def test_a_job_that_closes_low_descriptors_keeps_its_claim(make_host):
     host = make_host(1)
     script = "exec 3>/dev/null 4>&3 5>&3 6>&3 7>&3 8>&3 9>&3; echo ready >&2; sleep 600"
     wrapper = host.start("run", "--", "sh", "-c", script).says("ready")
+    host.kill_stand_ins()
     wrapper.kill()
     wrapper.wait()
     assert host.states() == ["leased"]

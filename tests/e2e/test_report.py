@@ -67,7 +67,9 @@ def test_hours_are_weighted_and_cut_at_since(make_host, redis):
 
 def test_running_dead_and_expired_leases_count_once_each(make_host, redis):
     host = make_host(3, redis)
-    frozen, killed = host.hold("frozen", "--ttl", "1s"), host.hold("killed")
+    frozen = host.hold("frozen", "--ttl", "1s")
+    host.kill_stand_ins()
+    killed = host.hold("killed")
     os.killpg(killed.pid, signal.SIGKILL)
     frozen.send_signal(signal.SIGSTOP)
     until(lambda: host.states() and not redis.leases())

@@ -42,6 +42,7 @@ def test_a_server_is_locked_durable_and_keeps_its_url(host):
     server.send_signal(signal.SIGINT)
     assert server.ends() == -signal.SIGINT
 
+    assert "it is yours, so start it again" in host.admit("doctor", status=125).out
     host.admit("server", "--detach")
     assert saved_url(host) == url
     assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
@@ -76,4 +77,5 @@ def test_doctor_reports_every_problem_with_its_fix(make_host, make_redis):
         ["ok", "claims"],
         ["problem", "redis"],
     ]
-    assert "start it with `admit server`" in lines[2]
+    assert "ask whoever runs it" in lines[2]
+    assert "admit server" not in lines[2]

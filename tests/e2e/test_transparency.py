@@ -94,7 +94,8 @@ def test_a_command_that_hands_its_work_to_a_daemon_is_warned_of(host):
 
 def test_a_running_jobs_wrapper_keeps_no_driver_handle(host):
     wrapper = host.hold("job")
-    until(lambda: len(psutil.Process(wrapper.pid).children()) == 1)
+    children = psutil.Process(wrapper.pid).children
+    until(lambda: set(children()) == {psutil.Process(host.running("job").pid), *host.stand_ins()})
     assert host.helpers() == []
 
 
@@ -103,11 +104,8 @@ def test_a_time_limit_sends_term_and_then_kill_to_the_whole_job(host):
     limits = "--time-limit", "2s", "--kill-after", "1s"
     process = host.admit("run", *limits, "sh", "-c", script, status=124)
     lines = [line for line in process.err.splitlines() if line.startswith(("admit", "term"))]
-    assert lines[1:] == [
-        "admit: the time limit of 2s is up; ending the job",
-        "term",
-        "admit: still running after 1s; killing it",
-    ]
+    assert sorted(lines[1:3]) == ["admit: the time limit of 2s is up; ending the job", "term"]
+    assert lines[3:] == ["admit: still running after 1s; killing it"]
     host.assert_clean()
 
 

@@ -14,16 +14,20 @@ from support.host import job
 A100_MIG = '[[gpu]]\nmodel = "NVIDIA A100"\nmig = ["3g.40gb", "3g.40gb"]'
 
 
-def test_a_frozen_holder_is_silent_then_orphaned_then_well(make_host, redis, export):
+@pytest.mark.parametrize("stand_in", ["alive", "killed"])
+def test_a_frozen_holder_is_silent_then_orphaned_then_well(make_host, redis, export, stand_in):
     host = make_host(1, redis)
     exporter = export(host)
     holder = host.hold("train", "--ttl", "6s")
     exporter.shows(lambda s: s.find("admit_lease_last_renewal_timestamp_seconds") and not s.stale)
+    if stand_in == "killed":
+        host.kill_stand_ins()
     holder.send_signal(signal.SIGSTOP)
     exporter.shows(lambda s: s.stale == {("train", "silent")})
-    scrape = exporter.shows(lambda s: s.stale == {("train", "orphaned")} and s.endings)
-    assert (scrape.states, scrape.endings) == (["leased"], {"expired": 1})
-    assert scrape.value("admit_lease_lost_timestamp_seconds", reason="expired", device="0")
+    if stand_in == "killed":
+        until(lambda: not redis.leases())
+    scrape = exporter.shows(lambda s: s.stale == {("train", "orphaned")})
+    assert (scrape.states, scrape.endings) == (["leased"], {})
     until(
         lambda: (
             [lease["stale"] for lease in host.status("--all")["hosts"][0]["devices"][0]["leases"]]
@@ -33,7 +37,8 @@ def test_a_frozen_holder_is_silent_then_orphaned_then_well(make_host, redis, exp
     holder.send_signal(signal.SIGCONT)
     exporter.shows(lambda s: not s.stale)
     host.finish("train")
-    exporter.shows(lambda s: s.endings == {"expired": 1, "finished": 1})
+    scrape = exporter.shows(lambda s: s.endings == {"finished": 1})
+    assert not scrape.find("admit_lease_lost_timestamp_seconds")
     assert redis.live_keys() == []
 
 

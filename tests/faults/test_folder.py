@@ -76,12 +76,13 @@ def test_a_sweep_sits_out_an_unwritable_folder(make_host):
     finishes(host, "trial1", sweep)
 
 
-def test_a_deleted_claim_does_not_outlast_its_wrapper(make_host):
+def test_a_deleted_claim_does_not_outlast_its_wrapper_and_stand_in(make_host):
     """The stated limit: the job has the lock of the old file, so only the live check is left."""
     host = make_host(ONE_CARD)
     wrapper = host.hold("orphan")
     next(host.lock_dir.glob("*.hold")).unlink()
     until(lambda: host.listing().holders and list((host.folder / "ctx").glob("GPU-*")))
+    host.kill_stand_ins()
     wrapper.kill()
     wrapper.wait()
     assert "in use outside admit" in host.refuses("run", "--no-wait", "true", status=75)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from admit import stand_in
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.host.folder import ClaimFolder
 from admit.settings import Settings
@@ -191,10 +192,23 @@ class Host:
         return [process for process in found if process.pid != os.getpid()]
 
     def helpers(self):
+        return self._processes_with("admit.gpu.helper")
+
+    def stand_ins(self):
+        """Those that are still asleep."""
+        return self._processes_with(stand_in.NAME)
+
+    def kill_stand_ins(self):
+        """Leave the jobs as release 0.1 runs them, with nobody to cover for their wrappers."""
+        for process in until(self.stand_ins):
+            process.kill()
+        until(lambda: not self.stand_ins())
+
+    def _processes_with(self, word):
         found = []
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
-                if "admit.gpu.helper" in " ".join(process.cmdline()[:4]):
+                if word in " ".join(process.cmdline()[:4]):
                     found.append(process)
         return found
 

@@ -48,7 +48,6 @@ def test_a_file_as_people_save_it(config, data):
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (b'redis-uri = "x"', "did you mean redis_url"),
         (b"ttl = 30", "ttl: '30' needs a unit"),
         (b'ttl = "10ms"', "1s or more"),
         (b"redis_url = redis://:hunter2@host", "not valid TOML"),
@@ -66,6 +65,22 @@ def test_a_bad_file_is_named_with_its_fix(config, data, complaint):
         settings.load_settings()
     assert str(config) in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("unknown", [b'redis-uri = "hunter2"', b'[later]\nkey = "hunter2"'])
+def test_an_unknown_key_is_a_warning(config, unknown):
+    config.write_bytes(b'ttl = "1m"\n' + unknown)
+    warnings = []
+    assert settings.load_settings(warnings.append).ttl == 60
+    [warning] = warnings
+    assert warning.startswith(f"warning: {config}: unknown key")
+    assert "hunter2" not in warning
+
+
+@pytest.mark.parametrize("names", ['["obs", "ollama"]', '"obs, ollama"', '"obs;/bin/ollama,"'])
+def test_programs_to_ignore_as_people_list_them(config, names):
+    config.write_text(f"ignore_processes = {names}")
+    assert settings.load_settings().ignore_processes == ("obs", "ollama")
 
 
 def test_settings_never_show_the_password():
