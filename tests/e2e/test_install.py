@@ -42,4 +42,5 @@ def test_it_installs_and_runs(make_host, redis, tmp_path, source):
     assert process.out.startswith(str(tmp_path / "env"))
     assert os.path.exists(process.out.strip())
     assert redis.client.xlen(redis.keys.history) == 1
+    assert host.spawn(programs / "admit", "status", env={"ADMIT_SIMULATE": "wsl2"}).ends() == 0
     assert host.spawn(programs / "admit-exporter", "--help").ends() == 0

@@ -222,7 +222,7 @@ def test_a_card_comes_back_once_it_is_seen_to_have_been_reset(make_host, redis, 
     host = make_host("[[gpu]]\ncount = 3\nenergy = 9000", redis)
     with Machine(host.settings(redis_url=redis.url)) as machine:
         drain = draining.drain(machine, "elsewhere", host.uuids[2], "XID 79", fault=True)
-        machine.registry.drain(replace(drain, host=host.name, since=1.0))
+        machine.registry.drain(replace(drain, host=host.name, boot="an earlier one"))
     exporter = export(host)
     exporter.process.says("back in service: the host has restarted")
     rest = "[[gpu]]\nenergy = 9000"
@@ -232,6 +232,35 @@ def test_a_card_comes_back_once_it_is_seen_to_have_been_reset(make_host, redis, 
     host.set_machine(f"[[gpu]]\nenergy = 5\n{rest}\n{rest}")
     exporter.shows(lambda s: s.states == ["free"] * 3)
     assert host.states() == ["free"] * 3
+
+
+def test_a_reset_made_while_the_exporter_was_stopped_is_seen(make_host, any_redis, export):
+    host = make_host("[[gpu]]\nenergy = 9000", any_redis)
+    exporter = export(host)
+    exporter.after_cycles()
+    host.set_machine("[[gpu]]\nenergy = 9000\nxids = [143]")
+    exporter.shows(lambda s: s.states == ["unhealthy"])
+    exporter.stop()
+    host.set_machine("[[gpu]]\nenergy = 5")
+    export(host).shows(lambda s: s.states == ["free"])
+
+
+def test_the_xid_that_took_a_card_stays_under_its_dcgm_name(make_host, export):
+    host = make_host(TWO)
+    exporter = export(host, "--dcgm-names")
+    host.set_machine("[[gpu]]\n[[gpu]]\nxids = [79]")
+    exporter.shows(lambda s: s.value("DCGM_FI_DEV_XID_ERRORS", gpu="1", err_code="79") == 79)
+    host.set_machine("[[gpu]]")
+    scrape = exporter.shows(lambda s: cards_up(s) == [1])
+    assert scrape.value("DCGM_FI_DEV_XID_ERRORS", gpu="1", err_code="79") == 79
+
+
+def test_the_exporter_lets_go_of_the_driver_on_a_drained_host(make_host, export):
+    host = make_host(TWO)
+    exporter = export(host, interval="1s")
+    host.admit("drain")
+    until(lambda: not host.helpers())
+    assert exporter.after_cycles().states == ["drained"] * 2
 
 
 def test_replacing_the_helper_loses_no_xid_and_no_activity(make_host, monkeypatch):

@@ -34,6 +34,20 @@ def driver_hung(strike):
         strike.last()
 
 
+def driver_slow(strike):
+    host = strike.rng.choice(strike.site.hosts)
+    with strike.landed(), _driver_fault(strike, host, 'call = "nvmlDevice"\ndelay = "10ms"'):
+        strike.last(2)
+
+
+def memory_lingers(strike):
+    host = strike.rng.choice(strike.site.hosts)
+    with strike.landed():
+        host.set_machine(strike.site.cards.replace("[[gpu]]\n", '[[gpu]]\nlinger = "1200ms"\n'))
+        strike.last(2)
+        host.set_machine(strike.site.cards)
+
+
 def driver_crashes_the_helper(strike):
     host, where = strike.rng.choice(strike.site.hosts), strike.rng.choice(["", "gpu = 1"])
     with (
@@ -110,4 +124,11 @@ def _unfit(strike, uuids, why):
     unfit.end = time.time()
 
 
-DRIVER = [card_lost, driver_hung, driver_crashes_the_helper, outsider_on_a_card]
+DRIVER = [
+    card_lost,
+    driver_hung,
+    driver_slow,
+    memory_lingers,
+    driver_crashes_the_helper,
+    outsider_on_a_card,
+]

@@ -44,7 +44,12 @@ REMOVALS = {
     ),
     "the job's copy of the lock": (
         "job/supervisor.py",
-        'swap(Supervisor, "start", lambda real: lambda *given: real(*given[:2], None))',
+        'swap(Supervisor, "start", lambda real: lambda job, environment, holding: '
+        "(real(job, environment, None), holding.begin(job._job.pid)))",
+    ),
+    "the stand-in": (
+        "stand_in.py",
+        'swap(None, "_SHELL", lambda real: "exit")',
     ),
     "going on without a renewal": (
         "holding.py",

@@ -39,6 +39,11 @@ TESTS = [
         "the card was given away",
     ),
     (
+        "the stand-in",
+        test_promises.test_a_job_that_lacks_the_lock_outlives_its_wrapper_and_keeps_its_card,
+        "the card was given away",
+    ),
+    (
         "the renewal that restores",
         test_redis.test_a_lease_comes_back_after_each_kind_of_loss,
         "has no lease",

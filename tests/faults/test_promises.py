@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from admit.gpu.simulator.contexts import open_context
 from admit.host.folder import ClaimFolder
 from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, stopped
 from support import until
+from support.host import job
 from support.proxy import is_commit
 
 
@@ -42,6 +44,21 @@ def test_a_rival_who_comes_after_the_plan_keeps_the_card(make_host, redis, proxy
 def test_a_job_outlives_its_wrapper_and_keeps_its_card(make_host):
     host = make_host(1)
     wrapper = host.hold("orphan", job_options=UNSEEN)
+    host.kill_stand_ins()
+    wrapper.kill()
+    wrapper.wait()
+    assert host.start("run", "--no-wait", "true").ends() == 75, "the card was given away"
+
+
+def test_a_job_that_lacks_the_lock_outlives_its_wrapper_and_keeps_its_card(make_host):
+    host = make_host(1)
+    close_descriptors = (
+        "import os, sys; os.closerange(3, 1024); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    command = sys.executable, "-c", close_descriptors, *job(tag="orphan", **UNSEEN)
+    wrapper = host.start("run", "--", *command)
+    host.running("orphan")
+    host.admit("status")  # by now it has started its stand-in
     wrapper.kill()
     wrapper.wait()
     assert host.start("run", "--no-wait", "true").ends() == 75, "the card was given away"

@@ -42,6 +42,7 @@ def test_tls(make_redis, scratch):
     make_redis("--tls-port", port, *files, "--tls-auth-clients", "no")
     assert takes_a_lease(f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}")
     assert "ssl_ca_certs=FILE" in refusal(f"rediss://127.0.0.1:{port}")
+    assert "for another name" in refusal(f"rediss://localhost:{port}?ssl_ca_certs={certificate}")
 
 
 def test_an_acl_user(redis):

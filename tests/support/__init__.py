@@ -18,6 +18,8 @@ def until(condition, seconds=40, what=None):
     return value
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def free_port(below=65536):
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            if (port := listener.getsockname()[1]) < below:
+                return port

@@ -22,7 +22,8 @@ class Proxy:
         self.holds = lambda request: False
         """The request is kept back while this is true, and then sent even if its sender left."""
         self.held = self.dropped = self.delivered_late = 0
-        self._port = redis.port
+        self.port = redis.port
+        """Where new connections lead."""
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         own_port = self._listener.getsockname()[1]
         self.url = redis.url.replace(f":{urlsplit(redis.url).port}/", f":{own_port}/")
@@ -47,7 +48,7 @@ class Proxy:
         with (
             client,
             contextlib.suppress(OSError),
-            socket.create_connection(("127.0.0.1", self._port)) as server,
+            socket.create_connection(("127.0.0.1", self.port)) as server,
         ):
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -12,9 +12,13 @@ from support import free_port, until
 class RedisServer:
     """A throw-away Redis on loopback. TEST_REDIS_SERVER names another program to try."""
 
-    def __init__(self, folder, *options, password=None):
+    def __init__(self, folder, *options, password=None, port=None, sentinel=False):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.port = folder, free_port()
+        self.folder, self.port = folder, port or free_port()
+        self._mode = ["--save", ""]
+        if sentinel:  # one that watches nothing
+            (folder / "sentinel.conf").touch()
+            self._mode = [folder / "sentinel.conf", "--sentinel"]
         self.options = [*options, *(["--requirepass", password] if password else [])]
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, decode_responses=True, protocol=2)
@@ -25,7 +29,7 @@ class RedisServer:
         program = os.environ.get("TEST_REDIS_SERVER", "redis-server")
         address = ["--bind", "127.0.0.1", "--port", str(self.port)]
         with (self.folder / "redis.log").open("ab") as log:
-            command = [program, *address, "--save", "", *map(str, self.options)]
+            command = [program, *self._mode, *address, *map(str, self.options)]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
         log_text = (self.folder / "redis.log").read_text
         until(lambda: self.process.poll() is not None or self._answers(), what=log_text)

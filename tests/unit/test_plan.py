@@ -112,3 +112,20 @@ def test_nested_requests_are_outside_queue_and_quota_and_exclude_each_other():
 
 def test_a_child_keeps_its_device_after_its_parent_has_ended():
     assert winners(ONE, holder(ONE, ancestors=("e" * 12,)), waiter(ONE)) == []
+
+
+def test_a_card_that_is_clearing_stays_kept_for_an_overdue_request():
+    devices = [gpu(0, memory_used=9 * GIB, clearing=True), gpu(1)]
+    assert winners(devices, waiter(devices, n=2), waiter(devices, since=5), now=OVERDUE) == []
+
+
+def test_a_holder_that_asks_for_more_passes_the_request_that_waits_for_it():
+    first = holder(ONE)
+    second = replace(waiter(TWO, since=5), also_holds=(first.id,))
+    assert winners(TWO, first, waiter(TWO, n=2), second, now=OVERDUE) == [second.id]
+
+
+def test_a_share_avoids_a_nested_share_that_has_outlived_its_parent():
+    orphan = replace(share(ONE, "10G"), ancestors=("p" * 12,), token="p" * 12)
+    newcomer = waiter(TWO, share="10G")
+    assert plan(TWO, [orphan, newcomer], Policy(), SOON).grants == {newcomer.id: (TWO[1].uuid,)}

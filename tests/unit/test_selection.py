@@ -49,6 +49,54 @@ def test_what_suits_a_request(options, labels):
     assert suited(**options) == labels
 
 
+MODELS = ["A100-SXM4-80GB", "A100-PCIE-40GB", "H100 NVL", "L40", "L40S", "GH200 480GB", "H200"]
+SIZES = [80, 40, 94, 48, 48, 96, 141]
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        ("A100-80GB", "0"),
+        ("a100 40g", "1"),
+        ("A100,H100", "0,1,2"),
+        ("h100 , B200", "2"),
+        ("L40", "3"),
+        ("L40S", "4"),
+        ("H200", "6"),
+        ("GH200", "5"),
+    ],
+)
+def test_models_as_people_write_them(model, labels):
+    pool = [
+        gpu(index, name=f"NVIDIA {name}", memory_total=SIZES[index] * GIB)
+        for index, name in enumerate(MODELS)
+    ]
+    assert suited(pool, model=model) == labels
+
+
+def test_a_variant_serves_where_the_exact_model_is_missing():
+    assert suited([gpu(0, name="NVIDIA L40S")], model="L40") == "0"
+
+
+def test_a_display_card_serves_only_when_named():
+    pool = [gpu(0), gpu(1, name="NVIDIA DGX Display", memory_total=3911 * MIB)]
+    assert (suited(pool), suited(pool, devices=1)) == ("0", "1")
+
+
+@pytest.mark.parametrize(("utilization", "busy"), [(0.03, False), (0.99, True)])
+def test_a_renderer_at_full_load_is_no_idle_desktop(utilization, busy):
+    renderer = Process(9, memory=400 * MIB, lists="G")
+    device = gpu(0, processes=(renderer,), memory_used=400 * MIB, utilization=utilization)
+    assert bool(outside_use(device, parse_request())) == busy
+
+
+def test_a_set_keeps_to_the_largest_model_of_which_enough_are_free():
+    small = [gpu(index, name="NVIDIA A10", memory_total=24 * GIB) for index in range(3)]
+    free = [*small, gpu(3), gpu(4)]
+    for count, indices in ((2, {3, 4}), (3, {0, 1, 2})):
+        assert {d.index for d in placement.choose(waiter(free, n=count), free, count)} == indices
+
+
 def test_instances_are_used_unasked_only_where_there_is_no_whole_gpu():
     assert suited(POOL[3:]) == "3:0,3:1"
 
@@ -63,6 +111,7 @@ def test_instances_are_used_unasked_only_where_there_is_no_whole_gpu():
         ({"model": "H100"}, "1 x NVIDIA A10 "),
         ({"min_mem": "81G"}, "no device has 81G"),
         ({"share": "10G", "devices": 2}, "exclusive-process"),
+        ({"share": "90G"}, "no device has room for a share of 90G; "),
         ({"mig": "any", "n": 2}, "only one MIG instance"),
         ({"mig": "7g.80gb"}, "no 7g.80gb MIG instance"),
         ({"mig": "any", "max_util": "5%"}, "--max-util"),

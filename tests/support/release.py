@@ -1,0 +1,20 @@
+"""Earlier releases, taken from this clone's history."""
+
+import subprocess
+
+import pytest
+
+from support import ROOT
+
+FIRST_RELEASE = "0c9a9a1"
+"""The commit of release 0.1."""
+
+
+def source_of(commit, folder):
+    """Unpack a commit into a new folder. A shallow clone or a source archive may not have it."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this clone lacks the released commit {commit}; run `git fetch --unshallow`")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
