@@ -54,6 +54,7 @@ def test_another_users_dead_claim_blocks_nobody(make_host, redis, users):
     victim = host.hold("victim", "--ttl", "1h", user=users[0])
     dead_waiter = host.wait_in_line("dead waiter", user=users[0])
     heir = host.wait_in_line("heir", user=users[1])
+    host.kill_stand_ins()
     dead_waiter.kill()
     os.killpg(victim.pid, signal.SIGKILL)
     starts(host, "heir", heir)

@@ -93,6 +93,7 @@ admit.acquire()
 def test_a_dead_holders_lease_is_taken_back_at_once(make_host, redis):
     host = make_host(1, redis)
     victim = host.hold("victim", "--ttl", "1h", job_options=UNSEEN)
+    host.kill_stand_ins()
     os.killpg(victim.pid, signal.SIGKILL)
     until(lambda: host.listing().dead)
     assert host.start("run", "--no-wait", "true").ends() == 0, "the card waits for the TTL"

@@ -41,4 +41,5 @@ def denials(server):
     entries = (dict(zip(entry[::2], entry[1::2], strict=True)) for entry in log)
     refused = {entry["object"] for entry in entries if entry["reason"] != "auth"}
     # redis-py offers its version, and ignores a refusal. Redis 7.0 rejects an ACL that allows it.
-    return refused - {"client", "client|setinfo"}
+    # `admit doctor` asks for the default user's rule, and has another way if it is refused.
+    return refused - {"client", "client|setinfo", "acl", "acl|getuser"}
