@@ -44,6 +44,8 @@ def take(
             leased = True  # even if the reply is lost
             if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
                 return None
+        if claim.request.ids == "auto":
+            machine.probe.check_cards_before(max(device.index for device in devices))
         live = machine.probe.read(skip=by_uuid.keys() - uuids)
         # A MIG instance of another size can get the UUID of the one before it.
         unchanged = {(d.uuid, d.name) for d in devices} <= {(d.uuid, d.name) for d in live}

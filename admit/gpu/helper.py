@@ -27,6 +27,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "start": nvml.start,
     "count": nvml.gpu_count,
     "identify": nvml.identify,
+    "needs_recovery": nvml.needs_recovery,
     "gpu": nvml.read_gpu,
     "links": nvml.read_links,
     "utilization": nvml.read_utilization,

@@ -133,14 +133,20 @@ def identify(index: int) -> list[str] | None:
     """The UUIDs of a GPU and of its MIG instances, in few calls. None if it may be broken."""
     try:
         handle, uuid = _find(index)
-        if _recovery(handle):
-            return None
         if not _is_in_mig_mode(handle):
             return [uuid]
         instances = [ask("nvmlDeviceGetUUID", instance) for _, instance in mig_handles(handle)]
         return [uuid, *instances] if instances else None
     except DeviceFault:
         return None
+
+
+def needs_recovery(index: int) -> bool:
+    """Whether the driver asks for a reset or a reboot. It takes one call after `identify`."""
+    try:
+        return _recovery(_last_handle.get(index) or _find(index)[0]) is not None
+    except DeviceFault:
+        return True
 
 
 def read_gpu(index: int, slots: list[int] | None = None) -> list[Reading]:
@@ -205,11 +211,15 @@ def read_links(count: int) -> list[list[int]]:
     return links
 
 
+_last_handle: dict[int, Handle] = {}
+
+
 def _find(index: int) -> tuple[Handle, str]:
     if (handle := ask("nvmlDeviceGetHandleByIndex", index, absent=_WRONG_QUESTION)) is None:
         raise DeviceFault(faults.NOT_FOUND)
     if (uuid := ask("nvmlDeviceGetUUID", handle)) is None:
         raise DeviceFault("it does not give its UUID")
+    _last_handle[index] = handle
     return handle, uuid
 
 

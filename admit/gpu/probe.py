@@ -34,6 +34,8 @@ class Probe:
         """By index."""
         self._hung: dict[int, tuple[float, float]] = {}
         """By index, when it last failed and for how long it is left alone."""
+        self._asked_about_reset: set[int] = set()
+        """The indices of the cards that have said whether they need one, since `identify`."""
         self._next_to_recheck = 0
         self._seconds_per_card = 0.0
         self.identified_at = -math.inf
@@ -50,6 +52,7 @@ class Probe:
 
     def identify(self) -> list[Device]:
         """List the devices. Those that have never been read have no readings."""
+        self._asked_about_reset.clear()
         return self._visit_all(self._identify)
 
     def read(self, skip: Container[str] = ()) -> list[Device]:
@@ -76,11 +79,23 @@ class Probe:
             for _ in self._cards:
                 self._next_to_recheck = (self._next_to_recheck + 1) % len(self._cards)
                 self._visit([self._next_to_recheck], self._identify)
+                self._visit([self._next_to_recheck], self._ask_about_reset)
                 if time.monotonic() > deadline:
                     break
         except _Renumbered:
             self._start_over(0)
             self.identify()
+
+    def check_cards_before(self, index: int) -> None:
+        """Find any card before this one that needs a reset, since CUDA may not count that one."""
+        if any(device.fault or device.mig_mode for device in self.devices):
+            return  # jobs get UUIDs here in any case
+        try:
+            self._visit(
+                [i for i in range(index) if i not in self._asked_about_reset], self._ask_about_reset
+            )
+        except _Renumbered:
+            self._start_over(0)
 
     def read_links(self) -> None:
         """Have `Device.links` filled in, for a request that has a choice of cards."""
@@ -115,7 +130,7 @@ class Probe:
         return self._inventory.links if self._inventory.linked == self._gpus else ()
 
     def _start_over(self, count: int) -> None:
-        self._cards, self._hung = [[] for _ in range(count)], {}
+        self._cards, self._hung, self._asked_about_reset = [[] for _ in range(count)], {}, set()
 
     def _visit_all(self, ask: Callable[[int], _Card]) -> list[Device]:
         if (count := self.helper.call("count")) != len(self._cards):
@@ -163,6 +178,13 @@ class Probe:
                 return [replace(d, index=index, max_used=self._settings.max_used) for d in kept]
         return self._read(index)
 
+    def _ask_about_reset(self, index: int) -> _Card:
+        known = self._cards[index]
+        if not any(d.fault for d in known) and self.helper.call("needs_recovery", index):
+            return self._read(index)
+        self._asked_about_reset.add(index)
+        return known
+
     def _read(self, index: int, skip: Container[str] = ()) -> _Card:
         known = self._cards[index]
         wanted = [device for device in known if device.uuid not in skip]
@@ -173,6 +195,7 @@ class Probe:
                 return [fresh.get(device.uuid, device) for device in known]
         began = time.monotonic()
         card = self._ask_for(index, None)
+        self._asked_about_reset.add(index)
         self._seconds_per_card = max(time.monotonic() - began, self._seconds_per_card / 2)
         return card
 

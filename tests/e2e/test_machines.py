@@ -1,5 +1,7 @@
 """Machines that differ from a plain server, and drivers that are slow to answer or to clear."""
 
+import os
+
 import pytest
 
 from admit.gpu.simulator.machine import PRESETS
@@ -74,9 +76,20 @@ def test_a_start_on_eight_gpus_makes_at_most_fifty_calls(make_host, any_redis):
     host = make_host('call_log = "calls"\n[[gpu]]\ncount = 8\nnvlink = 0', any_redis)
     first_after_a_boot = calls_of(host, "run", "true")
     assert first_after_a_boot.count("nvmlDeviceGetP2PStatus") == 28
-    calls = calls_of(host, "run", "true")
-    assert len(calls) <= 50, calls
-    assert calls.count("nvmlDeviceGetMemoryInfo_v2") == 1, "the live check"
+    for options in ([], ["--devices", 7]):
+        calls = calls_of(host, "run", *options, "true")
+        assert len(calls) <= 50, calls
+        assert calls.count("nvmlDeviceGetMemoryInfo_v2") == 1, "the live check"
+
+
+def test_no_index_is_given_past_a_card_that_has_come_to_need_a_reset(make_host):
+    host = make_host("[[gpu]]\ncount = 2")
+    assert host.admit("run", "--devices", 1, *PRINT).out == "1\n"
+    before = host.machine_file.stat()
+    host.set_machine("[[gpu]]\nrecovery_action = 1\n[[gpu]]")
+    # As on hardware, the cache of the cards stays valid.
+    os.utime(host.machine_file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert host.admit("run", "--devices", 1, *PRINT).out == f"{host.uuids[1]}\n"
 
 
 def test_links_are_not_read_where_there_is_no_choice(make_host):
