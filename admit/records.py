@@ -21,9 +21,9 @@ _LARGEST_NUMBER = 2**53
 
 def to_record(data: Any) -> Record:
     return {
-        field.name: _encode(value)
-        for field in dataclasses.fields(data)
-        if (value := getattr(data, field.name)) != field.default and _is_stored(field)
+        name: _encode(value)
+        for name, default in _defaults(typing.cast(Any, type(data))).items()
+        if (value := getattr(data, name)) != default
     }
 
 
@@ -31,9 +31,15 @@ def from_record(kind: type[_Data], record: object) -> _Data:
     """Build a `kind`, or raise ValueError."""
     if not isinstance(record, dict):
         raise ValueError("a record is a JSON object")
-    decoders = _decoders(typing.cast(Any, kind))
+    decoders, required = _decoders(typing.cast(Any, kind))
+    values = {key: decoders[key](raw) for key, raw in record.items() if key in decoders}
+    if required is not None and required <= values.keys():
+        # `__init__` would set dozens of fields one by one. The class already has their defaults.
+        data = object.__new__(kind)
+        vars(data).update(values)
+        return data
     try:
-        return kind(**{key: decoders[key](raw) for key, raw in record.items() if key in decoders})
+        return kind(**values)
     except TypeError as error:
         raise ValueError(str(error)) from None
 
@@ -71,14 +77,25 @@ def _is_stored(field: dataclasses.Field[Any]) -> bool:
 
 
 def _encode(value: Any) -> Any:
+    if type(value) in (str, int, float):
+        return value
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
     return to_record(value) if dataclasses.is_dataclass(value) else value
 
 
 @functools.cache
-def _decoders(kind: Any) -> dict[str, _Decoder]:
-    return {f.name: _decoder(f.type) for f in dataclasses.fields(kind) if _is_stored(f)}
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {f.name: f.default for f in dataclasses.fields(kind) if _is_stored(f)}
+
+
+@functools.cache
+def _decoders(kind: Any) -> tuple[dict[str, _Decoder], set[str] | None]:
+    """A decoder for each field, and the fields with no default: None if `__init__` must run."""
+    fields = dataclasses.fields(kind)
+    required = {f.name for f in fields if f.default is dataclasses.MISSING}
+    decoders = {f.name: _decoder(f.type) for f in fields if _is_stored(f)}
+    return decoders, None if hasattr(kind, "__post_init__") else required
 
 
 def _decoder(annotation: Any) -> _Decoder:

@@ -42,7 +42,8 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
     claims = list(claims)
     board = _Board(devices, claims, policy)
-    nobody = {d.max_used: Claim("", request=Request(max_used=d.max_used)) for d in devices}
+    thresholds = {device.max_used for device in devices}
+    nobody = {most: Claim("", request=Request(max_used=most)) for most in thresholds}
     result = Plan({d.uuid: board.state_for(nobody[d.max_used], d.uuid) for d in devices})
     # For a moment a winner is both a waiter and a holder.
     holders = {claim.id for claim in claims if not claim.waiting}

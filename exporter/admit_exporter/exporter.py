@@ -12,8 +12,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from prometheus_client import generate_latest
-
 from admit.device import identified_gpus
 from admit.machine import Machine
 from admit.settings import Settings
@@ -27,6 +25,7 @@ from admit_exporter.collectors.pool import PoolCollector
 from admit_exporter.gpus import GpuReader, Gpus
 from admit_exporter.options import Options
 from admit_exporter.pool import Pool, PoolReader
+from admit_exporter.renderer import Renderer
 from admit_exporter.source import Health, Source
 
 _log = logging.getLogger(__name__)
@@ -65,6 +64,7 @@ class Exporter:
         self._claims = Source(
             "claims", self._read_claims, options.fresh_for, self._reader.glance, _GLANCE_SECONDS
         )
+        self._renderer = Renderer()
         self._writing = threading.Lock()
         self._page = Page(b"", {}, 0.0)
 
@@ -123,7 +123,7 @@ class Exporter:
         sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
         health = {source.name: source.health for source in sources}
         lapses = [source.fresh_until for source in sources if health[source.name].up]
-        text = b"".join(map(generate_latest, self._collectors(health)))
+        text = self._renderer.render(self._collectors(health))
         return Page(text, health, min(lapses, default=float("inf")))
 
     def _collectors(self, health: dict[str, Health]) -> Iterator[Collector]:
