@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from admit.cli.output import say, say_last
-from admit.errors import AdmitError, Cancelled
+from admit.errors import Cancelled
 from admit.request import Request
 from admit.settings import Settings
 from admit.speech import speaker
@@ -54,8 +54,6 @@ def run_with_display(
         raise runner.dispatcher.error
     if runner.ended_by:
         raise Cancelled(runner.ended_by)
-    if not runner.is_spent():
-        raise AdmitError("some trials were reopened as this machine left; run it again")
     return int(runner.news.counts[FAILED] > 0)
 
 

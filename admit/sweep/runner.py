@@ -219,7 +219,9 @@ class Runner:
             self.machine.note_outage(None)
             if news.taken:
                 self._journal.append(news.taken)
-            self.news, self._results_reported = news, results
+            if not self.is_spent():  # a finished sweep stays so here, even if Redis forgets it
+                self.news = news
+            self._results_reported = results
         for token in news.superseded:
             self.dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
         if news.ended_by and not self.ended_by and not leaving:

@@ -1,6 +1,7 @@
 """One sweep over several machines, and what happens when they or Redis fail."""
 
 import contextlib
+import re
 import signal
 
 import psutil
@@ -98,6 +99,31 @@ def test_a_restart_of_redis_stops_no_trial_and_forgets_none(make_host, make_redi
     assert times_run(one, two) == once_each(8)
     assert all(run.end for host in (one, two) for run in host.ledger.runs())
     assert status(one)["counts"] == counts(done=8)
+
+
+def test_a_finished_sweep_succeeds_though_redis_forgets_it_as_a_machine_leaves(make_host, redis):
+    with contextlib.closing(Proxy(redis)) as network:
+        late, early = make_host(1, network), make_host(1, redis)
+        command = gated(early, 2)
+        leaver = late.start(*command)
+        started(late, 1)
+        other = early.start(*command)
+        started(early, 1)
+        forgot = []
+
+        def forget_at_the_last_report(request):
+            if re.search(rb'"leaving": ?true', request) and not forgot:
+                forgot.append(redis.client.flushall())
+            return False
+
+        network.holds = forget_at_the_last_report
+        early.finish(1)
+        reaches(early, running=1, done=1)
+        other.kill()  # so that nobody tells Redis of its trial again
+        early.finish(0)
+        assert leaver.ends() == 0
+    assert forgot
+    assert "2 done" in leaver.err
 
 
 def test_a_sweep_waits_for_redis_and_keeps_results_that_it_could_not_report(make_host, make_redis):
