@@ -13,8 +13,9 @@ from admit.machine import Machine
 from admit.text import quoted
 
 _LARGEST_CLOCK_ERROR = 5.0
-# This major version replays its append-only file with the default user's rights.
-_REPLAYS_AS_DEFAULT = 7
+# Redis 7 replays its append-only file with the default user's rights. So does Valkey, which gives
+# its `redis_version` as 7.2.4.
+_REPLAYS_AS_DEFAULT = "7."
 _SAFE_RULE = "`user default off ~* &* +@all`"
 
 
@@ -47,7 +48,8 @@ def check_pool(machine: Machine) -> Findings:
     if info.get("aof_enabled") == 0:
         yield WARNING, "a restart would lose sweeps, policy and history; set appendonly to yes"
     else:
-        yield from _check_default_user(machine, at_risk=numbers[:1] == (_REPLAYS_AS_DEFAULT,))
+        at_risk = str(info.get("redis_version")).startswith(_REPLAYS_AS_DEFAULT)
+        yield from _check_default_user(machine, at_risk)
     if abs(error_seconds := connection.now() - time.time()) > _LARGEST_CLOCK_ERROR:
         yield WARNING, f"its clock is {error_seconds:+.0f} s from this host's; turn on NTP on both"
     with contextlib.suppress(DriverError):
@@ -66,8 +68,8 @@ def _outage_remedy(machine: Machine) -> str:
 
 
 def _check_default_user(machine: Machine, at_risk: bool) -> Findings:
-    """Look for a default user with no rights, which makes Redis 7 drop every key at a restart."""
-    loss = "a restart of Redis 7 drops every key if its default user has no rights"
+    """Look for a default user with no rights, which makes some servers drop every key at a restart."""
+    loss = "a restart of Redis 7 or Valkey drops every key if its default user has no rights"
     try:
         reply = machine.connection.call("ACL", "GETUSER", "default") or []
     except StoreDown:
