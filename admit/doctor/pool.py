@@ -68,7 +68,7 @@ def _outage_remedy(machine: Machine) -> str:
 
 
 def _check_default_user(machine: Machine, at_risk: bool) -> Findings:
-    """Look for a default user with no rights, which makes some servers drop every key at a restart."""
+    """Look for a default user with no rights, which can lose every key at a restart."""
     loss = "a restart of Redis 7 or Valkey drops every key if its default user has no rights"
     try:
         reply = machine.connection.call("ACL", "GETUSER", "default") or []

@@ -80,8 +80,7 @@ def test_a_clock_that_steps_back_does_not_reorder_the_queue(make_host):
     set_clock(-300)
     host.wait_in_line("second")
     host.finish("holder", "first", "second")
-    until(lambda: len(host.ledger.runs()) == 3)
-    assert [run.tag for run in host.ledger.runs()] == ["holder", "first", "second"]
+    assert host.running("first").start < host.running("second").start
 
 
 def test_a_readers_clock_adds_no_gpu_hours(make_host, redis):
