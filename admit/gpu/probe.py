@@ -15,6 +15,7 @@ from admit.faults import HUNG
 from admit.gpu.helper_process import HelperFailed, HelperProcess
 from admit.gpu.inventory import Inventory, InventoryFile
 from admit.gpu.readings import device_from
+from admit.gpu.visible import cuda_may_skip_a_card
 from admit.settings import Settings
 
 # Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.
@@ -88,7 +89,7 @@ class Probe:
 
     def check_cards_before(self, index: int) -> None:
         """Find any card before this one that needs a reset, since CUDA may not count that one."""
-        if any(device.fault or device.mig_mode for device in self.devices):
+        if cuda_may_skip_a_card(self.devices):
             return  # jobs get UUIDs here in any case
         try:
             self._visit(

@@ -60,6 +60,11 @@ def cuda_uuid(device: Device, inherited: Mapping[str, str]) -> str:
     return next((uuid for uuid in (device.uuid, *device.aliases) if uuid in allowed), device.uuid)
 
 
+def cuda_may_skip_a_card(devices: Sequence[Device]) -> bool:
+    """Whether a card is broken or in MIG mode. CUDA's indices may then differ from NVML's."""
+    return any(device.fault or device.mig_mode for device in devices)
+
+
 def _indices_are_safe(devices: Sequence[Device], inherited: Mapping[str, str]) -> bool:
     buses = [(device.pci_bus_id or "").lower() for device in devices]
     # An MPS daemon may renumber the devices for its clients.
@@ -67,7 +72,7 @@ def _indices_are_safe(devices: Sequence[Device], inherited: Mapping[str, str]) -
     processes = (process for device in devices for process in device.processes or ())
     mps |= any("M" in process.lists or process.name == MPS_SERVER for process in processes)
     return (
-        not any(device.fault or device.mig_mode for device in devices)
+        not cuda_may_skip_a_card(devices)
         and all(buses)
         and buses == sorted(buses)
         and not mps

@@ -1,31 +1,15 @@
 """Each way to reach Redis, and the difference between down and refused."""
 
-import contextlib
 import socket
 import subprocess
 import threading
 
 import pytest
 
-from admit import ConfigError, StoreError
+from admit import ConfigError
 from admit.errors import StoreDown
-from admit.store.connection import Connection
-from admit.store.leases import Leases
 from support import free_port
-from support.plain import gpu, holder
-
-
-def takes_a_lease(url):
-    with contextlib.closing(Connection(url, "default")) as connection:
-        return Leases(connection).commit(holder([gpu(0)]), [0])
-
-
-def refusal(url):
-    with pytest.raises(StoreError) as raised:
-        takes_a_lease(url)
-    assert not isinstance(raised.value, StoreDown)
-    assert "hunter2" not in str(raised.value)
-    return str(raised.value)
+from support.connecting import refusal, takes_a_lease
 
 
 def test_a_unix_socket(make_redis, scratch):

@@ -6,24 +6,14 @@ import threading
 
 import pytest
 
-from admit import StoreError
 from admit.errors import StoreDown
 from admit.store.connection import Connection
 from admit.store.leases import Leases
 from support import free_port
 from support.acl import redis_under_shipped_acl
+from support.connecting import refusal, takes_a_lease
 from support.plain import gpu, holder
 from support.proxy import Proxy
-
-
-@pytest.fixture
-def connect():
-    with contextlib.ExitStack() as connections:
-        yield lambda url: connections.enter_context(contextlib.closing(Connection(url, "default")))
-
-
-def takes_a_lease(connection, index=0):
-    return Leases(connection).commit(holder([gpu(index)]), [0])
 
 
 def test_a_restart_under_the_shipped_files_keeps_every_key(make_host, make_redis):
@@ -38,45 +28,45 @@ def test_a_restart_under_the_shipped_files_keeps_every_key(make_host, make_redis
     assert {server.keys.policy, server.keys.history} < lasting <= set(server.client.keys())
 
 
-def test_a_failover_behind_one_address_is_followed(make_redis, connect):
+def test_a_failover_behind_one_address_is_followed(make_redis):
     old, new = make_redis(), make_redis()
-    with contextlib.closing(Proxy(old)) as proxy:
-        connection = connect(proxy.url)
-        assert takes_a_lease(connection)
+    with (
+        contextlib.closing(Proxy(old)) as proxy,
+        contextlib.closing(Connection(proxy.url, "default")) as connection,
+    ):
+        leases = Leases(connection)
+        assert leases.commit(holder([gpu(0)]), [0])
         proxy.port = new.port
         old.client.replicaof("127.0.0.1", new.port)
-        assert takes_a_lease(connection, 1)
+        assert leases.commit(holder([gpu(1)]), [0])
     assert list(new.leases()) == [gpu(1).uuid]
 
 
-def test_dns_that_does_not_answer_is_an_outage(monkeypatch, connect):
+def test_dns_that_does_not_answer_is_an_outage(monkeypatch):
     over = threading.Event()
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: over.wait())
     try:
         with pytest.raises(StoreDown, match="does not answer"):
-            takes_a_lease(connect("redis://head.invalid"))
+            takes_a_lease("redis://head.invalid")
     finally:
         over.set()
 
 
 @pytest.mark.parametrize("kind", ["Redis Cluster", "Sentinel's port"])
-def test_the_wrong_kind_of_server_is_no_outage(make_redis, connect, kind):
+def test_the_wrong_kind_of_server_is_no_outage(make_redis, kind):
     if kind == "Redis Cluster":
         # Its bus takes the port 10,000 higher, which must exist.
         server = make_redis("--cluster-enabled", "yes", port=free_port(below=55536))
     else:
         server = make_redis(sentinel=True)
-    with pytest.raises(StoreError, match=kind) as raised:
-        takes_a_lease(connect(server.url))
-    assert not isinstance(raised.value, StoreDown)
+    assert kind in refusal(server.url)
 
 
-def test_a_wrong_sentinel_password_is_no_outage_while_one_is_down(make_redis, connect):
+def test_a_wrong_sentinel_password_is_no_outage_while_one_is_down(make_redis):
     sentinel = make_redis(sentinel=True, password="right")
     places = f"127.0.0.1:{sentinel.port},127.0.0.1:{free_port()}"
-    with pytest.raises(StoreError, match="refused the password") as raised:
-        takes_a_lease(connect(f"redis+sentinel://{places}/admit?sentinel_password=wrong"))
-    assert not isinstance(raised.value, StoreDown)
+    url = f"redis+sentinel://{places}/admit?sentinel_password=wrong"
+    assert "refused the password" in refusal(url)
 
 
 def test_a_new_password_reaches_a_holder_and_a_waiter(make_host, make_redis):
