@@ -20,7 +20,7 @@ from admit.errors import (
 # Every NVML helper and every `admit --help` runs this file, so even `typing` stays unloaded.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from admit.library import DeviceStatus, Lease, LeaseStatus, acquire, devices
+    from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, devices
 
 __version__ = "0.2.0"
 __all__ = [
@@ -44,9 +44,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'admit' has no attribute {name!r}")
-        from admit import library
+        from admit.library import api
 
-        return getattr(library, name)
+        return getattr(api, name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

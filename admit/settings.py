@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from admit.errors import BadRequest, ConfigError
-from admit.files import read_toml
-from admit.request import named, one_of, parse_label, parse_limit
-from admit.text import Say, choose_from, quoted, say_nothing
-from admit.units import Size, parse_size
+from admit.util.files import read_toml
+from admit.util.parsing import named, one_of, parse_label, parse_limit
+from admit.util.text import Say, choose_from, quoted, say_nothing
+from admit.util.units import Size, parse_size
 
 SYSTEM_CONFIG = Path("/etc/admit/config.toml")
 OUTAGE_MODES = ("local", "wait", "fail")

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
-from grafana.board import board, choice
+from grafana.dashboard import board, choice
 from grafana.leases import holders
 from grafana.panels import STATE_COLOURS, count, device_timeline, graph
 from grafana.tables import DURATION, RATIO, Column, table

@@ -16,7 +16,7 @@ from grafana_foundation_sdk.builders import (
 from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
 
-from grafana.board import DATASOURCE
+from grafana.dashboard import DATASOURCE
 
 STATE_COLOURS = {
     "free": "green",

@@ -24,9 +24,9 @@ def cancel(claim_id: str | None, sweep: str | None, force: bool, quiet: bool) ->
     """
     with open_machine(quiet) as machine:
         if claim_id is not None and sweep is None:
-            from admit import control
+            from admit.manage.cancel import end, find_claim
 
-            machine.say(control.end(machine, control.find_claim(machine, claim_id), force))
+            machine.say(end(machine, find_claim(machine, claim_id), force))
         elif sweep is not None and claim_id is None:
             from admit.sweep.cancel import cancel_sweep
 

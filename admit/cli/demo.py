@@ -26,7 +26,7 @@ def demo(duration: str | None) -> None:
     from admit.demo.lab import Lab
     from admit.demo.sandbox import Sandbox
     from admit.job.signals import Interrupts
-    from admit.request import named, parse_limit
+    from admit.util.parsing import named, parse_limit
 
     seconds = float("inf") if duration is None else named("--for", parse_limit, duration)
     interrupts = Interrupts()
@@ -46,10 +46,10 @@ def _watch(lab: "Lab", deadline: float) -> None:
     from rich.console import Group, RenderableType
     from rich.text import Text
 
-    from admit.cli.status_table import render_status
-    from admit.cli.tables import show
-    from admit.fleet import fleet_status
-    from admit.machine import Machine
+    from admit.cli.render.status import render_status
+    from admit.cli.render.tables import show
+    from admit.machine.machine import Machine
+    from admit.views.fleet import fleet_status
 
     directions = Text("\n".join(_directions(lab)) + "\n", "dim")
     with Machine(lab.settings) as machine:

@@ -5,7 +5,7 @@ import click
 
 from admit.cli.options import open_machine, setting_options
 from admit.errors import AdmitError
-from admit.text import printable
+from admit.util.text import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -31,9 +31,10 @@ def doctor(self_test: bool, capture: Path | None) -> int:
       admit doctor
       admit doctor --self-test
     """
-    from admit.doctor import PROBLEM, Check, examine
-    from admit.doctor.capture import capture as write_capture
-    from admit.doctor.self_test import self_test as test_devices
+    from admit.manage.doctor.capture import capture as write_capture
+    from admit.manage.doctor.examine import Check, examine
+    from admit.manage.doctor.findings import PROBLEM
+    from admit.manage.doctor.self_test import self_test as test_devices
 
     further: dict[str, Check] = {}
     if capture:

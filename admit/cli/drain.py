@@ -34,7 +34,7 @@ def drain(devices: tuple[str, ...], host: str | None, reason: str | None, quiet:
       admit drain --devices 3 --reason "fan failing"
       admit drain --host gpu2 --reason "driver upgrade on Friday"
     """
-    from admit.service import Target, take_out
+    from admit.manage.drain_commands import Target, take_out
 
     with open_machine(quiet) as machine:
         take_out(machine, Target.parse(machine, host, devices, reason))

@@ -15,12 +15,12 @@ def extend(claim_id: str | None, duration: str, quiet: bool) -> None:
     Example:
       admit extend --for 2h
     """
-    from admit import control
-    from admit.request import named, parse_limit
-    from admit.units import format_duration
+    from admit.manage import reservations
+    from admit.util.parsing import named, parse_limit
+    from admit.util.units import format_duration
 
     seconds = named("--for", parse_limit, duration)
     with open_machine(quiet) as machine:
-        claim = control.pick_reservation(machine, claim_id)
-        left = control.extend(machine, claim, seconds)
+        claim = reservations.pick_reservation(machine, claim_id)
+        left = reservations.extend(machine, claim, seconds)
         machine.say(f"{claim.id} now has {format_duration(left)} left")

@@ -14,7 +14,7 @@ from admit.cli.options import setting_options
 from admit.cli.output import prepare_stdout, say_last
 from admit.errors import AdmitError
 from admit.job.signals import Interrupted, exit_as
-from admit.speech import speaker
+from admit.util.speech import speaker
 
 # How long an exit waits for remarks that a blocked stderr has not taken.
 _LAST_WORDS_SECONDS = 2.0

@@ -9,11 +9,11 @@ from click.shell_completion import CompletionItem
 
 from admit.cli.output import say
 from admit.errors import AdmitError, BadRequest
-from admit.text import say_nothing
+from admit.util.text import say_nothing
 
 if TYPE_CHECKING:
-    from admit.machine import Machine
-    from admit.request import Request
+    from admit.machine.machine import Machine
+    from admit.model.request import Request
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SETTINGS = {
@@ -94,7 +94,7 @@ def quiet_option(command: _Function) -> _Function:
 
 
 def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
-    from admit.request import parse_request
+    from admit.model.request import parse_request
 
     options = {name: value for name, value in options.items() if value not in (None, ())}
     if options.pop("no_wait"):
@@ -105,7 +105,7 @@ def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
 
 
 def open_machine(quiet: bool = False) -> "Machine":
-    from admit.machine import Machine
+    from admit.machine.machine import Machine
     from admit.settings import load_settings
 
     flags = click.get_current_context().meta.get("settings", {})
@@ -116,10 +116,10 @@ def open_machine(quiet: bool = False) -> "Machine":
 def complete_id(
     context: click.Context, option: click.Parameter, typed: str
 ) -> list[CompletionItem]:
-    from admit.control import local_claims
-    from admit.machine import Machine
+    from admit.machine.machine import Machine
+    from admit.manage.cancel import local_claims
     from admit.settings import load_settings
-    from admit.text import printable
+    from admit.util.text import printable
 
     try:
         with Machine(load_settings()) as machine:

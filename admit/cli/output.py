@@ -5,8 +5,8 @@ import io
 import os
 import sys
 
-from admit.speech import speaker
-from admit.text import printable
+from admit.util.speech import speaker
+from admit.util.text import printable
 
 
 def say(message: str) -> None:

@@ -5,15 +5,13 @@ import click
 from admit.cli.options import open_machine, quiet_option, setting_options
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from admit.policy import Policy
+    pass
 
 _user_option = click.option("--user", metavar="NAME", help="For this user alone.")
 
 
 def _complete_key(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
-    from admit.policy import STORED_FORM
+    from admit.model.policy import STORED_FORM
 
     return [key for key in STORED_FORM if key.startswith(typed)]
 
@@ -55,9 +53,10 @@ def show(as_json: bool) -> None:
         pool, users = rules.in_force(), {user: rules.in_force(user) for user in rules.users}
         click.echo(json.dumps({**pool, "admins": rules.admins, "users": users}, indent=2))
     else:
-        from admit.cli import tables
+        from admit.cli.render import tables
+        from admit.cli.render.policy import render_policy
 
-        tables.show(lambda: _render(rules))
+        tables.show(lambda: render_policy(rules))
 
 
 @policy.command("set")
@@ -92,23 +91,7 @@ def unset(key: str, user: str | None, quiet: bool) -> None:
 
 
 def _change(key: str, value: str | None, user: str | None, quiet: bool) -> None:
-    from admit.control import change_policy
+    from admit.manage.policy import change_policy
 
     with open_machine(quiet) as machine:
         machine.say(change_policy(machine, key, value, user))
-
-
-def _render(rules: "Policy") -> "RenderableType":
-    from admit.cli.tables import cell, new_table
-    from admit.policy import show_value
-
-    table = new_table("KEY", "FOR", "VALUE", folding=("VALUE",))
-    for key, number in rules.in_force().items():
-        table.add_row(cell(key), cell("everyone", "dim"), cell(show_value(key, number)))
-        for user in rules.users:
-            if f"{key}:{user}" in rules.values:
-                table.add_row(
-                    cell(key), cell(user), cell(show_value(key, rules.in_force(user)[key]))
-                )
-    table.add_row(cell("admins"), cell(""), cell(", ".join(rules.admins) or "anyone"))
-    return table

@@ -21,17 +21,18 @@ def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) ->
       admit release 3f9c
       admit release --all
     """
-    from admit import control
-    from admit.claim import LEASE
+    from admit.manage.cancel import end
+    from admit.manage.reservations import my_reservations, pick_reservation
+    from admit.model.claim import LEASE
 
     if everything and claim_id:
         raise BadRequest("--all and an ID contradict each other; give one")
     with open_machine(quiet) as machine:
         if not everything:
-            claims = [control.pick_reservation(machine, claim_id)]
-        elif not (claims := control.my_reservations(machine)):
+            claims = [pick_reservation(machine, claim_id)]
+        elif not (claims := my_reservations(machine)):
             machine.say(f"you have no reservation on {machine.settings.host}")
         for claim in claims:
-            machine.say(control.end(machine, claim, force))
+            machine.say(end(machine, claim, force))
             if claim.id == os.environ.get(LEASE):
                 machine.say(f"this shell still names it; run `unset {LEASE} CUDA_VISIBLE_DEVICES`")

@@ -27,9 +27,9 @@ def report(since: str, by: str, events: bool, as_json: bool, as_csv: bool) -> No
       admit report --since 2026-01-01 --csv > usage.csv
       admit report --events
     """
-    from admit.cli import report_formats as formats
-    from admit.report import make_report, parse_since
-    from admit.request import named
+    from admit.cli.render import report as formats
+    from admit.util.parsing import named
+    from admit.views.report import make_report, parse_since
 
     if as_json and as_csv:
         raise BadRequest("--json and --csv contradict each other; give one")

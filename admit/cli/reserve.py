@@ -22,11 +22,11 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
       eval "$(admit reserve -n 2 --for 4h --export)"
       CUDA_VISIBLE_DEVICES=$(admit reserve -n 1-all --for 2m --no-wait) ./start.sh
     """
-    from admit import reservation
-    from admit.holding import NO_GPU_VARIABLES
+    from admit.admission.environment import NO_GPU_VARIABLES
+    from admit.admission.waiter import FALLBACK_COVERS
     from admit.job.signals import Interrupts
-    from admit.request import named, parse_limit
-    from admit.waiter import FALLBACK_COVERS
+    from admit.manage import reservations
+    from admit.util.parsing import named, parse_limit
 
     def announce(variables: Mapping[str, str]) -> None:
         interrupts.deferring = True  # once it has been printed, it must stand
@@ -38,7 +38,7 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
     interrupts = Interrupts()
     with open_machine(quiet) as machine:
         try:
-            reservation.reserve(machine, request, seconds, lambda held: announce(held.variables))
+            reservations.reserve(machine, request, seconds, lambda held: announce(held.variables))
         except FALLBACK_COVERS as error:
             if not request.fallback:
                 raise

@@ -26,9 +26,9 @@ def server(listen: str | None, detach: bool, stop: bool) -> None:
       admit server --detach --listen 0.0.0.0:19379   for several
     """
     from admit.job.signals import Interrupts
-    from admit.request import named
+    from admit.manage.redis_server import Server, parse_address, stop_process
     from admit.settings import user_config
-    from admit.store.server import Server, parse_address, stop_process
+    from admit.util.parsing import named
 
     if stop and (listen or detach):
         raise BadRequest("--stop takes no other option; give it alone")

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import click
 
 from admit.cli.options import open_machine, setting_options
-from admit.cli.watching import print_json, print_tables
+from admit.cli.render.watching import print_json, print_tables
 from admit.errors import BadRequest
 
 if TYPE_CHECKING:
-    from admit.machine import Machine
-    from admit.status import Status
+    from admit.machine.machine import Machine
+    from admit.views.schema import Status
 
 _WATCH_SECONDS = 1.0
 _WATCH_FLEET_SECONDS = 2.0
@@ -36,7 +36,7 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
         raise BadRequest("--sweep already shows every host that takes part; leave out --all")
     with open_machine() as machine:
         if sweep is not None:
-            from admit.cli.sweep_status import show_sweep
+            from admit.cli.render.sweep_status import show_sweep
 
             show_sweep(machine, sweep, as_json, watch)
             return
@@ -44,17 +44,17 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
         if as_json:
             print_json(_reader(machine, whole_pool), every)
         else:
-            from admit.cli.status_table import render_status
+            from admit.cli.render.status import render_status
 
             print_tables(_reader(machine, whole_pool), render_status, every)
 
 
 def _reader(machine: "Machine", whole_pool: bool) -> Callable[[], "Status"]:
     if whole_pool:
-        from admit.fleet import fleet_status
+        from admit.views.fleet import fleet_status
 
         gc.set_threshold(100_000)  # a large pool is a million objects, and none is garbage
         return lambda: fleet_status(machine)
-    from admit.status import local_status
+    from admit.views.local import local_status
 
     return lambda: local_status(machine)

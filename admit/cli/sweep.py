@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from admit.cli.options import open_machine, request_from, request_options, setting_options
-from admit.text import printable
+from admit.util.text import printable
 
 
 @click.command(
@@ -90,6 +90,6 @@ def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) 
         return 0
     check_name(request.name)
 
-    from admit.cli.sweep_display import run_with_display
+    from admit.cli.render.sweep_progress import run_with_display
 
     return run_with_display(open_machine().settings, request, definition, sweep_options, quiet)

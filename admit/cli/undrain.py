@@ -16,7 +16,7 @@ def undrain(devices: tuple[str, ...], host: str | None, reason: str | None, quie
       admit undrain --devices 3
       admit undrain --host gpu2
     """
-    from admit.service import Target, put_back
+    from admit.manage.drain_commands import Target, put_back
 
     with open_machine(quiet) as machine:
         put_back(machine, Target.parse(machine, host, devices, reason))

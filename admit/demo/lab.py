@@ -16,8 +16,8 @@ import psutil
 from admit.demo.prometheus import prometheus_command
 from admit.demo.sandbox import Child, Sandbox, free_address, is_listening
 from admit.demo.scenario import ADMIT, LOAD, MACHINES, PREPARATION, TRAIN, Activity
-from admit.files import read_toml
 from admit.settings import PARSERS, Settings
+from admit.util.files import read_toml
 
 _EXPORTER = (sys.executable, "-m", "admit_exporter", "--interval", "2s", "--idle-after", "15s")
 # Any other ending may be the scenario's own, or the doing of someone who has joined in.

@@ -1,1 +1,1 @@
-"""Reading the devices. Only helper processes import `pynvml`, because NVML can hang or crash."""
+"""The third guard: reading the devices. NVML can hang or crash, so only helpers load it."""

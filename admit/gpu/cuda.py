@@ -5,9 +5,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from admit.device import Device
 from admit.gpu.visible import VISIBLE, visible_devices
-from admit.planner.usage import is_overlooked
+from admit.model.device import Device, is_overlooked
 from admit.settings import Settings
 
 

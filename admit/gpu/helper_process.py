@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from admit.errors import DriverError, Shortage
-from admit.programs import python_code
 from admit.settings import Settings
+from admit.util.programs import python_code
 
 # Without persistence mode, the first client pays up to this much for each GPU.
 _COLD_START_PER_GPU = 5.0

@@ -9,12 +9,12 @@ import os
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from admit import records
-from admit.clock import boot_id
-from admit.device import Device
 from admit.errors import ConfigError
-from admit.files import read_small_text, write_private
+from admit.model.device import Device
 from admit.settings import Settings
+from admit.util import records
+from admit.util.clock import boot_id
+from admit.util.files import read_small_text, write_private
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 
 import pynvml
 
-from admit import faults
 from admit.gpu.nvml import Handle, Reading, ask_gently, read_gpu
 from admit.gpu.telemetry import Values, number_in, read_telemetry
+from admit.model import faults
 
 # By name: the GPM metric, and the factor to base units.
 _ACTIVITY = {

@@ -1,6 +1,6 @@
 """Readings through `pynvml`. This module runs in helper processes only.
 
-Readings are records of `admit.device.Device`, built as plain dicts so that a helper starts fast.
+Readings are records of `Device`, built as plain dicts so that a helper starts fast.
 """
 
 import ctypes
@@ -10,9 +10,9 @@ from typing import Any
 
 import pynvml
 
-from admit import faults
 from admit.errors import DriverError
 from admit.gpu.system import System
+from admit.model import faults
 
 Handle = Any
 Reading = dict[str, Any]

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
-from admit.device import UNIDENTIFIED, Device
-from admit.faults import HUNG
 from admit.gpu.helper_process import HelperFailed, HelperProcess
 from admit.gpu.inventory import Inventory, InventoryFile
 from admit.gpu.readings import device_from
 from admit.gpu.visible import cuda_may_skip_a_card
+from admit.model.device import UNIDENTIFIED, Device
+from admit.model.faults import HUNG
 from admit.settings import Settings
 
 # Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.

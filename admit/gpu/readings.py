@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from admit import records
-from admit.device import MPS_SERVER, Device
+from admit.model.device import MPS_SERVER, Device
 from admit.settings import Settings
+from admit.util import records
 
 # These keep a context for as long as they run, whether or not anyone works.
 _ALWAYS_IGNORED = frozenset(

@@ -1,1 +1,1 @@
-"""Starting a command as if admit weren't there, and seeing it to its end."""
+"""Running commands under a lease: one in the foreground, or many, each detached."""

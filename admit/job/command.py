@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from admit.errors import CommandError, Shortage
-from admit.text import quoted
+from admit.util.text import quoted
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 

@@ -14,7 +14,7 @@ import psutil
 
 from admit.errors import AdmitError
 from admit.job import tree
-from admit.machine import Machine
+from admit.machine.machine import Machine
 from admit.settings import Settings
 
 WARM_UP_SECONDS = 60.0

@@ -4,14 +4,15 @@ import os
 import threading
 from collections.abc import Sequence
 
-from admit.arrival import Asker
-from admit.holding import NO_GPU_VARIABLES, end_at_time_limit
+from admit.admission.asker import Asker
+from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.limits import end_at_time_limit
+from admit.admission.waiter import FALLBACK_COVERS, Waiter
 from admit.job.command import Command, original_environment
+from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
-from admit.job.supervisor import Supervisor
-from admit.machine import Machine
-from admit.request import Request
-from admit.waiter import FALLBACK_COVERS, Waiter
+from admit.machine.machine import Machine
+from admit.model.request import Request
 
 
 def run_job(machine: Machine, request: Request, command: Command) -> int:

@@ -1,8 +1,9 @@
-"""The program that a stand-in becomes when its holder is killed or stopped; see `admit.stand_in`.
+"""The program that a stand-in becomes when its holder is killed or stopped.
 
 It renews the lease, so that the job stays in its user's quota, in the report and within reach of
 `admit cancel`. A stopped holder is woken when its job must end. For a killed one, this process ends
 the job and the claim itself. It finds the job by what the holder told it, never by a stored pid.
+`admit.admission.stand_in` starts it.
 """
 
 import contextlib
@@ -15,18 +16,17 @@ from dataclasses import replace
 
 import psutil
 
-from admit import clock
-from admit.claim import LEASE
+from admit.admission.stand_in import DONE, RUNNING, TERMS
+from admit.claims import claim_file, clock_steps
+from admit.claims.attribution import all_pids, variable_of
+from admit.claims.bell import Bell
 from admit.errors import AdmitError
-from admit.host import claim_file
-from admit.host.bell import Bell
-from admit.host.processes import all_pids, variable_of
 from admit.job import tree
 from admit.job.ending import STEP_SECONDS, Ending
 from admit.job.members import Members
-from admit.machine import Machine
+from admit.machine.machine import Machine
+from admit.model.claim import LEASE
 from admit.settings import load_settings
-from admit.stand_in import DONE, RUNNING, TERMS
 
 _TICK_SECONDS = 0.5
 
@@ -104,7 +104,7 @@ class Takeover:
         with contextlib.suppress(AdmitError):
             if posted := machine.folder.scan().dead.get(self._claim.id):
                 if posted.claim.ended == "died":
-                    end = {"ended": ending or "died", "ended_at": clock.now_for(self._claim)}
+                    end = {"ended": ending or "died", "ended_at": clock_steps.now_for(self._claim)}
                     with contextlib.suppress(AdmitError):
                         machine.folder.amend(posted, **end)
                     claim = replace(posted.claim, ended=ending or "died", ended_at=time.time())
@@ -112,7 +112,7 @@ class Takeover:
                 machine.folder.ring_front()
                 machine.bury(posted)
             elif self._claim.namespace:  # someone has deleted its file
-                ended_at = clock.now_for(self._claim)
+                ended_at = clock_steps.now_for(self._claim)
                 claim = replace(self._claim, ended=ending or "died", ended_at=ended_at)
                 machine.leases.release(claim)
         machine.folder.ring_front()
@@ -143,7 +143,7 @@ class Takeover:
         with contextlib.suppress(AdmitError):
             if self._cancelled or self._machine.cancelled_by(claim):
                 return "cancelled"
-        age = clock.now_for(claim) - (claim.started_at or claim.since)
+        age = clock_steps.now_for(claim) - (claim.started_at or claim.since)
         return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None
 
 

@@ -7,10 +7,15 @@ from collections.abc import Iterable
 
 import psutil
 
-from admit import stand_in
+from admit.admission import stand_in
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
-_OWN_PROGRAMS = "admit.gpu.helper", "admit.job.takeover", "admit.reservation", stand_in.NAME
+_OWN_PROGRAMS = (
+    "admit.gpu.helper",
+    "admit.job.takeover",
+    "admit.manage.reservation_watcher",
+    stand_in.NAME,
+)
 
 
 def by_pid(pids: Iterable[int]) -> list[psutil.Process]:

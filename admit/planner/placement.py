@@ -6,8 +6,8 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from admit.claim import Claim
-from admit.device import Device
+from admit.model.claim import Claim
+from admit.model.device import Device
 from admit.planner.selection import size_as_sold
 
 # Every set is tried up to here, which covers any request on 8 GPUs.

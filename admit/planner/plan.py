@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from admit.claim import CONTEXT, DRAIN, RESERVATION, SHARED_TOKEN, Claim
-from admit.device import Device
+from admit.model.claim import CONTEXT, DRAIN, RESERVATION, SHARED_TOKEN, Claim
+from admit.model.device import Device
+from admit.model.policy import Policy
+from admit.model.request import Request
 from admit.planner import placement, queue, usage
 from admit.planner.selection import is_named
-from admit.policy import Policy
-from admit.request import Request
-from admit.text import counted
-from admit.units import format_size
+from admit.util.text import counted
+from admit.util.units import format_size
 
 FREE, LEASED, BUSY, DRAINED, UNHEALTHY = STATES = "free", "leased", "busy", "drained", "unhealthy"
 QUOTA_SLACK = 1e-6
@@ -64,7 +64,7 @@ def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -
     return all(board.state_for(claim, uuid) is _FREE for uuid in claim.devices)
 
 
-def drains(drain: Claim, device: Device) -> bool:
+def is_drained_by(device: Device, drain: Claim) -> bool:
     """A drain names its devices as a request does, since it may come from another machine."""
     names = drain.request.devices
     return names is None or any(is_named(device, name) for name in names)
@@ -130,7 +130,7 @@ class _Board:
             return State(UNHEALTHY, device.fault)
         for drain in self.drains:
             # Work inside a lease is part of a running job, which a drain lets finish.
-            if drains(drain, device) and not claim.parent:
+            if is_drained_by(device, drain) and not claim.parent:
                 if drain.fault:
                     return State(UNHEALTHY, drain.reason)
                 why = f": {drain.reason}" if drain.reason else ""

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from admit.claim import Claim
-from admit.policy import Policy
+from admit.model.claim import Claim
+from admit.model.policy import Policy
 
 _RANK = {"high": 1, "normal": 2, "low": 3}
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 
-from admit.device import Device
 from admit.errors import Impossible
-from admit.faults import FORBIDDEN
-from admit.request import Request
-from admit.text import counted, quoted
-from admit.units import GIB, Size, format_size
+from admit.model.device import Device
+from admit.model.faults import FORBIDDEN
+from admit.model.request import Request
+from admit.util.text import counted, quoted
+from admit.util.units import GIB, Size, format_size
 
 _SIZES_SOLD = (
     2,

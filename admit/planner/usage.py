@@ -3,30 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from admit.claim import Claim
-from admit.device import Device, Process
-from admit.request import Request
-from admit.units import GIB, MIB, format_size
+from admit.model.claim import Claim
+from admit.model.device import Device, Process, is_overlooked
+from admit.model.request import Request
+from admit.util.units import GIB, MIB, format_size
 
 IDLE_MEMORY = 500 * MIB
 # Drivers too old to report their reserve may count it as used.
 _UNREPORTED_RESERVE = 1 * GIB
-# A Wayland compositor is in the compute list too, with a few dozen MiB.
-_LARGEST_COMPOSITOR = 256 * MIB
 _LARGEST_DESKTOP = 2 * GIB
 # From this utilisation, a graphics program is a renderer or a game, and no idle desktop.
 _RENDERING = 0.5
-
-
-def is_overlooked(process: Process) -> bool:
-    """Whether it is part of a desktop, or ignored by name, and so no work of anyone's."""
-    if process.ignored:
-        return True
-    if "G" not in process.lists or "M" in process.lists:
-        return False
-    if "C" not in process.lists:
-        return True
-    return process.memory is not None and process.memory < _LARGEST_COMPOSITOR
 
 
 def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()) -> str | None:

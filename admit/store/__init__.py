@@ -1,1 +1,1 @@
-"""Redis. Every change of state is one Lua script, and every script is safe to repeat."""
+"""The second guard: Redis. Each change of state is one Lua script, and is safe to repeat."""

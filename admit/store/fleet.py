@@ -2,57 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from admit import records
-from admit.claim import Claim
-from admit.device import Device, identified_gpus
+from admit.model.claim import Claim
+from admit.model.device import identified_gpus
+from admit.model.history import Lived
+from admit.model.readings import Measured, Published, Readings
 from admit.store.connection import Connection
-from admit.store.history import Lived, Measured, parse_entry
+from admit.store.history import parse_entry
 from admit.store.leases import Leases, parse_claims
+from admit.util import records
 
 FORMAT = 1
 REMEMBERED_SECONDS = 7 * 86400
 NAMESAKE = "~"
 """Between a host name and the start of a GPU's UUID, for a second machine of that name."""
 _HOSTS_AT_ONCE = 200
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """What the exporter sees of one lease on one of its devices."""
-
-    claim: str
-    device: str
-    pids: tuple[int, ...] = ()
-    last_active: float | None = None
-    idle_seconds: float | None = None
-    idle: bool = False
-    """Whether that is long enough to be stale."""
-
-
-@dataclass(frozen=True)
-class Readings:
-    host: str
-    devices: tuple[Device, ...] = ()
-    sightings: tuple[Sighting, ...] = ()
-    unregistered: tuple[Claim, ...] = ()
-    """Holders and waiters in the claim folder that Redis doesn't have."""
-    simulated: bool = False
-    fresh_for: float = 30.0
-    """With no newer readings after this many seconds, the host is silent."""
-
-
-class Published(NamedTuple):
-    readings: Readings | None
-    age: float
-    """Seconds since they were written, by Redis's clock."""
-    drains: list[Claim]
-
-    @property
-    def fresh(self) -> Readings | None:
-        return self.readings if self.readings and self.age <= self.readings.fresh_for else None
 
 
 class Fleet:

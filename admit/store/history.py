@@ -3,44 +3,14 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
-from admit import records
-from admit.claim import Claim
+from admit.model.claim import Claim
+from admit.model.history import Act, Lived
+from admit.model.readings import Measured
 from admit.store.connection import Connection
+from admit.util import records
 
 _PAGE = 1000
-
-
-@dataclass(frozen=True)
-class Measured:
-    """A lease's entry in the `activity` hash, which its release copies into the history."""
-
-    active_gpu_seconds: float | None = None
-    measured_gpu_seconds: float | None = None
-    """The GPU-seconds, since it began, for which work or its absence could be told."""
-    last_active: float | None = None
-    last_active_by_device: tuple[float, ...] = ()
-    """In the order of the claim's devices. A restarted exporter goes on from these."""
-    measured_until: float | None = None
-
-
-@dataclass(frozen=True)
-class Lived:
-    """A lease from its start to its end or, if it still runs, to now."""
-
-    claim: Claim
-    end: float
-    """On the same clock as the claim's own times."""
-    activity: Measured
-
-
-@dataclass(frozen=True)
-class Act:
-    time: float
-    user: str
-    action: str
-    detail: str
 
 
 def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:

@@ -8,10 +8,10 @@ import contextlib
 import json
 from collections.abc import Iterable, Sequence
 
-from admit import records
-from admit.claim import Claim
+from admit.model.claim import Claim
 from admit.store.connection import Connection
 from admit.store.leases import parse_claims
+from admit.util import records
 
 
 class HostDrains:

@@ -1,5 +1,7 @@
 """Every key and channel. The braces are a hash tag, which keeps a namespace in one slot."""
 
+from typing import NamedTuple
+
 
 class Keys:
     def __init__(self, namespace: str) -> None:
@@ -17,7 +19,7 @@ class Keys:
         self.history = f"{prefix}history"
         """Stream: leases that ended, and what people did."""
         self.policy = f"{prefix}policy"
-        """Hash: see `admit.policy`."""
+        """Hash: see `admit.model.policy`."""
         self.undrained = f"{prefix}undrained"
         """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
         self.drained_gpus = f"{prefix}drained-gpus"
@@ -58,3 +60,24 @@ class Keys:
     def per_device(self, uuids: tuple[str, ...]) -> list[str]:
         """The pairs that the scripts take last. A device's key is also its channel."""
         return [key for uuid in uuids for key in (self.lease(uuid), self.device(uuid))]
+
+
+class SweepKeys(NamedTuple):
+    """In the order that the scripts take them."""
+
+    sweeps: str
+    """Sorted set, one for the namespace: each sweep's id by when it was last heard from."""
+    meta: str
+    """Hash: the format, the identity, the counts and the cursor."""
+    trials: str
+    """Hash: trial to its latest attempt. One that has never started has no entry."""
+    returned: str
+    """Sorted set: pending trials that have been tried before."""
+    failed: str
+    """Sorted set."""
+    runners: str
+    """Hash: a journal's id to its host, its running trials and how much of it Redis has."""
+    deadlines: str
+    """Sorted set: runners that have not left, by when their trials are given back."""
+    hosts: str
+    """Hash: `STATE:HOST` to a count."""

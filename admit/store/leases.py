@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from admit import records
-from admit.claim import Claim
 from admit.errors import StoreDown
-from admit.policy import Policy
-from admit.request import Request
+from admit.model.claim import Claim
+from admit.model.policy import Policy
+from admit.model.request import Request
 from admit.store.connection import Connection
+from admit.util import records
 
 # A waiter at the front looks once a second, so one silent for this long has been stopped.
 _CONTEST_MS = 2500

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from admit.errors import StoreError
 from admit.store.connection import Connection
-from admit.threads import start_thread
+from admit.util.threads import start_thread
 
 
 class ReleaseListener:

@@ -2,26 +2,17 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from admit import records
-from admit.claim import Claim, current_user, new_id
-from admit.policy import Policy
+from admit.model.claim import Claim
+from admit.model.policy import Policy
+from admit.model.readings import Registered
 from admit.store.connection import Connection
 from admit.store.leases import parse_claims
+from admit.util import records
+from admit.util.ids import new_id
+from admit.util.users import current_user
 
 _PAGE = 1000
-
-
-class Registered(NamedTuple):
-    claim: Claim
-    seconds_left: float
-    """Until it lapses, by Redis's clock."""
-
-    @property
-    def silent(self) -> bool:
-        """Whether it has missed two of the three renewals that fit in a TTL."""
-        return self.claim.until is None and self.seconds_left < self.claim.ttl / 3
 
 
 class Registry:

@@ -10,9 +10,10 @@ import redis
 from redis import exceptions
 
 from admit.errors import PasswordRefused, StoreError
-from admit.store.sockets import TcpConnection, is_loopback
+from admit.store.sockets import TcpConnection
 from admit.store.url import RedisUrl
-from admit.text import quoted
+from admit.util.address import is_loopback
+from admit.util.text import quoted
 
 _REFUSED = "refused the password; give theirs in redis_url, as ?sentinel_password="
 

@@ -12,7 +12,7 @@ import redis
 from redis.sentinel import SentinelManagedConnection
 
 from admit.errors import Shortage
-from admit.threads import start_thread
+from admit.util.threads import start_thread
 
 
 class TcpConnection(redis.Connection):
@@ -37,10 +37,6 @@ class TlsConnection(redis.SSLConnection, TcpConnection):
 
 class PrimaryConnection(SentinelManagedConnection, TcpConnection):
     """A `TcpConnection` to whichever server the Sentinels name."""
-
-
-def is_loopback(host: str) -> bool:
-    return host in ("localhost", "::1") or host.startswith(("127.", "localhost."))
 
 
 def _addresses(name: str, seconds: float | None) -> list[str]:

@@ -7,43 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from admit import records
+from admit.model.sweep import FORMAT, STATES, Attempt, Counts, count_states, too_new
 from admit.store.connection import Connection
-from admit.store.sweep_records import (
-    FORMAT,
-    STATES,
-    Attempt,
-    Counts,
-    count_states,
-    too_new,
-)
-from admit.text import quoted
+from admit.store.keys import SweepKeys
+from admit.util import records
+from admit.util.text import quoted
 
 ALIVE_SECONDS = 8.0
 """A runner reports every second, and is taken for alive this long after."""
 _KEEP_MS = 90 * 86400 * 1000
 _PAGE = 1000
-
-
-class SweepKeys(NamedTuple):
-    """In the order that the scripts take them."""
-
-    sweeps: str
-    """Sorted set, one for the namespace: each sweep's id by when it was last heard from."""
-    meta: str
-    """Hash: the format, the identity, the counts and the cursor."""
-    trials: str
-    """Hash: trial to its latest attempt. One that has never started has no entry."""
-    returned: str
-    """Sorted set: pending trials that have been tried before."""
-    failed: str
-    """Sorted set."""
-    runners: str
-    """Hash: a journal's id to its host, its running trials and how much of it Redis has."""
-    deadlines: str
-    """Sorted set: runners that have not left, by when their trials are given back."""
-    hosts: str
-    """Hash: `STATE:HOST` to a count."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from admit.store.sweep_records import DONE, EXCUSED, PENDING, Attempt
+from admit.model.sweep import DONE, EXCUSED, PENDING, Attempt
 
 AT_ONCE_SECONDS = 30.0
 """Long enough to import a framework and fail."""

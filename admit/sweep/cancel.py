@@ -1,10 +1,10 @@
 """`admit cancel --sweep`. Each runner stops its own trials, and hands them back."""
 
-from admit.claim import current_user
-from admit.control import require_right_to_end
-from admit.machine import Machine
+from admit.machine.machine import Machine
+from admit.machine.permissions import require_right_to_end
 from admit.sweep.status import find_sweep, notice_of
-from admit.text import quoted
+from admit.util.text import quoted
+from admit.util.users import current_user
 
 
 def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:

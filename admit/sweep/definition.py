@@ -9,7 +9,7 @@ from typing import Protocol
 
 from admit.errors import BadRequest
 from admit.sweep.grid import TRIAL, Axis, Numbers, parse_axis, placeholders, point, substitute
-from admit.text import quoted
+from admit.util.text import quoted
 
 MAX_TRIALS = 1_000_000
 

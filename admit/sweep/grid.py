@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from admit.errors import BadRequest
-from admit.text import quoted
+from admit.util.text import quoted
 
 TRIAL = "trial"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:[.-][A-Za-z0-9_]+)*"

@@ -18,14 +18,14 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, open_dict
 
 from admit.errors import AdmitError, BadRequest
-from admit.machine import Machine
-from admit.request import Request, parse_request
+from admit.job.detached import Outcome
+from admit.job.dispatcher import Dispatcher, Launch
+from admit.machine.machine import Machine
+from admit.model.request import Request, parse_request
 from admit.settings import load_settings
-from admit.speech import speaker
-from admit.sweep.dispatcher import Dispatcher, Launch
 from admit.sweep.hydra_trial import BOOT, TrialTraceback
-from admit.sweep.process import Outcome
-from admit.text import Say, counted, printable, say_nothing
+from admit.util.speech import speaker
+from admit.util.text import Say, counted, printable, say_nothing
 
 _NEED_UNITS = "min_mem", "share", "max_used", "max_wait", "time_limit", "idle_timeout", "kill_after"
 

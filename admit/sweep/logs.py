@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from admit.errors import ConfigError
-from admit.store.sweep_records import Attempt
+from admit.model.sweep import Attempt
 
 _TAIL_BYTES = 4096
 _LONGEST_LINE = 300

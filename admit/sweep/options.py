@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from admit.errors import BadRequest
-from admit.request import named
-from admit.text import quoted
-from admit.units import parse_duration
+from admit.util.parsing import named
+from admit.util.text import quoted
+from admit.util.units import parse_duration
 
 # After an outage, a machine can take about this long to be heard again.
 SHORTEST_SILENCE = 5.0

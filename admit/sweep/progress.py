@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from admit.machine import Machine
-from admit.store.sweep_records import PENDING, Counts
-from admit.sweep.notice import LINGER_SECONDS, read_notices
+from admit.machine.machine import Machine
+from admit.model.sweep import PENDING, Counts
+from admit.sweep.state.notice import LINGER_SECONDS, read_notices
 
 MOST_SWEEPS = 200
 

@@ -7,15 +7,15 @@ import time
 from dataclasses import replace
 from typing import BinaryIO, Protocol
 
-from admit.arrival import warn_of_missed_pool
-from admit.claim import current_user
+from admit.admission.eligibility import warn_of_missed_pool
+from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
-from admit.host.folder import ClaimFolder
 from admit.job.command import Command
-from admit.machine import Machine
-from admit.request import Request
-from admit.settings import Settings
-from admit.store.sweep_records import (
+from admit.job.detached import Outcome
+from admit.job.dispatcher import Dispatcher, Launch
+from admit.machine.machine import Machine
+from admit.model.request import Request
+from admit.model.sweep import (
     DONE,
     FAILED,
     INTERRUPTED,
@@ -28,16 +28,16 @@ from admit.store.sweep_records import (
     News,
     count_states,
 )
-from admit.sweep.board import Board, timestamp
+from admit.settings import Settings
 from admit.sweep.breaker import Breaker
 from admit.sweep.definition import Definition
-from admit.sweep.dispatcher import Dispatcher, Launch
-from admit.sweep.journal import Journal, sweep_folder
 from admit.sweep.logs import Logs
 from admit.sweep.options import SweepOptions
-from admit.sweep.process import Outcome
-from admit.text import counted, quoted
-from admit.threads import start_thread
+from admit.sweep.state.base import Board, timestamp
+from admit.sweep.state.journal import Journal, sweep_folder
+from admit.util.text import counted, quoted
+from admit.util.threads import start_thread
+from admit.util.users import current_user
 
 _BEAT_SECONDS = 1.0
 _HANDOVER_SECONDS = 0.1
@@ -149,10 +149,10 @@ class Runner:
 
     def _choose_board(self) -> Board:
         if self.machine.namespace:
-            from admit.sweep.shared_board import SharedBoard
+            from admit.sweep.state.shared import SharedBoard
 
             return SharedBoard(self.machine, self._journal, self._options.requeue_after)
-        from admit.sweep.local_board import LocalBoard
+        from admit.sweep.state.local import LocalBoard
 
         return LocalBoard(self.machine, self._journal)
 

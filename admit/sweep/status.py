@@ -4,23 +4,15 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from admit.claim import current_user
 from admit.errors import AdmitError, BadRequest
-from admit.machine import Machine
-from admit.request import parse_label
-from admit.store.sweep_records import (
-    FAILED,
-    PENDING,
-    RUNNING,
-    STATES,
-    Attempt,
-    Counts,
-    count_states,
-)
-from admit.sweep.journal import journal_path, read_attempts, read_header
-from admit.sweep.notice import Notice, read_notices
+from admit.machine.machine import Machine
+from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Attempt, Counts, count_states
 from admit.sweep.progress import active_sweeps
-from admit.text import quoted
+from admit.sweep.state.journal import journal_path, read_attempts, read_header
+from admit.sweep.state.notice import Notice, read_notices
+from admit.util.parsing import parse_label
+from admit.util.text import quoted
+from admit.util.users import current_user
 
 BRIEF = 40
 """Unless all are asked for, a longer sweep lists its running trials and this many failures."""

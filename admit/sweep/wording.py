@@ -3,7 +3,7 @@
 import signal
 from typing import Protocol
 
-from admit.store.sweep_records import (
+from admit.model.sweep import (
     DONE,
     EXCUSED,
     FAILED,

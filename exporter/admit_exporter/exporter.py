@@ -12,21 +12,21 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from admit.device import identified_gpus
-from admit.machine import Machine
+from admit.machine.machine import Machine
+from admit.model.device import identified_gpus
 from admit.settings import Settings
-from admit_exporter.admission import Admission, AdmissionReader
 from admit_exporter.collectors.base import Collector
 from admit_exporter.collectors.claims import ClaimsCollector
 from admit_exporter.collectors.dcgm import DcgmCollector
 from admit_exporter.collectors.itself import SelfCollector
 from admit_exporter.collectors.nvml import NvmlCollector
 from admit_exporter.collectors.pool import PoolCollector
-from admit_exporter.gpus import GpuReader, Gpus
+from admit_exporter.collectors.renderer import Renderer
 from admit_exporter.options import Options
-from admit_exporter.pool import Pool, PoolReader
-from admit_exporter.renderer import Renderer
-from admit_exporter.source import Health, Source
+from admit_exporter.sources.base import Health, Source
+from admit_exporter.sources.claims import Admission, AdmissionReader
+from admit_exporter.sources.nvml import GpuReader, Gpus
+from admit_exporter.sources.redis import Pool, PoolReader
 
 _log = logging.getLogger(__name__)
 _GLANCE_SECONDS = 0.5

@@ -11,11 +11,11 @@ import click
 
 import admit
 from admit.errors import AdmitError
-from admit.request import named
 from admit.settings import load_settings
-from admit.speech import speaker
-from admit.text import printable
-from admit.threads import start_thread
+from admit.util.parsing import named
+from admit.util.speech import speaker
+from admit.util.text import printable
+from admit.util.threads import start_thread
 from admit_exporter import options as flags
 
 _log = logging.getLogger("admit_exporter")

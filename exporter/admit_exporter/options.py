@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from admit.errors import BadRequest
-from admit.text import quoted
-from admit.units import parse_duration
+from admit.util.text import quoted
+from admit.util.units import parse_duration
 
 CRITICAL_XIDS = "46,48,62,64,74,79,95,110,119,120,136,140,143,155,156,158"
 # The driver gives no activity for a window of 100 ms or less.

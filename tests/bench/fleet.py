@@ -9,16 +9,16 @@ from functools import partial
 
 import psutil
 
-from admit.arrival import Asker
-from admit.claim import new_id
-from admit.machine import Machine
-from admit.presence import SURVEY_SECONDS_WHEN_FULL
-from admit.request import Request
+from admit.admission.asker import Asker
+from admit.admission.redis_entry import SURVEY_SECONDS_WHEN_FULL
+from admit.admission.waiter import Waiter
+from admit.machine.machine import Machine
+from admit.model.readings import Measured, Readings, Sighting
+from admit.model.request import Request
 from admit.settings import Settings
-from admit.store.fleet import Fleet, Readings, Sighting
-from admit.store.history import Measured
+from admit.store.fleet import Fleet
 from admit.sweep.progress import active_sweeps
-from admit.waiter import Waiter
+from admit.util.ids import new_id
 from bench import host_with_redis
 from support.plain import gpu, holder, waiter
 

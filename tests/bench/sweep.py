@@ -8,11 +8,12 @@ from pathlib import Path
 
 import psutil
 
-from admit.claim import current_user, new_id
-from admit.store.sweep_records import DONE, Identity
-from admit.sweep.board import first_attempt
+from admit.model.sweep import DONE, Identity
 from admit.sweep.definition import define
-from admit.sweep.journal import Journal
+from admit.sweep.state.base import first_attempt
+from admit.sweep.state.journal import Journal
+from admit.util.ids import new_id
+from admit.util.users import current_user
 from support import until
 from support.host import Host
 from support.redis_server import RedisServer

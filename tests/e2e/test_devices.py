@@ -2,10 +2,10 @@
 
 import pytest
 
-from admit.arrival import Asker
-from admit.machine import Machine
-from admit.request import parse_request
-from admit.waiter import Waiter
+from admit.admission.asker import Asker
+from admit.admission.waiter import Waiter
+from admit.machine.machine import Machine
+from admit.model.request import parse_request
 from support import until
 from support.host import job
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from admit.doctor import cards, mounts
-from admit.machine import Machine
+from admit.machine.machine import Machine
+from admit.manage.doctor import cards, mounts
 from support import ROOT
 from support.acl import redis_under_shipped_acl
 
@@ -109,7 +109,7 @@ def test_the_context_is_opened_through_libcuda(host):
     real["TEST_UUIDS"] = "a" * 32 + "b" * 32
 
     def answer(**more):
-        code = "from admit.doctor.cuda_context import main; main()"
+        code = "from admit.manage.doctor.cuda_context import main; main()"
         process = host.spawn(sys.executable, "-c", code, env=real | more)
         assert process.ends() == 0
         return process.out

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.store.history import Measured
-from admit_exporter.accounts import Accounts
+from admit.model.readings import Measured
+from admit_exporter.accounting.accounts import Accounts
+from admit_exporter.accounting.activity import Span, extended, spans_of
 from admit_exporter.options import Options
-from admit_exporter.work import Span, extended, spans_of
 from support.plain import gpu, holder, instance
 
 OPTIONS = Options(interval=10, idle_after=600, critical_xids=frozenset(), dcgm_names=False)

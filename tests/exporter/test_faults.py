@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from admit import draining
-from admit.machine import Machine
-from admit_exporter import gpus
+from admit.machine.machine import Machine
+from admit.manage import drains
 from admit_exporter.options import Options
-from admit_exporter.source import Source
+from admit_exporter.sources import nvml
+from admit_exporter.sources.base import Source
 from support import until
 
 TWO = "[[gpu]]\ncount = 2\n"
@@ -221,7 +221,7 @@ def test_a_critical_xid_keeps_jobs_off_the_card_until_it_is_undrained(make_host,
 def test_a_card_comes_back_once_it_is_seen_to_have_been_reset(make_host, redis, export):
     host = make_host("[[gpu]]\ncount = 3\nenergy = 9000", redis)
     with Machine(host.settings(redis_url=redis.url)) as machine:
-        drain = draining.drain(machine, "elsewhere", host.uuids[2], "XID 79", fault=True)
+        drain = drains.drain(machine, "elsewhere", host.uuids[2], "XID 79", fault=True)
         machine.registry.drain(replace(drain, host=host.name, boot="an earlier one"))
     exporter = export(host)
     exporter.process.says("back in service: the host has restarted")
@@ -265,9 +265,9 @@ def test_the_exporter_lets_go_of_the_driver_on_a_drained_host(make_host, export)
 
 def test_replacing_the_helper_loses_no_xid_and_no_activity(make_host, monkeypatch):
     host = make_host("[[gpu]]")
-    monkeypatch.setattr(gpus, "HELPER_LIFETIME", 0)
+    monkeypatch.setattr(nvml, "HELPER_LIFETIME", 0)
     monkeypatch.setenv("TEST_HOST", str(host.folder))
-    reader = gpus.GpuReader(host.settings(), Options(1, 60, frozenset(), False))
+    reader = nvml.GpuReader(host.settings(), Options(1, 60, frozenset(), False))
     helpers = set()
     for count in range(1, 4):
         (card,) = reader.read().cards

@@ -12,12 +12,14 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from admit import fleet
-from admit.cli.status_table import render_status
-from admit.device import Process
-from admit.machine import Machine
-from admit.status import HostStatus, Status, describe_devices, describe_waiter
-from admit.store.fleet import Fleet, Readings, Sighting
+from admit.cli.render.status import render_status
+from admit.machine.machine import Machine
+from admit.model.device import Process
+from admit.model.readings import Readings, Sighting
+from admit.store.fleet import Fleet
+from admit.views import fleet
+from admit.views.describe import describe_devices, describe_waiter
+from admit.views.schema import HostStatus, Status
 from exporter.harness import GIB
 from support import until
 from support.host import ADMIT

@@ -23,7 +23,7 @@ REMOVALS = {
         'swap(Leases, "renew", lambda real: lambda *arguments: Renewal(0, ""))',
     ),
     "the claim": (
-        "host/folder.py",
+        "claims/folder.py",
         'swap(ClaimFolder, "scan", lambda real: lambda folder: replace(real(folder), holders={}))',
     ),
     "the live check": (
@@ -35,7 +35,7 @@ REMOVALS = {
         'swap(Probe, "read", lambda real: lambda probe, skip=(): probe.devices or real(probe))',
     ),
     "the listing after the claim": (
-        "taking.py",
+        "admission/grant.py",
         'swap(None, "_still_right", lambda real: lambda *given: real(*given[:2], []))',
     ),
     "the check of a card's health": (
@@ -43,16 +43,16 @@ REMOVALS = {
         'swap(Probe, "_broken", lambda real: lambda probe, index, _: real(probe, index, None))',
     ),
     "the job's copy of the lock": (
-        "job/supervisor.py",
+        "job/foreground.py",
         'swap(Supervisor, "start", lambda real: lambda job, environment, holding: '
         "(real(job, environment, None), holding.begin(job._job.pid)))",
     ),
     "the stand-in": (
-        "stand_in.py",
+        "admission/stand_in.py",
         'swap(None, "_SHELL", lambda real: "exit")',
     ),
     "going on without a renewal": (
-        "holding.py",
+        "admission/holder.py",
         'swap(Holding, "_renew", lambda real: lambda holding: real(holding) or os.killpg(0, 9))',
     ),
     "the renewal that restores": (
@@ -72,16 +72,16 @@ REMOVALS = {
         'swap(None, "eligible", lambda real: lambda request, pool, name: list(pool))',
     ),
     "the bell": (
-        "host/bell.py",
+        "claims/bell.py",
         'swap(None, "ring", lambda real: lambda path: None)',
     ),
     "the proof of death": (
-        "machine.py",
+        "machine/machine.py",
         'swap(Machine, "bury", lambda real: lambda machine, posted: None)',
         'swap(Machine, "_reclaim", lambda real: lambda *arguments: False)',
     ),
     "passing a stopped waiter": (
-        "host/folder.py",
+        "claims/folder.py",
         'swap(None, "ASLEEP_AFTER", lambda real: 3600.0)',
     ),
     "holding devices for the overdue": (
@@ -89,11 +89,11 @@ REMOVALS = {
         'swap(None, "is_overdue", lambda real: lambda *arguments: False)',
     ),
     "leaving the ending to the holder": (
-        "control.py",
+        "manage/cancel.py",
         'swap(None, "end", lambda real: lambda machine, claim, force: str(os.kill(claim.pid, 15)))',
     ),
     "clearing up": (
-        "host/folder.py",
+        "claims/folder.py",
         'swap(ClaimFolder, "remove_all_of", lambda real: lambda folder, claim_id: None)',
     ),
 }

@@ -3,8 +3,8 @@
 import os
 import time
 
-from admit.claim import Claim
-from admit.records import loads
+from admit.model.claim import Claim
+from admit.util.records import loads
 from support.host import job
 
 _LITTER_AGE = 120

@@ -7,8 +7,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from admit.files import read_toml
 from admit.store.keys import Keys
+from admit.util.files import read_toml
 from support import free_port, until
 from support.acl import SETTINGS, make_secrets
 from support.redis_server import RedisServer

@@ -6,9 +6,10 @@ import sys
 import time
 from dataclasses import replace
 
-from admit.claim import Claim, new_id
+from admit.claims.folder import ClaimFolder
 from admit.gpu.simulator.contexts import open_context
-from admit.host.folder import ClaimFolder
+from admit.model.claim import Claim
+from admit.util.ids import new_id
 from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, stopped
 from support import until
 from support.host import job
@@ -82,7 +83,7 @@ def test_a_release_wakes_the_next_waiter_by_an_event(make_host, patience):
 
 _DEAF_TO_TIME = """
 import admit
-from admit.host.bell import Bell
+from admit.claims.bell import Bell
 
 wait = Bell.wait
 Bell.wait = lambda bell, seconds: wait(bell, 3600)

@@ -15,13 +15,13 @@ import time
 from dataclasses import dataclass
 
 import admit
-from admit.arrival import Asker
+from admit.admission.asker import Asker
+from admit.admission.waiter import Waiter
 from admit.gpu.simulator.contexts import open_context
 from admit.gpu.simulator.machine import SimulatedMachine
-from admit.machine import Machine
-from admit.request import parse_request
+from admit.machine.machine import Machine
+from admit.model.request import parse_request
 from admit.settings import load_settings
-from admit.waiter import Waiter
 from faults import demand, history
 
 _LIBRARY_SHARE = 0.04

@@ -9,9 +9,9 @@ import threading
 import pytest
 import yaml
 
-from admit.claim import current_user
 from admit.demo.prometheus import prometheus_command
 from admit.demo.sandbox import free_address
+from admit.util.users import current_user
 from support import until
 
 from .programs import DEPLOY

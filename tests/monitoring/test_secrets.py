@@ -7,8 +7,8 @@ import pytest
 from redis import AuthenticationError, Redis
 from redis.exceptions import NoPermissionError
 
-from admit.files import read_toml
 from admit.store.url import parse_url
+from admit.util.files import read_toml
 from support import ROOT
 from support.acl import denials, make_secrets, redis_under_shipped_acl
 

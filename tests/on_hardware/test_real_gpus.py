@@ -20,7 +20,7 @@ ADMIT = [sys.executable, "-m", "admit"]
 MIB = 2**20
 _JOB = """
 import json, os, sys, time
-from admit.doctor.cuda_context import open_context
+from admit.manage.doctor.cuda_context import open_context
 
 start, uuids = time.time(), open_context()
 print(json.dumps({"cuda": uuids, "leased": os.environ["ADMIT_GPU_UUIDS"]}), flush=True)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from admit.claim import DRAIN, SHARED_TOKEN
+from admit.model.claim import DRAIN, SHARED_TOKEN
+from admit.model.history import Act
 from admit.store.connection import Connection
-from admit.store.history import Act, read_history
+from admit.store.history import read_history
 from admit.store.leases import Leases
 from admit.store.registry import Registry
 from support import until

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from admit import stand_in
+from admit.admission import stand_in
+from admit.claims.folder import ClaimFolder
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
-from admit.host.folder import ClaimFolder
 from admit.settings import Settings
 from support import until
 from support.ledger import Ledger

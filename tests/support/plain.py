@@ -2,10 +2,10 @@
 
 import itertools
 
-from admit.claim import Claim
-from admit.device import Device
-from admit.request import parse_request
-from admit.units import GIB
+from admit.model.claim import Claim
+from admit.model.device import Device
+from admit.model.request import parse_request
+from admit.util.units import GIB
 
 _ids = (f"{number:012x}" for number in itertools.count(1))
 

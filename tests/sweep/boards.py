@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from admit.claim import new_id
-from admit.machine import Machine
+from admit.machine.machine import Machine
+from admit.model.sweep import Identity
 from admit.settings import Settings
-from admit.store.sweep_records import Identity
-from admit.sweep.journal import Journal
-from admit.sweep.local_board import LocalBoard
-from admit.sweep.shared_board import SharedBoard
+from admit.sweep.state.journal import Journal
+from admit.sweep.state.local import LocalBoard
+from admit.sweep.state.shared import SharedBoard
+from admit.util.ids import new_id
 
 
 class Puppet:

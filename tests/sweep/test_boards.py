@@ -9,8 +9,8 @@ import pytest
 
 from admit.errors import StoreDown
 from admit.store.sweeps import SweepStore
-from admit.sweep.board import BATCH
 from admit.sweep.progress import active_sweeps
+from admit.sweep.state.base import BATCH
 from support import until
 from support.proxy import Proxy
 

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from admit.claim import current_user
-from admit.machine import Machine
+from admit.machine.machine import Machine
 from admit.store.sweeps import SweepStore
 from admit.sweep.definition import define
-from admit.sweep.journal import journal_path
 from admit.sweep.progress import SweepProgress, active_sweeps
+from admit.sweep.state.journal import journal_path
+from admit.util.users import current_user
 
 from .boards import end_hold, sweep_key
 from .trials import counts, shell, status

@@ -6,7 +6,7 @@ import subprocess
 import pexpect
 import pytest
 
-from admit.machine import Machine
+from admit.machine.machine import Machine
 from admit.sweep.progress import SweepProgress, active_sweeps
 from support import until
 from support.host import ADMIT, job

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit import records
-from admit.claim import Claim
-from admit.host import claim_file
-from admit.host.folder import ClaimFolder
+from admit.claims import claim_file
+from admit.claims.folder import ClaimFolder
+from admit.model.claim import Claim
+from admit.model.policy import Policy
+from admit.model.request import Request, parse_request
 from admit.planner.plan import plan
-from admit.policy import Policy
-from admit.request import Request, parse_request
+from admit.util import records
 from support.plain import gpu, holder
 
 ID = "0123456789ab"

@@ -1,31 +1,33 @@
-"""Imports point one way, and the slow ones wait until they are needed."""
+"""Imports follow the layers, the planner does no I/O, and slow libraries wait until needed."""
 
 import ast
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support import ROOT
 
-# A module may import from its own layer and from those before it.
-LAYERS = [
-    "errors text units records request device claim policy settings files threads "
-    "faults programs speech clock",
-    "planner",
-    "gpu host store",
-    "machine arrival presence taking waiter holding idle reservation control draining status fleet "
-    "grace lookout stand_in service report doctor lease library __init__",
-    "job",
-    "sweep",
-    "cli demo _plugins __main__ admit_exporter",
+# All that the planner, and the modules beneath it, may use of the standard library.
+PURE_MODULES = [
+    "collections",
+    "dataclasses",
+    "datetime",
+    "difflib",
+    "errno",
+    "functools",
+    "itertools",
+    "json",
+    "math",
+    "re",
+    "types",
+    "typing",
+    "zlib",
 ]
-LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
-SOURCES = sorted([*ROOT.glob("admit/**/*.py"), *ROOT.glob("exporter/**/*.py")])
-
-
-def part_of(path):
-    return path.relative_to(ROOT).parts[1].removesuffix(".py")
+IMPURE_NAMES = {"open", "print", "input", "eval", "exec", "__import__"}
 
 
 def imports_of(path):
@@ -33,25 +35,72 @@ def imports_of(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def test_imports_point_one_way():
-    wrong = [
-        (str(path.relative_to(ROOT)), ".".join(name))
-        for path in SOURCES
-        for name in imports_of(path)
-        if (name[0] == "admit_exporter" and part_of(path) != "admit_exporter")
-        or (name[0] == "admit" and LAYER_OF.get(name[:2][-1], 0) > LAYER_OF[part_of(path)])
-    ]
-    assert wrong == []
+def broken_contracts(root):
+    """What import-linter says of the contracts in pyproject.toml, if any is broken."""
+    folders = root, root / "exporter", root / "admit/_plugins"
+    program = Path(sys.executable).with_name("lint-imports")
+    result = subprocess.run(
+        [program, "--no-cache", "--config", ROOT / "pyproject.toml"],
+        cwd=root,
+        env=os.environ | {"PYTHONPATH": ":".join(map(str, folders))},
+        capture_output=True,
+        text=True,
+    )
+    return result.stdout + result.stderr if result.returncode else ""
 
 
-@pytest.mark.parametrize(("library", "parts"), [("pynvml", {"gpu"}), ("redis", {"store"})])
-def test_only_one_part_imports(library, parts):
-    users = {part_of(p) for p in SOURCES if any(name[0] == library for name in imports_of(p))}
-    assert users == parts
+def impurities(root):
+    """Each way in which the planner, or anything that it imports, could read, write or wait."""
+    found, seen, left = set(), set(), list(root.glob("admit/planner/*.py"))
+    while left:
+        if (path := left.pop()) in seen:
+            continue
+        seen.add(path)
+        for name in imports_of(path):
+            if name[0] == "admit":
+                modules = (root / f"{'/'.join(parts)}.py" for parts in (name, name[:-1]))
+                left += filter(Path.exists, modules)
+            elif name[0] not in PURE_MODULES or name == ["datetime", "datetime"]:
+                found.add(f"{path.name} imports {name[0]}")
+        names = {node.id for node in ast.walk(ast.parse(path.read_text())) if hasattr(node, "id")}
+        found.update(f"{path.name} uses {name}" for name in names & IMPURE_NAMES)
+    return "\n".join(sorted(found))
+
+
+@pytest.mark.parametrize("check", [broken_contracts, impurities])
+def test_the_source_passes(check):
+    assert not (complaint := check(ROOT)), complaint
+
+
+@pytest.mark.parametrize(
+    ("check", "module", "line", "complaint"),
+    [
+        (broken_contracts, "store/keys", "import admit.views.fleet", "down the layers BROKEN"),
+        (broken_contracts, "gpu/visible", "import admit.planner.queue", "down the layers BROKEN"),
+        (broken_contracts, "loose", "", "down the layers BROKEN"),
+        (broken_contracts, "cli/run", "import admit_exporter.options", "stand apart BROKEN"),
+        (broken_contracts, "claims/bell", "def f(): import admit.claims.folder", "cycle BROKEN"),
+        (impurities, "planner/queue", "import socket", "queue.py imports socket"),
+        (impurities, "util/units", "from time import time", "units.py imports time"),
+        (impurities, "planner/plan", "def f(): open('f')", "plan.py uses open"),
+    ],
+)
+def test_the_checks_fail_on_a_fault(tmp_path, check, module, line, complaint):
+    for name in ("admit", "exporter"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    with (tmp_path / f"admit/{module}.py").open("a") as file:
+        file.write(f"\n{line}\n")
+    assert complaint in check(tmp_path)
+
+
+@pytest.mark.parametrize(("library", "folder"), [("pynvml", "gpu"), ("redis", "store")])
+def test_only_one_folder_imports(library, folder):
+    sources = [*ROOT.glob("admit/**/*.py"), *ROOT.glob("exporter/**/*.py")]
+    users = [path for path in sources if any(name[0] == library for name in imports_of(path))]
+    assert {path.relative_to(ROOT).parts[1] for path in users} == {folder}
 
 
 @pytest.mark.parametrize(

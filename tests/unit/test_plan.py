@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from admit.claim import DRAIN, Claim
-from admit.device import Process
+from admit.model.claim import DRAIN, Claim
+from admit.model.device import Process
+from admit.model.policy import Policy
+from admit.model.request import Request, parse_request
 from admit.planner.plan import plan
-from admit.policy import Policy
-from admit.request import Request, parse_request
-from admit.units import GIB
+from admit.util.units import GIB
 from support.plain import gpu, holder, instance, waiter
 
 ONE, TWO = [gpu(0)], [gpu(0), gpu(1)]

@@ -6,13 +6,13 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from admit.claim import DRAIN, Claim
-from admit.device import Process
+from admit.model.claim import DRAIN, Claim
+from admit.model.device import Process
+from admit.model.policy import Policy
+from admit.model.request import Request
 from admit.planner import queue
 from admit.planner.plan import plan
-from admit.policy import Policy
-from admit.request import Request
-from admit.units import GIB
+from admit.util.units import GIB
 from support.plain import gpu, waiter
 
 CARD = 80 * GIB

@@ -8,11 +8,12 @@ import click
 import pytest
 
 import admit
-from admit import report, status
-from admit.claim import ENDINGS
 from admit.cli.main import cli
-from admit.policy import STORED_FORM
+from admit.model.claim import ENDINGS
+from admit.model.history import Act
+from admit.model.policy import STORED_FORM
 from admit.settings import PARSERS
+from admit.views import report, schema
 from support.manual import PAGES, text_of
 
 REFERENCE = text_of("docs/reference.md")
@@ -46,9 +47,9 @@ def test_every_command_and_flag(path, command):
 
 def test_every_setting_and_json_key():
     assert missing([*PARSERS, *(f"ADMIT_{key.upper()}" for key in PARSERS)], REFERENCE) == []
-    kinds = status.HostStatus, status.DeviceStatus, status.LeaseStatus, status.WaiterStatus
-    assert missing(keys_of(status.Status, *kinds), REFERENCE) == []
-    names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, report.Act)]
+    kinds = schema.HostStatus, schema.DeviceStatus, schema.LeaseStatus, schema.WaiterStatus
+    assert missing(keys_of(schema.Status, *kinds), REFERENCE) == []
+    names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, Act)]
     assert missing(names, text_of("docs/rules.md")) == []
 
 

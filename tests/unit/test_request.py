@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from admit import BadRequest
-from admit.request import MAX_DEVICES, parse_count, parse_device_list, parse_request
+from admit.model.request import MAX_DEVICES, parse_count, parse_device_list, parse_request
 
 
 @pytest.mark.parametrize(

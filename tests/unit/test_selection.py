@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from admit import Impossible
-from admit.device import Process
+from admit.model.device import Process
+from admit.model.request import parse_request
 from admit.planner import placement
 from admit.planner.selection import eligible
 from admit.planner.usage import outside_use
-from admit.request import parse_request
-from admit.units import GIB, MIB
+from admit.util.units import GIB, MIB
 from support.plain import gpu, instance, waiter
 
 POOL = [

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from admit import BadRequest
-from admit.units import (
+from admit.util.units import (
     GIB,
     MAX_BYTES,
     MAX_SECONDS,

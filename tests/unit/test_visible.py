@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.device import Process
 from admit.gpu.visible import cuda_variables, indices_are_ambiguous, visible_devices
+from admit.model.device import Process
 from support.plain import gpu, instance
 
 GPUS = [gpu(index) for index in range(4)]

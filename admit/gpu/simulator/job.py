@@ -9,7 +9,7 @@ from admit.errors import AdmitError, ConfigError
 from admit.gpu.simulator.contexts import open_context
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import load_settings
-from admit.units import GIB, parse_duration, parse_ratio, parse_size
+from admit.util.units import GIB, parse_duration, parse_ratio, parse_size
 
 
 def start_cuda(memory: int = GIB, utilization: float = 0.97) -> list[int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from admit.errors import AdmitError, ConfigError
-from admit.text import choose_from, quoted
+from admit.util.text import choose_from, quoted
 
 if TYPE_CHECKING:
     from admit.settings import Settings
@@ -92,7 +92,7 @@ class SimulatedMachine:
 def _read(source: str) -> Table:
     if not os.path.isabs(source):
         return {"gpu": [{"count": int(source)}]}
-    from admit.files import read_toml
+    from admit.util.files import read_toml
 
     if (table := read_toml(Path(source))) is None:
         presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml")))
@@ -172,7 +172,7 @@ def _number_for(choices: Mapping[str, int]) -> Callable[[Any], int]:
 
 def _unit(parser: str) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
-        from admit import units  # slow to load, and a plain count of GPUs has no need of it
+        from admit.util import units  # slow to load, and a plain count of GPUs has no need of it
 
         parsed = getattr(units, parser)(str(value))
         return parsed.bytes_of(0) if isinstance(parsed, units.Size) else parsed

@@ -3,8 +3,8 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Metric, registry
 from prometheus_client.samples import Sample
 
-from admit.request import MAX_NAME_LENGTH
-from admit.text import printable
+from admit.util.parsing import MAX_NAME_LENGTH
+from admit.util.text import printable
 
 Labels = dict[str, str]
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from prometheus_client.utils import floatToGoString
 
-from admit.claim import Claim
+from admit.model.claim import Claim
 from admit.planner.plan import DRAINED, STATES, UNHEALTHY
-from admit_exporter.accounts import WAIT_BUCKETS, Totals
-from admit_exporter.admission import Admission, Held, Occupancy
+from admit_exporter.accounting.accounts import WAIT_BUCKETS, Totals
 from admit_exporter.collectors.base import Collector, Labels, labelled
-from admit_exporter.gpus import Gpus
-from admit_exporter.pool import Pool
+from admit_exporter.sources.claims import Admission, Held, Occupancy
+from admit_exporter.sources.nvml import Gpus
+from admit_exporter.sources.redis import Pool
 
 _WAITS = "admit_queue_wait_seconds"
 _HELP = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from admit.device import Device
-from admit.units import MIB
+from admit.model.device import Device
+from admit.util.units import MIB
 from admit_exporter.collectors.base import Collector, labelled
-from admit_exporter.gpus import Card, Gpus, XidCount
+from admit_exporter.sources.nvml import Card, Gpus, XidCount
 
 # By name, less `DCGM_FI_`: the value that it comes from, its unit, and that unit in base units.
 _FIELDS = {

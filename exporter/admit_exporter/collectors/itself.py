@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import admit
 from admit_exporter.collectors.base import Collector, flag
-from admit_exporter.source import Health
+from admit_exporter.sources.base import Health
 
 _HELP = {
     "admit_source_up": "0 if the source's last reading failed or is too old to serve.",

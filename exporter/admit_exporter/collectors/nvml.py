@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from admit.device import Device
+from admit.model.device import Device
 from admit_exporter.collectors.base import Collector, Labels, flag, labelled
-from admit_exporter.gpus import Card, Gpus, XidCount
+from admit_exporter.sources.nvml import Card, Gpus, XidCount
 
 # By the name of a value from `admit.gpu.telemetry`: the label of its variants, and its help.
 _TELEMETRY = {

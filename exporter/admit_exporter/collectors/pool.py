@@ -1,8 +1,8 @@
 """What is true of the whole pool: quotas and sweeps."""
 
-from admit_exporter.admission import Admission
 from admit_exporter.collectors.base import Collector, labelled
-from admit_exporter.pool import Pool
+from admit_exporter.sources.claims import Admission
+from admit_exporter.sources.redis import Pool
 
 _ON_A_HOST = ("running", "done", "failed")
 _HELP = {

@@ -1,0 +1,103 @@
+"""The process that makes a request, and the claim that stands for it in the queue."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from admit.claims.attribution import lineage, pid_namespace
+from admit.errors import Impossible, StoreDown
+from admit.gpu.visible import VISIBLE
+from admit.machine.machine import Machine
+from admit.model.claim import JOB, LEASE, Claim
+from admit.model.request import Request
+from admit.util.clock import booted_at
+from admit.util.ids import new_id
+from admit.util.text import Say, quoted
+from admit.util.users import current_user
+
+
+@dataclass
+class Asker:
+    """What about the asking process bears on its request."""
+
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    kind: str = JOB
+    sweep: str | None = None
+    reachable: Mapping[str, int] | None = None
+    """If CUDA has started here, the only UUIDs it can use."""
+    own_pids: tuple[int, ...] = ()
+    workers_of: int | None = None
+    own_leases: Sequence[Claim] = ()
+    """Those that this thread holds, and so could never wait out."""
+    on_wake: Callable[[], None] = lambda: None
+    """Called each time that the waiter wakes. It may raise, to end the wait."""
+    on_wait: Say | None = None
+    """Gets the lines that say why it waits, in place of the machine's `say`."""
+
+
+def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | None) -> Claim:
+    if request.max_used is None:
+        request = replace(request, max_used=machine.settings.max_used)
+    return Claim(
+        new_id(),
+        kind=asker.kind,
+        user=current_user(),
+        host=machine.settings.host,
+        name=request.name,
+        since=time.time(),
+        booted_at=booted_at(),
+        request=request,
+        ancestors=(*parent.ancestors, parent.id) if parent else (),
+        token=parent.token if parent else "",
+        folder=machine.folder.identity,
+        namespace=machine.namespace,
+        ttl=machine.settings.ttl,
+        pid=os.getpid(),
+        holder_pid=os.getpid(),
+        pid_namespace=pid_namespace(),
+        own_pids=asker.own_pids,
+        workers_of=asker.workers_of,
+        sweep=asker.sweep,
+    )
+
+
+def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, ...]:
+    """The ids of the leases that may not end until this request is met.
+
+    They are this thread's, and those of jobs that this process is part of. Another thread's counts
+    unless it was itself taken beside a lease, or a pool of threads could pass the queue for ever.
+    """
+    here = [c for c in held if c.holds_lease and c.pid_namespace == claim.pid_namespace]
+    here = [c for c in here if c.id not in claim.ancestors]
+    above = set(lineage(os.getppid())) if here else set()
+    of_this_thread = {lease.id for lease in asker.own_leases}
+    return tuple(
+        c.id
+        for c in here
+        if c.pid in above
+        or c.id in of_this_thread
+        or (c.pid == claim.pid and c.sweep is None and not c.also_holds)
+    )
+
+
+def find_parent(machine: Machine, asker: Asker) -> Claim | None:
+    if not (parent_id := asker.environment.get(LEASE, "").strip()):
+        return None
+    listing = machine.folder.scan()
+    if parent_id in listing.holders:
+        return listing.holders[parent_id].claim
+    if machine.namespace and parent_id not in listing.dead:  # passed into a container, perhaps
+        with contextlib.suppress(StoreDown):
+            found = machine.registry.find([parent_id]).get(parent_id)
+            if found and found.claim.holds_lease:
+                return found.claim
+    raise parent_has_ended(parent_id)
+
+
+def parent_has_ended(parent_id: str) -> Impossible:
+    return Impossible(
+        f"{LEASE} names {quoted(parent_id)}, which has ended; to ask afresh, run "
+        f"`unset {LEASE} {VISIBLE}`"
+    )

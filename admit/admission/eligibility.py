@@ -1,0 +1,101 @@
+"""Turning a request into a waiter's claim: its pool, its parent, and whether it can ever be met."""
+
+from collections.abc import Iterable, Sequence
+
+from admit.admission.asker import Asker
+from admit.errors import Impossible
+from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
+from admit.machine.machine import Machine
+from admit.model.claim import LEASE, Claim
+from admit.model.device import Device
+from admit.model.policy import Policy
+from admit.model.request import Request
+from admit.planner import usage
+from admit.planner.plan import QUOTA_SLACK
+from admit.planner.selection import eligible
+from admit.util.text import quoted
+from admit.util.units import format_duration
+from admit.util.users import current_user
+
+
+def candidates(
+    request: Request, asker: Asker, parent: Claim | None, devices: Sequence[Device], host: str
+) -> list[Device]:
+    """The devices that the request may wait for, or raise Impossible."""
+    inherited = asker.environment.get(VISIBLE)
+    if asker.reachable is not None:
+        pool = [device for device in devices if device.uuid in asker.reachable]
+        pool_name = "the list that CUDA fixed when it started in this process"
+    elif inherited is not None:
+        pool, pool_name = visible_devices(inherited, devices), f"{VISIBLE}={quoted(inherited)}"
+    else:
+        pool, pool_name = list(devices), host
+    if parent:
+        pool = [device for device in pool if parent.covers(device.uuid)]
+        pool_name = f"the enclosing lease {parent.id} ({LEASE})"
+    try:
+        found = eligible(request, pool, pool_name)
+    except Impossible as refusal:
+        if inherited is None or parent or asker.reachable is not None:
+            raise
+        eligible(request, devices, host)  # this refusal, if there is one, has the true cause
+        raise Impossible(f"{refusal.cause}; unset {VISIBLE}, which was inherited") from None
+
+    if parent and request.share and parent.request.share:
+        room = min(usage.declared_bytes(parent, device) for device in found)
+        if any(request.share.bytes_of(device.capacity or 0) > room for device in found):
+            raise Impossible(f"{pool_name} is a share of {parent.request.share}; ask for less")
+    mine = [c for c in asker.own_leases if not (c.request.share and request.share)]
+    others = [device for device in found if not any(claim.covers(device.uuid) for claim in mine)]
+    if mine and len(others) < (request.fewest or len(found)):
+        raise Impossible(
+            f"this would wait for lease {mine[0].id}, which this thread holds; release it first"
+        )
+    return found
+
+
+def warn_of_ambiguity(machine: Machine, asker: Asker) -> None:
+    if indices_are_ambiguous(asker.environment, machine.probe.devices):
+        machine.say(
+            f"reading {VISIBLE} as nvidia-smi's indices, which on mixed cards may not be CUDA's; "
+            "set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure"
+        )
+
+
+def warn_of_missed_pool(machine: Machine, claims: Iterable[Claim]) -> None:
+    if warning := missed_pool(machine, claims):
+        machine.say(f"warning: {warning}")
+
+
+def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
+    """A warning for a user with no Redis on a host whose other claims are in one."""
+    if machine.namespace or not (pooled := next((c for c in claims if c.namespace), None)):
+        return None
+    return (
+        f"{pooled.user}'s claim on this host is in a Redis pool, and you have no redis_url, so "
+        "your jobs are outside its rules and reports; copy redis_url from their config file"
+    )
+
+
+def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
+    """Refuse at once what the pool's rules would never allow."""
+    if claim.request.priority == "high" and not policy.is_admin(claim.user):
+        raise Impossible(f"only {', '.join(policy.admins)} may use --priority high; leave it out")
+    if claim.parent or (limit := policy.max_gpus(claim.user)) is None:
+        return
+    fewest = claim.request.fewest or (1 if found[0].kind == "mig" else len(found))
+    least = sum(sorted(usage.weight(claim, device) for device in found)[:fewest])
+    if least > limit + QUOTA_SLACK:
+        raise Impossible(
+            f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}; ask for less, "
+            "or ask an admin to raise max_gpus"
+        )
+
+
+def check_reservation(seconds: float, policy: Policy) -> None:
+    limit = policy.max_reserve(current_user())
+    if limit is not None and seconds > limit:
+        raise Impossible(
+            f"a reservation may last at most {format_duration(limit)} here; ask for less, "
+            "or ask an admin to raise max_reserve"
+        )

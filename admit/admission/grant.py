@@ -1,0 +1,97 @@
+"""Taking the devices that a plan has granted: claim on the host, lease in Redis, live check."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from admit.claims.attribution import attribute
+from admit.claims.claim_file import ClaimFile
+from admit.errors import StoreDown, StoreError
+from admit.machine.machine import Machine, Survey
+from admit.model.claim import SHARED_TOKEN, Claim
+from admit.model.device import Device
+from admit.planner import usage
+from admit.planner.plan import may_keep
+
+
+def take(
+    machine: Machine,
+    waiter: Claim,
+    uuids: tuple[str, ...],
+    survey: Survey,
+    on_refusal: Callable[[str], None],
+) -> ClaimFile | None:
+    """The locked claim, or None after backing off with nothing left behind.
+
+    `on_refusal` gets the UUID of a device that Redis would not lease.
+    """
+    by_uuid = {device.uuid: device for device in machine.probe.devices}
+    devices = [by_uuid[uuid] for uuid in uuids]
+    claim = _with_devices(waiter, devices)
+    if (ahead := machine.redis_ahead) is not None:
+        claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
+    file = machine.folder.post(claim)
+    leased = kept = False
+    try:
+        listing = machine.folder.scan()
+        elsewhere = [c for c in survey.holders if c.folder != claim.folder]
+        holders = [*listing.held, *(c for c in elsewhere if c.id not in listing.holders)]
+        if not _still_right(claim, list(by_uuid.values()), holders):
+            return None
+        started_at = time.time()
+        if machine.namespace and not survey.outage:
+            leased = True  # even if the reply is lost
+            if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
+                return None
+        if claim.request.ids == "auto":
+            machine.probe.check_cards_before(max(device.index for device in devices))
+        live = machine.probe.read(skip=by_uuid.keys() - uuids)
+        # A MIG instance of another size can get the UUID of the one before it.
+        unchanged = {(d.uuid, d.name) for d in devices} <= {(d.uuid, d.name) for d in live}
+        if not unchanged or not _still_right(claim, live, holders):
+            return None
+        with contextlib.suppress(OSError):  # a full disk; the lock is what counts
+            file.amend(started_at=started_at)
+        kept = True
+        return file
+    finally:
+        if not kept:
+            if leased:
+                with contextlib.suppress(StoreError):
+                    machine.leases.withdraw(claim)
+            file.withdraw()
+            machine.folder.ring_front()
+
+
+def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
+    share = waiter.request.share
+    return replace(
+        waiter,
+        candidates=(),
+        reason=None,
+        devices=tuple(device.uuid for device in devices),
+        weight=sum(usage.weight(waiter, device) for device in devices),
+        share_bytes=tuple(usage.declared_bytes(waiter, d) for d in devices) if share else (),
+        token=waiter.token or (SHARED_TOKEN if share else waiter.id),
+    )
+
+
+def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> bool:
+    devices = [device for device in devices if device.uuid in claim.devices]
+    return may_keep(claim, attribute(devices, holders) if claim.share_bytes else devices, holders)
+
+
+def _lease(
+    machine: Machine, claim: Claim, devices: Sequence[Device], on_refusal: Callable[[str], None]
+) -> bool:
+    try:
+        return machine.leases.commit(claim, [d.capacity or 0 for d in devices], on_refusal)
+    except StoreDown as outage:
+        if machine.settings.on_outage != "local":
+            raise
+        machine.note_outage(outage, GOING_ON_LOCALLY)
+        return True
+
+
+GOING_ON_LOCALLY = "going on by this host's claims until it is back"

@@ -1,0 +1,243 @@
+"""A granted claim, from the live check to the release.
+
+Nothing that goes wrong here ends a job: with Redis gone, the lock on the claim still holds.
+"""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
+from admit.admission.stand_in import RUNNING, StandIn
+from admit.claims import clock_steps
+from admit.claims.bell import Bell
+from admit.claims.claim_file import ClaimFile
+from admit.errors import ConfigError, StoreDown, StoreError
+from admit.gpu.visible import cuda_uuid, cuda_variables
+from admit.machine.machine import Machine
+from admit.model.claim import LEASE, Claim
+from admit.util.threads import start_thread
+
+if TYPE_CHECKING:
+    from admit.store.leases import Renewal
+
+_TICK_SECONDS = 1.0
+
+
+class Holding:
+    def __init__(
+        self, machine: Machine, file: ClaimFile, bell: Bell, inherited: Mapping[str, str]
+    ) -> None:
+        self._machine, self._file, self._bell = machine, file, bell
+        self._lock = threading.RLock()
+        self._over = threading.Event()
+        self._kept = self._lease_lost = False
+        self._begun = threading.Event()
+        self._stand_in: StandIn | None = None
+        self._job: tuple[str, tuple[int, ...]] = RUNNING, ()
+        self._session = 0
+        claim, everything = file.claim, machine.probe.devices
+        by_uuid = {device.uuid: device for device in everything}
+        self.devices = [by_uuid[uuid] for uuid in claim.devices]
+        self.variables = cuda_variables(self.devices, everything, claim.request.ids, inherited) | {
+            LEASE: claim.id,
+            "ADMIT_GPU_UUIDS": ",".join(cuda_uuid(device, inherited) for device in self.devices),
+            "ADMIT_GPU_COUNT": str(len(self.devices)),
+        }
+        """What the job's environment gains."""
+        if claim.share_bytes:
+            self.variables["ADMIT_MEMORY_BYTES"] = str(min(claim.share_bytes))
+        self.idle_timeout = _shortest(
+            claim.request.idle_timeout, machine.policy.idle_timeout(claim.user)
+        )
+
+    @property
+    def claim(self) -> Claim:
+        return self._file.claim
+
+    @property
+    def descriptor(self) -> int:
+        """The job inherits this, and with it the lock, in case its holder is killed."""
+        return self._file.descriptor
+
+    def describe(self) -> str:
+        labels = ",".join(device.label for device in self.devices)
+        share = f"{self.claim.request.share} of " if self.claim.request.share else ""
+        simulated = "simulated " if self._machine.settings.simulate else ""
+        kind = "MIG instance" if self.devices[0].kind == "mig" else "GPU"
+        return f"{share}{simulated}{kind} {labels}"
+
+    def keep(self, end_job: EndJob) -> None:
+        """Get ready to renew, and to watch for a cancellation and for the job's limits.
+
+        Call it before the job starts: it raises Shortage if there is no thread to do that with.
+        """
+        start_thread("keeper", lambda: self._keep(end_job))
+        self._kept = True
+        end_at_time_limit(self.claim.request.time_limit, end_job, self._over)
+        if self.idle_timeout:
+            watch = self._machine.settings, self.devices, self.idle_timeout, self._over
+            start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
+
+    def begin(self, pid: int, session: int | None = None) -> None:
+        """The job has started as this process: in this process's session, unless one is given."""
+        self._job, self._session = (RUNNING, (pid,)), session or os.getsid(0)
+        with self._lock, contextlib.suppress(OSError):
+            self._file.amend(pid=pid, has_stand_in=True)
+        self._begun.set()
+
+    def command_ended(self, ending: str, pids: Iterable[int]) -> None:
+        """The command has ended so, and these processes of the job go on."""
+        with self._lock:
+            if self._job != (job := (ending, tuple(sorted(pids)))):
+                self._job = job
+                self._reassure_stand_in()
+
+    @property
+    def over(self) -> bool:
+        return self._over.is_set()
+
+    def set_deadline(self, seconds: float) -> None:
+        """Let the claim live with no process, for this long."""
+        try:
+            self._file.amend(until=time.time() + seconds, pid=None, holder_pid=None)
+        except OSError as error:
+            raise ConfigError(f"can't write {self._file.path}: {error.strerror}") from None
+        if self.claim.namespace:
+            with contextlib.suppress(StoreDown):  # the next command on this host restores it
+                self._machine.leases.renew(self.claim)
+
+    def abandon(self) -> None:
+        """Stop holding, and leave the claim to its deadline or to its stand-in."""
+        with self._lock:
+            if self._stop():
+                self._bell.remove()
+                if self._stand_in:
+                    self._stand_in.take_over()
+                self._file.close()
+
+    def release(self, ending: str) -> None:
+        """Give the devices up. Only the first call counts, and it never raises."""
+        machine = self._machine
+        with self._lock:
+            if not self._stop():
+                return
+            with contextlib.suppress(OSError):  # for whoever ends the lease if this process can't
+                self._file.amend(ended=ending, ended_at=clock_steps.now_for(self.claim))
+            self._file.unlock()
+            self._file.close()
+        try:
+            if self.claim.namespace:
+                machine.leases.release(self.claim)
+        except StoreError:
+            self._bell.remove()  # the claim's file stays, as proof that the lease may be taken
+            machine.folder.ring_front()
+        else:
+            machine.folder.ring_front()
+            machine.folder.remove_all_of(self.claim.id)
+        with self._lock:
+            self._bell.ring()  # the keeper ends now, not at its next tick
+        self._dismiss_stand_in()
+
+    def _warn(self, warning: str | None) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over:
+                self._file.amend(reason=warning)  # `admit status` shows it
+        if warning:
+            self._machine.say(warning)
+
+    def _stop(self) -> bool:
+        if self._over.is_set():
+            return False
+        self._over.set()
+        self._begun.set()
+        if not self._kept:
+            self._bell.close()
+        return True
+
+    def _keep(self, end_job: EndJob) -> None:
+        self._begun.wait()
+        self._start_stand_in()
+        if self.claim.namespace:
+            _ = self._machine.registry  # loaded now, since a job may outlast admit's own files
+        interval = self.claim.ttl / 3
+        retry_interval = min(_TICK_SECONDS, interval)
+        # The first renewal is early, to show the job's pid and to end an outage's gap.
+        renew_at = time.monotonic() + retry_interval if self.claim.namespace else math.inf
+        while True:
+            rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
+            with self._lock:
+                if self._over.is_set():
+                    return self._bell.close()
+                restored = self._restore()
+                self._reassure_stand_in()
+            cancelled_by: str | None = None
+            if rung or restored:
+                with contextlib.suppress(ConfigError):
+                    cancelled_by = self._machine.cancelled_by(self.claim)
+            if time.monotonic() >= renew_at:
+                renewal = self._renew()
+                renew_at = time.monotonic() + (interval if renewal else retry_interval)
+                cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
+            if cancelled_by and not self.over:
+                end_job("cancelled", f"cancelled by {cancelled_by}")
+
+    def _start_stand_in(self) -> None:
+        """Without one, as when processes are short, the job's own copy of the lock must do."""
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over:
+                self._stand_in = StandIn(self._machine.settings, self._file, self._session)
+                self._reassure_stand_in()
+
+    def _reassure_stand_in(self) -> None:
+        if self._stand_in:
+            self._stand_in.tell(*self._job)
+
+    def _dismiss_stand_in(self) -> None:
+        stand_in, self._stand_in = self._stand_in, None
+        if stand_in:
+            stand_in.dismiss()
+            stand_in.reap()
+
+    def _renew(self) -> "Renewal | None":
+        machine = self._machine
+        try:
+            renewal = machine.leases.renew(self.claim)
+        except StoreError as error:
+            if not self.over:
+                machine.note_outage(error, "the job goes on, and keeps its devices")
+            return None
+        machine.note_outage(None)
+        if renewal.devices_lost and not self._lease_lost:
+            machine.say(
+                "another job took this one's lease while it could not be renewed, so they may "
+                "share a device; to prevent that, give all containers one claim folder"
+            )
+        self._lease_lost = bool(renewal.devices_lost)
+        return renewal
+
+    def _restore(self) -> bool:
+        """Post again what someone has deleted. On failure, the next tick tries again."""
+        if not self._file.deleted and not self._bell.deleted:
+            return False
+        folder = self._machine.folder
+        with contextlib.suppress(ConfigError):
+            folder.open()
+            if self._file.deleted:
+                stale = self._file
+                self._file = folder.post(replace(stale.claim, folder=folder.identity))
+                stale.close()
+                self._dismiss_stand_in()
+                self._start_stand_in()
+            stale_bell, self._bell = self._bell, folder.new_bell(self.claim.id)
+            stale_bell.close()
+        return True
+
+
+def _shortest(*limits: float | None) -> float | None:
+    return min(filter(None, limits), default=None)

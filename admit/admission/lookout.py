@@ -1,0 +1,84 @@
+"""What a waiter reads from the driver, and when. It reads only what its next decision needs."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from admit.admission.grace import Grace
+from admit.errors import Impossible
+from admit.machine.machine import Machine
+from admit.model.claim import DRAIN, Claim
+from admit.model.device import Device
+from admit.planner.plan import is_drained_by
+from admit.planner.usage import held_whole
+
+# A caller that asks again within this time does not ask each card who it is.
+_IDENTITIES_LAST = 5.0
+# The most that one look spends on other cards, since a release may come meanwhile.
+_RECHECK_SECONDS = 0.2
+
+
+class Lookout:
+    """`choose` picks the request's candidates from the host's devices, or raises Impossible."""
+
+    def __init__(self, machine: Machine, choose: Callable[[list[Device]], list[Device]]) -> None:
+        self._probe, self._choose = machine.probe, choose
+        self._layout: list[tuple[str, str | None]] = []
+        self.grace = Grace()
+
+    def first_candidates(self, claim: Claim) -> tuple[str, ...]:
+        """Raises Impossible only from a full and fresh reading."""
+        if time.monotonic() - self._probe.identified_at > _IDENTITIES_LAST:
+            self._probe.identify()
+        with contextlib.suppress(Impossible):
+            if not claim.request.share:  # a card's compute mode can change at any time
+                return self._candidates(claim)
+        self._probe.read()
+        return self._candidates(claim)
+
+    def new_candidates(self, claim: Claim) -> tuple[str, ...] | None:
+        """The candidates, if the host's devices have changed since they were chosen."""
+        if self._layout == _layout_of(self._probe.devices):
+            return None
+        try:
+            return self._candidates(claim)
+        except Impossible:
+            if any(device.fault for device in self._probe.read()):
+                return None  # between one layout and the next
+            return self._candidates(claim)
+
+    def read(self, claim: Claim, holders: Sequence[Claim], recheck: bool) -> list[Device]:
+        """The devices, with fresh readings of those that the claim might get."""
+        began, held = time.monotonic(), held_whole(holders, claim)
+        closed = [drain for drain in holders if drain.kind == DRAIN and not claim.parent]
+        in_service = {
+            device.uuid
+            for device in self._probe.devices
+            if device.uuid in claim.candidates and not any(is_drained_by(device, c) for c in closed)
+        }
+        if recheck and (in_service or not closed):
+            self._probe.recheck(_RECHECK_SECONDS)
+        everything = {device.uuid for device in self._probe.devices}
+        devices = self._probe.read(skip=everything - (in_service - held))
+        return self.grace.mark(devices, claim, held, began)
+
+    def _candidates(self, claim: Claim) -> tuple[str, ...]:
+        found = self._choose(self._probe.devices)
+        whole = [device for device in found if device.kind == "gpu"]
+        if claim.request.order == "topology" and len(whole) > (claim.request.most or len(whole)):
+            self._probe.read_links()
+        self._layout = _layout_of(self._probe.devices)
+        return tuple(device.uuid for device in found)
+
+
+def any_free_card_will_do(claim: Claim) -> bool:
+    """Whether the claim's cards can be picked with no reading, leaving that to the live check."""
+    request = claim.request
+    compares_readings = request.share or request.order == "memory" or request.max_util is not None
+    prefers_contexts = claim.parent or claim.own_pids or claim.workers_of
+    exact = request.fewest is not None and request.fewest == request.most
+    return exact and not compares_readings and not prefers_contexts
+
+
+def _layout_of(devices: Sequence[Device]) -> list[tuple[str, str | None]]:
+    return [(device.uuid, device.name) for device in devices]

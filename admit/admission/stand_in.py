@@ -1,0 +1,81 @@
+"""A holder's stand-in: a process that looks after its claim if the holder is killed or stopped.
+
+The job inherits the claim's lock, but launchers close inherited descriptors, so the lock alone can
+end before the job does. The stand-in has the lock too. While the holder is well it is only a shell
+that reads a socket. When that closes or falls silent, the shell becomes `admit.job.takeover`.
+
+Each line on the socket is how the command stands, then the pids of the job. `done` ends it.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Iterable
+
+from admit.claims.claim_file import ClaimFile
+from admit.model.claim import LEASE
+from admit.settings import Settings, as_variables
+from admit.util.programs import python_code
+
+RUNNING, DONE = "running", "done"
+# `pkill -f admit` must not take it along with the holder, so its command line lacks that word.
+NAME = "gpu-lease-stand-in"
+TERMS = "STAND_IN_TERMS"
+_SHELL = f"""
+while read -r line; do [ "$line" = {DONE} ] && exit; export STAND_IN_LAST="$line"; done
+exec "$STAND_IN_PYTHON" -S -c "$STAND_IN_CODE"
+"""
+
+
+class StandIn:
+    """The holder's end. Raises OSError if the process can't be started."""
+
+    def __init__(self, settings: Settings, file: ClaimFile, session: int) -> None:
+        environment = os.environ | as_variables(settings)
+        environment.pop(LEASE, None)  # it is no part of an enclosing job
+        environment |= {
+            TERMS: json.dumps([file.descriptor, file.path, session]),
+            "STAND_IN_PYTHON": sys.executable,
+            "STAND_IN_CODE": python_code("admit.job.takeover"),
+        }
+        self._socket, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(self._socket)
+            # Two of three renewals are missed by then, and the lease has not yet lapsed.
+            seconds, fraction = divmod(file.claim.ttl * 2 / 3, 1)
+            silence = struct.pack("ll", int(seconds), int(fraction * 1e6))
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, silence)
+            os.set_blocking(theirs.fileno(), True)  # whatever `socket.setdefaulttimeout` says
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _SHELL, NAME],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[file.descriptor],
+                cwd="/",
+                env=environment,
+                start_new_session=True,
+            )
+            on_failure.pop_all()
+        self._socket.setblocking(False)
+
+    def tell(self, state: str, pids: Iterable[int] = ()) -> None:
+        """Show that the holder is well. `state` is RUNNING, or how the command ended."""
+        line = " ".join([state, *map(str, pids)])
+        with contextlib.suppress(OSError):
+            self._socket.send(f"{line}\n".encode(), socket.MSG_NOSIGNAL)
+
+    def take_over(self) -> None:
+        self._socket.close()
+
+    def dismiss(self) -> None:
+        self.tell(DONE)
+        self._socket.close()
+
+    def reap(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1.0)

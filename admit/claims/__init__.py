@@ -1,0 +1,1 @@
+"""The first guard: locked files in a folder that a host's users share, and their bells."""

@@ -1,0 +1,94 @@
+"""Matching the processes that NVML lists to claims. Their pids are read, never signalled."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from admit.model.claim import LEASE, RESERVATION, Claim
+from admit.model.device import Device
+from admit.util.users import SIMULATED_USER, simulated_user, user_name
+
+_DEEPEST_TREE = 64
+
+
+@functools.cache
+def pid_namespace() -> int | None:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:
+        return None
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def user_of(pid: int) -> str | None:
+    if simulated_user() and (played := variable_of(pid, SIMULATED_USER)):
+        return played
+    try:
+        return user_name(os.stat(f"/proc/{pid}").st_uid)
+    except OSError:
+        return None
+
+
+def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device]:
+    """The devices, with `claim` set on each process that belongs to one of their holders."""
+    attributed = []
+    for device in devices:
+        holders = [claim for claim in claims if claim.holds_lease and claim.covers(device.uuid)]
+        if holders and device.processes:
+            owned = (replace(p, claim=_claim_of(p.pid, holders)) for p in device.processes)
+            device = replace(device, processes=tuple(owned))
+        attributed.append(device)
+    return attributed
+
+
+def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
+    """The outermost claim that it is under, so that a share answers for all that is nested."""
+    if not (claim := _nearest_claim(pid, holders)):
+        return None
+    present = {holder.id for holder in holders}
+    return next((outer for outer in claim.ancestors if outer in present), claim.id)
+
+
+def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
+    """One process can hold many claims, so being beneath a holder is the weakest sign."""
+    here = [claim for claim in holders if claim.pid_namespace == pid_namespace()]
+    commands = {claim.pid: claim for claim in here if claim.pid != claim.holder_pid}
+    ancestors = []
+    for ancestor in lineage(pid):
+        if ancestor in commands:
+            return commands[ancestor]
+        ancestors.append(ancestor)
+    named = variable_of(pid, LEASE)  # this also finds a process that has left its job's tree
+    user = user_of(pid)
+    signs = itertools.chain(
+        (claim for claim in holders if claim.id == named),
+        (claim for ancestor in ancestors for claim in here if claim.holder_pid == ancestor),
+        (claim for claim in holders if claim.kind == RESERVATION and claim.user == user),
+    )
+    return next(signs, None)
+
+
+def lineage(pid: int) -> Iterator[int]:
+    """The process, its parent, and so on."""
+    for _ in range(_DEEPEST_TREE):
+        yield pid
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                pid = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, ValueError, IndexError):
+            return
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    """Only a process's own user, and root, can read these."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            _, found, rest = (b"\0" + file.read(1 << 20)).partition(f"\0{name}=".encode())
+    except OSError:
+        return None
+    return rest.partition(b"\0")[0].decode(errors="replace") if found else None

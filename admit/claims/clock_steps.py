@@ -1,0 +1,44 @@
+"""Keeping a claim's times right when the wall clock is stepped.
+
+Stored times are on the wall clock. Each claim also has `booted_at`, the wall clock less the time
+since boot, and a step shows as a change in that.
+"""
+
+import time
+from dataclasses import replace
+
+from admit.model.claim import Claim
+from admit.util.clock import boot_id, booted_at
+
+SMALLEST_STEP = 1.0
+"""A smaller difference may only be a pause between reading the two clocks."""
+
+
+def is_of_this_boot(claim: Claim) -> bool:
+    return claim.folder.startswith(boot_id())
+
+
+def step_since(claim: Claim) -> float:
+    """How far the wall clock has been moved since the claim's times were taken."""
+    if claim.booted_at is None or not is_of_this_boot(claim):
+        return 0.0
+    step = booted_at() - claim.booted_at
+    return step if abs(step) > SMALLEST_STEP else 0.0
+
+
+def now_for(claim: Claim) -> float:
+    """The present, on the clock of the claim's other times."""
+    return time.time() - step_since(claim)
+
+
+def corrected(claim: Claim) -> Claim:
+    """The claim with its past on today's clock. A reservation's deadline stays a time of day."""
+    if not (step := step_since(claim)):
+        return claim
+    return replace(
+        claim,
+        since=claim.since + step,
+        started_at=claim.started_at and claim.started_at + step,
+        ended_at=claim.ended_at and claim.ended_at + step,
+        booted_at=claim.booted_at and claim.booted_at + step,
+    )

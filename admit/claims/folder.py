@@ -1,0 +1,309 @@
+"""The claim folder, which every user of the host can write to. Nothing in it is trusted.
+
+    ID.wait           a waiter; its modification time is its heartbeat
+    ID.NONCE.hold     a claim with devices
+    ID.bell ID.front  its pipe, and a second name for it at the front of the queue
+    ID.UID.cancel     that user asks for it to end
+
+To claim is to publish a locked file, then list the folder, and back off on a conflict. Of two
+rivals at least one sees the other, and there is no mutex that a stopped process could keep.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from admit.claims import bell, claim_file, clock_steps
+from admit.claims.claim_file import ClaimFile
+from admit.errors import ConfigError
+from admit.model.claim import DRAIN, ID_PATTERN, Claim
+from admit.util.clock import boot_id, booted_at
+from admit.util.users import simulated_user, user_name
+
+HEARTBEAT_SECONDS = 1.0
+ASLEEP_AFTER = 2.0
+_LITTER_AGE = 60.0
+_NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.(wait|hold|bell|front|cancel|draft)")
+# Taken for junk, a claim that can't be read for one of these reasons would be trampled.
+_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
+
+
+class Posted(NamedTuple):
+    claim: Claim
+    path: str
+    uid: int
+    size: int
+    clock_step: float = 0.0
+    """What has been added to the times in its file; see `admit.claims.clock_steps`."""
+
+
+@dataclass
+class Listing:
+    holders: dict[str, Posted] = field(default_factory=dict)
+    """Live claims with devices, by id."""
+    dead: dict[str, Posted] = field(default_factory=dict)
+    """Claims that have ended. Each is the proof that its lease may be taken back."""
+    waiters: list[Claim] = field(default_factory=list)
+    """Not yet checked for life: see `ClaimFolder.check_waiter`."""
+    extras: list[tuple[str, str]] = field(default_factory=list)
+    """The id and name of each bell, cancellation and draft."""
+
+    @property
+    def held(self) -> list[Claim]:
+        return [posted.claim for posted in self.holders.values()]
+
+
+class ClaimFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = str(path)
+        self.identity = ""
+        """The same for all who share the folder, and different for a copy of it."""
+        self._descriptor = -1
+        self._parsed: dict[str, Posted] = {}
+        self._settled: set[str] = set()
+        self._booted_at = booted_at()
+
+    def open(self) -> None:
+        """Make the folder if need be. Called again, it recovers from the folder's deletion."""
+        try:
+            self._create()
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise self._unusable(error) from None
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # keeps systemd-tmpfiles out
+        self.close()
+        self._descriptor = descriptor
+        status = os.fstat(descriptor)
+        self.identity = f"{boot_id()}-{status.st_dev:x}-{status.st_ino:x}"
+
+    def reopen_if_deleted(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._descriptor), os.stat(self.path)):
+                return
+        self.open()
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    def post(self, claim: Claim) -> ClaimFile:
+        try:
+            return ClaimFile(self.path, claim)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def new_bell(self, claim_id: str) -> bell.Bell:
+        try:
+            return bell.Bell(self.path, claim_id)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def scan(self) -> Listing:
+        if abs(booted_at() - self._booted_at) > clock_steps.SMALLEST_STEP:
+            self._booted_at, self._parsed, self._settled = booted_at(), {}, set()
+        listing = Listing()
+        names = self._names()
+        holds: list[tuple[str, str]] = []
+        cancelled: dict[str, str] = {}
+        for name in names:
+            if (known := self._parsed.get(name)) and known.claim.waiting:
+                listing.waiters.append(known.claim)
+            elif not (match := _NAME.fullmatch(name)):
+                continue
+            elif match[3] == "hold":
+                holds.append((match[1], name))
+            elif match[3] != "wait":
+                listing.extras.append((match[1], name))
+                if match[3] == "cancel":
+                    cancelled[match[1]] = name
+            elif seen := self._read(name):
+                listing.waiters.append(seen[0].claim)
+        for claim_id, name in holds:
+            self._sort_hold(name, cancelled.get(claim_id), listing)
+        for claim_id in listing.holders:
+            listing.dead.pop(claim_id, None)
+        if len(self._parsed) > len(names) + 100:
+            self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
+            self._settled &= set(names)
+        return listing
+
+    def check_waiter(self, claim: Claim) -> Claim | None:
+        """The waiter as it is now, marked `asleep` if its heartbeat has stopped; None if gone."""
+        name = f"{claim.id}.wait"
+        if not (seen := self._read(name)):
+            return None
+        posted, locked, beat = seen
+        if not locked:
+            claim_file.remove(posted.path)
+            return None
+        # Its last beat may be from before a step of the clock, or from after it.
+        age = time.time() - beat
+        asleep = min(abs(age), abs(age - posted.clock_step)) > ASLEEP_AFTER
+        return replace(posted.claim, asleep=True) if asleep else posted.claim
+
+    def changed_at(self) -> int:
+        return os.fstat(self._descriptor).st_mtime_ns
+
+    def ring(self, claim_id: str) -> None:
+        bell.ring(f"{self.path}/{claim_id}.bell")
+
+    def has_holder(self, claim_id: str) -> bool:
+        """False for a job that has outlived its `admit run`."""
+        return bell.has_listener(f"{self.path}/{claim_id}.bell")
+
+    def live_waiters(self, listing: Listing) -> list[Claim]:
+        waiters = (claim for claim in listing.waiters if claim.id not in listing.holders)
+        return list(filter(None, map(self.check_waiter, waiters)))
+
+    def ring_front(self) -> None:
+        with contextlib.suppress(ConfigError):
+            for name in self._names():
+                if name.endswith(".front"):
+                    bell.ring(f"{self.path}/{name}")
+
+    def amend(self, posted: Posted, **changes: object) -> None:
+        """Amend a claim that has no process to do so."""
+        try:
+            with claim_file.opened(posted.path, os.O_WRONLY | os.O_APPEND) as (descriptor, _):
+                claim_file.append(descriptor, changes)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def cancel(self, claim_id: str) -> None:
+        """Ask a claim's holder to end it. One with no process ends by this alone."""
+        path = f"{self.path}/{claim_id}.{os.geteuid()}.cancel"
+        try:
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
+        except OSError as error:
+            raise self._unusable(error) from None
+        self.ring(claim_id)
+
+    def cancellers(self, claim_id: str) -> set[int]:
+        """The uids of those who have asked for the claim to end."""
+        names = (n for n in self._names() if n.startswith(claim_id) and n.endswith(".cancel"))
+        return {uid for name in names if (uid := self._owner_of(name)) is not None}
+
+    def remove_litter(self, listing: Listing) -> None:
+        """Remove the bells, drafts and cancellations of claims that are gone, where allowed."""
+        present = {*listing.holders, *listing.dead, *(claim.id for claim in listing.waiters)}
+        for claim_id, name in listing.extras:
+            if claim_id not in present:
+                with contextlib.suppress(OSError):
+                    # A young one may belong to a claim that is about to be published.
+                    if time.time() - os.lstat(f"{self.path}/{name}").st_mtime > _LITTER_AGE:
+                        os.unlink(f"{self.path}/{name}")
+
+    def remove_all_of(self, claim_id: str) -> None:
+        """Remove an ended claim's files. A cancellation must outlast what it cancels."""
+        with contextlib.suppress(ConfigError, PermissionError):
+            names = [name for name in self._names() if name.startswith(f"{claim_id}.")]
+            for name in sorted(names, key=lambda name: name.endswith(".cancel")):
+                with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                    os.unlink(f"{self.path}/{name}")
+
+    def _sort_hold(self, name: str, cancellation: str | None, listing: Listing) -> None:
+        if name in self._settled:
+            posted = self._parsed[name]
+            listing.dead[posted.claim.id] = posted
+            return
+        if not (seen := self._read(name)):
+            return
+        posted, locked, _ = seen
+        claim = posted.claim
+        if claim.ended:
+            pass
+        elif claim.until is None:
+            if locked:
+                listing.holders[claim.id] = posted
+                return
+            self._settled.add(name)  # a lock, once dropped, is never taken again
+            claim = replace(claim, ended="died")
+        elif claim.until <= time.time():
+            claim = replace(claim, ended="time_limit", ended_at=claim.until)
+        elif cancellation and (uid := self._owner_of(cancellation)) is not None:
+            claim = replace(claim, ended="released" if uid == posted.uid else "cancelled")
+        else:
+            listing.holders[claim.id] = posted
+            return
+        listing.dead[claim.id] = posted._replace(claim=claim)
+        if name in self._settled:
+            self._parsed[name] = listing.dead[claim.id]
+
+    def _read(self, name: str) -> tuple[Posted, bool, float] | None:
+        """A claim, whether it is locked, and its heartbeat. None for junk or a missing file."""
+        path = f"{self.path}/{name}"
+        try:
+            with claim_file.opened(path) as (descriptor, _):
+                # The lock comes first: an owner amends its claim and only then lets go.
+                locked = claim_file.is_locked(descriptor)
+                status = os.fstat(descriptor)
+                posted = self._parsed.get(name)
+                if not posted or posted.size != status.st_size:
+                    data = os.read(descriptor, claim_file.MAX_BYTES)
+                    claim = self._trusted(claim_file.parse(data), name, status.st_uid)
+                    facts = path, status.st_uid, len(data), clock_steps.step_since(claim)
+                    posted = self._parsed[name] = Posted(clock_steps.corrected(claim), *facts)
+                # A holder that backs off unlinks, then unlocks. That is no death.
+                return (posted, locked, status.st_mtime) if status.st_nlink else None
+        except OSError as error:
+            if error.errno in _OUR_OWN_TROUBLE:
+                raise self._unusable(error) from None
+        except ValueError:
+            pass
+        return None
+
+    @staticmethod
+    def _trusted(claim: Claim, name: str, uid: int) -> Claim:
+        if not name.startswith(f"{claim.id}.") or claim.waiting != name.endswith(".wait"):
+            raise ValueError("the name and the record disagree")
+        # A drain may be a copy of one that someone made on another machine.
+        if claim.kind == DRAIN or claim.user == user_name(uid):
+            return claim
+        if uid == os.geteuid() and simulated_user():
+            return claim
+        return replace(claim, user=user_name(uid))
+
+    def _owner_of(self, name: str) -> int | None:
+        try:
+            status = os.lstat(f"{self.path}/{name}")
+        except OSError:
+            return None
+        return status.st_uid if stat.S_ISREG(status.st_mode) else None
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _create(self) -> None:
+        if os.path.lexists(self.path):
+            return
+        parents = [(str(parent), 0o755) for parent in reversed(Path(self.path).parents)]
+        for path, mode in (*parents, (self.path, 0o1777)):
+            if not os.path.lexists(path):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(path, mode)
+                    os.chmod(path, mode)  # whatever the umask: every user must get in
+
+    def _unusable(self, error: OSError) -> ConfigError:
+        fix = f"run `chmod 1777 {self.path}`, or set lock_dir to one folder for all users"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            fix = "free some space there"
+        elif error.errno in _OUR_OWN_TROUBLE:
+            fix = "check `ulimit -n` and the health of its file system"
+        elif error.errno not in (errno.EACCES, errno.EPERM) or not os.path.isdir(self.path):
+            fix = "set lock_dir to one writable folder for all users"
+        return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}; {fix}")

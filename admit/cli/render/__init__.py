@@ -1,0 +1,1 @@
+"""Printing for a terminal or a pipe: tables, progress, JSON and CSV."""

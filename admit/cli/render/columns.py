@@ -1,0 +1,89 @@
+"""Aligned columns for tens of thousands of rows, which would take rich's `Table` many seconds."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from rich.cells import cell_len, chop_cells
+
+from admit.util.text import printable
+
+Piece = tuple[str, str]
+"""Text and its style."""
+Line = list[Piece]
+
+_GAP = "  "
+_NARROWEST_PROSE = 24
+_INDENT = 4
+
+
+class Grid:
+    """Short cells, then a last column of prose that wraps.
+
+    In a narrow terminal the `spare` columns go, in that order, and then the prose moves to lines
+    of its own.
+    """
+
+    def __init__(
+        self, *headings: str, right: Collection[str] = (), spare: Sequence[str] = ()
+    ) -> None:
+        self._headings, self._right, self._spare = headings[:-1], right, spare
+        self._rows: list[tuple[Sequence[Piece], Sequence[Line]]] = []
+        self.add([(heading, "bold") for heading in self._headings], [[(headings[-1], "bold")]])
+
+    def add(self, cells: Sequence[Piece], prose: Sequence[Line]) -> None:
+        """With no cells, the prose runs across the whole row."""
+        self._rows.append(([(printable(text), style) for text, style in cells], prose))
+
+    def lines(self, width: int) -> Iterator[Line]:
+        columns = zip(*(cells for cells, _ in self._rows if cells), strict=True)
+        widths = dict(enumerate(max(map(_width, {text for text, _ in c})) for c in columns))
+        for heading in self._spare:
+            if width - _span(widths.values()) < _NARROWEST_PROSE:
+                del widths[self._headings.index(heading)]
+        start = _span(widths.values())
+        beside = width - start >= _NARROWEST_PROSE
+        start = start if beside else _INDENT
+        margin: Line = [(" " * start, "")]
+        for number, (cells, prose) in enumerate(self._rows):
+            if not cells:
+                yield from (line for words in prose for line in wrap(words, width))
+                continue
+            row = [self._padded(column, size, cells[column]) for column, size in widths.items()]
+            rest = [line for words in prose for line in wrap(words, width - start)]
+            yield row + rest.pop(0) if beside and rest else row
+            if number:  # a heading means nothing under the others
+                yield from (margin + line for line in rest)
+
+    def _padded(self, column: int, size: int, cell: Piece) -> Piece:
+        text, style = cell
+        padding = " " * (size - _width(text))
+        return (
+            padding + text if self._headings[column] in self._right else text + padding
+        ) + _GAP, style
+
+
+def wrap(pieces: Line, width: int) -> Iterator[Line]:
+    """Join pieces by spaces. One is broken only if no line could hold it."""
+    line: Line = []
+    room = width = max(width, 2)
+    for text, style in pieces:
+        text = printable(text)
+        for part in [text] if _width(text) <= width else _words(text, width):
+            if line and _width(part) >= room:
+                yield line
+                line, room = [], width
+            line.append((f" {part}" if line else part, style))
+            room -= _width(line[-1][0])
+    yield line
+
+
+def _words(text: str, width: int) -> Iterator[str]:
+    for word in text.split():
+        yield from chop_cells(word, width)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _span(widths: Collection[int]) -> int:
+    return sum(widths) + len(_GAP) * len(widths)

@@ -1,0 +1,100 @@
+"""A report as tables, JSON or CSV."""
+
+import csv
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import Group, RenderableType
+
+from admit.cli.render.tables import cell, new_table, show
+from admit.model.history import Act
+from admit.util.text import printable
+from admit.util.units import format_duration
+from admit.views.report import Report, Row
+
+_LATEST_EVENTS = 5
+
+
+def print_json(report: Report) -> None:
+    print(json.dumps(dataclasses.asdict(report), indent=2))
+
+
+def print_csv(report: Report, events: bool) -> None:
+    lines: list[Sequence[object]]
+    if events:
+        lines = [("time", "user", "action", "detail")]
+        lines += [(_iso(act.time), act.user, act.action, act.detail) for act in report.events]
+    else:
+        figures = [field.name for field in dataclasses.fields(Row)][1:-1]
+        endings = list(report.total.endings)
+        lines = [(report.by, *figures, *endings)]
+        for row in report.rows:
+            counts = (row.endings.get(ending, 0) for ending in endings)
+            lines.append((row.key, *(getattr(row, name) for name in figures), *counts))
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run a cell that begins so, and some split cells at semicolons.
+    parts = printable(value).split(";")
+    risky = ("=", "+", "-", "@")
+    return ";".join("'" * part.lstrip(' "').startswith(risky) + part for part in parts)
+
+
+def print_tables(report: Report, events: bool) -> None:
+    since = f"since {_minute(report.since)}"
+    parts: list[RenderableType]
+    if events:
+        parts = [_events(report.events) if report.events else cell(f"no events {since}")]
+    else:
+        parts = [cell(f"GPU-hours {since}"), _usage(report)] if report.rows else []
+        parts = parts or [cell(f"no leases {since}")]
+        if report.events:
+            parts += ["", _events(report.events[-_LATEST_EVENTS:])]
+        if (earlier := len(report.events) - _LATEST_EVENTS) > 0:
+            parts.append(cell(f"and {earlier} earlier; --events lists all"))
+    show(lambda: Group(*parts))
+
+
+def _usage(report: Report) -> RenderableType:
+    figures = "LEASES", "LEASED", "ACTIVE", "WAIT", "LONGEST"
+    by = report.by.upper()
+    table = new_table(by, *figures, "HOW THEY ENDED", right=figures, folding=(by, "HOW THEY ENDED"))
+    for row in report.rows + [report.total] * (len(report.rows) > 1):
+        active = None
+        if row.active_gpu_hours is not None:
+            ratio = row.active_gpu_hours / row.measured_gpu_hours
+            active = f"{row.active_gpu_hours:.2f} ({ratio:.0%})"
+        waits = (row.median_wait_seconds, row.max_wait_seconds)
+        endings = (f"{count} {name}" for name, count in row.endings.items() if count)
+        table.add_row(
+            cell(row.key or None, "bold" * (row is report.total)),
+            cell(str(row.leases)),
+            cell(f"{row.leased_gpu_hours:.2f}"),
+            cell(active),
+            *(cell(None if wait is None else format_duration(round(wait))) for wait in waits),
+            cell(", ".join(endings)),
+        )
+    return table
+
+
+def _events(events: Sequence[Act]) -> RenderableType:
+    table = new_table("WHEN", "WHO", "DID", "WHAT", folding=("WHAT",))
+    for act in events:
+        table.add_row(*map(cell, (_minute(act.time), act.user, act.action, act.detail)))
+    return table
+
+
+def _minute(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
+
+
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")

@@ -1,0 +1,158 @@
+"""`admit status` for a terminal: every host's devices, then the queue."""
+
+import functools
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
+from rich.style import Style
+
+from admit.cli.render.columns import Grid, Line, Piece, wrap
+from admit.util.units import format_duration, format_size
+from admit.views.schema import DeviceStatus, HostStatus, LeaseStatus, Status, WaiterStatus
+
+_COLOURS: dict[str | None, str] = {
+    "free": "green",
+    "leased": "cyan",
+    "busy": "yellow",
+    "drained": "magenta",
+    "unhealthy": "red",
+    None: "dim",
+}
+_MOST_WAITERS_SHOWN = 30
+# Shorter pauses are ordinary: an evaluation, or a checkpoint.
+_IDLE_WORTH_SHOWING = 120.0
+_UNKNOWN: Piece = ("-", "")
+
+_size = functools.lru_cache(maxsize=4096)(format_size)
+
+
+def render_status(status: Status) -> RenderableType:
+    return _StatusTable(status)
+
+
+class _StatusTable:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        coloured = console.is_terminal or console.record
+        for line in _lines(self._status, options.max_width):
+            if coloured:
+                yield from (Segment(text, Style.parse(style)) for text, style in line)
+                yield Segment.line()
+            else:
+                yield Segment("".join([text for text, _ in line]) + "\n")
+
+
+def _lines(status: Status, width: int) -> Iterator[Line]:
+    now = time.time()
+    if not status.hosts:
+        yield from wrap([("No host is in this pool yet; start admit-exporter on each.", "")], width)
+        return
+    several = len(status.hosts) > 1
+    title = _summary(status) if several else _heading(status.hosts[0], now)
+    if status.queue:  # under --watch, the queue itself may be below the screen
+        title[-1] = f"{title[-1][0]}, {len(status.queue)} waiting", title[-1][1]
+    yield from wrap(title, width)
+    devices = Grid(
+        *("GPU", "MODEL", "STATE", "MEMORY", "UTIL", "WHO"),
+        right=("MEMORY", "UTIL"),
+        spare=("MODEL",),
+    )
+    for host in status.hosts:
+        if several:
+            devices.add((), [[], _heading(host, now)])
+        for device in host.devices:
+            devices.add(_cells(device), _who(device, now))
+    yield from devices.lines(width)
+    if status.queue:
+        yield []
+        yield from _queue(status.queue[:_MOST_WAITERS_SHOWN], several, now).lines(width)
+    if (more := len(status.queue) - _MOST_WAITERS_SHOWN) > 0:
+        yield [(f"and {more} more; --json lists all", "")]
+
+
+def _summary(status: Status) -> Line:
+    states = Counter(device.state for host in status.hosts for device in host.devices)
+    parts = [f"{states[state]} {state or 'unknown'}" for state in _COLOURS if states[state]]
+    silent = sum(host.silent for host in status.hosts)
+    hosts = f"{len(status.hosts)} hosts" + (f" ({silent} silent):" if silent else ":")
+    return [(hosts, "bold red" if silent else "bold"), (", ".join(parts) or "no known device", "")]
+
+
+def _heading(host: HostStatus, now: float) -> Line:
+    name = (f"{host.host}{' (simulated)' if host.simulated else ''}:", "bold")
+    if host.read_at is None:
+        return [name, ("no exporter, so only its leases and waiters are known", "yellow")]
+    if host.silent:
+        since = format_duration(round(now - host.read_at))
+        return [name, (f"silent for {since}; the host or its exporter is down", "red")]
+    if not host.devices:
+        return [name, ("no GPU that can be read", "red")]
+    free = sum(device.state == "free" for device in host.devices)
+    return [name, (f"{free} of {len(host.devices)} free", "")]
+
+
+def _cells(device: DeviceStatus) -> list[Piece]:
+    used, total = device.memory_used_bytes, device.memory_total_bytes
+    model = device.name and device.name.removeprefix("simulated ").removeprefix("NVIDIA ")
+    ratio = device.utilization_ratio
+    return [
+        (device.label, ""),
+        (f"MIG {device.profile}" if device.profile else model or "-", ""),
+        (device.state or "unknown", _COLOURS.get(device.state, "")),
+        (f"{'-' if used is None else _size(used)}/{_size(total)}", "") if total else _UNKNOWN,
+        _UNKNOWN if ratio is None else (f"{ratio:.0%}", ""),
+    ]
+
+
+def _who(device: DeviceStatus, now: float) -> list[Line]:
+    who = [_lease(lease, now) for lease in device.leases]
+    if device.state != "leased" and device.reason:
+        who.append([(device.reason, _COLOURS.get(device.state, ""))])
+    return who
+
+
+def _lease(lease: LeaseStatus, now: float) -> Line:
+    line = [("+", "dim")] if lease.parent else []
+    line += _named(lease.user, lease.name)
+    if lease.share_bytes:
+        line.append((f"share {_size(lease.share_bytes)}", ""))
+    if lease.until:
+        line.append((f"reserved, {format_duration(round(lease.until - now))} left", ""))
+    elif lease.started_at:
+        line.append((format_duration(round(now - lease.started_at)), ""))
+    line.append((lease.id, "dim"))
+    if lease.over_share:
+        line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
+    quiet = round(lease.idle_seconds or 0)
+    if lease.stale and lease.stale != "idle":
+        line.append((f"stale: {lease.stale}", "red"))
+    if lease.stale == "idle":
+        line.append((f"stale: idle for {format_duration(quiet)}", "red"))
+    elif quiet >= _IDLE_WORTH_SHOWING:
+        line.append((f"idle for {format_duration(quiet)}", "yellow"))
+    if lease.note:
+        line.append((lease.note, "yellow"))
+    return line
+
+
+def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Grid:
+    grid = Grid("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
+    for waiter in queue:
+        waited = format_duration(round(now - waiter.since))
+        priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
+        words = [*_named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
+        if with_hosts:
+            words.append((f"on {waiter.host}", ""))
+        if waiter.reason:
+            words.append((f"({waiter.reason})", "dim"))
+        grid.add([(waiter.id, "dim"), (waited, "")], [words])
+    return grid
+
+
+def _named(user: str, name: str | None) -> Line:
+    return [(user, "bold"), (name, "")] if name else [(user, "bold")]

@@ -1,0 +1,185 @@
+"""What `admit sweep` shows: a progress bar on a terminal, plain lines elsewhere, and a summary."""
+
+import os
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from admit.cli.output import say, say_last
+from admit.errors import Cancelled
+from admit.model.request import Request
+from admit.model.sweep import (
+    DONE,
+    FAILED,
+    INTERRUPTED,
+    PENDING,
+    RUNNING,
+    SUPERSEDED,
+    Attempt,
+    Counts,
+)
+from admit.settings import Settings
+from admit.sweep.definition import Definition
+from admit.sweep.options import SweepOptions
+from admit.sweep.runner import Broken, Runner
+from admit.sweep.wording import how_it_ended, tally
+from admit.util.speech import speaker
+from admit.util.text import counted, printable, quoted
+from admit.util.units import format_duration
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_MOST_FAILURES_SHOWN = 50
+_TAIL_LINES = 5
+_LINE_EVERY_SECONDS = 30.0
+
+
+def run_with_display(
+    settings: Settings, request: Request, definition: Definition, options: SweepOptions, quiet: bool
+) -> int:
+    """Returns the status to exit with: negative for a signal."""
+    display = Display(definition, quiet)
+    runner = Runner(settings, request, definition, options, display)
+    runner.join()
+    display.begin(runner, request.name)
+    try:
+        runner.run()
+    finally:
+        display.end()
+    display.sum_up()
+    if runner.dispatcher.signal:
+        return -runner.dispatcher.signal
+    if runner.dispatcher.error:
+        raise runner.dispatcher.error
+    if runner.ended_by:
+        raise Cancelled(runner.ended_by)
+    return int(runner.news.counts[FAILED] > 0)
+
+
+class Display:
+    def __init__(self, definition: Definition, quiet: bool) -> None:
+        self._definition, self._quiet = definition, quiet
+        self._bar: Progress | None = None
+        self._lock = threading.Lock()
+        self._last_failure: Attempt | None = None
+        self._timed, self._seconds = 0, 0.0
+        self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, ""
+
+    def begin(self, runner: Runner, name: str) -> None:
+        self._runner, self._title = runner, f"sweep {quoted(name)}"
+        counts = runner.news.counts
+        fresh = counts[PENDING] == self._definition.total
+        size = counted(self._definition.total, "trial") if fresh else tally(counts)
+        if runner.is_spent():
+            return
+        self.say(f"{self._title}: {size}; logs are in {runner.logs.folder}")
+        if not runner.machine.namespace:
+            self.say("no Redis is set, so it runs on this host alone; see `admit server`")
+        if not self._quiet and os.isatty(2):
+            self._bar = _start_bar(self._definition.total)
+
+    def end(self) -> None:
+        bar, self._bar = self._bar, None
+        if bar:
+            speaker.speak(bar.stop)
+
+    def say(self, message: str) -> None:
+        if bar := self._bar:
+            speaker.speak(lambda: bar.console.out(f"admit: {printable(message)}", highlight=False))
+        elif not self._quiet:
+            say(message)
+
+    def started(self, attempt: Attempt, where: str) -> None:
+        if not self._bar:
+            self.say(f"{self._named(attempt)} runs on {where}")
+
+    def ended(self, attempt: Attempt) -> None:
+        seconds = (attempt.ended_at or 0) - attempt.started_at
+        took = format_duration(seconds)
+        if attempt.state == DONE:
+            with self._lock:
+                self._timed, self._seconds = self._timed + 1, self._seconds + seconds
+            if not self._bar:
+                self.say(f"{self._named(attempt)} is done after {took}")
+            return
+        if attempt.ending == "failed":
+            self._last_failure = attempt
+        verdict = "failed" if attempt.state == FAILED else "will be retried"
+        if attempt.ending in (INTERRUPTED, SUPERSEDED):
+            verdict = "is handed back"
+        self.say(f"{self._named(attempt)} {verdict}: {how_it_ended(attempt)} after {took}")
+
+    def tick(self) -> None:
+        counts = self._runner.news.counts
+        line = tally(counts) + self._estimate(counts)
+        if bar := self._bar:
+            finished = counts[DONE] + counts[FAILED]
+            bar.update(bar.task_ids[0], completed=finished, description=line)
+            if not speaker.blocked:
+                speaker.speak(bar.refresh)
+        elif time.monotonic() >= self._line_at and tally(counts) != self._last_line:
+            self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, tally(counts)
+            self.say(f"{self._title}: {line}")
+
+    def sum_up(self) -> None:
+        """Failures are errors, so they are shown even with --quiet."""
+        runner = self._runner
+        counts = runner.news.counts
+        failures = runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] else []
+        for attempt in failures:
+            self._show_failure(attempt)
+        if failures and (more := counts[FAILED] - len(failures)) > 0:
+            say_last(f"and {more:,} more; `admit status --sweep --json` lists all")
+        last = self._last_failure
+        if isinstance(runner.dispatcher.error, Broken) and last and last not in failures:
+            self._show_failure(last)
+        if not runner.reported:
+            say_last(
+                "Redis has not heard this machine's last results; running this again reports them"
+            )
+            return
+        advice = ""
+        if counts[FAILED] and runner.is_spent():
+            advice = "; add --retry-failed to run those again"
+        elif counts[PENDING] and not runner.dispatcher.error:
+            advice = "; the same command resumes it"
+        (say_last if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
+
+    def _show_failure(self, attempt: Attempt) -> None:
+        logs = self._runner.logs
+        tail = logs.tail(attempt, _TAIL_LINES)
+        log = logs.path(attempt) if tail is not None else f"{logs.path(attempt).name} there"
+        how = how_it_ended(attempt)
+        say_last(f"{self._named(attempt)} failed on {attempt.host}: {how}; see {log}")
+        for line in tail or ():
+            say_last(f"  | {line}")
+
+    def _named(self, attempt: Attempt) -> str:
+        notes = [self._definition.label(attempt.trial)]
+        notes += [f"attempt {attempt.number}"] * (attempt.number > 1)
+        note = ", ".join(filter(None, notes))
+        return f"trial {attempt.trial}" + f" ({note})" * bool(note)
+
+    def _estimate(self, counts: Counts) -> str:
+        """From this machine's trials, and as many at once as the whole sweep runs now."""
+        if not self._timed or not counts[RUNNING]:
+            return ""
+        rounds = counts[PENDING] / counts[RUNNING] + 0.5
+        return (
+            f"; about {format_duration(max(round(rounds * self._seconds / self._timed), 1))} left"
+        )
+
+
+def _start_bar(total: int) -> "Progress | None":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    console = Console(stderr=True)
+    if console.is_dumb_terminal:
+        return None
+    columns = BarColumn(24), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=console, auto_refresh=False, transient=True)
+    bar.add_task("", total=total)
+    speaker.speak(bar.start)
+    return bar

@@ -1,0 +1,143 @@
+"""One trial's processes. They have a session of their own, so only the runner signals them."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from admit.admission.holder import Holding
+from admit.claims.attribution import variable_of
+from admit.job.command import Command
+from admit.model.claim import LEASE
+from admit.settings import Settings
+
+if TYPE_CHECKING:
+    from admit.job.ending import Ending
+    from admit.job.members import Members
+
+_LONGEST_PAUSE = 1.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: str
+    status: int
+    """Negative for a signal."""
+    why: str | None = None
+    """Set if admit ended it, or could not start it."""
+
+
+class TrialProcess:
+    """One thread starts it, one waits for it, and one calls `carry_out_ending` after `on_end`."""
+
+    _last_listed: ClassVar[frozenset[tuple[str, int]]] = frozenset()
+    """The processes of the host when any trial last looked, by name and inode in /proc."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        holding: Holding | None,
+        kill_after: float,
+        on_end: Callable[[], None],
+    ) -> None:
+        self._settings, self._holding = settings, holding
+        self._kill_after, self._on_end = kill_after, on_end
+        self._lock = threading.Lock()
+        self._older = self._last_listed
+        self._asked_to_end: tuple[str, str] | None = None
+        self._ending: Ending | None = None
+        self._hurried = self._gone = False
+
+    def start(self, words: Sequence[str], environment: Mapping[str, str], **popen: Any) -> None:
+        self._process: subprocess.Popen[bytes] = Command(words).start(
+            environment, start_new_session=True, **popen
+        )
+        self._pid = self._process.pid
+        if self._holding:
+            self._holding.begin(self._pid, session=self._pid)
+
+    def wait(self) -> Outcome:
+        """Wait for the command, and for what it left running."""
+        # It is collected last, so that its pid, which names the session, can't be reused.
+        cleanly = False
+        with contextlib.suppress(ChildProcessError):
+            end = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
+            cleanly = end is not None and (end.si_code, end.si_status) == (os.CLD_EXITED, 0)
+        pause = 0.01
+        while not self._all_have_ended(cleanly):
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05 if self._asked_to_end else _LONGEST_PAUSE)
+        status = self._process.wait()
+        if self._asked_to_end:
+            return Outcome(self._asked_to_end[0], status, self._asked_to_end[1])
+        return Outcome("failed" if status else "finished", status)
+
+    def end(self, ending: str, why: str) -> None:
+        """From any thread: have it sent SIGTERM, and SIGKILL if that is not enough."""
+        if not self._asked_to_end and not self._gone:
+            self._asked_to_end = ending, why
+            self._on_end()
+
+    def hurry(self) -> None:
+        """After `end`, have it sent SIGKILL now."""
+        self._hurried = True
+
+    def carry_out_ending(self) -> bool:
+        """Take the next step, and say whether there are more."""
+        if not self._asked_to_end or self._gone:
+            return False
+        from admit.job.ending import Ending
+
+        if self._lock.acquire(blocking=False):  # else its own thread is looking at the device
+            try:
+                with contextlib.suppress(OSError):  # short of descriptors for now
+                    if not self._gone:
+                        members = self._members
+                        self._ending = self._ending or Ending(members.everyone, self._kill_after)
+                        if self._hurried:
+                            self._ending.hurry()
+                        self._ending.step()
+            finally:
+                self._lock.release()
+        return True
+
+    def _all_have_ended(self, cleanly: bool) -> bool:
+        with self._lock, contextlib.suppress(OSError):  # short of descriptors for now
+            if "_members" not in vars(self) and not self._other_pids():
+                self._gone = True  # the usual case, which is spared psutil
+                return True
+            self._members.command_ended(cleanly)
+            left = self._members.everyone() if self._asked_to_end else self._members.at_work()
+            if self._holding:
+                ending = "finished" if cleanly else "failed"
+                self._holding.command_ended(ending, (process.pid for process in left))
+            self._gone = not left
+        return self._gone
+
+    @functools.cached_property
+    def _members(self) -> "Members":
+        from admit.job import tree
+        from admit.job.members import Members
+
+        uuids = self._holding.claim.devices if self._holding else ()
+        return Members(
+            lambda: tree.by_pid([self._pid, *self._other_pids()]), self._pid, self._settings, uuids
+        )
+
+    def _other_pids(self) -> list[int]:
+        """Those in its session, and those elsewhere whose environment names its lease."""
+        with os.scandir("/proc") as entries:
+            listed = frozenset((e.name, e.inode()) for e in entries if e.name.isdigit())
+        TrialProcess._last_listed = listed
+        lease = self._holding.claim.id if self._holding else None
+        found = []
+        for pid in {int(name) for name, _ in listed - self._older} - {self._pid}:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if os.getsid(pid) == self._pid or (lease and variable_of(pid, LEASE) == lease):
+                    found.append(pid)
+        return found

@@ -1,0 +1,179 @@
+"""Running one job in the foreground, so that nothing but stderr shows that admit is there.
+
+The job shares this process's group, as it would if typed alone: the terminal's Ctrl-C and Ctrl-Z
+reach it directly. Signals are taken in one loop, where their sender can be seen.
+"""
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from admit.admission.holder import Holding
+from admit.job import preload
+from admit.job.command import Command
+from admit.job.signals import Interrupts
+from admit.machine.machine import Machine
+from admit.util.units import format_duration
+
+if TYPE_CHECKING:
+    from admit.job.ending import Ending
+    from admit.job.members import Members
+
+LIMIT_STATUS = 124
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 128
+# Leaves out what other threads started, which is admit's own. Orphans come to the main thread.
+_THIS_THREADS_CHILDREN = 0x20000000
+# Time for a daemon to detach itself, or for a helper of the job to follow it out.
+_LINGER_SECONDS = 0.25
+
+
+class Supervisor:
+    def __init__(
+        self, command: Command, interrupts: Interrupts, kill_after: float, machine: Machine
+    ) -> None:
+        self._command, self._interrupts, self._say = command, interrupts, machine.say
+        self._settings = machine.settings
+        self._holding: Holding | None = None
+        self._kill_after = kill_after
+        self._status: int | None = None
+        self._asked_to_end: tuple[str, str] | None = None
+        self._ending: Ending | None = None
+        self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
+        self._thread = threading.get_ident()
+        self.left_running = False
+        """Whether Ctrl-C stopped the wait for processes that the job left in the background."""
+        self.daemons = ""
+        """The names of the processes that detached themselves, and outlive the lease."""
+        # With SIGCHLD ignored there would be no status to collect.
+        self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+        self._umask = os.umask(0o077)
+        os.umask(self._umask)
+
+    def start(self, environment: Mapping[str, str], holding: Holding | None) -> None:
+        # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
+        # signals ignored in the job.
+        options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
+        if self._ignores_children:
+            options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        if holding:
+            os.set_inheritable(holding.descriptor, True)
+        self._interrupts.deferring = True
+        self._job = self._command.start(environment, **options)
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # not before: a job inherits that
+        for number in self._interrupts.deferred:
+            os.kill(self._job.pid, number)
+        if holding:
+            self._holding = holding
+            holding.begin(self._job.pid)
+
+    def end(self, ending: str, why: str) -> None:
+        """From any thread: send SIGTERM, and SIGKILL if that is not enough."""
+        if not self._asked_to_end:
+            self._asked_to_end = ending, why
+            signal.pthread_kill(self._thread, signal.SIGCHLD)
+
+    def wait(self) -> tuple[str, int]:
+        """How the lease ended, and the status to exit with: negative for a signal."""
+        load_at = time.monotonic() + preload.AFTER_SECONDS
+        while self._reap() and self._status is None:
+            if time.monotonic() >= load_at:
+                load_at = math.inf
+                preload.load_all()
+            self._take_signal(load_at - time.monotonic())
+        assert self._status is not None
+        if self._reap():
+            self._wait_for_background("failed" if self._status else "finished")
+        if self._ending is None or not self._asked_to_end:
+            return "failed" if self._status else "finished", self._status
+        ending = self._asked_to_end[0]
+        return ending, self._status if ending == "cancelled" else LIMIT_STATUS
+
+    def _reap(self) -> bool:
+        """Collect whatever has ended, and say whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | _THIS_THREADS_CHILDREN)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self._job.pid:
+                self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
+
+    def _wait_for_background(self, ending: str) -> None:
+        from admit.job import tree
+
+        members = self._members
+        members.command_ended(cleanly=not self._status)
+        name_at = time.monotonic() + _LINGER_SECONDS
+        while self._reap() and (left := members.everyone() if self._ending else members.at_work()):
+            if self._holding:
+                self._holding.command_ended(ending, (process.pid for process in left))
+            if time.monotonic() >= name_at and self._ending is None:
+                name_at = math.inf
+                self._say(f"the command has ended, but left running {tree.names(left)}; waiting")
+            if self._take_signal(1.0 if name_at == math.inf else 0.05) == signal.SIGINT:
+                self._say(f"no longer waiting; the devices stay claimed by {tree.names(left)}")
+                self.left_running = True
+                return
+        self.daemons = tree.names(members.everyone())
+
+    @functools.cached_property
+    def _members(self) -> "Members":
+        from admit.job import tree
+        from admit.job.members import Members
+
+        uuids = self._holding.claim.devices if self._holding else ()
+        return Members(lambda: tree.descendants(os.getpid()), os.getsid(0), self._settings, uuids)
+
+    def _take_signal(self, seconds: float) -> int | None:
+        seconds = max(min(seconds, self._carry_out_ending()), 0)
+        if seconds == math.inf:
+            received: signal.struct_siginfo | None = signal.sigwaitinfo(self._watched)
+        else:
+            received = signal.sigtimedwait(self._watched, seconds)
+        if received is None or received.si_signo not in self._watched - {signal.SIGCHLD}:
+            return None
+        if self._status is not None:
+            if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
+                from admit.job import tree
+
+                tree.send(self._members.at_work(), received.si_signo)
+        elif not self._job_has_it_too(received):
+            with contextlib.suppress(OSError):
+                os.kill(self._job.pid, received.si_signo)
+        return received.si_signo
+
+    def _job_has_it_too(self, received: signal.struct_siginfo) -> bool:
+        """A second Ctrl-C could abort the checkpoint that the first one began."""
+        if received.si_code != _SI_KERNEL:
+            return received.si_pid == self._job.pid
+        if received.si_signo == signal.SIGALRM:
+            return False
+        if received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid():
+            return False  # a hang-up goes to the session's leader alone
+        return os.getpgid(self._job.pid) == os.getpgid(0)
+
+    def _carry_out_ending(self) -> float:
+        """Returns the seconds until it has more to do."""
+        if not self._asked_to_end:
+            return math.inf
+        from admit.job.ending import STEP_SECONDS, Ending
+
+        if self._ending is None:
+            self._ending = Ending(self._members.everyone, self._kill_after)
+            self._say(f"{self._asked_to_end[1]}; ending the job")
+        was_killing = self._ending.killing
+        self._ending.step()
+        if self._ending.killing and not was_killing and self._kill_after:
+            self._say(f"still running after {format_duration(self._kill_after)}; killing it")
+        return STEP_SECONDS

@@ -1,0 +1,1 @@
+"""`admit.acquire` and `admit.devices`, for a Python program that is its own job."""

@@ -1,0 +1,169 @@
+"""A lease held by a Python program, and what that does to its process."""
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+
+from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.holder import Holding
+from admit.errors import AdmitError, Shortage
+from admit.gpu.visible import ORDER, VISIBLE
+from admit.machine.machine import Machine
+from admit.model.claim import Claim
+from admit.util.threads import start_thread
+
+
+class ProcessState:
+    """The leases of this process. A forked child starts with none: they stay its parent's."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.held: list[Lease] = []
+        self.setting_environment = False
+        """From the start of a wait that will set the environment, to its lease's release."""
+        self.replaced: dict[str, str | None] = {}
+        """What the variables were before that lease set them."""
+        self.last_visible: str | None = None
+        self.has_leased = False
+        self.context_note: object = None
+
+    def inherited(self) -> dict[str, str]:
+        """The environment as it would be without this process's own lease."""
+        with self.lock:
+            merged = {**os.environ, **self.replaced}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def held_by_this_thread(self) -> list[Claim]:
+        with self.lock:
+            mine = [lease for lease in self.held if lease._thread is threading.current_thread()]
+        return [lease._holding.claim for lease in mine if lease._holding]
+
+    def release_all(self) -> None:
+        for lease in list(self.held):
+            lease.release()
+
+
+process = ProcessState()
+os.register_at_fork(after_in_child=lambda: ProcessState.__init__(process))
+atexit.register(process.release_all)
+
+
+class Lease:
+    """Devices that are this process's until `release()`, the end of a `with` block, or exit."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        holding: Holding | None,
+        ordinals: Mapping[str, int],
+        set_env: bool,
+        cuda_has_started: bool = False,
+    ) -> None:
+        devices = holding.devices if holding else []
+        self.id: str | None = holding.claim.id if holding else None
+        """None on the CPU."""
+        self.uuids: list[str] = [device.uuid for device in devices]
+        self.indices: list[int] = [device.index for device in devices]
+        """As `nvidia-smi` numbers them; for a MIG instance, its GPU's."""
+        self.env: dict[str, str] = dict(holding.variables if holding else NO_GPU_VARIABLES)
+        """The variables to add to a subprocess's environment, to run it on these devices."""
+        self.memory_bytes: int | None = (
+            min(holding.claim.share_bytes, default=None) if holding else None
+        )
+        """For a share, the memory it declared."""
+        self._machine, self._holding, self._ordinals = machine, holding, ordinals
+        self._set_env = set_env
+        self._pid, self._thread = os.getpid(), threading.current_thread()
+        self._ending = "released"
+        if holding:
+            holding.keep(self._end_process)
+            holding.begin(self._pid)
+        with process.lock:
+            process.held.append(self)
+            process.has_leased = True
+            if set_env:
+                variables = dict(self.env)
+                if cuda_has_started:
+                    # CUDA won't read them again, and PyTorch would count its devices by them.
+                    del variables[VISIBLE]
+                    variables.pop(ORDER, None)
+                process.replaced = {name: os.environ.get(name) for name in variables}
+                process.last_visible = variables.get(VISIBLE, process.last_visible)
+                os.environ.update(variables)
+
+    @property
+    def torch_devices(self) -> list[str]:
+        """The devices as this process must name them, like `["cuda:0", "cuda:1"]`."""
+        if any(uuid not in self._ordinals for uuid in self.uuids):
+            raise AdmitError(
+                "CUDA's numbers for these devices can't be told in this process; start CUDA before "
+                "acquire(), or run the work in a subprocess with lease.env"
+            )
+        return [f"cuda:{self._ordinals[uuid]}" for uuid in self.uuids]
+
+    @property
+    def torch_device(self) -> str:
+        """The first of `torch_devices`, or `"cpu"`."""
+        return next(iter(self.torch_devices), "cpu")
+
+    def release(self) -> None:
+        """Give the devices up and restore the environment. It does nothing in a forked child."""
+        with process.lock:
+            if self._pid != os.getpid() or self not in process.held:
+                return
+            process.held.remove(self)
+            if self._set_env:
+                for name, value in process.replaced.items():
+                    if value is None:
+                        os.environ.pop(name, None)
+                    else:
+                        os.environ[name] = value
+                process.replaced, process.setting_environment = {}, False
+        if self._holding:
+            _empty_torch_cache()
+            self._holding.release(self._ending)
+        self._machine.close()
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, error: object, *details: object) -> None:
+        if error and self._ending == "released":
+            self._ending = "failed"
+        self.release()
+
+    def __repr__(self) -> str:
+        if not self._holding:
+            return "<Lease: the CPU>"
+        return f"<Lease {self.id}: {self._holding.describe()}{', released' * self._holding.over}>"
+
+    def _end_process(self, ending: str, why: str) -> None:
+        """The process is the job, so it is ended as `admit run` would end one."""
+        if (holding := self._holding) is None or self._ending != "released":
+            return
+        self._ending = ending
+
+        def end() -> None:
+            self._machine.say(f"{why}; ending this process")  # it can't be said afterwards
+            os.kill(self._pid, signal.SIGTERM)
+            time.sleep(holding.claim.request.kill_after)
+            if not holding.over:
+                os.kill(self._pid, signal.SIGKILL)
+
+        try:
+            start_thread("ending", end)
+        except Shortage:
+            end()
+
+
+def _empty_torch_cache() -> None:
+    """Memory that PyTorch has merely cached would be in the next holder's way."""
+    cuda = sys.modules.get("torch.cuda")
+    with contextlib.suppress(Exception):  # after a CUDA error every call raises
+        if cuda and cuda.is_initialized():
+            cuda.empty_cache()

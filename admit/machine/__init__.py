@@ -1,0 +1,1 @@
+"""This host: its handles on the three guards, keeping them in step, and who may do what."""

@@ -1,0 +1,1 @@
+"""The checks of `admit doctor`. Each problem comes with its fix."""

@@ -1,0 +1,108 @@
+"""`admit drain` and `admit undrain`: from what a person typed to the drains that it means."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from admit.errors import AdmitError, BadRequest, DriverError
+from admit.machine.machine import Machine
+from admit.machine.permissions import require_admin
+from admit.manage import drains
+from admit.model.device import Device, identified_gpus
+from admit.model.request import parse_candidates
+from admit.planner.plan import is_drained_by
+from admit.util.parsing import named, parse_label
+from admit.util.text import choose_from, counted, quoted
+from admit.views import fleet
+
+_MOST_HOSTS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    host: str
+    names: tuple[str, ...]
+    """Devices as typed; none for the whole host."""
+    reason: str | None
+
+    @staticmethod
+    def parse(
+        machine: Machine, host: str | None, devices: Sequence[str], reason: str | None
+    ) -> "Target":
+        # An unset shell variable must not widen a drain to the whole host, or move it to this one.
+        names = named("--devices", parse_candidates, devices) if devices else ()
+        if host is not None and not host.strip():
+            raise BadRequest("--host is empty; name a machine, or leave it out for this one")
+        reason = named("--reason", parse_label, reason or "") or None
+        typed = named("--host", parse_label, host or machine.settings.host)
+        return Target(_find_host(machine, typed), names, reason)
+
+    def __str__(self) -> str:
+        return f"GPU {','.join(self.names)} of {self.host}" if self.names else self.host
+
+
+def take_out(machine: Machine, target: Target) -> None:
+    require_admin(machine, "drain")
+    devices = _devices(machine, target.host)
+    host, gpus = _own_name(machine, target), identified_gpus(devices)
+    earlier = drains.drains_of(machine, host, gpus)
+    names: Sequence[str | None] = drains.stable_names(target.names, devices, target.host)
+    made = [drains.drain(machine, host, name, target.reason, gpus=gpus) for name in names or [None]]
+    for old in earlier:  # draining again changes the reason
+        if not old.fault and any(old.request.devices == new.request.devices for new in made):
+            drains.undrain(machine, old, "replaced")
+
+    if target.host != machine.settings.host:
+        machine.say(f"drained {target}; jobs that run there will finish")
+        return
+    uuids = {device.uuid for device in devices if any(is_drained_by(device, new) for new in made)}
+    held = (claim for claim in machine.folder.scan().held if claim.holds_lease)
+    left = [c for c in held if not c.parent and not uuids.isdisjoint(c.devices)]
+    machine.say(f"drained {target}" + f"; {counted(len(left), 'lease')} left to end" * bool(left))
+
+
+def put_back(machine: Machine, target: Target) -> None:
+    require_admin(machine, "undrain")
+    devices = _devices(machine, target.host)
+    found = drains.drains_of(machine, _own_name(machine, target), identified_gpus(devices))
+    if target.names:
+        if any(claim.request.devices is None for claim in found):
+            raise AdmitError(f"all of {target.host} is drained; undrain it with no --devices")
+        found = drains.drains_named(found, target.names, devices, target.host)
+    for claim in found:
+        drains.undrain(machine, claim, target.reason)
+    machine.say(f"{target} is back in service" if found else f"{target} was not drained")
+
+
+def _own_name(machine: Machine, target: Target) -> str:
+    if target.host == machine.settings.host:
+        return target.host
+    from admit.store.fleet import own_name
+
+    return own_name(target.host)
+
+
+def _find_host(machine: Machine, typed: str) -> str:
+    if typed.lower() == machine.settings.host.lower():
+        return machine.settings.host
+    known = sorted(fleet.known_hosts(machine))
+    if typed in known or machine.registry.drains(typed):
+        return typed
+    alike = [name for name in known if typed.lower() in (name.lower(), name.lower().split(".")[0])]
+    if len(alike) == 1:
+        return alike[0]
+    # Redis has not heard of an idle host with no exporter, so this may yet be right.
+    hint = f" (if it is a slip, {choose_from(typed, known)})" * (
+        0 < len(known) <= _MOST_HOSTS_NAMED
+    )
+    machine.say(f"warning: no host named {quoted(typed)} has an exporter or a job now{hint}")
+    return typed
+
+
+def _devices(machine: Machine, host: str) -> list[Device]:
+    """Empty if they can't be told. A broken driver is a good reason for a drain."""
+    if host != machine.settings.host:
+        return fleet.devices_of(machine, host)
+    with contextlib.suppress(DriverError):
+        return machine.probe.identify()
+    return []

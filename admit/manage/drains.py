@@ -1,0 +1,119 @@
+"""Taking devices out of service, and putting them back.
+
+A drain is a claim with no deadline. It is kept in the host's folder, which outlasts a Redis outage,
+and in Redis, which outlasts a reboot; `Machine.survey` copies it from either to the other.
+"""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from admit.errors import AdmitError, StoreDown
+from admit.machine.machine import Machine
+from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim
+from admit.model.device import Device
+from admit.model.request import Request
+from admit.planner.plan import is_drained_by
+from admit.planner.selection import find
+from admit.util.clock import boot_id
+from admit.util.ids import new_id
+from admit.util.users import current_user
+
+
+def drain(
+    machine: Machine,
+    host: str,
+    device: str | None,
+    reason: str | None,
+    fault: bool = False,
+    *,
+    gpus: tuple[str, ...] = (),
+    energy: float | None = None,
+) -> Claim:
+    """Drain one device, by index or UUID, or the whole host. The rest are fields of `Claim`."""
+    now = time.time()
+    claim = Claim(
+        new_id(),
+        kind=DRAIN,
+        user=current_user(),
+        host=host,
+        since=now,
+        started_at=now,
+        until=FOREVER,
+        request=Request(devices=None if device is None else (device,)),
+        devices=(EVERY_DEVICE,),
+        namespace=machine.namespace,
+        reason=reason or None,
+        fault=fault,
+        energy=energy,
+        boot=boot_id() if fault else None,
+        gpus=gpus,
+    )
+    if not is_here(machine, host, gpus):
+        machine.registry.drain(claim)
+        return claim
+    machine.folder.post(claim).close()
+    if machine.namespace:
+        try:
+            machine.registry.drain(claim)
+            machine.survey(machine.folder.scan(), ())  # this notes it under the host's cards
+        except StoreDown as outage:
+            machine.note_outage(outage, "the drain holds on this host, and reaches Redis later")
+    return claim
+
+
+def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
+    elsewhere = not is_here(machine, claim.host, claim.gpus)
+    if elsewhere and claim.id not in machine.folder.scan().holders:
+        machine.registry.undrain(claim, current_user(), reason)
+        return
+    machine.folder.cancel(claim.id)
+    try:
+        if machine.namespace:
+            machine.registry.undrain(claim, current_user(), reason)
+        machine.folder.remove_all_of(claim.id)
+    except StoreDown as outage:  # the cancellation stays in the folder, for the next survey
+        machine.note_outage(outage, "the drain is over on this host, and in Redis later")
+    machine.folder.ring_front()
+
+
+def is_here(machine: Machine, host: str, gpus: tuple[str, ...]) -> bool:
+    """Whether a host with this name and these cards is this machine."""
+    return host == machine.settings.host and (not gpus or not set(gpus).isdisjoint(machine.gpus()))
+
+
+def drains_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]:
+    if not is_here(machine, host, gpus):
+        from admit.store.host_drains import HostDrains
+
+        return HostDrains(machine.connection, host).among(machine.registry.drains(host), gpus)
+    return [c for c in machine.survey(machine.folder.scan(), ()).holders if c.kind == DRAIN]
+
+
+def stable_names(names: Sequence[str], devices: Sequence[Device], host: str) -> list[str]:
+    """UUIDs where they are known, because a reboot that loses a card renumbers the rest."""
+    if not devices:
+        return list(names)
+    stable = []
+    for name in names:
+        for device in find([name], devices, host):
+            whole_gpu = name.isdigit() or name.startswith("GPU-")
+            uuid = (device.parent if whole_gpu else None) or device.uuid
+            stable.append(uuid if uuid.startswith(("GPU-", "MIG-")) else str(device.index))
+    return list(dict.fromkeys(stable))
+
+
+def drains_named(
+    found: Sequence[Claim], names: Sequence[str], devices: Sequence[Device], host: str
+) -> list[Claim]:
+    """The drains that `admit undrain --devices` should end."""
+    named: list[Device] = []
+    for name in names:
+        with contextlib.suppress(AdmitError):  # the card may have been taken out since
+            named += find([name], devices, host)
+    return [
+        claim
+        for claim in found
+        if claim.request.devices
+        and (set(claim.request.devices) & set(names) or any(is_drained_by(d, claim) for d in named))
+    ]

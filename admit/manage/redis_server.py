@@ -1,0 +1,248 @@
+"""`admit server`: a Redis of one's own, configured so that it never drops a lease."""
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+
+from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
+from admit.settings import Settings, user_config
+from admit.store.connection import OLDEST_REDIS, Connection
+from admit.util.address import is_loopback
+from admit.util.files import read_small_text, write_private
+from admit.util.text import quoted
+
+DEFAULT_PORT = 19379
+_START_SECONDS = 60.0
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+# Redis refuses to start under a locale that is not installed, as one forwarded by ssh may be.
+_PLAIN_LOCALE = {"LC_ALL": "C"}
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+
+    @property
+    def is_loopback(self) -> bool:
+        return is_loopback(self.host)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(text: str, default_port: int = DEFAULT_PORT) -> Address:
+    """`HOST:PORT`, `HOST`, `[::1]:PORT`, or `PORT` alone for loopback."""
+    word = text.strip()
+    if word.isascii() and word.isdigit():
+        word = f"127.0.0.1:{word}"
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?", word)
+    if not match or not 0 < (port := int(match[3] or default_port)) < 65536:
+        raise BadRequest(
+            f"{quoted(text)} is not an address; write HOST:PORT, like 0.0.0.0:{default_port}"
+        )
+    return Address(match[1] or match[2], port)
+
+
+class Server:
+    """Its password and address are kept, so that starting it again changes no one's URL."""
+
+    def __init__(self, settings: Settings, address: Address | None = None) -> None:
+        # A home folder may be shared between machines.
+        self.folder = settings.state_dir / f"server-{quote(os.uname().nodename, safe='')}"
+        self.log = self.folder / "redis.log"
+        self._config = self.folder / "redis.conf"
+        earlier = dict(re.findall(r"^(\w+) (\S+)$", read_small_text(self._config) or "", re.M))
+        self._password = earlier.get("requirepass") or secrets.token_hex(24)
+        last = Address(earlier.get("bind", "127.0.0.1"), int(earlier.get("port", DEFAULT_PORT)))
+        self.address = address or last
+
+    @functools.cached_property
+    def url(self) -> str:
+        everywhere = self.address.host in _EVERY_ADDRESS
+        return self._url(_name_for_others() if everywhere else self.address.host)
+
+    def made(self, url: str) -> bool:
+        """Whether the URL is one that this server has given out."""
+        return self._password in url
+
+    def start(self, detach: bool) -> "subprocess.Popen[bytes]":
+        """Start it, and return once it answers."""
+        program = _find_program()
+        _check_version(program)
+        lock = self._lock()
+        try:
+            self._check_address()
+            write_private(self._config, self._configuration())
+            with self.log.open("wb") as log:
+                process = subprocess.Popen(
+                    [program, str(self._config)],
+                    cwd=self.folder,
+                    env=os.environ | _PLAIN_LOCALE,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock],
+                    start_new_session=detach,
+                )
+        finally:
+            os.close(lock)
+        try:
+            self._wait_until_ready(process)
+        except BaseException:
+            stop_process(process)
+            raise
+        return process
+
+    def stop(self) -> bool:
+        """Stop one that runs in the background, and say whether there was one."""
+        if not self._is_running():
+            return False
+        with contextlib.suppress(StoreDown):  # it closes the connection instead of answering
+            self._connect().call("SHUTDOWN")
+        deadline = time.monotonic() + _START_SECONDS
+        while self._is_running():
+            if time.monotonic() > deadline:
+                raise AdmitError(f"Redis has not stopped; see {self.log}")
+            time.sleep(0.02)
+        return True
+
+    def save_url(self) -> bool:
+        """Put the URL in the user's config. Another URL is kept as a comment, and True returned."""
+        line = f"redis_url = {json.dumps(self.url)}"
+        lines = (read_small_text(user_config()) or "").splitlines()
+        kept, replaced = [], False
+        for old in lines:
+            if not re.match(r"""\s*["']?redis[_-]url["']?\s*=""", old, re.IGNORECASE):
+                kept.append(old)
+            elif self._password not in old:
+                kept.append(f"# {old}")
+                replaced = True
+        write_private(user_config(), "\n".join([*kept, line, ""]))
+        return replaced
+
+    def _url(self, host: str) -> str:
+        return f"redis://:{self._password}@{Address(host, self.address.port)}/0"
+
+    def _connect(self) -> Connection:
+        loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+        return Connection(self._url(loopback.get(self.address.host, self.address.host)), "server")
+
+    def _configuration(self) -> str:
+        return (
+            "# Written by `admit server` at each start.\n"
+            f"bind {self.address.host}\n"
+            f"port {self.address.port}\n"
+            f"requirepass {self._password}\n"
+            "appendonly yes\n"
+            "appendfsync everysec\n"
+            'save ""\n'
+            "maxmemory-policy noeviction\n"
+            "maxclients 50000\n"
+        )
+
+    def _lock(self) -> int:
+        """Redis inherits this lock, so two never write one append-only file."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise AdmitError(f"can't use {self.folder}: {error.strerror}; set state_dir") from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise _AlreadyRunning(
+                "your server is running already; `admit server --stop` ends it"
+            ) from None
+        return descriptor
+
+    def _is_running(self) -> bool:
+        try:
+            os.close(self._lock())
+        except _AlreadyRunning:
+            return True
+        return False
+
+    def _check_address(self) -> None:
+        family = socket.AF_INET6 if ":" in self.address.host else socket.AF_INET
+        try:
+            socket.create_server((self.address.host, self.address.port), family=family).close()
+        except OSError as error:
+            why = (error.strerror or "").partition(" (")[0]
+            raise AdmitError(
+                f"can't listen on {self.address}: {why}; give another with --listen"
+            ) from None
+
+    def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        with contextlib.closing(self._connect()) as connection:
+            while process.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(StoreError):
+                    connection.call("PING")
+                    return
+                time.sleep(0.02)
+        raise AdmitError(f"Redis did not start; see {self.log}")
+
+
+class _AlreadyRunning(AdmitError):
+    pass
+
+
+def stop_process(process: "subprocess.Popen[bytes]") -> None:
+    process.send_signal(signal.SIGTERM)
+    try:
+        process.wait(_START_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def _name_for_others() -> str:
+    """A name or address of this machine that is not `localhost`, for a URL that others copy."""
+    for name in (socket.getfqdn(), os.uname().nodename):
+        if not is_loopback(name) and not name.startswith(("localhost", "ip6-")):
+            return name
+    for addresses in psutil.net_if_addrs().values():
+        for address in addresses:
+            if address.family == socket.AF_INET and not is_loopback(address.address):
+                return address.address
+    raise AdmitError("this machine has no name or address for others; give one with --listen")
+
+
+def _check_version(program: str) -> None:
+    command, environment = [program, "--version"], os.environ | _PLAIN_LOCALE
+    said = subprocess.run(command, env=environment, capture_output=True, check=False).stdout
+    version = re.search(rb"v=([0-9]+)\.([0-9]+)", said)
+    if version and (found := tuple(map(int, version.groups()))) < OLDEST_REDIS:
+        raise AdmitError(
+            f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later; without "
+            "root, `conda install -c conda-forge redis-server` provides one"
+        )
+
+
+def _find_program() -> str:
+    # Beside the interpreter too, for a conda environment that has not been activated.
+    path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    for name in ("redis-server", "valkey-server"):
+        if program := shutil.which(name, path=path):
+            return os.path.abspath(program)
+    raise AdmitError(
+        "no redis-server or valkey-server on PATH; without root, "
+        "`conda install -c conda-forge redis-server` provides one"
+    )

@@ -1,0 +1,131 @@
+"""Reservations: devices held until a deadline, with no process."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from admit.admission.asker import Asker
+from admit.admission.eligibility import check_reservation
+from admit.admission.holder import Holding
+from admit.admission.waiter import Waiter
+from admit.claims import clock_steps
+from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
+from admit.machine.machine import Machine
+from admit.machine.permissions import read_policy
+from admit.manage.cancel import find_claim
+from admit.model.claim import LEASE, RESERVATION, Claim
+from admit.model.request import Request
+from admit.settings import as_variables
+from admit.util.units import MAX_SECONDS, format_duration
+from admit.util.users import current_user
+
+DEFAULT_SECONDS = 3600.0
+_WATCHER = "admit.manage.reservation_watcher"
+
+
+def reserve(
+    machine: Machine, request: Request, seconds: float | None, announce: Callable[[Holding], None]
+) -> None:
+    """Wait for devices and reserve them. If `announce` fails, nothing stays reserved."""
+    machine.warm_up()
+    policy = read_policy(machine)
+    asked = [limit for limit in (seconds, request.time_limit) if limit]
+    usual = min(DEFAULT_SECONDS, policy.max_reserve(current_user()) or DEFAULT_SECONDS)
+    seconds = min(asked, default=usual)
+    check_reservation(seconds, policy)
+    with Waiter(machine, request, Asker(kind=RESERVATION)) as waiter:
+        holding = waiter.wait()
+        holding.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
+        announce(holding)
+        holding.abandon()
+    claim_id = holding.claim.id
+    machine.say(f"{claim_id} reserves {holding.describe()} for {format_duration(seconds)}")
+    if holding.idle_timeout:
+        subprocess.Popen(
+            [sys.executable, "-m", _WATCHER, claim_id, str(holding.idle_timeout)],
+            env=os.environ | as_variables(machine.settings),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            # A pipe left open would keep `$(admit reserve 2>&1)` waiting.
+            stderr=None if os.isatty(2) else subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+
+def my_reservations(machine: Machine) -> list[Claim]:
+    held = {claim.id: claim for claim in machine.folder.scan().held}
+    if machine.namespace:  # a reboot clears the folder, and a reservation outlasts it in Redis
+        with contextlib.suppress(StoreDown):
+            in_pool = filter(_is_my_reservation, (e.claim for e in machine.registry.everything()))
+            held |= {c.id: c for c in in_pool if c.id not in held and _was_made_here(machine, c)}
+    return sorted(filter(_is_my_reservation, held.values()), key=lambda claim: claim.since)
+
+
+def _is_my_reservation(claim: Claim) -> bool:
+    return claim.kind == RESERVATION and claim.until is not None and claim.user == current_user()
+
+
+def _was_made_here(machine: Machine, claim: Claim) -> bool:
+    """By its cards, since a name can be shared or changed. A container differs only by name."""
+    if claim.host != machine.settings.host and clock_steps.is_of_this_boot(claim):
+        return False
+    try:
+        devices = machine.probe.devices or machine.probe.identify()
+    except DriverError:
+        return False
+    return any(claim.covers(device.uuid) for device in devices)
+
+
+def pick_reservation(machine: Machine, typed: str | None) -> Claim:
+    """The one named, else the one exported into this shell, else the user's only one."""
+    if typed is not None:
+        claim = find_claim(machine, typed)
+        if claim.until is None:
+            raise AdmitError(f"{claim.id} is not a reservation; end it with `admit cancel`")
+        return claim
+    mine = my_reservations(machine)
+    exported = [claim for claim in mine if claim.id == os.environ.get(LEASE)]
+    if len(exported or mine) == 1:
+        return (exported or mine)[0]
+    if not mine:
+        raise AdmitError(f"you have no reservation on {machine.settings.host}; see `admit status`")
+    raise BadRequest(f"you have several reservations; name one: {_listed(mine)}")
+
+
+def extend(machine: Machine, claim: Claim, seconds: float) -> float:
+    """Move a reservation's deadline later, and return the seconds that it now has left."""
+    if claim.user != current_user():
+        raise AdmitError(f"{claim.id} is {claim.user}'s; only they can extend it")
+    policy = read_policy(machine)
+    if not (posted := machine.folder.scan().holders.get(claim.id)) or not posted.claim.until:
+        if not _was_made_here(machine, claim):
+            raise AdmitError(f"{claim.id} is on {claim.host}; extend it there")
+        raise AdmitError(
+            f"{claim.id} has no claim here, as after a reboot; release it and reserve again"
+        )
+    until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
+    check_reservation(until - time.time(), policy)
+    machine.folder.amend(posted, until=until, reason=None)
+    # If it lapsed in that moment, someone may have taken its devices.
+    if time.time() >= posted.claim.until:
+        machine.folder.cancel(claim.id)
+        raise AdmitError(f"{claim.id} has just ended; reserve again")
+    if machine.namespace and claim.namespace == machine.namespace:
+        try:
+            machine.leases.renew(replace(posted.claim, until=until))
+        except StoreDown as outage:
+            machine.note_outage(outage, "it is extended on this host, and there when Redis is back")
+    return until - time.time()
+
+
+def _listed(reservations: Sequence[Claim]) -> str:
+    def describe(claim: Claim) -> str:
+        left = format_duration((claim.until or 0) - time.time())
+        return f"{claim.id} ({f'{claim.name}, ' if claim.name else ''}{left} left)"
+
+    return ", ".join(map(describe, reservations))

@@ -1,0 +1,150 @@
+"""The one record behind waiters, jobs, shares, reservations and drains."""
+
+import re
+from dataclasses import dataclass
+
+from admit.model.request import Request
+from admit.util import records
+from admit.util.records import Record, observed
+
+ID_PATTERN = "[0-9a-f]{12}"
+
+FORMAT = 1
+EVERY_DEVICE = "*"
+SHARED_TOKEN = "shared"
+LEASE = "ADMIT_LEASE"
+"""The variable that names the lease of a job's processes."""
+FOREVER = float(2**40)
+ENDINGS = {
+    "finished": "the job exited with status 0",
+    "failed": "the job exited with another status, or by a signal",
+    "released": "its owner released it",
+    "cancelled": "`admit cancel`",
+    "time_limit": "it reached its time limit, or a reservation its deadline",
+    "idle": "it was reclaimed for idleness",
+    "died": "its holder was killed, as its unlocked claim proved",
+    "expired": "its renewals stopped",
+}
+
+JOB = "job"
+RESERVATION = "reservation"
+DRAIN = "drain"
+CONTEXT = "context"
+"""Holds nothing: it tells a pool's workers that a CUDA context is a sibling's leftover."""
+
+_PLAIN_REQUEST = Request()
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    kind: str = JOB
+    user: str = ""
+    host: str = ""
+    name: str = ""
+    since: float = 0.0
+    """When it arrived."""
+    request: Request = _PLAIN_REQUEST
+    candidates: tuple[str, ...] = ()
+    """The UUIDs that a waiter could use."""
+    devices: tuple[str, ...] = ()
+    """The UUIDs that it holds; none while it waits."""
+    weight: float = 0.0
+    """How many GPUs it counts as, in quotas and reports."""
+    share_bytes: tuple[int, ...] = ()
+    """For a share, its memory on each device."""
+    token: str = ""
+    """The value of its lease keys. Nested claims have their parent's, and shares all have one."""
+    started_at: float | None = None
+    """Set once the live check has passed."""
+    until: float | None = None
+    """Set for a claim that lives with no process, to when it ends."""
+    ended: str | None = None
+    """How it ended: one of `ENDINGS`."""
+    ended_at: float | None = None
+    ancestors: tuple[str, ...] = ()
+    """The ids of the claims it is nested in, outermost first."""
+    folder: str = ""
+    """The identity of its claim folder."""
+    namespace: str | None = None
+    """Its Redis namespace; None if it is not in Redis."""
+    ttl: float = 30.0
+    pid: int | None = None
+    """The job's process; before there is one, the holder's."""
+    holder_pid: int | None = None
+    pid_namespace: int | None = None
+    own_pids: tuple[int, ...] = ()
+    """Processes whose use of a device this claim does not count as outside use."""
+    workers_of: int | None = None
+    """For a worker in a process pool, the pool's pid."""
+    sweep: str | None = None
+    reason: str | None = None
+    """Why it waits, or why it drains."""
+    fault: bool = False
+    """A drain that the exporter made for a critical XID. Its device shows as `unhealthy`."""
+    energy: float | None = None
+    """For such a drain, the card's energy counter then. A lower one later proves a reset."""
+    boot: str | None = None
+    """For such a drain, the boot in which it was made."""
+    gpus: tuple[str, ...] = ()
+    """For a drain, its host's cards where they were known. Two hosts can have one name."""
+    booted_at: float | None = None
+    """See `admit.claims.clock_steps`."""
+    since_in_redis: float | None = None
+    """`since` on Redis's clock, which is the one that all of a pool can compare."""
+    also_holds: tuple[str, ...] = ()
+    """The ids of leases whose holder waits for this one, and so can't end before it starts."""
+    has_stand_in: bool = False
+    """See `admit.admission.stand_in`."""
+    unattended: str | None = None
+    """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
+    asleep: bool = observed(False)
+    """A waiter that is stopped, and is passed until it wakes."""
+
+    @property
+    def waiting(self) -> bool:
+        return not self.devices
+
+    @property
+    def holds_lease(self) -> bool:
+        """True also for kinds that only a later release knows."""
+        return bool(self.devices) and self.kind not in (DRAIN, CONTEXT)
+
+    @property
+    def parent(self) -> str | None:
+        return self.ancestors[-1] if self.ancestors else None
+
+    @property
+    def who(self) -> str:
+        return f"{self.user} ({self.name})" if self.name else self.user
+
+    @property
+    def redis_ahead(self) -> float:
+        """What to add to its times to have them on Redis's clock."""
+        return 0.0 if self.since_in_redis is None else self.since_in_redis - self.since
+
+    def covers(self, uuid: str) -> bool:
+        return uuid in self.devices or EVERY_DEVICE in self.devices
+
+    def to_record(self) -> Record:
+        return {"format": FORMAT, **records.to_record(self)}
+
+    @staticmethod
+    def from_record(record: Record) -> "Claim":
+        """Read a record of any format, or raise ValueError for junk."""
+        version, claim_id = record.get("format"), record.get("id")
+        if type(version) is not int or not re.fullmatch(ID_PATTERN, str(claim_id)):
+            raise ValueError("not a claim")
+        try:
+            return records.from_record(Claim, record)
+        except ValueError:
+            if version <= FORMAT:
+                raise
+        # A later release wrote it. What it holds is respected, even if that means everything.
+        for essentials in (("devices", "until", "ended"), ("devices", "until"), ("devices",)):
+            try:
+                kept = {key: record.get(key) for key in ("id", *essentials)}
+                return records.from_record(Claim, kept)
+            except ValueError:
+                continue
+        return Claim(str(claim_id), devices=(EVERY_DEVICE,))

@@ -1,0 +1,24 @@
+"""The entries of the pool's history: leases that have ended, and what people did."""
+
+from dataclasses import dataclass
+
+from admit.model.claim import Claim
+from admit.model.readings import Measured
+
+
+@dataclass(frozen=True)
+class Lived:
+    """A lease from its start to its end or, if it still runs, to now."""
+
+    claim: Claim
+    end: float
+    """On the same clock as the claim's own times."""
+    activity: Measured
+
+
+@dataclass(frozen=True)
+class Act:
+    time: float
+    user: str
+    action: str
+    detail: str

@@ -1,0 +1,67 @@
+"""What a host's exporter measures and publishes, and what Redis says of a claim."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from admit.model.claim import Claim
+from admit.model.device import Device
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What the exporter sees of one lease on one of its devices."""
+
+    claim: str
+    device: str
+    pids: tuple[int, ...] = ()
+    last_active: float | None = None
+    idle_seconds: float | None = None
+    idle: bool = False
+    """Whether that is long enough to be stale."""
+
+
+@dataclass(frozen=True)
+class Readings:
+    host: str
+    devices: tuple[Device, ...] = ()
+    sightings: tuple[Sighting, ...] = ()
+    unregistered: tuple[Claim, ...] = ()
+    """Holders and waiters in the claim folder that Redis doesn't have."""
+    simulated: bool = False
+    fresh_for: float = 30.0
+    """With no newer readings after this many seconds, the host is silent."""
+
+
+class Published(NamedTuple):
+    readings: Readings | None
+    age: float
+    """Seconds since they were written, by Redis's clock."""
+    drains: list[Claim]
+
+    @property
+    def fresh(self) -> Readings | None:
+        return self.readings if self.readings and self.age <= self.readings.fresh_for else None
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A lease's entry in the `activity` hash, which its release copies into the history."""
+
+    active_gpu_seconds: float | None = None
+    measured_gpu_seconds: float | None = None
+    """The GPU-seconds, since it began, for which work or its absence could be told."""
+    last_active: float | None = None
+    last_active_by_device: tuple[float, ...] = ()
+    """In the order of the claim's devices. A restarted exporter goes on from these."""
+    measured_until: float | None = None
+
+
+class Registered(NamedTuple):
+    claim: Claim
+    seconds_left: float
+    """Until it lapses, by Redis's clock."""
+
+    @property
+    def silent(self) -> bool:
+        """Whether it has missed two of the three renewals that fit in a TTL."""
+        return self.claim.until is None and self.seconds_left < self.claim.ttl / 3

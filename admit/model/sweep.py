@@ -1,0 +1,107 @@
+"""What is stored about a sweep, in Redis and in a journal. None of it is a command."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from admit.errors import AdmitError
+from admit.model.claim import ID_PATTERN
+from admit.util import records
+from admit.util.text import quoted
+
+FORMAT = 1
+PENDING, RUNNING, DONE, FAILED = STATES = "pending", "running", "done", "failed"
+
+# Why an attempt gave its trial back, beside the endings of a claim.
+INTERRUPTED = "interrupted"
+"""Its machine was told to stop."""
+LOST = "lost"
+"""Its runner fell silent, or was killed."""
+SUPERSEDED = "superseded"
+"""It heard that the trial had been run again elsewhere."""
+EXCUSED = "excused"
+"""It failed on a machine that then proved to be broken."""
+
+Counts = dict[str, int]
+"""Trials by state. All four states are always there."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Machines work together only if they agree on all of this."""
+
+    user: str
+    name: str
+    digest: str
+    total: int
+    epoch: int
+    """0 at first; after a restart, its time in milliseconds."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A trial's state is that of its latest attempt."""
+
+    trial: int
+    number: int
+    """From 1."""
+    token: str
+    """The id of its lease, which every report on it must show."""
+    state: str
+    host: str
+    started_at: float
+    failures: int = 0
+    """So far, as counted against --retries."""
+    ended_at: float | None = None
+    ending: str | None = None
+    exit_status: int | None = None
+    signal: int | None = None
+
+    def __post_init__(self) -> None:
+        # The token goes into the name of a log file.
+        if self.state not in STATES or not re.fullmatch(ID_PATTERN, self.token):
+            raise ValueError("not an attempt")
+
+    def to_text(self) -> str:
+        return records.dumps(records.to_record(self))
+
+    @staticmethod
+    def from_text(text: str | bytes | None) -> "Attempt | None":
+        """None for junk."""
+        return records.from_text(Attempt, text)
+
+    def reopened(self) -> "Attempt":
+        return replace(self, state=PENDING, failures=0)
+
+
+@dataclass(frozen=True)
+class News:
+    """What a runner learns each time that it reports."""
+
+    counts: Counts
+    available: bool = False
+    """Whether there is a trial to take now."""
+    taken: Attempt | None = None
+    superseded: list[str] = field(default_factory=list)
+    """The tokens of its attempts whose trials have been given to others."""
+    ended_by: str | None = None
+    """Why its trials must stop, if the sweep was cancelled or restarted."""
+
+
+def count_states(total: int, running: int = 0, done: int = 0, failed: int = 0) -> Counts:
+    return {
+        PENDING: max(total - running - done - failed, 0),
+        RUNNING: running,
+        DONE: done,
+        FAILED: failed,
+    }
+
+
+def too_new(what: str) -> AdmitError:
+    return AdmitError(f"{what} was written by a newer admit; upgrade admit on this machine")
+
+
+def changed(name: str) -> AdmitError:
+    return AdmitError(
+        f"sweep {quoted(name)} was begun with another command, grid or file; choose another "
+        "--name, or add --restart to forget its results"
+    )

@@ -1,0 +1,1 @@
+"""The record of a sweep's trials: on this host alone, or shared through Redis."""

@@ -1,0 +1,31 @@
+"""Where a runner takes its trials and reports on them: Redis, or its own journal."""
+
+import time
+from typing import Protocol
+
+from admit.model.sweep import RUNNING, Attempt, Identity, News
+
+BATCH = 500
+"""The most results read from a journal at once."""
+
+
+class Board(Protocol):
+    """Calls must not overlap."""
+
+    def join(self, wanted: Identity, restart: bool) -> None:
+        """Begin the journal, or raise if the name stands for another definition."""
+
+    def report(self, take: str | None = None, leaving: bool = False) -> News:
+        """Deliver what is new in the journal. Given a token, also take a trial under it."""
+
+    def reopen_failed(self) -> int: ...
+
+    def failures(self, most: int) -> list[Attempt]: ...
+
+
+def first_attempt(trial: int, token: str, host: str) -> Attempt:
+    return Attempt(trial, 1, token, RUNNING, host, timestamp())
+
+
+def timestamp() -> float:
+    return round(time.time(), 3)  # Lua keeps 14 digits

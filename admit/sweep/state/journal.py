@@ -1,0 +1,197 @@
+"""What this machine has done for a sweep: a header, then a line as each attempt starts or ends.
+
+Without Redis it is the whole record. With Redis it is what the runner reports from, so a result
+outlasts an outage and a loss of Redis's data.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import itertools
+import os
+import re
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from admit.errors import AdmitError, ConfigError
+from admit.model.claim import ID_PATTERN
+from admit.model.sweep import FORMAT, RUNNING, Attempt, Identity, too_new
+from admit.settings import Settings
+from admit.util import records
+from admit.util.ids import new_id
+from admit.util.text import quoted
+from admit.util.users import current_user
+
+
+def sweep_folder(settings: Settings, name: str) -> Path:
+    return settings.state_dir / "sweeps" / _file_name(name, current_user(), settings.namespace)
+
+
+def journal_path(settings: Settings, name: str, slot: int = 1) -> Path:
+    """Machines may share a home, so each has a file of its own."""
+    return sweep_folder(settings, name) / f"{_file_name(settings.host)}.{slot}.jsonl"
+
+
+def read_header(file: BinaryIO) -> tuple[str, Identity] | None:
+    """The journal's id and its sweep, or None if it has not been begun."""
+    line = file.readline()
+    if not line.endswith(b"\n"):
+        return None
+    try:
+        header = records.loads(line)
+        if header["format"] > FORMAT:
+            raise too_new(file.name)
+        if re.fullmatch(ID_PATTERN, header["journal"]):
+            return header["journal"], records.from_record(Identity, header)
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise ConfigError(f"{file.name} is not a sweep's journal; move it away to start afresh")
+
+
+def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
+    """From the file's position on. Junk is skipped, which at worst runs a trial again."""
+    while (line := file.readline()).endswith(b"\n"):
+        if (attempt := Attempt.from_text(line)) and attempt.trial < total:
+            yield attempt
+    file.seek(-len(line), os.SEEK_CUR)
+
+
+class Journal:
+    """Locked while open. Safe to share between threads."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self._file = _open_free_slot(settings, name)
+        self.path = self._file.name
+        self._lock = threading.Lock()
+        self._running: dict[str, Attempt] = {}
+        self._unwritten: list[Attempt] = []
+        self.trouble: str | None = None
+        """Why the last lines could not be written. They are kept, and tried again."""
+        self.result_count = 0
+        self.identity: Identity | None = None
+        self.id = new_id()
+        if header := read_header(self._file):
+            self.id, self.identity = header
+            for attempt in read_attempts(self._file, self.identity.total):
+                self._note(attempt)
+        self._end = self._file.tell() if header else 0
+        self._bookmark = self.result_count, self._end
+
+    @property
+    def running(self) -> list[Attempt]:
+        with self._lock:
+            return list(self._running.values())
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.result_count and not self._running
+
+    def begin(self, identity: Identity) -> None:
+        """Keep what it has if that is of this very sweep, and otherwise start afresh."""
+        if identity == self.identity:
+            return
+        header = {"format": FORMAT, "journal": self.id, **records.to_record(identity)}
+        self._end, self._running, self.result_count = 0, {}, 0
+        try:
+            self._write(records.dumps(header) + "\n")
+        except OSError as error:
+            raise _unusable(self.path, error) from None
+        self.identity, self._bookmark = identity, (0, self._end)
+
+    def append(self, attempt: Attempt) -> None:
+        with self._lock:
+            self._note(attempt)
+            self._unwritten.append(attempt)
+            self._write_out()
+
+    def results(self, first: int, most: int) -> list[Attempt]:
+        """Attempts that have ended, in order. Reading on from the last call is quick."""
+        assert self.identity
+        with self._lock:
+            passed, position = self._bookmark if self._bookmark[0] <= first else (0, 0)
+            self._file.seek(position)
+            found = []
+            for attempt in read_attempts(self._file, self.identity.total):
+                if attempt.state != RUNNING:
+                    found += [attempt] * (passed >= first)
+                    passed += 1
+                    if len(found) == most:
+                        break
+            self._bookmark = passed, self._file.tell()
+            unwritten = [attempt for attempt in self._unwritten if attempt.state != RUNNING]
+            return (found + unwritten[max(first - passed, 0) :])[:most]
+
+    def flush(self) -> None:
+        """Make it outlast a power cut."""
+        with self._lock:
+            self._write_out()
+        with contextlib.suppress(OSError):
+            os.fdatasync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _note(self, attempt: Attempt) -> None:
+        if attempt.state == RUNNING:
+            self._running[attempt.token] = attempt
+        else:
+            self._running.pop(attempt.token, None)
+            self.result_count += 1
+
+    def _write_out(self) -> None:
+        try:
+            if self._unwritten:
+                self._write("".join(f"{attempt.to_text()}\n" for attempt in self._unwritten))
+            self._unwritten, self.trouble = [], None
+        except OSError as error:
+            self.trouble = f"can't write {self.path}: {error.strerror}"
+
+    def _write(self, text: str) -> None:
+        """All of it or nothing, over any line that a crash left torn."""
+        descriptor, data, written = self._file.fileno(), text.encode(), 0
+        try:
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], self._end + written)
+            self._end += written
+        finally:
+            if os.fstat(descriptor).st_size > self._end:
+                os.ftruncate(descriptor, self._end)
+                self._file.seek(0, os.SEEK_END)  # drops what the reader has buffered
+
+
+def _open_free_slot(settings: Settings, name: str) -> BinaryIO:
+    """With Redis, a host may have several runners of one sweep, each with its own journal."""
+    for slot in itertools.count(1):
+        path = journal_path(settings, name, slot)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
+            file = open(path, "r+b")  # noqa: SIM115 (it is returned)
+        except OSError as error:
+            raise _unusable(path, error) from None
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            if settings.redis_url:
+                continue
+            break
+        except OSError:
+            pass  # some network file systems have no locks
+        return file
+    raise AdmitError(
+        f"sweep {quoted(name)} is running on this host already; follow it with "
+        "`admit status --sweep`, or end it with `admit cancel --sweep`"
+    )
+
+
+def _unusable(path: object, error: OSError) -> ConfigError:
+    return ConfigError(f"can't write {path}: {error.strerror}; set state_dir to a writable folder")
+
+
+def _file_name(text: str, *scope: str) -> str:
+    """Readable, and different for texts that differ in any way."""
+    digest = hashlib.sha256("\0".join((text, *scope)).encode(errors="replace")).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', text)[:40]}-{digest[:8]}"

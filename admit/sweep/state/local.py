@@ -1,0 +1,100 @@
+"""A sweep on this host alone, with its journal as the only record."""
+
+import heapq
+import time
+from dataclasses import replace
+
+from admit.machine.machine import Machine
+from admit.model.claim import Claim
+from admit.model.sweep import DONE, FAILED, PENDING, Attempt, Identity, News, changed, count_states
+from admit.sweep.state.base import BATCH, first_attempt
+from admit.sweep.state.journal import Journal
+from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
+from admit.util.ids import new_id
+
+_NOTICE_SECONDS = 0.9
+_UNTRIED, _TRIED, _DONE = range(3)
+
+
+class LocalBoard:
+    def __init__(self, machine: Machine, journal: Journal) -> None:
+        self._machine, self._journal = machine, journal
+        self._read = self._cursor = self._done = 0
+        self._returned: dict[int, Attempt] = {}
+        self._failed: dict[int, Attempt] = {}
+        self._noticed_at = -_NOTICE_SECONDS
+        self._notice_id = new_id()
+        self._cancelled_by: str | None = None
+
+    def join(self, wanted: Identity, restart: bool) -> None:
+        known = self._journal.identity
+        if restart:
+            wanted = replace(wanted, epoch=max(round(time.time() * 1000), 1))
+        elif known and known.digest == wanted.digest:
+            wanted = known
+        elif not self._journal.is_empty:
+            raise changed(wanted.name)
+        self._journal.begin(wanted)
+        self._marks = bytearray(wanted.total)
+        self._name = wanted.name
+        remove_old_notices(self._machine.folder, wanted.name)
+
+    def report(self, take: str | None = None, leaving: bool = False) -> News:
+        running = {attempt.token: attempt for attempt in self._journal.running}
+        while results := self._journal.results(self._read, BATCH):
+            self._read += len(results)
+            for attempt in results:
+                running.pop(attempt.token, None)
+                self._record(attempt)
+        for attempt in running.values():
+            self._record(attempt)
+        taken = self._take(take) if take and not self._cancelled_by else None
+        tally = len(running) + bool(taken), self._done, len(self._failed)
+        if leaving or time.monotonic() - self._noticed_at >= _NOTICE_SECONDS:
+            self._keep_in_touch(tally, leaving)
+        counts = count_states(len(self._marks), *tally)
+        why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
+        return News(counts, bool(counts[PENDING]), taken, ended_by=why)
+
+    def reopen_failed(self) -> int:
+        for attempt in self._failed.values():
+            self._journal.append(attempt.reopened())
+        return len(self._failed)
+
+    def failures(self, most: int) -> list[Attempt]:
+        return [self._failed[trial] for trial in heapq.nsmallest(most, self._failed)]
+
+    def _keep_in_touch(self, tally: tuple[int, int, int], leaving: bool) -> None:
+        """Post the counts for others, and see whether someone has cancelled the sweep."""
+        machine, notice_id = self._machine, self._notice_id
+        self._noticed_at = time.monotonic()
+        self._cancelled_by = self._cancelled_by or machine.cancelled_by(Claim(notice_id))
+        cancelled = bool(self._cancelled_by)
+        notice = Notice(notice_id, self._name, len(self._marks), *tally, leaving, cancelled)
+        post_notice(machine.folder, notice)
+
+    def _record(self, attempt: Attempt) -> None:
+        """A trial takes one byte, unless it has been tried and is not done."""
+        trial = attempt.trial
+        if self._marks[trial] == _DONE:
+            return
+        self._marks[trial] = _DONE if attempt.state == DONE else _TRIED
+        self._returned.pop(trial, None)
+        self._failed.pop(trial, None)
+        if attempt.state == PENDING:
+            self._returned[trial] = attempt
+        elif attempt.state == FAILED:
+            self._failed[trial] = attempt
+        self._done += attempt.state == DONE
+
+    def _take(self, token: str) -> Attempt | None:
+        host = self._machine.settings.host
+        if last := next(iter(self._returned.values()), None):
+            attempt = first_attempt(last.trial, token, host)
+            attempt = replace(attempt, number=last.number + 1, failures=last.failures)
+        elif (trial := self._marks.find(_UNTRIED, self._cursor)) >= 0:
+            self._cursor, attempt = trial, first_attempt(trial, token, host)
+        else:
+            return None
+        self._record(attempt)
+        return attempt

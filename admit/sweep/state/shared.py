@@ -1,0 +1,109 @@
+"""A sweep across machines, through Redis."""
+
+from dataclasses import replace
+
+from admit.errors import AdmitError, StoreDown
+from admit.machine.machine import Machine
+from admit.model.sweep import PENDING, STATES, Attempt, Identity, News, changed, count_states
+from admit.store.sweeps import SweepStore
+from admit.sweep.state.base import BATCH, first_attempt
+from admit.sweep.state.journal import Journal
+from admit.util import records
+from admit.util.ids import new_id
+from admit.util.text import quoted
+
+
+class SharedBoard:
+    def __init__(self, machine: Machine, journal: Journal, requeue_after: float) -> None:
+        self._machine, self._journal = machine, journal
+        self._host = machine.settings.host
+        self._patience_ms = round(requeue_after * 1000)
+        self._session, self._serial = new_id(), 0
+
+    def join(self, wanted: Identity, restart: bool) -> None:
+        journal, known = self._journal, self._journal.identity
+        self._store = SweepStore(self._machine.connection, wanted.user, wanted.name)
+        if known and known.digest == wanted.digest:
+            wanted = replace(wanted, epoch=known.epoch)
+        reply = self._store.join(
+            identity=records.to_record(wanted),
+            runner=journal.id,
+            host=self._host,
+            restart=restart,
+            may_create=wanted == known or journal.is_empty,
+            has_results=not journal.is_empty,
+        )
+        others = ", ".join(sorted(set(reply["others"]))[:5])
+        if reply["verdict"] == "changed":
+            raise changed(wanted.name)
+        if reply["verdict"] == "busy":
+            raise AdmitError(
+                f"sweep {quoted(wanted.name)} is running on {others}; leave out --restart to "
+                "join it, or first end it with `admit cancel --sweep`"
+            )
+        if restart and others:
+            self._machine.say(f"it has been restarted already, and runs on {others}; joining it")
+        self._identity = replace(wanted, epoch=reply["epoch"])
+        self._joined_at = reply["now"]
+        journal.begin(self._identity)
+        self._delivered = journal.result_count  # Redis corrects this if it has fewer
+
+    def report(self, take: str | None = None, leaving: bool = False) -> News:
+        while True:
+            # In this order, an attempt that ends meanwhile is in both lists and not in neither.
+            running = self._journal.running
+            results = self._journal.results(self._delivered, BATCH)
+            reply = self._send(running, results, take, leaving)
+            if reply["verdict"] != "ok":
+                return self._refused(reply)
+            expected, self._delivered = self._delivered + len(results), reply["offset"]
+            if len(results) < BATCH and self._delivered >= expected:
+                return self._news(reply)
+
+    def reopen_failed(self) -> int:
+        return self._store.reopen_failed()
+
+    def failures(self, most: int) -> list[Attempt]:
+        return self._store.failures(most)
+
+    def _send(
+        self, running: list[Attempt], results: list[Attempt], take: str | None, leaving: bool
+    ) -> records.Record:
+        self._serial += 1
+        return self._store.report(
+            identity=records.to_record(self._identity),
+            runner=self._journal.id,
+            host=self._host,
+            session=self._session,
+            serial=self._serial,
+            joined_at=self._joined_at,
+            patience_ms=self._patience_ms,
+            offset=self._delivered,
+            results=list(map(records.to_record, results)),
+            caught_up=len(results) < BATCH,
+            running=list(map(records.to_record, running)),
+            leaving=leaving,
+            take=records.to_record(first_attempt(0, take, self._host)) if take else None,
+        )
+
+    def _news(self, reply: records.Record) -> News:
+        counts = count_states(self._identity.total, *(reply[state] for state in STATES[1:]))
+        cancelled = reply["cancelled_at"] > self._joined_at
+        return News(
+            counts,
+            available=bool(counts[PENDING]) and not reply["held"],
+            taken=records.from_record(Attempt, reply["taken"]) if "taken" in reply else None,
+            superseded=list(reply["superseded"]),
+            ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,
+        )
+
+    def _refused(self, reply: records.Record) -> News:
+        if reply["verdict"] == "late":
+            raise StoreDown("Redis got this machine's reports out of order")
+        if reply["epoch"] > self._identity.epoch:
+            why = "the sweep was restarted while this machine was silent"
+            return News(count_states(self._identity.total), ended_by=why)
+        raise AdmitError(
+            f"Redis lost sweep {quoted(self._identity.name)}, and another has taken its name; "
+            "run this one under a new --name"
+        )

@@ -1,0 +1,18 @@
+"""Telling the time, and telling one boot of this host from another."""
+
+import functools
+import time
+import zlib
+
+
+@functools.cache
+def boot_id() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb") as file:
+            return f"{zlib.crc32(file.read()):08x}"
+    except OSError:
+        return f"{0:08x}"
+
+
+def booted_at() -> float:
+    return round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), 3)

@@ -1,0 +1,113 @@
+"""Turning devices and claims into their status. It reads nothing but the clock."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from admit.model.claim import Claim
+from admit.model.device import UNIDENTIFIED, Device
+from admit.model.policy import Policy
+from admit.planner import usage
+from admit.planner.plan import plan
+from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
+
+if TYPE_CHECKING:
+    from admit.model.readings import Registered, Sighting
+
+# A holder may not have been in touch with Redis yet, as after an outage.
+_REGISTERS_WITHIN = 2.0
+_NO_POLICY = Policy()
+
+
+def find_stale(
+    holders: Sequence[Claim], registered: "Mapping[str, Registered]", namespace: str
+) -> dict[str, str]:
+    """By id, why each of these live claims is stale in Redis, for those that are."""
+    stale = {}
+    for claim in holders:
+        if not claim.holds_lease or claim.namespace != namespace or claim.started_at is None:
+            continue
+        if claim.unattended:
+            stale[claim.id] = claim.unattended
+        elif claim.id not in registered:
+            if time.time() - claim.started_at > _REGISTERS_WITHIN:
+                stale[claim.id] = "orphaned"
+        elif registered[claim.id].silent:
+            stale[claim.id] = "silent"
+    return stale
+
+
+def describe_devices(
+    devices: Sequence[Device],
+    holders: Sequence[Claim],
+    stale: Mapping[str, str],
+    sightings: "Sequence[Sighting]" = (),
+) -> list[DeviceStatus]:
+    states = plan(devices, holders, _NO_POLICY, time.time()).states
+    leases = sorted((c for c in holders if c.holds_lease), key=lambda c: (c.since, c.id))
+    seen = {(sighting.claim, sighting.device): sighting for sighting in sightings}
+    return [
+        DeviceStatus(
+            uuid=None if device.uuid.startswith(UNIDENTIFIED) else device.uuid,
+            index=device.index,
+            kind=device.kind,
+            name=device.name,
+            state=states[device.uuid].name,
+            reason=states[device.uuid].reason,
+            memory_total_bytes=device.memory_total,
+            memory_used_bytes=device.memory_used,
+            utilization_ratio=device.utilization,
+            leases=[
+                describe_lease(
+                    claim, device, stale.get(claim.id), seen.get((claim.id, device.uuid))
+                )
+                for claim in leases
+                if claim.covers(device.uuid)
+            ],
+            label=device.label,
+            profile=device.profile,
+        )
+        for device in devices
+    ]
+
+
+def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
+    request = claim.request
+    return WaiterStatus(
+        id=claim.id,
+        user=claim.user,
+        host=claim.host,
+        since=claim.since,
+        reason=reason,
+        name=claim.name or None,
+        wants=request.wants(),
+        priority=request.priority,
+    )
+
+
+def describe_lease(
+    claim: Claim, device: Device, stale: str | None = None, sighting: "Sighting | None" = None
+) -> LeaseStatus:
+    share = None
+    if claim.share_bytes:  # as granted, since a lost card no longer tells its size
+        share = dict(zip(claim.devices, claim.share_bytes, strict=False)).get(device.uuid)
+    traced = any(p.claim == claim.id and p.memory is not None for p in device.processes or ())
+    used = usage.used_by(claim, device) if traced else None
+    return LeaseStatus(
+        id=claim.id,
+        user=claim.user,
+        name=claim.name or None,
+        pid=claim.pid,
+        started_at=claim.started_at,
+        stale=stale or ("idle" if sighting and sighting.idle else None),
+        kind=claim.kind,
+        until=claim.until,
+        parent=claim.parent,
+        sweep=claim.sweep,
+        share_bytes=share,
+        memory_used_bytes=used,
+        over_share=share is not None and (used or 0) > share,
+        note=claim.reason,
+        last_active_at=sighting.last_active if sighting else None,
+        idle_seconds=sighting.idle_seconds if sighting else None,
+    )

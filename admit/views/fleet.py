@@ -1,0 +1,177 @@
+"""Every host in the pool, from Redis alone: live claims, and what each exporter last read."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from admit.machine.machine import Machine
+from admit.model.claim import EVERY_DEVICE, Claim
+from admit.model.device import Device, identified_gpus
+from admit.planner import queue
+from admit.planner.plan import DRAINED, LEASED, UNHEALTHY
+from admit.views.describe import describe_devices, describe_waiter, find_stale
+from admit.views.schema import DeviceStatus, HostStatus, Status
+
+if TYPE_CHECKING:
+    from admit.model.readings import Published, Readings
+    from admit.store.fleet import Fleet
+
+
+def fleet_status(machine: Machine) -> Status:
+    fleet, registry = _store(machine), machine.registry
+    registered = {entry.claim.id: entry for entry in registry.everything()}
+    claims = [entry.claim for entry in registered.values()]
+    published = fleet.read(sorted({*fleet.hosts(), *(c.host for c in claims)}, key=_natural_order))
+    published = _by_machine(machine, published)
+    for host in published.values():
+        claims += [
+            c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
+        ]
+    holders = [claim for claim in claims if claim.holds_lease]
+    stale = find_stale(holders, registered, machine.settings.namespace)
+
+    # By UUID, not by host: a container has a name of its own, and its machine's GPUs.
+    holders_on: defaultdict[str, list[Claim]] = defaultdict(list)
+    for claim in holders:
+        for uuid in claim.devices:
+            holders_on[uuid].append(claim)
+    seen = {d.uuid for host in published.values() if host.readings for d in host.readings.devices}
+    unseen: defaultdict[str, list[str]] = defaultdict(list)
+    for uuid in sorted(holders_on.keys() - seen - {EVERY_DEVICE}):
+        unseen[holders_on[uuid][0].host].append(uuid)
+
+    waiters = queue.in_order(claims, registry.policy(), time.time())
+    waiting_on = {claim.host for claim in waiters}
+    hosts = [
+        _describe_host(name, host, unseen[name], holders_on, stale)
+        for name, host in published.items()
+        if host.readings or unseen[name] or name in waiting_on
+    ]
+    return Status(hosts, [describe_waiter(claim, claim.reason) for claim in waiters])
+
+
+def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:
+    """Go by the cards, not the names: a renamed host is shown once, and each has its own drains."""
+    from admit.store.fleet import own_name
+    from admit.store.host_drains import HostDrains, drained_gpus, is_for
+
+    drained = drained_gpus(machine.connection)
+    heard = {d.gpu for host in published.values() if host.fresh for d in host.fresh.devices}
+    found = {}
+    for name, host in published.items():
+        gpus = identified_gpus(host.readings.devices if host.readings else ())
+        if gpus and not host.fresh and heard.issuperset(gpus):
+            host = host._replace(readings=None)
+        if drained.isdisjoint(gpus):
+            drains = [drain for drain in host.drains if is_for(drain, gpus)]
+        else:
+            drains = HostDrains(machine.connection, own_name(name)).among(host.drains, gpus)
+        found[name] = host._replace(drains=drains)
+    return found
+
+
+def namesakes(machine: Machine) -> bool:
+    """Whether a machine with other cards is in the pool under this one's name."""
+    from admit.store.fleet import own_name
+
+    host, devices = machine.settings.host, machine.probe.devices
+    fleet, mine = _store(machine), {uuid for d in devices for uuid in (d.uuid, d.gpu)}
+    published = fleet.read([name for name in fleet.hosts() if own_name(name) == host])
+    theirs = [identified_gpus(p.fresh.devices) for p in published.values() if p.fresh]
+    claims = (entry.claim for entry in machine.registry.everything())
+    theirs += [c.devices for c in claims if c.host == host and c.folder != machine.folder.identity]
+    return bool(identified_gpus(devices)) and any(u and mine.isdisjoint(u) for u in theirs)
+
+
+def known_hosts(machine: Machine) -> list[str]:
+    """Those that have had an exporter in the last week, or have a lease or a waiter now."""
+    with_claims = (entry.claim.host for entry in machine.registry.everything())
+    return sorted({*_store(machine).hosts(), *with_claims}, key=_natural_order)
+
+
+def devices_of(machine: Machine, host: str) -> list[Device]:
+    """A host's devices as its exporter last published them, however long ago."""
+    readings = _store(machine).read([host])[host].readings
+    return list(readings.devices) if readings else []
+
+
+def _store(machine: Machine) -> "Fleet":
+    from admit.store.fleet import Fleet
+
+    return Fleet(machine.connection)
+
+
+def _describe_host(
+    name: str,
+    host: "Published",
+    unseen: Sequence[str],
+    holders_on: Mapping[str, list[Claim]],
+    stale: Mapping[str, str],
+) -> HostStatus:
+    readings, fresh = host.readings, host.fresh
+    uuids = [device.uuid for device in (readings.devices if readings else ())]
+    holders = {c.id: c for uuid in (*uuids, *unseen) for c in holders_on.get(uuid, ())}
+    claims = [*holders.values(), *host.drains]
+    shown: list[DeviceStatus] = []
+    if fresh:
+        devices = _as_held_now(fresh, holders)
+        shown = describe_devices(devices, claims, stale, fresh.sightings)
+    elif readings:
+        shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
+    if unseen:
+        # Only a drain of the whole host, or by UUID, can be matched to these.
+        unread = _describe_unread((Device(uuid, -1) for uuid in unseen), claims, stale)
+        shown += map(_known_by_uuid_alone, unread)
+    return HostStatus(
+        host=name,
+        simulated=readings.simulated if readings else None,
+        devices=shown,
+        read_at=time.time() - host.age if readings else None,
+        silent=bool(readings and not fresh),
+    )
+
+
+def _as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Device]:
+    """The leases are newer than the readings, and a job that has ended since is no outside use."""
+    owners = {(s.device, pid): s.claim for s in readings.sightings for pid in s.pids}
+    devices = []
+    for device in readings.devices:
+        if owners and device.processes:
+            kept, freed = [], 0
+            for process in device.processes:
+                if (owner := owners.get((device.uuid, process.pid))) is None:
+                    kept.append(process)
+                elif owner in holders:
+                    kept.append(replace(process, claim=owner))
+                else:
+                    freed += process.memory or device.memory_used or 0
+            device = replace(device, processes=tuple(kept))
+            if freed and device.memory_used is not None:
+                used = max(device.memory_used - freed, 0)
+                device = replace(device, memory_used=used, utilization=None)
+        devices.append(device)
+    return devices
+
+
+def _describe_unread(
+    devices: Iterable[Device], claims: Sequence[Claim], stale: Mapping[str, str]
+) -> list[DeviceStatus]:
+    """With no reading, only a claim can tell a device's state."""
+    return [
+        device if device.state in (LEASED, DRAINED, UNHEALTHY) else replace(device, state=None)
+        for device in describe_devices(list(devices), claims, stale)
+    ]
+
+
+def _known_by_uuid_alone(device: DeviceStatus) -> DeviceStatus:
+    uuid = device.uuid or ""
+    kind = "mig" if uuid.startswith("MIG-") else "gpu"
+    return replace(device, index=None, kind=kind, label=uuid[:12])
+
+
+def _natural_order(host: str) -> list[tuple[str, int]]:
+    """node2 comes before node10."""
+    return [(word, int(number or -1)) for word, number in re.findall(r"(\D*)(\d{0,18})", host)]

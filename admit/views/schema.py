@@ -1,0 +1,83 @@
+"""What `admit status` and `admit.devices()` show. The field names are the JSON keys."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class LeaseStatus:
+    id: str
+    user: str
+    name: str | None
+    pid: int | None
+    started_at: float | None
+    """Like every time here, in seconds since 1970."""
+    stale: str | None
+    """`silent`, `orphaned` or `idle`; None for a lease that is not known to be stale."""
+    kind: str
+    """`job` or `reservation`."""
+    until: float | None
+    parent: str | None
+    sweep: str | None
+    share_bytes: int | None
+    memory_used_bytes: int | None
+    """By the processes that can be traced to this lease."""
+    over_share: bool
+    note: str | None
+    last_active_at: float | None
+    """When the host's exporter last saw work on this device, or else began to watch."""
+    idle_seconds: float | None
+    """For how long since then it has seen none."""
+
+
+@dataclass(frozen=True)
+class DeviceStatus:
+    uuid: str | None
+    index: int | None
+    """As `nvidia-smi` numbers it; for a MIG instance, its GPU's. Always known on this host."""
+    kind: str
+    """`gpu` or `mig`."""
+    name: str | None
+    state: str | None
+    """`free`, `leased`, `busy`, `drained` or `unhealthy`. Always known on this host."""
+    reason: str | None
+    memory_total_bytes: int | None
+    memory_used_bytes: int | None
+    utilization_ratio: float | None
+    """For a MIG instance, known only on Hopper and later, through the host's exporter."""
+    leases: list[LeaseStatus]
+    label: str
+    """How `--devices` names it: `3`, or `3:1` for a MIG instance."""
+    profile: str | None
+
+
+@dataclass(frozen=True)
+class WaiterStatus:
+    id: str
+    user: str
+    host: str
+    since: float
+    reason: str | None
+    name: str | None
+    wants: str
+    priority: str
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    host: str
+    simulated: bool | None
+    devices: list[DeviceStatus]
+    read_at: float | None
+    """When its devices were read; None for another host that has no exporter."""
+    silent: bool
+    """Its exporter has stopped writing, so only its claims are known."""
+
+
+@dataclass(frozen=True)
+class Status:
+    hosts: list[HostStatus]
+    queue: list[WaiterStatus]

@@ -1,0 +1,1 @@
+"""What the exporter reads. `nvml`, `claims` and `redis` are the values of the `source` label."""

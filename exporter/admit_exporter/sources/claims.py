@@ -1,0 +1,186 @@
+"""The `claims` source: the claim folder, joined with the latest of the other two sources."""
+
+import functools
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from admit.claims.attribution import attribute
+from admit.machine.machine import Machine
+from admit.model.claim import DRAIN, Claim
+from admit.model.device import Device
+from admit.model.policy import Policy
+from admit.model.readings import Measured, Readings, Sighting
+from admit.planner.plan import BUSY, State, plan
+from admit.sweep.progress import SweepProgress, active_sweeps
+from admit.views.describe import describe_lease
+from admit.views.schema import LeaseStatus
+from admit_exporter.accounting.accounts import Accounts, Totals
+from admit_exporter.accounting.process_owners import Use, use_of
+from admit_exporter.options import Options
+from admit_exporter.sources.folder_watch import FolderWatch
+from admit_exporter.sources.nvml import Gpus, XidCount
+from admit_exporter.sources.redis import Pool
+from admit_exporter.sources.xid_guard import XidGuard
+
+_MOST_UNREGISTERED_WAITERS = 100
+
+
+class Held(NamedTuple):
+    """One lease on one of its devices."""
+
+    claim: Claim
+    status: LeaseStatus
+    sighting: Sighting
+
+
+class Occupancy(NamedTuple):
+    device: Device
+    state: State | None
+    """None for a leased device that NVML doesn't list."""
+    use: Use
+    leases: list[Held]
+
+
+@dataclass(frozen=True)
+class Admission:
+    devices: Sequence[Occupancy]
+    waiters: Sequence[Claim]
+    totals: Totals
+    sweeps: Sequence[SweepProgress]
+    """With no Redis."""
+    readings: Readings
+    measured: Mapping[str, Measured]
+    is_drained_and_empty: bool
+    """Whether the whole host is drained, and its last lease has ended."""
+
+
+class AdmissionReader:
+    def __init__(self, machine: Machine, options: Options, endings: deque[Claim]) -> None:
+        self._machine, self._options, self._endings = machine, options, endings
+        self._started_at = time.time()
+        self._accounts = Accounts(options, self._started_at)
+        self._guard = XidGuard(machine, options.critical_xids)
+        self._visitors: dict[str, Claim] = {}
+        """The leases from other claim folders."""
+        self._has_inherited = False
+
+    @functools.cached_property
+    def _watch(self) -> FolderWatch:
+        return FolderWatch(self._machine.folder, self._accounts)
+
+    def glance(self) -> None:
+        self._watch.glance()
+
+    def read(
+        self, gpus: Gpus, xids: Mapping[tuple[str, int], XidCount], pool: Pool | None
+    ) -> Admission:
+        folder = self._machine.folder
+        folder.open()  # again, in case it has been deleted
+        endings = [self._endings.popleft() for _ in range(len(self._endings))]
+        listing = self._watch.scan()
+        known = {*listing.holders, *listing.dead}
+        elsewhere = [claim for claim in (pool.elsewhere if pool else ()) if claim.id not in known]
+        if self._guard.act(gpus, xids, listing.held + elsewhere):
+            listing = self._watch.scan()
+        holders = listing.held + [claim for claim in elsewhere if not claim.waiting]
+        waiters = folder.live_waiters(listing) + [claim for claim in elsewhere if claim.waiting]
+
+        # A machine of the same name writes to the same stream.
+        mine = {uuid for device in gpus.devices for uuid in (device.uuid, device.gpu)}
+        ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
+        self._take_endings(ours, listing.holders)
+        if pool:
+            self._take_from_pool(pool)
+        work = {uuid: spans for card in gpus.cards for uuid, spans in card.work.items()}
+        self._accounts.count(work, gpus.began_at)
+
+        devices = self._occupancy(gpus.devices, holders, pool.stale if pool else {})
+        return Admission(
+            devices=devices,
+            waiters=waiters,
+            totals=self._accounts.totals(time.time()),
+            sweeps=[] if self._machine.namespace else active_sweeps(self._machine),
+            readings=self._readings(gpus, devices, listing.held, waiters, pool),
+            measured=self._accounts.measured(),
+            is_drained_and_empty=not any(claim.holds_lease for claim in holders)
+            and any(c.kind == DRAIN and c.request.devices is None for c in holders),
+        )
+
+    def _take_endings(self, endings: Sequence[Claim], alive: Mapping[str, object]) -> None:
+        for claim in endings:
+            if claim.ended == "expired" and claim.id in alive:
+                continue  # only its key lapsed: the job still has its devices
+            if (claim.ended_at or 0) < self._started_at:
+                self._accounts.recall_loss(claim)
+            else:
+                self._accounts.end(claim)
+
+    def _take_from_pool(self, pool: Pool) -> None:
+        now = time.time()
+        visitors = {c.id: c for c in pool.elsewhere if c.holds_lease and c.started_at}
+        for claim_id in self._visitors.keys() - visitors.keys():
+            self._accounts.end(replace(self._visitors[claim_id], ended_at=now))
+        for claim_id in visitors.keys() - self._visitors.keys():
+            self._accounts.reopen(visitors[claim_id], now)
+            self._accounts.begin(visitors[claim_id])
+        self._visitors = visitors
+        if pool.inherited is not None and not self._has_inherited:
+            self._has_inherited = True
+            for claim_id, measured in pool.inherited.items():
+                self._accounts.inherit(claim_id, measured)
+
+    def _occupancy(
+        self, devices: Sequence[Device], holders: Sequence[Claim], stale: Mapping[str, str]
+    ) -> list[Occupancy]:
+        now = time.time()
+        leases_on: defaultdict[str, list[Claim]] = defaultdict(list)
+        for claim in holders:
+            for uuid in claim.devices if claim.holds_lease else ():
+                leases_on[uuid].append(claim)
+        devices = attribute(devices, holders)
+        states = plan(devices, holders, Policy(), now).states
+        unlisted = [Device(uuid, -1) for uuid in sorted(leases_on.keys() - states.keys())]
+        own_pids = {pid for claim in holders for pid in claim.own_pids}
+        found = []
+        for device in (*devices, *unlisted):
+            state, leases = states.get(device.uuid), leases_on[device.uuid]
+            use = use_of(device, leases, own_pids, busy=state is not None and state.name == BUSY)
+            held = [self._held(claim, device, stale.get(claim.id), now) for claim in leases]
+            found.append(Occupancy(device, state, use, held))
+        return found
+
+    def _held(self, claim: Claim, device: Device, stale: str | None, now: float) -> Held:
+        pids = tuple(p.pid for p in device.processes or () if p.claim == claim.id)
+        since, seconds = self._accounts.idleness(claim.id, device.uuid, now) or (None, None)
+        idle = (seconds or 0) >= self._options.idle_after
+        sighting = Sighting(claim.id, device.uuid, pids, since, seconds, idle)
+        return Held(claim, describe_lease(claim, device, stale, sighting), sighting)
+
+    def _readings(
+        self,
+        gpus: Gpus,
+        devices: Sequence[Occupancy],
+        holders: Sequence[Claim],
+        waiters: Sequence[Claim],
+        pool: Pool | None,
+    ) -> Readings:
+        settings, namespace = self._machine.settings, self._machine.namespace
+        orphans = {key for key, why in (pool.stale if pool else {}).items() if why == "orphaned"}
+        leases = [
+            c for c in holders if c.holds_lease and (c.namespace != namespace or c.id in orphans)
+        ]
+        unlisted = [c for c in waiters if c.namespace != namespace][:_MOST_UNREGISTERED_WAITERS]
+        return Readings(
+            host=settings.host,
+            devices=tuple(device for card in gpus.cards for device in card.with_activity()),
+            sightings=tuple(held.sighting for place in devices for held in place.leases),
+            unregistered=tuple(
+                replace(claim, host=settings.host, candidates=(), token="")
+                for claim in leases + unlisted
+            ),
+            simulated=bool(settings.simulate),
+            fresh_for=self._options.fresh_for,
+        )
