@@ -30,7 +30,7 @@ def choice(name: str, series: str, several: bool = True) -> dashboard.QueryVaria
     return variable
 
 
-def board(
+def new_dashboard(
     title: str,
     description: str,
     variables: Sequence[dashboard.QueryVariable],

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
-from grafana.dashboard import board, choice
+from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
 from grafana.panels import STATE_COLOURS, count, device_timeline, graph
 from grafana.tables import DURATION, RATIO, Column, table
@@ -23,7 +23,7 @@ _STATES = {
 
 def build() -> Dashboard:
     people = "admit_lease_info|admit_queue_user_waiters|admit_leased_gpu_seconds_total"
-    return board(
+    return new_dashboard(
         "Fleet",
         "Who holds each GPU, whether they use it, and who waits.",
         [choice("host", "admit_exporter_build_info"), choice("user", f'{{__name__=~"{people}"}}')],

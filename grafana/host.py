@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
-from grafana.dashboard import board, choice
+from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
 from grafana.panels import device_timeline, graph
 from grafana.tables import RATIO, Column, table
@@ -14,7 +14,7 @@ _GPU = "GPU {{device}}"
 
 
 def build() -> Dashboard:
-    return board(
+    return new_dashboard(
         "Host",
         "Each GPU and MIG instance of one machine.",
         [

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
-from grafana.dashboard import board, choice
+from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders, of_device
 from grafana.panels import count, graph
 from grafana.tables import DURATION, RATIO, Column, table
@@ -17,7 +17,7 @@ _COLOURS = {"pending": "text", "running": "blue", "done": "green", "failed": "re
 
 
 def build() -> Dashboard:
-    return board(
+    return new_dashboard(
         "Sweeps",
         "The progress, speed and GPU use of sweeps.",
         [

@@ -85,10 +85,10 @@ def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, 
 def find_parent(machine: Machine, asker: Asker) -> Claim | None:
     if not (parent_id := asker.environment.get(LEASE, "").strip()):
         return None
-    listing = machine.folder.scan()
-    if parent_id in listing.holders:
-        return listing.holders[parent_id].claim
-    if machine.namespace and parent_id not in listing.dead:  # passed into a container, perhaps
+    scan = machine.folder.scan()
+    if parent_id in scan.holders:
+        return scan.holders[parent_id].claim
+    if machine.namespace and parent_id not in scan.dead:  # passed into a container, perhaps
         with contextlib.suppress(StoreDown):
             found = machine.registry.find([parent_id]).get(parent_id)
             if found and found.claim.holds_lease:

@@ -24,17 +24,17 @@ def candidates(
     """The devices that the request may wait for, or raise Impossible."""
     inherited = asker.environment.get(VISIBLE)
     if asker.reachable is not None:
-        pool = [device for device in devices if device.uuid in asker.reachable]
-        pool_name = "the list that CUDA fixed when it started in this process"
+        allowed = [device for device in devices if device.uuid in asker.reachable]
+        scope = "the list that CUDA fixed when it started in this process"
     elif inherited is not None:
-        pool, pool_name = visible_devices(inherited, devices), f"{VISIBLE}={quoted(inherited)}"
+        allowed, scope = visible_devices(inherited, devices), f"{VISIBLE}={quoted(inherited)}"
     else:
-        pool, pool_name = list(devices), host
+        allowed, scope = list(devices), host
     if parent:
-        pool = [device for device in pool if parent.covers(device.uuid)]
-        pool_name = f"the enclosing lease {parent.id} ({LEASE})"
+        allowed = [device for device in allowed if parent.covers(device.uuid)]
+        scope = f"the enclosing lease {parent.id} ({LEASE})"
     try:
-        found = eligible(request, pool, pool_name)
+        found = eligible(request, allowed, scope)
     except Impossible as refusal:
         if inherited is None or parent or asker.reachable is not None:
             raise
@@ -44,7 +44,7 @@ def candidates(
     if parent and request.share and parent.request.share:
         room = min(usage.declared_bytes(parent, device) for device in found)
         if any(request.share.bytes_of(device.capacity or 0) > room for device in found):
-            raise Impossible(f"{pool_name} is a share of {parent.request.share}; ask for less")
+            raise Impossible(f"{scope} is a share of {parent.request.share}; ask for less")
     mine = [c for c in asker.own_leases if not (c.request.share and request.share)]
     others = [device for device in found if not any(claim.covers(device.uuid) for claim in mine)]
     if mine and len(others) < (request.fewest or len(found)):

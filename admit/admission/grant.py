@@ -8,7 +8,7 @@ from dataclasses import replace
 from admit.claims.attribution import attribute
 from admit.claims.claim_file import ClaimFile
 from admit.errors import StoreDown, StoreError
-from admit.machine.machine import Machine, Survey
+from admit.machine.machine import Machine, Reconciled
 from admit.model.claim import SHARED_TOKEN, Claim
 from admit.model.device import Device
 from admit.planner import usage
@@ -19,7 +19,7 @@ def take(
     machine: Machine,
     waiter: Claim,
     uuids: tuple[str, ...],
-    survey: Survey,
+    survey: Reconciled,
     on_refusal: Callable[[str], None],
 ) -> ClaimFile | None:
     """The locked claim, or None after backing off with nothing left behind.
@@ -34,9 +34,9 @@ def take(
     file = machine.folder.post(claim)
     leased = kept = False
     try:
-        listing = machine.folder.scan()
+        scan = machine.folder.scan()
         elsewhere = [c for c in survey.holders if c.folder != claim.folder]
-        holders = [*listing.held, *(c for c in elsewhere if c.id not in listing.holders)]
+        holders = [*scan.held, *(c for c in elsewhere if c.id not in scan.holders)]
         if not _still_right(claim, list(by_uuid.values()), holders):
             return None
         started_at = time.time()

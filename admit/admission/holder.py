@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _TICK_SECONDS = 1.0
 
 
-class Holding:
+class Holder:
     def __init__(
         self, machine: Machine, file: ClaimFile, bell: Bell, inherited: Mapping[str, str]
     ) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from admit.claims import clock_steps
-from admit.claims.folder import ClaimFolder, Listing
+from admit.claims.folder import ClaimFolder, FolderScan
 from admit.errors import ConfigError
 from admit.model.claim import Claim
 from admit.model.policy import Policy
@@ -47,10 +47,10 @@ class Place:
             stale_bell.close()
             stale_file.close()
 
-    def ahead(self, listing: Listing, policy: Policy) -> list[Claim]:
+    def ahead(self, scan: FolderScan, policy: Policy) -> list[Claim]:
         """The live waiters before this one. Those after it can't affect it, and go unchecked."""
         me = self.file.claim
-        waiters = [c for c in listing.waiters if c.id != me.id and c.id not in listing.holders]
+        waiters = [c for c in scan.waiters if c.id != me.id and c.id not in scan.holders]
         in_order = queue.in_order([*waiters, me], policy, time.time())
         place = next(number for number, claim in enumerate(in_order) if claim is me)
         return list(filter(None, map(self._folder.check_waiter, in_order[:place])))
@@ -65,11 +65,11 @@ def wake_front(folder: ClaimFolder, policy: Policy, also: Iterable[str] = ()) ->
 
     def is_awake(claim: Claim) -> bool:
         checked = folder.check_waiter(claim)
-        return checked is not None and not checked.asleep
+        return checked is not None and not checked.unresponsive
 
     with contextlib.suppress(ConfigError):  # they look for themselves within a second
-        listing = folder.scan()
-        waiters = [claim for claim in listing.waiters if claim.id not in listing.holders]
+        scan = folder.scan()
+        waiters = [claim for claim in scan.waiters if claim.id not in scan.holders]
         front = queue.front(queue.in_order(waiters, policy, time.time()), is_awake)
         for claim_id in {*(claim.id for claim in front), *also}:
             folder.ring(claim_id)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.admission.grant import GOING_ON_LOCALLY
-from admit.claims.folder import Listing
+from admit.claims.folder import FolderScan
 from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
-from admit.machine.machine import Machine, Survey
+from admit.machine.machine import Machine, Reconciled
 from admit.model.claim import Claim
 from admit.planner.usage import held_whole
 
@@ -25,7 +25,7 @@ _AVOID_SECONDS = 1.0
 class Presence:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self.survey = Survey([], [])
+        self.survey = Reconciled([], [])
         self._survey_again_at = 0.0
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
@@ -48,15 +48,15 @@ class Presence:
             self._avoided_until[uuid] = now + _AVOID_SECONDS
         self._refused_at[uuid] = now
 
-    def take_survey(self, claim: Claim, listing: Listing) -> Survey:
+    def take_survey(self, claim: Claim, scan: FolderScan) -> Reconciled:
         """Raises StoreDown in an outage, unless the settings say to go on."""
         machine = self._machine
-        jobs = [held for held in listing.held if held.until is None]
+        jobs = [held for held in scan.held if held.until is None]
         full = held_whole(jobs, claim).issuperset(claim.candidates)
-        unchanged = listing.held == self.survey.holders
+        unchanged = scan.held == self.survey.holders
         if full and unchanged and time.monotonic() < self._survey_again_at:
             return self.survey
-        survey = self.survey = machine.survey(listing, claim.candidates)
+        survey = self.survey = machine.survey(scan, claim.candidates)
         quiet = not survey.contested and not survey.outage
         self._survey_again_at = time.monotonic() + SURVEY_SECONDS_WHEN_FULL * quiet
         if survey.outage and machine.settings.on_outage != "local":

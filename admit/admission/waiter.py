@@ -15,12 +15,12 @@ from admit.admission import eligibility
 from admit.admission.asker import Asker, also_holds, find_parent, new_claim, parent_has_ended
 from admit.admission.grace import GRACE_SECONDS
 from admit.admission.grant import take
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.admission.lookout import Lookout, any_free_card_will_do
 from admit.admission.queue_entry import Place, wake_front
 from admit.admission.redis_entry import Presence
 from admit.claims.attribution import attribute
-from admit.claims.folder import ASLEEP_AFTER, HEARTBEAT_SECONDS, Listing
+from admit.claims.folder import HEARTBEAT_SECONDS, UNRESPONSIVE_AFTER, FolderScan
 from admit.errors import (
     Cancelled,
     ConfigError,
@@ -32,7 +32,7 @@ from admit.errors import (
     StoreError,
     Unavailable,
 )
-from admit.machine.machine import Machine, Survey
+from admit.machine.machine import Machine, Reconciled
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.request import Request
@@ -65,7 +65,7 @@ class Waiter:
         self._machine, self._request, self._asker = machine, request, asker
         self._began = time.monotonic()
         self._place: Place | None = None
-        self._holding: Holding | None = None
+        self._holder: Holder | None = None
         self._parent: Claim | None = None
         self._shadow: Claim | None = None
         self._presence = Presence(machine)
@@ -87,19 +87,19 @@ class Waiter:
         machine.helper.pulse = lambda: None
         machine.rest_helper()
         self._presence.stop_listening()
-        if error and self._holding:
-            self._holding.release("failed")
+        if error and self._holder:
+            self._holder.release("failed")
         if not (place := self._place):
             return
         place.leave()
-        if not self._holding:
+        if not self._holder:
             place.bell.remove()
             place.bell.close()
             machine.folder.remove_all_of(place.file.claim.id)
             self._presence.withdraw(place.file.claim)
         wake_front(machine.folder, machine.policy, also=self._next_to_start())
 
-    def wait(self) -> Holding:
+    def wait(self) -> Holder:
         place = self._arrive()
         rung, pause = True, _FIRST_PAUSE
         while True:
@@ -133,13 +133,13 @@ class Waiter:
         claim = new_claim(machine, self._request, self._asker, self._parent)
         claim = replace(claim, candidates=self._lookout.first_candidates(claim))
         eligibility.warn_of_ambiguity(machine, self._asker)
-        listing = folder.scan()
+        scan = folder.scan()
         still_for = time.time() - folder.changed_at() / 1e9
-        self._lookout.grace.nothing_released = still_for > GRACE_SECONDS and not listing.dead
+        self._lookout.grace.nothing_released = still_for > GRACE_SECONDS and not scan.dead
         if self._asker.sweep is None:  # a sweep says so itself, and once
-            eligibility.warn_of_missed_pool(machine, listing.held + listing.waiters)
-        machine.tidy(listing)
-        claim = replace(claim, also_holds=also_holds(claim, self._asker, listing.held))
+            eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
+        machine.tidy(scan)
+        claim = replace(claim, also_holds=also_holds(claim, self._asker, scan.held))
         self._place = Place(folder, claim)
         machine.helper.pulse = self._place.beat
         return self._place
@@ -148,14 +148,14 @@ class Waiter:
         host = self._machine.settings.host
         return eligibility.candidates(self._request, self._asker, self._parent, devices, host)
 
-    def _look(self, place: Place, rung: bool) -> Holding | None:
+    def _look(self, place: Place, rung: bool) -> Holder | None:
         """Plan once, and take what the plan grants."""
         machine = self._machine
         rules = None
         while rules != machine.policy.values:  # they decide who is ahead, and a survey reads them
             rules = machine.policy.values
-            listing, ahead = self._find_place(place)
-            survey = self._take_survey(place, listing)
+            scan, ahead = self._find_place(place)
+            survey = self._take_survey(place, scan)
         claim = place.file.claim
         fresh = rung or not self._shadow or self._seconds_left() <= 0
         devices = machine.probe.devices
@@ -175,14 +175,14 @@ class Waiter:
             return self._settle_down(place, decision, ahead, survey)
         if fresh:
             if file := take(machine, claim, granted, survey, self._presence.note_refusal):
-                self._holding = Holding(machine, file, place.bell, self._asker.environment)
-                return self._holding
+                self._holder = Holder(machine, file, place.bell, self._asker.environment)
+                return self._holder
             # So that two rivals don't collide again, and a lasting refusal costs little.
             time.sleep(random.uniform(0, self._back_off))
             self._back_off = min(self._back_off * 1.5, HEARTBEAT_SECONDS / 2)
         return self._look_again(place)
 
-    def _look_again(self, place: Place) -> Holding | None:
+    def _look_again(self, place: Place) -> Holder | None:
         self._unsettled = self._must_read = True
         place.bell.ring()
         return None
@@ -196,13 +196,13 @@ class Waiter:
         return True
 
     def _settle_down(
-        self, place: Place, decision: Plan, ahead: list[Claim], survey: Survey
-    ) -> Holding | None:
+        self, place: Place, decision: Plan, ahead: list[Claim], survey: Reconciled
+    ) -> Holder | None:
         """Say why it waits, and prepare to sleep."""
         machine, claim = self._machine, place.file.claim
         self._back_off = _FIRST_BACK_OFF
         self._unsettled = self._clearing or any(map(self._is_in_doubt, survey.holders))
-        in_line = [c for c in ahead if not c.asleep and c.id not in decision.grants]
+        in_line = [c for c in ahead if not c.unresponsive and c.id not in decision.grants]
         rivals = sum(not set(c.candidates).isdisjoint(claim.candidates) for c in in_line)
         states = {decision.states[u].name for u in claim.candidates if u in decision.states}
         self._lie_in = 0
@@ -236,27 +236,27 @@ class Waiter:
         watched = holder.has_stand_in and holder.folder == folder.identity
         return watched and self._seconds_left() <= 0 and not folder.has_holder(holder.id)
 
-    def _find_place(self, place: Place) -> tuple[Listing, list[Claim]]:
+    def _find_place(self, place: Place) -> tuple[FolderScan, list[Claim]]:
         folder = self._machine.folder
         place.restore()
         while True:
             self._folder_changed_at = folder.changed_at()
-            listing = folder.scan()
-            ahead = place.ahead(listing, self._machine.policy)
-            awake = (claim for claim in reversed(ahead) if not claim.asleep)
+            scan = folder.scan()
+            ahead = place.ahead(scan, self._machine.policy)
+            awake = (claim for claim in reversed(ahead) if not claim.unresponsive)
             self._shadow = next((c for c in awake if queue.shadows(c, place.file.claim)), None)
             newly_front = not self._shadow and not place.bell.at_front
             place.bell.set_front(not self._shadow)
             if not newly_front:  # else a release just before the mark would go unheard
                 break
         claim = place.file.claim
-        if any(name.endswith(".cancel") for owner, name in listing.extras if owner == claim.id):
+        if any(name.endswith(".cancel") for owner, name in scan.extras if owner == claim.id):
             self._cancel_if(self._machine.cancelled_by(claim))
-        return listing, ahead
+        return scan, ahead
 
-    def _take_survey(self, place: Place, listing: Listing) -> Survey:
+    def _take_survey(self, place: Place, scan: FolderScan) -> Reconciled:
         machine, claim = self._machine, place.file.claim
-        survey = self._presence.take_survey(claim, listing)
+        survey = self._presence.take_survey(claim, scan)
         parent = self._parent
         if parent and all(holder.id != parent.id for holder in survey.holders):
             if not survey.outage or parent.folder == claim.folder:
@@ -289,15 +289,15 @@ class Waiter:
             if not late:
                 self._turns = turns
                 return decision
-            waiters = [replace(w, asleep=True) if w.id in late else w for w in waiters]
+            waiters = [replace(w, unresponsive=True) if w.id in late else w for w in waiters]
 
     def _turn_seconds(self) -> float:
         """How long another waiter may take over a grant. It has the same driver as this one."""
-        return ASLEEP_AFTER + _READINGS_PER_TURN * self._machine.probe.seconds_to_read
+        return UNRESPONSIVE_AFTER + _READINGS_PER_TURN * self._machine.probe.seconds_to_read
 
     def _next_to_start(self) -> list[str]:
         """The waiters that the last readings have room for, so that they start side by side."""
-        machine, claim = self._machine, self._holding and self._holding.claim
+        machine, claim = self._machine, self._holder and self._holder.claim
         holders = [*self._presence.survey.holders, *([claim] if claim else [])]
         if len(held_whole(holders, Claim(""))) >= len(machine.probe.devices):
             return []
@@ -319,7 +319,7 @@ class Waiter:
                 place.beat()
                 return rung
             shadow = folder.check_waiter(self._shadow)
-            if not shadow or shadow.asleep or place.file.deleted:
+            if not shadow or shadow.unresponsive or place.file.deleted:
                 return False
             if (
                 time.monotonic() > self._refresh_at

@@ -28,8 +28,8 @@ from admit.util.clock import boot_id, booted_at
 from admit.util.users import simulated_user, user_name
 
 HEARTBEAT_SECONDS = 1.0
-ASLEEP_AFTER = 2.0
-_LITTER_AGE = 60.0
+UNRESPONSIVE_AFTER = 2.0
+_STRAY_FILE_AGE = 60.0
 _NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.(wait|hold|bell|front|cancel|draft)")
 # Taken for junk, a claim that can't be read for one of these reasons would be trampled.
 _OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
@@ -45,7 +45,7 @@ class Posted(NamedTuple):
 
 
 @dataclass
-class Listing:
+class FolderScan:
     holders: dict[str, Posted] = field(default_factory=dict)
     """Live claims with devices, by id."""
     dead: dict[str, Posted] = field(default_factory=dict)
@@ -107,37 +107,37 @@ class ClaimFolder:
         except OSError as error:
             raise self._unusable(error) from None
 
-    def scan(self) -> Listing:
+    def scan(self) -> FolderScan:
         if abs(booted_at() - self._booted_at) > clock_steps.SMALLEST_STEP:
             self._booted_at, self._parsed, self._settled = booted_at(), {}, set()
-        listing = Listing()
+        scan = FolderScan()
         names = self._names()
         holds: list[tuple[str, str]] = []
         cancelled: dict[str, str] = {}
         for name in names:
             if (known := self._parsed.get(name)) and known.claim.waiting:
-                listing.waiters.append(known.claim)
+                scan.waiters.append(known.claim)
             elif not (match := _NAME.fullmatch(name)):
                 continue
             elif match[3] == "hold":
                 holds.append((match[1], name))
             elif match[3] != "wait":
-                listing.extras.append((match[1], name))
+                scan.extras.append((match[1], name))
                 if match[3] == "cancel":
                     cancelled[match[1]] = name
             elif seen := self._read(name):
-                listing.waiters.append(seen[0].claim)
+                scan.waiters.append(seen[0].claim)
         for claim_id, name in holds:
-            self._sort_hold(name, cancelled.get(claim_id), listing)
-        for claim_id in listing.holders:
-            listing.dead.pop(claim_id, None)
+            self._sort_hold(name, cancelled.get(claim_id), scan)
+        for claim_id in scan.holders:
+            scan.dead.pop(claim_id, None)
         if len(self._parsed) > len(names) + 100:
             self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
             self._settled &= set(names)
-        return listing
+        return scan
 
     def check_waiter(self, claim: Claim) -> Claim | None:
-        """The waiter as it is now, marked `asleep` if its heartbeat has stopped; None if gone."""
+        """Read a waiter again. None if it is gone; `unresponsive` if its heartbeat has stopped."""
         name = f"{claim.id}.wait"
         if not (seen := self._read(name)):
             return None
@@ -147,8 +147,8 @@ class ClaimFolder:
             return None
         # Its last beat may be from before a step of the clock, or from after it.
         age = time.time() - beat
-        asleep = min(abs(age), abs(age - posted.clock_step)) > ASLEEP_AFTER
-        return replace(posted.claim, asleep=True) if asleep else posted.claim
+        unresponsive = min(abs(age), abs(age - posted.clock_step)) > UNRESPONSIVE_AFTER
+        return replace(posted.claim, unresponsive=True) if unresponsive else posted.claim
 
     def changed_at(self) -> int:
         return os.fstat(self._descriptor).st_mtime_ns
@@ -160,8 +160,8 @@ class ClaimFolder:
         """False for a job that has outlived its `admit run`."""
         return bell.has_listener(f"{self.path}/{claim_id}.bell")
 
-    def live_waiters(self, listing: Listing) -> list[Claim]:
-        waiters = (claim for claim in listing.waiters if claim.id not in listing.holders)
+    def live_waiters(self, scan: FolderScan) -> list[Claim]:
+        waiters = (claim for claim in scan.waiters if claim.id not in scan.holders)
         return list(filter(None, map(self.check_waiter, waiters)))
 
     def ring_front(self) -> None:
@@ -193,14 +193,14 @@ class ClaimFolder:
         names = (n for n in self._names() if n.startswith(claim_id) and n.endswith(".cancel"))
         return {uid for name in names if (uid := self._owner_of(name)) is not None}
 
-    def remove_litter(self, listing: Listing) -> None:
+    def remove_stray_files(self, scan: FolderScan) -> None:
         """Remove the bells, drafts and cancellations of claims that are gone, where allowed."""
-        present = {*listing.holders, *listing.dead, *(claim.id for claim in listing.waiters)}
-        for claim_id, name in listing.extras:
+        present = {*scan.holders, *scan.dead, *(claim.id for claim in scan.waiters)}
+        for claim_id, name in scan.extras:
             if claim_id not in present:
                 with contextlib.suppress(OSError):
                     # A young one may belong to a claim that is about to be published.
-                    if time.time() - os.lstat(f"{self.path}/{name}").st_mtime > _LITTER_AGE:
+                    if time.time() - os.lstat(f"{self.path}/{name}").st_mtime > _STRAY_FILE_AGE:
                         os.unlink(f"{self.path}/{name}")
 
     def remove_all_of(self, claim_id: str) -> None:
@@ -211,10 +211,10 @@ class ClaimFolder:
                 with contextlib.suppress(FileNotFoundError, IsADirectoryError):
                     os.unlink(f"{self.path}/{name}")
 
-    def _sort_hold(self, name: str, cancellation: str | None, listing: Listing) -> None:
+    def _sort_hold(self, name: str, cancellation: str | None, scan: FolderScan) -> None:
         if name in self._settled:
             posted = self._parsed[name]
-            listing.dead[posted.claim.id] = posted
+            scan.dead[posted.claim.id] = posted
             return
         if not (seen := self._read(name)):
             return
@@ -224,7 +224,7 @@ class ClaimFolder:
             pass
         elif claim.until is None:
             if locked:
-                listing.holders[claim.id] = posted
+                scan.holders[claim.id] = posted
                 return
             self._settled.add(name)  # a lock, once dropped, is never taken again
             claim = replace(claim, ended="died")
@@ -233,11 +233,11 @@ class ClaimFolder:
         elif cancellation and (uid := self._owner_of(cancellation)) is not None:
             claim = replace(claim, ended="released" if uid == posted.uid else "cancelled")
         else:
-            listing.holders[claim.id] = posted
+            scan.holders[claim.id] = posted
             return
-        listing.dead[claim.id] = posted._replace(claim=claim)
+        scan.dead[claim.id] = posted._replace(claim=claim)
         if name in self._settled:
-            self._parsed[name] = listing.dead[claim.id]
+            self._parsed[name] = scan.dead[claim.id]
 
     def _read(self, name: str) -> tuple[Posted, bool, float] | None:
         """A claim, whether it is locked, and its heartbeat. None for junk or a missing file."""

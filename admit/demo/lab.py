@@ -15,7 +15,7 @@ import psutil
 
 from admit.demo.prometheus import prometheus_command
 from admit.demo.sandbox import Child, Sandbox, free_address, is_listening
-from admit.demo.scenario import ADMIT, LOAD, MACHINES, PREPARATION, TRAIN, Activity
+from admit.demo.scenario import ADMIT, LOAD, MACHINES, PREPARATION, TRAIN, Routine
 from admit.settings import PARSERS, Settings
 from admit.util.files import read_toml
 
@@ -26,7 +26,7 @@ _COULD_NOT_START = (2, 126, 127)
 
 @dataclass
 class _Actor:
-    activity: Activity
+    routine: Routine
     child: Child | None = None
     rounds: int = 0
     due: float | None = 0.0
@@ -40,7 +40,7 @@ class Lab:
         self._sandbox = sandbox
         self._redis_url = redis_url
         self._servers: list[Child] = []
-        self._actors = [_Actor(activity) for activity in LOAD]
+        self._actors = [_Actor(routine) for routine in LOAD]
         self.exporters: dict[str, str] = {}
         self.prometheus: str | None = None
 
@@ -56,7 +56,7 @@ class Lab:
         for host in MACHINES:
             self._write_wrapper(host)
         self._start_monitoring()
-        for child in [self._begin(activity) for activity in PREPARATION]:
+        for child in [self._begin(routine) for routine in PREPARATION]:
             child.wait_until(functools.partial(_has_succeeded, child))
         self.advance()
 
@@ -73,25 +73,25 @@ class Lab:
         return str(self._sandbox.folder / host / "admit")
 
     def _advance(self, actor: _Actor) -> None:
-        activity, child = actor.activity, actor.child
+        routine, child = actor.routine, actor.child
         if child is None:
             if actor.due is not None and time.monotonic() >= actor.due:
                 actor.rounds += 1
-                actor.child = self._begin(activity, actor.rounds)
+                actor.child = self._begin(routine, actor.rounds)
         elif child.process.poll() is not None:
             if child.process.returncode in _COULD_NOT_START:
                 raise child.failure()
             child.log.unlink()
-            pause = activity.repeat_after
+            pause = routine.repeat_after
             actor.child, actor.due = None, None if pause is None else time.monotonic() + pause
-        elif activity.frozen and not actor.stopped and _runs_its_job(child):
+        elif routine.frozen and not actor.stopped and _runs_its_job(child):
             child.process.send_signal(signal.SIGSTOP)
             actor.stopped = True
 
-    def _begin(self, activity: Activity, round_number: int = 1) -> Child:
-        environment = self._environment(activity.host, activity.user)
-        name = f"`{' '.join(activity.line.split()[:2])}`"
-        return self._sandbox.start(name, activity.command(round_number), environment)
+    def _begin(self, routine: Routine, round_number: int = 1) -> Child:
+        environment = self._environment(routine.host, routine.user)
+        name = f"`{' '.join(routine.line.split()[:2])}`"
+        return self._sandbox.start(name, routine.command(round_number), environment)
 
     def _start_redis(self) -> str:
         command = [*ADMIT, "server", "--listen", free_address()]

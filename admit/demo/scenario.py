@@ -29,7 +29,7 @@ MACHINES = {
 
 
 @dataclass(frozen=True)
-class Activity:
+class Routine:
     host: str
     user: str
     line: str
@@ -46,9 +46,9 @@ class Activity:
 
 # Each of these ends before the load begins.
 PREPARATION = (
-    Activity("node1", "admin", "admit policy set max_gpus 4"),
-    Activity("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
-    Activity("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
+    Routine("node1", "admin", "admit policy set max_gpus 4"),
+    Routine("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
+    Routine("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
 )
 
 
@@ -67,19 +67,17 @@ def _run(options: str, work: str, memory: str, utilization: str = "97%", idle: s
 
 LOAD = (
     # Two who take turns, so that someone always waits.
-    Activity("node1", "vision", _run("--name resnet -n 2 --devices 0-1", "90s", "61G"), 1),
-    Activity("node1", "language", _run("--name tune -n 2 --devices 0-1", "90s", "72G", "91%"), 1),
+    Routine("node1", "vision", _run("--name resnet -n 2 --devices 0-1", "90s", "61G"), 1),
+    Routine("node1", "language", _run("--name tune -n 2 --devices 0-1", "90s", "72G", "91%"), 1),
     # The stale leases: a forgotten notebook, and a holder that is frozen.
-    Activity("node1", "language", _run("--name notebook --devices 2", "1s", "38G", idle="7d")),
-    Activity(
-        "node3", "speech", _run("--name asr --mig 3g.40gb --ttl 6s", "7d", "31G"), frozen=True
-    ),
+    Routine("node1", "language", _run("--name notebook --devices 2", "1s", "38G", idle="7d")),
+    Routine("node3", "speech", _run("--name asr --mig 3g.40gb --ttl 6s", "7d", "31G"), frozen=True),
     # Two shares of one card, of which the second outgrows its declaration.
-    Activity("node2", "speech", _run("--name decode --devices 0 --share 12G", "7d", "10G", "30%")),
-    Activity("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),
+    Routine("node2", "speech", _run("--name decode --devices 0 --share 12G", "7d", "10G", "30%")),
+    Routine("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),
     # Someone who does not use admit.
-    Activity("node2", "guest", "env CUDA_VISIBLE_DEVICES=1 TRAIN --work 7d --memory 9G"),
-    Activity("node3", "vision", _run("--name eval --mig 1g.10gb", "8s", "6G", "80%"), 5),
-    Activity("node1", "biology", _sweep("3-4"), 10),
-    Activity("node2", "biology", _sweep("2"), 10),
+    Routine("node2", "guest", "env CUDA_VISIBLE_DEVICES=1 TRAIN --work 7d --memory 9G"),
+    Routine("node3", "vision", _run("--name eval --mig 1g.10gb", "8s", "6G", "80%"), 5),
+    Routine("node1", "biology", _sweep("3-4"), 10),
+    Routine("node2", "biology", _sweep("2"), 10),
 )

@@ -94,8 +94,8 @@ def _by_uuid(entry: str, devices: Sequence[Device]) -> tuple[object, list[Device
     if not _is_uuid(entry):
         return None, []
     if old_form := re.fullmatch(r"MIG-(GPU-[^/]+)/([0-9]{1,9})/[0-9]+", entry):
-        place = old_form[1], int(old_form[2])
-        return entry, [d for d in devices if (d.parent, d.gpu_instance) == place]
+        instance = old_form[1], int(old_form[2])
+        return entry, [d for d in devices if (d.parent, d.gpu_instance) == instance]
     matches: dict[str, list[Device]] = {}
     for device in devices:
         for uuid in (device.uuid, *device.aliases, device.parent or ""):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.claims.attribution import variable_of
 from admit.job.command import Command
 from admit.model.claim import LEASE
@@ -41,11 +41,11 @@ class TrialProcess:
     def __init__(
         self,
         settings: Settings,
-        holding: Holding | None,
+        holder: Holder | None,
         kill_after: float,
         on_end: Callable[[], None],
     ) -> None:
-        self._settings, self._holding = settings, holding
+        self._settings, self._holder = settings, holder
         self._kill_after, self._on_end = kill_after, on_end
         self._lock = threading.Lock()
         self._older = self._last_listed
@@ -58,8 +58,8 @@ class TrialProcess:
             environment, start_new_session=True, **popen
         )
         self._pid = self._process.pid
-        if self._holding:
-            self._holding.begin(self._pid, session=self._pid)
+        if self._holder:
+            self._holder.begin(self._pid, session=self._pid)
 
     def wait(self) -> Outcome:
         """Wait for the command, and for what it left running."""
@@ -113,9 +113,9 @@ class TrialProcess:
                 return True
             self._members.command_ended(cleanly)
             left = self._members.everyone() if self._asked_to_end else self._members.at_work()
-            if self._holding:
+            if self._holder:
                 ending = "finished" if cleanly else "failed"
-                self._holding.command_ended(ending, (process.pid for process in left))
+                self._holder.command_ended(ending, (process.pid for process in left))
             self._gone = not left
         return self._gone
 
@@ -124,7 +124,7 @@ class TrialProcess:
         from admit.job import tree
         from admit.job.members import Members
 
-        uuids = self._holding.claim.devices if self._holding else ()
+        uuids = self._holder.claim.devices if self._holder else ()
         return Members(
             lambda: tree.by_pid([self._pid, *self._other_pids()]), self._pid, self._settings, uuids
         )
@@ -134,7 +134,7 @@ class TrialProcess:
         with os.scandir("/proc") as entries:
             listed = frozenset((e.name, e.inode()) for e in entries if e.name.isdigit())
         TrialProcess._last_listed = listed
-        lease = self._holding.claim.id if self._holding else None
+        lease = self._holder.claim.id if self._holder else None
         found = []
         for pid in {int(name) for name, _ in listed - self._older} - {self._pid}:
             with contextlib.suppress(ProcessLookupError, PermissionError):

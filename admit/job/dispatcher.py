@@ -20,7 +20,7 @@ from typing import Any, Protocol
 
 from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.admission.waiter import FALLBACK_COVERS, Waiter
 from admit.claims.folder import ClaimFolder
@@ -200,15 +200,15 @@ class Dispatcher:
                 raise _CalledOff  # `Cancelled` is left to mean that a person did it
 
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
-        holding = None
+        holder = None
         try:
             if self._running:
                 _require_spare_descriptors()
             with Waiter(self._machine, request, asker) as self._waiter:
-                holding = self._waiter.wait()
+                holder = self._waiter.wait()
                 self._on_cpu, self._trouble = False, None
-                if self._giving_way or not self._start(holding):
-                    holding.release("released")
+                if self._giving_way or not self._start(holder):
+                    holder.release("released")
         except _CalledOff:
             pass
         except Shortage as error:
@@ -216,7 +216,7 @@ class Dispatcher:
         except FALLBACK_COVERS as error:
             self._go_without(error)
         except ConfigError as error:  # with no devices yet, it is the claim folder's
-            if holding:
+            if holder:
                 raise
             self._try_again_later(error)
         finally:
@@ -262,34 +262,34 @@ class Dispatcher:
                 lambda: self._closed or len(self._running) < before, _FAULT_PAUSE
             )
 
-    def _start(self, holding: Holding | None) -> bool:
+    def _start(self, holder: Holder | None) -> bool:
         """Its threads come first, so that a shortage of them leaves no trial unattended."""
-        token = holding.claim.id if holding else new_id()
+        token = holder.claim.id if holder else new_id()
         settings, kill_after = self._machine.settings, self._request.kill_after
-        process = TrialProcess(settings, holding, kill_after, lambda: self._events.put(_NO_SIGNAL))
+        process = TrialProcess(settings, holder, kill_after, lambda: self._events.put(_NO_SIGNAL))
         started: queue.SimpleQueue[Launch | None] = queue.SimpleQueue()
         over, launch = threading.Event(), None
         try:
-            start_thread("trial", lambda: self._see_out(token, started.get(), holding, over))
-            if holding:
-                holding.keep(process.end)
+            start_thread("trial", lambda: self._see_out(token, started.get(), holder, over))
+            if holder:
+                holder.keep(process.end)
             else:
                 end_at_time_limit(self._request.time_limit, process.end, over)
-            launch = self._launch(token, process, holding)
+            launch = self._launch(token, process, holder)
         finally:
             started.put(launch)
         return launch is not None
 
-    def _launch(self, token: str, process: TrialProcess, holding: Holding | None) -> Launch | None:
-        where = holding.describe() if holding else "the CPU"
+    def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
+        where = holder.describe() if holder else "the CPU"
         if self._closed or not (launch := self._source.take(token, where)):
             return None
-        environment = self._environment | (holding.variables if holding else NO_GPU_VARIABLES)
+        environment = self._environment | (holder.variables if holder else NO_GPU_VARIABLES)
         environment["ADMIT_SWEEP"] = self._request.name
         environment["ADMIT_TRIAL"] = str(launch.trial)
         environment["ADMIT_ATTEMPT"] = str(launch.attempt)
         # With the claim's descriptor, a trial keeps its devices even if this process is killed.
-        descriptors = [*launch.descriptors, *([holding.descriptor] if holding else [])]
+        descriptors = [*launch.descriptors, *([holder.descriptor] if holder else [])]
         popen = {"stdin": subprocess.DEVNULL, "pass_fds": descriptors, **launch.popen}
         try:
             process.start(launch.words, environment, **popen)
@@ -306,7 +306,7 @@ class Dispatcher:
         return launch
 
     def _see_out(
-        self, token: str, launch: Launch | None, holding: Holding | None, over: threading.Event
+        self, token: str, launch: Launch | None, holder: Holder | None, over: threading.Event
     ) -> None:
         if not launch:
             return over.set()
@@ -320,8 +320,8 @@ class Dispatcher:
             self.close(error)
         finally:
             over.set()
-            if holding:
-                holding.release(ending)
+            if holder:
+                holder.release(ending)
             with self._changed:
                 del self._running[token]
             self.poke()

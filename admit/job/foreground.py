@@ -15,7 +15,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.job import preload
 from admit.job.command import Command
 from admit.job.signals import Interrupts
@@ -41,7 +41,7 @@ class Supervisor:
     ) -> None:
         self._command, self._interrupts, self._say = command, interrupts, machine.say
         self._settings = machine.settings
-        self._holding: Holding | None = None
+        self._holder: Holder | None = None
         self._kill_after = kill_after
         self._status: int | None = None
         self._asked_to_end: tuple[str, str] | None = None
@@ -58,22 +58,22 @@ class Supervisor:
         self._umask = os.umask(0o077)
         os.umask(self._umask)
 
-    def start(self, environment: Mapping[str, str], holding: Holding | None) -> None:
+    def start(self, environment: Mapping[str, str], holder: Holder | None) -> None:
         # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
         # signals ignored in the job.
         options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
         if self._ignores_children:
             options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        if holding:
-            os.set_inheritable(holding.descriptor, True)
+        if holder:
+            os.set_inheritable(holder.descriptor, True)
         self._interrupts.deferring = True
         self._job = self._command.start(environment, **options)
         signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # not before: a job inherits that
         for number in self._interrupts.deferred:
             os.kill(self._job.pid, number)
-        if holding:
-            self._holding = holding
-            holding.begin(self._job.pid)
+        if holder:
+            self._holder = holder
+            holder.begin(self._job.pid)
 
     def end(self, ending: str, why: str) -> None:
         """From any thread: send SIGTERM, and SIGKILL if that is not enough."""
@@ -116,8 +116,8 @@ class Supervisor:
         members.command_ended(cleanly=not self._status)
         name_at = time.monotonic() + _LINGER_SECONDS
         while self._reap() and (left := members.everyone() if self._ending else members.at_work()):
-            if self._holding:
-                self._holding.command_ended(ending, (process.pid for process in left))
+            if self._holder:
+                self._holder.command_ended(ending, (process.pid for process in left))
             if time.monotonic() >= name_at and self._ending is None:
                 name_at = math.inf
                 self._say(f"the command has ended, but left running {tree.names(left)}; waiting")
@@ -132,7 +132,7 @@ class Supervisor:
         from admit.job import tree
         from admit.job.members import Members
 
-        uuids = self._holding.claim.devices if self._holding else ()
+        uuids = self._holder.claim.devices if self._holder else ()
         return Members(lambda: tree.descendants(os.getpid()), os.getsid(0), self._settings, uuids)
 
     def _take_signal(self, seconds: float) -> int | None:

@@ -27,10 +27,10 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
     with machine:
         try:
             with Waiter(machine, request, Asker(environment)) as waiter:
-                holding = waiter.wait()
-                machine.say(f"{holding.claim.id} runs on {holding.describe()}")
-                holding.keep(supervisor.end)
-                supervisor.start(environment | holding.variables, holding)
+                holder = waiter.wait()
+                machine.say(f"{holder.claim.id} runs on {holder.describe()}")
+                holder.keep(supervisor.end)
+                supervisor.start(environment | holder.variables, holder)
         except FALLBACK_COVERS as error:
             if not request.fallback:
                 raise
@@ -43,9 +43,9 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
         machine.helper.reap()
         ending, status = supervisor.wait()
         if supervisor.left_running:
-            holding.abandon()
+            holder.abandon()
         else:
-            holding.release(ending)
+            holder.release(ending)
         if supervisor.daemons:
             machine.say(f"{supervisor.daemons} detached from the job, and has no lease from now on")
         return status

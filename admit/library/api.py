@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from admit.admission.asker import Asker
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.admission.waiter import FALLBACK_COVERS, Waiter
 from admit.errors import AdmitError
 from admit.gpu.cuda import may_have_started, started_cuda
@@ -105,24 +105,24 @@ def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
         process.inherited(),
         reachable=cuda.ordinals if cuda else None,
         own_pids=cuda.own_pids if cuda else may_start_cuda,
-        workers_of=_pool_pid(),
+        workers_of=_parent_of_workers(),
         own_leases=process.held_by_this_thread(),
     )
     with Waiter(machine, request, asker) as waiter:
-        holding = waiter.wait()
+        holder = waiter.wait()
         if asker.workers_of and not process.context_note:
-            _join_pool(machine, holding)
+            _prepare_worker(machine, holder)
         if cuda:
             ordinals: Mapping[str, int] = cuda.ordinals
         elif set_env:
-            ordinals = {device.uuid: ordinal for ordinal, device in enumerate(holding.devices)}
+            ordinals = {device.uuid: ordinal for ordinal, device in enumerate(holder.devices)}
         else:
             ordinals = _ordinals_to_come(readings)
     try:
         machine.helper.reap()
-        lease = Lease(machine, holding, ordinals, set_env, cuda_has_started=cuda is not None)
+        lease = Lease(machine, holder, ordinals, set_env, cuda_has_started=cuda is not None)
     except BaseException:
-        holding.release("failed")
+        holder.release("failed")
         raise
     if cuda and set_env and cuda.ordinals.get(lease.uuids[0]):
         machine.say(
@@ -144,7 +144,7 @@ def _ordinals_to_come(readings: Sequence[Device]) -> dict[str, int]:
     return {d.uuid: ordinal for ordinal, d in enumerate(visible_devices(visible, readings))}
 
 
-def _pool_pid() -> int | None:
+def _parent_of_workers() -> int | None:
     """In a worker of multiprocessing, concurrent.futures or joblib, the pid of its pool."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.current_process().name != "MainProcess":
@@ -152,7 +152,7 @@ def _pool_pid() -> int | None:
     return None
 
 
-def _join_pool(machine: Machine, holding: Holding) -> None:
+def _prepare_worker(machine: Machine, holder: Holder) -> None:
     """Prepare a pool's worker, which outlives its leases and leaves without running `atexit`.
 
     Its CUDA context stays on the device after a release. If its siblings took that for outside
@@ -160,7 +160,7 @@ def _join_pool(machine: Machine, holding: Holding) -> None:
     """
     from multiprocessing.util import Finalize
 
-    claim = holding.claim
+    claim = holder.claim
     note = Claim(new_id(), CONTEXT, claim.user, devices=claim.devices, started_at=claim.started_at)
     own_pids = tuple({os.getpid(), *claim.own_pids})
     note = replace(note, own_pids=own_pids, workers_of=claim.workers_of)

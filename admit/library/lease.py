@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 
 from admit.admission.environment import NO_GPU_VARIABLES
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.errors import AdmitError, Shortage
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.machine.machine import Machine
@@ -41,7 +41,7 @@ class ProcessState:
     def held_by_this_thread(self) -> list[Claim]:
         with self.lock:
             mine = [lease for lease in self.held if lease._thread is threading.current_thread()]
-        return [lease._holding.claim for lease in mine if lease._holding]
+        return [lease._holder.claim for lease in mine if lease._holder]
 
     def release_all(self) -> None:
         for lease in list(self.held):
@@ -59,30 +59,30 @@ class Lease:
     def __init__(
         self,
         machine: Machine,
-        holding: Holding | None,
+        holder: Holder | None,
         ordinals: Mapping[str, int],
         set_env: bool,
         cuda_has_started: bool = False,
     ) -> None:
-        devices = holding.devices if holding else []
-        self.id: str | None = holding.claim.id if holding else None
+        devices = holder.devices if holder else []
+        self.id: str | None = holder.claim.id if holder else None
         """None on the CPU."""
         self.uuids: list[str] = [device.uuid for device in devices]
         self.indices: list[int] = [device.index for device in devices]
         """As `nvidia-smi` numbers them; for a MIG instance, its GPU's."""
-        self.env: dict[str, str] = dict(holding.variables if holding else NO_GPU_VARIABLES)
+        self.env: dict[str, str] = dict(holder.variables if holder else NO_GPU_VARIABLES)
         """The variables to add to a subprocess's environment, to run it on these devices."""
         self.memory_bytes: int | None = (
-            min(holding.claim.share_bytes, default=None) if holding else None
+            min(holder.claim.share_bytes, default=None) if holder else None
         )
         """For a share, the memory it declared."""
-        self._machine, self._holding, self._ordinals = machine, holding, ordinals
+        self._machine, self._holder, self._ordinals = machine, holder, ordinals
         self._set_env = set_env
         self._pid, self._thread = os.getpid(), threading.current_thread()
         self._ending = "released"
-        if holding:
-            holding.keep(self._end_process)
-            holding.begin(self._pid)
+        if holder:
+            holder.keep(self._end_process)
+            holder.begin(self._pid)
         with process.lock:
             process.held.append(self)
             process.has_leased = True
@@ -124,9 +124,9 @@ class Lease:
                     else:
                         os.environ[name] = value
                 process.replaced, process.setting_environment = {}, False
-        if self._holding:
+        if self._holder:
             _empty_torch_cache()
-            self._holding.release(self._ending)
+            self._holder.release(self._ending)
         self._machine.close()
 
     def __enter__(self) -> "Lease":
@@ -138,21 +138,21 @@ class Lease:
         self.release()
 
     def __repr__(self) -> str:
-        if not self._holding:
+        if not self._holder:
             return "<Lease: the CPU>"
-        return f"<Lease {self.id}: {self._holding.describe()}{', released' * self._holding.over}>"
+        return f"<Lease {self.id}: {self._holder.describe()}{', released' * self._holder.over}>"
 
     def _end_process(self, ending: str, why: str) -> None:
         """The process is the job, so it is ended as `admit run` would end one."""
-        if (holding := self._holding) is None or self._ending != "released":
+        if (holder := self._holder) is None or self._ending != "released":
             return
         self._ending = ending
 
         def end() -> None:
             self._machine.say(f"{why}; ending this process")  # it can't be said afterwards
             os.kill(self._pid, signal.SIGTERM)
-            time.sleep(holding.claim.request.kill_after)
-            if not holding.over:
+            time.sleep(holder.claim.request.kill_after)
+            if not holder.over:
                 os.kill(self._pid, signal.SIGKILL)
 
         try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from admit.claims import clock_steps
-from admit.claims.folder import ClaimFolder, Listing, Posted
+from admit.claims.folder import ClaimFolder, FolderScan, Posted
 from admit.errors import ConfigError, StoreDown, StoreError
 from admit.gpu.helper_process import HelperProcess
 from admit.gpu.probe import Probe
@@ -23,7 +23,7 @@ from admit.util.users import current_user, user_name
 if TYPE_CHECKING:
     from admit.store.connection import Connection
     from admit.store.host_drains import HostDrains
-    from admit.store.leases import Leases, Outlook
+    from admit.store.leases import Leases, RedisView
     from admit.store.registry import Registry
 
 # A dead claim from a Redis that this process doesn't use is kept this long for one that does.
@@ -31,7 +31,7 @@ _KEEP_PROOF_SECONDS = 86400
 
 
 @dataclass
-class Survey:
+class Reconciled:
     """Every claim on some devices, from the folder and from Redis."""
 
     holders: list[Claim]
@@ -138,35 +138,35 @@ class Machine:
             self.say("Redis is back")
         self._outage_said = outage is not None
 
-    def survey(self, listing: Listing, uuids: tuple[str, ...]) -> Survey:
+    def survey(self, scan: FolderScan, uuids: tuple[str, ...]) -> Reconciled:
         """Add what Redis knows to a listing, and bring each up to date from the other.
 
         The listing must come first: what Redis has and the listing lacks is then truly there.
         """
         if not self.namespace:
-            return Survey(listing.held, [])
+            return Reconciled(scan.held, [])
         try:
-            users = sorted({current_user(), *(claim.user for claim in listing.waiters)})
-            outlook = self.leases.look(self.settings.host, uuids, listing.holders, users)
+            users = sorted({current_user(), *(claim.user for claim in scan.waiters)})
+            outlook = self.leases.look(self.settings.host, uuids, scan.holders, users)
             self.policy, self.redis_ahead = outlook.policy, outlook.now - time.time()
-            self._mend_reservations(listing, outlook)
-            drains = self._exchange_drains(listing, outlook)
+            self._mend_reservations(scan, outlook)
+            drains = self._exchange_drains(scan, outlook)
             others = [
-                clock_steps.corrected(c) for c in outlook.claims if not self._reclaim(c, listing)
+                clock_steps.corrected(c) for c in outlook.claims if not self._reclaim(c, scan)
             ]
         except StoreDown as outage:
-            return Survey(listing.held, [], outage=outage)
+            return Reconciled(scan.held, [], outage=outage)
         foreign = [claim for claim in others if claim.folder != self.folder.identity]
-        holders = listing.held + drains + [claim for claim in others if not claim.waiting]
-        return Survey(holders, [claim for claim in foreign if claim.waiting], bool(foreign))
+        holders = scan.held + drains + [claim for claim in others if not claim.waiting]
+        return Reconciled(holders, [claim for claim in foreign if claim.waiting], bool(foreign))
 
-    def tidy(self, listing: Listing) -> None:
+    def tidy(self, scan: FolderScan) -> None:
         """Clear away this user's ended claims, and root's everyone's."""
-        for posted in list(listing.dead.values()):
+        for posted in list(scan.dead.values()):
             if os.geteuid() in (0, posted.uid):
                 with contextlib.suppress(StoreError):
                     self.bury(posted)
-        self.folder.remove_litter(listing)
+        self.folder.remove_stray_files(scan)
 
     def bury(self, posted: Posted) -> None:
         """Delete an ended claim's lease, and only then its file, which is the proof."""
@@ -194,47 +194,47 @@ class Machine:
                 return user_name(uid)
         return None
 
-    def _reclaim(self, leased: Claim, listing: Listing) -> bool:
+    def _reclaim(self, leased: Claim, scan: FolderScan) -> bool:
         """Take a lease back before its TTL, given proof: its claim is here, and has ended."""
-        if not (posted := listing.dead.get(leased.id)):
+        if not (posted := scan.dead.get(leased.id)):
             return False
         if posted.claim.ended == "died" and posted.claim.folder != self.folder.identity:
             return False  # a copy of a folder has no locks, so it proves nothing
         self.bury(posted)
         return True
 
-    def _mend_reservations(self, listing: Listing, outlook: "Outlook") -> None:
+    def _mend_reservations(self, scan: FolderScan, outlook: "RedisView") -> None:
         """They have no process to renew them or hear of a cancellation, so passers-by do."""
-        for posted in list(listing.holders.values()):
+        for posted in list(scan.holders.values()):
             claim = posted.claim
             if claim.until is None or not claim.holds_lease or claim.namespace != self.namespace:
                 continue
             if claim.id in outlook.cancelled:
-                self._end_standing(posted, listing)
+                self._end_standing(posted, scan)
             elif claim.id in outlook.missing:
                 self.leases.renew(claim)
 
-    def _exchange_drains(self, listing: Listing, outlook: "Outlook") -> list[Claim]:
+    def _exchange_drains(self, scan: FolderScan, outlook: "RedisView") -> list[Claim]:
         """Keep each drain in both places, to outlast an outage and a reboot. Returns the new."""
         found = self.host_drains.among(outlook.drains, self.gpus())
         in_redis = {drain.id for drain in found}
-        for posted in list(listing.holders.values()):
+        for posted in list(scan.holders.values()):
             drain = posted.claim
             if drain.kind == DRAIN and drain.id not in in_redis and not self.registry.drain(drain):
-                self._end_standing(posted, listing)
+                self._end_standing(posted, scan)
         new = []
         for drain in found:
-            if drain.id in listing.dead:
-                self.bury(listing.dead[drain.id])
-            elif drain.id not in listing.holders:
+            if drain.id in scan.dead:
+                self.bury(scan.dead[drain.id])
+            elif drain.id not in scan.holders:
                 new.append(drain)
                 with contextlib.suppress(ConfigError):  # an exporter may have it read-only
                     self.folder.post(drain).close()
-        self.host_drains.note([c for c in listing.held if c.kind == DRAIN] + new, self.gpus())
+        self.host_drains.note([c for c in scan.held if c.kind == DRAIN] + new, self.gpus())
         return new
 
-    def _end_standing(self, posted: Posted, listing: Listing) -> None:
+    def _end_standing(self, posted: Posted, scan: FolderScan) -> None:
         with contextlib.suppress(ConfigError):
             self.folder.cancel(posted.claim.id)
-            del listing.holders[posted.claim.id]
+            del scan.holders[posted.claim.id]
             self.bury(posted._replace(claim=replace(posted.claim, ended="cancelled")))

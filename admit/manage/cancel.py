@@ -38,8 +38,8 @@ def find_claim(machine: Machine, typed: str) -> Claim:
 
 
 def local_claims(machine: Machine) -> list[Claim]:
-    listing = machine.folder.scan()
-    return [c for c in listing.held if c.holds_lease] + machine.folder.live_waiters(listing)
+    scan = machine.folder.scan()
+    return [c for c in scan.held if c.holds_lease] + machine.folder.live_waiters(scan)
 
 
 def end(machine: Machine, claim: Claim, force: bool) -> str:

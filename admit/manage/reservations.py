@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from admit.admission.asker import Asker
 from admit.admission.eligibility import check_reservation
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.admission.waiter import Waiter
 from admit.claims import clock_steps
 from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
@@ -28,7 +28,7 @@ _WATCHER = "admit.manage.reservation_watcher"
 
 
 def reserve(
-    machine: Machine, request: Request, seconds: float | None, announce: Callable[[Holding], None]
+    machine: Machine, request: Request, seconds: float | None, announce: Callable[[Holder], None]
 ) -> None:
     """Wait for devices and reserve them. If `announce` fails, nothing stays reserved."""
     machine.warm_up()
@@ -38,15 +38,15 @@ def reserve(
     seconds = min(asked, default=usual)
     check_reservation(seconds, policy)
     with Waiter(machine, request, Asker(kind=RESERVATION)) as waiter:
-        holding = waiter.wait()
-        holding.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
-        announce(holding)
-        holding.abandon()
-    claim_id = holding.claim.id
-    machine.say(f"{claim_id} reserves {holding.describe()} for {format_duration(seconds)}")
-    if holding.idle_timeout:
+        holder = waiter.wait()
+        holder.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
+        announce(holder)
+        holder.abandon()
+    claim_id = holder.claim.id
+    machine.say(f"{claim_id} reserves {holder.describe()} for {format_duration(seconds)}")
+    if holder.idle_timeout:
         subprocess.Popen(
-            [sys.executable, "-m", _WATCHER, claim_id, str(holding.idle_timeout)],
+            [sys.executable, "-m", _WATCHER, claim_id, str(holder.idle_timeout)],
             env=os.environ | as_variables(machine.settings),
             cwd="/",
             stdin=subprocess.DEVNULL,

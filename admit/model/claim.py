@@ -98,7 +98,7 @@ class Claim:
     """See `admit.admission.stand_in`."""
     unattended: str | None = None
     """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
-    asleep: bool = observed(False)
+    unresponsive: bool = observed(False)
     """A waiter that is stopped, and is passed until it wakes."""
 
     @property

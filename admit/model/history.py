@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 
 from admit.model.claim import Claim
-from admit.model.readings import Measured
+from admit.model.readings import Activity
 
 
 @dataclass(frozen=True)
-class Lived:
+class LeaseRecord:
     """A lease from its start to its end or, if it still runs, to now."""
 
     claim: Claim
     end: float
     """On the same clock as the claim's own times."""
-    activity: Measured
+    activity: Activity
 
 
 @dataclass(frozen=True)
-class Act:
+class AuditEvent:
     time: float
     user: str
     action: str

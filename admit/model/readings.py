@@ -8,7 +8,7 @@ from admit.model.device import Device
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LeaseObservation:
     """What the exporter sees of one lease on one of its devices."""
 
     claim: str
@@ -24,7 +24,7 @@ class Sighting:
 class Readings:
     host: str
     devices: tuple[Device, ...] = ()
-    sightings: tuple[Sighting, ...] = ()
+    sightings: tuple[LeaseObservation, ...] = ()
     unregistered: tuple[Claim, ...] = ()
     """Holders and waiters in the claim folder that Redis doesn't have."""
     simulated: bool = False
@@ -44,7 +44,7 @@ class Published(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Measured:
+class Activity:
     """A lease's entry in the `activity` hash, which its release copies into the history."""
 
     active_gpu_seconds: float | None = None

@@ -74,7 +74,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class News:
+class ReportReply:
     """What a runner learns each time that it reports."""
 
     counts: Counts

@@ -20,7 +20,7 @@ def choose(claim: Claim, free: Sequence[Device], count: int) -> list[Device]:
     if order == "memory":
         return sorted(free, key=lambda d: (d.memory_used or 0) - (d.capacity or 0))[:count]
     if order == "random":
-        return sorted(free, key=lambda d: _shuffled_place(claim, d))[:count]
+        return sorted(free, key=lambda d: _shuffled_rank(claim, d))[:count]
     if order == "first" or count == len(free):
         return list(free[:count])
     return best_connected(_of_the_best_model(free, count), count)
@@ -74,6 +74,6 @@ def _link(one: Device, other: Device) -> int:
     return one.links[other.index] if other.index < len(one.links) else 0
 
 
-def _shuffled_place(claim: Claim, device: Device) -> int:
+def _shuffled_rank(claim: Claim, device: Device) -> int:
     # A checksum is linear, so alone it would rank devices alike for every claim.
     return zlib.crc32(f"{claim.id}{device.uuid}".encode()) * 2654435761 % 2**32

@@ -41,18 +41,20 @@ class Plan:
 def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
     """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
     claims = list(claims)
-    board = _Board(devices, claims, policy)
+    allocation = _Allocation(devices, claims, policy)
     thresholds = {device.max_used for device in devices}
     nobody = {most: Claim("", request=Request(max_used=most)) for most in thresholds}
-    result = Plan({d.uuid: board.state_for(nobody[d.max_used], d.uuid) for d in devices})
+    result = Plan({d.uuid: allocation.state_for(nobody[d.max_used], d.uuid) for d in devices})
     # For a moment a winner is both a waiter and a holder.
     holders = {claim.id for claim in claims if not claim.waiting}
     result.queue = queue.in_order((c for c in claims if c.id not in holders), policy, now)
     for claim in result.queue:
-        if claim.asleep:
+        if claim.unresponsive:
             result.reasons[claim.id] = "it is not answering, so others pass it"
             continue
-        granted, result.reasons[claim.id] = board.serve(claim, queue.is_overdue(claim, policy, now))
+        granted, result.reasons[claim.id] = allocation.serve(
+            claim, queue.is_overdue(claim, policy, now)
+        )
         if granted:
             result.grants[claim.id] = granted
     return result
@@ -60,8 +62,8 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
 
 def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -> bool:
     """Whether the devices that `claim` has just taken are still right for it."""
-    board = _Board(devices, [other for other in claims if other.id != claim.id], Policy())
-    return all(board.state_for(claim, uuid) is _FREE for uuid in claim.devices)
+    allocation = _Allocation(devices, [other for other in claims if other.id != claim.id], Policy())
+    return all(allocation.state_for(claim, uuid) is _FREE for uuid in claim.devices)
 
 
 def is_drained_by(device: Device, drain: Claim) -> bool:
@@ -70,23 +72,23 @@ def is_drained_by(device: Device, drain: Claim) -> bool:
     return names is None or any(is_named(device, name) for name in names)
 
 
-class _Board:
+class _Allocation:
     """The devices and what is on them, as the plan fills them."""
 
     def __init__(self, devices: Sequence[Device], claims: Sequence[Claim], policy: Policy) -> None:
         self.devices = {device.uuid: device for device in devices}
         self.policy = policy
         self.gpus_held = dict(policy.usage)
-        placed = [claim for claim in claims if not claim.waiting]
-        self.contexts = [claim for claim in placed if claim.kind == CONTEXT]
-        self.drains = [claim for claim in placed if claim.kind == DRAIN]
+        granted = [claim for claim in claims if not claim.waiting]
+        self.contexts = [claim for claim in granted if claim.kind == CONTEXT]
+        self.drains = [claim for claim in granted if claim.kind == DRAIN]
         self.holders = {
-            uuid: [claim for claim in placed if claim.holds_lease and claim.covers(uuid)]
+            uuid: [claim for claim in granted if claim.holds_lease and claim.covers(uuid)]
             for uuid in self.devices
         }
         self.kept_for: dict[tuple[str | None, str], Claim] = {}
         waiting_holders = {held for claim in claims if claim.waiting for held in claim.also_holds}
-        self.held_by_waiters = {u for c in placed if c.id in waiting_holders for u in c.devices}
+        self.held_by_waiters = {u for c in granted if c.id in waiting_holders for u in c.devices}
         self.waiting_for_waiters: set[str] = set()
         """The ids of overdue requests that need some of those, and so keep nothing from them."""
 
@@ -107,7 +109,7 @@ class _Board:
         for count in range(min(most or len(free), len(free)), fewest - 1, -1):
             chosen = self._choose(claim, free, count)
             if sum(usage.weight(claim, device) for device in chosen) <= allowance:
-                self._place(claim, chosen)
+                self._assign(claim, chosen)
                 return tuple(device.uuid for device in chosen), "it is starting"
 
         within_reach = {
@@ -175,9 +177,9 @@ class _Board:
     def _own_pids(self, claim: Claim) -> set[int]:
         """Its own contexts, and those that workers of its pool keep between their leases."""
         pids = set(claim.own_pids)
-        pool = claim.user, claim.pid_namespace, claim.workers_of
+        siblings = claim.user, claim.pid_namespace, claim.workers_of
         for context in self.contexts:
-            if (context.user, context.pid_namespace, context.workers_of) == pool:
+            if (context.user, context.pid_namespace, context.workers_of) == siblings:
                 pids.update(context.own_pids)
         return pids
 
@@ -199,7 +201,7 @@ class _Board:
             preferred = [device for device in free if not device.processes]
         return placement.choose(claim, preferred if len(preferred) >= count else free, count)
 
-    def _place(self, claim: Claim, chosen: Sequence[Device]) -> None:
+    def _assign(self, claim: Claim, chosen: Sequence[Device]) -> None:
         for device in chosen:
             self.holders[device.uuid].append(claim)
             if not claim.parent:

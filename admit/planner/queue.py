@@ -15,11 +15,11 @@ def is_overdue(claim: Claim, policy: Policy, now: float) -> bool:
 def in_order(claims: Iterable[Claim], policy: Policy, now: float) -> list[Claim]:
     """The waiters: the overdue by arrival, then the rest by priority and arrival."""
 
-    def place(claim: Claim) -> tuple[int, float, str]:
+    def sort_key(claim: Claim) -> tuple[int, float, str]:
         rank = 0 if is_overdue(claim, policy, now) else _RANK.get(claim.request.priority, 2)
         return rank, claim.since, claim.id
 
-    return sorted((claim for claim in claims if claim.waiting), key=place)
+    return sorted((claim for claim in claims if claim.waiting), key=sort_key)
 
 
 def shadows(earlier: Claim, later: Claim) -> bool:

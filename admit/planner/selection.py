@@ -40,28 +40,28 @@ _LEAST_PART_REPORTED = 0.92
 _VARIANT = r"[a-z]|[\W_]+(?:ti|super|ada)\b"
 
 
-def eligible(request: Request, pool: Sequence[Device], pool_name: str) -> list[Device]:
-    """The devices of `pool` that suit the request, in order of preference, or raise Impossible.
+def eligible(request: Request, allowed: Sequence[Device], scope: str) -> list[Device]:
+    """The devices of `allowed` that suit the request, in order of preference, or raise Impossible.
 
     A card too broken to describe itself stays eligible, since it may recover.
     """
-    if not pool:
-        raise Impossible(f"{pool_name} has no GPU; use --fallback cpu to run without one")
-    found = list(pool) if request.devices is None else find(request.devices, pool, pool_name)
+    if not allowed:
+        raise Impossible(f"{scope} has no GPU; use --fallback cpu to run without one")
+    found = list(allowed) if request.devices is None else find(request.devices, allowed, scope)
     found = [d for d in found if not any(is_named(d, name) for name in request.exclude)]
     if not found:
         raise Impossible("--exclude leaves no device; exclude fewer")
     if not (found := [device for device in found if device.fault != FORBIDDEN]):
         raise Impossible(
-            f"no such GPU of {pool_name} is accessible to this user; ask an admin for access"
+            f"no such GPU of {scope} is accessible to this user; ask an admin for access"
         )
     if request.devices is None and not request.model:
         found = [device for device in found if not is_for_display(device)] or found
-    found = _of_the_right_kind(request, found, pool_name)
+    found = _of_the_right_kind(request, found, scope)
 
     def keep(suits: Callable[[Device], bool], complaint: str) -> list[Device]:
         if not any(map(suits, found)):
-            raise Impossible(f"{complaint}; {pool_name} has {_inventory(pool)}")
+            raise Impossible(f"{complaint}; {scope} has {_inventory(allowed)}")
         return [device for device in found if suits(device) or device.name is None]
 
     if model := request.model:
@@ -81,20 +81,20 @@ def eligible(request: Request, pool: Sequence[Device], pool_name: str) -> list[D
         raise Impossible("a job can use only one MIG instance; ask for -n 1")
     if (request.fewest or 1) > len(found):
         raise Impossible(
-            f"{request.wants()} asked for, but {pool_name} has only "
+            f"{request.wants()} asked for, but {scope} has only "
             f"{counted(len(found), 'device')} that could serve; ask for fewer"
         )
     return found
 
 
-def find(names: Sequence[str], pool: Sequence[Device], pool_name: str) -> list[Device]:
+def find(names: Sequence[str], allowed: Sequence[Device], scope: str) -> list[Device]:
     """The devices that a list of indices and UUIDs names, in the list's order."""
     found: dict[str, Device] = {}
     for name in names:
-        matches = [device for device in pool if is_named(device, name)]
+        matches = [device for device in allowed if is_named(device, name)]
         if not matches:
-            labels = ",".join(device.label for device in pool) or "none"
-            raise Impossible(f"{pool_name} has no device {name}; it has {labels}")
+            labels = ",".join(device.label for device in allowed) or "none"
+            raise Impossible(f"{scope} has no device {name}; it has {labels}")
         if not name[0].isdigit() and len({_matching_uuid(d, name) for d in matches}) > 1:
             raise Impossible(f"{name} begins several UUIDs; give more of it")
         found.update((device.uuid, device) for device in matches)
@@ -109,7 +109,7 @@ def size_as_sold(device: Device) -> int:
     return next((size for size in sizes if size * _LEAST_PART_REPORTED <= total <= size), total)
 
 
-def _of_the_right_kind(request: Request, found: list[Device], pool_name: str) -> list[Device]:
+def _of_the_right_kind(request: Request, found: list[Device], scope: str) -> list[Device]:
     instances = [device for device in found if device.kind == "mig"]
     if request.mig is None:
         whole = [device for device in found if not device.mig_mode]
@@ -120,7 +120,7 @@ def _of_the_right_kind(request: Request, found: list[Device], pool_name: str) ->
     if not suitable:
         wanted = "" if request.mig == "any" else f"{request.mig} "
         raise Impossible(
-            f"{pool_name} has no {wanted}MIG instance, only {_inventory(found)}; change --mig"
+            f"{scope} has no {wanted}MIG instance, only {_inventory(found)}; change --mig"
         )
     return suitable
 

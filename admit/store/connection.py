@@ -59,8 +59,8 @@ class Connection:
         _sources()  # now, since a job may outlast admit's own files
 
     @property
-    def place(self) -> str:
-        return self._url.place
+    def address(self) -> str:
+        return self._url.address
 
     def call(self, *command: Argument) -> Any:
         """One command, which must be safe to repeat."""
@@ -142,7 +142,7 @@ class Connection:
         detail = " ".join(str(error).split())
         for password in self._url.passwords:
             detail = detail.replace(password, "***")
-        words, server = str(error).lower(), f"Redis at {self.place}"
+        words, server = str(error).lower(), f"Redis at {self.address}"
         if isinstance(error, exceptions.AuthenticationError) or any(
             sign in words for sign in ("wrongpass", "noauth", "unauthenticated", "any password")
         ):

@@ -7,8 +7,8 @@ from typing import Any
 
 from admit.model.claim import Claim
 from admit.model.device import identified_gpus
-from admit.model.history import Lived
-from admit.model.readings import Measured, Published, Readings
+from admit.model.history import LeaseRecord
+from admit.model.readings import Activity, Published, Readings
 from admit.store.connection import Connection
 from admit.store.history import parse_entry
 from admit.store.leases import Leases, parse_claims
@@ -27,7 +27,7 @@ class Fleet:
         self._keys = connection.keys
         self._suffix = ""
 
-    def publish(self, readings: Readings, measured: Mapping[str, Measured] | None = None) -> None:
+    def publish(self, readings: Readings, measured: Mapping[str, Activity] | None = None) -> None:
         """If another machine is publishing under the host's name, this one's gets a suffix."""
         keys, gpus = self._keys, identified_gpus(readings.devices)
         brief = replace(readings, devices=tuple(replace(d, links=()) for d in readings.devices))
@@ -65,10 +65,10 @@ class Fleet:
     def _keys_of(self, host: str) -> tuple[str, str]:
         return self._keys.readings(host), self._keys.drains(own_name(host))
 
-    def measured(self, ids: Sequence[str]) -> dict[str, Measured]:
+    def measured(self, ids: Sequence[str]) -> dict[str, Activity]:
         """For each of these leases, its entry or else an empty one."""
         texts = self._redis.call("HMGET", self._keys.activity, *ids) if ids else ()
-        entries = (records.from_text(Measured, text) or Measured() for text in texts)
+        entries = (records.from_text(Activity, text) or Activity() for text in texts)
         return dict(zip(ids, entries, strict=True))
 
     def endings(self, host: str, after: str) -> Iterator[tuple[str, Claim]]:
@@ -79,7 +79,7 @@ class Fleet:
                 entry = parse_entry(position, fields)
             except (ValueError, KeyError):  # junk
                 continue
-            if isinstance(entry, Lived):
+            if isinstance(entry, LeaseRecord):
                 yield position, replace(entry.claim, ended_at=entry.end)
 
 

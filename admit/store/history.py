@@ -5,15 +5,15 @@ import math
 from collections.abc import Iterator, Mapping
 
 from admit.model.claim import Claim
-from admit.model.history import Act, Lived
-from admit.model.readings import Measured
+from admit.model.history import AuditEvent, LeaseRecord
+from admit.model.readings import Activity
 from admit.store.connection import Connection
 from admit.util import records
 
 _PAGE = 1000
 
 
-def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:
+def read_history(connection: Connection, since: float) -> Iterator[LeaseRecord | AuditEvent]:
     """Oldest first. A lease that expired and then came back is there twice."""
     start = str(max(math.floor(since * 1000), 0))
     while page := connection.call("XRANGE", connection.keys.history, start, "+", "COUNT", _PAGE):
@@ -23,25 +23,25 @@ def read_history(connection: Connection, since: float) -> Iterator[Lived | Act]:
         start = f"({page[-1][0]}"
 
 
-def read_activities(connection: Connection) -> dict[str, Measured]:
+def read_activities(connection: Connection) -> dict[str, Activity]:
     """By id, for the leases that still run."""
     found = connection.call("HGETALL", connection.keys.activity)
     return {claim_id: _activity(text) for claim_id, text in found.items()}
 
 
-def parse_entry(entry_id: str, fields: Mapping[str, str]) -> Lived | Act:
+def parse_entry(entry_id: str, fields: Mapping[str, str]) -> LeaseRecord | AuditEvent:
     """Raises ValueError or KeyError for one that it can't read."""
     recorded_at = int(entry_id.partition("-")[0]) / 1000
     if "act" in fields:
-        return records.from_record(Act, records.loads(fields["act"]) | {"time": recorded_at})
+        return records.from_record(AuditEvent, records.loads(fields["act"]) | {"time": recorded_at})
     claim = Claim.from_record(records.loads(fields["lease"]))
     end = claim.ended_at
     if end is None:
         # Its holder went between its last renewal and the next one, and before this was recorded.
         last_renewal = float(fields["deadline"]) / 1000 - claim.ttl
         end = min(last_renewal + claim.ttl / 3, recorded_at) - claim.redis_ahead
-    return Lived(claim, end, _activity(fields.get("activity", "")))
+    return LeaseRecord(claim, end, _activity(fields.get("activity", "")))
 
 
-def _activity(text: str) -> Measured:
-    return records.from_text(Measured, text) or Measured()
+def _activity(text: str) -> Activity:
+    return records.from_text(Activity, text) or Activity()

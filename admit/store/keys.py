@@ -13,7 +13,7 @@ class Keys:
         self.cancels = f"{prefix}cancels"
         """Hash: id to the user who asked for it to end."""
         self.activity = f"{prefix}activity"
-        """Hash: id to what its host's exporter has measured; see `admit.store.history.Measured`."""
+        """Hash: id to what its host's exporter has measured; see `admit.store.history.Activity`."""
         self.hosts = f"{prefix}hosts"
         """Sorted set: each host with an exporter by when it last wrote, on Redis's clock in ms."""
         self.history = f"{prefix}history"

@@ -20,7 +20,7 @@ _MOST_EXPIRIES_AT_ONCE = 100
 
 
 @dataclass
-class Outlook:
+class RedisView:
     """What Redis adds to a listing of the claim folder."""
 
     claims: list[Claim] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Leases:
 
     def look(
         self, host: str, uuids: tuple[str, ...], known: Iterable[str], users: Sequence[str]
-    ) -> Outlook:
+    ) -> RedisView:
         keys = self._keys
         wanted = [keys.claims, keys.deadlines, keys.cancels, keys.policy, keys.drains(host)]
         wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
@@ -61,7 +61,7 @@ class Leases:
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
-        return Outlook(
+        return RedisView(
             claims, view["missing"], view["cancelled"], policy, drains, view["now"] / 1000
         )
 
@@ -88,8 +88,8 @@ class Leases:
         wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels]
         wanted += keys.per_device(claim.devices)
         terms = claim.id, claim.token, _ms(seconds), _text(claim), _weight(claim)
-        lost, canceller, overdue = self.connection.run("renew", wanted, *terms, *_shares(claim))
-        if overdue:
+        lost, canceller, any_lapsed = self.connection.run("renew", wanted, *terms, *_shares(claim))
+        if any_lapsed:
             with contextlib.suppress(StoreDown):  # this renewal has worked
                 self.record_expiries()
         return Renewal(lost, canceller)
@@ -119,7 +119,7 @@ class Leases:
     def record_expiries(self) -> None:
         """Expiry runs no code in Redis, so whoever passes by moves the lapsed to the history."""
         wanted = [self._keys.claims, self._keys.deadlines]
-        for claim_id, text in self.connection.run("overdue", wanted, _MOST_EXPIRIES_AT_ONCE):
+        for claim_id, text in self.connection.run("lapsed", wanted, _MOST_EXPIRIES_AT_ONCE):
             claim = next(parse_claims([text]), Claim(claim_id))
             ending = "expired" if claim.until is None else "time_limit"
             self._end(replace(claim, id=claim_id, ended=ending, ended_at=claim.until), "expired")

@@ -44,32 +44,32 @@ class Registry:
         return Policy(self._redis.call("HGETALL", self._keys.policy))
 
     def set_policy(self, field: str, value: str | None, detail: str) -> None:
-        self._record(_act("policy", detail), self._keys.policy, field, value or "")
+        self._record(_event("policy", detail), self._keys.policy, field, value or "")
 
     def cancel(self, claim: Claim) -> None:
         """Its holder hears of it when it next checks in."""
-        act = _act("cancel", f"{claim.id} of {claim.who} on {claim.host}")
-        self._record(act, self._keys.cancels, claim.id, current_user())
+        event = _event("cancel", f"{claim.id} of {claim.who} on {claim.host}")
+        self._record(event, self._keys.cancels, claim.id, current_user())
 
     def record(self, action: str, detail: str) -> None:
-        self._record(_act(action, detail), self._keys.history)
+        self._record(_event(action, detail), self._keys.history)
 
-    def _record(self, act: str, key: str, *change: str) -> None:
+    def _record(self, event: str, key: str, *change: str) -> None:
         wanted = [self._keys.history, self._keys.released(new_id()), key]
-        self._redis.run("act", wanted, act, *change)
+        self._redis.run("act", wanted, event, *change)
 
     def drains(self, host: str) -> list[Claim]:
         return list(parse_claims(self._redis.call("HVALS", self._keys.drains(host))))
 
     def drain(self, drain: Claim) -> bool:
         """False if someone has ended this drain."""
-        act = _act("drain", _what_and_why(drain, drain.reason), drain.user)
+        event = _event("drain", _what_and_why(drain, drain.reason), drain.user)
         record = records.dumps(drain.to_record())
-        return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, act))
+        return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, event))
 
     def undrain(self, drain: Claim, user: str, reason: str | None = None) -> None:
-        act = _act("undrain", _what_and_why(drain, reason), user)
-        self._redis.run("undrain", self._drain_keys(drain), drain.id, act)
+        event = _event("undrain", _what_and_why(drain, reason), user)
+        self._redis.run("undrain", self._drain_keys(drain), drain.id, event)
 
     def _drain_keys(self, drain: Claim) -> list[str]:
         return [self._keys.drains(drain.host), self._keys.undrained, self._keys.history]
@@ -85,7 +85,7 @@ def _what_and_why(drain: Claim, reason: str | None) -> str:
     return " ".join((drain.host, *(drain.request.devices or ()))) + f": {reason}" * bool(reason)
 
 
-def _act(action: str, detail: str, user: str | None = None) -> str:
+def _event(action: str, detail: str, user: str | None = None) -> str:
     return records.dumps(
         {"format": 1, "action": action, "user": user or current_user(), "detail": detail}
     )

@@ -27,7 +27,7 @@ class Sentinels(redis.Sentinel):
             for host, port in url.sentinels
         )
         self.sentinels = [redis.Redis(connection_pool=pool) for pool in pools]
-        self._place = url.place
+        self._address = url.address
 
     def discover_master(self, service_name: str) -> tuple[str, int]:
         trouble: Exception | None = None
@@ -57,7 +57,7 @@ class Sentinels(redis.Sentinel):
         if trouble and (service_exists or not mistake):
             raise trouble
         kind = PasswordRefused if mistake == _REFUSED else StoreError
-        raise kind(f"the Sentinels at {self._place} {mistake}")
+        raise kind(f"the Sentinels at {self._address} {mistake}")
 
 
 def _as_seen_from_here(primary: str, sentinel: str) -> str:

@@ -28,7 +28,7 @@ class Overview:
     cancelled_by: str | None = None
 
 
-class Runner(NamedTuple):
+class RunnerRecord(NamedTuple):
     host: str
     silent_seconds: float
     trials: list[str]
@@ -63,7 +63,7 @@ class SweepStore:
             raise too_new(f"sweep {quoted(self._name)}")
         return _overview(meta, hosts)
 
-    def runners(self) -> list[Runner]:
+    def runners(self) -> list[RunnerRecord]:
         """Those that have neither left nor been given up on."""
         ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), self._redis.now()
         found = []
@@ -71,7 +71,7 @@ class SweepStore:
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 runner = records.loads(text or "")
                 silence = max(now - runner["heard"] / 1000, 0)
-                found.append(Runner(str(runner["host"]), silence, list(runner["trials"])))
+                found.append(RunnerRecord(str(runner["host"]), silence, list(runner["trials"])))
         return found
 
     def failures(self, most: int) -> list[Attempt]:

@@ -14,7 +14,7 @@ _SCHEMES = ("redis", "rediss", "unix", SENTINEL)
 class RedisUrl:
     text: str = field(repr=False)
     passwords: tuple[str, ...] = field(repr=False)
-    place: str
+    address: str
     """Safe to show."""
     sentinels: tuple[tuple[str, int], ...] = ()
     service: str = ""
@@ -57,8 +57,8 @@ def parse_url(text: str) -> RedisUrl:
     options = "&".join(o for o in parts.query.split("&") if not o.startswith("sentinel_password="))
     primary = f"redis://{login}{at}primary{path[2] or ''}?{options}"
     sentinel_password = query.get("sentinel_password", [None])[0]
-    place = f"{addresses}/{path[1]}"
-    return RedisUrl(primary, passwords, place, hosts, unquote(path[1]), sentinel_password)
+    address = f"{addresses}/{path[1]}"
+    return RedisUrl(primary, passwords, address, hosts, unquote(path[1]), sentinel_password)
 
 
 def _bad(fix: str) -> ConfigError:

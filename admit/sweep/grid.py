@@ -25,8 +25,8 @@ class Numbers:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, place: int) -> str:
-        return str(self.numbers[place]).zfill(self.width)
+    def __getitem__(self, index: int) -> str:
+        return str(self.numbers[index]).zfill(self.width)
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Axis:
     def size(self) -> int:
         return sum(map(len, self.parts))
 
-    def value(self, place: int) -> str:
+    def value(self, index: int) -> str:
         for part in self.parts:
-            if place < len(part):
-                return part[place]
-            place -= len(part)
-        raise IndexError(place)
+            if index < len(part):
+                return part[index]
+            index -= len(part)
+        raise IndexError(index)
 
 
 def parse_axis(text: str) -> Axis:
@@ -61,8 +61,8 @@ def point(axes: Sequence[Axis], trial: int) -> dict[str, str]:
     """A trial's values. The last axis changes fastest, as in nested loops."""
     values = {}
     for axis in reversed(axes):
-        trial, place = divmod(trial, axis.size)
-        values[axis.name] = axis.value(place)
+        trial, index = divmod(trial, axis.size)
+        values[axis.name] = axis.value(index)
     return dict(reversed(values.items()))
 
 
@@ -79,13 +79,13 @@ def _split(values: str) -> Iterator[str]:
     """At each comma that is neither escaped nor inside a pair of brackets."""
     commas: list[int] = []
     opened: list[tuple[str, int]] = []
-    for place, character in enumerate(values):
+    for index, character in enumerate(values):
         if character in _CLOSERS:
             opened.append((_CLOSERS[character], len(commas)))
         elif opened and character == opened[-1][0]:
             del commas[opened.pop()[1] :]
-        elif character == "," and values[place - 1 : place] != "\\":
-            commas.append(place)
+        elif character == "," and values[index - 1 : index] != "\\":
+            commas.append(index)
     for before, after in zip([-1, *commas], [*commas, len(values)], strict=True):
         yield values[before + 1 : after].replace("\\,", ",")
 

@@ -64,7 +64,7 @@ def launch(
         raise LaunchError(f"admit: {dispatcher.error}") from None
     if dispatcher.error:
         raise dispatcher.error
-    return [batch.returns[place] for place in range(len(job_overrides))]
+    return [batch.returns[index] for index in range(len(job_overrides))]
 
 
 def _request_from(options: Mapping[str, Any]) -> Request:
@@ -103,20 +103,20 @@ class _Batch:
         return not self.has_work()
 
     def take(self, token: str, where: str) -> Launch:
-        place, number = self._taken, self._first_number + self._taken
+        index, number = self._taken, self._first_number + self._taken
         self._taken += 1
-        config = self._loader.load_sweep_config(self._config, list(self._overrides[place]))
+        config = self._loader.load_sweep_config(self._config, list(self._overrides[index]))
         with open_dict(config):
             config.hydra.job.id = config.hydra.job.num = number
         self._say(
-            f"#{number} runs on {where}: {' '.join(filter_overrides(self._overrides[place]))}"
+            f"#{number} runs on {where}: {' '.join(filter_overrides(self._overrides[index]))}"
         )
         given, result = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         given.write(self._application + cloudpickle.dumps(config))
         given.seek(0)
         descriptors = given.fileno(), result.fileno()
         words = [sys.executable, "-c", BOOT, *map(str, descriptors)]
-        on_end = functools.partial(self._collect, place, given, result)
+        on_end = functools.partial(self._collect, index, given, result)
 
         def put_back() -> None:
             given.close()
@@ -125,8 +125,8 @@ class _Batch:
 
         return Launch(number, 1, words, on_end, put_back, descriptors=descriptors)
 
-    def _collect(self, place: int, given: IO[bytes], result: IO[bytes], outcome: Outcome) -> None:
-        overrides, number = self._overrides[place], self._first_number + place
+    def _collect(self, index: int, given: IO[bytes], result: IO[bytes], outcome: Outcome) -> None:
+        overrides, number = self._overrides[index], self._first_number + index
         with given, result:
             try:
                 result.seek(0)
@@ -139,7 +139,7 @@ class _Batch:
         if job.status == JobStatus.FAILED:
             # Hydra raises only the first failure, and only once the whole batch has run.
             self._say(f"#{number} failed: {job._return_value!r}")
-        self.returns[place] = job
+        self.returns[index] = job
 
 
 def _why_no_result(outcome: Outcome, error: Exception) -> str:

@@ -39,10 +39,10 @@ def main() -> None:
 def _traceback_of(error: BaseException) -> str:
     """cloudpickle drops the file name of the script's code, so it is put back."""
     summary = traceback.TracebackException.from_exception(error)
-    for place, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
-        if frame.f_code.co_filename == "<dynamic-code>" and place < len(summary.stack):
+    for index, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
+        if frame.f_code.co_filename == "<dynamic-code>" and index < len(summary.stack):
             path = frame.f_globals.get("__file__", frame.f_code.co_filename)
-            summary.stack[place] = traceback.FrameSummary(path, line, frame.f_code.co_name)
+            summary.stack[index] = traceback.FrameSummary(path, line, frame.f_code.co_name)
     return "".join(summary.format())
 
 

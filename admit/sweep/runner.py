@@ -25,7 +25,7 @@ from admit.model.sweep import (
     SUPERSEDED,
     Attempt,
     Identity,
-    News,
+    ReportReply,
     count_states,
 )
 from admit.settings import Settings
@@ -33,7 +33,7 @@ from admit.sweep.breaker import Breaker
 from admit.sweep.definition import Definition
 from admit.sweep.logs import Logs
 from admit.sweep.options import SweepOptions
-from admit.sweep.state.base import Board, timestamp
+from admit.sweep.state.base import SweepState, timestamp
 from admit.sweep.state.journal import Journal, sweep_folder
 from admit.util.text import counted, quoted
 from admit.util.threads import start_thread
@@ -76,10 +76,10 @@ class Runner:
         self._journal = Journal(settings, request.name)
         default_logs = sweep_folder(settings, request.name) / "logs"
         self.logs = Logs(options.log_dir or default_logs, definition.total)
-        self._board = self._choose_board()
+        self._state = self._choose_state()
         self.dispatcher = Dispatcher(self.machine, request, self, options.parallel)
         self.breaker = Breaker(options.broken_after)
-        self.news = News(count_states(definition.total))
+        self.latest = ReportReply(count_states(definition.total))
         self.ended_by: str | None = None
         self._results_reported = self._journal.result_count
         self._orphans: list[Attempt] = []
@@ -117,15 +117,15 @@ class Runner:
 
     def failures(self, most: int) -> list[Attempt]:
         with contextlib.suppress(StoreError):
-            return [] if self.dispatcher.hurried else self._board.failures(most)
+            return [] if self.dispatcher.hurried else self._state.failures(most)
         return []
 
     def has_work(self) -> bool:
-        return self.news.available and not self.breaker.tripped
+        return self.latest.available and not self.breaker.tripped
 
     def is_spent(self) -> bool:
         """Others' trials count too: if their machine dies, this one runs them."""
-        return not self.news.counts[PENDING] and not self.news.counts[RUNNING]
+        return not self.latest.counts[PENDING] and not self.latest.counts[RUNNING]
 
     def take(self, token: str, where: str) -> Launch | None:
         if not self.has_work() or not (attempt := self._report(take=token)):
@@ -147,33 +147,33 @@ class Runner:
         output = {"stdout": log, "stderr": log}
         return Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
 
-    def _choose_board(self) -> Board:
+    def _choose_state(self) -> SweepState:
         if self.machine.namespace:
-            from admit.sweep.state.shared import SharedBoard
+            from admit.sweep.state.shared import SharedState
 
-            return SharedBoard(self.machine, self._journal, self._options.requeue_after)
-        from admit.sweep.state.local import LocalBoard
+            return SharedState(self.machine, self._journal, self._options.requeue_after)
+        from admit.sweep.state.local import LocalState
 
-        return LocalBoard(self.machine, self._journal)
+        return LocalState(self.machine, self._journal)
 
     def _join(self) -> None:
         definition, name = self._definition, self._request.name
         wanted = Identity(current_user(), name, definition.digest, definition.total, epoch=0)
-        self._board.join(wanted, self._options.restart)
+        self._state.join(wanted, self._options.restart)
         if not self.machine.namespace:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
-        self._bury_orphans()
+        self._give_back_ended_orphans()
         if self._orphans:
             self.machine.say(
                 f"a killed run of this sweep left {counted(len(self._orphans), 'trial')} still "
                 "going; each runs again once it ends, since its exit status is lost"
             )
-        self.news = self._board.report()
-        if self._options.retry_failed and self._board.reopen_failed():
-            self.news = self._board.report()
+        self.latest = self._state.report()
+        if self._options.retry_failed and self._state.reopen_failed():
+            self.latest = self._state.report()
 
-    def _bury_orphans(self) -> None:
+    def _give_back_ended_orphans(self) -> None:
         """A killed runner's trial is left alone while it holds its claim."""
         if not self._orphans:
             return
@@ -192,7 +192,7 @@ class Runner:
             self._beat_now.clear()
             leaving = self._leaving
             try:
-                self._bury_orphans()
+                self._give_back_ended_orphans()
                 self._report(leaving=leaving)
                 if leaving or time.monotonic() - flushed_at >= _BEAT_SECONDS:
                     self._flush_journal()
@@ -211,24 +211,24 @@ class Runner:
         with self._reporting:
             results = self._journal.result_count
             try:
-                news = self._board.report(take, leaving)
+                reply = self._state.report(take, leaving)
             except StoreError as outage:
                 self.machine.note_outage(outage, "running trials go on, and new ones wait")
-                self.news = replace(self.news, available=False)
+                self.latest = replace(self.latest, available=False)
                 return None
             self.machine.note_outage(None)
-            if news.taken:
-                self._journal.append(news.taken)
+            if reply.taken:
+                self._journal.append(reply.taken)
             if not self.is_spent():  # a finished sweep stays so here, even if Redis forgets it
-                self.news = news
+                self.latest = reply
             self._results_reported = results
-        for token in news.superseded:
+        for token in reply.superseded:
             self.dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
-        if news.ended_by and not self.ended_by and not leaving:
-            self.ended_by = news.ended_by
-            self.dispatcher.stop(news.ended_by)
+        if reply.ended_by and not self.ended_by and not leaving:
+            self.ended_by = reply.ended_by
+            self.dispatcher.stop(reply.ended_by)
         self.dispatcher.poke()
-        return news.taken
+        return reply.taken
 
     def _finish(self, attempt: Attempt, log: BinaryIO, outcome: Outcome) -> None:
         with contextlib.suppress(OSError), log:
@@ -255,7 +255,7 @@ class Runner:
 
     def _record(self, result: Attempt) -> None:
         with self._recording:
-            for judged in self.breaker.judge(result, bool(self.news.counts[PENDING])):
+            for judged in self.breaker.judge(result, bool(self.latest.counts[PENDING])):
                 self._journal.append(judged)
         if self.breaker.tripped:
             self.dispatcher.close(self._broken())

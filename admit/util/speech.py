@@ -25,7 +25,7 @@ class _Speaker:
         self._writes: deque[Callable[[], object]] = deque(maxlen=_MOST_KEPT)
         self._writing = False
         self.blocked = False
-        """Whether an earlier write is overdue. A progress bar can skip its frames meanwhile."""
+        """Whether an earlier write is stuck. A progress bar can skip its frames meanwhile."""
 
     def speak(self, write: Callable[[], object]) -> None:
         """Have `write` called soon, after those given before it."""

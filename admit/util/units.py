@@ -125,7 +125,7 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.2g}s" if 0 < seconds < 10 else f"{whole}s"
     parts = [(whole // 86400, "d"), (whole // 3600 % 24, "h"), (whole // 60 % 60, "m")]
     parts.append((whole % 60, "s"))
-    first = next(place for place, (count, _) in enumerate(parts) if count)
+    first = next(index for index, (count, _) in enumerate(parts) if count)
     return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
 
 

@@ -12,7 +12,7 @@ from admit.planner.plan import plan
 from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
 
 if TYPE_CHECKING:
-    from admit.model.readings import Registered, Sighting
+    from admit.model.readings import LeaseObservation, Registered
 
 # A holder may not have been in touch with Redis yet, as after an outage.
 _REGISTERS_WITHIN = 2.0
@@ -41,11 +41,11 @@ def describe_devices(
     devices: Sequence[Device],
     holders: Sequence[Claim],
     stale: Mapping[str, str],
-    sightings: "Sequence[Sighting]" = (),
+    observations: "Sequence[LeaseObservation]" = (),
 ) -> list[DeviceStatus]:
     states = plan(devices, holders, _NO_POLICY, time.time()).states
     leases = sorted((c for c in holders if c.holds_lease), key=lambda c: (c.since, c.id))
-    seen = {(sighting.claim, sighting.device): sighting for sighting in sightings}
+    seen = {(observation.claim, observation.device): observation for observation in observations}
     return [
         DeviceStatus(
             uuid=None if device.uuid.startswith(UNIDENTIFIED) else device.uuid,
@@ -86,7 +86,10 @@ def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
 
 
 def describe_lease(
-    claim: Claim, device: Device, stale: str | None = None, sighting: "Sighting | None" = None
+    claim: Claim,
+    device: Device,
+    stale: str | None = None,
+    observation: "LeaseObservation | None" = None,
 ) -> LeaseStatus:
     share = None
     if claim.share_bytes:  # as granted, since a lost card no longer tells its size
@@ -99,7 +102,7 @@ def describe_lease(
         name=claim.name or None,
         pid=claim.pid,
         started_at=claim.started_at,
-        stale=stale or ("idle" if sighting and sighting.idle else None),
+        stale=stale or ("idle" if observation and observation.idle else None),
         kind=claim.kind,
         until=claim.until,
         parent=claim.parent,
@@ -108,6 +111,6 @@ def describe_lease(
         memory_used_bytes=used,
         over_share=share is not None and (used or 0) > share,
         note=claim.reason,
-        last_active_at=sighting.last_active if sighting else None,
-        idle_seconds=sighting.idle_seconds if sighting else None,
+        last_active_at=observation.last_active if observation else None,
+        idle_seconds=observation.idle_seconds if observation else None,
     )

@@ -19,7 +19,7 @@ from admit.views.describe import (
 from admit.views.schema import HostStatus, Status
 
 if TYPE_CHECKING:
-    from admit.model.readings import Sighting
+    from admit.model.readings import LeaseObservation
 
 
 def local_status(machine: Machine) -> Status:
@@ -27,13 +27,13 @@ def local_status(machine: Machine) -> Status:
     machine.warm_up()
     devices = machine.probe.read()
     uuids = tuple(device.uuid for device in devices)
-    listing = machine.folder.scan()
-    survey = machine.survey(listing, uuids)
+    scan = machine.folder.scan()
+    survey = machine.survey(scan, uuids)
     machine.note_outage(survey.outage, "showing this host's claims alone")
-    machine.tidy(listing)
+    machine.tidy(scan)
     host = machine.settings.host
     stale: dict[str, str] = {}
-    sightings: Sequence[Sighting] = ()
+    observations: Sequence[LeaseObservation] = ()
     published: Sequence[Device] = ()
     if machine.namespace and not survey.outage:
         from admit.store.fleet import Fleet
@@ -42,12 +42,12 @@ def local_status(machine: Machine) -> Status:
             registered = machine.registry.find([claim.id for claim in survey.holders])
             stale = find_stale(survey.holders, registered, machine.namespace)
             if readings := Fleet(machine.connection).read([host])[host].fresh:
-                sightings, published = readings.sightings, readings.devices
-    waiters = machine.folder.live_waiters(listing) + survey.foreign_waiters
+                observations, published = readings.sightings, readings.devices
+    waiters = machine.folder.live_waiters(scan) + survey.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
     devices = attribute(devices, survey.holders)
     shown = describe_devices(
-        _with_mig_activity(devices, published), survey.holders, stale, sightings
+        _with_mig_activity(devices, published), survey.holders, stale, observations
     )
     decision = plan(devices, survey.holders + waiters, machine.policy, time.time())
     return Status(

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
-from admit.model.history import Act, Lived
-from admit.model.readings import Measured
+from admit.model.history import AuditEvent, LeaseRecord
+from admit.model.readings import Activity
 from admit.store.history import read_activities, read_history
 from admit.util.text import quoted
 from admit.util.units import parse_duration
@@ -44,7 +44,7 @@ class Report:
     by: str
     rows: list[Row]
     total: Row
-    events: list[Act]
+    events: list[AuditEvent]
 
 
 class _Use(NamedTuple):
@@ -77,14 +77,14 @@ def make_report(machine: Machine, since: float, by: str) -> Report:
     activities = read_activities(machine.connection)
     claims = (entry.claim for entry in machine.registry.everything())
     running = [
-        Lived(claim, now - claim.redis_ahead, activities.get(claim.id, Measured()))
+        LeaseRecord(claim, now - claim.redis_ahead, activities.get(claim.id, Activity()))
         for claim in claims
         if claim.holds_lease
     ]
-    uses = {lived.claim.id: _use(lived, since, by) for lived in running}
+    uses = {record.claim.id: _use(record, since, by) for record in running}
     still_running, events = set(uses), []
     for entry in read_history(machine.connection, since):
-        if isinstance(entry, Act):
+        if isinstance(entry, AuditEvent):
             events.append(entry)
         elif entry.claim.ended != "expired" or entry.claim.id not in still_running:
             uses[entry.claim.id] = _use(entry, since, by)
@@ -92,15 +92,15 @@ def make_report(machine: Machine, since: float, by: str) -> Report:
     return Report(since, now, by, _rows(counted), _row("total", counted), events)
 
 
-def _use(lived: Lived, since: float, by: str) -> _Use | None:
+def _use(record: LeaseRecord, since: float, by: str) -> _Use | None:
     """The part of a lease after `since`. A nested one is counted in its parent."""
-    claim, start = lived.claim, lived.claim.started_at
+    claim, start = record.claim, record.claim.started_at
     since -= claim.redis_ahead
-    if claim.parent or start is None or lived.end < since:
+    if claim.parent or start is None or record.end < since:
         return None
-    whole = max(lived.end - start, 0) * claim.weight
-    leased = max(lived.end - max(start, since), 0) * claim.weight
-    active, measured = lived.activity.active_gpu_seconds, lived.activity.measured_gpu_seconds
+    whole = max(record.end - start, 0) * claim.weight
+    leased = max(record.end - max(start, since), 0) * claim.weight
+    active, measured = record.activity.active_gpu_seconds, record.activity.measured_gpu_seconds
     if measured is None:
         measured = 0 if active is None else whole
     measured, part = min(measured, whole), leased / whole if whole else 0

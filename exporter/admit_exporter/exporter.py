@@ -1,4 +1,4 @@
-"""The cycle: read the sources, write the page that scrapes get, and publish to Redis.
+"""The cycle: read the sources, write the snapshot that scrapes get, and publish to Redis.
 
 A scrape never waits for a source, and no number of scrapes adds to the load on the driver.
 """
@@ -24,9 +24,9 @@ from admit_exporter.collectors.pool import PoolCollector
 from admit_exporter.collectors.renderer import Renderer
 from admit_exporter.options import Options
 from admit_exporter.sources.base import Health, Source
-from admit_exporter.sources.claims import Admission, AdmissionReader
+from admit_exporter.sources.claims import ClaimsReader, ClaimsReading
 from admit_exporter.sources.nvml import GpuReader, Gpus
-from admit_exporter.sources.redis import Pool, PoolReader
+from admit_exporter.sources.redis import RedisReader, RedisReading
 
 _log = logging.getLogger(__name__)
 _GLANCE_SECONDS = 0.5
@@ -35,7 +35,7 @@ _PATIENCE_SECONDS = 3.0
 _PUBLISHING_SECONDS = 0.5
 
 
-class Page:
+class Snapshot:
     def __init__(self, text: bytes, sources: dict[str, Health], fresh_until: float) -> None:
         self.text, self.sources, self.fresh_until = text, sources, fresh_until
 
@@ -54,19 +54,19 @@ class Exporter:
         self._settings, self._options = settings, options
         self._gpu_reader = GpuReader(settings, options)
         self._nvml = Source("nvml", self._gpu_reader.read, options.fresh_for)
-        self._pool_reader = self._redis = None
+        self._redis_reader = self._redis = None
         if settings.redis_url:
             # A Machine's claim folder is for one thread, so each source has its own.
-            self._pool_reader = PoolReader(self._new_machine(), self._uuids)
-            self._redis = Source("redis", self._pool_reader.read, options.fresh_for)
-        endings = self._pool_reader.endings if self._pool_reader else deque()
-        self._reader = AdmissionReader(self._new_machine(), options, endings)
+            self._redis_reader = RedisReader(self._new_machine(), self._uuids)
+            self._redis = Source("redis", self._redis_reader.read, options.fresh_for)
+        endings = self._redis_reader.endings if self._redis_reader else deque()
+        self._reader = ClaimsReader(self._new_machine(), options, endings)
         self._claims = Source(
             "claims", self._read_claims, options.fresh_for, self._reader.glance, _GLANCE_SECONDS
         )
         self._renderer = Renderer()
         self._writing = threading.Lock()
-        self._page = Page(b"", {}, 0.0)
+        self._snapshot = Snapshot(b"", {}, 0.0)
 
     def cycle(self) -> None:
         self._nvml.refresh()
@@ -84,14 +84,14 @@ class Exporter:
             self._redis.begin("publish", self._publish)
             self._redis.wait(max(deadline, time.monotonic() + _PUBLISHING_SECONDS))
         with self._writing:
-            self._page = self._write_page()
+            self._snapshot = self._take_snapshot()
 
-    def page(self) -> Page:
-        """The current page, rewritten first if a reading on it has grown too old."""
+    def snapshot(self) -> Snapshot:
+        """The current snapshot, rewritten first if a reading on it has grown too old."""
         with self._writing:
-            if time.monotonic() >= self._page.fresh_until:
-                self._page = self._write_page()
-            return self._page
+            if time.monotonic() >= self._snapshot.fresh_until:
+                self._snapshot = self._take_snapshot()
+            return self._snapshot
 
     def close(self) -> None:
         self._gpu_reader.close()
@@ -107,33 +107,33 @@ class Exporter:
     def _uuids(self) -> tuple[str, ...]:
         return tuple(device.uuid for device in (self._nvml.last or Gpus()).devices)
 
-    def _pool(self) -> Pool | None:
+    def _from_redis(self) -> RedisReading | None:
         return self._redis.fresh if self._redis else None
 
-    def _read_claims(self) -> Admission:
-        admission = self._reader.read(self._gpus(), self._gpu_reader.xids, self._pool())
-        self._gpu_reader.let_go = admission.is_drained_and_empty
-        return admission
+    def _read_claims(self) -> ClaimsReading:
+        claims = self._reader.read(self._gpus(), self._gpu_reader.xids, self._from_redis())
+        self._gpu_reader.let_go = claims.is_drained_and_empty
+        return claims
 
     def _publish(self) -> None:
-        if self._pool_reader and self._pool() and (admission := self._claims.fresh):
-            self._pool_reader.publish(admission.readings, admission.measured)
+        if self._redis_reader and self._from_redis() and (claims := self._claims.fresh):
+            self._redis_reader.publish(claims.readings, claims.measured)
 
-    def _write_page(self) -> Page:
+    def _take_snapshot(self) -> Snapshot:
         sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
         health = {source.name: source.health for source in sources}
         lapses = [source.fresh_until for source in sources if health[source.name].up]
         text = self._renderer.render(self._collectors(health))
-        return Page(text, health, min(lapses, default=float("inf")))
+        return Snapshot(text, health, min(lapses, default=float("inf")))
 
     def _collectors(self, health: dict[str, Health]) -> Iterator[Collector]:
         host, options = self._settings.host, self._options
         gpus, xids = self._gpus(), self._gpu_reader.xids
-        pool, admission = self._pool(), self._claims.fresh
+        from_redis, claims = self._from_redis(), self._claims.fresh
         yield NvmlCollector(host, gpus, xids, options.critical_xids)
-        if admission:
-            yield ClaimsCollector(host, admission, gpus, pool)
-        yield PoolCollector(host, pool, admission)
+        if claims:
+            yield ClaimsCollector(host, claims, gpus, from_redis)
+        yield PoolCollector(host, from_redis, claims)
         yield SelfCollector(host, health, bool(self._settings.simulate))
         if options.dcgm_names:
             yield DcgmCollector(host, gpus, xids)

@@ -84,10 +84,10 @@ def cli(
     from admit_exporter.server import Server, tls_context
 
     exporter = Exporter(settings, options)
-    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.page)
+    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.snapshot)
     try:
         due = time.monotonic()
-        exporter.cycle()  # early scrapes wait in the backlog, and so get a whole page
+        exporter.cycle()  # early scrapes wait in the backlog, and so get a whole snapshot
         start_thread("server", lambda: server.serve_forever(poll_interval=3600))
         simulated = " (simulated GPUs)" if settings.simulate else ""
         _log.info("serving %s/metrics%s", server.url, simulated)

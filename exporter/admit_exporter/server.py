@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NoReturn
 
 from admit.errors import ConfigError
-from admit_exporter.exporter import Page
+from admit_exporter.exporter import Snapshot
 from admit_exporter.options import Address
 
 MOST_CONNECTIONS = 64
@@ -26,10 +26,10 @@ class Server(socketserver.ThreadingTCPServer):
     request_queue_size = 128
 
     def __init__(
-        self, address: Address, tls: ssl.SSLContext | None, page: Callable[[], Page]
+        self, address: Address, tls: ssl.SSLContext | None, snapshot: Callable[[], Snapshot]
     ) -> None:
         self.address_family = address.family
-        self.page, self._tls = page, tls
+        self.snapshot, self._tls = snapshot, tls
         self._open: dict[socket.socket, None] = {}
         self._lock = threading.Lock()
         try:
@@ -80,15 +80,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0].rstrip("/")
         if path == "/metrics":
-            page = self.server.page()
+            snapshot = self.server.snapshot()
             if "gzip" in self.headers.get("Accept-Encoding", ""):
-                self._answer(HTTPStatus.OK, page.gzipped, _EXPOSITION, "gzip")
+                self._answer(HTTPStatus.OK, snapshot.gzipped, _EXPOSITION, "gzip")
             else:
-                self._answer(HTTPStatus.OK, page.text, _EXPOSITION)
+                self._answer(HTTPStatus.OK, snapshot.text, _EXPOSITION)
         elif path == "/healthz":
-            page = self.server.page()
-            lines = (f"{name}: {'up' if h.up else 'down'}\n" for name, h in page.sources.items())
-            status = HTTPStatus.OK if page.healthy else HTTPStatus.SERVICE_UNAVAILABLE
+            snapshot = self.server.snapshot()
+            lines = (
+                f"{name}: {'up' if h.up else 'down'}\n" for name, h in snapshot.sources.items()
+            )
+            status = HTTPStatus.OK if snapshot.healthy else HTTPStatus.SERVICE_UNAVAILABLE
             self._answer(status, "".join(lines).encode())
         else:
             status = HTTPStatus.NOT_FOUND if path else HTTPStatus.OK

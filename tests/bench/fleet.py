@@ -13,7 +13,7 @@ from admit.admission.asker import Asker
 from admit.admission.redis_entry import SURVEY_SECONDS_WHEN_FULL
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
-from admit.model.readings import Measured, Readings, Sighting
+from admit.model.readings import Activity, LeaseObservation, Readings
 from admit.model.request import Request
 from admit.settings import Settings
 from admit.store.fleet import Fleet
@@ -74,8 +74,8 @@ class PlayedHost:
         self.machine.registry.find(ids)
         active_sweeps(self.machine)
         list(fleet.endings(self.name, f"{round(time.time() * 1000)}-0"))
-        seen = tuple(Sighting(c.id, c.devices[0], (1,), time.time()) for c in self.holders)
-        measured = dict.fromkeys(ids, Measured(1.0, 1.0, time.time()))
+        seen = tuple(LeaseObservation(c.id, c.devices[0], (1,), time.time()) for c in self.holders)
+        measured = dict.fromkeys(ids, Activity(1.0, 1.0, time.time()))
         fleet.publish(Readings(self.name, tuple(self.devices), seen), measured)
 
 
@@ -103,9 +103,9 @@ def play(settings, ready, behind):
 def grant_seconds(machine):
     began = time.perf_counter()
     with Waiter(machine, Request(), Asker({})) as asking:
-        holding = asking.wait()
+        holder = asking.wait()
         seconds = time.perf_counter() - began
-    holding.release("finished")
+    holder.release("finished")
     time.sleep(0.02)
     return seconds
 

@@ -113,6 +113,6 @@ def test_a_caller_that_asks_again_is_never_refused_on_old_readings(make_host):
         machine.probe.read()
         host.set_machine(MIG)
         with Waiter(machine, parse_request(mig="1g.10gb", max_wait=0), Asker({})) as waiter:
-            holding = waiter.wait()
-        holding.release("released")
-    assert holding.claim.devices == (host.uuids[2],)
+            holder = waiter.wait()
+        holder.release("released")
+    assert holder.claim.devices == (host.uuids[2],)

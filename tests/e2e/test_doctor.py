@@ -93,7 +93,7 @@ def test_the_self_test_leases_each_free_device_and_times_its_clearing(make_host)
     assert [line.split()[4] for line in lines] == ["1:", "2:0:"]
     assert all("NVML shows the process, and its memory cleared in" in line for line in lines)
     assert host.states()[0] == "leased"
-    assert len(host.listing().held) == 1
+    assert len(host.scan().held) == 1
 
 
 def test_the_self_test_notices_a_driver_that_lists_no_process(make_host):

@@ -48,7 +48,7 @@ def cancel_trainer(host, *arguments, seconds_to_save):
     script = f"{sys.executable} trainer.py {seconds_to_save}; echo the shell went on"
     process = host.start(*arguments, "--", "sh", "-c", script)
     until((host.folder / "ready").exists)
-    host.admit("cancel", host.listing().held[0].id)
+    host.admit("cancel", host.scan().held[0].id)
     process.ends()
     until(lambda: not host.processes())
 

@@ -94,11 +94,11 @@ def test_a_waiter_takes_on_the_identity_of_a_new_claim_folder(make_host):
     host = make_host("[[gpu]]\ncount = 2")
     host.admit("drain")
     host.wait_in_line("waiter")
-    [before] = host.listing().waiters
+    [before] = host.scan().waiters
     host.lock_dir.rename(host.folder / "old claims")
     host.running("waiter")
     host.admit("reserve")
-    folders = {claim.folder for claim in host.listing().held}
+    folders = {claim.folder for claim in host.scan().held}
     assert len(folders) == 1
     assert before.folder not in folders
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.model.readings import Measured
+from admit.model.readings import Activity
 from admit_exporter.accounting.accounts import Accounts
 from admit_exporter.accounting.activity import Span, extended, spans_of
 from admit_exporter.options import Options
@@ -67,8 +67,8 @@ def test_a_long_blind_spot_is_not_idleness():
 def test_idleness_is_inherited_only_from_a_recent_exporter(stopped_at, last_active):
     claim = holder([CARD], started_at=1)
     accounts = watch(claim, Span(100, 110, False))
-    accounts.inherit(claim.id, Measured(4, 9, 5, (5,), stopped_at))
-    assert accounts.measured()[claim.id] == Measured(4, 19, last_active, (last_active,), 110)
+    accounts.inherit(claim.id, Activity(4, 9, 5, (5,), stopped_at))
+    assert accounts.measured()[claim.id] == Activity(4, 19, last_active, (last_active,), 110)
     assert seconds(accounts, 110) == [10, 0, 0]
 
 

@@ -125,7 +125,7 @@ def test_an_unusable_claim_folder_costs_only_its_own_series(make_host, redis, ex
     for path in host.lock_dir.glob("*.hold"):
         path.unlink()
     shutil.move(host.lock_dir, host.folder / "moved")
-    until(lambda: host.listing().holders)
+    until(lambda: host.scan().holders)
     assert exporter.after_cycles().endings == {}
     host.finish("train")
     exporter.shows(lambda s: s.endings == {"finished": 1})

@@ -15,7 +15,7 @@ from rich.console import Console
 from admit.cli.render.status import render_status
 from admit.machine.machine import Machine
 from admit.model.device import Process
-from admit.model.readings import Readings, Sighting
+from admit.model.readings import LeaseObservation, Readings
 from admit.store.fleet import Fleet
 from admit.views import fleet
 from admit.views.describe import describe_devices, describe_waiter
@@ -84,7 +84,7 @@ def crowded_status():
         holder(devices[:1], name="abcd" * 50),
         holder(devices[1:2], user=NASTY, name="训练" * 30),
     ]
-    idle = Sighting(claims[0].id, devices[0].uuid, idle_seconds=3600, idle=True)
+    idle = LeaseObservation(claims[0].id, devices[0].uuid, idle_seconds=3600, idle=True)
     shown = describe_devices(devices, claims, {claims[1].id: "silent"}, [idle])
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
     waiting = replace(waiter(devices, since=time.time()), host="w" * 100)
@@ -185,7 +185,9 @@ def test_a_silent_host_shows_its_claims_and_no_readings(make_host, machine, redi
 def test_a_job_that_ended_since_the_reading_is_no_outside_use(machine):
     devices = tuple(gpu(n, memory_used=4 * GIB, processes=(Process(7, 4 * GIB),)) for n in range(3))
     running, ended = lease(machine, devices[:1], "node"), holder(devices[1:2])
-    sightings = tuple(Sighting(claim.id, claim.devices[0], (7,)) for claim in (running, ended))
+    sightings = tuple(
+        LeaseObservation(claim.id, claim.devices[0], (7,)) for claim in (running, ended)
+    )
     Fleet(machine.connection).publish(Readings("node", devices, sightings))
     shown = fleet.fleet_status(machine).hosts[0].devices
     assert [device.state for device in shown] == ["leased", "free", "busy"]

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from admit.claims.folder import ASLEEP_AFTER
+from admit.claims.folder import UNRESPONSIVE_AFTER
 from faults.demand import Demand
 from faults.faults_of_hosts import DRIVER_REFUSES
 from faults.services import REQUEUE_AFTER
@@ -68,7 +68,7 @@ def _kill(strike, victim, with_job=False):
             strike.crowd.kill(victim, with_job)
 
 
-def _stop(strike, victim, about=ASLEEP_AFTER):
+def _stop(strike, victim, about=UNRESPONSIVE_AFTER):
     if victim and not victim.ended:
         with strike.landed():
             victim.process.send_signal(signal.SIGSTOP)

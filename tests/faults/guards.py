@@ -34,7 +34,7 @@ REMOVALS = {
         "gpu/probe.py",
         'swap(Probe, "read", lambda real: lambda probe, skip=(): probe.devices or real(probe))',
     ),
-    "the listing after the claim": (
+    "the scan after the claim": (
         "admission/grant.py",
         'swap(None, "_still_right", lambda real: lambda *given: real(*given[:2], []))',
     ),
@@ -44,8 +44,8 @@ REMOVALS = {
     ),
     "the job's copy of the lock": (
         "job/foreground.py",
-        'swap(Supervisor, "start", lambda real: lambda job, environment, holding: '
-        "(real(job, environment, None), holding.begin(job._job.pid)))",
+        'swap(Supervisor, "start", lambda real: lambda job, environment, holder: '
+        "(real(job, environment, None), holder.begin(job._job.pid)))",
     ),
     "the stand-in": (
         "admission/stand_in.py",
@@ -53,7 +53,7 @@ REMOVALS = {
     ),
     "going on without a renewal": (
         "admission/holder.py",
-        'swap(Holding, "_renew", lambda real: lambda holding: real(holding) or os.killpg(0, 9))',
+        'swap(Holder, "_renew", lambda real: lambda holder: real(holder) or os.killpg(0, 9))',
     ),
     "the renewal that restores": (
         "store/leases.py",
@@ -82,7 +82,7 @@ REMOVALS = {
     ),
     "passing a stopped waiter": (
         "claims/folder.py",
-        'swap(None, "ASLEEP_AFTER", lambda real: 3600.0)',
+        'swap(None, "UNRESPONSIVE_AFTER", lambda real: 3600.0)',
     ),
     "holding devices for the overdue": (
         "planner/queue.py",

@@ -7,7 +7,7 @@ from admit.model.claim import Claim
 from admit.util.records import loads
 from support.host import job
 
-_LITTER_AGE = 120
+_STRAY_FILE_AGE = 120
 
 
 def sweep_up(site):
@@ -18,7 +18,7 @@ def sweep_up(site):
     for host in site.hosts:
         for name in host.files():
             if name.endswith((".bell", ".front", ".draft")):
-                os.utime(host.lock_dir / name, (0, time.time() - _LITTER_AGE))
+                os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
     # It lasts until its first renewal, which is what clears lapsed records away.
     return [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
 

@@ -44,7 +44,7 @@ def test_a_lease_guards_a_card_until_its_deleted_claim_is_back(make_host, redis)
     with stopped(holder):
         claim.unlink()
         assert "held by" in host.refuses("run", "--no-wait", "true", status=75)
-    until(lambda: holder.id in host.listing().holders)
+    until(lambda: holder.id in host.scan().holders)
     redis.kill()
     assert "held by" in host.admit("run", "--no-wait", "true", status=75).err
 
@@ -82,7 +82,7 @@ def test_a_deleted_claim_does_not_outlast_its_wrapper_and_stand_in(make_host):
     host = make_host(ONE_CARD)
     wrapper = host.hold("orphan")
     next(host.lock_dir.glob("*.hold")).unlink()
-    until(lambda: host.listing().holders and list((host.folder / "ctx").glob("GPU-*")))
+    until(lambda: host.scan().holders and list((host.folder / "ctx").glob("GPU-*")))
     host.kill_stand_ins()
     wrapper.kill()
     wrapper.wait()

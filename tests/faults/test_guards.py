@@ -24,7 +24,7 @@ TESTS = [
         "started beside an outsider",
     ),
     (
-        "the listing after the claim",
+        "the scan after the claim",
         test_promises.test_a_rival_who_comes_after_the_plan_keeps_the_card,
         "two jobs hold one card",
     ),
@@ -100,7 +100,7 @@ def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach)
     # A storm ends at its first breach, but leftovers show only once it is over.
     grants = 1 if breach == "left behind" else 10**6
     forecast = Forecast(1, grants, sites=(site,), only=faults, job_seconds=0.6, most_seconds=70)
-    forecast.tidying_seconds = 0
+    forecast.clean_up_seconds = 0
     outcome = Storm(forecast, scratch).run()
     assert any(found.startswith(breach) for found in outcome.breaches), outcome.report()
 

@@ -30,9 +30,9 @@ def test_an_outsider_who_comes_after_the_plan_keeps_the_card(make_host, redis, p
 
 
 def test_a_rival_who_comes_after_the_plan_keeps_the_card(make_host, redis, proxy):
-    """Neither has a lease that the other could see, so only the second listing parts them."""
+    """Neither has a lease that the other could see, so only the second scan parts them."""
     host = make_host(1, proxy)
-    proxy.holds = lambda request: b":drains:" in request  # the look, between listing and claim
+    proxy.holds = lambda request: b":drains:" in request  # the look, between scan and claim
     late = host.queue("late")
     until(lambda: proxy.held)
     with stopped(late):
@@ -96,7 +96,7 @@ def test_a_dead_holders_lease_is_taken_back_at_once(make_host, redis):
     victim = host.hold("victim", "--ttl", "1h", job_options=UNSEEN)
     host.kill_stand_ins()
     os.killpg(victim.pid, signal.SIGKILL)
-    until(lambda: host.listing().dead)
+    until(lambda: host.scan().dead)
     assert host.start("run", "--no-wait", "true").ends() == 0, "the card waits for the TTL"
 
 
@@ -108,7 +108,7 @@ def test_a_stopped_waiter_is_passed_and_keeps_its_place(make_host, patience):
         host.finish("holder")
         until(lambda: host.ledger.runs("second"), patience, lambda: "the queue is held up")
     folder = ClaimFolder(host.lock_dir)
-    until(lambda: not any(claim.asleep for claim in folder.live_waiters(folder.scan())))
+    until(lambda: not any(claim.unresponsive for claim in folder.live_waiters(folder.scan())))
     finishes(host, "second", second)
     finishes(host, "first", first)
     assert [run.tag for run in host.ledger.runs()][:3] == ["holder", "second", "first"]
@@ -139,6 +139,6 @@ def test_what_a_claim_says_is_neither_run_nor_signalled(make_host):
     host.start("cancel", "--force", claim.id).ends()
     file.close()
     folder.close()
-    host.refuses("run", "--no-wait", "true", status=75)  # this buries it
+    host.refuses("run", "--no-wait", "true", status=75)  # this removes it
     assert bystander.poll() is None, "a stored pid was signalled"
     assert not marker.exists(), "a stored name was run"

@@ -38,7 +38,7 @@ class Forecast:
     most_seconds: float = 3600
     patience: float = 60
     """How long the users may take to finish, once the faults have stopped."""
-    tidying_seconds: float = 45
+    clean_up_seconds: float = 45
     """How long what killed processes left may take to go. It is more than the longest TTL."""
 
 
@@ -212,7 +212,7 @@ class Storm:
         self.log.catch_up()
 
     def _check_for_leftovers(self, sites):
-        deadline = time.monotonic() + self._forecast.tidying_seconds
+        deadline = time.monotonic() + self._forecast.clean_up_seconds
         while True:
             for broom in [broom for site in sites for broom in leftovers.sweep_up(site)]:
                 if broom.ends():

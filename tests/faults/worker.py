@@ -86,11 +86,11 @@ class Worker(logging.Handler):
     @contextlib.contextmanager
     def _by_loop(self, options):
         with Waiter(self._machine, parse_request(**options), Asker()) as waiter:
-            holding = waiter.wait()
-        holding.keep(lambda ending, why: os._exit(124))
-        holding.begin(os.getpid())
-        yield holding.claim.id, list(holding.claim.devices)
-        holding.release("finished")
+            holder = waiter.wait()
+        holder.keep(lambda ending, why: os._exit(124))
+        holder.begin(os.getpid())
+        yield holder.claim.id, list(holder.claim.devices)
+        holder.release("finished")
 
 
 def _log(**entry):

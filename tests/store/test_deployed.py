@@ -64,8 +64,8 @@ def test_the_wrong_kind_of_server_is_no_outage(make_redis, kind):
 
 def test_a_wrong_sentinel_password_is_no_outage_while_one_is_down(make_redis):
     sentinel = make_redis(sentinel=True, password="right")
-    places = f"127.0.0.1:{sentinel.port},127.0.0.1:{free_port()}"
-    url = f"redis+sentinel://{places}/admit?sentinel_password=wrong"
+    addresses = f"127.0.0.1:{sentinel.port},127.0.0.1:{free_port()}"
+    url = f"redis+sentinel://{addresses}/admit?sentinel_password=wrong"
     assert "refused the password" in refusal(url)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from admit.model.claim import DRAIN, SHARED_TOKEN
-from admit.model.history import Act
+from admit.model.history import AuditEvent
 from admit.store.connection import Connection
 from admit.store.history import read_history
 from admit.store.leases import Leases
@@ -50,7 +50,7 @@ def share(size):
 
 def history(leases):
     entries = read_history(leases.connection, 0)
-    return [e.action if isinstance(e, Act) else e.claim.ended for e in entries]
+    return [e.action if isinstance(e, AuditEvent) else e.claim.ended for e in entries]
 
 
 def test_a_lease_is_a_key_with_a_token_and_a_ttl(redis, leases):

@@ -174,7 +174,7 @@ class Host:
     def states(self, **options):
         return [device["state"] for device in self.devices(**options)]
 
-    def listing(self):
+    def scan(self):
         with contextlib.closing(ClaimFolder(self.lock_dir)) as folder:
             return folder.scan()
 

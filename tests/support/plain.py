@@ -32,8 +32,8 @@ def instance(index, slot, profile="1g.10gb", **changes):
         "fraction": int(profile[0]) / 7,
         "utilization": None,
     }
-    place = {"slot": slot, "gpu_instance": slot + 1, "profile": profile, "mig_mode": True}
-    return gpu(index, **usual | place | changes)
+    position = {"slot": slot, "gpu_instance": slot + 1, "profile": profile, "mig_mode": True}
+    return gpu(index, **usual | position | changes)
 
 
 def waiter(devices, user="user1", since=0.0, ancestors=(), **options):

@@ -1,6 +1,6 @@
 import pytest
 
-from .boards import Puppet
+from .states import Puppet
 
 
 @pytest.fixture

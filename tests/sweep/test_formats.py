@@ -10,7 +10,7 @@ from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.sweep.state.journal import journal_path
 from admit.util.users import current_user
 
-from .boards import end_hold, sweep_key
+from .states import end_hold, sweep_key
 from .trials import counts, shell, status
 
 FORMATS = Path(__file__).with_name("formats")
@@ -18,7 +18,7 @@ FORMATS = Path(__file__).with_name("formats")
 STORED = "sweep", "--name", "s", "--grid", "x=0..3,four", "--", "touch", "ran-{x}"
 
 
-def place_journal(host, text):
+def write_journal(host, text):
     path = journal_path(host.settings(state_dir=host.folder / "state"), "s")
     path.parent.mkdir(parents=True)
     path.write_text(text)
@@ -26,7 +26,7 @@ def place_journal(host, text):
 
 
 def test_a_journal_of_format_1_resumes(host):
-    place_journal(host, (FORMATS / "journal-1.jsonl").read_text() + 'junk\n{"trial":4,"numb')
+    write_journal(host, (FORMATS / "journal-1.jsonl").read_text() + 'junk\n{"trial":4,"numb')
     assert status(host)["counts"] == counts(pending=2, running=1, done=1, failed=1)
     host.admit(*STORED, status=1)
     assert sorted(path.name for path in host.folder.glob("ran-*")) == ["ran-2", "ran-3", "ran-four"]
@@ -70,7 +70,7 @@ def test_the_digest_of_a_command_file_is_stable(tmp_path):
 
 def test_a_newer_journal_is_refused_and_left_alone(host):
     text = (FORMATS / "journal-1.jsonl").read_text().replace('"format":1', '"format":2')
-    path = place_journal(host, text)
+    path = write_journal(host, text)
     assert "newer admit; upgrade" in host.refuses("sweep", "--restart", *STORED[1:])
     assert "newer admit; upgrade" in host.refuses("status", "--sweep", "s")
     assert path.read_text() == text

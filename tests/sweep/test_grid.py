@@ -15,7 +15,7 @@ from admit.sweep.grid import parse_axis, substitute
 
 def values_of(text):
     axis = parse_axis(text)
-    return [axis.value(place) for place in range(axis.size)]
+    return [axis.value(index) for index in range(axis.size)]
 
 
 @pytest.mark.parametrize(

@@ -230,7 +230,7 @@ def test_quick_failures_stop_a_machine_unless_they_are_expected(host):
 def test_another_users_job_gets_the_next_free_card(node, users):
     runner = node.start(*gated(node, 50), user=users[0])
     first, _ = started(node, 2)
-    until(lambda: node.listing().waiters)  # the sweep is in the queue before the job is
+    until(lambda: node.scan().waiters)  # the sweep is in the queue before the job is
     node.wait_in_line("guest", user=users[1])
     node.finish(first)
     started(node, 3)

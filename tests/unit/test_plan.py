@@ -52,7 +52,7 @@ def test_nothing_is_kept_for_a_request_that_outside_use_blocks():
 
 def test_a_stopped_waiter_is_passed():
     later = waiter(ONE, since=5)
-    assert winners(ONE, replace(waiter(ONE), asleep=True), later, now=OVERDUE) == [later.id]
+    assert winners(ONE, replace(waiter(ONE), unresponsive=True), later, now=OVERDUE) == [later.id]
 
 
 def test_all_means_every_device_in_service_and_a_range_takes_what_is_free():

@@ -27,11 +27,11 @@ REQUESTS = st.fixed_dictionaries(
         "order": st.sampled_from(["topology", "first", "memory", "random"]),
     }
 )
-POOLS = st.just(GPUS) | st.lists(st.sampled_from(GPUS), min_size=1, unique=True)
+ALLOWED = st.just(GPUS) | st.lists(st.sampled_from(GPUS), min_size=1, unique=True)
 PICK = st.integers(0, 50)
 EVENTS = st.one_of(
-    st.tuples(st.just("arrive"), REQUESTS, POOLS),
-    st.tuples(st.just("arrive"), REQUESTS, POOLS),
+    st.tuples(st.just("arrive"), REQUESTS, ALLOWED),
+    st.tuples(st.just("arrive"), REQUESTS, ALLOWED),
     st.tuples(st.just("nest"), REQUESTS, PICK),
     st.tuples(st.sampled_from(["finish", "drain", "break_", "intrude"]), PICK),
     st.tuples(st.just("pass_time"), st.sampled_from([1, 400])),
@@ -53,16 +53,16 @@ class Host:
         self.held, self.waiting, self.drained = [], [], set()
         self.now = 0.0
 
-    def arrive(self, options, pool, ancestors=()):
+    def arrive(self, options, allowed, ancestors=()):
         self.now += 0.001
-        self.waiting.append(waiter(pool, since=self.now, ancestors=ancestors, **options))
+        self.waiting.append(waiter(allowed, since=self.now, ancestors=ancestors, **options))
         return self.waiting[-1]
 
     def nest(self, options, pick):
         if self.held:
             parent = self.held[pick % len(self.held)]
-            pool = [device for device in GPUS if device.uuid in parent.devices]
-            self.arrive(options | {"user": parent.user}, pool, (*parent.ancestors, parent.id))
+            allowed = [device for device in GPUS if device.uuid in parent.devices]
+            self.arrive(options | {"user": parent.user}, allowed, (*parent.ancestors, parent.id))
 
     def finish(self, pick):
         if self.held:

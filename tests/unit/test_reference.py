@@ -10,7 +10,7 @@ import pytest
 import admit
 from admit.cli.main import cli
 from admit.model.claim import ENDINGS
-from admit.model.history import Act
+from admit.model.history import AuditEvent
 from admit.model.policy import STORED_FORM
 from admit.settings import PARSERS
 from admit.views import report, schema
@@ -49,7 +49,7 @@ def test_every_setting_and_json_key():
     assert missing([*PARSERS, *(f"ADMIT_{key.upper()}" for key in PARSERS)], REFERENCE) == []
     kinds = schema.HostStatus, schema.DeviceStatus, schema.LeaseStatus, schema.WaiterStatus
     assert missing(keys_of(schema.Status, *kinds), REFERENCE) == []
-    names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, Act)]
+    names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
     assert missing(names, text_of("docs/rules.md")) == []
 
 

@@ -24,8 +24,8 @@ POOL = [
 ]
 
 
-def suited(pool=POOL, **options):
-    return ",".join(device.label for device in eligible(parse_request(**options), pool, "node"))
+def suited(allowed=POOL, **options):
+    return ",".join(device.label for device in eligible(parse_request(**options), allowed, "node"))
 
 
 @pytest.mark.parametrize(
@@ -67,11 +67,11 @@ SIZES = [80, 40, 94, 48, 48, 96, 141]
     ],
 )
 def test_models_as_people_write_them(model, labels):
-    pool = [
+    allowed = [
         gpu(index, name=f"NVIDIA {name}", memory_total=SIZES[index] * GIB)
         for index, name in enumerate(MODELS)
     ]
-    assert suited(pool, model=model) == labels
+    assert suited(allowed, model=model) == labels
 
 
 def test_a_variant_serves_where_the_exact_model_is_missing():
@@ -79,8 +79,8 @@ def test_a_variant_serves_where_the_exact_model_is_missing():
 
 
 def test_a_display_card_serves_only_when_named():
-    pool = [gpu(0), gpu(1, name="NVIDIA DGX Display", memory_total=3911 * MIB)]
-    assert (suited(pool), suited(pool, devices=1)) == ("0", "1")
+    allowed = [gpu(0), gpu(1, name="NVIDIA DGX Display", memory_total=3911 * MIB)]
+    assert (suited(allowed), suited(allowed, devices=1)) == ("0", "1")
 
 
 @pytest.mark.parametrize(("utilization", "busy"), [(0.03, False), (0.99, True)])
@@ -179,17 +179,17 @@ def test_a_pair_gets_nvlink_and_a_single_job_breaks_no_pair():
 
 @given(st.sets(st.integers(0, 15), min_size=1), st.integers(1, 8), st.sampled_from([2, 4, 8]))
 def test_on_16_gpus_a_set_within_one_island_is_always_found(free, count, group):
-    pool = [device for device in linked(16, group) if device.index in free]
-    count = min(count, len(pool))
+    allowed = [device for device in linked(16, group) if device.index in free]
+    count = min(count, len(allowed))
     islands = [
-        len(list(members)) for _, members in itertools.groupby(pool, lambda d: d.index // group)
+        len(list(members)) for _, members in itertools.groupby(allowed, lambda d: d.index // group)
     ]
-    chosen = placement.best_connected(pool, count)
+    chosen = placement.best_connected(allowed, count)
     assert len(set(chosen)) == count
     if max(islands) >= count:
         (island,) = {device.index // group for device in chosen}
         smallest_that_fits = min(size for size in islands if size >= count)
-        assert sum(device.index // group == island for device in pool) == smallest_that_fits
+        assert sum(device.index // group == island for device in allowed) == smallest_that_fits
 
 
 def test_the_other_orders():

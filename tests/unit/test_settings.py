@@ -89,7 +89,7 @@ def test_settings_never_show_the_password():
 
 
 @pytest.mark.parametrize(
-    ("url", "place"),
+    ("url", "address"),
     [
         (" REDIS://user:hunter2@host:7/1\n", "host:7"),
         ("rediss://[::1]?password=hunter2", "[::1]"),
@@ -97,8 +97,8 @@ def test_settings_never_show_the_password():
         ("redis+sentinel://:hunter2@a:1,b/admit/2", "a:1,b/admit"),
     ],
 )
-def test_good_urls(url, place):
-    assert parse_url(url).place == place
+def test_good_urls(url, address):
+    assert parse_url(url).address == address
 
 
 @pytest.mark.parametrize(

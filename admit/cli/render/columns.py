@@ -15,7 +15,7 @@ _NARROWEST_PROSE = 24
 _INDENT = 4
 
 
-class Grid:
+class Columns:
     """Short cells, then a last column of prose that wraps.
 
     In a narrow terminal the `spare` columns go, in that order, and then the prose moves to lines

@@ -10,7 +10,7 @@ from datetime import datetime
 from rich.console import Group, RenderableType
 
 from admit.cli.render.tables import cell, new_table, show
-from admit.model.history import Act
+from admit.model.history import AuditEvent
 from admit.util.text import printable
 from admit.util.units import format_duration
 from admit.views.report import Report, Row
@@ -26,7 +26,9 @@ def print_csv(report: Report, events: bool) -> None:
     lines: list[Sequence[object]]
     if events:
         lines = [("time", "user", "action", "detail")]
-        lines += [(_iso(act.time), act.user, act.action, act.detail) for act in report.events]
+        lines += [
+            (_iso(event.time), event.user, event.action, event.detail) for event in report.events
+        ]
     else:
         figures = [field.name for field in dataclasses.fields(Row)][1:-1]
         endings = list(report.total.endings)
@@ -85,10 +87,10 @@ def _usage(report: Report) -> RenderableType:
     return table
 
 
-def _events(events: Sequence[Act]) -> RenderableType:
+def _events(events: Sequence[AuditEvent]) -> RenderableType:
     table = new_table("WHEN", "WHO", "DID", "WHAT", folding=("WHAT",))
-    for act in events:
-        table.add_row(*map(cell, (_minute(act.time), act.user, act.action, act.detail)))
+    for event in events:
+        table.add_row(*map(cell, (_minute(event.time), event.user, event.action, event.detail)))
     return table
 
 

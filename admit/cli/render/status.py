@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 from rich.style import Style
 
-from admit.cli.render.columns import Grid, Line, Piece, wrap
+from admit.cli.render.columns import Columns, Line, Piece, wrap
 from admit.util.units import format_duration, format_size
 from admit.views.schema import DeviceStatus, HostStatus, LeaseStatus, Status, WaiterStatus
 
@@ -57,7 +57,7 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
     if status.queue:  # under --watch, the queue itself may be below the screen
         title[-1] = f"{title[-1][0]}, {len(status.queue)} waiting", title[-1][1]
     yield from wrap(title, width)
-    devices = Grid(
+    devices = Columns(
         *("GPU", "MODEL", "STATE", "MEMORY", "UTIL", "WHO"),
         right=("MEMORY", "UTIL"),
         spare=("MODEL",),
@@ -140,8 +140,8 @@ def _lease(lease: LeaseStatus, now: float) -> Line:
     return line
 
 
-def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Grid:
-    grid = Grid("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
+def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Columns:
+    columns = Columns("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
     for waiter in queue:
         waited = format_duration(round(now - waiter.since))
         priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
@@ -150,8 +150,8 @@ def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Grid:
             words.append((f"on {waiter.host}", ""))
         if waiter.reason:
             words.append((f"({waiter.reason})", "dim"))
-        grid.add([(waiter.id, "dim"), (waited, "")], [words])
-    return grid
+        columns.add([(waiter.id, "dim"), (waited, "")], [words])
+    return columns
 
 
 def _named(user: str, name: str | None) -> Line:

@@ -54,7 +54,7 @@ def run_with_display(
         raise runner.dispatcher.error
     if runner.ended_by:
         raise Cancelled(runner.ended_by)
-    return int(runner.news.counts[FAILED] > 0)
+    return int(runner.latest.counts[FAILED] > 0)
 
 
 class Display:
@@ -68,7 +68,7 @@ class Display:
 
     def begin(self, runner: Runner, name: str) -> None:
         self._runner, self._title = runner, f"sweep {quoted(name)}"
-        counts = runner.news.counts
+        counts = runner.latest.counts
         fresh = counts[PENDING] == self._definition.total
         size = counted(self._definition.total, "trial") if fresh else tally(counts)
         if runner.is_spent():
@@ -111,7 +111,7 @@ class Display:
         self.say(f"{self._named(attempt)} {verdict}: {how_it_ended(attempt)} after {took}")
 
     def tick(self) -> None:
-        counts = self._runner.news.counts
+        counts = self._runner.latest.counts
         line = tally(counts) + self._estimate(counts)
         if bar := self._bar:
             finished = counts[DONE] + counts[FAILED]
@@ -125,7 +125,7 @@ class Display:
     def sum_up(self) -> None:
         """Failures are errors, so they are shown even with --quiet."""
         runner = self._runner
-        counts = runner.news.counts
+        counts = runner.latest.counts
         failures = runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] else []
         for attempt in failures:
             self._show_failure(attempt)

@@ -1,6 +1,6 @@
 """The NVML functions that admission needs, as a simulated machine answers them.
 
-Each takes the machine and the C function's arguments, with devices in place of handles.
+Each takes the machine and the C function's arguments, with devices in part of handles.
 """
 
 import ctypes
@@ -41,11 +41,11 @@ def require(condition: object, code: int = pynvml.NVML_ERROR_NOT_SUPPORTED) -> N
 
 
 def device_of(machine: Machine, handle: Any) -> Device:
-    index, place = divmod((ctypes.c_void_p.from_buffer(handle).value or 0) - 1, _HANDLES_PER_GPU)
+    index, part = divmod((ctypes.c_void_p.from_buffer(handle).value or 0) - 1, _HANDLES_PER_GPU)
     require(0 <= index < len(machine.gpus), pynvml.NVML_ERROR_INVALID_ARGUMENT)
     gpu = machine.gpus[index]
-    require(not place or place - 1 in gpu.instances, pynvml.NVML_ERROR_INVALID_ARGUMENT)
-    return gpu.instances[place - 1] if place else gpu
+    require(not part or part - 1 in gpu.instances, pynvml.NVML_ERROR_INVALID_ARGUMENT)
+    return gpu.instances[part - 1] if part else gpu
 
 
 def write_handle(out: Any, device: Device) -> None:

@@ -71,9 +71,9 @@ def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
     """By UUID. Trouble with the folder or Redis is left for their own checks to report."""
     holders: list[Claim] = []
     with contextlib.suppress(AdmitError):
-        listing = machine.folder.scan()
-        holders = listing.held
-        holders = machine.survey(listing, tuple(device.uuid for device in devices)).holders
+        scan = machine.folder.scan()
+        holders = scan.held
+        holders = machine.survey(scan, tuple(device.uuid for device in devices)).holders
     return plan(devices, holders, machine.policy, now=0).states
 
 

@@ -34,6 +34,6 @@ def check_folder(machine: Machine) -> Findings:
         yield WARNING, f"it is not open to all users, and sticky; run `chmod 1777 {folder.path}`"
     if (kind := mount_of(folder.path).kind).startswith(_NETWORK_FILE_SYSTEMS):
         yield WARNING, f"it is on {kind}, where locks are slow and fragile; use a local folder"
-    listing = folder.scan()
-    if warning := missed_pool(machine, listing.held + listing.waiters):
+    scan = folder.scan()
+    if warning := missed_pool(machine, scan.held + scan.waiters):
         yield WARNING, warning

@@ -9,7 +9,7 @@ import time
 
 from admit.admission.asker import Asker
 from admit.admission.grace import GRACE_SECONDS
-from admit.admission.holder import Holding
+from admit.admission.holder import Holder
 from admit.admission.waiter import Waiter
 from admit.errors import AdmitError, DriverError, Impossible, Unavailable
 from admit.gpu.visible import VISIBLE, visible_devices
@@ -49,25 +49,25 @@ def self_test(machine: Machine) -> Findings:
 def _test_under_lease(machine: Machine, device: Device) -> list[tuple[str, str]]:
     request = Request(devices=(device.label,), max_wait=0, name="self-test")
     with Waiter(machine, request, Asker()) as waiter:
-        holding = waiter.wait()
+        holder = waiter.wait()
     ending = "failed"
     try:
-        findings = list(_Trial(machine, holding).run())
+        findings = list(_Trial(machine, holder).run())
         ending = "finished"
         return findings
     finally:
-        holding.release(ending)
+        holder.release(ending)
 
 
 class _Trial:
     """One context's life on a leased device."""
 
-    def __init__(self, machine: Machine, holding: Holding) -> None:
-        self._machine, self._holding = machine, holding
-        [self._device] = holding.devices
+    def __init__(self, machine: Machine, holder: Holder) -> None:
+        self._machine, self._holder = machine, holder
+        [self._device] = holder.devices
 
     def run(self) -> Findings:
-        environment = os.environ | as_variables(self._machine.settings) | self._holding.variables
+        environment = os.environ | as_variables(self._machine.settings) | self._holder.variables
         command = [sys.executable, "-S", "-c", python_code("admit.manage.doctor.cuda_context")]
         pipe = subprocess.PIPE
         child = subprocess.Popen(
@@ -75,8 +75,8 @@ class _Trial:
         )
         with child:
             try:
-                self._holding.keep(lambda ending, why: child.kill())
-                self._holding.begin(child.pid)
+                self._holder.keep(lambda ending, why: child.kill())
+                self._holder.begin(child.pid)
                 self._check_uuid(_uuids_seen_by(child))
                 doubt = self._doubt_about_listing(child.pid)
             finally:
@@ -98,7 +98,7 @@ class _Trial:
         leased = [uuid.replace("-", "")[-32:].lower() for uuid in self._device.uuids]
         if len(seen) != 1 or seen[0] not in leased:
             raise DriverError(
-                f"with {VISIBLE}={self._holding.variables[VISIBLE]}, CUDA opened {','.join(seen)} "
+                f"with {VISIBLE}={self._holder.variables[VISIBLE]}, CUDA opened {','.join(seen)} "
                 f"and not {self._device.uuid}; run jobs with --ids uuid, and report this"
             )
 
@@ -123,7 +123,7 @@ class _Trial:
         ended_at = time.monotonic()
         while (seconds := time.monotonic() - ended_at) < _CLEAR_SECONDS:
             device = self._read()
-            if pid not in _pids(device) and not outside_use(device, self._holding.claim.request):
+            if pid not in _pids(device) and not outside_use(device, self._holder.claim.request):
                 return seconds
             time.sleep(_PAUSE)
         return None

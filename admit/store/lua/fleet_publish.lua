@@ -23,4 +23,4 @@ for i = 6, #ARGV, 2 do
   -- Nothing would ever remove the entry of a lease that has just ended.
   if redis.call('ZSCORE', deadlines, ARGV[i]) then redis.call('HSET', activity, ARGV[i], ARGV[i + 1]) end
 end
-return any_overdue(deadlines)
+return any_lapsed(deadlines)

@@ -88,7 +88,7 @@ local function gpus_held(usage, deadlines, except)
 end
 
 -- 1 if some claim has expired and nobody has recorded that, else 0.
-local function any_overdue(deadlines)
+local function any_lapsed(deadlines)
   return #redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
 end
 

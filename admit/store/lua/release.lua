@@ -3,7 +3,7 @@
 --       then (lease, device) pairs
 -- ARGV: id, token, mode, the record for the history ('' for a claim that never started)
 --   mode 'ended': the record says when. 'died': it ended at some time before its deadline.
---   'expired': act only if it is still overdue, and let a holder that was merely stopped return.
+--   'expired': act only if it is still lapsed, and let a holder that was merely stopped return.
 --   'afar': as 'ended', but its host has yet to hear, so its cancellation stays.
 -- Returns 1 if this call ended it, else 0.
 local claims, deadlines, released, usage, cancels, activity, history, endings = unpack(KEYS, 1, 8)

@@ -14,4 +14,4 @@ for i = 6, #KEYS, 2 do
 end
 register(claims, deadlines, id, record, ttl)
 redis.call('HSETNX', usage, id, weight)
-return {lost, redis.call('HGET', cancels, id) or '', any_overdue(deadlines)}
+return {lost, redis.call('HGET', cancels, id) or '', any_lapsed(deadlines)}

@@ -3,19 +3,19 @@
 import time
 from typing import Protocol
 
-from admit.model.sweep import RUNNING, Attempt, Identity, News
+from admit.model.sweep import RUNNING, Attempt, Identity, ReportReply
 
 BATCH = 500
 """The most results read from a journal at once."""
 
 
-class Board(Protocol):
+class SweepState(Protocol):
     """Calls must not overlap."""
 
     def join(self, wanted: Identity, restart: bool) -> None:
         """Begin the journal, or raise if the name stands for another definition."""
 
-    def report(self, take: str | None = None, leaving: bool = False) -> News:
+    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         """Deliver what is new in the journal. Given a token, also take a trial under it."""
 
     def reopen_failed(self) -> int: ...

@@ -6,7 +6,16 @@ from dataclasses import replace
 
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
-from admit.model.sweep import DONE, FAILED, PENDING, Attempt, Identity, News, changed, count_states
+from admit.model.sweep import (
+    DONE,
+    FAILED,
+    PENDING,
+    Attempt,
+    Identity,
+    ReportReply,
+    changed,
+    count_states,
+)
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
@@ -16,7 +25,7 @@ _NOTICE_SECONDS = 0.9
 _UNTRIED, _TRIED, _DONE = range(3)
 
 
-class LocalBoard:
+class LocalState:
     def __init__(self, machine: Machine, journal: Journal) -> None:
         self._machine, self._journal = machine, journal
         self._read = self._cursor = self._done = 0
@@ -39,7 +48,7 @@ class LocalBoard:
         self._name = wanted.name
         remove_old_notices(self._machine.folder, wanted.name)
 
-    def report(self, take: str | None = None, leaving: bool = False) -> News:
+    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         running = {attempt.token: attempt for attempt in self._journal.running}
         while results := self._journal.results(self._read, BATCH):
             self._read += len(results)
@@ -54,7 +63,7 @@ class LocalBoard:
             self._keep_in_touch(tally, leaving)
         counts = count_states(len(self._marks), *tally)
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
-        return News(counts, bool(counts[PENDING]), taken, ended_by=why)
+        return ReportReply(counts, bool(counts[PENDING]), taken, ended_by=why)
 
     def reopen_failed(self) -> int:
         for attempt in self._failed.values():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, STATES, Attempt, Identity, News, changed, count_states
+from admit.model.sweep import PENDING, STATES, Attempt, Identity, ReportReply, changed, count_states
 from admit.store.sweeps import SweepStore
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
@@ -13,7 +13,7 @@ from admit.util.ids import new_id
 from admit.util.text import quoted
 
 
-class SharedBoard:
+class SharedState:
     def __init__(self, machine: Machine, journal: Journal, requeue_after: float) -> None:
         self._machine, self._journal = machine, journal
         self._host = machine.settings.host
@@ -48,7 +48,7 @@ class SharedBoard:
         journal.begin(self._identity)
         self._delivered = journal.result_count  # Redis corrects this if it has fewer
 
-    def report(self, take: str | None = None, leaving: bool = False) -> News:
+    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         while True:
             # In this order, an attempt that ends meanwhile is in both lists and not in neither.
             running = self._journal.running
@@ -58,7 +58,7 @@ class SharedBoard:
                 return self._refused(reply)
             expected, self._delivered = self._delivered + len(results), reply["offset"]
             if len(results) < BATCH and self._delivered >= expected:
-                return self._news(reply)
+                return self._reply_from(reply)
 
     def reopen_failed(self) -> int:
         return self._store.reopen_failed()
@@ -86,10 +86,10 @@ class SharedBoard:
             take=records.to_record(first_attempt(0, take, self._host)) if take else None,
         )
 
-    def _news(self, reply: records.Record) -> News:
+    def _reply_from(self, reply: records.Record) -> ReportReply:
         counts = count_states(self._identity.total, *(reply[state] for state in STATES[1:]))
         cancelled = reply["cancelled_at"] > self._joined_at
-        return News(
+        return ReportReply(
             counts,
             available=bool(counts[PENDING]) and not reply["held"],
             taken=records.from_record(Attempt, reply["taken"]) if "taken" in reply else None,
@@ -97,12 +97,12 @@ class SharedBoard:
             ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,
         )
 
-    def _refused(self, reply: records.Record) -> News:
+    def _refused(self, reply: records.Record) -> ReportReply:
         if reply["verdict"] == "late":
             raise StoreDown("Redis got this machine's reports out of order")
         if reply["epoch"] > self._identity.epoch:
             why = "the sweep was restarted while this machine was silent"
-            return News(count_states(self._identity.total), ended_by=why)
+            return ReportReply(count_states(self._identity.total), ended_by=why)
         raise AdmitError(
             f"Redis lost sweep {quoted(self._identity.name)}, and another has taken its name; "
             "run this one under a new --name"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from admit.model.claim import ENDINGS, Claim
-from admit.model.readings import Measured
+from admit.model.readings import Activity
 from admit_exporter.accounting.activity import Span
 from admit_exporter.options import Options
 
@@ -18,7 +18,7 @@ _KEEP_USERS_SECONDS = 86400
 _ENDINGS_REMEMBERED = 5000
 
 
-class Ending(NamedTuple):
+class EndingKey(NamedTuple):
     uuid: str
     user: str
     reason: str
@@ -31,8 +31,8 @@ class Totals:
     leased: dict[str, float] = field(default_factory=dict)
     active: dict[str, float] = field(default_factory=dict)
     unmeasured: dict[str, float] = field(default_factory=dict)
-    endings: Counter[Ending] = field(default_factory=Counter)
-    lost_at: dict[Ending, float] = field(default_factory=dict)
+    endings: Counter[EndingKey] = field(default_factory=Counter)
+    lost_at: dict[EndingKey, float] = field(default_factory=dict)
     waits: Counter[float] = field(default_factory=Counter)
     """By bucket, not cumulative."""
     waited: float = 0.0
@@ -76,7 +76,7 @@ class Accounts:
         self._user_seen_at: dict[str, float] = {}
         self._closed: dict[str, bool] = {}
         """By id, whether its ending has been counted."""
-        self._lost: dict[Ending, str] = {}
+        self._lost: dict[EndingKey, str] = {}
         """The id of the lease behind each entry of `Totals.lost_at`."""
 
     def begin(self, claim: Claim) -> None:
@@ -118,10 +118,10 @@ class Accounts:
         if claim.ended in LOSSES and claim.ended_at:
             self._note_user(claim.user, claim.ended_at)
             for uuid in claim.devices:
-                self._totals.lost_at[Ending(uuid, claim.user, claim.ended)] = claim.ended_at
-                self._lost[Ending(uuid, claim.user, claim.ended)] = claim.id
+                self._totals.lost_at[EndingKey(uuid, claim.user, claim.ended)] = claim.ended_at
+                self._lost[EndingKey(uuid, claim.user, claim.ended)] = claim.id
 
-    def inherit(self, claim_id: str, earlier: Measured) -> None:
+    def inherit(self, claim_id: str, earlier: Activity) -> None:
         """Go on from what the exporter before this one measured."""
         if not (tally := self._tallies.get(claim_id)):
             return
@@ -159,10 +159,10 @@ class Accounts:
             return None
         return quiet.since, round(quiet.seen_until - quiet.since, 1)
 
-    def measured(self) -> dict[str, Measured]:
+    def measured(self) -> dict[str, Activity]:
         """By id, for the running leases of which anything could be measured."""
         return {
-            claim_id: Measured(
+            claim_id: Activity(
                 active_gpu_seconds=round(tally.active, 3),
                 measured_gpu_seconds=round(tally.measured, 3),
                 last_active=max(quiet.since for quiet in tally.quiet.values()),
@@ -180,7 +180,9 @@ class Accounts:
         totals = self._totals
         for table in (totals.leased, totals.active, totals.unmeasured):
             table.setdefault(claim.user, 0.0)
-        totals.endings.update({Ending(u, claim.user, r): 0 for u in claim.devices for r in LOSSES})
+        totals.endings.update(
+            {EndingKey(u, claim.user, r): 0 for u in claim.devices for r in LOSSES}
+        )
 
     def _count_device(self, tally: _Tally, uuid: str, spans: Sequence[Span], until: float) -> None:
         quiet, active, measured = tally.quiet[uuid], 0.0, 0.0
@@ -210,13 +212,15 @@ class Accounts:
 
     def _count_ending(self, claim: Claim) -> None:
         if claim.ended in ENDINGS:
-            self._totals.endings.update(Ending(u, claim.user, claim.ended) for u in claim.devices)
+            self._totals.endings.update(
+                EndingKey(u, claim.user, claim.ended) for u in claim.devices
+            )
             self.recall_loss(claim)
 
     def _forget_loss(self, claim: Claim) -> None:
         """A lease that expired and has been heard of again was not lost."""
         for uuid in claim.devices:
-            if self._lost.get(ending := Ending(uuid, claim.user, "expired")) == claim.id:
+            if self._lost.get(ending := EndingKey(uuid, claim.user, "expired")) == claim.id:
                 del self._lost[ending]
                 self._totals.lost_at.pop(ending, None)
 

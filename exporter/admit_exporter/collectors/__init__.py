@@ -1,1 +1,4 @@
-"""Readings as Prometheus metrics. A collector is built anew for each page, so ended things go."""
+"""Readings as Prometheus metrics.
+
+Each collector is built anew for each snapshot, so the series of whatever has ended disappear.
+"""

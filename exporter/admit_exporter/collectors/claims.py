@@ -10,9 +10,9 @@ from admit.model.claim import Claim
 from admit.planner.plan import DRAINED, STATES, UNHEALTHY
 from admit_exporter.accounting.accounts import WAIT_BUCKETS, Totals
 from admit_exporter.collectors.base import Collector, Labels, labelled
-from admit_exporter.sources.claims import Admission, Held, Occupancy
+from admit_exporter.sources.claims import ClaimsReading, Held, Occupancy
 from admit_exporter.sources.nvml import Gpus
-from admit_exporter.sources.redis import Pool
+from admit_exporter.sources.redis import RedisReading
 
 _WAITS = "admit_queue_wait_seconds"
 _HELP = {
@@ -45,44 +45,46 @@ _HELP = {
 
 
 class ClaimsCollector(Collector):
-    def __init__(self, host: str, admission: Admission, gpus: Gpus, pool: Pool | None) -> None:
+    def __init__(
+        self, host: str, reading: ClaimsReading, gpus: Gpus, from_redis: RedisReading | None
+    ) -> None:
         super().__init__(host, _HELP)
-        self._pool = pool
+        self._from_redis = from_redis
         # A reading that has lapsed since the claims were read is not served through them either.
         self._readable = {device.uuid for card in gpus.cards if card.up for device in card.devices}
-        places = {
-            place.device.uuid: labelled(
-                uuid=place.device.uuid, device=place.state and place.device.label
+        labels_by_uuid = {
+            occupancy.device.uuid: labelled(
+                uuid=occupancy.device.uuid, device=occupancy.state and occupancy.device.label
             )
-            for place in admission.devices
+            for occupancy in reading.devices
         }
-        for place in admission.devices:
-            self._device(place, places[place.device.uuid])
-        self._memory_by_user(admission.devices)
-        self._queue(admission.waiters)
-        self._totals(admission.totals, places)
+        for occupancy in reading.devices:
+            self._device(occupancy, labels_by_uuid[occupancy.device.uuid])
+        self._memory_by_user(reading.devices)
+        self._queue(reading.waiters)
+        self._totals(reading.totals, labels_by_uuid)
 
     def _type_of(self, name: str) -> str:
         return "histogram" if name == _WAITS else super()._type_of(name)
 
-    def _device(self, place: Occupancy, labels: Labels) -> None:
-        if state := place.state:
+    def _device(self, occupancy: Occupancy, labels: Labels) -> None:
+        if state := occupancy.state:
             for name in STATES:
                 self.add("admit_device_state", name == state.name, labels, state=name)
             if state.name in (DRAINED, UNHEALTHY):
                 why = labelled(state=state.name, reason=state.reason)
                 self.add("admit_device_reason_info", 1, labels | why)
         alike: defaultdict[tuple[str, str, str], list[Held]] = defaultdict(list)
-        for held in place.leases:
+        for held in occupancy.leases:
             alike[held.claim.user, held.claim.name, held.claim.sweep or ""].append(held)
         for (user, name, sweep), leases in alike.items():
             lease_labels = labels | labelled(user=user, name=name, sweep=sweep)
             self._leases(leases, lease_labels)
             self._staleness(leases, lease_labels)
-            if place.device.uuid in self._readable:
-                self._use(place, leases, lease_labels)
-        if place.device.uuid in self._readable:
-            for user, memory in place.use.outside_by_user.items():
+            if occupancy.device.uuid in self._readable:
+                self._use(occupancy, leases, lease_labels)
+        if occupancy.device.uuid in self._readable:
+            for user, memory in occupancy.use.outside_by_user.items():
                 self.add("admit_outside_use_memory_bytes", memory, labels | labelled(user=user))
 
     def _leases(self, leases: Sequence[Held], labels: Labels) -> None:
@@ -101,30 +103,32 @@ class ClaimsCollector(Collector):
         self.add("admit_lease_share_bytes", _sum(shares), labels)
 
     def _staleness(self, leases: Sequence[Held], labels: Labels) -> None:
-        if pool := self._pool:
-            renewed_at = _least(pool.renewed_at.get(held.claim.id) for held in leases)
+        if from_redis := self._from_redis:
+            renewed_at = _least(from_redis.renewed_at.get(held.claim.id) for held in leases)
             self.add("admit_lease_last_renewal_timestamp_seconds", renewed_at, labels)
             for reason in ("silent", "orphaned"):
                 stale = any(held.status.stale == reason for held in leases)
                 self.add("admit_lease_stale", stale, labels, reason=reason)
         # They have one device, so the oldest has watched it longest.
-        idle = any(held.sighting.idle for held in leases)
+        idle = any(held.observation.idle for held in leases)
         self.add("admit_lease_stale", idle, labels, reason="idle")
 
-    def _use(self, place: Occupancy, leases: Sequence[Held], labels: Labels) -> None:
-        last_active = _least(held.sighting.last_active for held in leases)
+    def _use(self, occupancy: Occupancy, leases: Sequence[Held], labels: Labels) -> None:
+        last_active = _least(held.observation.last_active for held in leases)
         self.add("admit_lease_last_active_timestamp_seconds", last_active, labels)
-        self.add("admit_lease_intruders", place.use.intruders, labels)
+        self.add("admit_lease_intruders", occupancy.use.intruders, labels)
         used = _sum(held.status.memory_used_bytes for held in leases)
         self.add("admit_lease_memory_used_bytes", used, labels)
         if any(held.status.share_bytes for held in leases):
             self.add("admit_lease_over_share", any(h.status.over_share for h in leases), labels)
 
-    def _memory_by_user(self, places: Sequence[Occupancy]) -> None:
+    def _memory_by_user(self, occupancies: Sequence[Occupancy]) -> None:
         by_gpu: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for place in places:
-            if place.device.uuid in self._readable:
-                by_gpu[place.device.parent or place.device.uuid].update(place.use.memory_by_user)
+        for occupancy in occupancies:
+            if occupancy.device.uuid in self._readable:
+                by_gpu[occupancy.device.parent or occupancy.device.uuid].update(
+                    occupancy.use.memory_by_user
+                )
         for uuid, users in by_gpu.items():
             for user, memory in users.items():
                 self.add("admit_gpu_user_memory_bytes", memory, labelled(uuid=uuid, user=user))
@@ -138,7 +142,7 @@ class ClaimsCollector(Collector):
             self.add("admit_queue_user_waiters", len(times), labelled(user=user))
             self.add("admit_queue_oldest_since_timestamp_seconds", min(times), labelled(user=user))
 
-    def _totals(self, totals: Totals, places: dict[str, Labels]) -> None:
+    def _totals(self, totals: Totals, labels_by_uuid: dict[str, Labels]) -> None:
         for name, table in (
             ("admit_leased_gpu_seconds_total", totals.leased),
             ("admit_active_gpu_seconds_total", totals.active),
@@ -151,8 +155,8 @@ class ClaimsCollector(Collector):
             ("admit_lease_lost_timestamp_seconds", totals.lost_at),
         ):
             for (uuid, user, reason), value in endings.items():
-                if uuid in places:  # not for a MIG instance that has been deleted
-                    self.add(name, value, places[uuid] | labelled(user=user), reason=reason)
+                if uuid in labels_by_uuid:  # not for a MIG instance that has been deleted
+                    self.add(name, value, labels_by_uuid[uuid] | labelled(user=user), reason=reason)
         counts = list(itertools.accumulate(totals.waits[limit] for limit in WAIT_BUCKETS))
         for limit, count in zip(WAIT_BUCKETS, counts, strict=True):
             self.add(_WAITS, count, {}, "_bucket", le=floatToGoString(limit))  # type: ignore[no-untyped-call]

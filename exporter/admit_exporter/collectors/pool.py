@@ -1,25 +1,29 @@
 """What is true of the whole pool: quotas and sweeps."""
 
 from admit_exporter.collectors.base import Collector, labelled
-from admit_exporter.sources.claims import Admission
-from admit_exporter.sources.redis import Pool
+from admit_exporter.sources.claims import ClaimsReading
+from admit_exporter.sources.redis import RedisReading
 
 _ON_A_HOST = ("running", "done", "failed")
 _HELP = {
-    "admit_user_quota_gpus": "Pool-wide: the most GPUs that the user may hold.",
-    "admit_sweep_trials": "Pool-wide: the trials of an active sweep.",
+    "admit_user_quota_gpus": "RedisReading-wide: the most GPUs that the user may hold.",
+    "admit_sweep_trials": "RedisReading-wide: the trials of an active sweep.",
     "admit_sweep_host_trials": "The trials of an active sweep that ran or run on this host.",
 }
 
 
 class PoolCollector(Collector):
-    def __init__(self, host: str, pool: Pool | None, admission: Admission | None) -> None:
+    def __init__(
+        self, host: str, from_redis: RedisReading | None, claims: ClaimsReading | None
+    ) -> None:
         super().__init__(host, _HELP)
-        if pool and admission:
-            holders = (held.claim for place in admission.devices for held in place.leases)
-            for user in sorted({claim.user for claim in (*holders, *admission.waiters)}):
-                self.add("admit_user_quota_gpus", pool.policy.max_gpus(user), labelled(user=user))
-        for sweep in pool.sweeps if pool else admission.sweeps if admission else ():
+        if from_redis and claims:
+            holders = (held.claim for occupancy in claims.devices for held in occupancy.leases)
+            for user in sorted({claim.user for claim in (*holders, *claims.waiters)}):
+                self.add(
+                    "admit_user_quota_gpus", from_redis.policy.max_gpus(user), labelled(user=user)
+                )
+        for sweep in from_redis.sweeps if from_redis else claims.sweeps if claims else ():
             labels = labelled(user=sweep.user, sweep=sweep.name)
             for state, count in sweep.counts.items():
                 self.add("admit_sweep_trials", count, labels, state=state)

@@ -12,7 +12,7 @@ from admit.machine.machine import Machine
 from admit.model.claim import DRAIN, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
-from admit.model.readings import Measured, Readings, Sighting
+from admit.model.readings import Activity, LeaseObservation, Readings
 from admit.planner.plan import BUSY, State, plan
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import describe_lease
@@ -22,7 +22,7 @@ from admit_exporter.accounting.process_owners import Use, use_of
 from admit_exporter.options import Options
 from admit_exporter.sources.folder_watch import FolderWatch
 from admit_exporter.sources.nvml import Gpus, XidCount
-from admit_exporter.sources.redis import Pool
+from admit_exporter.sources.redis import RedisReading
 from admit_exporter.sources.xid_guard import XidGuard
 
 _MOST_UNREGISTERED_WAITERS = 100
@@ -33,7 +33,7 @@ class Held(NamedTuple):
 
     claim: Claim
     status: LeaseStatus
-    sighting: Sighting
+    observation: LeaseObservation
 
 
 class Occupancy(NamedTuple):
@@ -45,19 +45,19 @@ class Occupancy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Admission:
+class ClaimsReading:
     devices: Sequence[Occupancy]
     waiters: Sequence[Claim]
     totals: Totals
     sweeps: Sequence[SweepProgress]
     """With no Redis."""
     readings: Readings
-    measured: Mapping[str, Measured]
+    measured: Mapping[str, Activity]
     is_drained_and_empty: bool
     """Whether the whole host is drained, and its last lease has ended."""
 
 
-class AdmissionReader:
+class ClaimsReader:
     def __init__(self, machine: Machine, options: Options, endings: deque[Claim]) -> None:
         self._machine, self._options, self._endings = machine, options, endings
         self._started_at = time.time()
@@ -75,35 +75,37 @@ class AdmissionReader:
         self._watch.glance()
 
     def read(
-        self, gpus: Gpus, xids: Mapping[tuple[str, int], XidCount], pool: Pool | None
-    ) -> Admission:
+        self, gpus: Gpus, xids: Mapping[tuple[str, int], XidCount], from_redis: RedisReading | None
+    ) -> ClaimsReading:
         folder = self._machine.folder
         folder.open()  # again, in case it has been deleted
         endings = [self._endings.popleft() for _ in range(len(self._endings))]
-        listing = self._watch.scan()
-        known = {*listing.holders, *listing.dead}
-        elsewhere = [claim for claim in (pool.elsewhere if pool else ()) if claim.id not in known]
-        if self._guard.act(gpus, xids, listing.held + elsewhere):
-            listing = self._watch.scan()
-        holders = listing.held + [claim for claim in elsewhere if not claim.waiting]
-        waiters = folder.live_waiters(listing) + [claim for claim in elsewhere if claim.waiting]
+        scan = self._watch.scan()
+        known = {*scan.holders, *scan.dead}
+        elsewhere = [
+            claim for claim in (from_redis.elsewhere if from_redis else ()) if claim.id not in known
+        ]
+        if self._guard.act(gpus, xids, scan.held + elsewhere):
+            scan = self._watch.scan()
+        holders = scan.held + [claim for claim in elsewhere if not claim.waiting]
+        waiters = folder.live_waiters(scan) + [claim for claim in elsewhere if claim.waiting]
 
         # A machine of the same name writes to the same stream.
         mine = {uuid for device in gpus.devices for uuid in (device.uuid, device.gpu)}
         ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
-        self._take_endings(ours, listing.holders)
-        if pool:
-            self._take_from_pool(pool)
+        self._take_endings(ours, scan.holders)
+        if from_redis:
+            self._take_from_redis(from_redis)
         work = {uuid: spans for card in gpus.cards for uuid, spans in card.work.items()}
         self._accounts.count(work, gpus.began_at)
 
-        devices = self._occupancy(gpus.devices, holders, pool.stale if pool else {})
-        return Admission(
+        devices = self._occupancy(gpus.devices, holders, from_redis.stale if from_redis else {})
+        return ClaimsReading(
             devices=devices,
             waiters=waiters,
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.namespace else active_sweeps(self._machine),
-            readings=self._readings(gpus, devices, listing.held, waiters, pool),
+            readings=self._readings(gpus, devices, scan.held, waiters, from_redis),
             measured=self._accounts.measured(),
             is_drained_and_empty=not any(claim.holds_lease for claim in holders)
             and any(c.kind == DRAIN and c.request.devices is None for c in holders),
@@ -118,18 +120,18 @@ class AdmissionReader:
             else:
                 self._accounts.end(claim)
 
-    def _take_from_pool(self, pool: Pool) -> None:
+    def _take_from_redis(self, from_redis: RedisReading) -> None:
         now = time.time()
-        visitors = {c.id: c for c in pool.elsewhere if c.holds_lease and c.started_at}
+        visitors = {c.id: c for c in from_redis.elsewhere if c.holds_lease and c.started_at}
         for claim_id in self._visitors.keys() - visitors.keys():
             self._accounts.end(replace(self._visitors[claim_id], ended_at=now))
         for claim_id in visitors.keys() - self._visitors.keys():
             self._accounts.reopen(visitors[claim_id], now)
             self._accounts.begin(visitors[claim_id])
         self._visitors = visitors
-        if pool.inherited is not None and not self._has_inherited:
+        if from_redis.inherited is not None and not self._has_inherited:
             self._has_inherited = True
-            for claim_id, measured in pool.inherited.items():
+            for claim_id, measured in from_redis.inherited.items():
                 self._accounts.inherit(claim_id, measured)
 
     def _occupancy(
@@ -156,8 +158,8 @@ class AdmissionReader:
         pids = tuple(p.pid for p in device.processes or () if p.claim == claim.id)
         since, seconds = self._accounts.idleness(claim.id, device.uuid, now) or (None, None)
         idle = (seconds or 0) >= self._options.idle_after
-        sighting = Sighting(claim.id, device.uuid, pids, since, seconds, idle)
-        return Held(claim, describe_lease(claim, device, stale, sighting), sighting)
+        observation = LeaseObservation(claim.id, device.uuid, pids, since, seconds, idle)
+        return Held(claim, describe_lease(claim, device, stale, observation), observation)
 
     def _readings(
         self,
@@ -165,10 +167,14 @@ class AdmissionReader:
         devices: Sequence[Occupancy],
         holders: Sequence[Claim],
         waiters: Sequence[Claim],
-        pool: Pool | None,
+        from_redis: RedisReading | None,
     ) -> Readings:
         settings, namespace = self._machine.settings, self._machine.namespace
-        orphans = {key for key, why in (pool.stale if pool else {}).items() if why == "orphaned"}
+        orphans = {
+            key
+            for key, why in (from_redis.stale if from_redis else {}).items()
+            if why == "orphaned"
+        }
         leases = [
             c for c in holders if c.holds_lease and (c.namespace != namespace or c.id in orphans)
         ]
@@ -176,7 +182,7 @@ class AdmissionReader:
         return Readings(
             host=settings.host,
             devices=tuple(device for card in gpus.cards for device in card.with_activity()),
-            sightings=tuple(held.sighting for place in devices for held in place.leases),
+            sightings=tuple(held.observation for occupancy in devices for held in occupancy.leases),
             unregistered=tuple(
                 replace(claim, host=settings.host, candidates=(), token="")
                 for claim in leases + unlisted

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, replace
 
 from admit.claims import claim_file
-from admit.claims.folder import ClaimFolder, Listing, Posted
+from admit.claims.folder import ClaimFolder, FolderScan, Posted
 from admit.model.claim import Claim
 from admit_exporter.accounting.accounts import Accounts
 
@@ -37,13 +37,13 @@ class FolderWatch:
         if self._unstarted or self._changed_at not in (None, self._folder.changed_at()):
             self.scan()
 
-    def scan(self) -> Listing:
+    def scan(self) -> FolderScan:
         self._changed_at, now = self._folder.changed_at(), time.time()
-        listing = self._folder.scan()
-        leases = {key: p for key, p in listing.holders.items() if p.claim.holds_lease}
+        scan = self._folder.scan()
+        leases = {key: p for key, p in scan.holders.items() if p.claim.holds_lease}
         for claim_id in self._followed.keys() - leases.keys():
-            self._settle(claim_id, listing, now)
-        for posted in listing.dead.values():
+            self._settle(claim_id, scan, now)
+        for posted in scan.dead.values():
             if posted.claim.holds_lease and (posted.claim.started_at or 0) > self._scanned_at:
                 self._accounts.end(replace(posted.claim, ended_at=posted.claim.ended_at or now))
         for posted in leases.values():
@@ -52,7 +52,7 @@ class FolderWatch:
         # The live check is still on, and passing it changes the file but not the folder.
         self._unstarted = any(posted.claim.started_at is None for posted in leases.values())
         self._scanned_at = now
-        return listing
+        return scan
 
     def _follow(self, posted: Posted) -> _Followed:
         followed = self._followed.get(posted.claim.id)
@@ -66,16 +66,16 @@ class FolderWatch:
                 followed.descriptor = os.dup(file[0])
         return followed
 
-    def _settle(self, claim_id: str, listing: Listing, now: float) -> None:
+    def _settle(self, claim_id: str, scan: FolderScan, now: float) -> None:
         followed = self._followed[claim_id]
-        if dead := listing.dead.get(claim_id):
+        if dead := scan.dead.get(claim_id):
             claim = dead.claim
         elif followed.descriptor is None:
             claim = followed.posted.claim  # how it ended is for Redis to tell
         elif claim_file.is_locked(followed.descriptor):
             return  # someone deleted a live holder's file, and it will post another
         else:
-            claim = _last_words(followed.descriptor, followed.posted.claim, now)
+            claim = _read_deleted(followed.descriptor, followed.posted.claim, now)
         self._forget(claim_id)
         seen_until = followed.alive_at if claim.ended == "died" else now
         self._accounts.end(replace(claim, ended_at=claim.ended_at or seen_until))
@@ -85,7 +85,7 @@ class FolderWatch:
             os.close(followed.descriptor)
 
 
-def _last_words(descriptor: int, known: Claim, now: float) -> Claim:
+def _read_deleted(descriptor: int, known: Claim, now: float) -> Claim:
     """The claim in a deleted file, with its ending."""
     claim = known
     with contextlib.suppress(OSError, ValueError):

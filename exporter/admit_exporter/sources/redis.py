@@ -9,7 +9,7 @@ from admit.errors import ConfigError
 from admit.machine.machine import Machine
 from admit.model.claim import DRAIN, Claim
 from admit.model.policy import Policy
-from admit.model.readings import Measured, Readings
+from admit.model.readings import Activity, Readings
 from admit.store.fleet import Fleet
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import find_stale
@@ -18,60 +18,60 @@ _MOST_UNREAD_ENDINGS = 5000
 
 
 @dataclass(frozen=True)
-class Pool:
+class RedisReading:
     policy: Policy
     sweeps: Sequence[SweepProgress] = ()
     elsewhere: Sequence[Claim] = ()
     """Holders, drains and waiters for these devices that are not in this claim folder."""
     stale: Mapping[str, str] = field(default_factory=dict)
     renewed_at: Mapping[str, float] = field(default_factory=dict)
-    inherited: Mapping[str, Measured] | None = None
+    inherited: Mapping[str, Activity] | None = None
     """What an earlier exporter measured of the leases that this one found running."""
 
 
-class PoolReader:
+class RedisReader:
     def __init__(self, machine: Machine, uuids: Callable[[], tuple[str, ...]]) -> None:
         self._machine, self._uuids = machine, uuids
         self._fleet = Fleet(machine.connection)
         self._position = "0-0"
-        self._inherited: dict[str, Measured] | None = None
-        self._unsent: tuple[Readings, Mapping[str, Measured]] | None = None
+        self._inherited: dict[str, Activity] | None = None
+        self._unsent: tuple[Readings, Mapping[str, Activity]] | None = None
         self.endings: deque[Claim] = deque(maxlen=_MOST_UNREAD_ENDINGS)
         """For the `claims` source to take from the left."""
 
-    def read(self) -> Pool:
+    def read(self) -> RedisReading:
         machine = self._machine
         if self._unsent:  # a Redis that answers, but takes no writes, stays down
             self.publish(*self._unsent)
         try:
-            pool = self._survey()
+            from_redis = self._survey()
         except ConfigError:  # the claim folder's trouble, which its own source reports
-            pool = Pool(machine.registry.policy())
+            from_redis = RedisReading(machine.registry.policy())
         for position, claim in self._fleet.endings(machine.settings.host, self._position):
             self.endings.append(claim)
             self._position = position
-        return pool
+        return from_redis
 
-    def publish(self, readings: Readings, measured: Mapping[str, Measured]) -> None:
+    def publish(self, readings: Readings, measured: Mapping[str, Activity]) -> None:
         # Sent again later, it must neither pass for fresh nor undo newer measurements.
         self._unsent = replace(readings, fresh_for=0), {}
         self._fleet.publish(readings, measured)
         self._unsent = None
 
-    def _survey(self) -> Pool:
+    def _survey(self) -> RedisReading:
         machine = self._machine
         machine.folder.open()
-        listing = machine.folder.scan()
-        survey = machine.survey(listing, self._uuids())
+        scan = machine.folder.scan()
+        survey = machine.survey(scan, self._uuids())
         if survey.outage:
             raise survey.outage
         ids = [claim.id for claim in survey.holders if claim.holds_lease]
         registered, now = machine.registry.find(ids), time.time()
         if self._inherited is None:
             self._inherited = self._fleet.measured(ids)
-        others = (claim for claim in survey.holders if claim.id not in listing.holders)
+        others = (claim for claim in survey.holders if claim.id not in scan.holders)
         elsewhere = [c for c in others if c.kind == DRAIN or c.folder != machine.folder.identity]
-        return Pool(
+        return RedisReading(
             policy=machine.policy,
             sweeps=active_sweeps(machine),
             elsewhere=elsewhere + survey.foreign_waiters,

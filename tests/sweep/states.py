@@ -6,8 +6,8 @@ from admit.machine.machine import Machine
 from admit.model.sweep import Identity
 from admit.settings import Settings
 from admit.sweep.state.journal import Journal
-from admit.sweep.state.local import LocalBoard
-from admit.sweep.state.shared import SharedBoard
+from admit.sweep.state.local import LocalState
+from admit.sweep.state.shared import SharedState
 from admit.util.ids import new_id
 
 
@@ -16,11 +16,11 @@ class Puppet:
         self.settings = Settings(redis and redis.url, folder / "claims", host, state_dir=folder)
         self.machine, self.journal = Machine(self.settings), Journal(self.settings, "s")
         if redis:
-            self.board = SharedBoard(self.machine, self.journal, requeue_after)
+            self.state = SharedState(self.machine, self.journal, requeue_after)
         else:
-            self.board = LocalBoard(self.machine, self.journal)
-        self.board.join(Identity("user1", "s", f"digest of {total}", total, 0), restart)
-        self.report = self.board.report
+            self.state = LocalState(self.machine, self.journal)
+        self.state.join(Identity("user1", "s", f"digest of {total}", total, 0), restart)
+        self.report = self.state.report
 
     def take(self):
         if attempt := self.report(take=new_id()).taken:

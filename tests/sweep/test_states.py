@@ -14,7 +14,7 @@ from admit.sweep.state.base import BATCH
 from support import until
 from support.proxy import Proxy
 
-from .boards import end_hold, pass_time, sweep_key
+from .states import end_hold, pass_time, sweep_key
 from .trials import counts
 
 
@@ -176,7 +176,7 @@ def test_whatever_happens_each_trial_ends_up_counted_once(puppet, redis, seed):
             redis.client.flushall()
             runner.report()
         elif dice > 0.94:
-            runner.board.reopen_failed()
+            runner.state.reopen_failed()
         elif dice > 0.88:
             pass_time(redis, 60)
         else:
