@@ -1,15 +1,16 @@
-"""What can go wrong. Each message is one line that names the cause and the fix."""
+"""What can go wrong. Each error names its cause and, where there is one, the fix."""
 
 
 class AdmitError(Exception):
-    """The base of every error that admit raises."""
+    """The base of every error that admit raises. As text it is `CAUSE; FIX`, on one line."""
 
     exit_status = 125
 
-    @property
-    def cause(self) -> str:
-        """The message without its fix."""
-        return str(self).partition("; ")[0]
+    def __init__(self, cause: str = "", fix: str = "") -> None:
+        super().__init__(f"{cause}; {fix}" if fix else cause)
+        self.cause = cause
+        """What went wrong. It is shown alone where admit goes on, so that no fix is needed."""
+        self.fix = fix
 
 
 class BadRequest(AdmitError, ValueError):
@@ -35,10 +36,6 @@ class Unavailable(AdmitError):
 
     exit_status = 75
 
-    @property
-    def cause(self) -> str:
-        return str(self)
-
 
 class Cancelled(AdmitError):
     """Someone ended the wait with `admit cancel`."""
@@ -61,20 +58,20 @@ class Shortage(AdmitError):
 
     @staticmethod
     def raise_if(error: OSError, action: str) -> None:
-        """Raise one, if that is why `action` failed."""
+        """Raise Shortage if `error` means that something has run out. Otherwise just return."""
         import errno
 
         fixes = {errno.EMFILE: "raise `ulimit -n`", errno.EAGAIN: "raise `ulimit -u`"}
         if error.errno in (*fixes, errno.ENFILE, errno.ENOMEM):
             fix = fixes.get(error.errno or 0, "free some memory")
             raise Shortage(
-                f"can't {action}: {error.strerror}; {fix}, or run less at once"
+                f"can't {action}: {error.strerror}", f"{fix}, or run less at once"
             ) from None
 
 
 class CommandError(AdmitError):
     """The job's command can't be started: 127 if it is missing, else 126."""
 
-    def __init__(self, message: str, exit_status: int = 126) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, fix: str = "", exit_status: int = 126) -> None:
+        super().__init__(cause, fix)
         self.exit_status = exit_status

@@ -61,7 +61,7 @@ def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
             if (text := str(value).strip())
         }
     except BadRequest as error:
-        raise ConfigError(str(error)) from None
+        raise ConfigError(error.cause, error.fix) from None
     from_file = url_in_file is not None and url_in_file is given["redis_url"]
     return Settings(**values, url_is_from_file=from_file)
 
@@ -86,35 +86,39 @@ def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
     for written, value in (read_toml(path) or {}).items():
         key = written.strip().lower().replace("-", "_")
         if isinstance(value, Mapping) and not PARSERS.keys().isdisjoint({key, *value}):
-            raise ConfigError(f"{path}: settings have no sections; remove {quoted(f'[{written}]')}")
+            raise ConfigError(
+                f"{path}: settings have no sections", f"remove {quoted(f'[{written}]')}"
+            )
         if key not in PARSERS:  # it may be a later release's, which shares the file
             warn(f"warning: {path}: unknown key {quoted(written)}; {choose_from(key, PARSERS)}")
             continue
         if key in given:
-            raise ConfigError(f"{path}: {key} is set twice; keep one")
+            raise ConfigError(f"{path}: {key} is set twice", "keep one")
         if key == "ignore_processes" and isinstance(value, list):
             value = ",".join(map(str, value))
         if isinstance(value, list | bool):
-            raise ConfigError(f'{path}: {key} takes one value; write {key} = "..."')
+            raise ConfigError(f"{path}: {key} takes one value", f'write {key} = "..."')
         given[key] = f"{path}: {key}", value
     return given
 
 
 def _folder(text: str) -> Path:
     if "\0" in text:
-        raise BadRequest(f"{quoted(text)} is not a path; name a folder")
+        raise BadRequest(f"{quoted(text)} is not a path", "name a folder")
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _ttl(text: str) -> float:
     if (seconds := parse_limit(text)) < 1:
-        raise BadRequest(f"{quoted(text)} is too short to renew in time; use 1s or more")
+        raise BadRequest(f"{quoted(text)} is too short to renew in time", "use 1s or more")
     return seconds
 
 
 def _namespace(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", text):
-        raise BadRequest(f"{quoted(text)} won't do; use up to 64 letters, digits, '.', '_' or '-'")
+        raise BadRequest(
+            f"{quoted(text)} won't do", "use up to 64 letters, digits, '.', '_' or '-'"
+        )
     return text
 
 

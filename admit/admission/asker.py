@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -37,7 +36,9 @@ class Asker:
     """Gets the lines that say why it waits, in place of the machine's `say`."""
 
 
-def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | None) -> Claim:
+def new_claim(
+    machine: Machine, request: Request, asker: Asker, parent: Claim | None, now: float
+) -> Claim:
     if request.max_used is None:
         request = replace(request, max_used=machine.settings.max_used)
     return Claim(
@@ -46,7 +47,7 @@ def new_claim(machine: Machine, request: Request, asker: Asker, parent: Claim | 
         user=current_user(),
         host=machine.settings.host,
         name=request.name,
-        since=time.time(),
+        since=now,
         booted_at=booted_at(),
         request=request,
         ancestors=(*parent.ancestors, parent.id) if parent else (),
@@ -88,7 +89,7 @@ def find_parent(machine: Machine, asker: Asker) -> Claim | None:
     scan = machine.folder.scan()
     if parent_id in scan.holders:
         return scan.holders[parent_id].claim
-    if machine.namespace and parent_id not in scan.dead:  # passed into a container, perhaps
+    if machine.has_redis and parent_id not in scan.dead:  # passed into a container, perhaps
         with contextlib.suppress(StoreDown):
             found = machine.registry.find([parent_id]).get(parent_id)
             if found and found.claim.holds_lease:
@@ -98,6 +99,6 @@ def find_parent(machine: Machine, asker: Asker) -> Claim | None:
 
 def parent_has_ended(parent_id: str) -> Impossible:
     return Impossible(
-        f"{LEASE} names {quoted(parent_id)}, which has ended; to ask afresh, run "
-        f"`unset {LEASE} {VISIBLE}`"
+        f"{LEASE} names {quoted(parent_id)}, which has ended",
+        f"to ask afresh, run `unset {LEASE} {VISIBLE}`",
     )

@@ -39,17 +39,17 @@ def candidates(
         if inherited is None or parent or asker.reachable is not None:
             raise
         eligible(request, devices, host)  # this refusal, if there is one, has the true cause
-        raise Impossible(f"{refusal.cause}; unset {VISIBLE}, which was inherited") from None
+        raise Impossible(refusal.cause, f"unset {VISIBLE}, which was inherited") from None
 
     if parent and request.share and parent.request.share:
         room = min(usage.declared_bytes(parent, device) for device in found)
         if any(request.share.bytes_of(device.capacity or 0) > room for device in found):
-            raise Impossible(f"{scope} is a share of {parent.request.share}; ask for less")
+            raise Impossible(f"{scope} is a share of {parent.request.share}", "ask for less")
     mine = [c for c in asker.own_leases if not (c.request.share and request.share)]
     others = [device for device in found if not any(claim.covers(device.uuid) for claim in mine)]
     if mine and len(others) < (request.fewest or len(found)):
         raise Impossible(
-            f"this would wait for lease {mine[0].id}, which this thread holds; release it first"
+            f"this would wait for lease {mine[0].id}, which this thread holds", "release it first"
         )
     return found
 
@@ -69,7 +69,7 @@ def warn_of_missed_pool(machine: Machine, claims: Iterable[Claim]) -> None:
 
 def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
     """A warning for a user with no Redis on a host whose other claims are in one."""
-    if machine.namespace or not (pooled := next((c for c in claims if c.namespace), None)):
+    if machine.has_redis or not (pooled := next((c for c in claims if c.namespace), None)):
         return None
     return (
         f"{pooled.user}'s claim on this host is in a Redis pool, and you have no redis_url, so "
@@ -80,15 +80,15 @@ def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
 def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
     """Refuse at once what the pool's rules would never allow."""
     if claim.request.priority == "high" and not policy.is_admin(claim.user):
-        raise Impossible(f"only {', '.join(policy.admins)} may use --priority high; leave it out")
+        raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
     if claim.parent or (limit := policy.max_gpus(claim.user)) is None:
         return
     fewest = claim.request.fewest or (1 if found[0].kind == "mig" else len(found))
     least = sum(sorted(usage.weight(claim, device) for device in found)[:fewest])
     if least > limit + QUOTA_SLACK:
         raise Impossible(
-            f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}; ask for less, "
-            "or ask an admin to raise max_gpus"
+            f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}",
+            "ask for less, or ask an admin to raise max_gpus",
         )
 
 
@@ -96,6 +96,6 @@ def check_reservation(seconds: float, policy: Policy) -> None:
     limit = policy.max_reserve(current_user())
     if limit is not None and seconds > limit:
         raise Impossible(
-            f"a reservation may last at most {format_duration(limit)} here; ask for less, "
-            "or ask an admin to raise max_reserve"
+            f"a reservation may last at most {format_duration(limit)} here",
+            "ask for less, or ask an admin to raise max_reserve",
         )

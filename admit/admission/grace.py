@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from admit.model.claim import Claim
 from admit.model.device import Device
+from admit.model.timings import GRACE_SECONDS
 from admit.planner.usage import may_be_left_over
-
-GRACE_SECONDS = 3.0
 
 
 class Grace:

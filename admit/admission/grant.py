@@ -8,18 +8,21 @@ from dataclasses import replace
 from admit.claims.attribution import attribute
 from admit.claims.claim_file import ClaimFile
 from admit.errors import StoreDown, StoreError
-from admit.machine.machine import Machine, Reconciled
+from admit.machine.machine import Machine
+from admit.machine.reconcile import Reconciled
 from admit.model.claim import SHARED_TOKEN, Claim
 from admit.model.device import Device
 from admit.planner import usage
 from admit.planner.plan import may_keep
+
+GOING_ON_LOCALLY = "going on by this host's claims until it is back"
 
 
 def take(
     machine: Machine,
     waiter: Claim,
     uuids: tuple[str, ...],
-    survey: Reconciled,
+    reconciled: Reconciled,
     on_refusal: Callable[[str], None],
 ) -> ClaimFile | None:
     """The locked claim, or None after backing off with nothing left behind.
@@ -29,18 +32,18 @@ def take(
     by_uuid = {device.uuid: device for device in machine.probe.devices}
     devices = [by_uuid[uuid] for uuid in uuids]
     claim = _with_devices(waiter, devices)
-    if (ahead := machine.redis_ahead) is not None:
+    if (ahead := reconciled.redis_ahead) is not None:
         claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
     file = machine.folder.post(claim)
     leased = kept = False
     try:
         scan = machine.folder.scan()
-        elsewhere = [c for c in survey.holders if c.folder != claim.folder]
+        elsewhere = [c for c in reconciled.holders if c.folder != claim.folder]
         holders = [*scan.held, *(c for c in elsewhere if c.id not in scan.holders)]
         if not _still_right(claim, list(by_uuid.values()), holders):
             return None
         started_at = time.time()
-        if machine.namespace and not survey.outage:
+        if machine.has_redis and not reconciled.outage:
             leased = True  # even if the reply is lost
             if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
                 return None
@@ -92,6 +95,3 @@ def _lease(
             raise
         machine.note_outage(outage, GOING_ON_LOCALLY)
         return True
-
-
-GOING_ON_LOCALLY = "going on by this host's claims until it is back"

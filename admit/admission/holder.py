@@ -12,15 +12,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
 from admit.admission.stand_in import RUNNING, StandIn
 from admit.claims import clock_steps
 from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
 from admit.errors import ConfigError, StoreDown, StoreError
-from admit.gpu.visible import cuda_uuid, cuda_variables
 from admit.machine.machine import Machine
-from admit.model.claim import LEASE, Claim
+from admit.machine.permissions import Cancellations
+from admit.model.claim import Claim
+from admit.model.policy import Policy
 from admit.util.threads import start_thread
 
 if TYPE_CHECKING:
@@ -31,7 +33,12 @@ _TICK_SECONDS = 1.0
 
 class Holder:
     def __init__(
-        self, machine: Machine, file: ClaimFile, bell: Bell, inherited: Mapping[str, str]
+        self,
+        machine: Machine,
+        file: ClaimFile,
+        bell: Bell,
+        policy: Policy,
+        inherited: Mapping[str, str],
     ) -> None:
         self._machine, self._file, self._bell = machine, file, bell
         self._lock = threading.RLock()
@@ -44,17 +51,10 @@ class Holder:
         claim, everything = file.claim, machine.probe.devices
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
-        self.variables = cuda_variables(self.devices, everything, claim.request.ids, inherited) | {
-            LEASE: claim.id,
-            "ADMIT_GPU_UUIDS": ",".join(cuda_uuid(device, inherited) for device in self.devices),
-            "ADMIT_GPU_COUNT": str(len(self.devices)),
-        }
+        self.variables = job_variables(claim, self.devices, everything, inherited)
         """What the job's environment gains."""
-        if claim.share_bytes:
-            self.variables["ADMIT_MEMORY_BYTES"] = str(min(claim.share_bytes))
-        self.idle_timeout = _shortest(
-            claim.request.idle_timeout, machine.policy.idle_timeout(claim.user)
-        )
+        self.idle_timeout = _shortest(claim.request.idle_timeout, policy.idle_timeout(claim.user))
+        self._cancellations = Cancellations(machine, policy)
 
     @property
     def claim(self) -> Claim:
@@ -107,7 +107,9 @@ class Holder:
         try:
             self._file.amend(until=time.time() + seconds, pid=None, holder_pid=None)
         except OSError as error:
-            raise ConfigError(f"can't write {self._file.path}: {error.strerror}") from None
+            raise ConfigError(
+                f"can't write {self._file.path}: {error.strerror}", "free some space there"
+            ) from None
         if self.claim.namespace:
             with contextlib.suppress(StoreDown):  # the next command on this host restores it
                 self._machine.leases.renew(self.claim)
@@ -179,7 +181,7 @@ class Holder:
             cancelled_by: str | None = None
             if rung or restored:
                 with contextlib.suppress(ConfigError):
-                    cancelled_by = self._machine.cancelled_by(self.claim)
+                    cancelled_by = self._cancellations.asked_by(self.claim.id)
             if time.monotonic() >= renew_at:
                 renewal = self._renew()
                 renew_at = time.monotonic() + (interval if renewal else retry_interval)

@@ -7,28 +7,27 @@ from collections.abc import Callable, Sequence
 from admit.admission.grace import Grace
 from admit.errors import Impossible
 from admit.machine.machine import Machine
-from admit.model.claim import DRAIN, Claim
+from admit.model.claim import Claim
 from admit.model.device import Device
+from admit.model.timings import IDENTITIES_LAST, RECHECK_SECONDS
 from admit.planner.plan import is_drained_by
 from admit.planner.usage import held_whole
-
-# A caller that asks again within this time does not ask each card who it is.
-_IDENTITIES_LAST = 5.0
-# The most that one look spends on other cards, since a release may come meanwhile.
-_RECHECK_SECONDS = 0.2
+from admit.util.clock import Clock
 
 
 class Lookout:
     """`choose` picks the request's candidates from the host's devices, or raises Impossible."""
 
-    def __init__(self, machine: Machine, choose: Callable[[list[Device]], list[Device]]) -> None:
-        self._probe, self._choose = machine.probe, choose
+    def __init__(
+        self, machine: Machine, choose: Callable[[list[Device]], list[Device]], clock: Clock
+    ) -> None:
+        self._probe, self._choose, self._clock = machine.probe, choose, clock
         self._layout: list[tuple[str, str | None]] = []
         self.grace = Grace()
 
     def first_candidates(self, claim: Claim) -> tuple[str, ...]:
         """Raises Impossible only from a full and fresh reading."""
-        if time.monotonic() - self._probe.identified_at > _IDENTITIES_LAST:
+        if time.monotonic() - self._probe.identified_at > IDENTITIES_LAST:
             self._probe.identify()
         with contextlib.suppress(Impossible):
             if not claim.request.share:  # a card's compute mode can change at any time
@@ -49,15 +48,15 @@ class Lookout:
 
     def read(self, claim: Claim, holders: Sequence[Claim], recheck: bool) -> list[Device]:
         """The devices, with fresh readings of those that the claim might get."""
-        began, held = time.monotonic(), held_whole(holders, claim)
-        closed = [drain for drain in holders if drain.kind == DRAIN and not claim.parent]
+        began, held = self._clock.monotonic(), held_whole(holders, claim.ancestors)
+        closed = [drain for drain in holders if drain.is_drain and not claim.parent]
         in_service = {
             device.uuid
             for device in self._probe.devices
             if device.uuid in claim.candidates and not any(is_drained_by(device, c) for c in closed)
         }
         if recheck and (in_service or not closed):
-            self._probe.recheck(_RECHECK_SECONDS)
+            self._probe.recheck(RECHECK_SECONDS)
         everything = {device.uuid for device in self._probe.devices}
         devices = self._probe.read(skip=everything - (in_service - held))
         return self.grace.mark(devices, claim, held, began)

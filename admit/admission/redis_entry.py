@@ -1,8 +1,7 @@
-"""A waiter's dealings with Redis: surveying, showing its wait, and hearing of releases."""
+"""A waiter's dealings with Redis: reading it, showing the wait there, and hearing of releases."""
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,78 +9,76 @@ from typing import TYPE_CHECKING
 from admit.admission.grant import GOING_ON_LOCALLY
 from admit.claims.folder import FolderScan
 from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
-from admit.machine.machine import Machine, Reconciled
+from admit.machine.machine import Machine
+from admit.machine.reconcile import Reconciled, reconcile
 from admit.model.claim import Claim
+from admit.model.timings import AVOID_SECONDS, RECONCILE_SECONDS_WHEN_FULL, SHOWN_FOR_TTLS
 from admit.planner.usage import held_whole
+from admit.util.clock import Clock
 
 if TYPE_CHECKING:
     from admit.store.listener import ReleaseListener
 
-SURVEY_SECONDS_WHEN_FULL = 10.0
-"""While this host's own jobs hold all that a waiter could use, Redis has no good news for it."""
-_AVOID_SECONDS = 1.0
 
+class RedisEntry:
+    """One waiter's record in Redis, and what that waiter last read there.
 
-class Presence:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
-        self.survey = Reconciled([], [])
-        self._survey_again_at = 0.0
+    With no Redis it passes the folder's claims on, and does nothing else. It is for the waiter's
+    own thread; the listener that it may start has another, which only rings the waiter's bell.
+    """
+
+    def __init__(self, machine: Machine, clock: Clock) -> None:
+        self._machine, self._clock = machine, clock
+        self.last = Reconciled([])
+        """The latest reading. In an outage it keeps the policy of the one before."""
+        self._read_again_at = -math.inf
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
         self._shown_reason: str | None = None
         self._refused_at: dict[str, float] = {}
         self._avoided_until: dict[str, float] = {}
 
-    @property
-    def holders(self) -> list[Claim]:
-        """The survey's, with a stranger on each device that Redis keeps refusing."""
-        now = time.monotonic()
+    def read(self, claim: Claim, scan: FolderScan) -> Reconciled:
+        """The claims on the waiter's devices. A device that Redis keeps refusing counts as held.
+
+        In an outage it raises StoreDown, unless `on_outage` says to go on.
+        """
+        now = self._clock.monotonic()
+        jobs = [held for held in scan.held if held.has_process]
+        full = held_whole(jobs, claim.ancestors).issuperset(claim.candidates)
+        if not full or scan.held != self.last.holders or now >= self._read_again_at:
+            self._read_afresh(claim, scan)
         avoided = (uuid for uuid, until in self._avoided_until.items() if now < until)
-        strangers = (Claim(uuid, user="someone", devices=(uuid,), started_at=0) for uuid in avoided)
-        return [*self.survey.holders, *strangers]
+        unknown = [Claim.of_unknown_holder(uuid, uuid) for uuid in avoided]
+        return replace(self.last, holders=self.last.holders + unknown) if unknown else self.last
 
     def note_refusal(self, uuid: str) -> None:
-        """One refusal is a lost race. A second means that the plan misjudges the device."""
-        now = time.monotonic()
-        if now - self._refused_at.get(uuid, -math.inf) < 2 * _AVOID_SECONDS:
-            self._avoided_until[uuid] = now + _AVOID_SECONDS
+        """Note that Redis would not lease a device, and after two refusals plan without it.
+
+        One refusal is a lost race. A second means that the plan misjudges the device.
+        """
+        now = self._clock.monotonic()
+        if now - self._refused_at.get(uuid, -math.inf) < 2 * AVOID_SECONDS:
+            self._avoided_until[uuid] = now + AVOID_SECONDS
         self._refused_at[uuid] = now
 
-    def take_survey(self, claim: Claim, scan: FolderScan) -> Reconciled:
-        """Raises StoreDown in an outage, unless the settings say to go on."""
-        machine = self._machine
-        jobs = [held for held in scan.held if held.until is None]
-        full = held_whole(jobs, claim).issuperset(claim.candidates)
-        unchanged = scan.held == self.survey.holders
-        if full and unchanged and time.monotonic() < self._survey_again_at:
-            return self.survey
-        survey = self.survey = machine.survey(scan, claim.candidates)
-        quiet = not survey.contested and not survey.outage
-        self._survey_again_at = time.monotonic() + SURVEY_SECONDS_WHEN_FULL * quiet
-        if survey.outage and machine.settings.on_outage != "local":
-            raise survey.outage
-        machine.note_outage(survey.outage, GOING_ON_LOCALLY)
-        # A commit that timed out may have landed since, and would be in its own waiter's way.
-        for late in [holder for holder in survey.holders if holder.id == claim.id]:
-            survey.holders.remove(late)
-            with contextlib.suppress(StoreDown):
-                machine.leases.withdraw(replace(late, user=claim.user, token=late.token or late.id))
-        return survey
+    def show_if_due(self, claim: Claim, reason: str, at_front: bool) -> str | None:
+        """Call `show` once a TTL or on a new reason, and ignore an outage.
 
-    def check_in(self, claim: Claim, reason: str, at_front: bool) -> str | None:
-        """Show the wait: rarely, unless waiters of another folder must see it."""
-        contested = self.survey.contested and at_front
-        due = time.monotonic() - self._shown_at > claim.ttl or reason != self._shown_reason
-        if self._machine.namespace and claim.request.max_wait != 0 and (contested or due):
+        At the front it is called every time if waiters of another folder must see this one.
+        """
+        contested = self.last.contested and at_front
+        due = self._clock.monotonic() - self._shown_at > claim.ttl or reason != self._shown_reason
+        if self._machine.has_redis and claim.request.max_wait != 0 and (contested or due):
             with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
         return None
 
     def show(self, claim: Claim, reason: str, contested: bool = False) -> str:
-        """Like `check_in`, it returns who has cancelled the wait, if anyone has."""
-        self._shown_at, self._shown_reason = time.monotonic(), reason
-        return self._machine.leases.wait(replace(claim, reason=reason), 3 * claim.ttl, contested)
+        """Write the wait to Redis. Returns who has cancelled it there, if anyone has."""
+        self._shown_at, self._shown_reason = self._clock.monotonic(), reason
+        seconds = SHOWN_FOR_TTLS * claim.ttl
+        return self._machine.leases.wait(replace(claim, reason=reason), seconds, contested)
 
     def withdraw(self, claim: Claim) -> None:
         if self._shown_reason is not None:
@@ -89,6 +86,7 @@ class Presence:
                 self._machine.leases.release(claim)
 
     def listen(self, claim: Claim, ring: Callable[[], None]) -> None:
+        """Have `ring` called when a job in another claim folder releases one of its devices."""
         if not self._listener:
             from admit.store.listener import ReleaseListener
 
@@ -101,3 +99,20 @@ class Presence:
         if self._listener:
             self._listener.stop()
             self._listener = None
+
+    def _read_afresh(self, claim: Claim, scan: FolderScan) -> None:
+        machine = self._machine
+        found = reconcile(machine, scan, claim.candidates)
+        if found.outage:
+            found = replace(found, policy=self.last.policy, redis_ahead=self.last.redis_ahead)
+        # A commit that timed out may have landed since, and would be in its own waiter's way.
+        late = [holder for holder in found.holders if holder.id == claim.id]
+        self.last = replace(found, holders=[c for c in found.holders if c.id != claim.id])
+        pause = 0 if found.contested or found.outage else RECONCILE_SECONDS_WHEN_FULL
+        self._read_again_at = self._clock.monotonic() + pause
+        if found.outage and machine.settings.on_outage != "local":
+            raise found.outage
+        machine.note_outage(found.outage, GOING_ON_LOCALLY)
+        for own in late:
+            with contextlib.suppress(StoreDown):
+                machine.leases.withdraw(replace(own, user=claim.user, token=own.token or own.id))

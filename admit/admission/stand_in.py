@@ -19,11 +19,9 @@ from collections.abc import Iterable
 from admit.claims.claim_file import ClaimFile
 from admit.model.claim import LEASE
 from admit.settings import Settings, as_variables
-from admit.util.programs import python_code
+from admit.util.programs import STAND_IN, TAKEOVER, python_code
 
 RUNNING, DONE = "running", "done"
-# `pkill -f admit` must not take it along with the holder, so its command line lacks that word.
-NAME = "gpu-lease-stand-in"
 TERMS = "STAND_IN_TERMS"
 _SHELL = f"""
 while read -r line; do [ "$line" = {DONE} ] && exit; export STAND_IN_LAST="$line"; done
@@ -40,7 +38,7 @@ class StandIn:
         environment |= {
             TERMS: json.dumps([file.descriptor, file.path, session]),
             "STAND_IN_PYTHON": sys.executable,
-            "STAND_IN_CODE": python_code("admit.job.takeover"),
+            "STAND_IN_CODE": python_code(TAKEOVER),
         }
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
@@ -51,7 +49,7 @@ class StandIn:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, silence)
             os.set_blocking(theirs.fileno(), True)  # whatever `socket.setdefaulttimeout` says
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _SHELL, NAME],
+                ["/bin/sh", "-c", _SHELL, STAND_IN],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

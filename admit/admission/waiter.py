@@ -1,382 +1,337 @@
-"""The acquire loop: plan, take, and otherwise wait for something to change.
+"""One request, from joining the host's queue to its grant.
 
-A waiter at the front of the queue reads NVML and is rung by every release. The rest doze: once a
-second each beats its heart and checks on the one waiter just before it, so a long queue is cheap
-and a stopped or killed waiter holds nobody up.
+Each time that a waiter wakes and can't sleep on behind its leader, it **looks**:
+
+1. Take stock: scan the claim folder, and reconcile it with Redis (`queue_entry`, `redis_entry`).
+2. Decide: read the devices if need be, and run the planner (`decider`).
+3. Try the grant, if the plan made one: claim, lease, live check (`grant`).
+4. Otherwise prepare to sleep: say why it waits, and set when it wakes.
 """
 
 import contextlib
-import math
-import random
 import time
 from dataclasses import replace
 
 from admit.admission import eligibility
 from admit.admission.asker import Asker, also_holds, find_parent, new_claim, parent_has_ended
-from admit.admission.grace import GRACE_SECONDS
+from admit.admission.deadline import Deadline
+from admit.admission.decider import Decider, Decision, Situation
 from admit.admission.grant import take
 from admit.admission.holder import Holder
-from admit.admission.lookout import Lookout, any_free_card_will_do
-from admit.admission.queue_entry import Place, wake_front
-from admit.admission.redis_entry import Presence
-from admit.claims.attribution import attribute
-from admit.claims.folder import HEARTBEAT_SECONDS, UNRESPONSIVE_AFTER, FolderScan
+from admit.admission.lookout import Lookout
+from admit.admission.queue_entry import QueueEntry, Wake, sleep_until_change, wake_front
+from admit.admission.redis_entry import RedisEntry
 from admit.errors import (
     Cancelled,
     ConfigError,
     DriverError,
-    Impossible,
     PasswordRefused,
     Shortage,
     StoreDown,
     StoreError,
-    Unavailable,
 )
-from admit.machine.machine import Machine, Reconciled
+from admit.machine.machine import Machine
+from admit.machine.permissions import Cancellations
+from admit.machine.reconcile import Reconciled, clean_up
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.request import Request
-from admit.planner import queue
-from admit.planner.plan import DRAINED, UNHEALTHY, Plan, plan
+from admit.model.timings import FAR_BACK, GRACE_SECONDS
+from admit.planner.plan import DRAINED, UNHEALTHY, plan
 from admit.planner.usage import held_whole
-from admit.util.units import format_duration
-
-FALLBACK_COVERS = (DriverError, Impossible, Unavailable)
-"""The failures that `fallback="cpu"` turns into a run with no GPU."""
-
-# A job's memory can take a moment to clear, so after a ring the front looks again soon.
-_FIRST_PAUSE = 0.05
-_PAUSE_WHILE_CLEARING = 0.1
-_FIRST_BACK_OFF = 0.01
-# Behind this many, a waiter wakes half as often. Waking is nearly all that a long queue costs.
-_FAR_BACK = 16
-# A grant reads the devices, checks them again, and may lose one race.
-_READINGS_PER_TURN = 3
+from admit.util.clock import Clock
 
 
 class Waiter:
-    """Use as `with Waiter(...) as waiter: holding = waiter.wait()`.
+    """Waits for one request's devices: `with Waiter(...) as waiter: holder = waiter.wait()`.
 
-    Leaving the block hands the front of the queue on, which takes time: start the job first.
+    Leaving the block hands the front of the queue on, which takes time, so start the job first.
     If the block raises, the devices are released too.
+
+    To hold several waits in one thread, call `step` on each in place of `wait`, and then
+    `sleep_until_change` on their entries. They may share a `Machine`.
+
+    All of it is for one thread, except `wake`.
     """
 
-    def __init__(self, machine: Machine, request: Request, asker: Asker) -> None:
-        self._machine, self._request, self._asker = machine, request, asker
-        self._began = time.monotonic()
-        self._place: Place | None = None
-        self._holder: Holder | None = None
+    def __init__(
+        self, machine: Machine, request: Request, asker: Asker, clock: Clock = time
+    ) -> None:
+        self._machine, self._request, self._asker, self._clock = machine, request, asker, clock
+        self._deadline = Deadline(request, clock)
+        self._redis = RedisEntry(machine, clock)
+        self._lookout = Lookout(machine, self._candidates, clock)
+        self._decider = Decider(machine, self._lookout, clock)
         self._parent: Claim | None = None
-        self._shadow: Claim | None = None
-        self._presence = Presence(machine)
-        self._turns: dict[str, float] = {}
-        self._lookout = Lookout(machine, self._candidates)
+        self._entry: QueueEntry | None = None
+        self._holder: Holder | None = None
         self._reason = ""
-        self._unsettled = self._clearing = self._must_read = False
-        self._out_of_time_at: float | None = None
-        self._back_off = _FIRST_BACK_OFF
-        self._refresh_at = self._lie_in = 0.0
-        self._folder_changed_at = 0
+        """Why it waits, as last said. Empty until it has had to wait."""
         self._policy_checked = False
 
     def __enter__(self) -> "Waiter":
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
-        machine = self._machine
-        machine.helper.pulse = lambda: None
-        machine.rest_helper()
-        self._presence.stop_listening()
+        machine, entry = self._machine, self._entry
+        machine.rest_helper(self)
+        self._redis.stop_listening()
         if error and self._holder:
             self._holder.release("failed")
-        if not (place := self._place):
+        if not entry:
             return
-        place.leave()
+        machine.helper.pulses.discard(entry.beat)
+        entry.leave()
         if not self._holder:
-            place.bell.remove()
-            place.bell.close()
-            machine.folder.remove_all_of(place.file.claim.id)
-            self._presence.withdraw(place.file.claim)
-        wake_front(machine.folder, machine.policy, also=self._next_to_start())
+            entry.bell.remove()
+            entry.bell.close()
+            machine.folder.remove_all_of(entry.claim.id)
+            self._redis.withdraw(entry.claim)
+        policy = self._redis.last.policy
+        wake_front(machine.folder, policy, self._clock.time(), also=self._next_to_start())
+
+    @property
+    def entry(self) -> QueueEntry:
+        """Its entry in the queue, which it joins on first use. That may raise Impossible."""
+        self._entry = self._entry or self._join_queue()
+        return self._entry
 
     def wait(self) -> Holder:
-        place = self._arrive()
-        rung, pause = True, _FIRST_PAUSE
-        while True:
-            try:
-                if holding := self._look(place, rung):
-                    return holding
-            except (DriverError, ConfigError, Shortage) as error:
-                self._unsettled = False
-                self._tell(str(error))  # it worked at first, so it may again
-            except (StoreDown, PasswordRefused) as outage:
-                if isinstance(outage, PasswordRefused) and not self._reason:
-                    raise
-                self._sit_out(place, outage)
-                continue
-            self._check_in(place)
-            self._give_up_if_due()
-            rung = self._doze(place, _PAUSE_WHILE_CLEARING if self._clearing else pause)
-            pause = _FIRST_PAUSE if rung else min(pause * 2, HEARTBEAT_SECONDS)
+        while not (holder := self.step()):
+            sleep_until_change([self.entry], self._clock)
+        return holder
+
+    def step(self) -> Holder | None:
+        """Do whatever is due, and return the holder once the devices are won.
+
+        It never waits for devices, though it may wait for an answer from the driver or Redis. It
+        raises Unavailable, Impossible or Cancelled when the wait is over with no grant.
+        """
+        if self._holder or not (wake := self.entry.wake()):
+            return self._holder
+        self._asker.on_wake()
+        rung = wake is Wake.BELL
+        if self.entry.stands_aside:
+            self._see_if_redis_is_back(rung)
+        elif not rung and not self._deadline.has_passed and self.entry.may_sleep_on():
+            self._show_in_redis()
+            self.entry.sleep(self._deadline.seconds_left)
+        else:
+            self._look_despite_faults(rung)
+        return self._holder
 
     def wake(self) -> None:
         """From any thread: have `Asker.on_wake` called now."""
-        if place := self._place:
-            self._machine.folder.ring(place.file.claim.id)
+        if entry := self._entry:
+            self._machine.folder.ring(entry.claim.id)
 
-    def _arrive(self) -> Place:
-        """Join the queue."""
-        machine, folder = self._machine, self._machine.folder
+    def _join_queue(self) -> QueueEntry:
+        machine, folder, asker = self._machine, self._machine.folder, self._asker
         machine.warm_up()
         folder.reopen_if_deleted()
-        self._parent = find_parent(machine, self._asker)
-        claim = new_claim(machine, self._request, self._asker, self._parent)
+        self._parent = find_parent(machine, asker)
+        claim = new_claim(machine, self._request, asker, self._parent, self._clock.time())
         claim = replace(claim, candidates=self._lookout.first_candidates(claim))
-        eligibility.warn_of_ambiguity(machine, self._asker)
+        eligibility.warn_of_ambiguity(machine, asker)
         scan = folder.scan()
-        still_for = time.time() - folder.changed_at() / 1e9
-        self._lookout.grace.nothing_released = still_for > GRACE_SECONDS and not scan.dead
-        if self._asker.sweep is None:  # a sweep says so itself, and once
+        unchanged_for = time.time() - folder.changed_at() / 1e9
+        self._lookout.grace.nothing_released = unchanged_for > GRACE_SECONDS and not scan.dead
+        if asker.sweep is None:  # a sweep gives this warning itself, and only once
             eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
-        machine.tidy(scan)
-        claim = replace(claim, also_holds=also_holds(claim, self._asker, scan.held))
-        self._place = Place(folder, claim)
-        machine.helper.pulse = self._place.beat
-        return self._place
+        clean_up(machine, scan)
+        claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))
+        entry = self._entry = QueueEntry(folder, claim, self._clock)
+        machine.helper.pulses.add(entry.beat)
+        return entry
 
     def _candidates(self, devices: list[Device]) -> list[Device]:
         host = self._machine.settings.host
         return eligibility.candidates(self._request, self._asker, self._parent, devices, host)
 
-    def _look(self, place: Place, rung: bool) -> Holder | None:
-        """Plan once, and take what the plan grants."""
-        machine = self._machine
-        rules = None
-        while rules != machine.policy.values:  # they decide who is ahead, and a survey reads them
-            rules = machine.policy.values
-            scan, ahead = self._find_place(place)
-            survey = self._take_survey(place, scan)
-        claim = place.file.claim
-        fresh = rung or not self._shadow or self._seconds_left() <= 0
-        devices = machine.probe.devices
-        # With nobody to be fair to, the live check is the only reading that a grant needs.
-        alone = not ahead and not survey.foreign_waiters and any_free_card_will_do(claim)
-        decision = None
-        if not fresh or (alone and not self._must_read):
-            decision = self._plan(claim, ahead, devices, judge_turns=False)
-        if not decision or (fresh and claim.id not in decision.grants):
-            devices = self._lookout.read(claim, survey.holders, recheck=not rung)
-            decision = self._plan(claim, ahead, devices, judge_turns=True)
-        self._must_read = False
-        self._clearing = any(d.clearing and d.uuid in claim.candidates for d in devices)
-        if self._follow_layout(place):
-            return self._look_again(place)
-        if not (granted := decision.grants.get(claim.id)):
-            return self._settle_down(place, decision, ahead, survey)
-        if fresh:
-            if file := take(machine, claim, granted, survey, self._presence.note_refusal):
-                self._holder = Holder(machine, file, place.bell, self._asker.environment)
-                return self._holder
-            # So that two rivals don't collide again, and a lasting refusal costs little.
-            time.sleep(random.uniform(0, self._back_off))
-            self._back_off = min(self._back_off * 1.5, HEARTBEAT_SECONDS / 2)
-        return self._look_again(place)
+    def _look_despite_faults(self, rung: bool) -> None:
+        """Look, and give up if the deadline has passed. Faults that may heal are waited out."""
+        may_change_soon = False
+        try:
+            may_change_soon = self._look(rung)
+        except (DriverError, ConfigError, Shortage) as error:
+            self._tell(str(error))  # it worked when this waiter joined, so it may again
+            self.entry.sleep(self._deadline.seconds_left)
+        except (StoreDown, PasswordRefused) as outage:
+            self._stand_aside_for(outage)
+            return
+        if not self._holder:
+            self._show_in_redis()
+            overtime = GRACE_SECONDS + 2 * self._decider.turn_seconds if may_change_soon else 0
+            self._deadline.give_up_if_passed(self._reason, overtime)
 
-    def _look_again(self, place: Place) -> Holder | None:
-        self._unsettled = self._must_read = True
-        place.bell.ring()
-        return None
+    def _look(self, rung: bool) -> bool:
+        """Plan once, and take what the plan grants or else set the next wake.
 
-    def _follow_layout(self, place: Place) -> bool:
-        """Choose the candidates anew if the host's devices have changed, and say if they had."""
-        if (found := self._lookout.new_candidates(place.file.claim)) is None:
-            return False
-        with contextlib.suppress(OSError):
-            place.file.amend(candidates=found)
+        Returns whether a refusal may be reversed in a moment: a race was lost, or a card is about
+        to be free. Giving up on that would make `--no-wait` fail on a free card.
+        """
+        self.entry.beat()
+        situation = self._take_stock()
+        may_read = rung or not self.entry.leader or self._deadline.has_passed
+        decision = self._decider.decide(situation, may_read, recheck=not rung)
+        granted = decision.plan.grants.get(situation.claim.id)
+        if self._follow_new_layout() or (granted and not may_read):
+            self._look_again()
+        elif not granted:
+            self._prepare_to_sleep(situation, decision)
+            return decision.clearing or any(map(self._may_be_leaving, situation.reconciled.holders))
+        elif not self._try_grant(situation, granted):
+            self._look_again(after_lost_race=True)
         return True
 
-    def _settle_down(
-        self, place: Place, decision: Plan, ahead: list[Claim], survey: Reconciled
-    ) -> Holder | None:
-        """Say why it waits, and prepare to sleep."""
-        machine, claim = self._machine, place.file.claim
-        self._back_off = _FIRST_BACK_OFF
-        self._unsettled = self._clearing or any(map(self._is_in_doubt, survey.holders))
-        in_line = [c for c in ahead if not c.unresponsive and c.id not in decision.grants]
-        rivals = sum(not set(c.candidates).isdisjoint(claim.candidates) for c in in_line)
-        states = {decision.states[u].name for u in claim.candidates if u in decision.states}
-        self._lie_in = 0
-        if self._shadow:
-            machine.rest_helper()
-            machine.probe.forget_use(held_whole(survey.holders, claim))
-            if self._seconds_left() > 0:
-                self._lookout.grace.forget()
-            self._lie_in = HEARTBEAT_SECONDS if rivals > _FAR_BACK else 0
-        elif states <= {DRAINED, UNHEALTHY} and not claim.parent:
-            # The driver refuses a reset or a MIG switch while any client is open.
-            machine.helper.close()
-            machine.helper.reap(0.1)
-            self._lie_in = HEARTBEAT_SECONDS
-        else:
-            machine.helper.start()  # so that it is warm when the turn comes
-        if survey.contested and not self._shadow:
-            self._presence.listen(claim, place.bell.ring)
-        else:
-            self._presence.stop_listening()
-        behind = f"; {rivals} ahead in the queue" if rivals else ""
-        self._tell(decision.reasons[claim.id] + behind)
-        self._refresh_at = time.monotonic() + 2 + len(ahead)
-        return None
+    def _take_stock(self) -> Situation:
+        """Find the claims that can affect this one. Raises if it is cancelled or now impossible."""
+        entry = self.entry
+        while True:
+            assumed = self._redis.last.policy
+            scan, ahead = entry.find_position(assumed)
+            if scan.has_cancellation(entry.claim.id):
+                self._end_if_cancelled_here()
+            reconciled = self._redis.read(entry.claim, scan)
+            # The policy decides who is ahead, and it has only now been read.
+            policy = reconciled.policy
+            if policy.values == assumed.values or (
+                entry.ahead(scan, policy) == entry.ahead(scan, assumed)
+            ):
+                break
+        reconciled = self._with_parent(reconciled)
+        if not self._policy_checked and not reconciled.outage:
+            self._policy_checked = True
+            found = [d for d in self._machine.probe.devices if d.uuid in entry.claim.candidates]
+            eligibility.check_policy(entry.claim, found, policy)
+        return Situation(entry.claim, ahead, reconciled)
 
-    def _is_in_doubt(self, holder: Claim) -> bool:
-        """Whether it may be gone in a moment: it is still claiming, or has just been killed."""
-        if holder.started_at is None:
+    def _with_parent(self, reconciled: Reconciled) -> Reconciled:
+        """Check that a nested request's enclosing lease still holds, or raise Impossible.
+
+        A parent in another claim folder can't be seen in an outage, and is taken to be there.
+        """
+        parent = self._parent
+        if not parent or any(holder.id == parent.id for holder in reconciled.holders):
+            return reconciled
+        if not reconciled.outage or parent.folder == self.entry.claim.folder:
+            raise parent_has_ended(parent.id)
+        return replace(reconciled, holders=[*reconciled.holders, parent])
+
+    def _follow_new_layout(self) -> bool:
+        """Choose the candidates anew if the host's devices have changed. Returns whether so."""
+        if (found := self._lookout.new_candidates(self.entry.claim)) is None:
+            return False
+        with contextlib.suppress(OSError):
+            self.entry.file.amend(candidates=found)
+        return True
+
+    def _try_grant(self, situation: Situation, uuids: tuple[str, ...]) -> bool:
+        machine, (claim, _, reconciled) = self._machine, situation
+        if file := take(machine, claim, uuids, reconciled, self._redis.note_refusal):
+            environment = self._asker.environment
+            self._holder = Holder(machine, file, self.entry.bell, reconciled.policy, environment)
+        return file is not None
+
+    def _look_again(self, after_lost_race: bool = False) -> None:
+        self._decider.must_read = True
+        self.entry.retry(after_lost_race)
+
+    def _prepare_to_sleep(self, situation: Situation, decision: Decision) -> None:
+        """Say why it waits, keep only the handles that it will need, and set the next wake."""
+        entry, (claim, ahead, reconciled), found = self.entry, situation, decision.plan
+        still_waiting = (c for c in ahead if not c.unresponsive and c.id not in found.grants)
+        rivals = sum(not set(c.candidates).isdisjoint(claim.candidates) for c in still_waiting)
+        states = {found.states[uuid].name for uuid in claim.candidates if uuid in found.states}
+        out_of_service = states <= {DRAINED, UNHEALTHY} and not claim.parent
+        self._hold_or_free_the_driver(situation, out_of_service)
+        if reconciled.contested and not entry.leader:
+            self._redis.listen(claim, entry.bell.ring)
+        else:
+            self._redis.stop_listening()
+        self._tell(found.reasons[claim.id] + (f"; {rivals} ahead in the queue" if rivals else ""))
+        entry.settle(len(ahead), rivals > FAR_BACK if entry.leader else out_of_service)
+        entry.sleep(self._deadline.seconds_left, decision.clearing)
+
+    def _hold_or_free_the_driver(self, situation: Situation, out_of_service: bool) -> None:
+        """Keep the NVML helper warm only at the front of the queue, with a device to wait for."""
+        machine, claim = self._machine, situation.claim
+        if self.entry.leader:
+            machine.rest_helper(self)
+            machine.probe.forget_use(held_whole(situation.reconciled.holders, claim.ancestors))
+            if not self._deadline.has_passed:
+                self._lookout.grace.forget()
+        elif out_of_service:
+            # The driver refuses a reset or a MIG switch while any client has it open.
+            machine.rest_helper(self, even_if_kept=True)
+            machine.helper.reap(0.1)
+        else:
+            machine.keep_helper_ready(self)
+
+    def _may_be_leaving(self, holder: Claim) -> bool:
+        """Whether a holder may be gone in a moment: it can still back off, or was just killed."""
+        if not holder.is_started:
             return True
         folder = self._machine.folder
         watched = holder.has_stand_in and holder.folder == folder.identity
-        return watched and self._seconds_left() <= 0 and not folder.has_holder(holder.id)
+        return watched and self._deadline.has_passed and not folder.holder_is_alive(holder.id)
 
-    def _find_place(self, place: Place) -> tuple[FolderScan, list[Claim]]:
-        folder = self._machine.folder
-        place.restore()
-        while True:
-            self._folder_changed_at = folder.changed_at()
-            scan = folder.scan()
-            ahead = place.ahead(scan, self._machine.policy)
-            awake = (claim for claim in reversed(ahead) if not claim.unresponsive)
-            self._shadow = next((c for c in awake if queue.shadows(c, place.file.claim)), None)
-            newly_front = not self._shadow and not place.bell.at_front
-            place.bell.set_front(not self._shadow)
-            if not newly_front:  # else a release just before the mark would go unheard
-                break
-        claim = place.file.claim
-        if any(name.endswith(".cancel") for owner, name in scan.extras if owner == claim.id):
-            self._cancel_if(self._machine.cancelled_by(claim))
-        return scan, ahead
-
-    def _take_survey(self, place: Place, scan: FolderScan) -> Reconciled:
-        machine, claim = self._machine, place.file.claim
-        survey = self._presence.take_survey(claim, scan)
-        parent = self._parent
-        if parent and all(holder.id != parent.id for holder in survey.holders):
-            if not survey.outage or parent.folder == claim.folder:
-                raise parent_has_ended(parent.id)
-            survey.holders.append(parent)
-        if not self._policy_checked and not survey.outage:
-            self._policy_checked = True
-            found = [device for device in machine.probe.devices if device.uuid in claim.candidates]
-            eligibility.check_policy(claim, found, machine.policy)
-        return survey
-
-    def _plan(
-        self, claim: Claim, ahead: list[Claim], devices: list[Device], judge_turns: bool
-    ) -> Plan:
-        """The plan. With `judge_turns`, it passes any waiter that has let its turn go by."""
-        machine, holders = self._machine, self._presence.holders
-        if claim.request.share or any(other.request.share for other in ahead):
-            devices = attribute(devices, holders)
-        waiters = [*ahead, *self._presence.survey.foreign_waiters]
-        now, turns = time.monotonic(), dict[str, float]()
-        while True:
-            decision = plan(devices, [*holders, *waiters, claim], machine.policy, time.time())
-            if not judge_turns:
-                return decision
-            for other in decision.grants.keys() - turns.keys() - {claim.id}:
-                turns[other] = self._turns.get(other, now)
-                if other not in self._turns:
-                    machine.folder.ring(other)
-            late = {o for o in decision.grants if now - turns.get(o, now) > self._turn_seconds()}
-            if not late:
-                self._turns = turns
-                return decision
-            waiters = [replace(w, unresponsive=True) if w.id in late else w for w in waiters]
-
-    def _turn_seconds(self) -> float:
-        """How long another waiter may take over a grant. It has the same driver as this one."""
-        return UNRESPONSIVE_AFTER + _READINGS_PER_TURN * self._machine.probe.seconds_to_read
-
-    def _next_to_start(self) -> list[str]:
-        """The waiters that the last readings have room for, so that they start side by side."""
-        machine, claim = self._machine, self._holder and self._holder.claim
-        holders = [*self._presence.survey.holders, *([claim] if claim else [])]
-        if len(held_whole(holders, Claim(""))) >= len(machine.probe.devices):
-            return []
-        waiters = machine.folder.scan().waiters
-        return list(
-            plan(machine.probe.devices, holders + waiters, machine.policy, time.time()).grants
-        )
-
-    def _doze(self, place: Place, pause: float) -> bool:
-        """Return when it is worth looking again, and say whether the bell rang."""
-        folder = self._machine.folder
-        while True:
-            place.beat(late_by=self._lie_in)
-            seconds = (HEARTBEAT_SECONDS if self._shadow else pause) + self._lie_in
-            left = self._seconds_left()
-            rung = place.bell.wait(min(seconds, left) if left > 0 else _FIRST_PAUSE)
-            self._asker.on_wake()
-            if rung or not self._shadow or self._seconds_left() <= 0:
-                place.beat()
-                return rung
-            shadow = folder.check_waiter(self._shadow)
-            if not shadow or shadow.unresponsive or place.file.deleted:
-                return False
-            if (
-                time.monotonic() > self._refresh_at
-                and folder.changed_at() != self._folder_changed_at
-            ):
-                return False
-            self._check_in(place)
-
-    def _sit_out(self, place: Place, outage: StoreError) -> None:
-        """Wait for Redis without holding up those who don't."""
-        machine, claim = self._machine, place.file.claim
-        if machine.settings.on_outage == "fail":
-            if isinstance(outage, PasswordRefused):
-                raise outage
-            raise StoreError(f"{outage}; start it, or set on_outage to local or wait") from None
+    def _stand_aside_for(self, outage: StoreError) -> None:
+        """Begin to wait for Redis, without holding up the waiters that go on without it."""
+        machine, fails = self._machine, self._machine.settings.on_outage == "fail"
+        # A password that has worked during this wait may be in the middle of a change.
+        if isinstance(outage, PasswordRefused) and (fails or not self._reason):
+            raise outage
+        if fails:
+            raise StoreError(outage.cause, "start it, or set on_outage to local or wait") from None
         machine.note_outage(outage, "waiting for it")
-        machine.helper.close()
-        self._reason, self._unsettled = str(outage), False
-        while True:
-            place.stand_aside()
-            self._give_up_if_due()
-            if place.bell.wait(min(HEARTBEAT_SECONDS, self._seconds_left())):
-                self._cancel_if(machine.cancelled_by(claim))
-            self._asker.on_wake()
-            with contextlib.suppress(StoreDown, PasswordRefused):
-                # Not PING: a Redis that is out of memory answers that, and still takes no lease.
-                self._cancel_if(self._presence.show(claim, ""))
-                return place.beat()
+        machine.rest_helper(self, even_if_kept=True)
+        self._reason = str(outage)
+        self._stand_aside()
 
-    def _check_in(self, place: Place) -> None:
-        self._cancel_if(self._presence.check_in(place.file.claim, self._reason, not self._shadow))
+    def _see_if_redis_is_back(self, rung: bool) -> None:
+        if rung:
+            self._end_if_cancelled_here()
+        try:
+            # Not PING: a Redis that is out of memory answers that, and still takes no lease.
+            _end_if_cancelled_by(self._redis.show(self.entry.claim, ""))
+        except (StoreDown, PasswordRefused):
+            self._stand_aside()
+        else:
+            self.entry.retry()
+
+    def _stand_aside(self) -> None:
+        self.entry.stand_aside(self._deadline.seconds_left)
+        self._deadline.give_up_if_passed(self._reason)
+
+    def _show_in_redis(self) -> None:
+        at_front = not self.entry.leader
+        _end_if_cancelled_by(self._redis.show_if_due(self.entry.claim, self._reason, at_front))
+
+    def _end_if_cancelled_here(self) -> None:
+        cancellations = Cancellations(self._machine, self._redis.last.policy)
+        _end_if_cancelled_by(cancellations.asked_by(self.entry.claim.id))
 
     def _tell(self, reason: str) -> None:
-        if reason != self._reason and self._request.max_wait != 0 and self._place:
-            claim_id = self._place.file.claim.id
+        """Say why it waits, if that has changed."""
+        if reason != self._reason and self._request.max_wait != 0:
             say = self._asker.on_wait or self._machine.say
-            say(f"{claim_id} is waiting for {self._request.wants()}: {reason}")
+            say(f"{self.entry.claim.id} is waiting for {self._request.wants()}: {reason}")
         self._reason = reason
 
-    def _seconds_left(self) -> float:
-        limit = self._request.max_wait
-        return math.inf if limit is None else self._began + limit - time.monotonic()
+    def _next_to_start(self) -> list[str]:
+        """The ids of the waiters that the last readings have room for.
 
-    def _give_up_if_due(self) -> None:
-        """Losing a race is no answer, nor is a card that is about to be free: those get longer."""
-        if self._seconds_left() > 0:
-            return
-        now = time.monotonic()
-        self._out_of_time_at = self._out_of_time_at or now
-        overtime = GRACE_SECONDS + 2 * self._turn_seconds() if self._unsettled else 0
-        if now - self._out_of_time_at >= overtime:
-            limit = self._request.max_wait
-            when = f"within {format_duration(limit)}" if limit else "now"
-            reason = self._reason or "others were quicker"
-            raise Unavailable(f"can't get {self._request.wants()} {when}: {reason}")
+        Ringing them all lets them start side by side, not one after another.
+        """
+        devices, last = self._machine.probe.devices, self._redis.last
+        holders = [*last.holders, *([self._holder.claim] if self._holder else [])]
+        if len(held_whole(holders)) >= len(devices):
+            return []
+        waiters = self._machine.folder.scan().waiters
+        return list(plan(devices, holders + waiters, last.policy, self._clock.time()).grants)
 
-    @staticmethod
-    def _cancel_if(user: str | None) -> None:
-        if user:
-            raise Cancelled(f"the wait was cancelled by {user}")
+
+def _end_if_cancelled_by(user: str | None) -> None:
+    if user:
+        raise Cancelled(f"the wait was cancelled by {user}")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from admit.model.claim import LEASE, RESERVATION, Claim
+from admit.model.claim import LEASE, Claim
 from admit.model.device import Device
 from admit.util.users import SIMULATED_USER, simulated_user, user_name
 
@@ -68,7 +68,7 @@ def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
     signs = itertools.chain(
         (claim for claim in holders if claim.id == named),
         (claim for ancestor in ancestors for claim in here if claim.holder_pid == ancestor),
-        (claim for claim in holders if claim.kind == RESERVATION and claim.user == user),
+        (claim for claim in holders if claim.is_reservation and claim.user == user),
     )
     return next(signs, None)
 

@@ -35,6 +35,10 @@ class Bell:
             os.read(self._descriptor, 1 << 16)
         return True
 
+    def fileno(self) -> int:
+        """A descriptor that is readable from a ring until the next `wait`."""
+        return self._descriptor
+
     def ring(self) -> None:
         with contextlib.suppress(OSError):
             os.write(self._descriptor, b"!")

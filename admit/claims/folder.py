@@ -23,12 +23,11 @@ from typing import NamedTuple
 from admit.claims import bell, claim_file, clock_steps
 from admit.claims.claim_file import ClaimFile
 from admit.errors import ConfigError
-from admit.model.claim import DRAIN, ID_PATTERN, Claim
+from admit.model.claim import ID_PATTERN, Claim
+from admit.model.timings import UNRESPONSIVE_AFTER
 from admit.util.clock import boot_id, booted_at
 from admit.util.users import simulated_user, user_name
 
-HEARTBEAT_SECONDS = 1.0
-UNRESPONSIVE_AFTER = 2.0
 _STRAY_FILE_AGE = 60.0
 _NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.(wait|hold|bell|front|cancel|draft)")
 # Taken for junk, a claim that can't be read for one of these reasons would be trampled.
@@ -59,6 +58,9 @@ class FolderScan:
     def held(self) -> list[Claim]:
         return [posted.claim for posted in self.holders.values()]
 
+    def has_cancellation(self, claim_id: str) -> bool:
+        return any(owner == claim_id and name.endswith(".cancel") for owner, name in self.extras)
+
 
 class ClaimFolder:
     def __init__(self, path: Path) -> None:
@@ -67,7 +69,7 @@ class ClaimFolder:
         """The same for all who share the folder, and different for a copy of it."""
         self._descriptor = -1
         self._parsed: dict[str, Posted] = {}
-        self._settled: set[str] = set()
+        self._known_dead: set[str] = set()
         self._booted_at = booted_at()
 
     def open(self) -> None:
@@ -109,7 +111,7 @@ class ClaimFolder:
 
     def scan(self) -> FolderScan:
         if abs(booted_at() - self._booted_at) > clock_steps.SMALLEST_STEP:
-            self._booted_at, self._parsed, self._settled = booted_at(), {}, set()
+            self._booted_at, self._parsed, self._known_dead = booted_at(), {}, set()
         scan = FolderScan()
         names = self._names()
         holds: list[tuple[str, str]] = []
@@ -128,12 +130,12 @@ class ClaimFolder:
             elif seen := self._read(name):
                 scan.waiters.append(seen[0].claim)
         for claim_id, name in holds:
-            self._sort_hold(name, cancelled.get(claim_id), scan)
+            self._add_hold(name, cancelled.get(claim_id), scan)
         for claim_id in scan.holders:
             scan.dead.pop(claim_id, None)
         if len(self._parsed) > len(names) + 100:
             self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
-            self._settled &= set(names)
+            self._known_dead &= set(names)
         return scan
 
     def check_waiter(self, claim: Claim) -> Claim | None:
@@ -156,7 +158,7 @@ class ClaimFolder:
     def ring(self, claim_id: str) -> None:
         bell.ring(f"{self.path}/{claim_id}.bell")
 
-    def has_holder(self, claim_id: str) -> bool:
+    def holder_is_alive(self, claim_id: str) -> bool:
         """False for a job that has outlived its `admit run`."""
         return bell.has_listener(f"{self.path}/{claim_id}.bell")
 
@@ -211,33 +213,26 @@ class ClaimFolder:
                 with contextlib.suppress(FileNotFoundError, IsADirectoryError):
                     os.unlink(f"{self.path}/{name}")
 
-    def _sort_hold(self, name: str, cancellation: str | None, scan: FolderScan) -> None:
-        if name in self._settled:
+    def _add_hold(self, name: str, cancellation: str | None, scan: FolderScan) -> None:
+        """Add a `.hold` file to the scan's live claims or to its ended ones."""
+        if name in self._known_dead:
             posted = self._parsed[name]
             scan.dead[posted.claim.id] = posted
             return
         if not (seen := self._read(name)):
             return
         posted, locked, _ = seen
-        claim = posted.claim
-        if claim.ended:
-            pass
-        elif claim.until is None:
-            if locked:
-                scan.holders[claim.id] = posted
-                return
-            self._settled.add(name)  # a lock, once dropped, is never taken again
-            claim = replace(claim, ended="died")
-        elif claim.until <= time.time():
-            claim = replace(claim, ended="time_limit", ended_at=claim.until)
-        elif cancellation and (uid := self._owner_of(cancellation)) is not None:
-            claim = replace(claim, ended="released" if uid == posted.uid else "cancelled")
-        else:
+        claim, now = posted.claim, time.time()
+        canceller = self._owner_of(cancellation) if cancellation else None
+        lasts = locked if claim.until is None else now < claim.until and canceller is None
+        if lasts and not claim.ended:
             scan.holders[claim.id] = posted
             return
-        scan.dead[claim.id] = posted._replace(claim=claim)
-        if name in self._settled:
+        ended = claim.with_ending(now, "released" if canceller == posted.uid else "cancelled")
+        scan.dead[claim.id] = posted._replace(claim=ended)
+        if ended.ended == "died" and not claim.ended:  # a lock, once dropped, is never taken again
             self._parsed[name] = scan.dead[claim.id]
+            self._known_dead.add(name)
 
     def _read(self, name: str) -> tuple[Posted, bool, float] | None:
         """A claim, whether it is locked, and its heartbeat. None for junk or a missing file."""
@@ -250,7 +245,7 @@ class ClaimFolder:
                 posted = self._parsed.get(name)
                 if not posted or posted.size != status.st_size:
                     data = os.read(descriptor, claim_file.MAX_BYTES)
-                    claim = self._trusted(claim_file.parse(data), name, status.st_uid)
+                    claim = self._checked(claim_file.parse(data), name, status.st_uid)
                     facts = path, status.st_uid, len(data), clock_steps.step_since(claim)
                     posted = self._parsed[name] = Posted(clock_steps.corrected(claim), *facts)
                 # A holder that backs off unlinks, then unlocks. That is no death.
@@ -263,11 +258,11 @@ class ClaimFolder:
         return None
 
     @staticmethod
-    def _trusted(claim: Claim, name: str, uid: int) -> Claim:
+    def _checked(claim: Claim, name: str, uid: int) -> Claim:
         if not name.startswith(f"{claim.id}.") or claim.waiting != name.endswith(".wait"):
             raise ValueError("the name and the record disagree")
         # A drain may be a copy of one that someone made on another machine.
-        if claim.kind == DRAIN or claim.user == user_name(uid):
+        if claim.is_drain or claim.user == user_name(uid):
             return claim
         if uid == os.geteuid() and simulated_user():
             return claim
@@ -306,4 +301,4 @@ class ClaimFolder:
             fix = "check `ulimit -n` and the health of its file system"
         elif error.errno not in (errno.EACCES, errno.EPERM) or not os.path.isdir(self.path):
             fix = "set lock_dir to one writable folder for all users"
-        return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}; {fix}")
+        return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}", f"{fix}")

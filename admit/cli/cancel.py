@@ -32,4 +32,6 @@ def cancel(claim_id: str | None, sweep: str | None, force: bool, quiet: bool) ->
 
             machine.say(cancel_sweep(machine, sweep, force))
         else:
-            raise BadRequest("say what to cancel; give an id from `admit status`, or --sweep NAME")
+            raise BadRequest(
+                "say what to cancel", "give an id from `admit status`, or --sweep NAME"
+            )

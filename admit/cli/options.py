@@ -99,7 +99,7 @@ def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
     options = {name: value for name, value in options.items() if value not in (None, ())}
     if options.pop("no_wait"):
         if "max_wait" in options:
-            raise BadRequest("--no-wait and --max-wait contradict each other; give one")
+            raise BadRequest("--no-wait and --max-wait contradict each other", "give one")
         options["max_wait"] = 0
     return parse_request(_flag, **{"name": default_name} | options)
 

@@ -26,7 +26,7 @@ def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) ->
     from admit.model.claim import LEASE
 
     if everything and claim_id:
-        raise BadRequest("--all and an ID contradict each other; give one")
+        raise BadRequest("--all and an ID contradict each other", "give one")
     with open_machine(quiet) as machine:
         if not everything:
             claims = [pick_reservation(machine, claim_id)]

@@ -32,7 +32,7 @@ def report(since: str, by: str, events: bool, as_json: bool, as_csv: bool) -> No
     from admit.views.report import make_report, parse_since
 
     if as_json and as_csv:
-        raise BadRequest("--json and --csv contradict each other; give one")
+        raise BadRequest("--json and --csv contradict each other", "give one")
     moment = named("--since", parse_since, since)
     with open_machine() as machine:
         result = make_report(machine, moment, by)

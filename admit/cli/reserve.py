@@ -23,7 +23,7 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
       CUDA_VISIBLE_DEVICES=$(admit reserve -n 1-all --for 2m --no-wait) ./start.sh
     """
     from admit.admission.environment import NO_GPU_VARIABLES
-    from admit.admission.waiter import FALLBACK_COVERS
+    from admit.admission.fallback import CpuFallback
     from admit.job.signals import Interrupts
     from admit.manage import reservations
     from admit.util.parsing import named, parse_limit
@@ -37,10 +37,7 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
     seconds = None if duration is None else named("--for", parse_limit, duration)
     interrupts = Interrupts()
     with open_machine(quiet) as machine:
-        try:
+        with CpuFallback(request, machine.say, "nothing is reserved, so use the CPU"):
             reservations.reserve(machine, request, seconds, lambda held: announce(held.variables))
-        except FALLBACK_COVERS as error:
-            if not request.fallback:
-                raise
-            machine.say(f"nothing is reserved, so use the CPU: {error.cause}")
-            announce(NO_GPU_VARIABLES)
+            return
+        announce(NO_GPU_VARIABLES)

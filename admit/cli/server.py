@@ -26,13 +26,14 @@ def server(listen: str | None, detach: bool, stop: bool) -> None:
       admit server --detach --listen 0.0.0.0:19379   for several
     """
     from admit.job.signals import Interrupts
-    from admit.manage.redis_server import Server, parse_address, stop_process
+    from admit.manage.redis_server import Server, parse_listen, stop_process
     from admit.settings import user_config
+    from admit.util.address import is_loopback
     from admit.util.parsing import named
 
     if stop and (listen or detach):
-        raise BadRequest("--stop takes no other option; give it alone")
-    address = None if listen is None else named("--listen", parse_address, listen)
+        raise BadRequest("--stop takes no other option", "give it alone")
+    address = None if listen is None else named("--listen", parse_listen, listen)
     redis = Server(open_machine().settings, address)
     if stop:
         say("stopped Redis" if redis.stop() else "your server is not running")
@@ -43,13 +44,13 @@ def server(listen: str | None, detach: bool, stop: bool) -> None:
     try:
         kept = ", and the one it had is now a comment" if redis.save_url() else ""
         say(f"Redis listens on {redis.address}; its URL is in {user_config()}{kept}")
-        if redis.address.is_loopback:
+        if is_loopback(redis.address.host):
             say("only this machine can reach it; for others, add --listen 0.0.0.0:PORT")
         if os.environ.get("ADMIT_REDIS_URL", redis.url) != redis.url:
             say("ADMIT_REDIS_URL overrides that file; unset it to use this server")
         leave_running = detach
         if not detach and process.wait():
-            raise AdmitError(f"Redis has failed; see {redis.log}")
+            raise AdmitError("Redis has failed", f"see {redis.log}")
     finally:
         if not leave_running:
             stop_process(process)

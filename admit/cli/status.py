@@ -33,7 +33,7 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
       admit status --json | jq '.hosts[].devices[] | select(.state == "free") | .index'
     """
     if sweep is not None and whole_pool:
-        raise BadRequest("--sweep already shows every host that takes part; leave out --all")
+        raise BadRequest("--sweep already shows every host that takes part", "leave out --all")
     with open_machine() as machine:
         if sweep is not None:
             from admit.cli.render.sweep_status import show_sweep

@@ -49,7 +49,7 @@ def serve(answers: int) -> bool:
         try:
             answer = {"value": OPERATIONS[operation](*arguments)}
         except AdmitError as error:
-            answer = {"error": str(error)}
+            answer = {"error": str(error), "parts": [error.cause, error.fix]}
         signal.alarm(0)
         with open(answers, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(answer).encode() + b"\n")

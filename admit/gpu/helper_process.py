@@ -14,7 +14,7 @@ from typing import Any
 
 from admit.errors import DriverError, Shortage
 from admit.settings import Settings
-from admit.util.programs import python_code
+from admit.util.programs import NVML_HELPER, python_code
 
 # Without persistence mode, the first client pays up to this much for each GPU.
 _COLD_START_PER_GPU = 5.0
@@ -44,8 +44,9 @@ class HelperProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._killed: list[subprocess.Popen[bytes]] = []
         self._starting = self._resting = False
-        self.pulse: Callable[[], None] = lambda: None
-        """Called with each answer, and twice a second during a slow one."""
+        self.pulses: set[Callable[[], None]] = set()
+        """Each is called with every answer, and twice a second during a slow one. Waiters keep
+        their heartbeats going this way."""
         self.start_seconds = 0.0
         """How long the last start kept a caller waiting."""
 
@@ -64,7 +65,7 @@ class HelperProcess:
             raise self._failure("is stuck inside the kernel")
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-c", python_code("admit.gpu.helper", self._entry)],
+                [sys.executable, "-S", "-c", python_code(NVML_HELPER, self._entry)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -75,7 +76,8 @@ class HelperProcess:
         except OSError as error:
             Shortage.raise_if(error, "start the helper that reads the GPUs")
             raise DriverError(
-                f"can't start the helper that reads the GPUs: {error.strerror}; install admit again"
+                f"can't start the helper that reads the GPUs: {error.strerror}",
+                "install admit again",
             ) from None
         self._begin()
 
@@ -161,12 +163,16 @@ class HelperProcess:
             waited += min(time.monotonic() - began, _PULSE_SECONDS)
             if waited >= seconds and not self._only_short_of_cpu(waited, seconds):
                 raise self._failure(f"did not answer in {seconds:g} s", fix)
-            self.pulse()
-        self.pulse()
+            self._pulse()
+        self._pulse()
         answer = json.loads(line)
         if "error" in answer:
-            raise DriverError(answer["error"])
+            raise DriverError(*answer.get("parts", [answer["error"]]))  # 0.1's helper has no parts
         return answer["value"]
+
+    def _pulse(self) -> None:
+        for pulse in self.pulses:
+            pulse()
 
     def _only_short_of_cpu(self, waited: float, seconds: float) -> bool:
         """Hundreds of jobs started at once can keep a healthy helper off the CPU for that long."""
@@ -179,7 +185,7 @@ class HelperProcess:
         return waited - kept_waiting < seconds and waited < 10 * seconds
 
     def _failure(self, what: str, fix: str = _FIX) -> HelperFailed:
-        return HelperFailed(f"the NVIDIA driver {what}; {fix}")
+        return HelperFailed(f"the NVIDIA driver {what}", f"{fix}")
 
     def _cold_seconds(self) -> float:
         return self._settings.driver_timeout + self._cold_start * _gpu_count()

@@ -42,7 +42,7 @@ class Monitor:
         devices = read_gpu(index)
         first = devices[0]
         gpu = ask_gently("nvmlDeviceGetHandleByIndex", index)
-        if not gpu or not first.get("uuid") or first["fault"] in faults.LOST:
+        if not gpu or not first.get("uuid") or faults.in_reading(first) in faults.LOST:
             return {"devices": devices}
         uuid = first.get("parent") or first["uuid"]
         self._watch(gpu, uuid)

@@ -13,13 +13,13 @@ import pynvml
 from admit.errors import DriverError
 from admit.gpu.system import System
 from admit.model import faults
+from admit.model.faults import Fault
 
 Handle = Any
 Reading = dict[str, Any]
 
 _RECOVERY_ACTION_FIELD = 230  # older bindings have no name for it
 _NVLINK_SCORE = 100
-_REBOOT_ACTIONS = 2, 7
 _FABRIC_UNSUPPORTED, _FABRIC_READY = 0, 3
 _DEVICE_FAULTS = {
     pynvml.NVML_ERROR_GPU_IS_LOST: faults.OFF_THE_BUS,
@@ -31,25 +31,32 @@ _DEVICE_FAULTS = {
 _NO_SUCH_READING = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
 # A driver answers so for a call or a structure that it predates, or that MIG rules out.
 _WRONG_QUESTION = pynvml.NVML_ERROR_INVALID_ARGUMENT, 25
-_START_FAULTS = {
+# By NVML's code for a failure of the whole driver: the cause, and the fix.
+_DRIVER_ERRORS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "no NVIDIA driver found (libnvidia-ml.so.1); install it, start the container with --gpus, "
-        "or use --fallback cpu"
+        "no NVIDIA driver found (libnvidia-ml.so.1)",
+        "install it, start the container with --gpus, or use --fallback cpu",
     ),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
-        "the NVIDIA driver is not loaded; ask an admin to load it, or use --fallback cpu"
+        "the NVIDIA driver is not loaded",
+        "ask an admin to load it, or use --fallback cpu",
     ),
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
-        "NVIDIA driver/library version mismatch, as after an upgrade; ask an admin to reboot"
+        "NVIDIA driver/library version mismatch, as after an upgrade",
+        "ask an admin to reboot",
     ),
     pynvml.NVML_ERROR_NO_PERMISSION: (
-        "no permission to use the NVIDIA driver; ask an admin for access to /dev/nvidia*"
+        "no permission to use the NVIDIA driver",
+        "ask an admin for access to /dev/nvidia*",
     ),
 }
 
 
 class DeviceFault(Exception):
     """One card is broken. The others may be fine."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
 
 
 class _FabricInfo(ctypes.Structure):
@@ -85,10 +92,11 @@ def start() -> None:
 
 
 def driver_error(error: Any) -> DriverError:
+    if error.value in _DRIVER_ERRORS:
+        return DriverError(*_DRIVER_ERRORS[error.value])
     return DriverError(
-        _START_FAULTS.get(error.value)
-        or f"the NVIDIA driver failed with NVML error {error.value}; see whether nvidia-smi works, "
-        "and in a container, recreate the container"
+        f"the NVIDIA driver failed with NVML error {error.value}",
+        "see whether nvidia-smi works, and in a container, recreate the container",
     )
 
 
@@ -118,7 +126,7 @@ def ask(function: str, *arguments: Any, absent: Container[int] = ()) -> Any:
             return None
         if code != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:  # else a list grew while being read
             break
-    raise DeviceFault(_DEVICE_FAULTS.get(code) or f"can't be read: NVML error {code}")
+    raise DeviceFault(_DEVICE_FAULTS.get(code) or faults.unreadable(code))
 
 
 def ask_gently(function: str, *arguments: Any) -> Any:
@@ -151,21 +159,21 @@ def needs_recovery(index: int) -> bool:
 
 def read_gpu(index: int, slots: list[int] | None = None) -> list[Reading]:
     """The GPU itself or, if it has any, its MIG instances: all, or those in `slots`."""
-    gpu: Reading = {"index": index}
+    gpu: Reading = {"index": index, "fault": None}
     try:
         handle, gpu["uuid"] = _find(index)
         gpu["name"] = ask("nvmlDeviceGetName", handle) or "unnamed GPU"
         gpu["pci_bus_id"] = getattr(ask_gently("nvmlDeviceGetPciInfo", handle), "busId", None)
         gpu["mig_mode"] = _is_in_mig_mode(handle)
-        gpu["fault"] = _fault(handle)
+        if fault := _fault(handle) or (None if gpu["mig_mode"] else _fabric_fault(handle)):
+            gpu |= fault.as_fields()
         if gpu["mig_mode"]:
-            return _read_instances(handle, gpu, slots) or [gpu | {"fault": faults.NO_INSTANCE}]
-        gpu["fault"] = gpu["fault"] or _fabric_fault(handle)
+            return _read_instances(handle, gpu, slots) or [gpu | faults.NO_INSTANCE.as_fields()]
         if rates := ask_gently("nvmlDeviceGetUtilizationRates", handle):
             gpu["utilization"] = rates.gpu / 100
         return [gpu | _read_use(handle, gpu)]
-    except DeviceFault as fault:
-        return [gpu | {"fault": str(fault)}]
+    except DeviceFault as error:
+        return [gpu | error.fault.as_fields()]
 
 
 def read_utilization(indices: list[int]) -> list[int | None]:
@@ -218,7 +226,7 @@ def _find(index: int) -> tuple[Handle, str]:
     if (handle := ask("nvmlDeviceGetHandleByIndex", index, absent=_WRONG_QUESTION)) is None:
         raise DeviceFault(faults.NOT_FOUND)
     if (uuid := ask("nvmlDeviceGetUUID", handle)) is None:
-        raise DeviceFault("it does not give its UUID")
+        raise DeviceFault(faults.NO_UUID)
     _last_handle[index] = handle
     return handle, uuid
 
@@ -258,15 +266,14 @@ def _is_in_mig_mode(handle: Handle) -> bool:
     return bool((ask("nvmlDeviceGetMigMode", handle) or [0])[0] == 1)
 
 
-def _recovery(handle: Handle) -> str | None:
+def _recovery(handle: Handle) -> Fault | None:
     for field in ask_gently("nvmlDeviceGetFieldValues", handle, [_RECOVERY_ACTION_FIELD]) or ():
         if field.nvmlReturn == pynvml.NVML_SUCCESS and (action := field.value.uiVal):
-            need = faults.NEEDS_REBOOT if action in _REBOOT_ACTIONS else faults.NEEDS_RESET
-            return f"{need} (recovery action {action})"
+            return faults.needs_recovery(action)
     return None
 
 
-def _fault(handle: Handle) -> str | None:
+def _fault(handle: Handle) -> Fault | None:
     if recovery := _recovery(handle):
         return recovery
     if (rows := ask_gently("nvmlDeviceGetRemappedRows", handle)) and rows[3]:
@@ -274,7 +281,7 @@ def _fault(handle: Handle) -> str | None:
     return None
 
 
-def _fabric_fault(handle: Handle) -> str | None:
+def _fabric_fault(handle: Handle) -> Fault | None:
     """With NVSwitch, CUDA fails until Fabric Manager has set a card up. All else reads as well."""
     fabric = _FabricInfo()
     ask_gently("nvmlDeviceGetGpuFabricInfo", handle, ctypes.byref(fabric))
@@ -320,11 +327,12 @@ def _read_use(handle: Handle, gpu: Reading) -> Reading:
     asking = ask_gently if gpu["mig_mode"] else ask  # not every driver answers for an instance
     mode = asking("nvmlDeviceGetComputeMode", handle)
     use: Reading = {
-        "fault": faults.PROHIBITED if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else gpu["fault"],
         "exclusive_process": mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
         "processes": _read_processes(handle),
         "untraced_memory": system.is_wsl() or system.manages_memory_of(gpu["name"]),
     }
+    if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        use |= faults.PROHIBITED.as_fields()
     memory = ask("nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2, absent=_WRONG_QUESTION)
     memory = memory or ask("nvmlDeviceGetMemoryInfo", handle)
     if memory and memory.total:

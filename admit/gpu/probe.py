@@ -11,15 +11,15 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from admit.gpu.helper_process import HelperFailed, HelperProcess
+from admit.gpu.hung import HungCards
 from admit.gpu.inventory import Inventory, InventoryFile
 from admit.gpu.readings import device_from
 from admit.gpu.visible import cuda_may_skip_a_card
+from admit.model import faults
 from admit.model.device import UNIDENTIFIED, Device
-from admit.model.faults import HUNG
+from admit.model.faults import Fault
 from admit.settings import Settings
 
-# Asking a hung card again costs a whole deadline, so each failure doubles its rest, up to this.
-_LONGEST_REST = 300.0
 _Card = list[Device]
 """A GPU, or its MIG instances."""
 
@@ -33,8 +33,7 @@ class Probe:
         self.helper, self._settings = helper, settings
         self._cards: list[_Card] = []
         """By index."""
-        self._hung: dict[int, tuple[float, float]] = {}
-        """By index, when it last failed and for how long it is left alone."""
+        self._hung = HungCards()
         self._asked_about_reset: set[int] = set()
         """The indices of the cards that have said whether they need one, since `identify`."""
         self._next_to_recheck = 0
@@ -112,7 +111,7 @@ class Probe:
     def forget_use(self, uuids: Container[str]) -> None:
         """Drop what was read of jobs that will be long gone by the next reading."""
         for card in self._cards:
-            card[:] = [d.unread(d.fault) if d.uuid in uuids else d for d in card]
+            card[:] = [d.without_use() if d.uuid in uuids else d for d in card]
 
     @functools.cached_property
     def _file(self) -> InventoryFile:
@@ -131,7 +130,8 @@ class Probe:
         return self._inventory.links if self._inventory.linked == self._gpus else ()
 
     def _start_over(self, count: int) -> None:
-        self._cards, self._hung, self._asked_about_reset = [[] for _ in range(count)], {}, set()
+        self._cards = [[] for _ in range(count)]
+        self._hung, self._asked_about_reset = HungCards(), set()
 
     def _visit_all(self, ask: Callable[[int], _Card]) -> list[Device]:
         if (count := self.helper.call("count")) != len(self._cards):
@@ -147,24 +147,21 @@ class Probe:
         return self.devices
 
     def _visit(self, indices: Sequence[int], ask: Callable[[int], _Card]) -> None:
-        hung_now = 0
+        """Replace each of these cards by what `ask` returns. Raises once every card has hung."""
         for index in indices:
-            failed_at, rest = self._hung.get(index, (0.0, 0.0))
-            if time.monotonic() < failed_at + rest:
+            if not self._hung.may_ask(index, time.monotonic()):
                 continue
             self.helper.get_ready()  # a driver that hangs at start is no one card's fault
             asked_at = time.monotonic()
             try:
                 self._cards[index] = ask(index)
-                self._hung.pop(index, None)
+                self._hung.note_answer(index)
             except HelperFailed:
-                hung_now += 1
-                if hung_now >= min(2, len(self._cards)):  # then it is the driver, not a card
-                    self._hung.clear()
+                self._hung.note_hang(index, asked_at, time.monotonic())
+                if len(self._hung) == len(self._cards):  # the fault is the driver's
+                    self._hung = HungCards()
                     raise
-                now = time.monotonic()
-                self._hung[index] = now, min(max(2 * rest, now - asked_at, 1), _LONGEST_REST)
-                self._cards[index] = self._broken(index, HUNG)
+                self._cards[index] = self._broken(index, faults.HUNG)
 
     def _identify(self, index: int) -> _Card:
         known = self._cards[index]
@@ -205,7 +202,7 @@ class Probe:
         if readings[0].get("uuid") is None:
             if self._cards[index] and self.helper.call("count") != len(self._cards):
                 raise _Renumbered
-            return self._broken(index, readings[0]["fault"])
+            return self._broken(index, faults.in_reading(readings[0]))
         self._check_index(index, readings[0].get("parent") or readings[0]["uuid"])
         links = {"links": list(self._links[index])} if self._links else {}
         return [device_from(reading | links, self._settings) for reading in readings]
@@ -214,7 +211,7 @@ class Probe:
         if self._gpus[index] not in (gpu, "", f"{UNIDENTIFIED}{index}"):
             raise _Renumbered
 
-    def _broken(self, index: int, fault: str) -> _Card:
+    def _broken(self, index: int, fault: Fault | None) -> _Card:
         """A card that no longer says who it is keeps its last known identity."""
         known = self._cards[index] or [Device(f"{UNIDENTIFIED}{index}", index)]
         return [device.unread(fault) for device in known]

@@ -46,10 +46,8 @@ class Command:
         except OSError as error:
             Shortage.raise_if(error, f"start {quoted(self.words[0])}")
             status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
-            message = (
-                f"can't start {quoted(self.words[0])}: {error.strerror}; check that it runs here"
-            )
-            raise CommandError(message, status) from None
+            cause = f"can't start {quoted(self.words[0])}: {error.strerror}"
+            raise CommandError(cause, "check that it runs here", status) from None
 
 
 def original_environment() -> dict[str, str]:
@@ -77,10 +75,10 @@ def _find(name: str) -> str:
             return path
     if files := [path for path in present if not os.path.isdir(path)]:
         raise CommandError(
-            f"{quoted(files[0])} is not executable; chmod +x it, or name its interpreter"
+            f"{quoted(files[0])} is not executable", "chmod +x it, or name its interpreter"
         )
     if present and "/" in name:
-        raise CommandError(f"{quoted(name)} is a folder; name a program")
+        raise CommandError(f"{quoted(name)} is a folder", "name a program")
     fix = "check its spelling and your PATH"
     if " " in name.strip():
         fix = "leave the quotes off, or run it through a shell: sh -c '...'"
@@ -88,7 +86,7 @@ def _find(name: str) -> str:
         fix = f"put `env` before it, as in: env {name.partition('=')[0]}=... COMMAND"
     elif os.path.isfile(name):
         fix = "put its interpreter or ./ before it"
-    raise CommandError(f"command not found: {quoted(name)}; {fix}", NOT_FOUND)
+    raise CommandError(f"command not found: {quoted(name)}", f"{fix}", NOT_FOUND)
 
 
 def _beginning(path: str) -> bytes:
@@ -110,5 +108,5 @@ def _check_interpreter(path: str) -> None:
     interpreter = os.fsdecode(next(filter(None, words), b"/bin/sh"))
     if not os.path.exists(interpreter):
         fix = "save it with Unix line endings" if line.endswith(b"\r") else "correct its first line"
-        message = f"{quoted(path)} needs {quoted(interpreter)}, which is not there; {fix}"
-        raise CommandError(message, NOT_FOUND)
+        cause = f"{quoted(path)} needs {quoted(interpreter)}, which is not there"
+        raise CommandError(cause, fix, NOT_FOUND)

@@ -1,11 +1,7 @@
-"""Starting trials as devices come free, for `admit sweep` and the Hydra launcher alike.
-
-There is one waiter in the host's queue at a time, and a trial is taken only once it has devices.
-The calling thread takes the signals and ends trials,
-one thread waits and starts, and each trial has one more.
-"""
+"""Starting trials as devices come free, for `admit sweep` and the Hydra launcher alike."""
 
 import contextlib
+import enum
 import math
 import os
 import queue
@@ -14,20 +10,22 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
-from admit.admission.waiter import FALLBACK_COVERS, Waiter
+from admit.admission.waiter import Waiter
 from admit.claims.folder import ClaimFolder
-from admit.errors import AdmitError, CommandError, ConfigError, DriverError, Shortage
+from admit.errors import AdmitError, CommandError, Shortage
 from admit.job import preload
 from admit.job.command import original_environment
 from admit.job.detached import Outcome, TrialProcess
+from admit.job.setbacks import Action, Setbacks
+from admit.job.signals import signals_into
+from admit.job.trial_source import Launch, TrialSource
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.request import Request
@@ -36,7 +34,6 @@ from admit.util.ids import new_id
 from admit.util.text import counted
 from admit.util.threads import start_thread
 
-_STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _TICK_SECONDS = 0.25
 _HELPER_RESTS_AFTER = 2.0
 _FAULT_PAUSE = 3.0
@@ -47,69 +44,73 @@ _NO_SIGNAL = 0
 _SPARE_DESCRIPTORS = 20
 
 
-@dataclass
-class Launch:
-    trial: int
-    attempt: int
-    words: Sequence[str]
-    on_end: Callable[[Outcome], None]
-    """Called once, from any thread, before the devices are released."""
-    put_back: Callable[[], None]
-    """Called instead, if admit lacked the means to start it. It is then to be taken again."""
-    popen: dict[str, Any] = field(default_factory=dict)
-    descriptors: Sequence[int] = ()
+class _Stage(enum.IntEnum):
+    """How far a dispatcher has gone in stopping. It only ever moves on."""
+
+    TAKING_TRIALS = enum.auto()
+    LETTING_THEM_FINISH = enum.auto()
+    ENDING_THEM = enum.auto()
+    KILLING_THEM = enum.auto()
 
 
-class Source(Protocol):
-    """When an answer changes, it calls `Dispatcher.poke`."""
+@dataclass(frozen=True)
+class Dispatched:
+    """How a dispatcher's run ended. With nothing set, it ran out of trials or was told to stop."""
 
-    def has_work(self) -> bool:
-        """Whether there is a trial to take now."""
-
-    def is_spent(self) -> bool:
-        """Whether there never will be again."""
-
-    def take(self, token: str, where: str) -> Launch | None: ...
+    error: BaseException | None = None
+    """The failure that made it stop taking trials."""
+    signal: int | None = None
+    """The signal that made it end its trials."""
+    hurried: bool = False
+    """Whether a second Ctrl-C asked it to exit at once."""
 
 
 class _CalledOff(Exception):
-    pass
+    """Ends a wait that is no longer wanted. `Cancelled` would mean that a person ended it."""
 
 
 class Dispatcher:
+    """Runs a source's trials, each under its own lease, as many at once as fit.
+
+    It has one waiter in the host's queue at a time, and takes a trial only once it has devices.
+
+    The thread that calls `run` takes the signals and ends trials. The thread `dispatch` waits for
+    devices and starts trials, and each trial has a thread `trial` that waits for its end. `poke`,
+    `close`, `stop` and `end_trial` are safe from any thread. `_changed` guards `_stage`,
+    `_running`, `_result` and `_giving_way`.
+    """
+
     def __init__(
-        self, machine: Machine, request: Request, source: Source, parallel: int | None
+        self, machine: Machine, request: Request, source: TrialSource, parallel: int | None
     ) -> None:
         self._machine, self._request, self._source = machine, request, source
         self._parallel = parallel
         self._environment = original_environment()
+        self._setbacks = Setbacks(request)
+        # The machine's own folder object belongs to the thread that waits.
         self._queue_folder = ClaimFolder(machine.settings.lock_dir)
         self._changed = threading.Condition()
         self._events: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        """For `run`: a signal's number, `_NO_SIGNAL` if a trial must be ended, None at the end."""
+        self._stage, self._why_ending = _Stage.TAKING_TRIALS, ""
         self._running: dict[str, TrialProcess] = {}
+        self._result = Dispatched()
         self._waiter: Waiter | None = None
-        self._patient = False
-        """Whether the wait began while trials ran on GPUs here, and so has no limit."""
-        self._giving_way = self._on_cpu = self._closed = self._has_queued = False
-        self._was_short = False
-        self._stopping: str | None = None
-        self._trouble: str | None = None
-        self.error: BaseException | None = None
-        """Why it stopped taking trials, if a failure did that."""
-        self.signal: int | None = None
-        self.hurried = False
+        self._giving_way = False
 
-    def run(self, tick: Callable[[], None] = lambda: None) -> None:
-        """Return when the source is spent, or it was stopped, and no trial runs."""
-        give_up_at = None
-        with _signals_into(self._events):
-            # Trials would inherit blocked signals.
+    def run(self, tick: Callable[[], None] = lambda: None) -> Dispatched:
+        """Return when the source is spent, or it was stopped, and no trial runs.
+
+        `tick` is called four times a second, for a progress display.
+        """
+        give_up_at, pause = math.inf, _TICK_SECONDS
+        with signals_into(self._events.put):
+            # Its signals stay unblocked, because the trials that it starts inherit its mask.
             start_thread("dispatch", self._dispatch, block_signals=False)
-            pause = _TICK_SECONDS
-            while give_up_at is None or time.monotonic() < give_up_at:
+            while time.monotonic() < give_up_at:
                 try:
                     if (number := self._events.get(timeout=pause)) is None:
-                        return
+                        break
                     if number != _NO_SIGNAL:
                         self._take_signal(number)
                 except queue.Empty:
@@ -117,8 +118,14 @@ class Dispatcher:
                     tick()
                 ending = [process.carry_out_ending() for process in list(self._running.values())]
                 pause = _ENDING_STEP_SECONDS if any(ending) else _TICK_SECONDS
-                if self.hurried and give_up_at is None:
-                    give_up_at = time.monotonic() + _HURRIED_SECONDS
+                if self._stage is _Stage.KILLING_THEM:
+                    give_up_at = min(give_up_at, time.monotonic() + _HURRIED_SECONDS)
+        return self.result
+
+    @property
+    def result(self) -> Dispatched:
+        """As `run` returned it, with any failure that `close` has been told of since."""
+        return self._result
 
     def poke(self) -> None:
         with self._changed:
@@ -129,8 +136,9 @@ class Dispatcher:
     def close(self, error: BaseException) -> None:
         """Take no more trials, and let those that run finish."""
         with self._changed:
-            first, self._closed = not self._closed, True
-            self.error = self.error or error
+            first = self._is_taking_trials
+            self._stage = max(self._stage, _Stage.LETTING_THEM_FINISH)
+            self._result = replace(self._result, error=self._result.error or error)
         if first and self._running:
             left = counted(len(self._running), "running trial")
             cause = error.cause if isinstance(error, AdmitError) else error
@@ -140,7 +148,7 @@ class Dispatcher:
     def stop(self, why: str) -> None:
         """Take no more trials, and end those that run."""
         with self._changed:
-            self._closed, self._stopping = True, why
+            self._stage, self._why_ending = max(self._stage, _Stage.ENDING_THEM), why
             for process in self._running.values():
                 process.end(INTERRUPTED, why)
         self.poke()
@@ -149,24 +157,30 @@ class Dispatcher:
         if process := self._running.get(token):
             process.end(ending, why)
 
+    @property
+    def _is_taking_trials(self) -> bool:
+        return self._stage is _Stage.TAKING_TRIALS
+
     def _take_signal(self, number: int) -> None:
-        if self.signal is None:
-            self.signal = number
+        """End the trials at the first signal, and kill them at a second from the keyboard."""
+        if self._result.signal is None:
+            with self._changed:
+                self._result = replace(self._result, signal=number)
             running = len(self._running)
             self.stop(f"the sweep got {signal.Signals(number).name}")
             if running:
                 again = "; Ctrl-C again kills at once" * (number == signal.SIGINT)
                 self._machine.say(f"stopping {counted(running, 'trial')}{again}")
         elif number in (signal.SIGINT, signal.SIGQUIT):  # the others often come in pairs
-            self.hurried = True
             with self._changed:
+                self._stage, self._result = _Stage.KILLING_THEM, replace(self._result, hurried=True)
                 for process in self._running.values():
                     process.hurry()
 
     def _dispatch(self) -> None:
         try:
-            while self._wait_for_work():
-                self._start_one()
+            while request := self._wait_for_work():
+                self._start_one(request)
         except Exception as error:
             self.close(error)
         self._machine.helper.close()
@@ -174,30 +188,28 @@ class Dispatcher:
             self._changed.wait_for(lambda: not self._running)
         self._events.put(None)
 
-    def _wait_for_work(self) -> bool:
+    def _wait_for_work(self) -> Request | None:
+        """Wait until another trial may start, and return its request. None if none ever will."""
+
         def over() -> bool:
-            return self._closed or self._source.is_spent()
+            return not self._is_taking_trials or self._source.is_spent()
 
         def ready() -> bool:
-            most = self._parallel or (1 if self._on_cpu else math.inf)
+            most = self._parallel or (1 if self._setbacks.on_cpu else math.inf)
             return over() or (self._source.has_work() and len(self._running) < most)
 
         with self._changed:
             while not self._changed.wait_for(ready, _HELPER_RESTS_AFTER):
                 self._machine.helper.close()
             self._giving_way = False
-            self._patient = bool(self._running) and not self._on_cpu
-            return not over()
+            return None if over() else self._setbacks.begin_wait(bool(self._running))
 
-    def _start_one(self) -> None:
-        request = self._request
-        if self._patient or self._on_cpu:
-            # A limit on waiting is for a machine that has no GPU, not one that could use more.
-            request = replace(request, max_wait=0 if self._on_cpu else None)
+    def _start_one(self, request: Request) -> None:
+        """Wait for devices, and start a trial on them."""
 
         def on_wake() -> None:
             if self._wait_is_moot():
-                raise _CalledOff  # `Cancelled` is left to mean that a person did it
+                raise _CalledOff
 
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
         holder = None
@@ -206,60 +218,49 @@ class Dispatcher:
                 _require_spare_descriptors()
             with Waiter(self._machine, request, asker) as self._waiter:
                 holder = self._waiter.wait()
-                self._on_cpu, self._trouble = False, None
+                self._setbacks.note_grant()
                 if self._giving_way or not self._start(holder):
                     holder.release("released")
         except _CalledOff:
             pass
-        except Shortage as error:
-            self._try_again_later(error)
-        except FALLBACK_COVERS as error:
-            self._go_without(error)
-        except ConfigError as error:  # with no devices yet, it is the claim folder's
-            if holder:
-                raise
-            self._try_again_later(error)
+        except AdmitError as error:
+            if holder and not isinstance(error, Shortage):
+                raise  # it had its devices, so the trouble is with the source or its logs
+            self._cope_with(error)
         finally:
             self._waiter = None
 
     def _wait_is_moot(self) -> bool:
-        limit_applies = self._patient and not self._running and self._request.max_wait is not None
-        return self._closed or self._giving_way or limit_applies or not self._source.has_work()
+        """Whether the present wait should end, perhaps to begin again at the back of the queue."""
+        return (
+            not self._is_taking_trials
+            or self._giving_way
+            or self._setbacks.must_begin_again(bool(self._running))
+            or not self._source.has_work()
+        )
 
     def _tell(self, message: str) -> None:
-        self._has_queued = True
+        """Pass on why it waits, unless trials run: waiting for one more card is then no news."""
+        self._setbacks.note_progress()
         if not self._running:
             self._machine.say(message)
 
-    def _go_without(self, error: AdmitError) -> None:
-        if self._request.fallback and not self._patient:
-            if not self._on_cpu:
-                self._machine.say(f"running on the CPU: {error.cause}")
-            self._on_cpu = True
+    def _cope_with(self, error: AdmitError) -> None:
+        action, message = self._setbacks.respond_to(error)
+        if message:
+            self._machine.say(message)
+        if action is Action.GIVE_UP:
+            raise error
+        if action is Action.USE_THE_CPU:
             try:
                 self._start(None)
             except Shortage as shortage:
-                self._try_again_later(shortage)
-        elif isinstance(error, DriverError):
-            self._try_again_later(error)
-        else:
-            raise error
-
-    def _try_again_later(self, error: AdmitError) -> None:
-        may_wait = self._patient or self._request.max_wait is None
-        if not (self._has_queued and may_wait):
-            raise error
-        if isinstance(error, Shortage):  # said once, though it comes back with every trial
-            if not self._was_short:
-                self._machine.say(f"{error}; running fewer trials at a time")
-            self._was_short = True
-        elif error.cause != self._trouble:  # it worked at first, so it may again
-            self._machine.say(f"{error.cause}; trying again")
-        self._trouble = error.cause
-        with self._changed:
+                self._cope_with(shortage)
+            return
+        with self._changed:  # the end of a trial may free what was short
             before = len(self._running)
             self._changed.wait_for(
-                lambda: self._closed or len(self._running) < before, _FAULT_PAUSE
+                lambda: not self._is_taking_trials or len(self._running) < before, _FAULT_PAUSE
             )
 
     def _start(self, holder: Holder | None) -> bool:
@@ -270,7 +271,7 @@ class Dispatcher:
         started: queue.SimpleQueue[Launch | None] = queue.SimpleQueue()
         over, launch = threading.Event(), None
         try:
-            start_thread("trial", lambda: self._see_out(token, started.get(), holder, over))
+            start_thread("trial", lambda: self._wait_for_trial(token, started.get(), holder, over))
             if holder:
                 holder.keep(process.end)
             else:
@@ -282,7 +283,7 @@ class Dispatcher:
 
     def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
         where = holder.describe() if holder else "the CPU"
-        if self._closed or not (launch := self._source.take(token, where)):
+        if not self._is_taking_trials or not (launch := self._source.take(token, where)):
             return None
         environment = self._environment | (holder.variables if holder else NO_GPU_VARIABLES)
         environment["ADMIT_SWEEP"] = self._request.name
@@ -300,12 +301,13 @@ class Dispatcher:
             launch.on_end(Outcome("failed", error.exit_status, str(error)))
             return None
         with self._changed:
-            self._running[token], self._has_queued = process, True
-            if self._stopping:
-                process.end(INTERRUPTED, self._stopping)
+            self._running[token] = process
+            if self._stage >= _Stage.ENDING_THEM:
+                process.end(INTERRUPTED, self._why_ending)
+        self._setbacks.note_progress()
         return launch
 
-    def _see_out(
+    def _wait_for_trial(
         self, token: str, launch: Launch | None, holder: Holder | None, over: threading.Event
     ) -> None:
         if not launch:
@@ -339,20 +341,4 @@ def _require_spare_descriptors() -> None:
     with contextlib.suppress(OSError):  # not even one to list them with
         if not 0 <= limit < len(os.listdir("/proc/self/fd")) + _SPARE_DESCRIPTORS:
             return
-    raise Shortage(f"admit is near its limit of {limit} open files; raise `ulimit -n`")
-
-
-@contextlib.contextmanager
-def _signals_into(events: "queue.SimpleQueue[int | None]") -> Iterator[None]:
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in _STOPPING_SIGNALS:
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):  # `nohup` must work
-                before[number] = signal.signal(number, lambda caught, _: events.put(caught))
-        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # there would be no exit status
-            before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    raise Shortage(f"admit is near its limit of {limit} open files", "raise `ulimit -n`")

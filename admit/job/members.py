@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable
 import psutil
 
 from admit.errors import AdmitError
+from admit.gpu.helper_process import HelperProcess
+from admit.gpu.probe import Probe
 from admit.job import tree
-from admit.machine.machine import Machine
 from admit.settings import Settings
 
 WARM_UP_SECONDS = 60.0
@@ -60,11 +61,24 @@ class Members:
         return everyone & (attached | tree.with_descendants(p for p in detached if p.pid in pids))
 
     def _pids_on_device(self, again: bool) -> set[int]:
-        """If the driver can't be read, the last answer stands, and the live check is the guard."""
+        """The pids that NVML lists on the job's devices: as last read, unless `again`.
+
+        If the driver can't be read, the last answer stands. The next job's live check still keeps
+        it off a device that is in use.
+        """
         if again and self._uuids and time.monotonic() - self._read_at > _READ_EVERY_SECONDS:
-            with contextlib.suppress(AdmitError), Machine(self._settings) as machine:
-                others = {device.uuid for device in machine.probe.identify()} - self._uuids
-                mine = (d for d in machine.probe.read(skip=others) if d.uuid in self._uuids)
-                self._on_device = {process.pid for d in mine for process in d.processes or ()}
+            with contextlib.suppress(AdmitError):
+                self._on_device = self._read_pids()
             self._read_at = time.monotonic()
         return self._on_device
+
+    def _read_pids(self) -> set[int]:
+        helper = HelperProcess(self._settings)
+        try:
+            probe = Probe(helper, self._settings)
+            others = {device.uuid for device in probe.identify()} - self._uuids
+            mine = (device for device in probe.read(skip=others) if device.uuid in self._uuids)
+            return {process.pid for device in mine for process in device.processes or ()}
+        finally:
+            helper.close()
+            helper.reap()

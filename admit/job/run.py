@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.fallback import CpuFallback
+from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
-from admit.admission.waiter import FALLBACK_COVERS, Waiter
+from admit.admission.waiter import Waiter
 from admit.job.command import Command, original_environment
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
@@ -25,16 +27,7 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
             "ends when it returns; keep it in the foreground, or use `admit reserve`"
         )
     with machine:
-        try:
-            with Waiter(machine, request, Asker(environment)) as waiter:
-                holder = waiter.wait()
-                machine.say(f"{holder.claim.id} runs on {holder.describe()}")
-                holder.keep(supervisor.end)
-                supervisor.start(environment | holder.variables, holder)
-        except FALLBACK_COVERS as error:
-            if not request.fallback:
-                raise
-            machine.say(f"running on the CPU: {error.cause}")
+        if not (holder := _start_on_gpus(machine, request, supervisor, environment)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
             supervisor.start(environment | NO_GPU_VARIABLES, None)
@@ -49,6 +42,19 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
         if supervisor.daemons:
             machine.say(f"{supervisor.daemons} detached from the job, and has no lease from now on")
         return status
+
+
+def _start_on_gpus(
+    machine: Machine, request: Request, supervisor: Supervisor, environment: dict[str, str]
+) -> Holder | None:
+    """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
+    with CpuFallback(request, machine.say), Waiter(machine, request, Asker(environment)) as waiter:
+        holder = waiter.wait()
+        machine.say(f"{holder.claim.id} runs on {holder.describe()}")
+        holder.keep(supervisor.end)
+        supervisor.start(environment | holder.variables, holder)
+        return holder
+    return None
 
 
 def default_name(words: Sequence[str]) -> str:

@@ -1,12 +1,16 @@
-"""Signals before the job starts, and ending this process as the job ended."""
+"""Taking signals while jobs wait or run, and ending this process as its job ended."""
 
 import contextlib
 import os
 import resource
 import signal
 import sys
+import threading
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import NoReturn
+
+_STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 ENDING_SIGNALS = (
     signal.SIGHUP,
@@ -57,3 +61,23 @@ def exit_as(status: int) -> NoReturn:
         os.kill(os.getpid(), -status)
         status = 128 - status  # pid 1 of a container survives that
     os._exit(status)
+
+
+@contextlib.contextmanager
+def signals_into(take: Callable[[int], None]) -> Iterator[None]:
+    """Within the block, pass each signal that would stop this process to `take` instead.
+
+    Outside the main thread, where Python allows no handlers, it does nothing.
+    """
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in _STOPPING_SIGNALS:
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):  # `nohup` must work
+                before[number] = signal.signal(number, lambda caught, _: take(caught))
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # there would be no exit status
+            before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

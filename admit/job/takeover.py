@@ -25,6 +25,8 @@ from admit.job import tree
 from admit.job.ending import STEP_SECONDS, Ending
 from admit.job.members import Members
 from admit.machine.machine import Machine
+from admit.machine.permissions import Cancellations
+from admit.machine.reconcile import remove_ended
 from admit.model.claim import LEASE
 from admit.settings import load_settings
 
@@ -40,7 +42,7 @@ class Takeover:
         self._members = Members(self._find, session, machine.settings, self._claim.devices)
         self._hear(os.environ.get("STAND_IN_LAST") or RUNNING)
         self._renew_at = 0.0
-        self._cancelled = False
+        self._cancellations, self._cancelled = Cancellations(machine), False
 
     def run(self) -> None:
         if self._cover_for_stopped_holder():
@@ -110,7 +112,7 @@ class Takeover:
                     claim = replace(posted.claim, ended=ending or "died", ended_at=time.time())
                     posted = posted._replace(claim=claim)
                 machine.folder.ring_front()
-                machine.bury(posted)
+                remove_ended(machine, posted)
             elif self._claim.namespace:  # someone has deleted its file
                 ended_at = clock_steps.now_for(self._claim)
                 claim = replace(self._claim, ended=ending or "died", ended_at=ended_at)
@@ -141,7 +143,7 @@ class Takeover:
     def _why_it_must_end(self) -> str | None:
         claim = self._claim
         with contextlib.suppress(AdmitError):
-            if self._cancelled or self._machine.cancelled_by(claim):
+            if self._cancelled or self._cancellations.asked_by(claim.id):
                 return "cancelled"
         age = clock_steps.now_for(claim) - (claim.started_at or claim.since)
         return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None

@@ -1,4 +1,9 @@
-"""Looking at processes, and signalling those of a job."""
+"""Looking at processes, and signalling those of a job.
+
+A job's holder loads this module, `members` and `ending` late, perhaps after an upgrade. So these
+three keep their functions' signatures, and import only what every release can load; see "Upgrades
+in place" in docs/architecture.md.
+"""
 
 import contextlib
 import os
@@ -7,15 +12,9 @@ from collections.abc import Iterable
 
 import psutil
 
-from admit.admission import stand_in
+from admit.util.programs import NVML_HELPER, is_own_program
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
-_OWN_PROGRAMS = (
-    "admit.gpu.helper",
-    "admit.job.takeover",
-    "admit.manage.reservation_watcher",
-    stand_in.NAME,
-)
 
 
 def by_pid(pids: Iterable[int]) -> list[psutil.Process]:
@@ -58,11 +57,15 @@ def with_descendants(roots: Iterable[psutil.Process]) -> set[psutil.Process]:
     return found
 
 
-def send(processes: Iterable[psutil.Process], number: int) -> None:
-    """Oldest first, so that a shell does not start its next command as the last one ends."""
+def send(processes: Iterable[psutil.Process], *numbers: int) -> None:
+    """Send signals to each process, the oldest first.
+
+    In any other order, a shell could start its next command as the last one ends.
+    """
     for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
         with contextlib.suppress(psutil.Error):  # psutil refuses a pid that has been reused
-            process.send_signal(number)
+            for number in numbers:
+                process.send_signal(number)
 
 
 def names(processes: Iterable[psutil.Process]) -> str:
@@ -76,12 +79,18 @@ def names(processes: Iterable[psutil.Process]) -> str:
 def is_admits_own(process: psutil.Process) -> bool:
     """Whether it is an NVML helper, a stand-in or a reservation's watcher."""
     try:
-        words = process.cmdline()[:4]
+        return is_own_program(process.cmdline())
     except psutil.Error:
         return False
-    return any(
-        name == word or f"import {name} as m;" in word for word in words for name in _OWN_PROGRAMS
-    )
+
+
+def is_helper(process: psutil.Process) -> bool:
+    """Whether it is an NVML helper, or has ended. Only release 0.1's holders call this."""
+    try:
+        words = process.cmdline()
+    except psutil.Error:
+        return True
+    return not words or any(NVML_HELPER in word for word in words[:4])
 
 
 def handles_sigterm(process: psutil.Process) -> bool:

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Literal
 
 from admit.admission.asker import Asker
+from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
-from admit.admission.waiter import FALLBACK_COVERS, Waiter
+from admit.admission.waiter import Waiter
 from admit.errors import AdmitError
 from admit.gpu.cuda import may_have_started, started_cuda
 from admit.gpu.visible import ORDER, VISIBLE, visible_devices
@@ -67,19 +68,15 @@ def acquire(
     with process.lock:
         if set_env and process.setting_environment:
             raise AdmitError(
-                "a lease of this process sets CUDA_VISIBLE_DEVICES already; release it first, "
-                "ask for more with n=, or pass set_env=False"
+                "a lease of this process sets CUDA_VISIBLE_DEVICES already",
+                "release it first, ask for more with n=, or pass set_env=False",
             )
         process.setting_environment |= set_env
     try:
-        try:
+        with CpuFallback(request, say):
             return _acquire(machine, request, set_env)
-        except FALLBACK_COVERS as error:
-            if not request.fallback:
-                raise
-            machine.say(f"running on the CPU: {error.cause}")
-            machine.close()
-            return Lease(machine, None, {}, set_env)
+        machine.close()
+        return Lease(machine, None, {}, set_env)
     except BaseException:
         if set_env:
             process.setting_environment = False

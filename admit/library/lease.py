@@ -101,8 +101,8 @@ class Lease:
         """The devices as this process must name them, like `["cuda:0", "cuda:1"]`."""
         if any(uuid not in self._ordinals for uuid in self.uuids):
             raise AdmitError(
-                "CUDA's numbers for these devices can't be told in this process; start CUDA before "
-                "acquire(), or run the work in a subprocess with lease.env"
+                "CUDA's numbers for these devices can't be told in this process",
+                "start CUDA before acquire(), or run the work in a subprocess with lease.env",
             )
         return [f"cuda:{self._ordinals[uuid]}" for uuid in self.uuids]
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_right_to_end
+from admit.machine.reconcile import remove_ended
 from admit.model.claim import Claim
 from admit.util.text import quoted
 from admit.util.units import format_duration
@@ -22,17 +23,17 @@ def find_claim(machine: Machine, typed: str) -> Claim:
     beginning = typed.strip().lower()
     if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_ID},12}}", beginning):
         raise BadRequest(
-            f"{quoted(typed)} is not an id; give {_SHORTEST_ID} or more characters of one from "
-            "`admit status`"
+            f"{quoted(typed)} is not an id",
+            f"give {_SHORTEST_ID} or more characters of one from `admit status`",
         )
     found = [claim for claim in local_claims(machine) if claim.id.startswith(beginning)]
-    if not found and machine.namespace:
+    if not found and machine.has_redis:
         found = [entry.claim for entry in machine.registry.everything(beginning)]
     if not found:
-        raise AdmitError(f"nothing has the id {beginning}; it may have ended, see `admit status`")
+        raise AdmitError(f"nothing has the id {beginning}", "it may have ended, see `admit status`")
     if len(found) > 1:
         raise BadRequest(
-            f"{beginning} begins {', '.join(c.id for c in found[:5])}; give more of it"
+            f"{beginning} begins {', '.join(c.id for c in found[:5])}", "give more of it"
         )
     return found[0]
 
@@ -47,35 +48,35 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
     require_right_to_end(machine, claim.id, claim.user, force)
     if all(claim.id != local.id for local in local_claims(machine)):
         machine.registry.cancel(claim)
-        if claim.until is not None:
+        if not claim.has_process:
             ending = "released" if claim.user == current_user() else "cancelled"
             machine.leases.release_from_afar(replace(claim, ended=ending, ended_at=time.time()))
             return f"released {claim.id}"
         seconds = claim.ttl if claim.waiting else claim.ttl / 3
         return f"asked {claim.host} to end {claim.id}; it hears within {format_duration(seconds)}"
 
-    if claim.until is None and not _has_holder(machine, claim):
+    if claim.has_process and not _holder_is_alive(machine, claim):
         raise AdmitError(
-            f"the admit process of {claim.id} is gone, and admit signals only its own children; "
-            f"end the job yourself (it began as pid {claim.pid})"
+            f"the admit process of {claim.id} is gone, and admit signals only its own children",
+            f"end the job yourself (it began as pid {claim.pid})",
         )
     machine.folder.cancel(claim.id)
-    if machine.namespace and (claim.until is None or claim.user != current_user()):
+    if machine.has_redis and (claim.has_process or claim.user != current_user()):
         with contextlib.suppress(StoreDown):
             machine.registry.record("cancel", f"{claim.id} of {claim.who} on {claim.host}")
-    if claim.until is None:
+    if claim.has_process:
         return f"asked {claim.id} to end"
     if posted := machine.folder.scan().dead.get(claim.id):
         with contextlib.suppress(StoreDown):  # the file stays as proof for the next to come
-            machine.bury(posted)
+            remove_ended(machine, posted)
     machine.folder.ring_front()
     return f"released {claim.id}"
 
 
-def _has_holder(machine: Machine, claim: Claim) -> bool:
+def _holder_is_alive(machine: Machine, claim: Claim) -> bool:
     """Whether a process would hear a cancellation. A stand-in takes a moment to start."""
     deadline = time.monotonic() + _STAND_IN_STARTS_WITHIN * claim.has_stand_in
-    while not machine.folder.has_holder(claim.id):
+    while not machine.folder.holder_is_alive(claim.id):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.02)

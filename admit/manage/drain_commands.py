@@ -32,7 +32,7 @@ class Target:
         # An unset shell variable must not widen a drain to the whole host, or move it to this one.
         names = named("--devices", parse_candidates, devices) if devices else ()
         if host is not None and not host.strip():
-            raise BadRequest("--host is empty; name a machine, or leave it out for this one")
+            raise BadRequest("--host is empty", "name a machine, or leave it out for this one")
         reason = named("--reason", parse_label, reason or "") or None
         typed = named("--host", parse_label, host or machine.settings.host)
         return Target(_find_host(machine, typed), names, reason)
@@ -67,7 +67,7 @@ def put_back(machine: Machine, target: Target) -> None:
     found = drains.drains_of(machine, _own_name(machine, target), identified_gpus(devices))
     if target.names:
         if any(claim.request.devices is None for claim in found):
-            raise AdmitError(f"all of {target.host} is drained; undrain it with no --devices")
+            raise AdmitError(f"all of {target.host} is drained", "undrain it with no --devices")
         found = drains.drains_named(found, target.names, devices, target.host)
     for claim in found:
         drains.undrain(machine, claim, target.reason)

@@ -1,7 +1,7 @@
 """Taking devices out of service, and putting them back.
 
 A drain is a claim with no deadline. It is kept in the host's folder, which outlasts a Redis outage,
-and in Redis, which outlasts a reboot; `Machine.survey` copies it from either to the other.
+and in Redis, which outlasts a reboot; `reconcile` copies it from either to the other.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
+from admit.machine.reconcile import reconcile
 from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim
 from admit.model.device import Device
 from admit.model.request import Request
@@ -53,10 +54,10 @@ def drain(
         machine.registry.drain(claim)
         return claim
     machine.folder.post(claim).close()
-    if machine.namespace:
+    if machine.has_redis:
         try:
             machine.registry.drain(claim)
-            machine.survey(machine.folder.scan(), ())  # this notes it under the host's cards
+            reconcile(machine, machine.folder.scan(), ())  # this notes it under the host's cards
         except StoreDown as outage:
             machine.note_outage(outage, "the drain holds on this host, and reaches Redis later")
     return claim
@@ -69,10 +70,10 @@ def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
         return
     machine.folder.cancel(claim.id)
     try:
-        if machine.namespace:
+        if machine.has_redis:
             machine.registry.undrain(claim, current_user(), reason)
         machine.folder.remove_all_of(claim.id)
-    except StoreDown as outage:  # the cancellation stays in the folder, for the next survey
+    except StoreDown as outage:  # the cancellation stays in the folder, for `reconcile`
         machine.note_outage(outage, "the drain is over on this host, and in Redis later")
     machine.folder.ring_front()
 
@@ -87,7 +88,7 @@ def drains_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]
         from admit.store.host_drains import HostDrains
 
         return HostDrains(machine.connection, host).among(machine.registry.drains(host), gpus)
-    return [c for c in machine.survey(machine.folder.scan(), ()).holders if c.kind == DRAIN]
+    return [c for c in reconcile(machine, machine.folder.scan(), ()).holders if c.is_drain]
 
 
 def stable_names(names: Sequence[str], devices: Sequence[Device], host: str) -> list[str]:

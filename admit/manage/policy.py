@@ -17,7 +17,7 @@ def change_policy(machine: Machine, typed_key: str, typed: str | None, user: str
     others = {name: old for name, old in before.values.items() if name != field}
     after = Policy(others | ({field: value} if value else {}))
     if not after.is_admin(current_user()):
-        raise BadRequest(f"that list would lock you out; include {current_user()} in it")
+        raise BadRequest("that list would lock you out", f"include {current_user()} in it")
     user = field.partition(":")[2]
     if key == "admins":
         shown = ", ".join(after.admins) or "anyone"

@@ -13,7 +13,6 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,9 +21,8 @@ import psutil
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.settings import Settings, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
-from admit.util.address import is_loopback
+from admit.util.address import LOOPBACK, Address, is_loopback, parse_address
 from admit.util.files import read_small_text, write_private
-from admit.util.text import quoted
 
 DEFAULT_PORT = 19379
 _START_SECONDS = 60.0
@@ -33,30 +31,10 @@ _EVERY_ADDRESS = ("0.0.0.0", "::")
 _PLAIN_LOCALE = {"LC_ALL": "C"}
 
 
-@dataclass(frozen=True)
-class Address:
-    host: str = "127.0.0.1"
-    port: int = DEFAULT_PORT
-
-    @property
-    def is_loopback(self) -> bool:
-        return is_loopback(self.host)
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def parse_address(text: str, default_port: int = DEFAULT_PORT) -> Address:
-    """`HOST:PORT`, `HOST`, `[::1]:PORT`, or `PORT` alone for loopback."""
-    word = text.strip()
-    if word.isascii() and word.isdigit():
-        word = f"127.0.0.1:{word}"
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9_.-]+))(?::([0-9]{1,5}))?", word)
-    if not match or not 0 < (port := int(match[3] or default_port)) < 65536:
-        raise BadRequest(
-            f"{quoted(text)} is not an address; write HOST:PORT, like 0.0.0.0:{default_port}"
-        )
-    return Address(match[1] or match[2], port)
+def parse_listen(text: str) -> Address:
+    if not (address := parse_address(text, DEFAULT_PORT)).port:
+        raise BadRequest("the pool's URL needs a fixed port", f"give one, like {DEFAULT_PORT}")
+    return address
 
 
 class Server:
@@ -69,7 +47,7 @@ class Server:
         self._config = self.folder / "redis.conf"
         earlier = dict(re.findall(r"^(\w+) (\S+)$", read_small_text(self._config) or "", re.M))
         self._password = earlier.get("requirepass") or secrets.token_hex(24)
-        last = Address(earlier.get("bind", "127.0.0.1"), int(earlier.get("port", DEFAULT_PORT)))
+        last = Address(earlier.get("bind", LOOPBACK), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last
 
     @functools.cached_property
@@ -118,7 +96,7 @@ class Server:
         deadline = time.monotonic() + _START_SECONDS
         while self._is_running():
             if time.monotonic() > deadline:
-                raise AdmitError(f"Redis has not stopped; see {self.log}")
+                raise AdmitError("Redis has not stopped", f"see {self.log}")
             time.sleep(0.02)
         return True
 
@@ -162,13 +140,15 @@ class Server:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise AdmitError(f"can't use {self.folder}: {error.strerror}; set state_dir") from None
+            raise AdmitError(
+                f"can't use {self.folder}: {error.strerror}", "set state_dir"
+            ) from None
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
             raise _AlreadyRunning(
-                "your server is running already; `admit server --stop` ends it"
+                "your server is running already", "`admit server --stop` ends it"
             ) from None
         return descriptor
 
@@ -180,13 +160,12 @@ class Server:
         return False
 
     def _check_address(self) -> None:
-        family = socket.AF_INET6 if ":" in self.address.host else socket.AF_INET
         try:
-            socket.create_server((self.address.host, self.address.port), family=family).close()
-        except OSError as error:
-            why = (error.strerror or "").partition(" (")[0]
+            socket.create_server(self.address, family=self.address.family).close()
+        except (OSError, TypeError) as error:  # the second is for a name that can't be encoded
+            why = (getattr(error, "strerror", None) or str(error)).partition(" (")[0]
             raise AdmitError(
-                f"can't listen on {self.address}: {why}; give another with --listen"
+                f"can't listen on {self.address}: {why}", "give another with --listen"
             ) from None
 
     def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
@@ -197,7 +176,7 @@ class Server:
                     connection.call("PING")
                     return
                 time.sleep(0.02)
-        raise AdmitError(f"Redis did not start; see {self.log}")
+        raise AdmitError("Redis did not start", f"see {self.log}")
 
 
 class _AlreadyRunning(AdmitError):
@@ -222,7 +201,7 @@ def _name_for_others() -> str:
         for address in addresses:
             if address.family == socket.AF_INET and not is_loopback(address.address):
                 return address.address
-    raise AdmitError("this machine has no name or address for others; give one with --listen")
+    raise AdmitError("this machine has no name or address for others", "give one with --listen")
 
 
 def _check_version(program: str) -> None:
@@ -231,8 +210,8 @@ def _check_version(program: str) -> None:
     version = re.search(rb"v=([0-9]+)\.([0-9]+)", said)
     if version and (found := tuple(map(int, version.groups()))) < OLDEST_REDIS:
         raise AdmitError(
-            f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later; without "
-            "root, `conda install -c conda-forge redis-server` provides one"
+            f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later",
+            "without root, `conda install -c conda-forge redis-server` provides one",
         )
 
 
@@ -243,6 +222,6 @@ def _find_program() -> str:
         if program := shutil.which(name, path=path):
             return os.path.abspath(program)
     raise AdmitError(
-        "no redis-server or valkey-server on PATH; without root, "
-        "`conda install -c conda-forge redis-server` provides one"
+        "no redis-server or valkey-server on PATH",
+        "without root, `conda install -c conda-forge redis-server` provides one",
     )

@@ -9,6 +9,7 @@ import time
 from admit.admission.limits import watch_for_idleness
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
+from admit.machine.reconcile import clean_up
 from admit.settings import load_settings
 from admit.util.speech import speaker
 from admit.util.text import printable
@@ -45,7 +46,7 @@ def _release_when_idle(machine: Machine, claim_id: str, timeout: float) -> None:
         watcher.join(1.0)
     over.set()
     watcher.join()
-    machine.tidy(folder.scan())
+    clean_up(machine, folder.scan())
     folder.ring_front()
 
 

@@ -20,11 +20,11 @@ from admit.manage.cancel import find_claim
 from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request
 from admit.settings import as_variables
+from admit.util.programs import RESERVATION_WATCHER
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
 
 DEFAULT_SECONDS = 3600.0
-_WATCHER = "admit.manage.reservation_watcher"
 
 
 def reserve(
@@ -46,7 +46,7 @@ def reserve(
     machine.say(f"{claim_id} reserves {holder.describe()} for {format_duration(seconds)}")
     if holder.idle_timeout:
         subprocess.Popen(
-            [sys.executable, "-m", _WATCHER, claim_id, str(holder.idle_timeout)],
+            [sys.executable, "-m", RESERVATION_WATCHER, claim_id, str(holder.idle_timeout)],
             env=os.environ | as_variables(machine.settings),
             cwd="/",
             stdin=subprocess.DEVNULL,
@@ -59,7 +59,7 @@ def reserve(
 
 def my_reservations(machine: Machine) -> list[Claim]:
     held = {claim.id: claim for claim in machine.folder.scan().held}
-    if machine.namespace:  # a reboot clears the folder, and a reservation outlasts it in Redis
+    if machine.has_redis:  # a reboot clears the folder, and a reservation outlasts it in Redis
         with contextlib.suppress(StoreDown):
             in_pool = filter(_is_my_reservation, (e.claim for e in machine.registry.everything()))
             held |= {c.id: c for c in in_pool if c.id not in held and _was_made_here(machine, c)}
@@ -67,7 +67,7 @@ def my_reservations(machine: Machine) -> list[Claim]:
 
 
 def _is_my_reservation(claim: Claim) -> bool:
-    return claim.kind == RESERVATION and claim.until is not None and claim.user == current_user()
+    return claim.is_reservation and not claim.has_process and claim.user == current_user()
 
 
 def _was_made_here(machine: Machine, claim: Claim) -> bool:
@@ -85,28 +85,30 @@ def pick_reservation(machine: Machine, typed: str | None) -> Claim:
     """The one named, else the one exported into this shell, else the user's only one."""
     if typed is not None:
         claim = find_claim(machine, typed)
-        if claim.until is None:
-            raise AdmitError(f"{claim.id} is not a reservation; end it with `admit cancel`")
+        if claim.has_process:
+            raise AdmitError(f"{claim.id} is not a reservation", "end it with `admit cancel`")
         return claim
     mine = my_reservations(machine)
     exported = [claim for claim in mine if claim.id == os.environ.get(LEASE)]
     if len(exported or mine) == 1:
         return (exported or mine)[0]
     if not mine:
-        raise AdmitError(f"you have no reservation on {machine.settings.host}; see `admit status`")
-    raise BadRequest(f"you have several reservations; name one: {_listed(mine)}")
+        raise AdmitError(
+            f"you have no reservation on {machine.settings.host}", "see `admit status`"
+        )
+    raise BadRequest("you have several reservations", f"name one: {_listed(mine)}")
 
 
 def extend(machine: Machine, claim: Claim, seconds: float) -> float:
     """Move a reservation's deadline later, and return the seconds that it now has left."""
     if claim.user != current_user():
-        raise AdmitError(f"{claim.id} is {claim.user}'s; only they can extend it")
+        raise AdmitError(f"{claim.id} is {claim.user}'s", "only they can extend it")
     policy = read_policy(machine)
     if not (posted := machine.folder.scan().holders.get(claim.id)) or not posted.claim.until:
         if not _was_made_here(machine, claim):
-            raise AdmitError(f"{claim.id} is on {claim.host}; extend it there")
+            raise AdmitError(f"{claim.id} is on {claim.host}", "extend it there")
         raise AdmitError(
-            f"{claim.id} has no claim here, as after a reboot; release it and reserve again"
+            f"{claim.id} has no claim here, as after a reboot", "release it and reserve again"
         )
     until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
     check_reservation(until - time.time(), policy)
@@ -114,8 +116,8 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
     # If it lapsed in that moment, someone may have taken its devices.
     if time.time() >= posted.claim.until:
         machine.folder.cancel(claim.id)
-        raise AdmitError(f"{claim.id} has just ended; reserve again")
-    if machine.namespace and claim.namespace == machine.namespace:
+        raise AdmitError(f"{claim.id} has just ended", "reserve again")
+    if machine.has_redis and claim.namespace == machine.namespace:
         try:
             machine.leases.renew(replace(posted.claim, until=until))
         except StoreDown as outage:

@@ -1,7 +1,7 @@
 """The one record behind waiters, jobs, shares, reservations and drains."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from admit.model.request import Request
 from admit.util import records
@@ -111,6 +111,24 @@ class Claim:
         return bool(self.devices) and self.kind not in (DRAIN, CONTEXT)
 
     @property
+    def has_process(self) -> bool:
+        """Whether it lasts as long as its file is locked. If not, it lasts until `until`."""
+        return self.until is None
+
+    @property
+    def is_reservation(self) -> bool:
+        return self.kind == RESERVATION
+
+    @property
+    def is_drain(self) -> bool:
+        return self.kind == DRAIN
+
+    @property
+    def is_started(self) -> bool:
+        """Whether it has passed the live check. Until then its holder may still back off."""
+        return self.started_at is not None
+
+    @property
     def parent(self) -> str | None:
         return self.ancestors[-1] if self.ancestors else None
 
@@ -125,6 +143,25 @@ class Claim:
 
     def covers(self, uuid: str) -> bool:
         return uuid in self.devices or EVERY_DEVICE in self.devices
+
+    def with_ending(self, now: float, otherwise: str) -> "Claim":
+        """This claim, which is known to be over, with `ended` filled in.
+
+        A holder writes its ending before it unlocks, so one that wrote none has died. `otherwise`
+        is the ending of a claim with no process that is over before its deadline.
+        """
+        if self.ended:
+            return self
+        if self.until is None:
+            return replace(self, ended="died")
+        if self.until <= now:
+            return replace(self, ended="time_limit", ended_at=self.until)
+        return replace(self, ended=otherwise)
+
+    @staticmethod
+    def of_unknown_holder(claim_id: str, uuid: str) -> "Claim":
+        """Stands for whoever has a device's lease in Redis, where no record says who."""
+        return Claim(claim_id, user="someone", devices=(uuid,), started_at=0)
 
     def to_record(self) -> Record:
         return {"format": FORMAT, **records.to_record(self)}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from admit.model.faults import Fault
 from admit.util.records import observed
 from admit.util.units import MIB, Size
 
@@ -13,7 +14,8 @@ _LARGEST_COMPOSITOR = 256 * MIB
 UNIDENTIFIED = "unidentified-"
 """The start of a stand-in UUID, for a card too broken to give its own."""
 MPS_SERVER = "nvidia-cuda-mps-server"
-_READINGS = "memory_used", "system_memory_used", "utilization", "processes"
+_HEALTH = "fault", "fault_kind", "fault_code"
+_USE = "memory_used", "system_memory_used", "utilization", "processes"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,10 @@ class Device:
     utilization: float | None = None
     processes: tuple[Process, ...] | None = None
     fault: str | None = None
-    """Why it is unhealthy."""
+    """Why it is unhealthy, in words."""
+    fault_kind: str | None = None
+    """This and the next are the `kind` and `code` of its `Fault`. Release 0.1 gives neither."""
+    fault_code: int | None = None
     exclusive_process: bool = False
     mig_mode: bool = False
     """True for an instance, and for a GPU in MIG mode that has none."""
@@ -87,10 +92,19 @@ class Device:
     def label(self) -> str:
         return str(self.index) if self.slot is None else f"{self.index}:{self.slot}"
 
-    def unread(self, fault: str | None = None) -> "Device":
-        """Its identity, with nothing that could be taken for a reading."""
-        unknown: dict[str, Any] = dict.fromkeys(_READINGS)
-        return replace(self, fault=fault, **unknown)
+    def has_fault(self, *faults: Fault) -> bool:
+        """Whether it has a fault of the same kind as one of these."""
+        return any(self.fault_kind == fault.kind for fault in faults)
+
+    def unread(self, fault: Fault | None = None) -> "Device":
+        """A copy that says only which device it is and, if one is given, its fault."""
+        health = fault.as_fields() if fault else dict.fromkeys(_HEALTH)
+        return replace(self.without_use(), **health)
+
+    def without_use(self) -> "Device":
+        """A copy with unknown memory use, utilisation and processes."""
+        unknown: dict[str, Any] = dict.fromkeys(_USE)
+        return replace(self, **unknown)
 
     @property
     def capacity(self) -> int | None:

@@ -66,9 +66,9 @@ def parse_field(typed_key: str, typed_user: str | None) -> tuple[str, str]:
     if typed_user is None:
         return key, key
     if key == "admins":
-        raise BadRequest("admins is one list for the pool; leave --user out")
+        raise BadRequest("admins is one list for the pool", "leave --user out")
     if not re.fullmatch(r"[^\s,]+", user := named("--user", parse_label, typed_user)):
-        raise BadRequest(f"--user: {quoted(typed_user)} is not a user's name; give one")
+        raise BadRequest(f"--user: {quoted(typed_user)} is not a user's name", "give one")
     return key, f"{key}:{user}"
 
 
@@ -80,13 +80,13 @@ def show_value(key: str, number: float | None) -> str:
 
 def _gpus(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?", text.strip()):
-        raise BadRequest(f"{quoted(text)} is not a number of GPUs; write 4, 0.5 or {UNLIMITED}")
+        raise BadRequest(f"{quoted(text)} is not a number of GPUs", f"write 4, 0.5 or {UNLIMITED}")
     return str(float(text))
 
 
 def _users(text: str) -> str:
     if not (users := re.findall(r"[^\s,]+", text)):
-        raise BadRequest("the list is empty; name some users, or use `admit policy unset admins`")
+        raise BadRequest("the list is empty", "name some users, or use `admit policy unset admins`")
     return ",".join(dict.fromkeys(map(parse_label, users)))
 
 

@@ -64,4 +64,4 @@ class Registered(NamedTuple):
     @property
     def silent(self) -> bool:
         """Whether it has missed two of the three renewals that fit in a TTL."""
-        return self.claim.until is None and self.seconds_left < self.claim.ttl / 3
+        return self.claim.has_process and self.seconds_left < self.claim.ttl / 3

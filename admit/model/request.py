@@ -59,7 +59,7 @@ def parse_request(spell: Callable[[str], str] = str, /, **options: Any) -> Reque
     values: dict[str, Any] = {}
     for option, value in options.items():
         if option not in _PARSERS:
-            raise BadRequest(f"unknown option {quoted(option)}; {choose_from(option, _PARSERS)}")
+            raise BadRequest(f"unknown option {quoted(option)}", f"{choose_from(option, _PARSERS)}")
         if value is not None:
             values[option] = named(spell(option), _PARSERS[option], value)
     values["fewest"], values["most"] = values.pop("n", (1, 1))
@@ -77,7 +77,7 @@ def parse_count(value: int | str) -> tuple[int | None, int | None]:
         if 1 <= fewest <= (MAX_DEVICES if most is None else most) <= MAX_DEVICES:
             return fewest, most
     raise BadRequest(
-        f"{quoted(value)} is not a count from 1 to {MAX_DEVICES}; write 2, 1-4, all or 1-all"
+        f"{quoted(value)} is not a count from 1 to {MAX_DEVICES}", "write 2, 1-4, all or 1-all"
     )
 
 
@@ -89,7 +89,7 @@ def parse_device_list(value: DeviceList) -> tuple[str, ...]:
         for word in re.findall(r"[^\s,]+", re.sub(r" ?- ?", "-", " ".join(str(item).split()))):
             names.update(dict.fromkeys(_device_names(word)))
             if len(names) > MAX_DEVICES:
-                raise BadRequest(f"that is more than {MAX_DEVICES} devices; name fewer")
+                raise BadRequest(f"that is more than {MAX_DEVICES} devices", "name fewer")
     return tuple(names)
 
 
@@ -102,33 +102,33 @@ def _device_names(word: str) -> Iterable[str]:
     elif re.fullmatch(r"(GPU|MIG)-[\w/-]{1,80}", word, re.IGNORECASE | re.ASCII):
         return [word[:4].upper() + word[4:].lower()]
     raise BadRequest(
-        f"{quoted(word)} is not a device; write indices like 0,2-3, or UUIDs from `nvidia-smi -L`"
+        f"{quoted(word)} is not a device", "write indices like 0,2-3, or UUIDs from `nvidia-smi -L`"
     )
 
 
 def parse_candidates(value: DeviceList) -> tuple[str, ...]:
     if not (names := parse_device_list(value)):
-        raise BadRequest("the list is empty; name some devices, or leave it out to allow all")
+        raise BadRequest("the list is empty", "name some devices, or leave it out to allow all")
     return names
 
 
 def _mig_profile(value: object) -> str:
     word = str(value).strip().lower()
     if not re.fullmatch(r"any|([0-9]c\.)?[0-9]g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?", word):
-        raise BadRequest(f"{quoted(value)} is not a MIG profile; write any, or one like 1g.10gb")
+        raise BadRequest(f"{quoted(value)} is not a MIG profile", "write any, or one like 1g.10gb")
     return word
 
 
 def _card_size(value: str | float) -> int:
     size = parse_size(value)
     if size.relative:
-        raise BadRequest(f"{quoted(value)} is not the size of a card; write one like 40G")
+        raise BadRequest(f"{quoted(value)} is not the size of a card", "write one like 40G")
     return int(size.amount)
 
 
 def _share(value: str | float) -> Size:
     if not (size := parse_size(value)).amount:
-        raise BadRequest("a share of nothing can't run; give the memory the job needs, like 10G")
+        raise BadRequest("a share of nothing can't run", "give the memory the job needs, like 10G")
     return size
 
 

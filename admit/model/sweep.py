@@ -97,11 +97,11 @@ def count_states(total: int, running: int = 0, done: int = 0, failed: int = 0) -
 
 
 def too_new(what: str) -> AdmitError:
-    return AdmitError(f"{what} was written by a newer admit; upgrade admit on this machine")
+    return AdmitError(f"{what} was written by a newer admit", "upgrade admit on this machine")
 
 
 def changed(name: str) -> AdmitError:
     return AdmitError(
-        f"sweep {quoted(name)} was begun with another command, grid or file; choose another "
-        "--name, or add --restart to forget its results"
+        f"sweep {quoted(name)} was begun with another command, grid or file",
+        "choose another --name, or add --restart to forget its results",
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from admit.model.claim import CONTEXT, DRAIN, RESERVATION, SHARED_TOKEN, Claim
+from admit.model.claim import CONTEXT, SHARED_TOKEN, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
@@ -42,9 +42,7 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
     claims = list(claims)
     allocation = _Allocation(devices, claims, policy)
-    thresholds = {device.max_used for device in devices}
-    nobody = {most: Claim("", request=Request(max_used=most)) for most in thresholds}
-    result = Plan({d.uuid: allocation.state_for(nobody[d.max_used], d.uuid) for d in devices})
+    result = Plan(allocation.states())
     # For a moment a winner is both a waiter and a holder.
     holders = {claim.id for claim in claims if not claim.waiting}
     result.queue = queue.in_order((c for c in claims if c.id not in holders), policy, now)
@@ -81,7 +79,7 @@ class _Allocation:
         self.gpus_held = dict(policy.usage)
         granted = [claim for claim in claims if not claim.waiting]
         self.contexts = [claim for claim in granted if claim.kind == CONTEXT]
-        self.drains = [claim for claim in granted if claim.kind == DRAIN]
+        self.drains = [claim for claim in granted if claim.is_drain]
         self.holders = {
             uuid: [claim for claim in granted if claim.holds_lease and claim.covers(uuid)]
             for uuid in self.devices
@@ -91,6 +89,12 @@ class _Allocation:
         self.held_by_waiters = {u for c in granted if c.id in waiting_holders for u in c.devices}
         self.waiting_for_waiters: set[str] = set()
         """The ids of overdue requests that need some of those, and so keep nothing from them."""
+
+    def states(self) -> dict[str, State]:
+        """By UUID, each device's state as a newcomer's plain request would find it."""
+        thresholds = {device.max_used for device in self.devices.values()}
+        newcomer = {most: Claim("", request=Request(max_used=most)) for most in thresholds}
+        return {u: self.state_for(newcomer[d.max_used], u) for u, d in self.devices.items()}
 
     def serve(self, claim: Claim, overdue: bool) -> tuple[tuple[str, ...], str]:
         """The UUIDs that a waiter gets now, if any, and a sentence that says where it stands."""
@@ -235,6 +239,6 @@ def _can_join(share: Claim, rival: Claim) -> bool:
 
 def _held_by(holders: Sequence[Claim]) -> str:
     first = holders[0]
-    verb = "reserved" if first.kind == RESERVATION else "shared" if first.request.share else "held"
+    verb = "reserved" if first.is_reservation else "shared" if first.request.share else "held"
     more = f" and {counted(len(holders) - 1, 'other')}" if len(holders) > 1 else ""
     return f"{verb} by {first.who}{more}"

@@ -46,14 +46,14 @@ def eligible(request: Request, allowed: Sequence[Device], scope: str) -> list[De
     A card too broken to describe itself stays eligible, since it may recover.
     """
     if not allowed:
-        raise Impossible(f"{scope} has no GPU; use --fallback cpu to run without one")
+        raise Impossible(f"{scope} has no GPU", "use --fallback cpu to run without one")
     found = list(allowed) if request.devices is None else find(request.devices, allowed, scope)
     found = [d for d in found if not any(is_named(d, name) for name in request.exclude)]
     if not found:
-        raise Impossible("--exclude leaves no device; exclude fewer")
-    if not (found := [device for device in found if device.fault != FORBIDDEN]):
+        raise Impossible("--exclude leaves no device", "exclude fewer")
+    if not (found := [device for device in found if not device.has_fault(FORBIDDEN)]):
         raise Impossible(
-            f"no such GPU of {scope} is accessible to this user; ask an admin for access"
+            f"no such GPU of {scope} is accessible to this user", "ask an admin for access"
         )
     if request.devices is None and not request.model:
         found = [device for device in found if not is_for_display(device)] or found
@@ -61,7 +61,7 @@ def eligible(request: Request, allowed: Sequence[Device], scope: str) -> list[De
 
     def keep(suits: Callable[[Device], bool], complaint: str) -> list[Device]:
         if not any(map(suits, found)):
-            raise Impossible(f"{complaint}; {scope} has {_inventory(allowed)}")
+            raise Impossible(complaint, f"{scope} has {_inventory(allowed)}")
         return [device for device in found if suits(device) or device.name is None]
 
     if model := request.model:
@@ -78,11 +78,12 @@ def eligible(request: Request, allowed: Sequence[Device], scope: str) -> list[De
         found = keep(lambda d: d.utilization is not None, "no device reports what --max-util needs")
 
     if (request.fewest or 1) > 1 and any(device.kind == "mig" for device in found):
-        raise Impossible("a job can use only one MIG instance; ask for -n 1")
+        raise Impossible("a job can use only one MIG instance", "ask for -n 1")
     if (request.fewest or 1) > len(found):
         raise Impossible(
             f"{request.wants()} asked for, but {scope} has only "
-            f"{counted(len(found), 'device')} that could serve; ask for fewer"
+            f"{counted(len(found), 'device')} that could serve",
+            "ask for fewer",
         )
     return found
 
@@ -94,9 +95,9 @@ def find(names: Sequence[str], allowed: Sequence[Device], scope: str) -> list[De
         matches = [device for device in allowed if is_named(device, name)]
         if not matches:
             labels = ",".join(device.label for device in allowed) or "none"
-            raise Impossible(f"{scope} has no device {name}; it has {labels}")
+            raise Impossible(f"{scope} has no device {name}", f"it has {labels}")
         if not name[0].isdigit() and len({_matching_uuid(d, name) for d in matches}) > 1:
-            raise Impossible(f"{name} begins several UUIDs; give more of it")
+            raise Impossible(f"{name} begins several UUIDs", "give more of it")
         found.update((device.uuid, device) for device in matches)
     return list(found.values())
 
@@ -120,7 +121,7 @@ def _of_the_right_kind(request: Request, found: list[Device], scope: str) -> lis
     if not suitable:
         wanted = "" if request.mig == "any" else f"{request.mig} "
         raise Impossible(
-            f"{scope} has no {wanted}MIG instance, only {_inventory(found)}; change --mig"
+            f"{scope} has no {wanted}MIG instance, only {_inventory(found)}", "change --mig"
         )
     return suitable
 

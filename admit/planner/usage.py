@@ -60,10 +60,10 @@ def may_be_left_over(device: Device, request: Request, own_pids: Collection[int]
     return any(outside_use(device, asked, own_pids) for asked in (request, Request()))
 
 
-def held_whole(holders: Sequence[Claim], asker: Claim) -> set[str]:
+def held_whole(holders: Sequence[Claim], ancestors: Collection[str] = ()) -> set[str]:
     """The devices that no reading could make available to the asker."""
     rivals = (c for c in holders if c.holds_lease and not c.share_bytes and not c.parent)
-    return {uuid for claim in rivals if claim.id not in asker.ancestors for uuid in claim.devices}
+    return {uuid for claim in rivals if claim.id not in ancestors for uuid in claim.devices}
 
 
 def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> int:

@@ -29,16 +29,19 @@ _LUA = Path(__file__).with_name("lua")
 
 Argument = str | int | float
 
-# What a server says when no amount of waiting would make it usable, and the fix.
+# By what a server says when no amount of waiting would make it usable: the cause, and the fix.
 _WRONG_SERVERS = {
     r"^moved |^ask |clusterdown|crossslot|cluster mode|non local key|hash slot": (
-        "is a Redis Cluster, which admit can't use; give redis_url a single server"
+        "is a Redis Cluster, which admit can't use",
+        "give redis_url a single server",
     ),
     r"unknown command .(eval|select|time|h[a-z]+)": (
-        "runs no scripts, as on a Sentinel's port; for Sentinels, write redis+sentinel://"
+        "runs no scripts, as on a Sentinel's port",
+        "for Sentinels, write redis+sentinel://",
     ),
     r"unknown redis command called from|invalid stream id": (
-        "is too old; use Redis 6.2 or later, or Valkey"
+        "is too old",
+        "use Redis 6.2 or later, or Valkey",
     ),
 }
 
@@ -90,7 +93,7 @@ class Connection:
         try:
             self.client = _client(url)
         except (ValueError, TypeError, exceptions.RedisError):
-            raise ConfigError("redis_url has a bad option after its '?'; remove it") from None
+            raise ConfigError("redis_url has a bad option after its '?'", "remove it") from None
         self._url = url
 
     def _attempt(self, send: Callable[[], Any]) -> Any:
@@ -147,26 +150,29 @@ class Connection:
             sign in words for sign in ("wrongpass", "noauth", "unauthenticated", "any password")
         ):
             return PasswordRefused(
-                f"{server} refused the user or password; correct them in redis_url"
+                f"{server} refused the user or password", "correct them in redis_url"
             )
         if isinstance(error, exceptions.NoPermissionError) or any(
             sign in words for sign in ("executing the script", "acl failure", "no permissions")
         ):
-            return StoreError(f"{server} denies this user a command or key; see docs/redis.md")
-        for signs, verdict in _WRONG_SERVERS.items():
+            return StoreError(f"{server} denies this user a command or key", "see docs/redis.md")
+        for signs, (cause, fix) in _WRONG_SERVERS.items():
             # redis-py moves an error's first word into the name of its class.
             kind = type(error).__name__.removesuffix("Error").lower()
             if re.search(signs, words) or re.search(signs, f"{kind} "):
-                return StoreError(f"{server} {verdict}")
+                return StoreError(f"{server} {cause}", fix)
         if "hostname mismatch" in words or "address mismatch" in words:
-            return StoreError(f"{server} has a certificate for another name; use that in redis_url")
+            return StoreError(
+                f"{server} has a certificate for another name", "use that in redis_url"
+            )
         if "certificate" in words or "wrong_version_number" in words:
             return StoreError(
-                f"TLS to {server} failed ({detail[:200]}); check that it speaks TLS, and add "
-                "?ssl_ca_certs=FILE to redis_url for a private CA"
+                f"TLS to {server} failed ({detail[:200]})",
+                "check that it speaks TLS, and add "
+                "?ssl_ca_certs=FILE to redis_url for a private CA",
             )
         if "db index" in words or isinstance(error, exceptions.InvalidResponse | UnicodeError):
-            return StoreError(f"{server} can't be used ({detail[:200]}); correct redis_url")
+            return StoreError(f"{server} can't be used ({detail[:200]})", "correct redis_url")
         if isinstance(error, exceptions.ResponseError):
             return StoreDown(f"{server} is failing ({detail[:200]})")
         if isinstance(error, exceptions.TimeoutError):

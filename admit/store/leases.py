@@ -11,11 +11,10 @@ from admit.errors import StoreDown
 from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.model.timings import CONTEST_SECONDS
 from admit.store.connection import Connection
 from admit.util import records
 
-# A waiter at the front looks once a second, so one silent for this long has been stopped.
-_CONTEST_MS = 2500
 _MOST_EXPIRIES_AT_ONCE = 100
 
 
@@ -56,7 +55,7 @@ class Leases:
         for number, token in (view["tokens"] or {}).items():
             uuid = uuids[int(number)]
             if not any(claim.covers(uuid) for claim in claims):  # its record is missing or junk
-                claims.append(Claim(token, user="someone", devices=(uuid,), started_at=0))
+                claims.append(Claim.of_unknown_holder(token, uuid))
         flat = list(view["policy"])
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
@@ -99,7 +98,8 @@ class Leases:
         wanted = [*self._registry(claim), self._keys.cancels]
         wanted += self._keys.per_device(claim.candidates if contested else ())
         record = records.dumps(claim.to_record()) if contested else _text(claim)
-        return str(self.connection.run("wait", wanted, claim.id, _ms(seconds), record, _CONTEST_MS))
+        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS)
+        return str(self.connection.run("wait", wanted, *terms))
 
     def withdraw(self, claim: Claim) -> None:
         keys = self._keys
@@ -121,7 +121,7 @@ class Leases:
         wanted = [self._keys.claims, self._keys.deadlines]
         for claim_id, text in self.connection.run("lapsed", wanted, _MOST_EXPIRIES_AT_ONCE):
             claim = next(parse_claims([text]), Claim(claim_id))
-            ending = "expired" if claim.until is None else "time_limit"
+            ending = "expired" if claim.has_process else "time_limit"
             self._end(replace(claim, id=claim_id, ended=ending, ended_at=claim.until), "expired")
 
     def _end(self, claim: Claim, mode: str) -> None:
@@ -130,7 +130,7 @@ class Leases:
         wanted += [keys.history, keys.endings(claim.host)]
         wanted += keys.per_device(claim.devices or claim.candidates)
         record = ""
-        if claim.started_at is not None:
+        if claim.is_started:
             # The history is long, so it leaves out what only a live claim needs.
             brief = replace(claim, request=Request(), token="", folder="", own_pids=())
             brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)

@@ -15,7 +15,9 @@ from admit.store.url import RedisUrl
 from admit.util.address import is_loopback
 from admit.util.text import quoted
 
-_REFUSED = "refused the password; give theirs in redis_url, as ?sentinel_password="
+# Mistakes in the URL: what the Sentinels did, and the fix.
+_NOT_SENTINELS = "don't answer as Sentinels", "check their ports and password in redis_url"
+_REFUSED = "refused the password", "give theirs in redis_url, as ?sentinel_password="
 
 
 class Sentinels(redis.Sentinel):
@@ -31,7 +33,8 @@ class Sentinels(redis.Sentinel):
 
     def discover_master(self, service_name: str) -> tuple[str, int]:
         trouble: Exception | None = None
-        mistake, service_exists = "", False
+        mistake: tuple[str, str] | None = None
+        service_exists = False
         sentinel: Any
         for sentinel in self.sentinels:
             try:
@@ -39,13 +42,13 @@ class Sentinels(redis.Sentinel):
             except exceptions.AuthenticationError:
                 mistake = _REFUSED
             except exceptions.ResponseError:
-                mistake = "don't answer as Sentinels; check their ports and password in redis_url"
+                mistake = _NOT_SENTINELS
             except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
                 # A timeout makes the connection rest, so it must not be hidden by another error.
                 trouble = trouble if isinstance(trouble, exceptions.TimeoutError) else error
             else:
                 if not state:
-                    mistake = f"know no service {quoted(service_name)}; correct it in redis_url"
+                    mistake = f"know no service {quoted(service_name)}", "correct it in redis_url"
                 elif state["is_sdown"] or state["is_odown"]:
                     service_exists = True
                     trouble = trouble or exceptions.ConnectionError("a failover is awaited")
@@ -56,8 +59,9 @@ class Sentinels(redis.Sentinel):
         # One that is down says nothing for the URL, so another's refusal decides.
         if trouble and (service_exists or not mistake):
             raise trouble
+        assert mistake  # each Sentinel has given either trouble or a mistake
         kind = PasswordRefused if mistake == _REFUSED else StoreError
-        raise kind(f"the Sentinels at {self._address} {mistake}")
+        raise kind(f"the Sentinels at {self._address} {mistake[0]}", mistake[1])
 
 
 def _as_seen_from_here(primary: str, sentinel: str) -> str:

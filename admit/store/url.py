@@ -62,4 +62,4 @@ def parse_url(text: str) -> RedisUrl:
 
 
 def _bad(fix: str) -> ConfigError:
-    return ConfigError(f"redis_url is not a valid URL; {fix}")
+    return ConfigError("redis_url is not a valid URL", f"{fix}")

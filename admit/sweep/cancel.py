@@ -18,7 +18,7 @@ def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
     notice = notice_of(machine, sweep.user, sweep.name)
     if notice and notice.alive:
         machine.folder.cancel(notice.id)
-    elif machine.namespace:  # even with no runner in sight: one may be cut off, and come back
+    elif machine.has_redis:  # even with no runner in sight: one may be cut off, and come back
         from admit.store.sweeps import SweepStore
 
         SweepStore(machine.connection, sweep.user, sweep.name).cancel(current_user())

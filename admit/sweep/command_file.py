@@ -29,13 +29,13 @@ class CommandFile:
         digest = hashlib.sha256(b"file\0")
         for command in self._commands(path):
             if len(self._ends) > most:
-                raise BadRequest(f"{self._name} has over {most:,} commands; split it")
+                raise BadRequest(f"{self._name} has over {most:,} commands", "split it")
             self._ends.append(self._ends[-1] + self._copy.write(command))
             digest.update(command + b"\0")
         self._copy.flush()
         self.total, self.digest = len(self._ends) - 1, digest.hexdigest()
         if not self.total:
-            raise BadRequest(f"{self._name} has no commands; write one on each line")
+            raise BadRequest(f"{self._name} has no commands", "write one on each line")
 
     def words(self, trial: int) -> list[str]:
         return [self._shell, "-c", self.shown(trial)]
@@ -56,11 +56,11 @@ class CommandFile:
             size += len(line.encode())
             if max(len(line), len(command)) > MAX_LINE_BYTES:
                 raise BadRequest(
-                    f"line {number} of {self._name} is over {MAX_LINE_BYTES:,} bytes; "
-                    "move it into a script"
+                    f"line {number} of {self._name} is over {MAX_LINE_BYTES:,} bytes",
+                    "move it into a script",
                 )
             if size > MAX_FILE_BYTES:
-                raise BadRequest(f"{self._name} is larger than 1 GiB; split it")
+                raise BadRequest(f"{self._name} is larger than 1 GiB", "split it")
             if "\0" in line:
                 raise self._not_text()
             if not command or command.startswith(b"#"):
@@ -81,9 +81,9 @@ class CommandFile:
                 while line := text.readline(MAX_LINE_BYTES + 1):
                     yield line.lstrip("\ufeff")  # files joined by `cat` have one each
         except OSError as error:
-            raise BadRequest(f"can't read {self._name}: {error.strerror}; check --file") from None
+            raise BadRequest(f"can't read {self._name}: {error.strerror}", "check --file") from None
         except UnicodeError:
             raise self._not_text() from None
 
     def _not_text(self) -> BadRequest:
-        return BadRequest(f"{self._name} is not UTF-8 text; save it as UTF-8")
+        return BadRequest(f"{self._name} is not UTF-8 text", "save it as UTF-8")

@@ -34,18 +34,18 @@ def define(
 ) -> Definition:
     if bool(grid) + (file is not None) + (count is not None) != 1:
         raise BadRequest(
-            "a sweep needs exactly one of --grid, --file and --count; see `admit sweep --help`"
+            "a sweep needs exactly one of --grid, --file and --count", "see `admit sweep --help`"
         )
     if file is not None:
         if command:
-            raise BadRequest(f"--file holds the commands; leave out {quoted(' '.join(command))}")
+            raise BadRequest("--file holds the commands", f"leave out {quoted(' '.join(command))}")
         from admit.sweep.command_file import CommandFile
 
         return CommandFile(file, MAX_TRIALS)
     if not command:
-        raise BadRequest("there is no command; put it last, as in: -- python train.py")
+        raise BadRequest("there is no command", "put it last, as in: -- python train.py")
     if count is not None and count < 1:
-        raise BadRequest(f"--count {count} would run nothing; give 1 or more")
+        raise BadRequest(f"--count {count} would run nothing", "give 1 or more")
     return Template(command, [parse_axis(text) for text in grid], count)
 
 
@@ -58,7 +58,7 @@ class Template:
         _check_names(command, [axis.name for axis in axes])
         if self.total > MAX_TRIALS:
             size = f"{self.total:,}" if self.total < 10**18 else "far too many"
-            raise BadRequest(f"that is {size} trials; a sweep may have at most {MAX_TRIALS:,}")
+            raise BadRequest(f"that is {size} trials", f"a sweep may have at most {MAX_TRIALS:,}")
         # Stored sweeps are known by this text, so it must never change.
         text = json.dumps([list(command), [_spelled(axis) for axis in axes], self.total])
         self.digest = hashlib.sha256(text.encode()).hexdigest()
@@ -80,14 +80,14 @@ def _check_names(command: Sequence[str], declared: list[str]) -> None:
         if name not in (*declared, TRIAL):
             known = ", ".join(f"{{{each}}}" for each in (*declared, TRIAL))
             raise BadRequest(
-                f"the command has {{{name}}}, which no --grid declares; use {known}, "
-                f"or write {{{{{name}}}}} to keep the braces"
+                f"the command has {{{name}}}, which no --grid declares",
+                f"use {known}, or write {{{{{name}}}}} to keep the braces",
             )
     for name in declared:
         if declared.count(name) > 1:
-            raise BadRequest(f"--grid {name} is given twice; list all its values in one")
+            raise BadRequest(f"--grid {name} is given twice", "list all its values in one")
         if name not in used:
-            raise BadRequest(f"--grid {name} is not used; put {{{name}}} in the command")
+            raise BadRequest(f"--grid {name} is not used", f"put {{{name}}} in the command")
 
 
 def _spelled(axis: Axis) -> list[object]:

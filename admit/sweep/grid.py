@@ -49,11 +49,11 @@ class Axis:
 def parse_axis(text: str) -> Axis:
     name, equals, values = (piece.strip() for piece in text.partition("="))
     if not equals or not re.fullmatch(_NAME, name):
-        raise BadRequest(f"--grid {quoted(text)} is not NAME=VALUES; write it like lr=1e-3,1e-4")
+        raise BadRequest(f"--grid {quoted(text)} is not NAME=VALUES", "write it like lr=1e-3,1e-4")
     if name == TRIAL:
-        raise BadRequest("--grid: {trial} is the trial's own number; choose another name")
+        raise BadRequest("--grid: {trial} is the trial's own number", "choose another name")
     if not values:
-        raise BadRequest(f"--grid {name} has no values; write it like {name}=1,2 or {name}=0..4")
+        raise BadRequest(f"--grid {name} has no values", f"write it like {name}=1,2 or {name}=0..4")
     return Axis(name, tuple(_parse_part(name, piece.strip()) for piece in _split(values)))
 
 
@@ -92,18 +92,18 @@ def _split(values: str) -> Iterator[str]:
 
 def _parse_part(name: str, text: str) -> Numbers | tuple[str]:
     if not text:
-        raise BadRequest(f"--grid {name} has an empty value; remove the extra comma")
+        raise BadRequest(f"--grid {name} has an empty value", "remove the extra comma")
     if not (match := _RANGE.fullmatch(text)):
         if ".." in text and _LIKE_A_RANGE.fullmatch(text):
             raise BadRequest(
-                f"--grid {name}: {quoted(text)} is not a range of whole numbers; write one like "
-                "0..4 or 0..100..10, or list the values with commas"
+                f"--grid {name}: {quoted(text)} is not a range of whole numbers",
+                "write one like 0..4 or 0..100..10, or list the values with commas",
             )
         return (text,)
     first, last, step = int(match[1]), int(match[2]), int(match[3] or 1)
     if first > last or not step:
         raise BadRequest(
-            f"--grid {name}: {quoted(text)} is empty; go from low to high, by a step of 1 or more"
+            f"--grid {name}: {quoted(text)} is empty", "go from low to high, by a step of 1 or more"
         )
     padded = any(re.match(r"-?0[0-9]", end) for end in (match[1], match[2]))
     width = max(len(match[1]), len(match[2])) if padded else 0

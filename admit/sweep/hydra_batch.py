@@ -19,7 +19,8 @@ from omegaconf import DictConfig, open_dict
 
 from admit.errors import AdmitError, BadRequest
 from admit.job.detached import Outcome
-from admit.job.dispatcher import Dispatcher, Launch
+from admit.job.dispatcher import Dispatcher
+from admit.job.trial_source import Launch
 from admit.machine.machine import Machine
 from admit.model.request import Request, parse_request
 from admit.settings import load_settings
@@ -49,27 +50,27 @@ def launch(
         request = _request_from(options)
         machine = Machine(load_settings(say), say, keep_helper=True)
     except AdmitError as error:
-        raise LaunchError(f"admit: {error}") from None
+        raise LaunchError(f"admit: {error.cause}", error.fix) from None
     machine.warm_up()
     Path(str(config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
     say(f"launching {counted(len(job_overrides), 'job')}, each with {request.wants()}")
     batch = _Batch(hydra_context, task_function, config, job_overrides, first_number, say)
     dispatcher = Dispatcher(machine, request, batch, options["parallel"])
     with machine:
-        dispatcher.run()
-    if dispatcher.signal:
-        signal.raise_signal(dispatcher.signal)  # now for the program's own handler
-        raise LaunchError(f"admit: the jobs were stopped by signal {dispatcher.signal}")
-    if isinstance(dispatcher.error, AdmitError):
-        raise LaunchError(f"admit: {dispatcher.error}") from None
-    if dispatcher.error:
-        raise dispatcher.error
+        result = dispatcher.run()
+    if result.signal:
+        signal.raise_signal(result.signal)  # now for the program's own handler
+        raise LaunchError(f"admit: the jobs were stopped by signal {result.signal}")
+    if isinstance(result.error, AdmitError):
+        raise LaunchError(f"admit: {result.error.cause}", result.error.fix) from None
+    if result.error:
+        raise result.error
     return [batch.returns[index] for index in range(len(job_overrides))]
 
 
 def _request_from(options: Mapping[str, Any]) -> Request:
     if options["parallel"] is not None and options["parallel"] < 1:
-        raise BadRequest("hydra.launcher.parallel would run nothing; give 1 or more")
+        raise BadRequest("hydra.launcher.parallel would run nothing", "give 1 or more")
     # They come from a command line, where `share=10` is far more likely a slip than ten bytes.
     keywords = {
         key: str(value) if key in _NEED_UNITS and value is not None else value

@@ -46,4 +46,4 @@ class Logs:
         return [line[:_LONGEST_LINE] for line in lines if line][-most:]
 
     def _unusable(self, cause: str | None) -> ConfigError:
-        return ConfigError(f"can't write logs in {self.folder}: {cause}; give another --log-dir")
+        return ConfigError(f"can't write logs in {self.folder}: {cause}", "give another --log-dir")

@@ -32,21 +32,21 @@ class SweepOptions:
         for option, least in (("parallel", 1), ("retries", 0), ("broken_after", 0)):
             if (value := values[option]) is not None and value < least:
                 flag = option.replace("_", "-")
-                raise BadRequest(f"--{flag} {value} is too low; give {least} or more")
+                raise BadRequest(f"--{flag} {value} is too low", f"give {least} or more")
         return cls(**values)
 
 
 def check_name(name: str) -> None:
     if not name:
-        raise BadRequest("a sweep needs a name, by which machines join and resume it; add --name")
+        raise BadRequest("a sweep needs a name, by which machines join and resume it", "add --name")
     if "/" in name:
-        raise BadRequest(f"--name {quoted(name)} would be read as USER/NAME; leave out the /")
+        raise BadRequest(f"--name {quoted(name)} would be read as USER/NAME", "leave out the /")
 
 
 def _silence(text: str) -> float:
     if (seconds := parse_duration(text)) < SHORTEST_SILENCE:
         raise BadRequest(
-            f"{quoted(text)} would take a busy machine for a dead one; "
-            f"use {SHORTEST_SILENCE:g}s or more"
+            f"{quoted(text)} would take a busy machine for a dead one",
+            f"use {SHORTEST_SILENCE:g}s or more",
         )
     return seconds

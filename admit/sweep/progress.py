@@ -21,7 +21,7 @@ class SweepProgress:
 def active_sweeps(machine: Machine) -> list[SweepProgress]:
     """The pool's, and those that run on this host without Redis. Raises StoreError in an outage."""
     found: dict[tuple[str, str], SweepProgress] = {}
-    if machine.namespace:
+    if machine.has_redis:
         from admit.store.sweeps import recent_sweeps
 
         for sweep in recent_sweeps(machine.connection, LINGER_SECONDS, MOST_SWEEPS):

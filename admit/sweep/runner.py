@@ -12,7 +12,8 @@ from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
 from admit.job.command import Command
 from admit.job.detached import Outcome
-from admit.job.dispatcher import Dispatcher, Launch
+from admit.job.dispatcher import Dispatched, Dispatcher
+from admit.job.trial_source import Launch
 from admit.machine.machine import Machine
 from admit.model.request import Request
 from admit.model.sweep import (
@@ -77,7 +78,7 @@ class Runner:
         default_logs = sweep_folder(settings, request.name) / "logs"
         self.logs = Logs(options.log_dir or default_logs, definition.total)
         self._state = self._choose_state()
-        self.dispatcher = Dispatcher(self.machine, request, self, options.parallel)
+        self._dispatcher = Dispatcher(self.machine, request, self, options.parallel)
         self.breaker = Breaker(options.broken_after)
         self.latest = ReportReply(count_states(definition.total))
         self.ended_by: str | None = None
@@ -96,19 +97,21 @@ class Runner:
                 return self.machine.note_outage(None)
             except StoreDown as outage:
                 if not self._waits_for_redis:
-                    raise StoreError(f"{outage}; start it, or set on_outage to wait") from None
+                    raise StoreError(outage.cause, "start it, or set on_outage to wait") from None
                 if limit is not None and time.monotonic() - began >= limit:
                     raise Unavailable(f"can't join the sweep: {outage}") from None
                 self.machine.note_outage(outage, "waiting for it")
                 self.machine.helper.close()
                 time.sleep(_BEAT_SECONDS)
 
-    def run(self) -> None:
+    def run(self) -> Dispatched:
+        """Run trials until the sweep ends or this machine stops, then report for the last time."""
         beating = start_thread("beat", self._beat)
-        self.dispatcher.run(self._audience.tick)
+        hurried = self._dispatcher.run(self._audience.tick).hurried
         self._leaving = True
         self._beat_now.set()
-        beating.join(_HURRIED_SECONDS if self.dispatcher.hurried else None)
+        beating.join(_HURRIED_SECONDS if hurried else None)
+        return self._dispatcher.result
 
     @property
     def reported(self) -> bool:
@@ -117,7 +120,7 @@ class Runner:
 
     def failures(self, most: int) -> list[Attempt]:
         with contextlib.suppress(StoreError):
-            return [] if self.dispatcher.hurried else self._state.failures(most)
+            return self._state.failures(most)
         return []
 
     def has_work(self) -> bool:
@@ -148,7 +151,7 @@ class Runner:
         return Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
 
     def _choose_state(self) -> SweepState:
-        if self.machine.namespace:
+        if self.machine.has_redis:
             from admit.sweep.state.shared import SharedState
 
             return SharedState(self.machine, self._journal, self._options.requeue_after)
@@ -160,7 +163,7 @@ class Runner:
         definition, name = self._definition, self._request.name
         wanted = Identity(current_user(), name, definition.digest, definition.total, epoch=0)
         self._state.join(wanted, self._options.restart)
-        if not self.machine.namespace:
+        if not self.machine.has_redis:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
         self._give_back_ended_orphans()
@@ -198,14 +201,14 @@ class Runner:
                     self._flush_journal()
                     flushed_at = time.monotonic()
             except Exception as error:  # the running trials still need this machine to be heard
-                self.dispatcher.close(error)
+                self._dispatcher.close(error)
             if leaving:
                 return
 
     def _flush_journal(self) -> None:
         self._journal.flush()
         if self._journal.trouble:
-            raise ConfigError(f"{self._journal.trouble}; free some space, and run it again")
+            raise ConfigError(self._journal.trouble, "free some space, and run it again")
 
     def _report(self, take: str | None = None, leaving: bool = False) -> Attempt | None:
         with self._reporting:
@@ -223,11 +226,11 @@ class Runner:
                 self.latest = reply
             self._results_reported = results
         for token in reply.superseded:
-            self.dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
+            self._dispatcher.end_trial(token, SUPERSEDED, "the trial was given to another machine")
         if reply.ended_by and not self.ended_by and not leaving:
             self.ended_by = reply.ended_by
-            self.dispatcher.stop(reply.ended_by)
-        self.dispatcher.poke()
+            self._dispatcher.stop(reply.ended_by)
+        self._dispatcher.poke()
         return reply.taken
 
     def _finish(self, attempt: Attempt, log: BinaryIO, outcome: Outcome) -> None:
@@ -258,14 +261,15 @@ class Runner:
             for judged in self.breaker.judge(result, bool(self.latest.counts[PENDING])):
                 self._journal.append(judged)
         if self.breaker.tripped:
-            self.dispatcher.close(self._broken())
+            self._dispatcher.close(self._broken())
         self._beat_now.set()
 
     def _broken(self) -> AdmitError:
         return Broken(
             f"{self._options.broken_after} trials in a row failed at once on "
-            f"{quoted(self.machine.settings.host)}, so it stopped taking them; fix the cause and "
-            "run this again, or add --broken-after 0 if such failures are expected"
+            f"{quoted(self.machine.settings.host)}, so it stopped taking them",
+            "fix the cause and "
+            "run this again, or add --broken-after 0 if such failures are expected",
         )
 
 

@@ -66,13 +66,13 @@ def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> Sweep
     owners = [sweep.user for sweep in active if sweep.name == name and not user]
     if len(owners) > 1:
         choices = ", ".join(f"{owner}/{name}" for owner in owners[:5])
-        raise BadRequest(f"several users have a sweep {quoted(name)}; name one of {choices}")
+        raise BadRequest(f"several users have a sweep {quoted(name)}", f"name one of {choices}")
     if owners and (found := _read(machine, owners[0], name, every_trial)):
         return found
-    where = "" if machine.namespace else " on this host, and no Redis is set"
+    where = "" if machine.has_redis else " on this host, and no Redis is set"
     listed = ", ".join(f"{sweep.user}/{sweep.name}" for sweep in active[:10])
     fix = f"the active ones are {listed}" if active else "check its name"
-    raise AdmitError(f"there is no sweep {quoted(typed)}{where}; {fix}")
+    raise AdmitError(f"there is no sweep {quoted(typed)}{where}", f"{fix}")
 
 
 def notice_of(machine: Machine, user: str, name: str) -> Notice | None:
@@ -82,7 +82,7 @@ def notice_of(machine: Machine, user: str, name: str) -> Notice | None:
 
 def _read(machine: Machine, user: str, name: str, every_trial: bool) -> SweepStatus | None:
     notice = notice_of(machine, user, name)
-    if machine.namespace and not (notice and notice.alive):
+    if machine.has_redis and not (notice and notice.alive):
         found = _from_redis(machine, user, name, every_trial)
         if found or not notice:
             return found

@@ -1,5 +1,42 @@
 """The addresses on which admit's servers listen."""
 
+import re
+import socket
+from typing import NamedTuple
+
+from admit.errors import BadRequest
+from admit.util.text import quoted
+
+LOOPBACK, EVERY_INTERFACE = "127.0.0.1", "0.0.0.0"
+_HOST_AND_PORT = r"(?:\[([\w:.%]+)\]|([\w.-]{1,253}))?(?::([0-9]{1,5}))?"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @property
+    def family(self) -> socket.AddressFamily:
+        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def parse_address(text: str, default_port: int) -> Address:
+    """Read the value of `--listen`: `HOST:PORT`, `[IPv6]:PORT` or `HOST`.
+
+    `PORT` alone is on loopback. `:PORT` is on every interface, as in other Prometheus exporters.
+    """
+    word = text.strip()
+    match = re.fullmatch(_HOST_AND_PORT, f"{LOOPBACK}:{word}" if word.isdigit() else word, re.ASCII)
+    if not word or not match or (port := int(match[3] or default_port)) > 65535:
+        raise BadRequest(
+            f"{quoted(text)} is not an address",
+            f"write HOST:PORT, like {EVERY_INTERFACE}:{default_port} or [::]:{default_port}",
+        )
+    return Address(match[1] or match[2] or EVERY_INTERFACE, port)
+
 
 def is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith(("127.", "localhost."))

@@ -3,6 +3,15 @@
 import functools
 import time
 import zlib
+from typing import Protocol
+
+
+class Clock(Protocol):
+    """The part of the `time` module that a waiter reads. A test passes one that it can set."""
+
+    def monotonic(self) -> float: ...
+
+    def time(self) -> float: ...
 
 
 @functools.cache

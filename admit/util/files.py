@@ -24,16 +24,16 @@ def read_small_text(path: Path) -> str | None:
         with path.open("rb") as file:
             data = file.read(MAX_TOML_BYTES + 1)
         if len(data) > MAX_TOML_BYTES:
-            raise ConfigError(f"{path} is larger than 1 MiB; is it the right file?")
+            raise ConfigError(f"{path} is larger than 1 MiB", "is it the right file?")
         return decode_text(data)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         if not os.path.lexists(path):  # another user's home, as under `su`
             return None
-        raise ConfigError(f"can't read {path}: {error.strerror}; fix or remove it") from None
+        raise ConfigError(f"can't read {path}: {error.strerror}", "fix or remove it") from None
     except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        raise ConfigError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
 
 
 def read_toml(path: Path) -> dict[str, Any] | None:
@@ -47,7 +47,7 @@ def read_toml(path: Path) -> dict[str, Any] | None:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(
-            f'{path} is not valid TOML: {error}; write lines like key = "value"'
+            f"{path} is not valid TOML: {error}", 'write lines like key = "value"'
         ) from None
 
 
@@ -67,5 +67,5 @@ def write_private(path: Path, text: str) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise ConfigError(
-            f"can't write {path}: {error.strerror}; make its folder writable"
+            f"can't write {path}: {error.strerror}", "make its folder writable"
         ) from None

@@ -16,14 +16,14 @@ def named(name: str, parse: Callable[[Any], _Value], value: object) -> _Value:
     try:
         return parse(value)
     except BadRequest as error:
-        raise BadRequest(f"{name}: {error}") from None
+        raise BadRequest(f"{name}: {error.cause}", error.fix) from None
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
     def parse(value: object) -> str:
         word = str(value).strip().lower()
         if word not in choices:
-            raise BadRequest(f"{quoted(value)} is not known; {choose_from(word, choices)}")
+            raise BadRequest(f"{quoted(value)} is not known", f"{choose_from(word, choices)}")
         return word
 
     return parse
@@ -32,12 +32,12 @@ def one_of(*choices: str) -> Callable[[object], str]:
 def parse_label(value: object) -> str:
     text = str(value).strip()
     if len(text) > MAX_NAME_LENGTH:
-        raise BadRequest(f"it has {len(text)} characters; use at most {MAX_NAME_LENGTH}")
+        raise BadRequest(f"it has {len(text)} characters", f"use at most {MAX_NAME_LENGTH}")
     # Bytes that are not UTF-8 reach Python as lone surrogates, which no encoder takes.
     return text.encode(errors="replace").decode()
 
 
 def parse_limit(value: Duration) -> float:
     if not (seconds := parse_duration(value)):
-        raise BadRequest("0 would end it at once; give a longer time")
+        raise BadRequest("0 would end it at once", "give a longer time")
     return seconds

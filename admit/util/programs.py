@@ -1,10 +1,29 @@
-"""Starting one of admit's own small programs, with the Python and the packages of this process."""
+"""admit's own small programs: how to start one, and how to know one in the process table.
+
+A job that outlasts an upgrade starts the first two from the new files, so their names never change.
+"""
 
 import sys
+from collections.abc import Sequence
+
+NVML_HELPER = "admit.gpu.helper"
+TAKEOVER = "admit.job.takeover"
+RESERVATION_WATCHER = "admit.manage.reservation_watcher"
+# `pkill -f admit` must not end it along with its holder, so this name lacks that word.
+STAND_IN = "gpu-lease-stand-in"
 
 
 def python_code(module: str, function: str = "main") -> str:
-    """What to give `python -S -c` to call a function of admit's."""
+    """The code for `python -S -c` that calls a function of admit's, with this process's path."""
     # The script's own folder may hold a `json.py` or the like, so it goes last.
     path = [entry for entry in sys.path[1:] + sys.path[:1] if entry and isinstance(entry, str)]
     return f"import sys; sys.path[:] = {path!a}; import {module} as m; m.{function}()"
+
+
+def is_own_program(command: Sequence[str]) -> bool:
+    """Whether a command line is that of one of these programs, and so no part of a job."""
+    return any(
+        name == word or f"import {name} as m;" in word
+        for word in command[:4]
+        for name in (NVML_HELPER, TAKEOVER, RESERVATION_WATCHER, STAND_IN)
+    )

@@ -16,7 +16,7 @@ def start_thread(
     try:
         thread.start()
     except RuntimeError:
-        raise Shortage("can't start a thread; raise `ulimit -u`, or run less at once") from None
+        raise Shortage("can't start a thread", "raise `ulimit -u`, or run less at once") from None
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return thread

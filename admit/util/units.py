@@ -54,7 +54,7 @@ def parse_duration(value: Duration) -> float:
     else:
         seconds = _seconds_from_text(value) if isinstance(value, str) else _number(value)
     if not 0 <= seconds <= MAX_SECONDS:
-        raise BadRequest(f"{quoted(value)} is out of range; use a duration from 0 to 3650d")
+        raise BadRequest(f"{quoted(value)} is out of range", "use a duration from 0 to 3650d")
     return seconds
 
 
@@ -63,7 +63,7 @@ def _seconds_from_text(value: str) -> float:
     if re.fullmatch(_NUMBER, text):
         if float(text) == 0:
             return 0.0
-        raise BadRequest(f"{quoted(value)} needs a unit; write {text}s, {text}m or {text}h")
+        raise BadRequest(f"{quoted(value)} needs a unit", f"write {text}s, {text}m or {text}h")
     if clock := re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])", text):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
@@ -71,13 +71,13 @@ def _seconds_from_text(value: str) -> float:
         days, hours, minutes = (int(part or 0) for part in slurm.groups())
         return float(((days * 24 + hours) * 60 + minutes) * 60)
     if re.fullmatch(r"[0-9]+:[0-9]+", text):
-        raise BadRequest(f"{quoted(value)} could be hours or minutes; write 1h30m or 01:30:00")
+        raise BadRequest(f"{quoted(value)} could be hours or minutes", "write 1h30m or 01:30:00")
     part = rf"{_NUMBER}\s*([a-z]+)\s*"
     if re.fullmatch(rf"(?:{part}){{1,6}}", text):
         parts = re.findall(part, text)
         if all(unit in _SECONDS_IN for _, unit in parts):
             return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
-    raise BadRequest(f"{quoted(value)} is not a duration; write 90s, 10m, 1h30m, 2d or 01:30:00")
+    raise BadRequest(f"{quoted(value)} is not a duration", "write 90s, 10m, 1h30m, 2d or 01:30:00")
 
 
 def parse_size(value: str | float) -> Size:
@@ -85,17 +85,17 @@ def parse_size(value: str | float) -> Size:
     if not isinstance(value, str):
         amount = _number(value)
         if 0 < amount < 1:
-            raise BadRequest(f"{value} is under one byte; for a fraction, write '{amount:.0%}'")
+            raise BadRequest(f"{value} is under one byte", f"for a fraction, write '{amount:.0%}'")
     elif (text := value.strip().lower()).endswith("%"):
         return Size(parse_ratio(value), relative=True)
     elif match := re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b|i)?|b)", text):
         amount = float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")
     elif not re.fullmatch(_NUMBER, text):
-        raise BadRequest(f"{quoted(value)} is not a size; write 500M, 20G, 1.5GiB or 5%")
+        raise BadRequest(f"{quoted(value)} is not a size", "write 500M, 20G, 1.5GiB or 5%")
     elif (amount := float(text)) != 0:
-        raise BadRequest(f"{quoted(value)} needs a unit; write {text}M or {text}G")
+        raise BadRequest(f"{quoted(value)} needs a unit", f"write {text}M or {text}G")
     if not 0 <= amount <= MAX_BYTES:
-        raise BadRequest(f"{quoted(value)} is out of range; use a size from 0 to 1024T")
+        raise BadRequest(f"{quoted(value)} is out of range", "use a size from 0 to 1024T")
     return Size(int(amount))
 
 
@@ -106,15 +106,15 @@ def parse_ratio(value: str | float) -> float:
     elif match := re.fullmatch(rf"{_NUMBER}\s*%|0", value.strip()):
         ratio = float(match[1] or 0) / 100
     else:
-        raise BadRequest(f"{quoted(value)} is not a percentage; write it like 10%")
+        raise BadRequest(f"{quoted(value)} is not a percentage", "write it like 10%")
     if not 0 <= ratio <= 1:
-        raise BadRequest(f"{quoted(value)} is out of range; write a percentage from 0% to 100%")
+        raise BadRequest(f"{quoted(value)} is out of range", "write a percentage from 0% to 100%")
     return ratio
 
 
 def _number(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float):
-        raise BadRequest(f"{quoted(value)} is a {type(value).__name__}; pass a number or text")
+        raise BadRequest(f"{quoted(value)} is a {type(value).__name__}", "pass a number or text")
     return value
 
 

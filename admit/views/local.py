@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from admit.claims.attribution import attribute
 from admit.errors import StoreDown
 from admit.machine.machine import Machine
+from admit.machine.reconcile import clean_up, reconcile
 from admit.model.device import Device
 from admit.planner.plan import plan
 from admit.views.describe import (
@@ -28,28 +29,28 @@ def local_status(machine: Machine) -> Status:
     devices = machine.probe.read()
     uuids = tuple(device.uuid for device in devices)
     scan = machine.folder.scan()
-    survey = machine.survey(scan, uuids)
-    machine.note_outage(survey.outage, "showing this host's claims alone")
-    machine.tidy(scan)
+    reconciled = reconcile(machine, scan, uuids)
+    machine.note_outage(reconciled.outage, "showing this host's claims alone")
+    clean_up(machine, scan)
     host = machine.settings.host
     stale: dict[str, str] = {}
     observations: Sequence[LeaseObservation] = ()
     published: Sequence[Device] = ()
-    if machine.namespace and not survey.outage:
+    if machine.has_redis and not reconciled.outage:
         from admit.store.fleet import Fleet
 
         with contextlib.suppress(StoreDown):
-            registered = machine.registry.find([claim.id for claim in survey.holders])
-            stale = find_stale(survey.holders, registered, machine.namespace)
+            registered = machine.registry.find([claim.id for claim in reconciled.holders])
+            stale = find_stale(reconciled.holders, registered, machine.settings.namespace)
             if readings := Fleet(machine.connection).read([host])[host].fresh:
                 observations, published = readings.sightings, readings.devices
-    waiters = machine.folder.live_waiters(scan) + survey.foreign_waiters
+    waiters = machine.folder.live_waiters(scan) + reconciled.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
-    devices = attribute(devices, survey.holders)
+    devices = attribute(devices, reconciled.holders)
     shown = describe_devices(
-        _with_mig_activity(devices, published), survey.holders, stale, observations
+        _with_mig_activity(devices, published), reconciled.holders, stale, observations
     )
-    decision = plan(devices, survey.holders + waiters, machine.policy, time.time())
+    decision = plan(devices, reconciled.holders + waiters, reconciled.policy, time.time())
     return Status(
         [HostStatus(host, bool(machine.settings.simulate), shown, time.time(), silent=False)],
         [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue],

@@ -65,7 +65,7 @@ def parse_since(text: str) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         if (moment := datetime.fromisoformat(text.strip()).timestamp()) <= time.time():
             return moment
-    raise BadRequest(f"{quoted(text)} is not a date in the past; write 2026-01-31, or 7d")
+    raise BadRequest(f"{quoted(text)} is not a date in the past", "write 2026-01-31, or 7d")
 
 
 def make_report(machine: Machine, since: float, by: str) -> Report:

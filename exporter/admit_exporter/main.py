@@ -71,7 +71,7 @@ def cli(
       admit-exporter --listen 0.0.0.0:19400
       ADMIT_SIMULATE=4 admit-exporter          try it with no GPU
     """
-    address = named("--listen", flags.parse_address, listen)
+    address = named("--listen", flags.parse_listen, listen)
     options = flags.Options(
         interval=named("--interval", flags.parse_interval, interval),
         idle_after=named("--idle-after", flags.parse_idle_after, idle_after),

@@ -1,14 +1,14 @@
 """What the flags set, and the limits that follow from them."""
 
 import re
-import socket
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from admit.errors import BadRequest
+from admit.util.address import Address, parse_address
 from admit.util.text import quoted
 from admit.util.units import parse_duration
 
+DEFAULT_PORT = 19400
 CRITICAL_XIDS = "46,48,62,64,74,79,95,110,119,120,136,140,143,155,156,158"
 # The driver gives no activity for a window of 100 ms or less.
 _SHORTEST_INTERVAL = 0.2
@@ -34,37 +34,19 @@ class Options:
         return max(3 * self.interval, self.idle_after / 10)
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @property
-    def family(self) -> socket.AddressFamily:
-        return socket.AF_INET6 if ":" in self.host else socket.AF_INET
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def parse_address(text: str) -> Address:
-    """`HOST:PORT` or `[IPv6]:PORT`. As in other exporters, `:PORT` is every interface."""
-    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]{0,253})):([0-9]{1,5})", text.strip(), re.ASCII)
-    if not match or int(match[3]) > 65535:
-        raise BadRequest(
-            f"{quoted(text)} is not HOST:PORT; write 127.0.0.1:19400, 0.0.0.0:19400 or [::]:19400"
-        )
-    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+def parse_listen(text: str) -> Address:
+    return parse_address(text, DEFAULT_PORT)
 
 
 def parse_interval(text: str) -> float:
     if not _SHORTEST_INTERVAL <= (seconds := parse_duration(text)) <= _LONGEST_INTERVAL:
-        raise BadRequest(f"{quoted(text)} is out of range; use 200ms to 10m")
+        raise BadRequest(f"{quoted(text)} is out of range", "use 200ms to 10m")
     return seconds
 
 
 def parse_idle_after(text: str) -> float:
     if not (seconds := parse_duration(text)):
-        raise BadRequest("0 would make every lease stale; give a longer time")
+        raise BadRequest("0 would make every lease stale", "give a longer time")
     return seconds
 
 
@@ -73,5 +55,5 @@ def parse_xids(text: str) -> frozenset[int]:
     if words == ["none"]:
         return frozenset()
     if not words or not all(re.fullmatch(r"[0-9]{1,3}", word) for word in words):
-        raise BadRequest(f"{quoted(text)} is not a list of XIDs up to 999; write 48,79 or none")
+        raise BadRequest(f"{quoted(text)} is not a list of XIDs up to 999", "write 48,79 or none")
     return frozenset(map(int, words))

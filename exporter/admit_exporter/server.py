@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NoReturn
 
 from admit.errors import ConfigError
+from admit.util.address import Address
 from admit_exporter.exporter import Snapshot
-from admit_exporter.options import Address
 
 MOST_CONNECTIONS = 64
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
@@ -39,7 +39,7 @@ class Server(socketserver.ThreadingTCPServer):
             fix = "stop what uses that port" if in_use else "use an address of this machine"
             cause = getattr(error, "strerror", None) or error
             raise ConfigError(
-                f"can't listen on {address}: {cause}; {fix}, or change --listen"
+                f"can't listen on {address}: {cause}", f"{fix}, or change --listen"
             ) from None
 
     @property
@@ -118,29 +118,29 @@ def tls_context(cert: str | None, key: str | None, client_ca: str | None) -> ssl
     if cert is None and key is None and client_ca is None:
         return None
     if cert is None or key is None:
-        raise ConfigError("TLS needs a certificate and its key; give --tls-cert and --tls-key")
+        raise ConfigError("TLS needs a certificate and its key", "give --tls-cert and --tls-key")
     for path in (cert, key, *([] if client_ca is None else [client_ca])):
         try:
             open(path, "rb").close()
         except OSError as error:
             raise ConfigError(
-                f"can't read {path!r}: {error.strerror}; check the path and its permissions"
+                f"can't read {path!r}: {error.strerror}", "check the path and its permissions"
             ) from None
 
     def refuse_passphrase() -> NoReturn:
-        raise ConfigError(f"{key} has a passphrase; remove it with `openssl pkey`")
+        raise ConfigError(f"{key} has a passphrase", "remove it with `openssl pkey`")
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(cert, key, refuse_passphrase)
     except ssl.SSLError:
         raise ConfigError(
-            f"{cert} and {key} are not a certificate and its key; give both as PEM"
+            f"{cert} and {key} are not a certificate and its key", "give both as PEM"
         ) from None
     if client_ca is not None:
         context.verify_mode = ssl.CERT_REQUIRED
         try:
             context.load_verify_locations(client_ca)
         except ssl.SSLError:
-            raise ConfigError(f"{client_ca} holds no certificate; give the CA's as PEM") from None
+            raise ConfigError(f"{client_ca} holds no certificate", "give the CA's as PEM") from None
     return context

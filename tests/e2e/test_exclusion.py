@@ -7,6 +7,7 @@ import time
 
 import psutil
 import pytest
+from faults.checks import starts_soon_after
 
 from support import until
 from support.host import job
@@ -94,12 +95,13 @@ def test_a_job_keeps_its_card_with_its_wrapper_and_stand_in_killed(make_host, an
     assert psutil.Process(orphan.pid).status() != psutil.STATUS_ZOMBIE
 
     host.wait_in_line("next")
+    killed_at = time.time()
     os.kill(orphan.pid, signal.SIGKILL)
-    host.running("next")
+    starts_soon_after(host, "next", killed_at)
 
 
 @pytest.mark.parametrize("victims", ["the job", "the job and its wrapper"])
-def test_a_killed_jobs_card_comes_back_long_before_the_ttl(make_host, any_redis, victims):
+def test_a_killed_jobs_card_comes_back_within_3_seconds(make_host, any_redis, victims):
     host = make_host(1, any_redis)
     wrapper = host.hold("victim", "--ttl", "1h")
     host.wait_in_line("next")
@@ -108,7 +110,7 @@ def test_a_killed_jobs_card_comes_back_long_before_the_ttl(make_host, any_redis,
         os.kill(host.running("victim").pid, signal.SIGKILL)
     else:
         os.killpg(wrapper.pid, signal.SIGKILL)
-    assert host.running("next").start > killed_at
+    starts_soon_after(host, "next", killed_at)
     assert wrapper.ends() == -signal.SIGKILL
 
 

@@ -1,39 +1,28 @@
 """Installed outside the checkout, with only what the package declares."""
 
 import os
-import shutil
 import subprocess
-import sys
 
 import pytest
 
 from support import ROOT
-
-
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", "-q", *arguments], check=True)
+from support.installing import Environment, pip
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "clone"])
 def test_it_installs_and_runs(make_host, redis, tmp_path, source):
-    copy = tmp_path / "copy"
-    for name in ("admit", "exporter"):
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, copy)
+    """The wheel is of the working tree. The clone has only what is committed, as a user's would."""
     if source == "wheel":
-        pip("wheel", "--no-deps", "-w", tmp_path, copy)
+        pip("wheel", "--no-deps", "-w", tmp_path, ROOT)
         (target,) = tmp_path.glob("admit-*.whl")
+    elif subprocess.run(["git", "clone", "-q", ROOT, tmp_path / "clone"]).returncode:
+        pytest.skip("this copy of admit is not a git repository, so it can't be cloned")
     else:
-        who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init", "-q"], ["add", "."], [*who, "commit", "-qm", "A copy"]):
-            subprocess.run(["git", *command], cwd=copy, check=True)
-        target = f"git+file://{copy}"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    programs = tmp_path / "env/bin"
-    pip("--python", programs / "python", "install", "--no-compile", target)
-    shutil.rmtree(copy)
+        target = f"git+file://{tmp_path / 'clone'}"
+    environment = Environment(tmp_path / "env")
+    environment.install(target)
+    programs = environment.programs
 
     host = make_host(1, redis)
     code = "import admit, importlib.resources as r; print(r.files(admit) / 'py.typed')"
@@ -44,3 +33,8 @@ def test_it_installs_and_runs(make_host, redis, tmp_path, source):
     assert redis.client.xlen(redis.keys.history) == 1
     assert host.spawn(programs / "admit", "status", env={"ADMIT_SIMULATE": "wsl2"}).ends() == 0
     assert host.spawn(programs / "admit-exporter", "--help").ends() == 0
+    # These are links in the checkout, and must be files once installed.
+    for name in ("demo/alerts.yml", "demo/recording.yml", "store/lua/overdue.lua"):
+        installed = environment.packages / "admit" / name
+        assert installed.read_text() == (ROOT / "admit" / name).read_text()
+    assert (environment.packages / "hydra_plugins/admit_launcher/launcher.py").exists()

@@ -57,6 +57,7 @@ def test_a_server_needs_no_root(host, users):
 
 def test_a_taken_port_and_a_missing_program(host, make_redis):
     assert "in use; give another" in host.refuses("server", "--listen", make_redis().port)
+    assert "a fixed port" in host.refuses("server", "--listen", "127.0.0.1:0", status=2)
     assert "conda-forge" in host.refuses("server", env={"PATH": Path(ADMIT).parent})
     assert not (host.folder / "config").exists()
 

@@ -46,9 +46,11 @@ def certificates(scratch):
 @pytest.mark.parametrize(
     ("parse", "text", "expected"),
     [
-        (options.parse_address, " localhost:80 ", ("localhost", 80)),
-        (options.parse_address, ":19400", ("0.0.0.0", 19400)),
-        (options.parse_address, "[::1]:9", ("::1", 9)),
+        (options.parse_listen, " localhost:80 ", ("localhost", 80)),
+        (options.parse_listen, ":19400", ("0.0.0.0", 19400)),
+        (options.parse_listen, "[::1]:9", ("::1", 9)),
+        (options.parse_listen, "9400", ("127.0.0.1", 9400)),
+        (options.parse_listen, "node1", ("node1", 19400)),
         (options.parse_xids, " 48, 79 95,", {48, 79, 95}),
         (options.parse_xids, "None", set()),
         (options.parse_interval, "1M", 60),
@@ -61,7 +63,7 @@ def test_flags_are_read_as_people_type_them(parse, text, expected):
 @pytest.mark.parametrize(
     ("parse", "texts"),
     [
-        (options.parse_address, ["", "19400", "host", "::1:9", "h:65536", "http://h:1", "h:-1"]),
+        (options.parse_listen, ["", ":", "²", "70000", "::1:9", "h:65536", "http://h:1", "h:-1"]),
         (options.parse_xids, ["", "all", "48,none", "1000", "-1", "4.8"]),
         (options.parse_interval, ["", "10", "0", "100ms", "11m"]),
         (options.parse_idle_after, ["0", "30", "soon"]),

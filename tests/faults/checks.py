@@ -10,6 +10,7 @@ ONE_CARD, TWO_CARDS, THREE_CARDS = (f"[[gpu]]\ncount = {count}\n" for count in (
 WAIT, FAIL = {"ADMIT_ON_OUTAGE": "wait"}, {"ADMIT_ON_OUTAGE": "fail"}
 UNSEEN = {"warm_up": 600}
 """Options for a job that NVML never shows, and that runs until it is killed."""
+SLACK_SECONDS = 4
 ANY_USER = 61001 if os.geteuid() == 0 else None
 """One whom a folder's mode binds."""
 
@@ -19,6 +20,15 @@ def starts(host, tag, process, seconds=40):
     until(lambda: host.ledger.runs(tag) or process.poll(), seconds, lambda: process.err)
     assert host.ledger.runs(tag), process.err
     return host.ledger.runs(tag)[0]
+
+
+def starts_soon_after(host, tag, freed_at):
+    """Check the promise that a freed device is in use within 3 s, by the next job's own log.
+
+    The slack is for starting that job on a loaded machine.
+    """
+    gap = host.running(tag).start - freed_at
+    assert 0 < gap < 3 + SLACK_SECONDS, f"the card stood free for {gap:.1f} s"
 
 
 def finishes(host, tag, process):

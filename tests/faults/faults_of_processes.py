@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from admit.claims.folder import UNRESPONSIVE_AFTER
+from admit.model.timings import UNRESPONSIVE_AFTER
 from faults.demand import Demand
 from faults.faults_of_hosts import DRIVER_REFUSES
 from faults.services import REQUEUE_AFTER

@@ -75,13 +75,18 @@ REMOVALS = {
         "claims/bell.py",
         'swap(None, "ring", lambda real: lambda path: None)',
     ),
+    "the periodic look": (
+        "model/timings.py",
+        'swap(None, "FIRST_PAUSE", lambda real: 15.0)',
+        'swap(None, "HEARTBEAT_SECONDS", lambda real: 15.0)',
+    ),
     "the proof of death": (
-        "machine/machine.py",
-        'swap(Machine, "bury", lambda real: lambda machine, posted: None)',
-        'swap(Machine, "_reclaim", lambda real: lambda *arguments: False)',
+        "machine/reconcile.py",
+        'swap(None, "remove_ended", lambda real: lambda machine, posted: None)',
+        'swap(None, "_reclaim", lambda real: lambda *arguments: False)',
     ),
     "passing a stopped waiter": (
-        "claims/folder.py",
+        "model/timings.py",
         'swap(None, "UNRESPONSIVE_AFTER", lambda real: 3600.0)',
     ),
     "holding devices for the overdue": (

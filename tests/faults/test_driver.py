@@ -2,7 +2,7 @@
 
 import pytest
 
-from faults.checks import ONE_CARD, TWO_CARDS, WAIT, finishes, starts
+from faults.checks import ONE_CARD, THREE_CARDS, TWO_CARDS, WAIT, finishes, starts
 from faults.faults_of_hosts import GPU_IS_LOST
 from support import until
 from support.proxy import is_commit
@@ -55,6 +55,17 @@ def test_one_failing_card_is_passed_over_until_it_recovers(make_host, failure, c
     host.set_machine(TWO_CARDS)
     assert starts(host, "waiter", waiter).uuids == [host.uuids[0]]
     finishes(host, "holder", holder)
+
+
+@FAILURES
+def test_the_one_sound_card_of_three_is_granted(make_host, failure, complaint):
+    faults = "".join(f"[[fault]]\ngpu = {index}\n{failure}\n" for index in (0, 1))
+    host = make_host(THREE_CARDS + faults)
+    host.env |= IMPATIENT
+    holder = host.queue("holder")
+    assert starts(host, "holder", holder).uuids == [host.uuids[2]]
+    host.set_machine(f"{THREE_CARDS}{faults}[[fault]]\ngpu = 2\n{failure}")
+    assert complaint in host.refuses("run", "true")
 
 
 def test_a_waiter_gets_an_instance_of_the_layout_that_replaces_the_one_it_saw(make_host):

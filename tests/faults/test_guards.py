@@ -60,6 +60,11 @@ TESTS = [
     ),
     ("the bell", test_promises.test_a_release_wakes_the_next_waiter_by_an_event, "never woken"),
     (
+        "the periodic look",
+        test_promises.test_a_card_that_is_freed_with_no_ring_is_taken_within_3_seconds,
+        "the card stood free",
+    ),
+    (
         "the proof of death",
         test_promises.test_a_dead_holders_lease_is_taken_back_at_once,
         "waits for the TTL",

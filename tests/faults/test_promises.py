@@ -6,11 +6,13 @@ import sys
 import time
 from dataclasses import replace
 
+import psutil
+
 from admit.claims.folder import ClaimFolder
 from admit.gpu.simulator.contexts import open_context
 from admit.model.claim import Claim
 from admit.util.ids import new_id
-from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, stopped
+from faults.checks import ONE_CARD, UNSEEN, WAIT, finishes, starts, starts_soon_after, stopped
 from support import until
 from support.host import job
 from support.proxy import is_commit
@@ -59,7 +61,8 @@ def test_a_job_that_lacks_the_lock_outlives_its_wrapper_and_keeps_its_card(make_
     command = sys.executable, "-c", close_descriptors, *job(tag="orphan", **UNSEEN)
     wrapper = host.start("run", "--", *command)
     host.running("orphan")
-    host.admit("status")  # by now it has started its stand-in
+    # A stand-in that the guards' test has disabled ends at once, and stays as a zombie.
+    until(lambda: any(child.name() == "sh" for child in psutil.Process(wrapper.pid).children()))
     wrapper.kill()
     wrapper.wait()
     assert host.start("run", "--no-wait", "true").ends() == 75, "the card was given away"
@@ -83,12 +86,28 @@ def test_a_release_wakes_the_next_waiter_by_an_event(make_host, patience):
 
 _DEAF_TO_TIME = """
 import admit
-from admit.claims.bell import Bell
+from admit.admission.queue_entry import QueueEntry
 
-wait = Bell.wait
-Bell.wait = lambda bell, seconds: wait(bell, 3600)
+sleep = QueueEntry.sleep
+
+
+def sleep_until_rung(entry, *arguments):
+    sleep(entry, *arguments)
+    entry.wake_at += 3600
+
+
+QueueEntry.sleep = sleep_until_rung
 admit.acquire()
 """
+
+
+def test_a_card_that_is_freed_with_no_ring_is_taken_within_3_seconds(make_host):
+    host = make_host(ONE_CARD)
+    outsider = host.spawn(*job(tag="outsider", until=host.folder / "outsider.done"))
+    until(lambda: host.states() == ["busy"])
+    host.wait_in_line("next")
+    finishes(host, "outsider", outsider)
+    starts_soon_after(host, "next", host.running("outsider").end)
 
 
 def test_a_dead_holders_lease_is_taken_back_at_once(make_host, redis):

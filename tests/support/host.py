@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from admit.admission import stand_in
 from admit.claims.folder import ClaimFolder
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import Settings
+from admit.util import programs
 from support import until
 from support.ledger import Ledger
 
@@ -192,11 +192,11 @@ class Host:
         return [process for process in found if process.pid != os.getpid()]
 
     def helpers(self):
-        return self._processes_with("admit.gpu.helper")
+        return self._processes_with(programs.NVML_HELPER)
 
     def stand_ins(self):
         """Those that are still asleep."""
-        return self._processes_with(stand_in.NAME)
+        return self._processes_with(programs.STAND_IN)
 
     def kill_stand_ins(self):
         """Leave the jobs as release 0.1 runs them, with nobody to cover for their wrappers."""

@@ -8,6 +8,8 @@ from support import ROOT
 
 FIRST_RELEASE = "0c9a9a1"
 """The commit of release 0.1."""
+BEFORE_THE_FOLDERS = "291ebb2"
+"""The last released commit with the modules of 0.1's layout, and the first with stand-ins."""
 
 
 def source_of(commit, folder):

@@ -1,5 +1,6 @@
 """The planner under random histories of shares, quotas, drains, priorities and nesting."""
 
+import itertools
 from collections import Counter
 from dataclasses import replace
 
@@ -25,6 +26,8 @@ REQUESTS = st.fixed_dictionaries(
         "share": st.sampled_from([None, None, "10G", "30G", "60%"]),
         "priority": st.sampled_from(["low", "normal", "high"]),
         "order": st.sampled_from(["topology", "first", "memory", "random"]),
+        "max_used": st.sampled_from([None, None, None, "50%"]),
+        "time_limit": st.sampled_from([None, "1m", "1d"]),
     }
 )
 ALLOWED = st.just(GPUS) | st.lists(st.sampled_from(GPUS), min_size=1, unique=True)
@@ -103,8 +106,7 @@ class Host:
         decision = self.decide(self.waiting)
         assert decision.grants == self.decide(self.waiting[::-1]).grants
         assert decision.reasons.keys() == {claim.id for claim in self.waiting}
-        awake = {claim.id for claim in queue.front(decision.queue, lambda claim: True)}
-        assert not decision.grants or awake & decision.grants.keys(), "all winners would be dozing"
+        self.check_shadows(decision)
         for claim in decision.queue:
             if uuids := decision.grants.get(claim.id):
                 self.check_grant(claim, uuids)
@@ -113,6 +115,13 @@ class Host:
         for user, gpus in self.usage().items():
             limit = Policy(self.rules).max_gpus(user)
             assert limit is None or gpus <= limit + 1e-6
+
+    @staticmethod
+    def check_shadows(decision):
+        """`shadows` is a second scheduler, and must agree with the plan under every rule."""
+        for earlier, later in itertools.combinations(decision.queue, 2):
+            if later.id in decision.grants and queue.shadows(earlier, later):
+                assert earlier.id in decision.grants, "a winner sleeps behind a leader that waits"
 
     def check_grant(self, claim, uuids):
         request, by_uuid = claim.request, {device.uuid: device for device in self.devices}
@@ -126,7 +135,7 @@ class Host:
             assert set(uuids) == set(claim.candidates) - closed
         for uuid in uuids:
             present = [other for other in self.held if uuid in other.devices]
-            assert present or not by_uuid[uuid].processes
+            assert present or request.max_used or not by_uuid[uuid].processes
             self.check_neighbours(claim, present)
 
     @staticmethod

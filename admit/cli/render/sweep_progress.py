@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from admit.cli.output import say, say_last
 from admit.errors import Cancelled
+from admit.job.dispatcher import Dispatched
 from admit.model.request import Request
 from admit.model.sweep import (
     DONE,
@@ -44,14 +45,14 @@ def run_with_display(
     runner.join()
     display.begin(runner, request.name)
     try:
-        runner.run()
+        result = runner.run()
     finally:
         display.end()
-    display.sum_up()
-    if runner.dispatcher.signal:
-        return -runner.dispatcher.signal
-    if runner.dispatcher.error:
-        raise runner.dispatcher.error
+    display.sum_up(result)
+    if result.signal:
+        return -result.signal
+    if result.error:
+        raise result.error
     if runner.ended_by:
         raise Cancelled(runner.ended_by)
     return int(runner.latest.counts[FAILED] > 0)
@@ -74,7 +75,7 @@ class Display:
         if runner.is_spent():
             return
         self.say(f"{self._title}: {size}; logs are in {runner.logs.folder}")
-        if not runner.machine.namespace:
+        if not runner.machine.has_redis:
             self.say("no Redis is set, so it runs on this host alone; see `admit server`")
         if not self._quiet and os.isatty(2):
             self._bar = _start_bar(self._definition.total)
@@ -122,17 +123,19 @@ class Display:
             self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, tally(counts)
             self.say(f"{self._title}: {line}")
 
-    def sum_up(self) -> None:
+    def sum_up(self, result: Dispatched) -> None:
         """Failures are errors, so they are shown even with --quiet."""
         runner = self._runner
         counts = runner.latest.counts
-        failures = runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] else []
+        failures = (
+            runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] and not result.hurried else []
+        )
         for attempt in failures:
             self._show_failure(attempt)
         if failures and (more := counts[FAILED] - len(failures)) > 0:
             say_last(f"and {more:,} more; `admit status --sweep --json` lists all")
         last = self._last_failure
-        if isinstance(runner.dispatcher.error, Broken) and last and last not in failures:
+        if isinstance(result.error, Broken) and last and last not in failures:
             self._show_failure(last)
         if not runner.reported:
             say_last(
@@ -142,7 +145,7 @@ class Display:
         advice = ""
         if counts[FAILED] and runner.is_spent():
             advice = "; add --retry-failed to run those again"
-        elif counts[PENDING] and not runner.dispatcher.error:
+        elif counts[PENDING] and not result.error:
             advice = "; the same command resumes it"
         (say_last if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
 

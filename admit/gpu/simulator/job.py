@@ -27,7 +27,7 @@ def visible_uuids() -> list[str]:
 def _machine() -> SimulatedMachine:
     settings = load_settings()
     if not settings.simulate:
-        raise ConfigError("this job runs only on simulated GPUs; set ADMIT_SIMULATE")
+        raise ConfigError("this job runs only on simulated GPUs", "set ADMIT_SIMULATE")
     return SimulatedMachine(address_of(settings))
 
 

@@ -71,9 +71,9 @@ class SimulatedMachine:
             top = _checked(_read(source), _MACHINE_KEYS)
             tables = [table for table in top.get("gpu", []) for _ in range(table.get("count", 1))]
             if len(tables) > MAX_GPUS:
-                raise ConfigError(f"that is {len(tables)} GPUs; simulate at most {MAX_GPUS}")
+                raise ConfigError(f"that is {len(tables)} GPUs", f"simulate at most {MAX_GPUS}")
         except AdmitError as error:
-            raise ConfigError(f"ADMIT_SIMULATE={source}: {error}") from None
+            raise ConfigError(f"ADMIT_SIMULATE={source}: {error.cause}", error.fix) from None
         name = top.get("machine", host)
         self.driver_version: str = top.get("driver", "590.48.01")
         self.system: Table = {key: top.get(key) for key in ("wsl", "system_memory")}
@@ -97,7 +97,7 @@ def _read(source: str) -> Table:
     if (table := read_toml(Path(source))) is None:
         presets = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml")))
         raise ConfigError(
-            f"there is no such file; give a number of GPUs, a TOML file, or one of {presets}"
+            "there is no such file", f"give a number of GPUs, a TOML file, or one of {presets}"
         )
     return table
 
@@ -136,11 +136,11 @@ def _checked(table: object, keys: Mapping[str, Callable[[Any], Any]]) -> Table:
     for written, value in table.items():
         key = written.lower().replace("-", "_")
         if key not in keys:
-            raise ConfigError(f"unknown key {quoted(written)}; {choose_from(key, keys)}")
+            raise ConfigError(f"unknown key {quoted(written)}", f"{choose_from(key, keys)}")
         try:
             checked[key] = keys[key](value)
         except AdmitError as error:
-            raise ConfigError(f"{key}: {error}") from None
+            raise ConfigError(f"{key}: {error.cause}", error.fix) from None
     return checked
 
 
@@ -151,7 +151,7 @@ def _tables(keys: Mapping[str, Callable[[Any], Any]]) -> Callable[[Any], list[Ta
 def _whole(most: int) -> Callable[[Any], int]:
     def check(value: Any) -> int:
         if type(value) is not int or not 0 <= value <= most:
-            raise ConfigError(f"{quoted(value)} won't do; use a whole number from 0 to {most}")
+            raise ConfigError(f"{quoted(value)} won't do", f"use a whole number from 0 to {most}")
         return value
 
     return check
@@ -164,7 +164,7 @@ def _list_of(check: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
 def _number_for(choices: Mapping[str, int]) -> Callable[[Any], int]:
     def check(value: Any) -> int:
         if (word := str(value).strip().lower()) not in choices:
-            raise ConfigError(f"{quoted(value)} is not known; {choose_from(word, choices)}")
+            raise ConfigError(f"{quoted(value)} is not known", f"{choose_from(word, choices)}")
         return choices[word]
 
     return check
@@ -182,7 +182,7 @@ def _unit(parser: str) -> Callable[[Any], Any]:
 
 def _flag(value: Any) -> bool:
     if type(value) is not bool:
-        raise ConfigError(f"{quoted(value)} won't do; write true or false")
+        raise ConfigError(f"{quoted(value)} won't do", "write true or false")
     return value
 
 

@@ -24,17 +24,17 @@ _Table = Mapping[str, object]
 # `Device.links` scores NVLink from the first, and a shared NUMA node from the second.
 _NVLINK, _SAME_NODE = 100, 2
 _AS_GPU_KEYS: dict[str | None, _Table] = {
-    faults.NEEDS_RESET: {"needs_reset": True},
-    faults.REMAP_FAILED: {"remap_failed": True},
-    faults.PROHIBITED: {"compute_mode": "prohibited"},
-    faults.NO_FABRIC: {"fabric": "waiting"},
+    faults.NEEDS_RESET.kind: {"needs_reset": True},
+    faults.REMAP_FAILED.kind: {"remap_failed": True},
+    faults.PROHIBITED.kind: {"compute_mode": "prohibited"},
+    faults.NO_FABRIC.kind: {"fabric": "waiting"},
 }
 _AS_FAULT_KEYS: dict[str | None, _Table] = {
-    faults.HUNG: {"delay": "1h"},
-    faults.FORBIDDEN: {"error": 4},
-    faults.OFF_THE_BUS: {"error": 15},
-    faults.NOT_FOUND: {"error": 28},
-    faults.UNKNOWN_ERROR: {"error": 999},
+    faults.HUNG.kind: {"delay": "1h"},
+    faults.FORBIDDEN.kind: {"error": 4},
+    faults.OFF_THE_BUS.kind: {"error": 15},
+    faults.NOT_FOUND.kind: {"error": 28},
+    faults.UNKNOWN_ERROR.kind: {"error": 999},
 }
 
 
@@ -47,10 +47,10 @@ def capture(machine: Machine, path: Path) -> Findings:
         if path.is_file():
             with path.open(encoding="utf-8", errors="replace") as earlier:
                 if not _HEADING.startswith(earlier.read(len(_HEADING))):
-                    raise ConfigError(f"{path} exists, and is no capture; name another file")
+                    raise ConfigError(f"{path} exists, and is no capture", "name another file")
         path.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise ConfigError(f"can't write {path}: {error.strerror}; name another file") from None
+        raise ConfigError(f"can't write {path}: {error.strerror}", "name another file") from None
     yield OK, f"wrote {counted(len(cards), 'GPU')} to {path}; ADMIT_SIMULATE={path} replays it"
 
 
@@ -80,8 +80,11 @@ def _lines(machine: Machine, cards: Sequence[Sequence[Device]]) -> Iterator[str]
 
 def _card_keys(device: Device) -> _Table:
     model = (device.name or "unnamed GPU").removeprefix("simulated ").partition(" MIG ")[0]
-    action = re.search(r"recovery action ([1-7])\)", device.fault or "")
-    keys = {"model": model, "recovery_action": int(action[1]) if action else None}
+    keys: dict[str, object] = {"model": model}
+    if device.has_fault(faults.NEEDS_RESET, faults.NEEDS_REBOOT) and device.fault_code:
+        keys["recovery_action"] = device.fault_code if device.fault_code <= 7 else 1  # a reset
+    else:
+        keys |= _AS_GPU_KEYS.get(device.fault_kind, {})
     if device.pci_bus_id is None and not device.fault and not device.gpu.startswith("GPU-"):
         keys["uuid"] = f"00000000-0000-0000-0000-{device.index:012}"  # a Jetson's has no prefix
     if links := list(enumerate(device.links)):
@@ -90,7 +93,7 @@ def _card_keys(device: Device) -> _Table:
         near = [index for index, score in links if score % _NVLINK >= _SAME_NODE]
         keys["nvlink"] = min(device.index, *linked) if linked else None
         keys["numa"] = min([device.index, *near])
-    return {**keys, **_AS_GPU_KEYS.get(device.fault, {})}
+    return keys
 
 
 def _whole_gpu_keys(device: Device) -> _Table:
@@ -113,10 +116,10 @@ def _instance_keys(card: Sequence[Device]) -> _Table:
 
 
 def _failing_calls(device: Device) -> Iterator[_Table]:
-    if code := re.search(r"NVML error ([0-9]{1,3})$", device.fault or ""):
-        yield {"call": "nvmlDeviceGetMemoryInfo", "error": int(code[1])}
-    elif device.fault in _AS_FAULT_KEYS:
-        yield _AS_FAULT_KEYS[device.fault]
+    if device.has_fault(faults.UNREADABLE):
+        yield {"call": "nvmlDeviceGetMemoryInfo", "error": device.fault_code}
+    elif device.fault_kind in _AS_FAULT_KEYS:
+        yield _AS_FAULT_KEYS[device.fault_kind]
     elif not device.fault and not device.mig_mode:
         readings = {
             "PciInfo": device.pci_bus_id,

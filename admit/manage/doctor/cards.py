@@ -10,11 +10,13 @@ from admit.claims.attribution import user_of
 from admit.errors import AdmitError, DriverError
 from admit.gpu.visible import VISIBLE, visible_devices
 from admit.machine.machine import Machine
+from admit.machine.reconcile import reconcile
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
 from admit.manage.doctor.mounts import mount_of
 from admit.model import faults
 from admit.model.claim import Claim
 from admit.model.device import Device, is_overlooked
+from admit.model.policy import Policy
 from admit.planner.plan import BUSY, DRAINED, FREE, LEASED, State, plan
 from admit.planner.selection import is_for_display
 from admit.util.text import counted, quoted
@@ -73,15 +75,15 @@ def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
     with contextlib.suppress(AdmitError):
         scan = machine.folder.scan()
         holders = scan.held
-        holders = machine.survey(scan, tuple(device.uuid for device in devices)).holders
-    return plan(devices, holders, machine.policy, now=0).states
+        holders = reconcile(machine, scan, tuple(device.uuid for device in devices)).holders
+    return plan(devices, holders, Policy(), now=0).states
 
 
 def persistence_modes(machine: Machine) -> list[bool | None]:
     """By index. Empty if a card is too broken to be asked."""
     devices = machine.probe.devices
     with contextlib.suppress(DriverError):
-        if all(device.fault != faults.HUNG for device in devices):
+        if not any(device.has_fault(faults.HUNG) for device in devices):
             return list(machine.helper.call("persistence", gpus=len({d.index for d in devices})))
     return []
 
@@ -96,7 +98,7 @@ def _verdict(device: Device, state: State) -> tuple[str, str] | None:
         return WARNING, f"is {state.reason}; `admit undrain` puts it back in service"
     if state.name == BUSY:
         return WARNING, _explain_outside_use(device, state)
-    remedies = (remedy for f, remedy in _REMEDIES.items() if (device.fault or "").startswith(f))
+    remedies = (remedy for fault, remedy in _REMEDIES.items() if device.has_fault(fault))
     remedy = next(remedies, "tell an admin" if device.fault else _RESET)
     return WARNING, f"is never granted ({state.reason}); {remedy}"
 

@@ -22,13 +22,13 @@ def open_context() -> list[str]:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise DriverError(
-            "libcuda.so.1 is missing; install the driver's compute libraries, or give the "
-            "container the compute capability"
+            "libcuda.so.1 is missing",
+            "install the driver's compute libraries, or give the container the compute capability",
         ) from None
 
     def call(function: str, *arguments: object) -> None:
         if code := getattr(cuda, function)(*arguments):
-            raise DriverError(f"{function} failed with CUDA error {code}; tell an admin")
+            raise DriverError(f"{function} failed with CUDA error {code}", "tell an admin")
 
     count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     call("cuInit", 0)
@@ -62,6 +62,6 @@ def main() -> None:
         simulated = os.environ.get("ADMIT_SIMULATE")
         answer = {"uuids": _open_simulated_context() if simulated else open_context()}
     except DriverError as error:
-        answer = {"error": str(error)}
+        answer = {"error": [error.cause, error.fix]}
     print(json.dumps(answer), flush=True)
     sys.stdin.read()

@@ -22,7 +22,7 @@ _SAFE_RULE = "`user default off ~* &* +@all`"
 
 
 def check_pool(machine: Machine) -> Findings:
-    if not machine.namespace:
+    if not machine.has_redis:
         yield OK, "not set, so this host stands alone; `admit server` joins several"
         return
     from admit.store.connection import OLDEST_REDIS

@@ -8,7 +8,6 @@ import sys
 import time
 
 from admit.admission.asker import Asker
-from admit.admission.grace import GRACE_SECONDS
 from admit.admission.holder import Holder
 from admit.admission.waiter import Waiter
 from admit.errors import AdmitError, DriverError, Impossible, Unavailable
@@ -18,6 +17,7 @@ from admit.manage.doctor.cards import states_of
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
 from admit.model.device import Device
 from admit.model.request import Request
+from admit.model.timings import GRACE_SECONDS
 from admit.planner.plan import FREE
 from admit.planner.usage import outside_use
 from admit.settings import as_variables
@@ -99,7 +99,8 @@ class _Trial:
         if len(seen) != 1 or seen[0] not in leased:
             raise DriverError(
                 f"with {VISIBLE}={self._holder.variables[VISIBLE]}, CUDA opened {','.join(seen)} "
-                f"and not {self._device.uuid}; run jobs with --ids uuid, and report this"
+                f"and not {self._device.uuid}",
+                "run jobs with --ids uuid, and report this",
             )
 
     def _doubt_about_listing(self, pid: int) -> str | None:
@@ -133,21 +134,21 @@ class _Trial:
         others = {device.uuid for device in probe.devices} - {uuid}
         device = next((d for d in probe.read(skip=others) if d.uuid == uuid), None)
         if device is None or device.fault:
-            raise DriverError("it failed during the test; run `admit doctor` again to see how")
+            raise DriverError("it failed during the test", "run `admit doctor` again to see how")
         return device
 
 
 def _uuids_seen_by(child: "subprocess.Popen[bytes]") -> list[str]:
     assert child.stdout
     if not select.select([child.stdout], [], [], _START_SECONDS)[0]:
-        raise DriverError(f"CUDA did not start within {_START_SECONDS:g} s; tell an admin")
+        raise DriverError(f"CUDA did not start within {_START_SECONDS:g} s", "tell an admin")
     for line in child.stdout:
         if line.startswith(b"{"):  # the driver prints warnings of its own
             answer = json.loads(line)
             if "error" in answer:
-                raise DriverError(answer["error"])
+                raise DriverError(*answer["error"])
             return list(answer["uuids"])
-    raise DriverError("the test's process ended as CUDA started; see whether other programs do")
+    raise DriverError("the test's process ended as CUDA started", "see whether other programs do")
 
 
 def _pids(device: Device) -> set[int]:

@@ -47,7 +47,7 @@ def read_header(file: BinaryIO) -> tuple[str, Identity] | None:
             return header["journal"], records.from_record(Identity, header)
     except (ValueError, KeyError, TypeError):
         pass
-    raise ConfigError(f"{file.name} is not a sweep's journal; move it away to start afresh")
+    raise ConfigError(f"{file.name} is not a sweep's journal", "move it away to start afresh")
 
 
 def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
@@ -182,13 +182,15 @@ def _open_free_slot(settings: Settings, name: str) -> BinaryIO:
             pass  # some network file systems have no locks
         return file
     raise AdmitError(
-        f"sweep {quoted(name)} is running on this host already; follow it with "
-        "`admit status --sweep`, or end it with `admit cancel --sweep`"
+        f"sweep {quoted(name)} is running on this host already",
+        "follow it with `admit status --sweep`, or end it with `admit cancel --sweep`",
     )
 
 
 def _unusable(path: object, error: OSError) -> ConfigError:
-    return ConfigError(f"can't write {path}: {error.strerror}; set state_dir to a writable folder")
+    return ConfigError(
+        f"can't write {path}: {error.strerror}", "set state_dir to a writable folder"
+    )
 
 
 def _file_name(text: str, *scope: str) -> str:

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from admit.machine.machine import Machine
-from admit.model.claim import Claim
+from admit.machine.permissions import Cancellations
 from admit.model.sweep import (
     DONE,
     FAILED,
@@ -77,7 +77,7 @@ class LocalState:
         """Post the counts for others, and see whether someone has cancelled the sweep."""
         machine, notice_id = self._machine, self._notice_id
         self._noticed_at = time.monotonic()
-        self._cancelled_by = self._cancelled_by or machine.cancelled_by(Claim(notice_id))
+        self._cancelled_by = self._cancelled_by or Cancellations(machine).asked_by(notice_id)
         cancelled = bool(self._cancelled_by)
         notice = Notice(notice_id, self._name, len(self._marks), *tally, leaving, cancelled)
         post_notice(machine.folder, notice)

@@ -38,8 +38,8 @@ class SharedState:
             raise changed(wanted.name)
         if reply["verdict"] == "busy":
             raise AdmitError(
-                f"sweep {quoted(wanted.name)} is running on {others}; leave out --restart to "
-                "join it, or first end it with `admit cancel --sweep`"
+                f"sweep {quoted(wanted.name)} is running on {others}",
+                "leave out --restart to join it, or first end it with `admit cancel --sweep`",
             )
         if restart and others:
             self._machine.say(f"it has been restarted already, and runs on {others}; joining it")
@@ -104,6 +104,6 @@ class SharedState:
             why = "the sweep was restarted while this machine was silent"
             return ReportReply(count_states(self._identity.total), ended_by=why)
         raise AdmitError(
-            f"Redis lost sweep {quoted(self._identity.name)}, and another has taken its name; "
-            "run this one under a new --name"
+            f"Redis lost sweep {quoted(self._identity.name)}, and another has taken its name",
+            "run this one under a new --name",
         )

@@ -90,7 +90,7 @@ class ClaimsCollector(Collector):
     def _leases(self, leases: Sequence[Held], labels: Labels) -> None:
         claims = [held.claim for held in leases]
         outermost = min(claims, key=lambda claim: len(claim.ancestors))
-        kind = "share" if outermost.share_bytes and outermost.until is None else outermost.kind
+        kind = "share" if outermost.share_bytes and outermost.has_process else outermost.kind
         self.add("admit_lease_info", 1, labels | labelled(kind=kind))
         self.add("admit_lease_claims", len(claims), labels)
         gpus = sum(claim.weight / len(claim.devices) for claim in claims if not claim.parent)

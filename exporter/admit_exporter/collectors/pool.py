@@ -6,8 +6,8 @@ from admit_exporter.sources.redis import RedisReading
 
 _ON_A_HOST = ("running", "done", "failed")
 _HELP = {
-    "admit_user_quota_gpus": "RedisReading-wide: the most GPUs that the user may hold.",
-    "admit_sweep_trials": "RedisReading-wide: the trials of an active sweep.",
+    "admit_user_quota_gpus": "Pool-wide: the most GPUs that the user may hold.",
+    "admit_sweep_trials": "Pool-wide: the trials of an active sweep.",
     "admit_sweep_host_trials": "The trials of an active sweep that ran or run on this host.",
 }
 

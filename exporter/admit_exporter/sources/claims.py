@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from admit.claims.attribution import attribute
 from admit.machine.machine import Machine
-from admit.model.claim import DRAIN, Claim
+from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.readings import Activity, LeaseObservation, Readings
@@ -104,11 +104,11 @@ class ClaimsReader:
             devices=devices,
             waiters=waiters,
             totals=self._accounts.totals(time.time()),
-            sweeps=[] if self._machine.namespace else active_sweeps(self._machine),
+            sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
             readings=self._readings(gpus, devices, scan.held, waiters, from_redis),
             measured=self._accounts.measured(),
             is_drained_and_empty=not any(claim.holds_lease for claim in holders)
-            and any(c.kind == DRAIN and c.request.devices is None for c in holders),
+            and any(c.is_drain and c.request.devices is None for c in holders),
         )
 
     def _take_endings(self, endings: Sequence[Claim], alive: Mapping[str, object]) -> None:
@@ -122,7 +122,7 @@ class ClaimsReader:
 
     def _take_from_redis(self, from_redis: RedisReading) -> None:
         now = time.time()
-        visitors = {c.id: c for c in from_redis.elsewhere if c.holds_lease and c.started_at}
+        visitors = {c.id: c for c in from_redis.elsewhere if c.holds_lease and c.is_started}
         for claim_id in self._visitors.keys() - visitors.keys():
             self._accounts.end(replace(self._visitors[claim_id], ended_at=now))
         for claim_id in visitors.keys() - self._visitors.keys():

@@ -50,7 +50,7 @@ class FolderWatch:
             self._follow(posted).alive_at = now
             self._accounts.begin(posted.claim)
         # The live check is still on, and passing it changes the file but not the folder.
-        self._unstarted = any(posted.claim.started_at is None for posted in leases.values())
+        self._unstarted = any(not posted.claim.is_started for posted in leases.values())
         self._scanned_at = now
         return scan
 
@@ -91,10 +91,4 @@ def _read_deleted(descriptor: int, known: Claim, now: float) -> Claim:
     with contextlib.suppress(OSError, ValueError):
         final = claim_file.parse(os.pread(descriptor, claim_file.MAX_BYTES, 0))
         claim = replace(final, id=known.id, user=known.user)  # as the file's owner proved them
-    if claim.ended:
-        return claim
-    if claim.until is None:
-        return replace(claim, ended="died")
-    if claim.until <= now:
-        return replace(claim, ended="time_limit", ended_at=claim.until)
-    return replace(claim, ended="released")
+    return claim.with_ending(now, otherwise="released")

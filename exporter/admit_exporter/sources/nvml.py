@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from admit.errors import DriverError
 from admit.gpu.helper_process import HelperFailed, HelperProcess
+from admit.gpu.hung import HungCards
 from admit.gpu.readings import device_from
+from admit.model import faults
 from admit.model.device import UNIDENTIFIED, Device
-from admit.model.faults import HUNG, OFF_THE_BUS
+from admit.model.faults import Fault
 from admit.settings import Settings
 from admit_exporter.accounting.activity import Span, extended, spans_of
 from admit_exporter.options import Options
@@ -20,8 +22,6 @@ from admit_exporter.options import Options
 _log = logging.getLogger(__name__)
 # An old NVML client can go on listing MIG instances that have been deleted.
 HELPER_LIFETIME = 900.0
-# Asking a hung card costs a whole deadline, so it is asked less and less often, down to this.
-_LONGEST_RETRY = 300.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Card:
             activity = self.values.get(device.uuid, {}).get("activity_ratio:engine")
             yield replace(device, utilization=activity) if device.kind == "mig" else device
 
-    def down(self, fault: str) -> "Card":
+    def down(self, fault: Fault) -> "Card":
         devices = tuple(device.unread(fault) for device in self.devices)
         return Card(devices, read_at=self.read_at, work=self.work)
 
@@ -74,18 +74,13 @@ class Gpus:
         return [device for card in self.cards for device in card.devices]
 
     def outdated(self) -> "Gpus":
-        cards = tuple(card.down("the exporter can't read the driver") for card in self.cards)
+        cards = tuple(card.down(faults.NO_DRIVER) for card in self.cards)
         return replace(self, cards=cards, began_at=time.time())
 
 
 class XidCount(NamedTuple):
     times: int
     last_at: float
-
-
-class _Retry(NamedTuple):
-    at: float
-    pause: float
 
 
 class GpuReader:
@@ -101,7 +96,7 @@ class GpuReader:
         """By UUID, the cards that have left the driver's list."""
         self.let_go = False
         """Whether to keep no hold on the driver between readings, so that it allows a reset."""
-        self._hung: dict[int, _Retry] = {}
+        self._hung = HungCards()
         self._started_at = time.time()
         self._closed = False
         self.xids: Mapping[tuple[str, int], XidCount] = {}
@@ -115,12 +110,12 @@ class GpuReader:
         version = self._helper.call("driver_version") or ""
         earlier = self._vanished | {card.uuid: card for card in self._cards.values()}
         if len(indices) != len(self._cards):  # the rest are renumbered
-            self._cards, self._hung = {}, {}
+            self._cards, self._hung = {}, HungCards()
         self._retry_hung()
         self._cards = {index: self._read_card(index, earlier) for index in indices}
         # One that an XID has taken stays, since its series tell what happened.
         struck = {uuid for uuid, _ in self.xids} - {card.uuid for card in self._cards.values()}
-        self._vanished = {u: earlier[u].down(OFF_THE_BUS) for u in struck if u in earlier}
+        self._vanished = {u: earlier[u].down(faults.OFF_THE_BUS) for u in struck if u in earlier}
         if self.let_go:
             self._helper.close()
             self._helper.reap()
@@ -138,15 +133,16 @@ class GpuReader:
     def _read_card(self, index: int, earlier: Mapping[str, Card]) -> Card:
         known = self._cards.get(index) or Card((Device(f"{UNIDENTIFIED}{index}", index),))
         if index in self._hung or self._closed:
-            return known.down(HUNG)
+            return known.down(faults.HUNG)
         self._helper.get_ready()  # a driver that hangs at start is no one card's fault
         since = max(known.read_at or self._started_at, time.time() - self._options.fresh_for)
+        asked_at = time.monotonic()
         try:
             answer = self._helper.call("inspect", index, since)
         except HelperFailed:
-            _log.error("GPU %d is %s", index, HUNG)
-            self._hung[index] = _Retry(0.0, self._options.interval)
-            return known.down(HUNG)
+            _log.error("GPU %d is %s", index, faults.HUNG.text)
+            self._hung.note_hang(index, asked_at, time.monotonic())
+            return known.down(faults.HUNG)
         first = answer["devices"][0]
         if (uuid := first.get("parent") or first.get("uuid")) not in (None, known.uuid):
             known = earlier.get(uuid) or Card((device_from(first, self._settings),))
@@ -154,7 +150,7 @@ class GpuReader:
             since = max(known.read_at or since, since)
         if "values" in answer:
             return self._card_from(answer, known, since)
-        return known.down(first["fault"] or "lost")
+        return known.down(faults.in_reading(first) or faults.NOT_FOUND)
 
     def _card_from(self, answer: dict[str, Any], known: Card, since: float) -> Card:
         now, values = time.time(), answer["values"]
@@ -174,18 +170,19 @@ class GpuReader:
         return card
 
     def _retry_hung(self) -> None:
-        """Stop at the first that still hangs, so that a reading waits for one deadline at most."""
-        for index, retry in sorted(self._hung.items(), key=lambda item: item[1]):
-            if time.monotonic() < retry.at:
-                break
+        """Ask again the hung cards that are due.
+
+        It stops at the first that still hangs, so that a reading waits for one deadline at most.
+        """
+        for index in self._hung.due(time.monotonic()):
+            asked_at = time.monotonic()
             try:
                 self._scout.call("inspect", index, time.time())
             except DriverError:
-                pause = min(2 * retry.pause, _LONGEST_RETRY)
-                self._hung[index] = _Retry(time.monotonic() + pause, pause)
+                self._hung.note_hang(index, asked_at, time.monotonic())
                 break
             _log.info("GPU %d answers again", index)
-            del self._hung[index]
+            self._hung.note_answer(index)
         self._scout.close()
         self._scout.reap(0)
 
@@ -193,8 +190,9 @@ class GpuReader:
         """The two overlap, so that no XID and no interval of activity is lost between them."""
         self._helper_since = time.monotonic()
         with contextlib.suppress(DriverError):
-            for index in self._cards.keys() - self._hung.keys():
-                self._spare.call("inspect", index, time.time())
+            for index in self._cards:
+                if index not in self._hung:
+                    self._spare.call("inspect", index, time.time())
             self._helper, self._spare = self._spare, self._helper
             older, newer = (
                 Counter(map(tuple, h.call("xids"))) for h in (self._spare, self._helper)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from admit.errors import ConfigError
 from admit.machine.machine import Machine
-from admit.model.claim import DRAIN, Claim
+from admit.machine.reconcile import reconcile
+from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
 from admit.store.fleet import Fleet
@@ -44,7 +45,7 @@ class RedisReader:
         if self._unsent:  # a Redis that answers, but takes no writes, stays down
             self.publish(*self._unsent)
         try:
-            from_redis = self._survey()
+            from_redis = self._reconcile()
         except ConfigError:  # the claim folder's trouble, which its own source reports
             from_redis = RedisReading(machine.registry.policy())
         for position, claim in self._fleet.endings(machine.settings.host, self._position):
@@ -58,28 +59,28 @@ class RedisReader:
         self._fleet.publish(readings, measured)
         self._unsent = None
 
-    def _survey(self) -> RedisReading:
+    def _reconcile(self) -> RedisReading:
         machine = self._machine
         machine.folder.open()
         scan = machine.folder.scan()
-        survey = machine.survey(scan, self._uuids())
-        if survey.outage:
-            raise survey.outage
-        ids = [claim.id for claim in survey.holders if claim.holds_lease]
+        reconciled = reconcile(machine, scan, self._uuids())
+        if reconciled.outage:
+            raise reconciled.outage
+        ids = [claim.id for claim in reconciled.holders if claim.holds_lease]
         registered, now = machine.registry.find(ids), time.time()
         if self._inherited is None:
             self._inherited = self._fleet.measured(ids)
-        others = (claim for claim in survey.holders if claim.id not in scan.holders)
-        elsewhere = [c for c in others if c.kind == DRAIN or c.folder != machine.folder.identity]
+        others = (claim for claim in reconciled.holders if claim.id not in scan.holders)
+        elsewhere = [c for c in others if c.is_drain or c.folder != machine.folder.identity]
         return RedisReading(
-            policy=machine.policy,
+            policy=reconciled.policy,
             sweeps=active_sweeps(machine),
-            elsewhere=elsewhere + survey.foreign_waiters,
-            stale=find_stale(survey.holders, registered, machine.settings.namespace),
+            elsewhere=elsewhere + reconciled.foreign_waiters,
+            stale=find_stale(reconciled.holders, registered, machine.settings.namespace),
             renewed_at={
                 claim.id: round(now - claim.ttl + seconds_left, 2)
                 for claim, seconds_left in registered.values()
-                if claim.until is None
+                if claim.has_process
             },
             inherited=self._inherited,
         )

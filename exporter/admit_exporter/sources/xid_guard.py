@@ -7,7 +7,7 @@ from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.manage import drains
 from admit.model import faults
-from admit.model.claim import DRAIN, Claim
+from admit.model.claim import Claim
 from admit.util.clock import boot_id, booted_at
 from admit_exporter.sources.nvml import Card, Gpus, XidCount
 
@@ -43,7 +43,7 @@ class XidGuard:
         earlier = {
             uuid: claim
             for claim in holders
-            if claim.kind == DRAIN and claim.fault
+            if claim.is_drain and claim.fault
             for uuid in claim.request.devices or ()
         }
         self._seen_broken &= {claim.id for claim in earlier.values()}
@@ -78,8 +78,8 @@ class XidGuard:
 
     def _recovery(self, card: Card, drain: Claim) -> str | None:
         """The proof that it was reset. Looking healthy is none: many XIDs leave no other trace."""
-        if fault := card.devices[0].fault:
-            if fault.startswith(_CURED_BY_A_RESET):
+        if card.devices[0].fault:
+            if card.devices[0].has_fault(*_CURED_BY_A_RESET):
                 self._seen_broken.add(drain.id)
             return None
         if _is_from_before_a_reboot(drain):

@@ -1,0 +1,32 @@
+"""What a dispatcher runs: the trials of `admit sweep`, or the jobs of a Hydra multirun."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from admit.job.detached import Outcome
+
+
+@dataclass
+class Launch:
+    trial: int
+    attempt: int
+    words: Sequence[str]
+    on_end: Callable[[Outcome], None]
+    """Called once, from any thread, before the devices are released."""
+    put_back: Callable[[], None]
+    """Called instead, if admit lacked the means to start it. It is then to be taken again."""
+    popen: dict[str, Any] = field(default_factory=dict)
+    descriptors: Sequence[int] = ()
+
+
+class TrialSource(Protocol):
+    """When an answer changes, it calls `Dispatcher.poke`."""
+
+    def has_work(self) -> bool:
+        """Whether there is a trial to take now."""
+
+    def is_spent(self) -> bool:
+        """Whether there never will be again."""
+
+    def take(self, token: str, where: str) -> Launch | None: ...

@@ -1,0 +1,161 @@
+"""Bringing the claim folder and Redis up to date from each other.
+
+No daemon does this, so every process that looks at the devices does its part. It takes back the
+leases of ended claims, renews reservations, and keeps each drain in both places.
+"""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from admit.claims import clock_steps
+from admit.claims.folder import FolderScan, Posted
+from admit.errors import ConfigError, StoreDown, StoreError
+from admit.machine.machine import Machine
+from admit.model.claim import Claim
+from admit.model.policy import Policy
+from admit.util.users import current_user, user_name
+
+if TYPE_CHECKING:
+    from admit.store.leases import RedisView
+
+# An ended claim from a pool that this process is not in is kept this long, for one that is.
+_KEEP_PROOF_SECONDS = 86400
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    """Every live claim on some devices, from the folder and from Redis, and the pool's rules."""
+
+    holders: list[Claim]
+    foreign_waiters: list[Claim] = field(default_factory=list)
+    """Those at the front of the queue in other claim folders, as in other containers."""
+    contested: bool = False
+    """Whether anyone from another claim folder holds or wants these devices."""
+    policy: Policy = field(default_factory=Policy)
+    redis_ahead: float | None = None
+    """How far Redis's clock is ahead of this host's."""
+    outage: StoreDown | None = None
+    """Set if Redis is down. The result then has the folder's holders, and nothing else."""
+
+
+def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Reconciled:
+    """Read what Redis has on these devices, mend both sides, and return the two joined.
+
+    It writes to Redis and to the folder, and drops from `scan` what Redis says has been ended.
+    Scan the folder first: a claim that Redis has and the scan lacks is then truly elsewhere.
+    """
+    if not machine.has_redis:
+        return Reconciled(scan.held)
+    try:
+        users = sorted({current_user(), *(claim.user for claim in scan.waiters)})
+        view = machine.leases.look(machine.settings.host, uuids, scan.holders, users)
+        redis_ahead = view.now - time.time()
+        _mend_reservations(machine, scan, view)
+        drains = _exchange_drains(machine, scan, view)
+        others = [clock_steps.corrected(c) for c in view.claims if not _reclaim(machine, c, scan)]
+    except StoreDown as outage:
+        return Reconciled(scan.held, outage=outage)
+    foreign = [claim for claim in others if claim.folder != machine.folder.identity]
+    return Reconciled(
+        holders=scan.held + drains + [claim for claim in others if not claim.waiting],
+        foreign_waiters=[claim for claim in foreign if claim.waiting],
+        contested=bool(foreign),
+        policy=view.policy,
+        redis_ahead=redis_ahead,
+    )
+
+
+def clean_up(machine: Machine, scan: FolderScan) -> None:
+    """Remove this user's ended claims and stray files. Root removes everyone's."""
+    for posted in list(scan.dead.values()):
+        if os.geteuid() in (0, posted.uid):
+            with contextlib.suppress(StoreError):
+                remove_ended(machine, posted)
+    machine.folder.remove_stray_files(scan)
+
+
+def remove_ended(machine: Machine, posted: Posted) -> None:
+    """Delete an ended claim's Redis lease, then its file.
+
+    The unlocked file proves that the holder is gone. If it went first and Redis then failed,
+    nobody could reclaim the lease before its TTL.
+    """
+    claim = posted.claim
+    if claim.is_drain and machine.has_redis:
+        enders = map(user_name, machine.folder.cancellers(claim.id))
+        machine.registry.undrain(claim, next(enders, claim.user))
+    elif not _proves_its_end(machine, claim):
+        pass  # its lease is left to lapse
+    elif claim.namespace and claim.namespace == machine.namespace:
+        if claim.ended_at is None and not claim.has_process:
+            claim = replace(claim, ended_at=time.time())
+        machine.leases.release(claim)
+    elif claim.namespace and time.time() - (claim.until or claim.since) < _KEEP_PROOF_SECONDS:
+        return
+    machine.folder.remove_all_of(claim.id)
+
+
+def _proves_its_end(machine: Machine, ended: Claim) -> bool:
+    """False for a file that is merely unlocked, and was made in another folder or another boot.
+
+    A copy of a folder has no locks, so every claim in it looks dead.
+    """
+    return ended.ended != "died" or ended.folder == machine.folder.identity
+
+
+def _reclaim(machine: Machine, leased: Claim, scan: FolderScan) -> bool:
+    """Take a lease back before its TTL if its claim here has ended. Returns whether it did."""
+    posted = scan.dead.get(leased.id)
+    if not posted or not _proves_its_end(machine, posted.claim):
+        return False
+    remove_ended(machine, posted)
+    return True
+
+
+def _mend_reservations(machine: Machine, scan: FolderScan, view: "RedisView") -> None:
+    """End each reservation that was cancelled through Redis, and restore any lease it has lost.
+
+    A job's holder does this for itself, but a reservation has no process.
+    """
+    for posted in list(scan.holders.values()):
+        claim = posted.claim
+        if claim.has_process or not claim.holds_lease or claim.namespace != machine.namespace:
+            continue
+        if claim.id in view.cancelled:
+            _cancel_here(machine, posted, scan)
+        elif claim.id in view.missing:
+            machine.leases.renew(claim)
+
+
+def _exchange_drains(machine: Machine, scan: FolderScan, view: "RedisView") -> list[Claim]:
+    """Copy this host's drains each way, and return those that the folder lacked.
+
+    The folder's copy outlasts an outage of Redis, and Redis's outlasts a reboot.
+    """
+    found = machine.host_drains.among(view.drains, machine.gpus())
+    in_redis = {drain.id for drain in found}
+    for posted in list(scan.holders.values()):
+        drain = posted.claim
+        if drain.is_drain and drain.id not in in_redis and not machine.registry.drain(drain):
+            _cancel_here(machine, posted, scan)  # someone has undrained it from another machine
+    new = []
+    for drain in found:
+        if drain.id in scan.dead:
+            remove_ended(machine, scan.dead[drain.id])
+        elif drain.id not in scan.holders:
+            new.append(drain)
+            with contextlib.suppress(ConfigError):  # an exporter may have the folder read-only
+                machine.folder.post(drain).close()
+    machine.host_drains.note([c for c in scan.held if c.is_drain] + new, machine.gpus())
+    return new
+
+
+def _cancel_here(machine: Machine, posted: Posted, scan: FolderScan) -> None:
+    """End a reservation or a drain in the folder, and take it out of the scan."""
+    with contextlib.suppress(ConfigError):
+        machine.folder.cancel(posted.claim.id)
+        del scan.holders[posted.claim.id]
+        remove_ended(machine, posted._replace(claim=replace(posted.claim, ended="cancelled")))

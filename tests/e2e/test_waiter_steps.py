@@ -1,0 +1,184 @@
+"""Waiters driven step by step in this process, on a clock that the test sets."""
+
+import contextlib
+import time
+
+import pytest
+
+from admit import Cancelled, Unavailable
+from admit.admission.asker import Asker
+from admit.admission.queue_entry import sleep_until_change
+from admit.admission.waiter import Waiter
+from admit.machine.machine import Machine
+from admit.model import timings
+from admit.model.policy import HOLD_AFTER
+from admit.model.request import parse_request
+from support import until
+
+
+class SetClock:
+    def __init__(self):
+        self._began, self.seconds = time.time(), 0.0
+
+    def monotonic(self):
+        return self.seconds
+
+    def time(self):
+        return self._began + self.seconds
+
+
+class Waits:
+    """Several waits on one `Machine`, in one thread."""
+
+    def __init__(self, settings, clock):
+        self.clock, self.said = clock, []
+        self.machine = Machine(settings, self.said.append)
+        self.open, self.holders = {}, {}
+
+    def ask(self, name, **options):
+        if isinstance(self.clock, SetClock):
+            self.clock.seconds += 0.001  # arrivals are in order
+        request = parse_request(name=name, **options)
+        waiter = self.open[name] = Waiter(self.machine, request, Asker({}), self.clock)
+        self.step(name)
+        return waiter
+
+    def step(self, *names):
+        for name in names or list(self.open):
+            with contextlib.ExitStack() as leaving:
+                leaving.push(waiter := self.open.pop(name))
+                if holder := waiter.step():
+                    self.holders[name] = holder
+                else:
+                    self.open[name] = waiter
+                    leaving.pop_all()
+
+    def pass_time(self, seconds):
+        self.clock.seconds += seconds
+        self.step()
+
+    def release(self, name):
+        self.holders[name].release("released")
+
+    def close(self):
+        for waiter in self.open.values():
+            waiter.__exit__(None)
+        for name in self.holders:
+            self.release(name)
+        self.machine.close()
+
+
+@pytest.fixture
+def make_waits():
+    with contextlib.ExitStack() as stack:
+
+        def make(host, clock=None, **settings):
+            waits = Waits(host.settings(state_dir=host.folder, **settings), clock or SetClock())
+            return stack.enter_context(contextlib.closing(waits))
+
+        yield make
+
+
+def test_one_thread_holds_many_waits_and_serves_them_in_order(make_host, make_waits, any_redis):
+    host = make_host(1)
+    waits = make_waits(host, time, redis_url=any_redis and any_redis.url)
+    names = [f"job{number}" for number in range(6)]
+    for name in names:
+        waits.ask(name)
+    assert [bool(waiter.entry.leader) for waiter in waits.open.values()] == [False] + [True] * 4
+    assert waits.machine.helper.running, "a follower closed the helper that the front needs"
+    for served, name in enumerate(names[:-1], 1):
+        waits.release(name)
+        while len(waits.holders) == served:
+            sleep_until_change([waiter.entry for waiter in waits.open.values()])
+            waits.step()
+    assert list(waits.holders) == names
+
+
+def test_a_step_with_nothing_due_asks_the_driver_nothing(make_host, make_waits):
+    host = make_host('call_log = "calls"\n[[gpu]]')
+    waits = make_waits(host)
+    waits.ask("holder")
+    waits.ask("waiter")
+    before = (host.folder / "calls").read_text()
+    waits.step()
+    assert (host.folder / "calls").read_text() == before
+    waits.pass_time(timings.FIRST_PAUSE)
+    assert (host.folder / "calls").read_text() != before
+
+
+def test_the_front_looks_ever_less_often_down_to_once_a_second(make_host, make_waits):
+    waits = make_waits(make_host(1))
+    waits.ask("holder")
+    entry, pauses = waits.ask("waiter").entry, []
+    for _ in range(7):
+        pauses.append(entry.wake_at - waits.clock.seconds)
+        waits.clock.seconds = entry.wake_at
+        waits.step()
+    assert pauses == pytest.approx([0.05, 0.1, 0.2, 0.4, 0.8, 1, 1])
+
+
+def test_a_wait_gives_up_at_its_deadline_and_not_before(make_host, make_waits):
+    host = make_host(1)
+    waits = make_waits(host)
+    waits.ask("holder")
+    waits.ask("waiter", max_wait="1h")
+    waits.pass_time(3599)
+    with pytest.raises(Unavailable, match="within 1h: GPU 0 held by"):
+        waits.pass_time(1.001)
+    assert host.scan().waiters == []
+
+
+def test_cards_are_kept_for_a_large_request_once_it_is_overdue(make_host, make_waits):
+    host = make_host(2)
+    host.hold("holder")  # elsewhere, since a process that holds a card may pass the overdue
+    waits = make_waits(host)
+    waits.ask("large", n=2)
+    waits.pass_time(HOLD_AFTER - 1)
+    waits.ask("early")
+    waits.release("early")
+    waits.pass_time(1)
+    waits.ask("late")
+    assert list(waits.holders) == ["early"]
+    assert "kept for" in waits.said[-1]
+
+
+def test_a_waiter_that_lets_its_turn_go_by_is_passed(make_host, make_waits):
+    """Its heartbeat goes on, so only the time that its turn has lasted gives it away."""
+    waits = make_waits(make_host(2))
+    waits.ask("holder", n=2)
+    slow = waits.ask("slow", n=2)
+    waits.ask("next")
+    waits.release("holder")
+    waits.step("next")
+    for seconds, served in ((timings.UNRESPONSIVE_AFTER - 0.5, False), (60, True)):
+        waits.clock.seconds += seconds
+        slow.entry.beat()
+        waits.step("next")
+        assert ("next" in waits.holders) == served
+
+
+def test_memory_with_no_process_gets_a_grace_before_no_wait_gives_up(make_host, make_waits):
+    waits = make_waits(make_host('[[gpu]]\nused = "9G"'))
+    waits.machine.folder.cancel("0" * 12)  # the folder has just changed, as after a release
+    waits.ask("waiter", max_wait=0)
+    waits.pass_time(timings.GRACE_SECONDS - 0.1)
+    with pytest.raises(Unavailable, match="in use outside admit"):
+        waits.pass_time(0.2)
+
+
+def test_a_wait_for_redis_blocks_no_other_wait_and_can_be_cancelled(make_host, make_waits, redis):
+    host = make_host(1)
+    waits = make_waits(host, redis_url=redis.url, on_outage="wait")
+    redis.kill()
+    first, second = waits.ask("first"), waits.ask("second")
+    waits.machine.probe.read()  # every answer of the driver beats the heart of each wait
+    seen = waits.machine.folder.live_waiters(host.scan())
+    assert [claim.unresponsive for claim in seen] == [True, True]
+    waits.machine.folder.cancel(first.entry.claim.id)
+    with pytest.raises(Cancelled):
+        waits.step("first")
+    assert second.entry.stands_aside
+    redis.start()
+    until(lambda: waits.pass_time(1) or waits.holders)
+    assert list(redis.leases().values()) == [waits.holders["second"].claim.id]

@@ -1,0 +1,81 @@
+"""pip replaces an earlier release's files with these, under jobs that run and wait."""
+
+import json
+import signal
+
+import pytest
+
+from support import ROOT, until
+from support.host import job
+from support.installing import Environment
+from support.release import BEFORE_THE_FOLDERS, FIRST_RELEASE, source_of
+
+# What a running holder loads only if another user cancels its job, or some other lease lapses.
+LATE_LOADS = """
+import os, time
+from admit.machine import Machine
+from admit.settings import load_settings
+
+machine = Machine(load_settings())
+machine.leases
+print("ready", flush=True)
+while not os.path.exists("upgraded"):
+    time.sleep(0.05)
+machine.registry.policy()
+machine.leases.record_expiries()
+"""
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_THE_FOLDERS])
+def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp_path, release):
+    environment = Environment(tmp_path / "env", borrow=True)
+    environment.install(source_of(release, tmp_path / "release"))
+    admit, host = environment.programs / "admit", make_host(4, redis)
+
+    def start(tag, device, *limits, **work):
+        options = "--devices", device, "--ttl", "1h", "--name", tag, *limits
+        return host.spawn(admit, "run", *options, "--", *job(tag=tag, **work))
+
+    def start_and_pause(tag, *arguments, **work):
+        """Its admit is stopped, so that no limit can strike before the upgrade is over."""
+        process = start(tag, *arguments, **work)
+        host.running(tag)
+        until(lambda: any(c.name == tag and c.pid != process.pid for c in host.scan().held))
+        process.send_signal(signal.SIGSTOP)
+        return process
+
+    limited = start_and_pause("limited", 0, "--time-limit", "6s", work=600)
+    idle = start_and_pause("idle", 1, "--idle-timeout", "4s", idle=600)
+    plain = start_and_pause("plain", 2, until=host.folder / "plain.done", status=7)
+    queued = start("queued", 2, "--time-limit", "1s", work=600).says("is waiting")
+    (host.folder / "late.py").write_text(LATE_LOADS)
+    late = host.spawn(environment.programs / "python", "late.py")
+    until(lambda: late.out, what=lambda: late.err)
+    orphan = None
+    if release != FIRST_RELEASE:
+        orphan = start("orphan", 3, "--time-limit", "6s", work=600)
+        until(lambda: any(stand_in.ppid() == orphan.pid for stand_in in host.stand_ins()))
+        orphan.send_signal(signal.SIGSTOP)
+
+    environment.install(ROOT)
+    assert not (environment.packages / "admit/waiter.py").exists()
+    assert all(process.poll() is None for process in (limited, idle, plain, queued))
+    redis.client.script_flush()
+    (host.folder / "upgraded").touch()
+    host.finish("plain")
+    for process in (limited, idle, plain):
+        process.send_signal(signal.SIGCONT)
+    if orphan:
+        orphan.kill()
+
+    for process, status in ((limited, 124), (idle, 124), (plain, 7), (queued, 124), (late, 0)):
+        assert process.ends() == status, process.err
+        assert "Traceback" not in process.err
+    assert "the time limit of 6s is up" in limited.err
+    host.assert_clean()
+    assert redis.live_keys() == []
+    report = host.spawn(admit, "report", "--json")
+    assert report.ends() == 0, report.err
+    endings = {name: n for name, n in json.loads(report.out)["total"]["endings"].items() if n}
+    assert endings == {"time_limit": 3 if orphan else 2, "idle": 1, "failed": 1}
