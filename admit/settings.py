@@ -28,6 +28,8 @@ def user_config() -> Path:
 
 @dataclass(frozen=True)
 class Settings:
+    """What one process is configured with; docs/reference.md describes each setting."""
+
     redis_url: str | None = field(default=None, repr=False)  # it may hold a password
     lock_dir: Path = Path("/tmp/admit")
     host: str = field(default_factory=lambda: os.uname().nodename)
@@ -44,7 +46,7 @@ class Settings:
 
 
 def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
-    """The settings in force. A flag that is None was not given; an empty value is the default."""
+    """Read the settings. A flag that is None was not given; an empty value is the default."""
     given: dict[str, tuple[str, object]] = {}
     for path in (SYSTEM_CONFIG, user_config()):
         given |= _from_file(path, warn)

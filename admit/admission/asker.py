@@ -19,7 +19,7 @@ from admit.util.users import current_user
 
 @dataclass
 class Asker:
-    """What about the asking process bears on its request."""
+    """The facts about the asking process that bear on its request, and its callbacks."""
 
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     kind: str = JOB
@@ -29,7 +29,7 @@ class Asker:
     own_pids: tuple[int, ...] = ()
     workers_of: int | None = None
     own_leases: Sequence[Claim] = ()
-    """Those that this thread holds, and so could never wait out."""
+    """The leases that this thread holds. It would wait for their devices for ever."""
     on_wake: Callable[[], None] = lambda: None
     """Called each time that the waiter wakes. It may raise, to end the wait."""
     on_wait: Say | None = None
@@ -39,6 +39,7 @@ class Asker:
 def new_claim(
     machine: Machine, request: Request, asker: Asker, parent: Claim | None, now: float
 ) -> Claim:
+    """The claim that will stand for the request in the queue. It has no candidates yet."""
     if request.max_used is None:
         request = replace(request, max_used=machine.settings.max_used)
     return Claim(
@@ -65,10 +66,11 @@ def new_claim(
 
 
 def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, ...]:
-    """The ids of the leases that may not end until this request is met.
+    """The ids of the leases that can't end until this request is met.
 
-    They are this thread's, and those of jobs that this process is part of. Another thread's counts
-    unless it was itself taken beside a lease, or a pool of threads could pass the queue for ever.
+    They are this thread's, and those of the jobs that this process is part of. The planner needs
+    them to avoid a deadlock. Another thread's lease counts too, unless it was itself taken beside a
+    lease: else a program's threads could pass the queue for ever.
     """
     here = [c for c in held if c.holds_lease and c.pid_namespace == claim.pid_namespace]
     here = [c for c in here if c.id not in claim.ancestors]
@@ -84,12 +86,13 @@ def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, 
 
 
 def find_parent(machine: Machine, asker: Asker) -> Claim | None:
+    """The lease that `ADMIT_LEASE` names, which this request is nested in. Raises if it ended."""
     if not (parent_id := asker.environment.get(LEASE, "").strip()):
         return None
     scan = machine.folder.scan()
     if parent_id in scan.holders:
         return scan.holders[parent_id].claim
-    if machine.has_redis and parent_id not in scan.dead:  # passed into a container, perhaps
+    if machine.has_redis and parent_id not in scan.dead:  # it may be in another folder
         with contextlib.suppress(StoreDown):
             found = machine.registry.find([parent_id]).get(parent_id)
             if found and found.claim.holds_lease:

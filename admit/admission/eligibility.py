@@ -1,4 +1,4 @@
-"""Turning a request into a waiter's claim: its pool, its parent, and whether it can ever be met."""
+"""Whether a request can ever be met here, and which devices it may wait for."""
 
 from collections.abc import Iterable, Sequence
 
@@ -38,7 +38,7 @@ def candidates(
     except Impossible as refusal:
         if inherited is None or parent or asker.reachable is not None:
             raise
-        eligible(request, devices, host)  # this refusal, if there is one, has the true cause
+        eligible(request, devices, host)  # raises if the variable is not what is in the way
         raise Impossible(refusal.cause, f"unset {VISIBLE}, which was inherited") from None
 
     if parent and request.share and parent.request.share:
@@ -55,6 +55,7 @@ def candidates(
 
 
 def warn_of_ambiguity(machine: Machine, asker: Asker) -> None:
+    """Warn if inherited indices may mean other cards to CUDA than they do to admit."""
     if indices_are_ambiguous(asker.environment, machine.probe.devices):
         machine.say(
             f"reading {VISIBLE} as nvidia-smi's indices, which on mixed cards may not be CUDA's; "
@@ -93,6 +94,7 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
 
 
 def check_reservation(seconds: float, policy: Policy) -> None:
+    """Refuse a reservation that would last longer than the user's `max_reserve`."""
     limit = policy.max_reserve(current_user())
     if limit is not None and seconds > limit:
         raise Impossible(

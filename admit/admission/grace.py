@@ -37,5 +37,5 @@ class Grace:
         return [replace(d, clearing=True) if d.uuid in recent else d for d in devices]
 
     def forget(self) -> None:
-        """For a waiter that stops watching: jobs will come and go unseen."""
+        """Start afresh, for a waiter that stops reading while other jobs come and go."""
         self._first_seen = {}

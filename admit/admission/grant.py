@@ -25,9 +25,10 @@ def take(
     reconciled: Reconciled,
     on_refusal: Callable[[str], None],
 ) -> ClaimFile | None:
-    """The locked claim, or None after backing off with nothing left behind.
+    """Claim, lease and check these devices. Returns the locked claim, or None on a conflict.
 
-    `on_refusal` gets the UUID of a device that Redis would not lease.
+    On None or an error it leaves nothing behind. `on_refusal` gets the UUID of a device that Redis
+    would not lease.
     """
     by_uuid = {device.uuid: device for device in machine.probe.devices}
     devices = [by_uuid[uuid] for uuid in uuids]
@@ -44,7 +45,7 @@ def take(
             return None
         started_at = time.time()
         if machine.has_redis and not reconciled.outage:
-            leased = True  # even if the reply is lost
+            leased = True  # set first: Redis may grant it though its reply is lost
             if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
                 return None
         if claim.request.ids == "auto":
@@ -54,7 +55,7 @@ def take(
         unchanged = {(d.uuid, d.name) for d in devices} <= {(d.uuid, d.name) for d in live}
         if not unchanged or not _still_right(claim, live, holders):
             return None
-        with contextlib.suppress(OSError):  # a full disk; the lock is what counts
+        with contextlib.suppress(OSError):  # on a full disk, the lock alone holds the devices
             file.amend(started_at=started_at)
         kept = True
         return file
@@ -68,6 +69,7 @@ def take(
 
 
 def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
+    """The waiter's claim as the claim of a holder of these devices."""
     share = waiter.request.share
     return replace(
         waiter,
@@ -81,6 +83,7 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
 
 
 def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> bool:
+    """Whether the claim may keep its devices, given these readings and these other holders."""
     devices = [device for device in devices if device.uuid in claim.devices]
     return may_keep(claim, attribute(devices, holders) if claim.share_bytes else devices, holders)
 
@@ -88,6 +91,7 @@ def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> b
 def _lease(
     machine: Machine, claim: Claim, devices: Sequence[Device], on_refusal: Callable[[str], None]
 ) -> bool:
+    """Take the leases in Redis. In an outage it returns True if `on_outage` says to go on."""
     try:
         return machine.leases.commit(claim, [d.capacity or 0 for d in devices], on_refusal)
     except StoreDown as outage:

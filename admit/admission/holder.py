@@ -32,6 +32,17 @@ _TICK_SECONDS = 1.0
 
 
 class Holder:
+    """Keeps one granted claim alive, and gives its devices up at the end.
+
+    Call `keep`, start the job, call `begin`, and at the end `release`. A reservation has
+    `set_deadline` and `abandon` instead.
+
+    `keep` starts up to three threads. `keeper` renews the lease, restores deleted files, reports to
+    the stand-in and hears of a cancellation. `limit` and `idle` watch the job's limits. None of
+    them ends the job itself: each calls `end_job`. The public methods are safe from any thread, and
+    `_lock` guards the claim's file, its bell and the stand-in.
+    """
+
     def __init__(
         self,
         machine: Machine,
@@ -62,10 +73,11 @@ class Holder:
 
     @property
     def descriptor(self) -> int:
-        """The job inherits this, and with it the lock, in case its holder is killed."""
+        """The claim's locked file. The job inherits it, so the lock outlasts a killed holder."""
         return self._file.descriptor
 
     def describe(self) -> str:
+        """The devices in a few words, as in `10G of GPU 3`."""
         labels = ",".join(device.label for device in self.devices)
         share = f"{self.claim.request.share} of " if self.claim.request.share else ""
         simulated = "simulated " if self._machine.settings.simulate else ""
@@ -85,14 +97,14 @@ class Holder:
             start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
 
     def begin(self, pid: int, session: int | None = None) -> None:
-        """The job has started as this process: in this process's session, unless one is given."""
+        """Record the job's pid, and start the stand-in. `session` defaults to this process's."""
         self._job, self._session = (RUNNING, (pid,)), session or os.getsid(0)
         with self._lock, contextlib.suppress(OSError):
             self._file.amend(pid=pid, has_stand_in=True)
         self._begun.set()
 
     def command_ended(self, ending: str, pids: Iterable[int]) -> None:
-        """The command has ended so, and these processes of the job go on."""
+        """Tell the stand-in how the command ended, and which of the job's processes go on."""
         with self._lock:
             if self._job != (job := (ending, tuple(sorted(pids)))):
                 self._job = job
@@ -129,7 +141,7 @@ class Holder:
         with self._lock:
             if not self._stop():
                 return
-            with contextlib.suppress(OSError):  # for whoever ends the lease if this process can't
+            with contextlib.suppress(OSError):  # if Redis is down, another process reads it
                 self._file.amend(ended=ending, ended_at=clock_steps.now_for(self.claim))
             self._file.unlock()
             self._file.close()
@@ -154,6 +166,7 @@ class Holder:
             self._machine.say(warning)
 
     def _stop(self) -> bool:
+        """Mark the hold as over, and wake its threads. False if it was over already."""
         if self._over.is_set():
             return False
         self._over.set()
@@ -163,13 +176,14 @@ class Holder:
         return True
 
     def _keep(self, end_job: EndJob) -> None:
+        """The keeper thread's loop. It wakes at a ring, and at least once a second."""
         self._begun.wait()
         self._start_stand_in()
         if self.claim.namespace:
             _ = self._machine.registry  # loaded now, since a job may outlast admit's own files
         interval = self.claim.ttl / 3
         retry_interval = min(_TICK_SECONDS, interval)
-        # The first renewal is early, to show the job's pid and to end an outage's gap.
+        # Renew early the first time: Redis lacks the job's pid and, after an outage, its lease.
         renew_at = time.monotonic() + retry_interval if self.claim.namespace else math.inf
         while True:
             rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
@@ -190,7 +204,7 @@ class Holder:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
 
     def _start_stand_in(self) -> None:
-        """Without one, as when processes are short, the job's own copy of the lock must do."""
+        """Start the stand-in. If that fails, only the job's own copy of the lock covers a kill."""
         with self._lock, contextlib.suppress(OSError):
             if not self.over:
                 self._stand_in = StandIn(self._machine.settings, self._file, self._session)
@@ -207,6 +221,7 @@ class Holder:
             stand_in.reap()
 
     def _renew(self) -> "Renewal | None":
+        """Renew the lease, and tell the user of any trouble. None if Redis did not answer."""
         machine = self._machine
         try:
             renewal = machine.leases.renew(self.claim)
@@ -224,7 +239,10 @@ class Holder:
         return renewal
 
     def _restore(self) -> bool:
-        """Post again what someone has deleted. On failure, the next tick tries again."""
+        """Post the claim and its bell again if someone has deleted them. Returns whether so.
+
+        If posting fails, the next tick tries again.
+        """
         if not self._file.deleted and not self._bell.deleted:
             return False
         folder = self._machine.folder

@@ -1,4 +1,4 @@
-"""Noticing that a lease's devices do no work.
+"""A job's two limits: its time, and how long its devices may do no work.
 
 NVML's utilisation covers only the last sixth of a second to a second, so occasional samples would
 miss work between them. They are used only to find a quiet moment. From there the devices are
@@ -59,6 +59,7 @@ def watch_for_idleness(
 def _stays_idle(
     helper: HelperProcess, uuids: list[str], timeout: float, over: threading.Event, warn: Warn
 ) -> bool:
+    """Watch without a break. True after `timeout` of idleness, and False at any doubt."""
     first = last = None
     warned = False
     while not over.wait(_SAMPLE_SECONDS):
@@ -85,6 +86,8 @@ def _stays_idle(
 
 
 def end_at_time_limit(seconds: float | None, end_job: EndJob, over: threading.Event) -> None:
+    """Start a thread that calls `end_job` after `seconds`, unless `over` is set first."""
+
     def watch() -> None:
         if seconds and not over.wait(seconds):
             end_job("time_limit", f"the time limit of {format_duration(seconds)} is up")

@@ -16,7 +16,10 @@ from admit.util.clock import Clock
 
 
 class Lookout:
-    """`choose` picks the request's candidates from the host's devices, or raises Impossible."""
+    """Reads the driver for one waiter, on that waiter's thread.
+
+    `choose` picks the request's candidates from the host's devices, or raises Impossible.
+    """
 
     def __init__(
         self, machine: Machine, choose: Callable[[list[Device]], list[Device]], clock: Clock
@@ -26,7 +29,11 @@ class Lookout:
         self.grace = Grace()
 
     def first_candidates(self, claim: Claim) -> tuple[str, ...]:
-        """Raises Impossible only from a full and fresh reading."""
+        """The UUIDs that the request may wait for.
+
+        It first tries what is cached of the cards. Before it raises Impossible it reads them all,
+        so that no request is refused on old facts.
+        """
         if time.monotonic() - self._probe.identified_at > IDENTITIES_LAST:
             self._probe.identify()
         with contextlib.suppress(Impossible):
@@ -43,7 +50,7 @@ class Lookout:
             return self._candidates(claim)
         except Impossible:
             if any(device.fault for device in self._probe.read()):
-                return None  # between one layout and the next
+                return None  # the card may be in the middle of being sliced anew
             return self._candidates(claim)
 
     def read(self, claim: Claim, holders: Sequence[Claim], recheck: bool) -> list[Device]:

@@ -30,7 +30,10 @@ exec "$STAND_IN_PYTHON" -S -c "$STAND_IN_CODE"
 
 
 class StandIn:
-    """The holder's end. Raises OSError if the process can't be started."""
+    """Starts a stand-in, and is the holder's end of its socket. Raises OSError on failure.
+
+    It has no lock of its own: the `Holder` guards it.
+    """
 
     def __init__(self, settings: Settings, file: ClaimFile, session: int) -> None:
         environment = os.environ | as_variables(settings)
@@ -43,7 +46,7 @@ class StandIn:
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(self._socket)
-            # Two of three renewals are missed by then, and the lease has not yet lapsed.
+            # Take over after this silence: two renewals are missed, and the lease has not lapsed.
             seconds, fraction = divmod(file.claim.ttl * 2 / 3, 1)
             silence = struct.pack("ll", int(seconds), int(fraction * 1e6))
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, silence)
@@ -62,15 +65,20 @@ class StandIn:
         self._socket.setblocking(False)
 
     def tell(self, state: str, pids: Iterable[int] = ()) -> None:
-        """Show that the holder is well. `state` is RUNNING, or how the command ended."""
+        """Report the job's pids, which also shows that the holder is well.
+
+        `state` is RUNNING, or how the command ended.
+        """
         line = " ".join([state, *map(str, pids)])
         with contextlib.suppress(OSError):
             self._socket.send(f"{line}\n".encode(), socket.MSG_NOSIGNAL)
 
     def take_over(self) -> None:
+        """Hand the claim to the stand-in, as if the holder had been killed."""
         self._socket.close()
 
     def dismiss(self) -> None:
+        """Have the stand-in exit, because the claim is released."""
         self.tell(DONE)
         self._socket.close()
 

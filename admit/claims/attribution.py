@@ -26,6 +26,7 @@ def all_pids() -> list[int]:
 
 
 def user_of(pid: int) -> str | None:
+    """The name of a process's user. None if it has ended, or is hidden."""
     if simulated_user() and (played := variable_of(pid, SIMULATED_USER)):
         return played
     try:
@@ -47,7 +48,10 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
 
 
 def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
-    """The outermost claim that it is under, so that a share answers for all that is nested."""
+    """The id of the claim that a process belongs to: of nested claims, the outermost.
+
+    So a share's memory includes that of the jobs nested in it.
+    """
     if not (claim := _nearest_claim(pid, holders)):
         return None
     present = {holder.id for holder in holders}
@@ -55,7 +59,12 @@ def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
 
 
 def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
-    """One process can hold many claims, so being beneath a holder is the weakest sign."""
+    """The innermost claim that a process belongs to, by the strongest sign that it has.
+
+    In order: it descends from a job's command, its environment names the lease, it descends from a
+    holder, or its user has reserved the device. A holder is a weak sign, since one process can hold
+    many claims.
+    """
     here = [claim for claim in holders if claim.pid_namespace == pid_namespace()]
     commands = {claim.pid: claim for claim in here if claim.pid != claim.holder_pid}
     ancestors = []
@@ -85,7 +94,7 @@ def lineage(pid: int) -> Iterator[int]:
 
 
 def variable_of(pid: int, name: str) -> str | None:
-    """Only a process's own user, and root, can read these."""
+    """A variable of another process's environment. Only its own user and root can read that."""
     try:
         with open(f"/proc/{pid}/environ", "rb") as file:
             _, found, rest = (b"\0" + file.read(1 << 20)).partition(f"\0{name}=".encode())

@@ -16,6 +16,11 @@ _BOTH_ENDS = os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
 
 
 class Bell:
+    """One claim's named pipe, on which its waiter or holder sleeps.
+
+    One thread waits on it. Any thread or process may ring it.
+    """
+
     def __init__(self, folder: str, claim_id: str) -> None:
         self._path = f"{folder}/{claim_id}.bell"
         self._front_path = f"{folder}/{claim_id}.front"
@@ -44,7 +49,7 @@ class Bell:
             os.write(self._descriptor, b"!")
 
     def set_front(self, at_front: bool) -> None:
-        """A second name marks the bells that every release rings."""
+        """Give the pipe a second name, `ID.front`, or take that away. Each release rings those."""
         if at_front and not self.at_front:
             with contextlib.suppress(OSError):  # unmarked, it still looks once a second
                 os.link(self._path, self._front_path)
@@ -78,6 +83,7 @@ def ring(path: str) -> None:
 
 
 def has_listener(path: str) -> bool:
+    """Whether any process has the pipe at `path` open, as its owner does while it lives."""
     try:
         os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY))
     except OSError:

@@ -1,6 +1,6 @@
 """One claim's file: a JSON line, then lines that amend it. Its owner holds an exclusive lock.
 
-The file only ever grows, and is never renamed once published, so no listing can miss it.
+The file only ever grows, and is never renamed once published, so no scan of the folder can miss it.
 """
 
 import contextlib
@@ -16,13 +16,16 @@ from admit.model.claim import Claim
 from admit.util import records
 
 MAX_BYTES = 256 * 1024
-# Out of reach of a script's `exec 3>file`, which would close it and drop the lock.
+# The job inherits the descriptor. A script's `exec 3>file` would close a low one, and its lock.
 _LOWEST_DESCRIPTOR = 100
 _SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class ClaimFile:
-    """A claim file that this process has published and keeps locked."""
+    """A claim file that this process has published and keeps locked.
+
+    It is written and locked under a draft's name first, so nobody sees it empty or unlocked.
+    """
 
     def __init__(self, folder: str, claim: Claim) -> None:
         self.claim = claim
@@ -54,20 +57,21 @@ class ClaimFile:
         return os.fstat(self.descriptor).st_nlink == 0
 
     def unlock(self) -> None:
-        """Closing is not enough: forked workers and daemons may still have the descriptor."""
+        """Drop the lock. Closing would not, while a forked worker still has the descriptor."""
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
         os.close(self.descriptor)
 
     def withdraw(self) -> None:
-        """Remove it while still locked, so that nobody takes it for a dead holder's."""
+        """Delete the file, then unlock it. The other way round, its holder would seem dead."""
         remove(self.path)
         self.unlock()
         self.close()
 
 
 def append(descriptor: int, record: records.Record) -> None:
+    """Add one line to a claim's file, or raise OSError."""
     # The leading line break ends whatever a full disk tore off the line before.
     size = os.fstat(descriptor).st_size
     line = b"\n" * bool(size) + records.dumps(record).encode() + b"\n"
@@ -89,7 +93,10 @@ def parse(data: bytes) -> Claim:
 
 @contextlib.contextmanager
 def opened(path: str, mode: int = os.O_RDONLY) -> Iterator[tuple[int, os.stat_result]]:
-    """Open what may be anything, without following or waiting. ValueError if it is no claim."""
+    """Open a claim file that anyone may have written, or raise ValueError if it is none.
+
+    It follows no link and waits on no pipe.
+    """
     descriptor = os.open(path, mode | _SAFELY)
     try:
         status = os.fstat(descriptor)
@@ -101,7 +108,10 @@ def opened(path: str, mode: int = os.O_RDONLY) -> Iterator[tuple[int, os.stat_re
 
 
 def is_locked(descriptor: int) -> bool:
-    """Those who ask take a shared lock, so they never look like an owner to each other."""
+    """Whether the file's owner still has its exclusive lock.
+
+    The test takes a shared lock, so two processes that test at once don't take each other for it.
+    """
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -110,6 +120,6 @@ def is_locked(descriptor: int) -> bool:
 
 
 def remove(path: str) -> None:
-    """It may be gone already, or be another user's in a sticky folder."""
+    """Delete a file if possible. It may be gone already, or be another user's."""
     with contextlib.suppress(OSError):
         os.unlink(path)

@@ -32,7 +32,10 @@ def now_for(claim: Claim) -> float:
 
 
 def corrected(claim: Claim) -> Claim:
-    """The claim with its past on today's clock. A reservation's deadline stays a time of day."""
+    """The claim with its past times moved by any step of the clock since they were taken.
+
+    A reservation's deadline is not moved: it stays a time of day.
+    """
     if not (step := step_since(claim)):
         return claim
     return replace(

@@ -5,7 +5,7 @@
     ID.bell ID.front  its pipe, and a second name for it at the front of the queue
     ID.UID.cancel     that user asks for it to end
 
-To claim is to publish a locked file, then list the folder, and back off on a conflict. Of two
+To claim is to publish a locked file, then scan the folder, and back off on a conflict. Of two
 rivals at least one sees the other, and there is no mutex that a stopped process could keep.
 """
 
@@ -30,27 +30,32 @@ from admit.util.users import simulated_user, user_name
 
 _STRAY_FILE_AGE = 60.0
 _NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.(wait|hold|bell|front|cancel|draft)")
-# Taken for junk, a claim that can't be read for one of these reasons would be trampled.
+# These errors are this process's, and say nothing of the file. If it were skipped as junk, its
+# devices would be granted twice.
 _OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
 
 
 class Posted(NamedTuple):
+    """A claim as read from the folder, with the facts of its file."""
+
     claim: Claim
     path: str
     uid: int
     size: int
     clock_step: float = 0.0
-    """What has been added to the times in its file; see `admit.claims.clock_steps`."""
+    """What has been added to the times in its file; see `clock_steps`."""
 
 
 @dataclass
 class FolderScan:
+    """What was in the claim folder at one moment."""
+
     holders: dict[str, Posted] = field(default_factory=dict)
     """Live claims with devices, by id."""
     dead: dict[str, Posted] = field(default_factory=dict)
     """Claims that have ended. Each is the proof that its lease may be taken back."""
     waiters: list[Claim] = field(default_factory=list)
-    """Not yet checked for life: see `ClaimFolder.check_waiter`."""
+    """Some may have died: see `ClaimFolder.check_waiter`."""
     extras: list[tuple[str, str]] = field(default_factory=list)
     """The id and name of each bell, cancellation and draft."""
 
@@ -63,6 +68,13 @@ class FolderScan:
 
 
 class ClaimFolder:
+    """The claim folder, as one process reads and writes it.
+
+    `scan`, `check_waiter` and `live_waiters` share a cache of parsed files, so they are for one
+    thread at a time. A second thread that scans needs its own `ClaimFolder`. Ringing, cancelling
+    and removing are safe from any thread.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = str(path)
         self.identity = ""
@@ -98,6 +110,7 @@ class ClaimFolder:
             os.close(descriptor)
 
     def post(self, claim: Claim) -> ClaimFile:
+        """Publish a claim in a file that stays locked until it is closed."""
         try:
             return ClaimFile(self.path, claim)
         except OSError as error:
@@ -153,13 +166,14 @@ class ClaimFolder:
         return replace(posted.claim, unresponsive=True) if unresponsive else posted.claim
 
     def changed_at(self) -> int:
+        """When a file last came or went, in nanoseconds. It costs one `fstat`."""
         return os.fstat(self._descriptor).st_mtime_ns
 
     def ring(self, claim_id: str) -> None:
         bell.ring(f"{self.path}/{claim_id}.bell")
 
     def holder_is_alive(self, claim_id: str) -> bool:
-        """False for a job that has outlived its `admit run`."""
+        """Whether any process listens to the claim's bell: its holder, or its stand-in."""
         return bell.has_listener(f"{self.path}/{claim_id}.bell")
 
     def live_waiters(self, scan: FolderScan) -> list[Claim]:
@@ -167,6 +181,7 @@ class ClaimFolder:
         return list(filter(None, map(self.check_waiter, waiters)))
 
     def ring_front(self) -> None:
+        """Wake the waiters at the front of the queue, because a device may have come free."""
         with contextlib.suppress(ConfigError):
             for name in self._names():
                 if name.endswith(".front"):
@@ -206,7 +221,10 @@ class ClaimFolder:
                         os.unlink(f"{self.path}/{name}")
 
     def remove_all_of(self, claim_id: str) -> None:
-        """Remove an ended claim's files. A cancellation must outlast what it cancels."""
+        """Remove an ended claim's files.
+
+        Cancellations go last. A cancelled reservation would come back to life without its own.
+        """
         with contextlib.suppress(ConfigError, PermissionError):
             names = [name for name in self._names() if name.startswith(f"{claim_id}.")]
             for name in sorted(names, key=lambda name: name.endswith(".cancel")):
@@ -239,7 +257,7 @@ class ClaimFolder:
         path = f"{self.path}/{name}"
         try:
             with claim_file.opened(path) as (descriptor, _):
-                # The lock comes first: an owner amends its claim and only then lets go.
+                # Test the lock before reading, since an owner writes its ending before it unlocks.
                 locked = claim_file.is_locked(descriptor)
                 status = os.fstat(descriptor)
                 posted = self._parsed.get(name)
@@ -248,7 +266,7 @@ class ClaimFolder:
                     claim = self._checked(claim_file.parse(data), name, status.st_uid)
                     facts = path, status.st_uid, len(data), clock_steps.step_since(claim)
                     posted = self._parsed[name] = Posted(clock_steps.corrected(claim), *facts)
-                # A holder that backs off unlinks, then unlocks. That is no death.
+                # Skip a deleted file: a holder that backs off deletes, then unlocks, and is alive.
                 return (posted, locked, status.st_mtime) if status.st_nlink else None
         except OSError as error:
             if error.errno in _OUR_OWN_TROUBLE:
@@ -259,9 +277,10 @@ class ClaimFolder:
 
     @staticmethod
     def _checked(claim: Claim, name: str, uid: int) -> Claim:
+        """The claim, with the owner of its file as its user. ValueError if it belies the name."""
         if not name.startswith(f"{claim.id}.") or claim.waiting != name.endswith(".wait"):
             raise ValueError("the name and the record disagree")
-        # A drain may be a copy of one that someone made on another machine.
+        # A drain keeps its user, since it may be a copy of one made on another machine.
         if claim.is_drain or claim.user == user_name(uid):
             return claim
         if uid == os.geteuid() and simulated_user():

@@ -74,7 +74,7 @@ def setting_options(hidden: bool = True) -> Callable[[_Function], _Function]:
 
 
 def request_options(command: _Function) -> _Function:
-    """The command gets them as keywords, to pass to `request_from`."""
+    """Add the request options to a command. It gets them as keywords, for `request_from`."""
     command = quiet_option(command)
     command = click.option("--no-wait", is_flag=True, help="Give up at once: --max-wait 0.")(
         command

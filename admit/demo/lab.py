@@ -34,7 +34,10 @@ class _Actor:
 
 
 class Lab:
-    """It reads none of the user's settings, so it can't touch a real pool or claim folder."""
+    """The demo's hosts, servers and load.
+
+    It reads none of the user's settings, so it can't touch a real pool or claim folder.
+    """
 
     def __init__(self, sandbox: Sandbox, redis_url: str = "") -> None:
         self._sandbox = sandbox

@@ -45,7 +45,7 @@ class Child:
 
 
 class Sandbox:
-    """Ctrl-C does not reach its processes, so the demo alone decides how they end."""
+    """Starts the demo's processes, in a group of their own that Ctrl-C does not reach."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="admit-demo-"))

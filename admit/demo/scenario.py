@@ -30,6 +30,8 @@ MACHINES = {
 
 @dataclass(frozen=True)
 class Routine:
+    """One command that a user of the demo runs, once or again and again."""
+
     host: str
     user: str
     line: str

@@ -12,6 +12,8 @@ from admit.settings import Settings
 
 @dataclass(frozen=True)
 class StartedCuda:
+    """What a process can no longer change once it has started CUDA."""
+
     ordinals: dict[str, int]
     """For each UUID that this process can reach, the N of `cuda:N`."""
     own_pids: tuple[int, ...]
@@ -19,7 +21,10 @@ class StartedCuda:
 
 
 def may_have_started(settings: Settings) -> bool:
-    """Whether `started_cuda` needs readings. A simulated context shows in nothing else."""
+    """Whether CUDA may have started in this process, so that `started_cuda` needs readings.
+
+    Under the simulator only a reading can tell.
+    """
     return bool(settings.simulate) or _ask_the_driver() is not None
 
 

@@ -78,7 +78,7 @@ def main_resident() -> None:
 
 
 def _prepare() -> int:
-    """Returns the descriptor for answers."""
+    """Keep the driver's own prints off the answers' pipe, and return that pipe's descriptor."""
     answers = os.dup(1)
     os.dup2(2, 1)  # the driver prints warnings of its own
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

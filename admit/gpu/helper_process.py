@@ -32,9 +32,11 @@ class HelperFailed(DriverError):
 
 
 class HelperProcess:
-    """Starts on the first call, and again after `close` or a failure.
+    """A child process that calls NVML, so that a hang or a crash there can be survived.
 
-    A `resident` one can `rest`: it lets go of the driver, and stays loaded for the next call.
+    It starts on the first call, and again after `close` or a failure. A `resident` one can `rest`:
+    it lets go of the driver, and stays loaded for the next call. It takes one question at a time,
+    so each thread that reads the driver has its own.
     """
 
     def __init__(self, settings: Settings, *, resident: bool = False) -> None:
@@ -95,7 +97,10 @@ class HelperProcess:
             self._starting, self.start_seconds = False, time.monotonic() - began
 
     def call(self, operation: str, *arguments: object, gpus: int = 1) -> Any:
-        """`gpus` is how many cards the question is about. Each adds to the deadline."""
+        """Ask one of `helper.OPERATIONS`, or raise DriverError.
+
+        `gpus` is how many cards the question is about. Each adds to the deadline.
+        """
         self.get_ready()
         # The driver may put a card's cold start off until the first question about it.
         seconds = gpus * (self._settings.driver_timeout + self._cold_start * bool(_gpu_count()))
@@ -175,7 +180,10 @@ class HelperProcess:
             pulse()
 
     def _only_short_of_cpu(self, waited: float, seconds: float) -> bool:
-        """Hundreds of jobs started at once can keep a healthy helper off the CPU for that long."""
+        """Whether the helper is late only because it was waiting for a CPU.
+
+        Hundreds of jobs started at once can keep a healthy helper waiting past its deadline.
+        """
         assert self._process
         try:
             with open(f"/proc/{self._process.pid}/schedstat") as file:
@@ -203,7 +211,7 @@ class HelperProcess:
 
 @functools.cache
 def _gpu_count() -> int:
-    """As the kernel module lists them, which costs no cold start."""
+    """How many GPUs the kernel module lists. Unlike asking NVML, this wakes no card."""
     try:
         return len(os.listdir("/proc/driver/nvidia/gpus"))
     except OSError:

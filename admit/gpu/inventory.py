@@ -28,6 +28,8 @@ class Inventory:
 
 
 class InventoryFile:
+    """One user's cache of this host's cards, under `state_dir`. Any failure is a cache miss."""
+
     def __init__(self, settings: Settings) -> None:
         self._path = settings.state_dir / f"gpus-{quote(settings.host, safe='')[:200]}.json"
         self.boot = boot_id()

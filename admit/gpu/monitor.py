@@ -30,6 +30,11 @@ _MOST_EVENTS_AT_ONCE = 1000
 
 
 class Monitor:
+    """What the exporter's helper keeps between questions: its event set, and GPM samples.
+
+    GPM is NVML's interface to the activity counters of Hopper and later cards.
+    """
+
     def __init__(self) -> None:
         self._events: Any = None
         self._watched: dict[int | None, str] = {}

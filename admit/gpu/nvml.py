@@ -130,7 +130,7 @@ def ask(function: str, *arguments: Any, absent: Container[int] = ()) -> Any:
 
 
 def ask_gently(function: str, *arguments: Any) -> Any:
-    """Like `ask`, for a call whose failure says nothing certain about the card."""
+    """Like `ask`, but None on any error. It is for a call whose failure proves no fault."""
     try:
         return ask(function, *arguments)
     except DeviceFault:
@@ -177,7 +177,7 @@ def read_gpu(index: int, slots: list[int] | None = None) -> list[Reading]:
 
 
 def read_utilization(indices: list[int]) -> list[int | None]:
-    """In percent, by index. Release 0.1's holders ask this of a helper after an upgrade."""
+    """The work of each GPU, by index. Only release 0.1's holders ask this, after an upgrade."""
     return [_work_of(ask_gently("nvmlDeviceGetHandleByIndex", index)) for index in indices]
 
 
@@ -235,7 +235,10 @@ _last_index: dict[str, int] = {}
 
 
 def _handle_of(uuid: str) -> Handle | None:
-    """Search by index, since a search by UUID can fail when any other card is lost."""
+    """The handle of the GPU with this UUID, found by trying each index.
+
+    NVML's own search by UUID can fail when any other card is lost.
+    """
 
     def indices() -> Iterator[int]:
         if uuid in _last_index:
@@ -282,7 +285,7 @@ def _fault(handle: Handle) -> Fault | None:
 
 
 def _fabric_fault(handle: Handle) -> Fault | None:
-    """With NVSwitch, CUDA fails until Fabric Manager has set a card up. All else reads as well."""
+    """The fault of a card whose NVSwitch fabric is not up. No other reading shows that."""
     fabric = _FabricInfo()
     ask_gently("nvmlDeviceGetGpuFabricInfo", handle, ctypes.byref(fabric))
     ready = fabric.state == _FABRIC_READY and fabric.status in (0, *_NO_SUCH_READING)

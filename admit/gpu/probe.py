@@ -29,13 +29,15 @@ class _Renumbered(Exception):
 
 
 class Probe:
+    """This host's devices as last read through one helper. It is for one thread at a time."""
+
     def __init__(self, helper: HelperProcess, settings: Settings) -> None:
         self.helper, self._settings = helper, settings
         self._cards: list[_Card] = []
         """By index."""
         self._hung = HungCards()
         self._asked_about_reset: set[int] = set()
-        """The indices of the cards that have said whether they need one, since `identify`."""
+        """The indices of the cards that have said, since `identify`, whether they need a reset."""
         self._next_to_recheck = 0
         self._seconds_per_card = 0.0
         self.identified_at = -math.inf
@@ -109,7 +111,7 @@ class Probe:
         self._remember(linked=self._gpus, links=tuple(map(tuple, links)))
 
     def forget_use(self, uuids: Container[str]) -> None:
-        """Drop what was read of jobs that will be long gone by the next reading."""
+        """Drop these devices' readings of use, which will be stale before they are next read."""
         for card in self._cards:
             card[:] = [d.without_use() if d.uuid in uuids else d for d in card]
 
@@ -164,6 +166,7 @@ class Probe:
                 self._cards[index] = self._broken(index, faults.HUNG)
 
     def _identify(self, index: int) -> _Card:
+        """The card from memory or the inventory if its UUIDs match, and else a full reading."""
         known = self._cards[index]
         if not any(device.fault for device in known) and (
             uuids := self.helper.call("identify", index)
@@ -177,6 +180,7 @@ class Probe:
         return self._read(index)
 
     def _ask_about_reset(self, index: int) -> _Card:
+        """The card as known or, if the driver wants it reset, a full reading that shows so."""
         known = self._cards[index]
         if not any(d.fault for d in known) and self.helper.call("needs_recovery", index):
             return self._read(index)
@@ -184,6 +188,7 @@ class Probe:
         return known
 
     def _read(self, index: int, skip: Container[str] = ()) -> _Card:
+        """Read one card. Of a card in MIG mode, it reads only the instances not in `skip`."""
         known = self._cards[index]
         wanted = [device for device in known if device.uuid not in skip]
         slots = [d.slot for d in wanted if d.slot is not None and not d.aliases and not d.fault]
@@ -212,11 +217,12 @@ class Probe:
             raise _Renumbered
 
     def _broken(self, index: int, fault: Fault | None) -> _Card:
-        """A card that no longer says who it is keeps its last known identity."""
+        """The card with this fault and no readings, under its last known identity."""
         known = self._cards[index] or [Device(f"{UNIDENTIFIED}{index}", index)]
         return [device.unread(fault) for device in known]
 
     def _remember(self, **changes: tuple[object, ...]) -> None:
+        """Save these fields of the inventory, and copy its links onto the devices."""
         inventory = replace(self._inventory, **changes)  # type: ignore[arg-type]
         if inventory != self._inventory:
             self._inventory = inventory

@@ -8,7 +8,7 @@ from admit.model.device import MPS_SERVER, Device
 from admit.settings import Settings
 from admit.util import records
 
-# These keep a context for as long as they run, whether or not anyone works.
+# Programs that never make a card busy: they keep a context whether or not anyone works.
 _ALWAYS_IGNORED = frozenset(
     f"""{MPS_SERVER} xorg x xwayland gnome-shell gnome-remote-desktop-daemon mutter-x11-frames
     kwin_wayland kwin_x11 plasmashell krdpserver xdg-desktop-portal-gnome xdg-desktop-portal-kde

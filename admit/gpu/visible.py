@@ -44,7 +44,10 @@ def indices_are_ambiguous(environment: Mapping[str, str], devices: Sequence[Devi
 def cuda_variables(
     granted: Sequence[Device], devices: Sequence[Device], form: str, inherited: Mapping[str, str]
 ) -> dict[str, str]:
-    """Indices where they are sure to mean these cards, since some programs choke on UUIDs."""
+    """The variables that give CUDA the `granted` devices.
+
+    They are indices where those are sure to mean these cards, because some programs fail on UUIDs.
+    """
     if not all(_is_uuid(device.uuid) for device in granted):
         form = "index"  # a Jetson's UUID has no prefix, and CUDA would not take it
     elif form == "auto":

@@ -14,7 +14,7 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
 class Command:
-    """Checked when it is made, so that a typing error is found before a long wait."""
+    """A command line. It is checked when it is made, so a slip is found before a long wait."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
@@ -32,7 +32,7 @@ class Command:
         return program == "tmux"
 
     def start(self, environment: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
-        """`options` are Popen's."""
+        """Start it, or raise CommandError or Shortage. `options` are Popen's."""
         try:
             try:
                 return subprocess.Popen(

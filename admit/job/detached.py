@@ -1,4 +1,4 @@
-"""One trial's processes. They have a session of their own, so only the runner signals them."""
+"""Running one trial in a session of its own, out of reach of the terminal's signals."""
 
 import contextlib
 import functools
@@ -25,6 +25,8 @@ _LONGEST_PAUSE = 1.0
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a trial ended."""
+
     ending: str
     status: int
     """Negative for a signal."""
@@ -33,7 +35,13 @@ class Outcome:
 
 
 class TrialProcess:
-    """One thread starts it, one waits for it, and one calls `carry_out_ending` after `on_end`."""
+    """Starts one trial, waits for all its processes, and ends them if asked.
+
+    The dispatcher's `dispatch` thread calls `start`, and the trial's own thread calls `wait`. Any
+    thread may call `end`, which calls `on_end`; the dispatcher's main thread then calls
+    `carry_out_ending` until that returns False. `_lock` guards `_members` between those two
+    threads.
+    """
 
     _last_listed: ClassVar[frozenset[tuple[str, int]]] = frozenset()
     """The processes of the host when any trial last looked, by name and inode in /proc."""
@@ -63,7 +71,7 @@ class TrialProcess:
 
     def wait(self) -> Outcome:
         """Wait for the command, and for what it left running."""
-        # It is collected last, so that its pid, which names the session, can't be reused.
+        # Leave the command unreaped until the end. Its pid names the session, and can't be reused.
         cleanly = False
         with contextlib.suppress(ChildProcessError):
             end = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
@@ -130,7 +138,11 @@ class TrialProcess:
         )
 
     def _other_pids(self) -> list[int]:
-        """Those in its session, and those elsewhere whose environment names its lease."""
+        """The pids of the trial's other processes.
+
+        They are in its session, or their environment names its lease. Processes that were there
+        before the trial are skipped, which keeps this cheap on a busy host.
+        """
         with os.scandir("/proc") as entries:
             listed = frozenset((e.name, e.inode()) for e in entries if e.name.isdigit())
         TrialProcess._last_listed = listed

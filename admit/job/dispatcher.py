@@ -128,6 +128,7 @@ class Dispatcher:
         return self._result
 
     def poke(self) -> None:
+        """Have it check again whether to wait, start a trial or stop."""
         with self._changed:
             self._changed.notify_all()
         if (waiter := self._waiter) and self._wait_is_moot():
@@ -264,7 +265,11 @@ class Dispatcher:
             )
 
     def _start(self, holder: Holder | None) -> bool:
-        """Its threads come first, so that a shortage of them leaves no trial unattended."""
+        """Start a trial on these devices, or on the CPU. False if none was started.
+
+        The trial's threads are started first, so that a shortage of threads leaves no trial
+        unwatched.
+        """
         token = holder.claim.id if holder else new_id()
         settings, kill_after = self._machine.settings, self._request.kill_after
         process = TrialProcess(settings, holder, kill_after, lambda: self._events.put(_NO_SIGNAL))
@@ -282,6 +287,7 @@ class Dispatcher:
         return launch is not None
 
     def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
+        """Take a trial from the source, and start its process. None if that came to nothing."""
         where = holder.describe() if holder else "the CPU"
         if not self._is_taking_trials or not (launch := self._source.take(token, where)):
             return None
@@ -310,6 +316,7 @@ class Dispatcher:
     def _wait_for_trial(
         self, token: str, launch: Launch | None, holder: Holder | None, over: threading.Event
     ) -> None:
+        """A trial's own thread: wait for its end, report that, and release its devices."""
         if not launch:
             return over.set()
         ending = "failed"
@@ -337,6 +344,7 @@ class Dispatcher:
 
 
 def _require_spare_descriptors() -> None:
+    """Raise Shortage if one more trial could leave too few descriptors for those that run."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     with contextlib.suppress(OSError):  # not even one to list them with
         if not 0 <= limit < len(os.listdir("/proc/self/fd")) + _SPARE_DESCRIPTORS:

@@ -18,6 +18,11 @@ STEP_SECONDS = 0.05
 
 
 class Ending:
+    """One job's ending, which begins when this is made. Call `step` until all have gone.
+
+    `everyone` gives the job's processes as they are at that moment.
+    """
+
     def __init__(self, everyone: Callable[[], set[psutil.Process]], kill_after: float) -> None:
         self._everyone = everyone
         now = time.monotonic()
@@ -43,6 +48,7 @@ class Ending:
         self._kill_at = 0
 
     def _warn(self) -> None:
+        """Send SIGTERM to each process that has not had it, and is no longer spared."""
         spared: set[psutil.Process] = set()
         if time.monotonic() < self._spare_until:
             spared.update(*(found for p, found in self._beneath.items() if tree.is_running(p)))

@@ -29,13 +29,20 @@ if TYPE_CHECKING:
 LIMIT_STATUS = 124
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 128
-# Leaves out what other threads started, which is admit's own. Orphans come to the main thread.
+# Linux's __WNOTHREAD: wait only for this thread's children, and for orphans. What other threads
+# started is admit's own.
 _THIS_THREADS_CHILDREN = 0x20000000
 # Time for a daemon to detach itself, or for a helper of the job to follow it out.
 _LINGER_SECONDS = 0.25
 
 
 class Supervisor:
+    """Starts the command of `admit run`, passes signals on to it, and waits for its end.
+
+    It belongs to the main thread, which `wait` keeps in one signal loop. Only `end` may be called
+    from another.
+    """
+
     def __init__(
         self, command: Command, interrupts: Interrupts, kill_after: float, machine: Machine
     ) -> None:
@@ -68,7 +75,7 @@ class Supervisor:
             os.set_inheritable(holder.descriptor, True)
         self._interrupts.deferring = True
         self._job = self._command.start(environment, **options)
-        signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # not before: a job inherits that
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # only now: a job inherits the mask
         for number in self._interrupts.deferred:
             os.kill(self._job.pid, number)
         if holder:
@@ -82,7 +89,7 @@ class Supervisor:
             signal.pthread_kill(self._thread, signal.SIGCHLD)
 
     def wait(self) -> tuple[str, int]:
-        """How the lease ended, and the status to exit with: negative for a signal."""
+        """Wait for the job. Returns the lease's ending, and a status: negative for a signal."""
         load_at = time.monotonic() + preload.AFTER_SECONDS
         while self._reap() and self._status is None:
             if time.monotonic() >= load_at:
@@ -110,6 +117,7 @@ class Supervisor:
                 self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
 
     def _wait_for_background(self, ending: str) -> None:
+        """Wait for the processes that the command left running, unless Ctrl-C says not to."""
         from admit.job import tree
 
         members = self._members
@@ -136,6 +144,7 @@ class Supervisor:
         return Members(lambda: tree.descendants(os.getpid()), os.getsid(0), self._settings, uuids)
 
     def _take_signal(self, seconds: float) -> int | None:
+        """Wait up to this long for a signal, pass it on if need be, and return its number."""
         seconds = max(min(seconds, self._carry_out_ending()), 0)
         if seconds == math.inf:
             received: signal.struct_siginfo | None = signal.sigwaitinfo(self._watched)
@@ -154,7 +163,10 @@ class Supervisor:
         return received.si_signo
 
     def _job_has_it_too(self, received: signal.struct_siginfo) -> bool:
-        """A second Ctrl-C could abort the checkpoint that the first one began."""
+        """Whether the job got this signal directly, as from the terminal, or sent it.
+
+        Passed on as well, a second Ctrl-C could abort the checkpoint that the first one began.
+        """
         if received.si_code != _SI_KERNEL:
             return received.si_pid == self._job.pid
         if received.si_signo == signal.SIGALRM:
@@ -164,7 +176,7 @@ class Supervisor:
         return os.getpgid(self._job.pid) == os.getpgid(0)
 
     def _carry_out_ending(self) -> float:
-        """Returns the seconds until it has more to do."""
+        """Take the next step in ending the job, if asked to. Returns the seconds until another."""
         if not self._asked_to_end:
             return math.inf
         from admit.job.ending import STEP_SECONDS, Ending

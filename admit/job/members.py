@@ -23,7 +23,10 @@ _READ_EVERY_SECONDS = 2.0
 
 
 class Members:
-    """For one thread at a time. `find` gives processes that the job started, by any sign."""
+    """Keeps track of one job's processes. It is for one thread at a time.
+
+    `find` gives the processes that show some sign of having been started by the job.
+    """
 
     def __init__(
         self,
@@ -44,13 +47,13 @@ class Members:
             self._all_count_until = time.monotonic() + (0 if cleanly else WARM_UP_SECONDS)
 
     def everyone(self) -> set[psutil.Process]:
-        """With the daemons. One that has been seen stays known after its parent has gone."""
+        """All the job's live processes, daemons too. Once seen, one stays known as an orphan."""
         roots = [process for process in (*self._find(), *self._seen) if tree.is_running(process)]
         self._seen = {p for p in tree.with_descendants(roots) if not tree.is_admits_own(p)}
         return self._seen
 
     def at_work(self) -> set[psutil.Process]:
-        """Those that the lease must last for."""
+        """The processes that the lease must last for: all but the daemons."""
         everyone = self.everyone()
         if self._all_count_until is None or time.monotonic() < self._all_count_until:
             return everyone

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 
 AFTER_SECONDS = 0.1
-"""psutil is slow to load, so a job that is over by then does without."""
+"""How long after a job's start to load them. psutil is slow, and a shorter job does without."""
 
 
 def load_all() -> None:

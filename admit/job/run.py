@@ -18,7 +18,7 @@ from admit.model.request import Request
 
 
 def run_job(machine: Machine, request: Request, command: Command) -> int:
-    """Returns the status to exit with: negative for a signal."""
+    """Wait, run and release. Returns the status to exit with: negative for a signal."""
     environment = original_environment()
     supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
     if command.hands_work_to_a_daemon:

@@ -36,7 +36,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.deferred: list[int] = []
         self.deferring = False
-        # A handler would undo `nohup`: the job inherits an ignored signal, but not a caught one.
+        # Leave ignored signals alone, or `nohup` would not reach the job: exec resets a handler.
         self.caught = [n for n in ENDING_SIGNALS if signal.getsignal(n) != signal.SIG_IGN]
         for number in self.caught:
             signal.signal(number, self._handle)
@@ -52,14 +52,14 @@ class Interrupts:
 def exit_as(status: int) -> NoReturn:
     """Exit with `status` or, if it is negative, by that signal: a shell loop tells them apart."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stdout.flush()  # not stderr: it keeps nothing back, and a blocked write has its lock
+        sys.stdout.flush()  # stderr is unbuffered, and a blocked write may hold its lock
     if status < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core that matters is the job's
         with contextlib.suppress(OSError, ValueError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         os.kill(os.getpid(), -status)
-        status = 128 - status  # pid 1 of a container survives that
+        status = 128 - status  # reached as a container's pid 1, which that signal can't end
     os._exit(status)
 
 

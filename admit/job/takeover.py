@@ -34,6 +34,8 @@ _TICK_SECONDS = 0.5
 
 
 class Takeover:
+    """Looks after one claim in place of its holder. It has one thread."""
+
     def __init__(self, machine: Machine, descriptor: int, path: str, session: int) -> None:
         self._machine, self._path = machine, path
         self._descriptor: int | None = descriptor
@@ -49,7 +51,10 @@ class Takeover:
             self._see_job_out()
 
     def _cover_for_stopped_holder(self) -> bool:
-        """Returns True once the holder has gone, and False if it has released the claim."""
+        """Renew the lease whenever the holder is silent, for as long as it lives.
+
+        Returns True if it then dies, and False if it releases the claim.
+        """
         ttl = self._claim.ttl
         heard_at = time.monotonic() - ttl * 2 / 3
         seconds = 0.0
@@ -70,6 +75,7 @@ class Takeover:
                     os.kill(self._holder, signal.SIGCONT)
 
     def _see_job_out(self) -> None:
+        """With the holder dead, renew the lease and enforce the limits until the job has ended."""
         ending: Ending | None = None
         why: str | None = None
         bell: Bell | None = None
@@ -101,7 +107,10 @@ class Takeover:
         return False
 
     def _end_claim(self, ending: str | None) -> None:
-        """With no `ending` the command's status is lost, and it counts as `died`."""
+        """Record the ending, and release the devices.
+
+        With no `ending` the command's status is lost, and it counts as `died`.
+        """
         machine = self._machine
         with contextlib.suppress(AdmitError):
             if posted := machine.folder.scan().dead.get(self._claim.id):
@@ -120,6 +129,7 @@ class Takeover:
         machine.folder.ring_front()
 
     def _hear(self, line: str) -> None:
+        """Take in one of the holder's reports; see `StandIn.tell`."""
         self._state, *pids = line.split()
         self._named = tree.by_pid(map(int, pids))
 
@@ -128,6 +138,7 @@ class Takeover:
         return self._named + tree.by_pid(marked)
 
     def _mark(self, unattended: str | None) -> None:
+        """Record in the claim why it is stale, or with None that it no longer is."""
         if unattended != self._claim.unattended:
             self._claim, self._renew_at = replace(self._claim, unattended=unattended), 0
             with contextlib.suppress(OSError):

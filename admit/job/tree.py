@@ -94,7 +94,10 @@ def is_helper(process: psutil.Process) -> bool:
 
 
 def handles_sigterm(process: psutil.Process) -> bool:
-    """Whether it is a program that catches SIGTERM. A shell's trap waits for its children."""
+    """Whether it catches SIGTERM, and is no shell.
+
+    A shell runs its trap only once its children have ended, so they can't be spared.
+    """
     try:
         with open(f"/proc/{process.pid}/status", "rb") as file:
             caught = int(file.read().partition(b"SigCgt:")[2].split()[0], 16)

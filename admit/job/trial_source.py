@@ -9,6 +9,8 @@ from admit.job.detached import Outcome
 
 @dataclass
 class Launch:
+    """One trial that has been taken from its source, and how to start it."""
+
     trial: int
     attempt: int
     words: Sequence[str]
@@ -21,7 +23,7 @@ class Launch:
 
 
 class TrialSource(Protocol):
-    """When an answer changes, it calls `Dispatcher.poke`."""
+    """Where a dispatcher gets its trials. It calls `Dispatcher.poke` when an answer changes."""
 
     def has_work(self) -> bool:
         """Whether there is a trial to take now."""
@@ -29,4 +31,5 @@ class TrialSource(Protocol):
     def is_spent(self) -> bool:
         """Whether there never will be again."""
 
-    def take(self, token: str, where: str) -> Launch | None: ...
+    def take(self, token: str, where: str) -> Launch | None:
+        """Take the next trial, under the lease with this id. `where` describes its devices."""

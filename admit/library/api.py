@@ -96,7 +96,7 @@ def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
         machine.probe.read() if may_have_started(machine.settings) else machine.probe.identify()
     )
     cuda = started_cuda(readings, process.last_visible)
-    # Another thread may start CUDA during the wait, and its context is no outsider either.
+    # Count this process's context as its own, in case another thread starts CUDA during the wait.
     may_start_cuda = (os.getpid(),) if process.has_leased or not set_env else ()
     asker = Asker(
         process.inherited(),
@@ -142,7 +142,7 @@ def _ordinals_to_come(readings: Sequence[Device]) -> dict[str, int]:
 
 
 def _parent_of_workers() -> int | None:
-    """In a worker of multiprocessing, concurrent.futures or joblib, the pid of its pool."""
+    """The parent's pid, in a worker of multiprocessing, concurrent.futures or joblib."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.current_process().name != "MainProcess":
         return os.getppid()
@@ -150,10 +150,11 @@ def _parent_of_workers() -> int | None:
 
 
 def _prepare_worker(machine: Machine, holder: Holder) -> None:
-    """Prepare a pool's worker, which outlives its leases and leaves without running `atexit`.
+    """Prepare a worker process, which outlives its leases and exits without running `atexit`.
 
-    Its CUDA context stays on the device after a release. If its siblings took that for outside
-    use, a pool with more workers than devices would wait for ever.
+    Its CUDA context stays on the device after a release, so it posts a claim that tells its
+    siblings so. If they took the context for outside use, more workers than devices would wait for
+    ever.
     """
     from multiprocessing.util import Finalize
 

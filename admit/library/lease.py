@@ -19,13 +19,16 @@ from admit.util.threads import start_thread
 
 
 class ProcessState:
-    """The leases of this process. A forked child starts with none: they stay its parent's."""
+    """The leases of this process, and what they did to its environment. `lock` guards it.
+
+    A forked child starts with no leases: they stay its parent's.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.held: list[Lease] = []
         self.setting_environment = False
-        """From the start of a wait that will set the environment, to its lease's release."""
+        """True from the start of a wait that will set the environment, until its release."""
         self.replaced: dict[str, str | None] = {}
         """What the variables were before that lease set them."""
         self.last_visible: str | None = None
@@ -89,7 +92,7 @@ class Lease:
             if set_env:
                 variables = dict(self.env)
                 if cuda_has_started:
-                    # CUDA won't read them again, and PyTorch would count its devices by them.
+                    # Leave these alone: CUDA won't read them again, and PyTorch would miscount.
                     del variables[VISIBLE]
                     variables.pop(ORDER, None)
                 process.replaced = {name: os.environ.get(name) for name in variables}
@@ -143,7 +146,7 @@ class Lease:
         return f"<Lease {self.id}: {self._holder.describe()}{', released' * self._holder.over}>"
 
     def _end_process(self, ending: str, why: str) -> None:
-        """The process is the job, so it is ended as `admit run` would end one."""
+        """End this process as `admit run` would end its job: SIGTERM, then SIGKILL."""
         if (holder := self._holder) is None or self._ending != "released":
             return
         self._ending = ending
@@ -162,7 +165,7 @@ class Lease:
 
 
 def _empty_torch_cache() -> None:
-    """Memory that PyTorch has merely cached would be in the next holder's way."""
+    """Free the memory that PyTorch has merely cached, which would be in the next job's way."""
     cuda = sys.modules.get("torch.cuda")
     with contextlib.suppress(Exception):  # after a CUDA error every call raises
         if cuda and cuda.is_initialized():

@@ -34,7 +34,7 @@ class Cancellations:
 
 
 def read_policy(machine: Machine) -> Policy:
-    """With no Redis, or during an outage, there are no rules."""
+    """The pool's rules. With no Redis, or during an outage, there are none."""
     if machine.has_redis:
         with contextlib.suppress(StoreDown):
             return machine.registry.policy()

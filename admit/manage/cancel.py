@@ -39,12 +39,16 @@ def find_claim(machine: Machine, typed: str) -> Claim:
 
 
 def local_claims(machine: Machine) -> list[Claim]:
+    """The live leases and waiters in this host's claim folder."""
     scan = machine.folder.scan()
     return [c for c in scan.held if c.holds_lease] + machine.folder.live_waiters(scan)
 
 
 def end(machine: Machine, claim: Claim, force: bool) -> str:
-    """End a reservation, or ask the holder of a wait or a job to end it. Says what will happen."""
+    """End a reservation, or ask the holder of a wait or a job to end it.
+
+    Returns a sentence that says what will happen.
+    """
     require_right_to_end(machine, claim.id, claim.user, force)
     if all(claim.id != local.id for local in local_claims(machine)):
         machine.registry.cancel(claim)
@@ -74,7 +78,7 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
 
 
 def _holder_is_alive(machine: Machine, claim: Claim) -> bool:
-    """Whether a process would hear a cancellation. A stand-in takes a moment to start."""
+    """Whether any process would hear a cancellation. It allows a stand-in time to start."""
     deadline = time.monotonic() + _STAND_IN_STARTS_WITHIN * claim.has_stand_in
     while not machine.folder.holder_is_alive(claim.id):
         if time.monotonic() >= deadline:

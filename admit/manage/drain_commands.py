@@ -20,6 +20,8 @@ _MOST_HOSTS_NAMED = 10
 
 @dataclass(frozen=True)
 class Target:
+    """The host and the devices that one `admit drain` or `admit undrain` is about."""
+
     host: str
     names: tuple[str, ...]
     """Devices as typed; none for the whole host."""
@@ -75,6 +77,7 @@ def put_back(machine: Machine, target: Target) -> None:
 
 
 def _own_name(machine: Machine, target: Target) -> str:
+    """The name that the target host has for itself, less any suffix of a namesake's."""
     if target.host == machine.settings.host:
         return target.host
     from admit.store.fleet import own_name
@@ -83,6 +86,7 @@ def _own_name(machine: Machine, target: Target) -> str:
 
 
 def _find_host(machine: Machine, typed: str) -> str:
+    """The known host that a typed name means, or else the name as typed, with a warning."""
     if typed.lower() == machine.settings.host.lower():
         return machine.settings.host
     known = sorted(fleet.known_hosts(machine))
@@ -91,7 +95,7 @@ def _find_host(machine: Machine, typed: str) -> str:
     alike = [name for name in known if typed.lower() in (name.lower(), name.lower().split(".")[0])]
     if len(alike) == 1:
         return alike[0]
-    # Redis has not heard of an idle host with no exporter, so this may yet be right.
+    # Only warn: Redis has never heard of an idle host that has no exporter.
     hint = f" (if it is a slip, {choose_from(typed, known)})" * (
         0 < len(known) <= _MOST_HOSTS_NAMED
     )
@@ -100,7 +104,7 @@ def _find_host(machine: Machine, typed: str) -> str:
 
 
 def _devices(machine: Machine, host: str) -> list[Device]:
-    """Empty if they can't be told. A broken driver is a good reason for a drain."""
+    """A host's devices, or none if they can't be read: a broken driver must allow a drain."""
     if host != machine.settings.host:
         return fleet.devices_of(machine, host)
     with contextlib.suppress(DriverError):

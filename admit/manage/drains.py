@@ -92,7 +92,10 @@ def drains_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]
 
 
 def stable_names(names: Sequence[str], devices: Sequence[Device], host: str) -> list[str]:
-    """UUIDs where they are known, because a reboot that loses a card renumbers the rest."""
+    """The typed devices as UUIDs, where those are known.
+
+    A reboot that loses a card renumbers the rest, and a drain by index would move to another.
+    """
     if not devices:
         return list(names)
     stable = []

@@ -9,7 +9,7 @@ from admit.util.users import current_user
 
 
 def change_policy(machine: Machine, typed_key: str, typed: str | None, user: str | None) -> str:
-    """Set a rule, or with no value unset it. Says what is now in force."""
+    """Set a rule, or with no value unset it. Returns a sentence on what is now in force."""
     key, field = parse_field(typed_key, user)
     value = None if typed is None else named(key, STORED_FORM[key], typed)
     before = machine.registry.policy()

@@ -38,7 +38,10 @@ def parse_listen(text: str) -> Address:
 
 
 class Server:
-    """Its password and address are kept, so that starting it again changes no one's URL."""
+    """This user's own Redis on this machine, with its files under `state_dir`.
+
+    Its password and address are kept, so that starting it again changes no one's URL.
+    """
 
     def __init__(self, settings: Settings, address: Address | None = None) -> None:
         # A home folder may be shared between machines.
@@ -135,7 +138,7 @@ class Server:
         )
 
     def _lock(self) -> int:
-        """Redis inherits this lock, so two never write one append-only file."""
+        """Lock the server's folder. Redis inherits the lock, so two never share one data file."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)

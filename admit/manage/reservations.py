@@ -71,7 +71,10 @@ def _is_my_reservation(claim: Claim) -> bool:
 
 
 def _was_made_here(machine: Machine, claim: Claim) -> bool:
-    """By its cards, since a name can be shared or changed. A container differs only by name."""
+    """Whether a claim in Redis is this machine's, as told by its cards.
+
+    A name can be shared or changed. But within one boot, another name means another container.
+    """
     if claim.host != machine.settings.host and clock_steps.is_of_this_boot(claim):
         return False
     try:
@@ -82,7 +85,7 @@ def _was_made_here(machine: Machine, claim: Claim) -> bool:
 
 
 def pick_reservation(machine: Machine, typed: str | None) -> Claim:
-    """The one named, else the one exported into this shell, else the user's only one."""
+    """The reservation named, else the one exported into this shell, else the user's only one."""
     if typed is not None:
         claim = find_claim(machine, typed)
         if claim.has_process:
@@ -113,7 +116,7 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
     until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
     check_reservation(until - time.time(), policy)
     machine.folder.amend(posted, until=until, reason=None)
-    # If it lapsed in that moment, someone may have taken its devices.
+    # Give it up if it lapsed before the amendment, since someone may have taken its devices.
     if time.time() >= posted.claim.until:
         machine.folder.cancel(claim.id)
         raise AdmitError(f"{claim.id} has just ended", "reserve again")

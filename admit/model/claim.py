@@ -30,13 +30,18 @@ JOB = "job"
 RESERVATION = "reservation"
 DRAIN = "drain"
 CONTEXT = "context"
-"""Holds nothing: it tells a pool's workers that a CUDA context is a sibling's leftover."""
+"""Holds nothing: it tells worker processes that a CUDA context is a sibling's leftover."""
 
 _PLAIN_REQUEST = Request()
 
 
 @dataclass(frozen=True)
 class Claim:
+    """Who waits for devices or holds them. Its field names are stored as JSON keys.
+
+    Like all of `model`, it never changes once made, so threads can share it.
+    """
+
     id: str
     kind: str = JOB
     user: str = ""
@@ -76,7 +81,7 @@ class Claim:
     own_pids: tuple[int, ...] = ()
     """Processes whose use of a device this claim does not count as outside use."""
     workers_of: int | None = None
-    """For a worker in a process pool, the pool's pid."""
+    """For a worker process, as of multiprocessing or joblib, its parent's pid."""
     sweep: str | None = None
     reason: str | None = None
     """Why it waits, or why it drains."""
@@ -89,13 +94,13 @@ class Claim:
     gpus: tuple[str, ...] = ()
     """For a drain, its host's cards where they were known. Two hosts can have one name."""
     booted_at: float | None = None
-    """See `admit.claims.clock_steps`."""
+    """When its host booted, by the wall clock then. A step of that clock shows against it."""
     since_in_redis: float | None = None
     """`since` on Redis's clock, which is the one that all of a pool can compare."""
     also_holds: tuple[str, ...] = ()
     """The ids of leases whose holder waits for this one, and so can't end before it starts."""
     has_stand_in: bool = False
-    """See `admit.admission.stand_in`."""
+    """Whether a stand-in takes over if its holder is killed."""
     unattended: str | None = None
     """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
     unresponsive: bool = observed(False)
@@ -107,7 +112,11 @@ class Claim:
 
     @property
     def holds_lease(self) -> bool:
-        """True also for kinds that only a later release knows."""
+        """Whether it has been granted devices, with Redis or without.
+
+        It is false for a drain and a context, and true for any kind that only a later release
+        knows.
+        """
         return bool(self.devices) and self.kind not in (DRAIN, CONTEXT)
 
     @property
@@ -177,7 +186,7 @@ class Claim:
         except ValueError:
             if version <= FORMAT:
                 raise
-        # A later release wrote it. What it holds is respected, even if that means everything.
+        # A later release wrote it. Read as much as says what it holds, or else assume every device.
         for essentials in (("devices", "until", "ended"), ("devices", "until"), ("devices",)):
             try:
                 kept = {key: record.get(key) for key in ("id", *essentials)}

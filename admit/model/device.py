@@ -12,7 +12,7 @@ from admit.util.units import MIB, Size
 _LARGEST_COMPOSITOR = 256 * MIB
 
 UNIDENTIFIED = "unidentified-"
-"""The start of a stand-in UUID, for a card too broken to give its own."""
+"""The start of a made-up UUID, for a card too broken to give its own."""
 MPS_SERVER = "nvidia-cuda-mps-server"
 _HEALTH = "fault", "fault_kind", "fault_code"
 _USE = "memory_used", "system_memory_used", "utilization", "processes"
@@ -20,6 +20,8 @@ _USE = "memory_used", "system_memory_used", "utilization", "processes"
 
 @dataclass(frozen=True)
 class Process:
+    """A process that NVML lists on a device."""
+
     pid: int
     memory: int | None = None
     lists: str = "C"
@@ -34,6 +36,8 @@ class Process:
 
 @dataclass(frozen=True)
 class Device:
+    """A whole GPU or a MIG instance: what can be leased. Its field names are stored."""
+
     uuid: str
     index: int
     """As `nvidia-smi` numbers it; for a MIG instance, its GPU's."""
@@ -115,7 +119,7 @@ class Device:
 
 
 def identified_gpus(devices: Iterable[Device]) -> tuple[str, ...]:
-    """The UUIDs of the physical cards. Unlike its name, they tell one machine from another."""
+    """The UUIDs of the physical cards. They tell machines apart where host names do not."""
     return tuple(dict.fromkeys(d.gpu for d in devices if not d.gpu.startswith(UNIDENTIFIED)))
 
 

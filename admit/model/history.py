@@ -18,6 +18,8 @@ class LeaseRecord:
 
 @dataclass(frozen=True)
 class AuditEvent:
+    """Something that a person did: a cancellation, a drain, or a change of policy."""
+
     time: float
     user: str
     action: str

@@ -16,6 +16,8 @@ UNLIMITED = "none"
 
 @dataclass(frozen=True)
 class Policy:
+    """The pool's rules as read at one moment, with the use that counts against the quotas."""
+
     values: Mapping[str, str] = field(default_factory=dict)
     """By `key`, or by `key:user` for one user's own."""
     usage: Mapping[str, float] = field(default_factory=dict)
@@ -43,7 +45,7 @@ class Policy:
 
     @property
     def users(self) -> list[str]:
-        """Those who have a value of their own."""
+        """The users who have a value of their own."""
         return sorted({name.partition(":")[2] for name in self.values} - {""})
 
     def in_force(self, user: str = "") -> dict[str, float | None]:

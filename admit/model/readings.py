@@ -22,6 +22,8 @@ class LeaseObservation:
 
 @dataclass(frozen=True)
 class Readings:
+    """One host's devices and leases, as its exporter publishes them to Redis."""
+
     host: str
     devices: tuple[Device, ...] = ()
     sightings: tuple[LeaseObservation, ...] = ()
@@ -33,6 +35,8 @@ class Readings:
 
 
 class Published(NamedTuple):
+    """What Redis has of one host."""
+
     readings: Readings | None
     age: float
     """Seconds since they were written, by Redis's clock."""
@@ -57,6 +61,8 @@ class Activity:
 
 
 class Registered(NamedTuple):
+    """A live claim as Redis has it."""
+
     claim: Claim
     seconds_left: float
     """Until it lapses, by Redis's clock."""

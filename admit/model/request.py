@@ -20,6 +20,8 @@ DeviceList = str | int | Iterable[str | int]
 
 @dataclass(frozen=True)
 class Request:
+    """The options of `admit run`, checked. Sizes are in bytes, and times in seconds."""
+
     fewest: int | None = 1
     """None for `-n all`."""
     most: int | None = 1

@@ -13,7 +13,7 @@ PENDING, RUNNING, DONE, FAILED = STATES = "pending", "running", "done", "failed"
 
 # Why an attempt gave its trial back, beside the endings of a claim.
 INTERRUPTED = "interrupted"
-"""Its machine was told to stop."""
+"""Its runner was told to stop."""
 LOST = "lost"
 """Its runner fell silent, or was killed."""
 SUPERSEDED = "superseded"
@@ -27,7 +27,7 @@ Counts = dict[str, int]
 
 @dataclass(frozen=True)
 class Identity:
-    """Machines work together only if they agree on all of this."""
+    """What makes two runs the same sweep. Machines work together only if all of it agrees."""
 
     user: str
     name: str
@@ -39,7 +39,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Attempt:
-    """A trial's state is that of its latest attempt."""
+    """One try at a trial. A trial's state is that of its latest attempt."""
 
     trial: int
     number: int

@@ -15,7 +15,10 @@ _MOST_SETS_TRIED = 70
 
 
 def choose(claim: Claim, free: Sequence[Device], count: int) -> list[Device]:
-    """`count` of `free`, which is in the request's own order. Every process gets one answer."""
+    """Pick `count` of `free`, which is in the request's own order.
+
+    Every waiter plans for the others too, so even `random` gives each process the same answer.
+    """
     order = claim.request.order
     if order == "memory":
         return sorted(free, key=lambda d: (d.memory_used or 0) - (d.capacity or 0))[:count]
@@ -60,6 +63,7 @@ def best_connected(free: Sequence[Device], count: int) -> list[Device]:
 
 
 def _grown_from(seed: int, links: list[list[int]], reach: list[int], count: int) -> tuple[int, ...]:
+    """A set of `count` cards, made from one card by adding the best-linked each time."""
     members = [seed]
     pull = {other: links[seed][other] for other in range(len(links)) if other != seed}
     while len(members) < count:
@@ -75,5 +79,5 @@ def _link(one: Device, other: Device) -> int:
 
 
 def _shuffled_rank(claim: Claim, device: Device) -> int:
-    # A checksum is linear, so alone it would rank devices alike for every claim.
+    # The multiplication mixes the bits. A CRC alone would rank devices alike for every claim.
     return zlib.crc32(f"{claim.id}{device.uuid}".encode()) * 2654435761 % 2**32

@@ -15,7 +15,7 @@ from admit.util.units import format_size
 
 FREE, LEASED, BUSY, DRAINED, UNHEALTHY = STATES = "free", "leased", "busy", "drained", "unhealthy"
 QUOTA_SLACK = 1e-6
-"""Seven sevenths of a GPU must fit a quota of one."""
+"""Allows for rounding, so that seven sevenths of a GPU fit a quota of one."""
 
 
 class State(NamedTuple):
@@ -29,6 +29,8 @@ _UNSEEN = State(UNHEALTHY, "not visible from here")
 
 @dataclass
 class Plan:
+    """What `plan` has decided."""
+
     states: dict[str, State] = field(default_factory=dict)
     """By UUID, before any grant."""
     queue: list[Claim] = field(default_factory=list)
@@ -43,7 +45,7 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     claims = list(claims)
     allocation = _Allocation(devices, claims, policy)
     result = Plan(allocation.states())
-    # For a moment a winner is both a waiter and a holder.
+    # Leave out a waiter that also holds: its `.wait` file outlasts its grant for a moment.
     holders = {claim.id for claim in claims if not claim.waiting}
     result.queue = queue.in_order((c for c in claims if c.id not in holders), policy, now)
     for claim in result.queue:
@@ -65,13 +67,16 @@ def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -
 
 
 def is_drained_by(device: Device, drain: Claim) -> bool:
-    """A drain names its devices as a request does, since it may come from another machine."""
+    """Whether a drain covers a device.
+
+    A drain names its devices as a request does, since it may be made where their UUIDs are unknown.
+    """
     names = drain.request.devices
     return names is None or any(is_named(device, name) for name in names)
 
 
 class _Allocation:
-    """The devices and what is on them, as the plan fills them."""
+    """The devices and who has them, as one plan hands them out to the waiters in turn."""
 
     def __init__(self, devices: Sequence[Device], claims: Sequence[Claim], policy: Policy) -> None:
         self.devices = {device.uuid: device for device in devices}
@@ -85,10 +90,13 @@ class _Allocation:
             for uuid in self.devices
         }
         self.kept_for: dict[tuple[str | None, str], Claim] = {}
+        """The overdue waiter for whom a device is kept, by that waiter's parent and the UUID."""
         waiting_holders = {held for claim in claims if claim.waiting for held in claim.also_holds}
         self.held_by_waiters = {u for c in granted if c.id in waiting_holders for u in c.devices}
+        """The UUIDs of the devices whose holders are themselves waiting for more."""
         self.waiting_for_waiters: set[str] = set()
-        """The ids of overdue requests that need some of those, and so keep nothing from them."""
+        """The ids of overdue requests that need some of those. Keeping devices from such a
+        holder would be a deadlock, so it may pass them."""
 
     def states(self) -> dict[str, State]:
         """By UUID, each device's state as a newcomer's plain request would find it."""
@@ -97,7 +105,10 @@ class _Allocation:
         return {u: self.state_for(newcomer[d.max_used], u) for u, d in self.devices.items()}
 
     def serve(self, claim: Claim, overdue: bool) -> tuple[tuple[str, ...], str]:
-        """The UUIDs that a waiter gets now, if any, and a sentence that says where it stands."""
+        """Give a waiter its devices if enough are free. Returns them, and why it stands so.
+
+        If too few are free and it is overdue, those that it could get are kept from later waiters.
+        """
         states = {uuid: self.state_for(claim, uuid) for uuid in claim.candidates}
         free = [self.devices[uuid] for uuid, state in states.items() if state is _FREE]
         in_service = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED, BUSY)]
@@ -145,7 +156,7 @@ class _Allocation:
         sharing = claim.request.share and all(_can_join(claim, rival) for rival in rivals)
         if rivals and not sharing:
             return State(LEASED, _held_by(rivals))
-        # What runs on a parent's device is the parent's own business.
+        # Outside use counts only on a device that nobody holds. Else it may be the holder's work.
         unheld = not rivals and not claim.parent
         if unheld and (reason := usage.outside_use(device, claim.request, self._own_pids(claim))):
             return State(BUSY, reason)
@@ -161,7 +172,10 @@ class _Allocation:
         return _FREE
 
     def _rivals(self, claim: Claim, uuid: str) -> list[Claim]:
-        """Those on the device who compete with the claim: not its family, nor a rival's."""
+        """The device's holders that compete with the claim.
+
+        Its own ancestors do not, and of claims nested in each other only the outermost counts.
+        """
         holders = self.holders[uuid]
         present = {holder.id for holder in holders} - set(claim.ancestors)
         rivals = [h for h in holders if h.id in present and present.isdisjoint(h.ancestors)]
@@ -171,6 +185,7 @@ class _Allocation:
         return rivals
 
     def _room(self, claim: Claim, device: Device) -> int:
+        """The bytes left for a share: in its parent's share if nested, else on the device."""
         rivals = self._rivals(claim, device.uuid)
         for parent in self.holders[device.uuid]:
             if parent.id == claim.parent and parent.request.share:
@@ -179,7 +194,10 @@ class _Allocation:
         return usage.room_for_shares(device, rivals, claim)
 
     def _own_pids(self, claim: Claim) -> set[int]:
-        """Its own contexts, and those that workers of its pool keep between their leases."""
+        """The pids whose use of a device is no outside use to this claim.
+
+        They are its own, and those of its sibling workers, whose contexts outlast their leases.
+        """
         pids = set(claim.own_pids)
         siblings = claim.user, claim.pid_namespace, claim.workers_of
         for context in self.contexts:
@@ -188,6 +206,7 @@ class _Allocation:
         return pids
 
     def _choose(self, claim: Claim, free: list[Device], count: int) -> list[Device]:
+        """Pick `count` of the free devices, first by what suits this kind of claim."""
         preferred = free
         if claim.request.share and claim.request.order == "topology":
             # The tightest fit first, so that whole cards stay free.
@@ -198,7 +217,7 @@ class _Allocation:
         elif claim.parent:
             preferred = [device for device in free if not usage.outside_use(device, claim.request)]
         elif claim.own_pids:
-            # Going back to a card that has its context spares another card from getting one.
+            # Prefer a card that has this process's context, so that no second card gets one.
             own = set(claim.own_pids)
             preferred = [d for d in free if any(p.pid in own for p in d.processes or ())]
         elif claim.workers_of:
@@ -213,6 +232,7 @@ class _Allocation:
                 self.gpus_held[claim.user] = held + usage.weight(claim, device)
 
     def _allowance(self, claim: Claim) -> float:
+        """How many more GPUs the claim's user may hold."""
         limit = None if claim.parent else self.policy.max_gpus(claim.user)
         if limit is None:
             return float("inf")
@@ -223,6 +243,7 @@ class _Allocation:
         return f"{claim.user} holds {held:.3g} of a quota of {limit:g} GPUs"
 
     def _explain(self, states: dict[str, State]) -> str:
+        """A sentence that groups a waiter's devices by why it can't have them."""
         labels: dict[str, list[str]] = {}
         for uuid, state in states.items():
             if state is not _UNSEEN:
@@ -232,7 +253,10 @@ class _Allocation:
 
 
 def _can_join(share: Claim, rival: Claim) -> bool:
-    """Whether both can be under one lease. A nested share keeps its parent's, even after it."""
+    """Whether a share may be on one device with a rival: that is a share, with the same token.
+
+    A nested share has its parent's token, even after its parent has ended.
+    """
     same_lease = not rival.ancestors or rival.token == (share.token or SHARED_TOKEN)
     return rival.request.share is not None and same_lease
 

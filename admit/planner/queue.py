@@ -9,6 +9,7 @@ _RANK = {"high": 1, "normal": 2, "low": 3}
 
 
 def is_overdue(claim: Claim, policy: Policy, now: float) -> bool:
+    """Whether a waiter has waited for `hold_after`, so that it goes first and keeps devices."""
     return now - claim.since >= policy.hold_after(claim.user)
 
 
@@ -23,7 +24,11 @@ def in_order(claims: Iterable[Claim], policy: Policy, now: float) -> list[Claim]
 
 
 def shadows(earlier: Claim, later: Claim) -> bool:
-    """Whether `earlier` would take any chance that `later` could, so that `later` may doze."""
+    """Whether `earlier` could start whenever `later` could, and so would start first.
+
+    `later` then need not watch the devices. This must agree with `plan` under every rule, which
+    tests/unit/test_shadows.py checks.
+    """
     first, second = earlier.request, later.request
     if _circumstances(earlier) != _circumstances(later):
         return False
@@ -39,11 +44,11 @@ def shadows(earlier: Claim, later: Claim) -> bool:
     )
 
 
-def front(queue: Sequence[Claim], is_awake: Callable[[Claim], bool]) -> list[Claim]:
-    """The waiters that nobody awake shadows. Only they read NVML while they wait."""
+def front(queue: Sequence[Claim], is_responsive: Callable[[Claim], bool]) -> list[Claim]:
+    """The waiters that no responsive waiter shadows. Only they read NVML while they wait."""
     found: list[Claim] = []
     for claim in queue:
-        if not any(shadows(earlier, claim) for earlier in found) and is_awake(claim):
+        if not any(shadows(earlier, claim) for earlier in found) and is_responsive(claim):
             found.append(claim)
     return found
 

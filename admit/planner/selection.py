@@ -103,6 +103,7 @@ def find(names: Sequence[str], allowed: Sequence[Device], scope: str) -> list[De
 
 
 def size_as_sold(device: Device) -> int:
+    """A device's memory as it is advertised, which is a little more than NVML reports."""
     if device.profile and (match := re.search(r"([0-9]+)gb", device.profile)):
         return int(match[1]) * GIB
     total = device.memory_total or device.system_memory or 0
@@ -148,7 +149,7 @@ def _matching_uuid(device: Device, beginning: str) -> str | None:
 
 
 def _of_model(devices: Sequence[Device], model: str) -> list[Device]:
-    """Those that a typed model names. `L40` means an L40S only where there is no L40."""
+    """The devices that a typed model names. `L40` means an L40S only where there is no L40."""
     exact = [device for device in devices if _is_model(device, model, f"(?!{_VARIANT})")]
     return exact or [device for device in devices if _is_model(device, model, "")]
 

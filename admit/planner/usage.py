@@ -61,7 +61,10 @@ def may_be_left_over(device: Device, request: Request, own_pids: Collection[int]
 
 
 def held_whole(holders: Sequence[Claim], ancestors: Collection[str] = ()) -> set[str]:
-    """The devices that no reading could make available to the asker."""
+    """The UUIDs of the devices that are leased whole, so that reading them is of no use.
+
+    `ancestors` are the ids of the leases that the asker is nested in, which are not in its way.
+    """
     rivals = (c for c in holders if c.holds_lease and not c.share_bytes and not c.parent)
     return {uuid for claim in rivals if claim.id not in ancestors for uuid in claim.devices}
 

@@ -47,8 +47,9 @@ _WRONG_SERVERS = {
 
 
 class Connection:
-    """Safe to share between threads. Its errors are StoreDown or StoreError, with no password.
+    """A pool's Redis. Safe to share between threads.
 
+    It raises StoreDown for what may pass and StoreError for what won't, and never shows a password.
     After a refusal it asks `current_url`, so that a changed password reaches a running process.
     """
 
@@ -97,6 +98,7 @@ class Connection:
         self._url = url
 
     def _attempt(self, send: Callable[[], Any]) -> Any:
+        """Send a command. If Redis refuses it and the configured URL has changed, try that one."""
         until, complaint = self._resting
         if time.monotonic() < until:
             raise StoreDown(complaint)
@@ -121,7 +123,10 @@ class Connection:
                 return self._send_to_primary(send)  # a dropped reply, a restart or a failover
 
     def _send_to_primary(self, send: Callable[[], Any]) -> Any:
-        """Hang up on a replica: after a failover, the same address may lead to the new primary."""
+        """Send a command, and disconnect if the server turns out to be a replica.
+
+        After a failover, connecting again to the same address may lead to the new primary.
+        """
         try:
             return send()
         except exceptions.ResponseError as error:
@@ -133,6 +138,7 @@ class Connection:
 
     @contextlib.contextmanager
     def plain_errors(self) -> Iterator[None]:
+        """Turn redis-py's errors within the block into admit's."""
         try:
             yield
         except (exceptions.RedisError, OSError, UnicodeError) as error:

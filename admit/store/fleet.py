@@ -22,13 +22,18 @@ _HOSTS_AT_ONCE = 200
 
 
 class Fleet:
+    """The readings that every host's exporter keeps in Redis."""
+
     def __init__(self, connection: Connection) -> None:
         self._redis = connection
         self._keys = connection.keys
         self._suffix = ""
 
     def publish(self, readings: Readings, measured: Mapping[str, Activity] | None = None) -> None:
-        """If another machine is publishing under the host's name, this one's gets a suffix."""
+        """Store a host's readings, and the activity of its leases.
+
+        If another machine is publishing under the same host name, this one's name gets a suffix.
+        """
         keys, gpus = self._keys, identified_gpus(readings.devices)
         brief = replace(readings, devices=tuple(replace(d, links=()) for d in readings.devices))
         pairs = [text for key, entry in (measured or {}).items() for text in (key, _text(entry))]
@@ -48,7 +53,7 @@ class Fleet:
             Leases(self._redis).record_expiries()
 
     def hosts(self) -> list[str]:
-        """Those whose exporter has written in the last week."""
+        """The names of the hosts whose exporter has written in the last week."""
         return list(self._redis.call("ZRANGE", self._keys.hosts, 0, -1))
 
     def read(self, hosts: Sequence[str]) -> dict[str, Published]:

@@ -15,13 +15,19 @@ from admit.util import records
 
 
 class HostDrains:
+    """One machine's drains in Redis, under whatever host names they were filed."""
+
     def __init__(self, connection: Connection, host: str) -> None:
         self._redis, self._keys, self._host = connection, connection.keys, host
         self._filed: dict[str, str] | None = None
         """The host name by drain id, as noted for this machine's cards."""
 
     def among(self, under_this_name: Iterable[Claim], gpus: Sequence[str]) -> list[Claim]:
-        """This machine's drains: less a namesake's, and with those from before a rename."""
+        """This machine's drains, given those filed under its present name.
+
+        Drains of another machine with that name are left out, and those from before a rename are
+        added.
+        """
         if self._filed is None and gpus:
             self._filed = _parse_notes(self._redis.call("HMGET", self._keys.drained_gpus, *gpus))
         filed = self._filed or {}
@@ -50,7 +56,7 @@ def drained_gpus(connection: Connection) -> set[str]:
 
 
 def is_for(drain: Claim, gpus: Sequence[str]) -> bool:
-    """False only if the drain and these cards are surely of different machines."""
+    """Whether a drain may be for the machine with these cards. True where that is unknown."""
     return not (drain.gpus and gpus) or not set(drain.gpus).isdisjoint(gpus)
 
 

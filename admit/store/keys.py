@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Keys:
+    """The keys of one namespace. Each has a note of its type and contents."""
+
     def __init__(self, namespace: str) -> None:
         self.prefix = prefix = f"admit:{{{namespace}}}:"
         self.claims = f"{prefix}claims"
@@ -13,7 +15,7 @@ class Keys:
         self.cancels = f"{prefix}cancels"
         """Hash: id to the user who asked for it to end."""
         self.activity = f"{prefix}activity"
-        """Hash: id to what its host's exporter has measured; see `admit.store.history.Activity`."""
+        """Hash: id to what its host's exporter has measured; see `Activity`."""
         self.hosts = f"{prefix}hosts"
         """Sorted set: each host with an exporter by when it last wrote, on Redis's clock in ms."""
         self.history = f"{prefix}history"
@@ -58,12 +60,12 @@ class Keys:
         return f"{self.prefix}drains:{host}"
 
     def per_device(self, uuids: tuple[str, ...]) -> list[str]:
-        """The pairs that the scripts take last. A device's key is also its channel."""
+        """The (lease, device) pairs that the scripts take last. The second is also a channel."""
         return [key for uuid in uuids for key in (self.lease(uuid), self.device(uuid))]
 
 
 class SweepKeys(NamedTuple):
-    """In the order that the scripts take them."""
+    """One sweep's keys, in the order that the scripts take them."""
 
     sweeps: str
     """Sorted set, one for the namespace: each sweep's id by when it was last heard from."""

@@ -20,7 +20,7 @@ _MOST_EXPIRIES_AT_ONCE = 100
 
 @dataclass
 class RedisView:
-    """What Redis adds to a listing of the claim folder."""
+    """What Redis adds to a scan of the claim folder."""
 
     claims: list[Claim] = field(default_factory=list)
     """On the same devices, and not known to the caller."""
@@ -39,6 +39,8 @@ class Renewal(NamedTuple):
 
 
 class Leases:
+    """Takes, renews and ends leases. It keeps no state, so any thread may use it."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._keys = connection.keys
@@ -46,10 +48,11 @@ class Leases:
     def look(
         self, host: str, uuids: tuple[str, ...], known: Iterable[str], users: Sequence[str]
     ) -> RedisView:
+        """Read all that a plan needs of these devices, less the claims whose ids are `known`."""
         keys = self._keys
         wanted = [keys.claims, keys.deadlines, keys.cancels, keys.policy, keys.drains(host)]
         wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
-        # cjson writes an empty list as {}, which is as good for every use here.
+        # Lua's JSON has {} for an empty list. Iterating over it gives nothing just the same.
         view = json.loads(self.connection.run("look", wanted, len(users), *known))
         claims = list(parse_claims((view["records"] or {}).values()))
         for number, token in (view["tokens"] or {}).items():
@@ -70,6 +73,7 @@ class Leases:
         capacities: Sequence[int],
         on_refusal: Callable[[str], None] = lambda uuid: None,
     ) -> bool:
+        """Lease all the claim's devices or none. `on_refusal` gets the UUID of one in the way."""
         keys = self._keys
         wanted = [*self._registry(claim), keys.usage(claim.user), keys.policy]
         sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
@@ -102,6 +106,7 @@ class Leases:
         return str(self.connection.run("wait", wanted, *terms))
 
     def withdraw(self, claim: Claim) -> None:
+        """Undo a commit whose live check has failed. The claim may commit again."""
         keys = self._keys
         wanted = [keys.claims, keys.deadlines, keys.usage(claim.user)]
         self.connection.run(
@@ -117,7 +122,10 @@ class Leases:
         self._end(claim, "afar")
 
     def record_expiries(self) -> None:
-        """Expiry runs no code in Redis, so whoever passes by moves the lapsed to the history."""
+        """Move the claims whose leases have lapsed to the history.
+
+        Redis runs no code when a key expires, so any process that notices does this.
+        """
         wanted = [self._keys.claims, self._keys.deadlines]
         for claim_id, text in self.connection.run("lapsed", wanted, _MOST_EXPIRIES_AT_ONCE):
             claim = next(parse_claims([text]), Claim(claim_id))
@@ -144,7 +152,7 @@ class Leases:
 
 
 def parse_claims(texts: Iterable[str | None]) -> Iterator[Claim]:
-    """Junk is skipped. A lease under it still holds, since only its token opens it."""
+    """The claims in these records. Junk is skipped, and any lease that it stood for still holds."""
     for text in texts:
         try:
             yield Claim.from_record(records.loads(text or ""))
@@ -167,6 +175,6 @@ def _weight(claim: Claim) -> float:
 
 
 def _shares(claim: Claim) -> tuple[int, ...]:
-    """A nested share is paid for by its parent."""
+    """The bytes that the claim takes of each device: 0 for no share, and for a nested one."""
     counted = len(claim.share_bytes) == len(claim.devices) and not claim.parent
     return claim.share_bytes if counted else (0,) * len(claim.devices)

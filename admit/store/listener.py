@@ -10,7 +10,10 @@ from admit.util.threads import start_thread
 
 
 class ReleaseListener:
-    """Only a hint: if it fails, the waiter still looks once a second."""
+    """Calls `ring`, from a thread of its own, when a lease on one of these devices ends.
+
+    It only saves time. If it fails, the waiter still looks once a second.
+    """
 
     def __init__(
         self, connection: Connection, uuids: Iterable[str], ring: Callable[[], None]

@@ -16,6 +16,8 @@ _PAGE = 1000
 
 
 class Registry:
+    """The pool's claims, policy and drains. It keeps no state, so any thread may use it."""
+
     def __init__(self, connection: Connection) -> None:
         self._redis = connection
         self._keys = connection.keys
@@ -47,11 +49,12 @@ class Registry:
         self._record(_event("policy", detail), self._keys.policy, field, value or "")
 
     def cancel(self, claim: Claim) -> None:
-        """Its holder hears of it when it next checks in."""
+        """Ask for a claim on any host to end. Its holder hears when it next renews."""
         event = _event("cancel", f"{claim.id} of {claim.who} on {claim.host}")
         self._record(event, self._keys.cancels, claim.id, current_user())
 
     def record(self, action: str, detail: str) -> None:
+        """Add something that this user did to the history."""
         self._record(_event(action, detail), self._keys.history)
 
     def _record(self, event: str, key: str, *change: str) -> None:
@@ -62,7 +65,7 @@ class Registry:
         return list(parse_claims(self._redis.call("HVALS", self._keys.drains(host))))
 
     def drain(self, drain: Claim) -> bool:
-        """False if someone has ended this drain."""
+        """Store a drain. Returns False, and stores nothing, if someone has ended it."""
         event = _event("drain", _what_and_why(drain, drain.reason), drain.user)
         record = records.dumps(drain.to_record())
         return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, event))

@@ -65,5 +65,8 @@ class Sentinels(redis.Sentinel):
 
 
 def _as_seen_from_here(primary: str, sentinel: str) -> str:
-    """A loopback address means the Sentinel's own machine. Debian gives each host's name one."""
+    """The primary's address. If a Sentinel names loopback, it means the Sentinel's machine.
+
+    That is common, because Debian resolves each host's own name to a loopback address.
+    """
     return sentinel if is_loopback(primary) and not is_loopback(sentinel) else primary

@@ -35,7 +35,7 @@ class RunnerRecord(NamedTuple):
 
 
 class SweepStore:
-    """One sweep."""
+    """One sweep's record in Redis."""
 
     def __init__(self, connection: Connection, user: str, name: str) -> None:
         self._redis, self._name = connection, name
@@ -64,7 +64,7 @@ class SweepStore:
         return _overview(meta, hosts)
 
     def runners(self) -> list[RunnerRecord]:
-        """Those that have neither left nor been given up on."""
+        """The runners that have neither left nor been given up on."""
         ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), self._redis.now()
         found = []
         for text in self._redis.call("HMGET", self._keys.runners, *ids) if ids else ():
@@ -81,7 +81,10 @@ class SweepStore:
         return _parsed(self._redis.call("HMGET", self._keys.trials, *trials) if trials else ())
 
     def every_attempt(self) -> Iterator[Attempt]:
-        """In pages that don't hold Redis up, in no order, and some perhaps twice."""
+        """Each trial's latest attempt, in no order and some perhaps twice.
+
+        They are read in pages, so that a large sweep does not hold Redis up.
+        """
         cursor = 0
         while True:
             cursor, page = self._redis.call("HSCAN", self._keys.trials, cursor, "COUNT", _PAGE)
@@ -119,7 +122,7 @@ def _read(connection: Connection, ids: Iterable[str]) -> list[dict[str, str]]:
 
 
 def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
-    """None if there is no such sweep, or none that this release can read."""
+    """A sweep's counts from its two hashes. None if they are missing, or can't be read."""
     try:
         if int(meta["format"]) > FORMAT:
             return None

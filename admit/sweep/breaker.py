@@ -9,6 +9,8 @@ AT_ONCE_SECONDS = 30.0
 
 
 class Breaker:
+    """Trips when `limit` different trials in a row fail at once. The runner's lock guards it."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._streak: dict[int, Attempt] = {}
@@ -18,11 +20,11 @@ class Breaker:
 
     @property
     def blames_machine(self) -> bool:
-        """Once a trial has succeeded here, the fault is as likely to be the trials' own."""
+        """Whether it has tripped with no success here. After one, the trials may be at fault."""
         return self.tripped and not self._has_succeeded
 
     def judge(self, result: Attempt, work_is_left: bool) -> list[Attempt]:
-        """The results to record: this one and, on tripping, those that are taken back."""
+        """The results to record: this one and, if the machine is to blame, the excused failures."""
         seconds = (result.ended_at or 0) - result.started_at
         if result.state == DONE or (result.ending == "failed" and seconds > AT_ONCE_SECONDS):
             self._streak, self._failures_before = {}, {}

@@ -8,7 +8,7 @@ from admit.util.users import current_user
 
 
 def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
-    """Says what will happen."""
+    """Ask each runner of a sweep to stop. Returns a sentence that says what will happen."""
     sweep = find_sweep(machine, typed)
     title = f"sweep {quoted(sweep.name)}"
     require_right_to_end(machine, title, sweep.user, force)

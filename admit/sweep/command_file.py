@@ -19,7 +19,11 @@ _TRIAL = re.compile(r"(?<!\$)\{trial\}")
 
 
 class CommandFile:
-    """The commands are copied to a temporary file, so later edits and their number don't matter."""
+    """A sweep whose trials are the lines of a file.
+
+    The commands are copied to a temporary file, so later edits change nothing, and a million take
+    little memory.
+    """
 
     def __init__(self, path: str, most: int) -> None:
         self._name = "standard input" if path == "-" else path

@@ -15,7 +15,7 @@ MAX_TRIALS = 1_000_000
 
 
 class Definition(Protocol):
-    """Trials are numbered from 0."""
+    """The commands of a sweep's trials, which are numbered from 0."""
 
     total: int
     digest: str

@@ -31,6 +31,8 @@ class Numbers:
 
 @dataclass(frozen=True)
 class Axis:
+    """One `--grid`: its name, and its values in order."""
+
     name: str
     parts: tuple[Numbers | tuple[str], ...]
 
@@ -76,7 +78,7 @@ def substitute(word: str, values: Mapping[str, str]) -> str:
 
 
 def _split(values: str) -> Iterator[str]:
-    """At each comma that is neither escaped nor inside a pair of brackets."""
+    """Split values at each comma that is neither escaped nor inside a pair of brackets."""
     commas: list[int] = []
     opened: list[tuple[str, int]] = []
     for index, character in enumerate(values):

@@ -81,6 +81,8 @@ def _request_from(options: Mapping[str, Any]) -> Request:
 
 
 class _Batch:
+    """One multirun's jobs as a `TrialSource`. Each job's own thread stores its result."""
+
     def __init__(
         self,
         hydra_context: HydraContext,

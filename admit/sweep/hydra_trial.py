@@ -14,7 +14,7 @@ class TrialTraceback(Exception):
 
 
 def main() -> None:
-    """Its arguments are two descriptors: the job to read, and the file for its result."""
+    """Run one job. The arguments are two descriptors: the job to read, and its result's file."""
     given, result = map(int, sys.argv[1:])
     os.set_inheritable(result, False)
     with open(given, "rb") as file:
@@ -37,7 +37,7 @@ def main() -> None:
 
 
 def _traceback_of(error: BaseException) -> str:
-    """cloudpickle drops the file name of the script's code, so it is put back."""
+    """An exception's traceback as text, with the script's file name, which cloudpickle drops."""
     summary = traceback.TracebackException.from_exception(error)
     for index, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
         if frame.f_code.co_filename == "<dynamic-code>" and index < len(summary.stack):

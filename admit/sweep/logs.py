@@ -12,6 +12,8 @@ _LONGEST_LINE = 300
 
 
 class Logs:
+    """The folder of one sweep's logs."""
+
     def __init__(self, folder: Path, total: int) -> None:
         self.folder = folder.expanduser().absolute()
         self._width = len(str(total - 1))
@@ -23,7 +25,7 @@ class Logs:
             raise self._unusable("Permission denied")
 
     def path(self, attempt: Attempt) -> Path:
-        """With the token in it, no restart or other sweep overwrites a log."""
+        """An attempt's log. Its name has the lease's id, so no other attempt ever overwrites it."""
         return self.folder / f"{attempt.trial:0{self._width}}.{attempt.number}.{attempt.token}.log"
 
     def open(self, attempt: Attempt) -> BinaryIO:

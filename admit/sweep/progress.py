@@ -19,7 +19,7 @@ class SweepProgress:
 
 
 def active_sweeps(machine: Machine) -> list[SweepProgress]:
-    """The pool's, and those that run on this host without Redis. Raises StoreError in an outage."""
+    """The pool's sweeps, and those on this host without Redis. Raises StoreError in an outage."""
     found: dict[tuple[str, str], SweepProgress] = {}
     if machine.has_redis:
         from admit.store.sweeps import recent_sweeps

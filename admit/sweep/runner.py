@@ -1,4 +1,4 @@
-"""This machine's part in a sweep: taking trials from the board, and reporting how they end."""
+"""This machine's part in a sweep: taking trials, and reporting how they end."""
 
 import contextlib
 import functools
@@ -46,7 +46,7 @@ _HURRIED_SECONDS = 0.5
 
 
 class Audience(Protocol):
-    """Told from any thread."""
+    """What shows a sweep's progress. Its methods are called from any thread."""
 
     def say(self, message: str) -> None: ...
 
@@ -58,6 +58,14 @@ class Audience(Protocol):
 
 
 class Runner:
+    """Joins a sweep, and is the dispatcher's source of its trials.
+
+    The main thread calls `join` and `run`. The dispatcher's thread calls `take`, and each trial's
+    thread records its result in the journal. The thread `beat` reports to the sweep's state once a
+    second, and soon after each result. `_reporting` keeps reports from overlapping, and
+    `_recording` guards the breaker.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -89,7 +97,7 @@ class Runner:
         self._leaving = False
 
     def join(self) -> None:
-        """Raises if the sweep can't be run as asked. Nothing has started until this returns."""
+        """Join the sweep, or raise if it can't be run as asked. Nothing has started by then."""
         began, limit = time.monotonic(), self._request.max_wait
         while True:
             try:
@@ -115,7 +123,7 @@ class Runner:
 
     @property
     def reported(self) -> bool:
-        """Whether the board has heard everything that the journal has."""
+        """Whether the sweep's state has every result that the journal has."""
         return self._results_reported == self._journal.result_count
 
     def failures(self, most: int) -> list[Attempt]:
@@ -127,7 +135,10 @@ class Runner:
         return self.latest.available and not self.breaker.tripped
 
     def is_spent(self) -> bool:
-        """Others' trials count too: if their machine dies, this one runs them."""
+        """Whether no trial is pending or running on any machine.
+
+        Other machines' trials count, because this one runs them if their machine dies.
+        """
         return not self.latest.counts[PENDING] and not self.latest.counts[RUNNING]
 
     def take(self, token: str, where: str) -> Launch | None:
@@ -177,7 +188,7 @@ class Runner:
             self.latest = self._state.report()
 
     def _give_back_ended_orphans(self) -> None:
-        """A killed runner's trial is left alone while it holds its claim."""
+        """Make a killed runner's trials pending again, each once it no longer holds its claim."""
         if not self._orphans:
             return
         holders = ClaimFolder(self.machine.settings.lock_dir).scan().holders
@@ -191,7 +202,7 @@ class Runner:
         while True:
             self._beat_now.wait(_BEAT_SECONDS)
             if self.has_work() and not self._leaving:
-                time.sleep(_HANDOVER_SECONDS)  # out of the way of starting the next trial
+                time.sleep(_HANDOVER_SECONDS)  # let the next trial's start report first
             self._beat_now.clear()
             leaving = self._leaving
             try:
@@ -211,6 +222,7 @@ class Runner:
             raise ConfigError(self._journal.trouble, "free some space, and run it again")
 
     def _report(self, take: str | None = None, leaving: bool = False) -> Attempt | None:
+        """Report to the sweep's state, and act on the reply. Given a token, also take a trial."""
         with self._reporting:
             results = self._journal.result_count
             try:
@@ -234,6 +246,7 @@ class Runner:
         return reply.taken
 
     def _finish(self, attempt: Attempt, log: BinaryIO, outcome: Outcome) -> None:
+        """Record how an attempt ended, and whether its trial is done, failed or to be retried."""
         with contextlib.suppress(OSError), log:
             if outcome.why:
                 log.write(f"admit: {outcome.why}\n".encode(errors="replace"))

@@ -58,7 +58,7 @@ class SweepStatus:
 
 
 def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> SweepStatus:
-    """`USER/NAME`, or `NAME`: the user's own, or else the only active sweep so named."""
+    """The sweep named `USER/NAME` or `NAME`: the user's own, or else the one active so named."""
     user, _, name = parse_label(typed).rpartition("/")
     if found := _read(machine, user or current_user(), name, every_trial):
         return found
@@ -113,7 +113,7 @@ def _from_redis(machine: Machine, user: str, name: str, every_trial: bool) -> Sw
 def _from_this_host(
     machine: Machine, user: str, name: str, notice: Notice | None, every_trial: bool
 ) -> SweepStatus | None:
-    """Of another user's sweep there are only the counts."""
+    """A sweep with no Redis, from its journal. For another user's, only the notice's counts."""
     counts = notice.counts if notice else None
     attempts: list[Attempt] = []
     path = journal_path(machine.settings, name)

@@ -16,6 +16,7 @@ class Clock(Protocol):
 
 @functools.cache
 def boot_id() -> str:
+    """Eight hex digits that change at each boot of this host."""
     try:
         with open("/proc/sys/kernel/random/boot_id", "rb") as file:
             return f"{zlib.crc32(file.read()):08x}"
@@ -24,4 +25,5 @@ def boot_id() -> str:
 
 
 def booted_at() -> float:
+    """When this host booted, by the wall clock as it is now. A step of that clock changes it."""
     return round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME), 3)

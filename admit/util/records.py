@@ -34,7 +34,8 @@ def from_record(kind: type[_Data], record: object) -> _Data:
     decoders, required = _decoders(typing.cast(Any, kind))
     values = {key: decoders[key](raw) for key, raw in record.items() if key in decoders}
     if required is not None and required <= values.keys():
-        # `__init__` would set dozens of fields one by one. The class already has their defaults.
+        # Skip `__init__`, which sets dozens of fields one by one and is most of the cost of reading
+        # a large pool. A field that is left out falls back on its default, which the class has.
         data = object.__new__(kind)
         vars(data).update(values)
         return data

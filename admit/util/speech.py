@@ -20,6 +20,8 @@ _MOST_KEPT = 1000
 
 
 class _Speaker:
+    """The queue of this process's messages. Any thread may speak; one thread writes."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._writes: deque[Callable[[], object]] = deque(maxlen=_MOST_KEPT)

@@ -10,6 +10,7 @@ from admit.errors import Shortage
 def start_thread(
     name: str, work: Callable[[], None], block_signals: bool = True
 ) -> threading.Thread:
+    """Start a daemon thread, or raise Shortage."""
     thread = threading.Thread(target=work, name=f"admit-{name}", daemon=True)
     # A thread inherits its mask, so blocking here leaves no moment in which it could take one.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE if block_signals else ())

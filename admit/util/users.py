@@ -16,7 +16,7 @@ def user_name(uid: int) -> str:
 
 
 def simulated_user() -> str | None:
-    """On simulated GPUs one account may play several users, as in `admit demo`."""
+    """The user that this process plays. On simulated GPUs one account may play several."""
     return os.environ.get(SIMULATED_USER) if os.environ.get("ADMIT_SIMULATE") else None
 
 

@@ -14,7 +14,7 @@ from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
 if TYPE_CHECKING:
     from admit.model.readings import LeaseObservation, Registered
 
-# A holder may not have been in touch with Redis yet, as after an outage.
+# A claim younger than this may be absent from Redis and not stale, as just after an outage.
 _REGISTERS_WITHIN = 2.0
 _NO_POLICY = Policy()
 

@@ -33,7 +33,7 @@ def fleet_status(machine: Machine) -> Status:
     holders = [claim for claim in claims if claim.holds_lease]
     stale = find_stale(holders, registered, machine.settings.namespace)
 
-    # By UUID, not by host: a container has a name of its own, and its machine's GPUs.
+    # Match leases to hosts by UUID: a container has a name of its own, but its machine's GPUs.
     holders_on: defaultdict[str, list[Claim]] = defaultdict(list)
     for claim in holders:
         for uuid in claim.devices:
@@ -54,7 +54,10 @@ def fleet_status(machine: Machine) -> Status:
 
 
 def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:
-    """Go by the cards, not the names: a renamed host is shown once, and each has its own drains."""
+    """Sort out the published hosts by their cards, since names can be shared or changed.
+
+    A renamed host is shown once, and each of two namesakes has its own drains.
+    """
     from admit.store.fleet import own_name
     from admit.store.host_drains import HostDrains, drained_gpus, is_for
 
@@ -87,7 +90,7 @@ def namesakes(machine: Machine) -> bool:
 
 
 def known_hosts(machine: Machine) -> list[str]:
-    """Those that have had an exporter in the last week, or have a lease or a waiter now."""
+    """The hosts that have had an exporter in the last week, or have a lease or a waiter now."""
     with_claims = (entry.claim.host for entry in machine.registry.everything())
     return sorted({*_store(machine).hosts(), *with_claims}, key=_natural_order)
 
@@ -135,7 +138,10 @@ def _describe_host(
 
 
 def _as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Device]:
-    """The leases are newer than the readings, and a job that has ended since is no outside use."""
+    """A host's published devices, less the processes of jobs that have ended since.
+
+    The leases are newer than the readings, so those processes would pass for outside use.
+    """
     owners = {(s.device, pid): s.claim for s in readings.sightings for pid in s.pids}
     devices = []
     for device in readings.devices:
@@ -159,7 +165,7 @@ def _as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Dev
 def _describe_unread(
     devices: Iterable[Device], claims: Sequence[Claim], stale: Mapping[str, str]
 ) -> list[DeviceStatus]:
-    """With no reading, only a claim can tell a device's state."""
+    """The status of devices with no reading. Their state is unknown unless a claim gives it."""
     return [
         device if device.state in (LEASED, DRAINED, UNHEALTHY) else replace(device, state=None)
         for device in describe_devices(list(devices), claims, stale)
@@ -173,5 +179,5 @@ def _known_by_uuid_alone(device: DeviceStatus) -> DeviceStatus:
 
 
 def _natural_order(host: str) -> list[tuple[str, int]]:
-    """node2 comes before node10."""
+    """A sort key by which node2 comes before node10."""
     return [(word, int(number or -1)) for word, number in re.findall(r"(\D*)(\d{0,18})", host)]

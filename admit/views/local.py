@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def local_status(machine: Machine) -> Status:
-    """This host, read afresh. With Redis down it warns, and shows what the claims tell."""
+    """This host's devices and queue. With Redis down it warns, and shows the folder's claims."""
     machine.warm_up()
     devices = machine.probe.read()
     uuids = tuple(device.uuid for device in devices)
@@ -58,7 +58,10 @@ def local_status(machine: Machine) -> Status:
 
 
 def _with_mig_activity(devices: Sequence[Device], published: Sequence[Device]) -> list[Device]:
-    """It takes two readings some time apart, so only the exporter has it."""
+    """Fill in each MIG instance's utilisation from what the exporter last published.
+
+    NVML derives that figure from two samples, and `admit status` takes only one.
+    """
     activity = {device.uuid: device.utilization for device in published if device.kind == "mig"}
     return [
         replace(d, utilization=activity[d.uuid]) if d.uuid in activity and not d.fault else d

@@ -93,7 +93,7 @@ def make_report(machine: Machine, since: float, by: str) -> Report:
 
 
 def _use(record: LeaseRecord, since: float, by: str) -> _Use | None:
-    """The part of a lease after `since`. A nested one is counted in its parent."""
+    """The part of a lease that lies after `since`. None for a nested one: its parent counts."""
     claim, start = record.claim, record.claim.started_at
     since -= claim.redis_ahead
     if claim.parent or start is None or record.end < since:

@@ -36,6 +36,8 @@ _PUBLISHING_SECONDS = 0.5
 
 
 class Snapshot:
+    """What scrapes are served until the next cycle: the metrics, and each source's health."""
+
     def __init__(self, text: bytes, sources: dict[str, Health], fresh_until: float) -> None:
         self.text, self.sources, self.fresh_until = text, sources, fresh_until
 
@@ -45,11 +47,18 @@ class Snapshot:
 
     @property
     def healthy(self) -> bool:
-        """Redis is left out, because restarting the exporter would not help it."""
+        """Whether every source but Redis is up. Restarting the exporter would not help Redis."""
         return all(health.up for name, health in self.sources.items() if name != "redis")
 
 
 class Exporter:
+    """Joins the three sources into snapshots.
+
+    The main thread calls `cycle`, each source reads on a thread of its own, and the server's
+    threads call `snapshot`. Readings never change once made, so they cross threads with no lock.
+    `_writing` guards the snapshot and the renderer.
+    """
+
     def __init__(self, settings: Settings, options: Options) -> None:
         self._settings, self._options = settings, options
         self._gpu_reader = GpuReader(settings, options)

@@ -21,6 +21,8 @@ _PLAIN = "text/plain; charset=utf-8"
 
 
 class Server(socketserver.ThreadingTCPServer):
+    """Serves the latest snapshot over HTTP, with a thread for each connection."""
+
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128

@@ -39,7 +39,7 @@ _LINE_EVERY_SECONDS = 30.0
 def run_with_display(
     settings: Settings, request: Request, definition: Definition, options: SweepOptions, quiet: bool
 ) -> int:
-    """Returns the status to exit with: negative for a signal."""
+    """Run this machine's part of a sweep. Returns its exit status: negative for a signal."""
     display = Display(definition, quiet)
     runner = Runner(settings, request, definition, options, display)
     runner.join()
@@ -59,6 +59,8 @@ def run_with_display(
 
 
 class Display:
+    """A runner's `Audience` for a terminal or a pipe. Trials' threads call it too."""
+
     def __init__(self, definition: Definition, quiet: bool) -> None:
         self._definition, self._quiet = definition, quiet
         self._bar: Progress | None = None
@@ -124,7 +126,7 @@ class Display:
             self.say(f"{self._title}: {line}")
 
     def sum_up(self, result: Dispatched) -> None:
-        """Failures are errors, so they are shown even with --quiet."""
+        """List the failures, even with --quiet, and say where the sweep stands."""
         runner = self._runner
         counts = runner.latest.counts
         failures = (
@@ -165,7 +167,7 @@ class Display:
         return f"trial {attempt.trial}" + f" ({note})" * bool(note)
 
     def _estimate(self, counts: Counts) -> str:
-        """From this machine's trials, and as many at once as the whole sweep runs now."""
+        """The time left, from this machine's trials and how many the whole sweep runs at once."""
         if not self._timed or not counts[RUNNING]:
             return ""
         rounds = counts[PENDING] / counts[RUNNING] + 0.5

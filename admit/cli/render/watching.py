@@ -34,7 +34,7 @@ def print_tables(
 
 
 def print_json(read: Callable[[], object], every: float) -> None:
-    """The reading is made of dataclasses, lists and dicts."""
+    """Print what `read` returns, which is made of dataclasses, lists and dicts."""
     # Indenting is for people, and several times slower.
     indent = 2 if sys.stdout and sys.stdout.isatty() and not every else None
     while True:

@@ -41,6 +41,8 @@ class SimulatedSystem(System):
 
 
 class SimulatedLibrary:
+    """Takes the place of the C library beneath `pynvml`: each attribute is an NVML function."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         source = json.loads(address)[0]
@@ -77,7 +79,7 @@ class SimulatedLibrary:
         return int(pynvml.NVML_SUCCESS)
 
     def _current(self) -> SimulatedMachine:
-        """The file is read again when it changes, so that faults can come and go."""
+        """The machine, built anew if its file has changed, so that faults can come and go."""
         try:
             status = os.stat(self._file) if self._file else None
         except OSError:

@@ -43,7 +43,7 @@ def _load(machine: Machine, gpu: Device) -> float:
 
 @functools.lru_cache(maxsize=1)
 def _load_in(period: int, machine: Machine, gpu: Device) -> float:
-    """All of a card's sensors follow one sample, which also spares reading it for each."""
+    """A card's load in one sampling period. It is cached, so all its sensors agree."""
     if not gpu.instances:
         return utilization_of(machine, gpu)
     return sum(utilization_of(machine, part) for part in gpu.instances.values()) / MIG_SLOTS

@@ -107,7 +107,10 @@ def _whole_gpu_keys(device: Device) -> _Table:
 
 
 def _instance_keys(card: Sequence[Device]) -> _Table:
-    """The simulator knows no suffix like `+me`, and works an instance's size out from its name."""
+    """The simulator's keys for a card in MIG mode.
+
+    The simulator knows no suffix like `+me`, and works an instance's size out from its profile.
+    """
     profiles = {d.slot: re.sub(r"(?<=gb).*", "", d.profile or "") for d in card if d.parent}
     slots = range(max((slot or 0 for slot in profiles), default=-1) + 1)
     idle = (_unexplained(d) // int(d.profile[0]) for d in card if d.profile and d.memory_used)

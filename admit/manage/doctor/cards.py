@@ -70,7 +70,7 @@ def check_cards(machine: Machine) -> Findings:
 
 
 def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
-    """By UUID. Trouble with the folder or Redis is left for their own checks to report."""
+    """Each device's state, by UUID. Other checks report trouble with the folder or Redis."""
     holders: list[Claim] = []
     with contextlib.suppress(AdmitError):
         scan = machine.folder.scan()
@@ -80,7 +80,7 @@ def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
 
 
 def persistence_modes(machine: Machine) -> list[bool | None]:
-    """By index. Empty if a card is too broken to be asked."""
+    """Whether each GPU is in persistence mode, by index. Empty if any card hangs."""
     devices = machine.probe.devices
     with contextlib.suppress(DriverError):
         if not any(device.has_fault(faults.HUNG) for device in devices):

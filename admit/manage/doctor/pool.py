@@ -1,4 +1,4 @@
-"""Checking Redis, and this host's place in its pool."""
+"""Checking Redis, its settings, and this host's name and clock in the pool."""
 
 import contextlib
 import re
@@ -64,7 +64,10 @@ def check_pool(machine: Machine) -> Findings:
 
 
 def _outage_remedy(machine: Machine) -> str:
-    """Only its owner may be told to run `admit server`: anyone else would start a second pool."""
+    """What to do about a Redis that is down.
+
+    Only its owner is told to run `admit server`: anyone else would start a second pool.
+    """
     from admit.manage.redis_server import Server
 
     if Server(machine.settings).made(machine.settings.redis_url or ""):
@@ -90,7 +93,7 @@ def _check_default_user(machine: Machine, at_risk: bool) -> Findings:
 
 
 def _may_ask_who_it_is(machine: Machine) -> bool:
-    """The shipped rules have allowed this for as long as they have had the safe default user."""
+    """Whether the ACL allows `ACL WHOAMI`, which tells the safe shipped rules from 0.1's."""
     try:
         machine.connection.call("ACL", "WHOAMI")
     except StoreError:

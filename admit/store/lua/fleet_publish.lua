@@ -20,7 +20,7 @@ redis.call('ZADD', hosts, whole(now), host)
 redis.call('ZREMRANGEBYSCORE', hosts, 0, whole(now - remembered))
 redis.call('PEXPIRE', hosts, remembered)
 for i = 6, #ARGV, 2 do
-  -- Nothing would ever remove the entry of a lease that has just ended.
+  -- Skip a lease that has just ended, since nothing would ever remove its entry.
   if redis.call('ZSCORE', deadlines, ARGV[i]) then redis.call('HSET', activity, ARGV[i], ARGV[i + 1]) end
 end
 return any_lapsed(deadlines)

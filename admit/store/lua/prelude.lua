@@ -7,7 +7,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local HOLDS, WAITS = 'h', 'w'
 local HISTORY_MS, HISTORY_ENTRIES = 90 * 86400 * 1000, 500000
 
--- Lua would write a large number with an exponent.
+-- A number as digits. Left to itself, Lua would write a large one with an exponent.
 local function whole(number)
   return string.format('%.0f', number)
 end
@@ -45,7 +45,7 @@ end
 
 -- Take or join a device's lease. False if another token has it.
 local function hold(lease, device, id, token, ttl, bytes)
-  -- Out of memory, Redis lets a script go on only if its first write takes no more.
+  -- Renew by PEXPIRE first: a full Redis runs a script only if its first write needs no memory.
   if redis.call('GET', lease) == token then
     redis.call('PEXPIRE', lease, ttl)
   elseif not redis.call('SET', lease, token, 'NX', 'PX', ttl) then
@@ -70,8 +70,9 @@ local function leave(first, id, token)
   end
 end
 
+-- Store a claim's record, and set when it lapses.
 local function register(claims, deadlines, id, record, ttl)
-  -- Writing it unchanged would be most of the append-only file.
+  -- Skip an unchanged record: rewriting it at each renewal would fill the append-only file.
   if redis.call('HGET', claims, id) ~= record then redis.call('HSET', claims, id, record) end
   redis.call('ZADD', deadlines, whole(now + ttl), id)
 end
@@ -92,6 +93,7 @@ local function any_lapsed(deadlines)
   return #redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
 end
 
+-- Add an entry to the history, and trim that by age and by length.
 local function remember(history, ...)
   redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)
   redis.call('XTRIM', history, 'MAXLEN', '~', HISTORY_ENTRIES)

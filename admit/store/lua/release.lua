@@ -19,7 +19,7 @@ leave(9, id, token)
 if mode == 'ended' or mode == 'died' then redis.call('HDEL', cancels, id) end
 if mode ~= 'expired' and not redis.call('SET', released, '', 'NX', 'PX', 600000) then return 0 end
 
--- With no deadline left, a death has been recorded already, as an expiry.
+-- Add it to the history, unless it is a death with no deadline: that was recorded as an expiry.
 if record ~= '' and (deadline or mode == 'ended') then
   local entry = {'lease', record, 'deadline', whole(deadline or now), 'activity', seen}
   remember(history, unpack(entry))

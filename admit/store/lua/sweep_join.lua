@@ -44,7 +44,7 @@ if afresh then
   redis.call('UNLINK', unpack(KEYS, 2))
   redis.call('HSET', meta, 'format', call.format, 'user', identity.user, 'name', identity.name,
     'digest', identity.digest, 'total', identity.total, 'epoch', whole(epoch))
-  -- Redis has lost a sweep that this machine remembers, and others may remember more.
+  -- Mark it as lost if this machine has results, so that others can report theirs first.
   if call.has_results and not call.restart then redis.call('HSET', meta, 'server', 'lost') end
 end
 local me = runner_of(call.runner)

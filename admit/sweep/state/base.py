@@ -1,4 +1,4 @@
-"""Where a runner takes its trials and reports on them: Redis, or its own journal."""
+"""What a runner needs of a sweep's state, whether that is in Redis or in its own journal."""
 
 import time
 from typing import Protocol
@@ -10,7 +10,7 @@ BATCH = 500
 
 
 class SweepState(Protocol):
-    """Calls must not overlap."""
+    """Which trials are pending, running, done and failed. Calls to it must not overlap."""
 
     def join(self, wanted: Identity, restart: bool) -> None:
         """Begin the journal, or raise if the name stands for another definition."""

@@ -51,7 +51,7 @@ def read_header(file: BinaryIO) -> tuple[str, Identity] | None:
 
 
 def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
-    """From the file's position on. Junk is skipped, which at worst runs a trial again."""
+    """The attempts from the file's position on. Skipping junk at worst runs a trial again."""
     while (line := file.readline()).endswith(b"\n"):
         if (attempt := Attempt.from_text(line)) and attempt.trial < total:
             yield attempt
@@ -59,7 +59,7 @@ def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
 
 
 class Journal:
-    """Locked while open. Safe to share between threads."""
+    """One runner's journal. Its file is locked while open, and any thread may use it."""
 
     def __init__(self, settings: Settings, name: str) -> None:
         self._file = _open_free_slot(settings, name)
@@ -107,7 +107,7 @@ class Journal:
             self._write_out()
 
     def results(self, first: int, most: int) -> list[Attempt]:
-        """Attempts that have ended, in order. Reading on from the last call is quick."""
+        """Up to `most` ended attempts, from number `first`. Reading on in order is quick."""
         assert self.identity
         with self._lock:
             passed, position = self._bookmark if self._bookmark[0] <= first else (0, 0)
@@ -124,7 +124,7 @@ class Journal:
             return (found + unwritten[max(first - passed, 0) :])[:most]
 
     def flush(self) -> None:
-        """Make it outlast a power cut."""
+        """Write what is still unwritten, and sync the file so that it outlasts a power cut."""
         with self._lock:
             self._write_out()
         with contextlib.suppress(OSError):
@@ -149,7 +149,7 @@ class Journal:
             self.trouble = f"can't write {self.path}: {error.strerror}"
 
     def _write(self, text: str) -> None:
-        """All of it or nothing, over any line that a crash left torn."""
+        """Append all of the text or none of it, over any line that a crash left torn."""
         descriptor, data, written = self._file.fileno(), text.encode(), 0
         try:
             while written < len(data):
@@ -162,7 +162,10 @@ class Journal:
 
 
 def _open_free_slot(settings: Settings, name: str) -> BinaryIO:
-    """With Redis, a host may have several runners of one sweep, each with its own journal."""
+    """Open and lock the first of this host's journals of a sweep that no runner has.
+
+    With Redis a host may have several runners of one sweep. Without, it may have only one.
+    """
     for slot in itertools.count(1):
         path = journal_path(settings, name, slot)
         try:
@@ -194,6 +197,6 @@ def _unusable(path: object, error: OSError) -> ConfigError:
 
 
 def _file_name(text: str, *scope: str) -> str:
-    """Readable, and different for texts that differ in any way."""
+    """A readable file name for the text, which differs for texts that differ in any way."""
     digest = hashlib.sha256("\0".join((text, *scope)).encode(errors="replace")).hexdigest()
     return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', text)[:40]}-{digest[:8]}"

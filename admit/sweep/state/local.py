@@ -26,6 +26,8 @@ _UNTRIED, _TRIED, _DONE = range(3)
 
 
 class LocalState:
+    """A `SweepState` that is worked out from the journal, and kept in memory."""
+
     def __init__(self, machine: Machine, journal: Journal) -> None:
         self._machine, self._journal = machine, journal
         self._read = self._cursor = self._done = 0
@@ -83,7 +85,7 @@ class LocalState:
         post_notice(machine.folder, notice)
 
     def _record(self, attempt: Attempt) -> None:
-        """A trial takes one byte, unless it has been tried and is not done."""
+        """Note an attempt. A trial takes one byte of memory, unless it is failed or given back."""
         trial = attempt.trial
         if self._marks[trial] == _DONE:
             return

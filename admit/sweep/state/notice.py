@@ -25,6 +25,8 @@ _ALIVE_SECONDS = 8.0
 
 @dataclass(frozen=True)
 class Notice:
+    """One run's counts, as others read them from the claim folder."""
+
     id: str
     name: str
     total: int
@@ -46,7 +48,7 @@ class Notice:
 
 
 def post_notice(folder: ClaimFolder, notice: Notice) -> None:
-    """It is only for show, so a failure is ignored."""
+    """Write or replace a sweep's notice. It is only for show, so a failure is ignored."""
     draft = f"{folder.path}/{notice.id}.{os.urandom(4).hex()}.draft"
     try:
         with open(draft, "x") as file:
@@ -58,12 +60,12 @@ def post_notice(folder: ClaimFolder, notice: Notice) -> None:
 
 
 def read_notices(folder: ClaimFolder) -> list[Notice]:
-    """The latest first. Like everything in the folder, they may be anyone's junk."""
+    """The notices in the folder, the latest first. Any user may have written them."""
     return sorted(_read_all(folder), key=lambda notice: notice.silent_seconds)
 
 
 def remove_old_notices(folder: ClaimFolder, name: str) -> None:
-    """This user's that are no longer shown, and those of this sweep's earlier runs."""
+    """Remove this user's notices that are too old to show, or are of this sweep's earlier runs."""
     for notice in _read_all(folder):
         obsolete = notice.name == name or notice.silent_seconds > LINGER_SECONDS
         if obsolete and notice.user == current_user():

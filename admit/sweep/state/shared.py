@@ -14,6 +14,8 @@ from admit.util.text import quoted
 
 
 class SharedState:
+    """A `SweepState` in Redis. It sends the journal's results, and again any that Redis loses."""
+
     def __init__(self, machine: Machine, journal: Journal, requeue_after: float) -> None:
         self._machine, self._journal = machine, journal
         self._host = machine.settings.host
@@ -50,7 +52,7 @@ class SharedState:
 
     def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         while True:
-            # In this order, an attempt that ends meanwhile is in both lists and not in neither.
+            # Read the running first, so that an attempt that ends meanwhile is not missed.
             running = self._journal.running
             results = self._journal.results(self._delivered, BATCH)
             reply = self._send(running, results, take, leaving)

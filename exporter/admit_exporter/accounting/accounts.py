@@ -14,7 +14,7 @@ LOSSES = ("died", "expired")
 WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 14400, 43200, 86400, float("inf"))
 # A user's series go after this long with no lease.
 _KEEP_USERS_SECONDS = 86400
-# Most endings are heard of twice, from the folder and from Redis.
+# Endings are remembered so as to count each once: most come from both the folder and Redis.
 _ENDINGS_REMEMBERED = 5000
 
 
@@ -69,6 +69,8 @@ class _Tally:
 
 
 class Accounts:
+    """Adds up each lease's time and work. Only the `claims` source's thread uses it."""
+
     def __init__(self, options: Options, started_at: float) -> None:
         self._options, self._started_at = options, started_at
         self._totals = Totals()
@@ -113,7 +115,10 @@ class Accounts:
             self._open(claim, now)
 
     def recall_loss(self, claim: Claim) -> None:
-        """An ending from before this exporter's time is not counted, but can be alerted on."""
+        """Note when a lease died or expired, for the alert, without counting it as an ending.
+
+        So a loss from before this exporter started still raises its alert.
+        """
         self._forget_loss(claim)
         if claim.ended in LOSSES and claim.ended_at:
             self._note_user(claim.user, claim.ended_at)
@@ -218,7 +223,7 @@ class Accounts:
             self.recall_loss(claim)
 
     def _forget_loss(self, claim: Claim) -> None:
-        """A lease that expired and has been heard of again was not lost."""
+        """Take back the loss of a lease that expired, and has been heard of again."""
         for uuid in claim.devices:
             if self._lost.get(ending := EndingKey(uuid, claim.user, "expired")) == claim.id:
                 del self._lost[ending]

@@ -14,6 +14,8 @@ _EMPTY_MEMORY = 256 * MIB
 
 
 class Span(NamedTuple):
+    """A stretch of time, and whether a device worked in it."""
+
     start: float
     end: float
     working: bool | None
@@ -29,7 +31,7 @@ def spans_of(
     start: float,
     end: float,
 ) -> list[Span]:
-    """The time between two readings, by the best evidence that this device gives."""
+    """Divide the time between two readings into spans, by the best evidence that there is."""
     if values.get("encoder_utilization_ratio") or values.get("decoder_utilization_ratio"):
         return [Span(start, end, True, glimpsed=True)]
     spans = _from_samples([s for s in samples if start < s[0] <= end], start, end)

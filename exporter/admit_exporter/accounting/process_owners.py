@@ -19,7 +19,7 @@ class Use(NamedTuple):
 
 
 def use_of(device: Device, holders: Sequence[Claim], own_pids: Collection[int], busy: bool) -> Use:
-    """For a device whose processes have been attributed to its `holders`."""
+    """Sum a device's memory by user. Its processes must have been attributed to `holders`."""
     users = {claim.id: claim.user for claim in holders}
     # A holder in a container of its own knows its processes by other numbers.
     traceable = all(claim.pid_namespace in (None, pid_namespace()) for claim in holders)
@@ -36,7 +36,7 @@ def use_of(device: Device, holders: Sequence[Claim], own_pids: Collection[int], 
 
 
 def _memory_of(process: Process, device: Device) -> int:
-    """Where the driver doesn't say, an equal part of what is not accounted for."""
+    """A process's memory. Where the driver doesn't say, an equal part of the unexplained."""
     if process.memory is not None:
         return process.memory
     sizes = [other.memory for other in device.processes or ()]

@@ -1,3 +1,5 @@
+"""What every collector shares: gathering samples, and making users' text safe as labels."""
+
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import Metric, registry
@@ -20,7 +22,7 @@ class Collector(registry.Collector):
     def add(
         self, name: str, value: float | None, labels: Labels, suffix: str = "", **more: str
     ) -> None:
-        """An unknown value adds nothing. Text from users must have been through `labelled`."""
+        """Add a sample, unless its value is unknown. Users' text must come through `labelled`."""
         if value is not None:
             labels = self._common | labels | more
             # Two odd names can become one label, and Prometheus refuses a series that comes twice.

@@ -50,7 +50,7 @@ class ClaimsCollector(Collector):
     ) -> None:
         super().__init__(host, _HELP)
         self._from_redis = from_redis
-        # A reading that has lapsed since the claims were read is not served through them either.
+        # Serve no use of a card whose reading has grown too old since the claims were read.
         self._readable = {device.uuid for card in gpus.cards if card.up for device in card.devices}
         labels_by_uuid = {
             occupancy.device.uuid: labelled(
@@ -109,7 +109,7 @@ class ClaimsCollector(Collector):
             for reason in ("silent", "orphaned"):
                 stale = any(held.status.stale == reason for held in leases)
                 self.add("admit_lease_stale", stale, labels, reason=reason)
-        # They have one device, so the oldest has watched it longest.
+        # Merged leases share a device, so if any has seen it idle for long enough, it is.
         idle = any(held.observation.idle for held in leases)
         self.add("admit_lease_stale", idle, labels, reason="idle")
 

@@ -48,7 +48,7 @@ class DcgmCollector(Collector):
         in_order = sorted(xids, key=lambda key: xids[key].last_at)
         last_xids = dict(in_order)
         for card in (*gpus.cards, *gpus.vanished):
-            # As there, each MIG instance repeats its GPU's own readings.
+            # As in dcgm-exporter, each MIG instance repeats its GPU's own readings.
             for device in card.devices:
                 labels = _labels(host, card, device, gpus.driver_version)
                 # An XID may be why the card is down, and alerts match on its label.

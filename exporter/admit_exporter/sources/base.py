@@ -20,7 +20,11 @@ class Health(NamedTuple):
 
 
 class Source(Generic[_Reading]):
-    """`meanwhile` is a chore for the same thread, done whenever it has rested for `rest`."""
+    """Takes one kind of reading on a thread of its own, and keeps the latest.
+
+    Its methods are safe from any thread. `meanwhile` is a chore for the source's thread, done
+    whenever that has had nothing to do for `rest` seconds.
+    """
 
     def __init__(
         self,

@@ -37,6 +37,8 @@ class Held(NamedTuple):
 
 
 class Occupancy(NamedTuple):
+    """One device: its state, whose processes are on it, and its leases."""
+
     device: Device
     state: State | None
     """None for a leased device that NVML doesn't list."""
@@ -46,6 +48,8 @@ class Occupancy(NamedTuple):
 
 @dataclass(frozen=True)
 class ClaimsReading:
+    """One reading of the `claims` source."""
+
     devices: Sequence[Occupancy]
     waiters: Sequence[Claim]
     totals: Totals
@@ -58,6 +62,8 @@ class ClaimsReading:
 
 
 class ClaimsReader:
+    """Reads the claim folder, keeps the accounts and acts on XIDs, on its source's thread."""
+
     def __init__(self, machine: Machine, options: Options, endings: deque[Claim]) -> None:
         self._machine, self._options, self._endings = machine, options, endings
         self._started_at = time.time()
@@ -90,7 +96,7 @@ class ClaimsReader:
         holders = scan.held + [claim for claim in elsewhere if not claim.waiting]
         waiters = folder.live_waiters(scan) + [claim for claim in elsewhere if claim.waiting]
 
-        # A machine of the same name writes to the same stream.
+        # Keep only this machine's endings: one with the same name writes to the same stream.
         mine = {uuid for device in gpus.devices for uuid in (device.uuid, device.gpu)}
         ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
         self._take_endings(ours, scan.holders)
@@ -121,6 +127,7 @@ class ClaimsReader:
                 self._accounts.end(claim)
 
     def _take_from_redis(self, from_redis: RedisReading) -> None:
+        """Count the leases of other claim folders, and go on from an earlier exporter's figures."""
         now = time.time()
         visitors = {c.id: c for c in from_redis.elsewhere if c.holds_lease and c.is_started}
         for claim_id in self._visitors.keys() - visitors.keys():
@@ -169,6 +176,7 @@ class ClaimsReader:
         waiters: Sequence[Claim],
         from_redis: RedisReading | None,
     ) -> Readings:
+        """What to publish to Redis for `admit status --all`."""
         settings, namespace = self._machine.settings, self._machine.namespace
         orphans = {
             key

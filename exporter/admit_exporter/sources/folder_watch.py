@@ -25,6 +25,8 @@ class _Followed:
 
 
 class FolderWatch:
+    """Tells the accounts of each lease's start and end, on the `claims` source's thread."""
+
     def __init__(self, folder: ClaimFolder, accounts: Accounts) -> None:
         self._folder, self._accounts = folder, accounts
         self._followed: dict[str, _Followed] = {}
@@ -49,7 +51,7 @@ class FolderWatch:
         for posted in leases.values():
             self._follow(posted).alive_at = now
             self._accounts.begin(posted.claim)
-        # The live check is still on, and passing it changes the file but not the folder.
+        # Scan again soon if a live check is under way: its end changes a file, but not the folder.
         self._unstarted = any(not posted.claim.is_started for posted in leases.values())
         self._scanned_at = now
         return scan
@@ -67,6 +69,7 @@ class FolderWatch:
         return followed
 
     def _settle(self, claim_id: str, scan: FolderScan, now: float) -> None:
+        """Close the account of a lease that is no longer among the folder's holders."""
         followed = self._followed[claim_id]
         if dead := scan.dead.get(claim_id):
             claim = dead.claim

@@ -51,7 +51,7 @@ class Card:
         return self.values.get(self.uuid, {})
 
     def with_activity(self) -> Iterator[Device]:
-        """A MIG instance has no utilisation, so its engine activity stands in."""
+        """Its devices, with engine activity as a MIG instance's utilisation, which NVML lacks."""
         for device in self.devices:
             activity = self.values.get(device.uuid, {}).get("activity_ratio:engine")
             yield replace(device, utilization=activity) if device.kind == "mig" else device
@@ -63,6 +63,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Gpus:
+    """One reading of the `nvml` source."""
+
     cards: tuple[Card, ...] = ()
     driver_version: str = ""
     began_at: float = 0.0
@@ -74,6 +76,7 @@ class Gpus:
         return [device for card in self.cards for device in card.devices]
 
     def outdated(self) -> "Gpus":
+        """The same cards with no readings, to serve while the driver can't be read."""
         cards = tuple(card.down(faults.NO_DRIVER) for card in self.cards)
         return replace(self, cards=cards, began_at=time.time())
 
@@ -84,11 +87,13 @@ class XidCount(NamedTuple):
 
 
 class GpuReader:
+    """Reads every card, on its source's thread. Other threads read `xids` and set `let_go`."""
+
     def __init__(self, settings: Settings, options: Options) -> None:
         self._settings, self._options = settings, options
         self._helper = HelperProcess(settings)
         self._helper_since = time.monotonic()
-        # Trying a hung card may cost the helper, so it is not the one that collects the events.
+        # The scout retries hung cards. That may kill it, which must not lose the helper's XIDs.
         self._scout = HelperProcess(settings)
         self._spare = HelperProcess(settings)
         self._cards: dict[int, Card] = {}
@@ -113,7 +118,7 @@ class GpuReader:
             self._cards, self._hung = {}, HungCards()
         self._retry_hung()
         self._cards = {index: self._read_card(index, earlier) for index in indices}
-        # One that an XID has taken stays, since its series tell what happened.
+        # Keep a card that vanished after an XID, since its series tell what happened.
         struck = {uuid for uuid, _ in self.xids} - {card.uuid for card in self._cards.values()}
         self._vanished = {u: earlier[u].down(faults.OFF_THE_BUS) for u in struck if u in earlier}
         if self.let_go:
@@ -124,7 +129,7 @@ class GpuReader:
         return Gpus(tuple(self._cards.values()), version, began_at, tuple(self._vanished.values()))
 
     def close(self) -> None:
-        """For another thread to call, perhaps during a reading."""
+        """End the helpers. Another thread may call this, even during a reading."""
         self._closed = True
         for helper in (self._helper, self._scout, self._spare):
             helper.close()
@@ -187,7 +192,7 @@ class GpuReader:
         self._scout.reap(0)
 
     def _replace_helper(self) -> None:
-        """The two overlap, so that no XID and no interval of activity is lost between them."""
+        """Change to a new helper. The two overlap, so that no XID or activity is missed."""
         self._helper_since = time.monotonic()
         with contextlib.suppress(DriverError):
             for index in self._cards:

@@ -20,6 +20,8 @@ _MOST_UNREAD_ENDINGS = 5000
 
 @dataclass(frozen=True)
 class RedisReading:
+    """One reading of the `redis` source."""
+
     policy: Policy
     sweeps: Sequence[SweepProgress] = ()
     elsewhere: Sequence[Claim] = ()
@@ -31,6 +33,8 @@ class RedisReading:
 
 
 class RedisReader:
+    """Reads from Redis and publishes to it, on its source's thread."""
+
     def __init__(self, machine: Machine, uuids: Callable[[], tuple[str, ...]]) -> None:
         self._machine, self._uuids = machine, uuids
         self._fleet = Fleet(machine.connection)
@@ -54,7 +58,7 @@ class RedisReader:
         return from_redis
 
     def publish(self, readings: Readings, measured: Mapping[str, Activity]) -> None:
-        # Sent again later, it must neither pass for fresh nor undo newer measurements.
+        # Keep a copy for `read` to retry, which must neither pass for fresh nor undo newer figures.
         self._unsent = replace(readings, fresh_for=0), {}
         self._fleet.publish(readings, measured)
         self._unsent = None

@@ -28,6 +28,11 @@ _CURED_BY_A_RESET = faults.OFF_THE_BUS, faults.NEEDS_RESET, faults.NEEDS_REBOOT
 
 
 class XidGuard:
+    """Makes and ends the drains for critical XIDs, on the `claims` source's thread.
+
+    An XID is the number of an error event that the driver reports.
+    """
+
     def __init__(self, machine: Machine, critical: Collection[int]) -> None:
         self._machine, self._critical = machine, critical
         self._handled: dict[tuple[str, int], int] = {}
@@ -39,7 +44,10 @@ class XidGuard:
     def act(
         self, gpus: Gpus, xids: Mapping[tuple[str, int], XidCount], holders: Sequence[Claim]
     ) -> bool:
-        """Returns whether a drain may have begun or ended. What fails is tried again next time."""
+        """Drain or undrain cards as needed, and return whether any drain changed.
+
+        What fails is tried again at the next call.
+        """
         earlier = {
             uuid: claim
             for claim in holders
@@ -77,7 +85,10 @@ class XidGuard:
         return drain
 
     def _recovery(self, card: Card, drain: Claim) -> str | None:
-        """The proof that it was reset. Looking healthy is none: many XIDs leave no other trace."""
+        """A sentence that says how the card is known to have been reset, or None.
+
+        Looking healthy is no proof, since many XIDs leave no other trace.
+        """
         if card.devices[0].fault:
             if card.devices[0].has_fault(*_CURED_BY_A_RESET):
                 self._seen_broken.add(drain.id)
@@ -87,14 +98,17 @@ class XidGuard:
         if drain.id in self._seen_broken:
             return "the driver no longer reports a fault"
         energy = card.own.get("energy_joules_total")
-        # A reset needs the exporter stopped, so the drain keeps the counter too.
+        # The drain has the counter too, because the exporter may have been stopped for the reset.
         if energy is not None and energy < max(self._energy.get(card.uuid, 0), drain.energy or 0):
             return "the driver has restarted it"
         return None
 
 
 def _is_from_before_a_reboot(drain: Claim) -> bool:
-    """Release 0.1's drains name no boot, and go by the clock, which a step can deceive."""
+    """Whether the host has restarted since the drain was made.
+
+    Release 0.1's drains name no boot, so for those it goes by the clock, which a step can deceive.
+    """
     if drain.boot is not None:
         return drain.boot != boot_id()
     return drain.since < booted_at()
