@@ -31,22 +31,23 @@ machine.leases.record_expiries()
 def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp_path, release):
     environment = Environment(tmp_path / "env", borrow=True)
     environment.install(source_of(release, tmp_path / "release"))
-    admit, host = environment.programs / "admit", make_host(4, redis)
+    admit, host = environment.programs / "admit", make_host(5, redis)
 
-    def start(tag, device, *limits, **work):
-        options = "--devices", device, "--ttl", "1h", "--name", tag, *limits
-        return host.spawn(admit, "run", *options, "--", *job(tag=tag, **work))
+    def start(tag, device, *options, way="run", **work):
+        options = "--devices", device, "--ttl", "1h", "--name", tag, *options
+        return host.spawn(admit, way, *options, "--", *job(tag=tag, **work))
 
-    def start_and_pause(tag, *arguments, **work):
+    def start_and_pause(tag, *arguments, after="", **work):
         """Its admit is stopped, so that no limit can strike before the upgrade is over."""
         process = start(tag, *arguments, **work)
         host.running(tag)
         until(lambda: any(c.name == tag and c.pid != process.pid for c in host.scan().held))
-        process.send_signal(signal.SIGSTOP)
+        process.says(after).send_signal(signal.SIGSTOP)
         return process
 
     limited = start_and_pause("limited", 0, "--time-limit", "6s", work=600)
-    idle = start_and_pause("idle", 1, "--idle-timeout", "4s", idle=600)
+    idle = start_and_pause("idle", 1, "--idle-timeout", "8s", after="will be reclaimed", idle=600)
+    sweep = start_and_pause("sweep", 4, "--count", 1, "--time-limit", "6s", way="sweep", work=600)
     plain = start_and_pause("plain", 2, until=host.folder / "plain.done", status=7)
     queued = start("queued", 2, "--time-limit", "1s", work=600).says("is waiting")
     (host.folder / "late.py").write_text(LATE_LOADS)
@@ -60,22 +61,23 @@ def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp
 
     environment.install(ROOT)
     assert not (environment.packages / "admit/waiter.py").exists()
-    assert all(process.poll() is None for process in (limited, idle, plain, queued))
+    assert all(process.poll() is None for process in (limited, idle, sweep, plain, queued))
     redis.client.script_flush()
     (host.folder / "upgraded").touch()
     host.finish("plain")
-    for process in (limited, idle, plain):
+    for process in (limited, idle, sweep, plain):
         process.send_signal(signal.SIGCONT)
     if orphan:
         orphan.kill()
 
-    for process, status in ((limited, 124), (idle, 124), (plain, 7), (queued, 124), (late, 0)):
+    statuses = {limited: 124, idle: 124, sweep: 1, plain: 7, queued: 124, late: 0}
+    for process, status in statuses.items():
         assert process.ends() == status, process.err
         assert "Traceback" not in process.err
     assert "the time limit of 6s is up" in limited.err
     host.assert_clean()
-    assert redis.live_keys() == []
+    assert redis.leases() == {}
     report = host.spawn(admit, "report", "--json")
     assert report.ends() == 0, report.err
     endings = {name: n for name, n in json.loads(report.out)["total"]["endings"].items() if n}
-    assert endings == {"time_limit": 3 if orphan else 2, "idle": 1, "failed": 1}
+    assert endings == {"time_limit": 4 if orphan else 3, "idle": 1, "failed": 1}

@@ -36,7 +36,7 @@ def instance(index, slot, profile="1g.10gb", **changes):
     return gpu(index, **usual | position | changes)
 
 
-def waiter(devices, user="user1", since=0.0, ancestors=(), **options):
+def waiter(devices, /, user="user1", since=0.0, ancestors=(), **options):
     uuids = tuple(device.uuid for device in devices)
     request = parse_request(**options)
     return Claim(
