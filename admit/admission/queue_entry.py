@@ -144,11 +144,14 @@ class QueueEntry:
     def wake(self) -> Wake | None:
         """End the sleep if the bell has rung or the time has come, and say which."""
         now = self._clock.monotonic()
-        if self.is_retrying and now < self.wake_at:
-            return None
-        rung = self.bell.wait(0) or self.is_retrying
-        if not rung and now < self.wake_at:
-            return None
+        if now < self.wake_at:
+            if self.is_retrying or not self.bell.wait(0):
+                return None
+            rung = True
+        elif self.leader and not self.is_retrying:
+            return Wake.TIMER  # the commonest case, kept cheap; any ring ends the next sleep
+        else:
+            rung = self.bell.wait(0) or self.is_retrying
         self.wake_at, self.is_retrying = now, False
         longer = min(self._pause * 2, timings.HEARTBEAT_SECONDS)
         self._pause = timings.FIRST_PAUSE if rung else longer
@@ -178,11 +181,12 @@ class QueueEntry:
 
 def sleep_until_change(entries: Sequence[QueueEntry], clock: Clock = time) -> None:
     """Block until one of these entries, of which there must be some, is ready to wake."""
-    poller = select.poll()
+    poller, wake_at = select.poll(), math.inf
     for entry in entries:
+        wake_at = min(wake_at, entry.wake_at)
         if not entry.is_retrying:
             poller.register(entry.bell, select.POLLIN)
-    poller.poll(max(min(entry.wake_at for entry in entries) - clock.monotonic(), 0) * 1000)
+    poller.poll(max(wake_at - clock.monotonic(), 0) * 1000)
 
 
 def wake_front(folder: ClaimFolder, policy: Policy, now: float, also: Iterable[str] = ()) -> None:

@@ -69,7 +69,7 @@ class RedisEntry:
         """
         contested = self.last.contested and at_front
         due = self._clock.monotonic() - self._shown_at > claim.ttl or reason != self._shown_reason
-        if self._machine.has_redis and claim.request.max_wait != 0 and (contested or due):
+        if (contested or due) and self._machine.has_redis and claim.request.max_wait != 0:
             with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
         return None

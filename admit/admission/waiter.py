@@ -97,8 +97,9 @@ class Waiter:
         return self._entry
 
     def wait(self) -> Holder:
+        entries = [self.entry]
         while not (holder := self.step()):
-            sleep_until_change([self.entry], self._clock)
+            sleep_until_change(entries, self._clock)
         return holder
 
     def step(self) -> Holder | None:
@@ -107,15 +108,16 @@ class Waiter:
         It never waits for devices, though it may wait for an answer from the driver or Redis. It
         raises Unavailable, Impossible or Cancelled when the wait is over with no grant.
         """
-        if self._holder or not (wake := self.entry.wake()):
+        entry = self.entry
+        if self._holder or not (wake := entry.wake()):
             return self._holder
         self._asker.on_wake()
-        rung = wake is Wake.BELL
-        if self.entry.stands_aside:
+        rung, seconds_left = wake is Wake.BELL, self._deadline.seconds_left
+        if entry.stands_aside:
             self._see_if_redis_is_back(rung)
-        elif not rung and not self._deadline.has_passed and self.entry.may_sleep_on():
+        elif not rung and seconds_left > 0 and entry.may_sleep_on():
+            entry.sleep(seconds_left)
             self._show_in_redis()
-            self.entry.sleep(self._deadline.seconds_left)
         else:
             self._look_despite_faults(rung)
         return self._holder
@@ -305,8 +307,8 @@ class Waiter:
         self._deadline.give_up_if_passed(self._reason)
 
     def _show_in_redis(self) -> None:
-        at_front = not self.entry.leader
-        _end_if_cancelled_by(self._redis.show_if_due(self.entry.claim, self._reason, at_front))
+        entry = self.entry
+        _end_if_cancelled_by(self._redis.show_if_due(entry.claim, self._reason, not entry.leader))
 
     def _end_if_cancelled_here(self) -> None:
         cancellations = Cancellations(self._machine, self._redis.last.policy)

@@ -256,10 +256,10 @@ class ClaimFolder:
         """A claim, whether it is locked, and its heartbeat. None for junk or a missing file."""
         path = f"{self.path}/{name}"
         try:
-            with claim_file.opened(path) as (descriptor, _):
-                # Test the lock before reading, since an owner writes its ending before it unlocks.
+            with claim_file.opened(path) as (descriptor, status):
                 locked = claim_file.is_locked(descriptor)
-                status = os.fstat(descriptor)
+                if not locked:  # look again, since an owner writes its ending and then unlocks
+                    status = os.fstat(descriptor)
                 posted = self._parsed.get(name)
                 if not posted or posted.size != status.st_size:
                     data = os.read(descriptor, claim_file.MAX_BYTES)
