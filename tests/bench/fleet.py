@@ -10,11 +10,11 @@ from functools import partial
 import psutil
 
 from admit.admission.asker import Asker
-from admit.admission.redis_entry import SURVEY_SECONDS_WHEN_FULL
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
 from admit.model.readings import Activity, LeaseObservation, Readings
 from admit.model.request import Request
+from admit.model.timings import RECONCILE_SECONDS_WHEN_FULL
 from admit.settings import Settings
 from admit.store.fleet import Fleet
 from admit.sweep.progress import active_sweeps
@@ -53,7 +53,7 @@ class PlayedHost:
             yield partial(self.hand_over, slot), JOB_SECONDS
         for claim in self.waiters:
             yield partial(self.leases.wait, claim, 3 * TTL, False), TTL
-        yield self.look, SURVEY_SECONDS_WHEN_FULL
+        yield self.look, RECONCILE_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
 
     def renew(self, slot):
