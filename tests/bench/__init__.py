@@ -7,6 +7,8 @@ from pathlib import Path
 from support.host import Host
 from support.redis_server import RedisServer
 
+NAMES = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
+
 
 @contextlib.contextmanager
 def host_with_redis(gpus):

@@ -2,11 +2,10 @@
 
 import importlib
 
+import bench
 import pytest
 
-from support import ROOT
 
-
-@pytest.mark.parametrize("name", sorted(p.stem for p in ROOT.glob("tests/bench/[a-z]*.py")))
+@pytest.mark.parametrize("name", bench.NAMES)
 def test_a_benchmark_loads(name):
     assert callable(importlib.import_module(f"bench.{name}").measure)
