@@ -15,6 +15,8 @@ from admit.util.units import Size, parse_size
 
 SYSTEM_CONFIG = Path("/etc/admit/config.toml")
 OUTAGE_MODES = ("local", "wait", "fail")
+MAX_HOSTS_NAMED = 1000
+_LISTS = ("ignore_processes", "hosts", "on")
 
 
 def _xdg_folder(variable: str, default: str) -> Path:
@@ -41,6 +43,12 @@ class Settings:
     simulate: str | None = None
     max_used: Size | None = None
     ignore_processes: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    on: tuple[str, ...] = ()
+    ssh: str = "ssh"
+    remote_admit: str | None = None
+    on_start: str | None = None
+    on_end: str | None = None
     url_is_from_file: bool = field(default=False, compare=False)
     """Not a setting: whether a later reading of the config files could give a newer `redis_url`."""
 
@@ -96,7 +104,7 @@ def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
             continue
         if key in given:
             raise ConfigError(f"{path}: {key} is set twice", "keep one")
-        if key == "ignore_processes" and isinstance(value, list):
+        if key in _LISTS and isinstance(value, list):
             value = ",".join(map(str, value))
         if isinstance(value, list | bool):
             raise ConfigError(f"{path}: {key} takes one value", f'write {key} = "..."')
@@ -129,6 +137,27 @@ def _program_names(text: str) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
+def parse_hosts(text: str) -> tuple[str, ...]:
+    """Names for `ssh`, each once. None could pass for an option of ssh's."""
+    names = tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
+    if len(names) > MAX_HOSTS_NAMED:
+        raise BadRequest(f"that is {len(names):,} hosts", f"name at most {MAX_HOSTS_NAMED:,}")
+    for name in names:
+        if not is_host_name(name):
+            raise BadRequest(f"{quoted(name)} is not a host", "write names like node1,node2")
+    return names
+
+
+def is_host_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.@:-]{0,252}", name, re.ASCII))
+
+
+def _command(text: str) -> str:
+    if "\0" in text:
+        raise BadRequest(f"{quoted(text)} is not a command", "take the null character out")
+    return text
+
+
 PARSERS: dict[str, Callable[[str], Any]] = {
     "redis_url": str,
     "lock_dir": _folder,
@@ -141,4 +170,10 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "simulate": str,
     "max_used": parse_size,
     "ignore_processes": _program_names,
+    "hosts": parse_hosts,
+    "on": parse_hosts,
+    "ssh": _command,
+    "remote_admit": _command,
+    "on_start": _command,
+    "on_end": _command,
 }

@@ -29,19 +29,31 @@ need() {
 }
 
 # conda-forge comes first: it needs no root, and starts no system service.
-need_redis() {
-  local conda
-  command -v redis-server >/dev/null && return
+# need_server CONDA_PACKAGE DEBIAN_PACKAGE PROGRAM...
+need_server() {
+  local conda package=$1 debian=$2 program
+  shift 2
+  PATH=$PATH:/usr/sbin command -v "$1" >/dev/null && return
   for conda in micromamba mamba conda; do
     command -v $conda >/dev/null || continue
-    note "installing redis-server from conda-forge into .tools"
-    if $conda create -q -y -p "$PWD/.tools/redis" --override-channels -c conda-forge redis-server >/dev/null; then
+    note "installing $package from conda-forge into .tools"
+    if $conda create -q -y -p "$PWD/.tools/$package" --override-channels -c conda-forge "$package" >/dev/null; then
       mkdir -p .tools/bin
-      ln -sf ../redis/bin/redis-server ../redis/bin/redis-cli .tools/bin/
+      for program in "$@"; do ln -sf "../$package/bin/$program" .tools/bin/; done
       return
     fi
   done
-  apt_install redis-server
+  apt_install "$debian"
+}
+
+need_redis() { need_server redis-server redis-server redis-server redis-cli; }
+
+need_sshd() {
+  need_server openssh openssh-server sshd
+  need ssh:openssh-client
+  # Run by root, sshd drops its privileges to this account.
+  [ "$(id -u)" != 0 ] || getent passwd sshd >/dev/null ||
+    useradd --system --no-create-home --shell /usr/sbin/nologin sshd
 }
 
 need_venv() {

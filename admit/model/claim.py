@@ -103,6 +103,10 @@ class Claim:
     """Whether a stand-in takes over if its holder is killed."""
     unattended: str | None = None
     """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
+    job: str | None = None
+    """The id of the submitted job that it waits or holds for."""
+    count: int = 1
+    """How many submitted jobs a waiter stands for: its own, and the like ones behind that."""
     unresponsive: bool = observed(False)
     """A waiter that is stopped, and is passed until it wakes."""
 

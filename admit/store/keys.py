@@ -26,6 +26,24 @@ class Keys:
         """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
         self.drained_gpus = f"{prefix}drained-gpus"
         """Hash: a GPU's UUID to JSON, the host name under which each drain of its machine is."""
+        self.runners = f"{prefix}runners"
+        """Hash: a runner's id to `TIME EPOCH NOTICE`, as of its last beat."""
+
+    def job(self, job_id: str) -> str:
+        """Hash: a submitted job's `summary`, `hosts` and `progress`, as its hosts have reported.
+
+        It may have a `taker`, `cancelled_by` and `written_off`. `sure` is the epoch in which it is
+        known to be true, and `heard:HOST` that of a host's last answer; see `lua/prelude.lua`.
+        """
+        return f"{self.prefix}job:{job_id}"
+
+    def job_news(self, user: str) -> str:
+        """Sorted set: the id of each of a user's jobs, by when it last changed."""
+        return f"{self.prefix}job-news:{user}"
+
+    def job_questions(self, user: str, host: str) -> str:
+        """Sorted set: the ids of a user's jobs on which this host is asked to report."""
+        return f"{self.prefix}job-questions:{user}:{host}"
 
     def lease(self, uuid: str) -> str:
         """String, made by SET NX PX: the token of whoever has the device."""

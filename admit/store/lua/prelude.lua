@@ -99,3 +99,17 @@ local function remember(history, ...)
   redis.call('XTRIM', history, 'MAXLEN', '~', HISTORY_ENTRIES)
 end
 
+-- Names this run of Redis's history. It changes at a restart, a restore or a failover, after which
+-- writes may have been lost. Where INFO is forbidden, only a missing record shows that.
+local function epoch()
+  local info = redis.pcall('INFO', 'replication')
+  return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or 'unknown'
+end
+
+-- Note that a job has changed, and keep it for as long as the history.
+local function announce(job, news, id)
+  redis.call('PEXPIRE', job, whole(HISTORY_MS))
+  redis.call('ZADD', news, whole(now), id)
+  redis.call('ZREMRANGEBYSCORE', news, 0, whole(now - HISTORY_MS))
+end
+

@@ -1,0 +1,167 @@
+"""What is stored about a submitted job. The field names are JSON keys.
+
+A `JobRecord` stays in its user's own files. Only a `Summary` and a `RunnerNotice` are shared.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from admit.model.request import Request
+from admit.util.records import observed
+
+FORMAT = 1
+STATES = "queued", "running", "done", "failed", "cancelled", "skipped", "lost"
+QUEUED, RUNNING, DONE, FAILED, CANCELLED, SKIPPED, LOST = STATES
+JOB_VARIABLE = "ADMIT_JOB"
+
+MAX_QUEUED = 100_000
+"""For one user on one host."""
+MAX_HOSTS = 8
+"""The most that get one job."""
+KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
+SILENT_AFTER = 5.0
+"""A runner shows that it is alive once a second, and is silent after this long."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One of the hosts that have queued a job."""
+
+    host: str
+    """Its name in the pool."""
+    address: str
+    """Its name for `ssh`."""
+    log: str
+    """Where the job's log is, if it runs there."""
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """A job that must end before another may begin."""
+
+    id: str
+    hosts: tuple[str, ...]
+    """Whom to ask, if Redis forgets it."""
+    must_succeed: bool = True
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """What was submitted, but for the environment. Its text is as `text.portable` gives it."""
+
+    id: str
+    user: str
+    submitted_at: float
+    command: tuple[str, ...]
+    folder: str
+    umask: int
+    request: Request
+    needs_gpu: bool = True
+    offers: tuple[Offer, ...] = ()
+    after: tuple[Dependency, ...] = ()
+    begin_at: float | None = None
+    retries: int = 0
+    log: str | None = None
+    """The file named by `--log`."""
+    placement: tuple[str, ...] = ()
+    """As `NAME=VALUE`, the variables that limit its devices: see `batch.environment`."""
+    on_start: str | None = None
+    on_end: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.request.name
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(offer.host for offer in self.offers)
+
+    def offer_to(self, host: str | None) -> Offer | None:
+        return next((offer for offer in self.offers if offer.host == host), None)
+
+    def summary(self, attempt: "Attempt | None") -> "Summary":
+        return Summary(self.id, self.user, self.name, self.submitted_at, self.hosts, attempt)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at a job. A job's state is that of its latest attempt, or `queued` with none.
+
+    A job that ends in the queue gets a last attempt that never started. One that has ended in the
+    state `queued` is to be followed by another.
+    """
+
+    number: int
+    """From 1."""
+    state: str
+    host: str
+    claim: str | None = None
+    """The id of its lease."""
+    supervisor: str | None = None
+    """The process that will write its ending, as `processes.identity` gives it."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    ending: str | None = None
+    exit_status: int | None = None
+    signal: int | None = None
+    reason: str | None = None
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the job is over."""
+        return self.state not in (QUEUED, RUNNING)
+
+
+def progress_of(attempt: Attempt | None) -> int:
+    """A number that grows as a job goes on, so that of two reports the later can be told."""
+    if attempt is None:
+        return 0
+    steps = (attempt.started_at is not None) * (1 + (attempt.state != RUNNING))
+    return 3 * attempt.number - 2 + steps
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a job's hosts tell the pool. It has no command, folder or environment."""
+
+    id: str
+    user: str
+    name: str
+    submitted_at: float
+    hosts: tuple[str, ...]
+    attempt: Attempt | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A job as Redis has it."""
+
+    summary: Summary
+    is_sure: bool
+    """False if Redis may have lost the news that it started, until its hosts have answered."""
+    unheard: tuple[str, ...] = ()
+    """The hosts whose answer that takes."""
+    taken_by: str | None = None
+    cancelled_by: str | None = None
+    is_written_off: bool = False
+    """Whether it counts as cancelled already: no host had taken it, or the cancel was forced."""
+
+
+Listings = Mapping[str, Listing]
+
+
+@dataclass(frozen=True)
+class RunnerNotice:
+    """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
+
+    id: str
+    host: str
+    queued: int = 0
+    """A job that is offered to several hosts counts on each."""
+    running: int = 0
+    user: str = ""
+    silent_seconds: float = observed(0.0)
+
+    @property
+    def is_silent(self) -> bool:
+        return self.silent_seconds > SILENT_AFTER

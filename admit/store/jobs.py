@@ -1,0 +1,144 @@
+"""Submitted jobs in Redis: which host takes each, how it stands, and whose runners are alive.
+
+The hosts' disks are the truth, and Redis is what they have reported.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from admit.model.job import FORMAT, Listing, RunnerNotice, Summary, progress_of
+from admit.store.connection import Connection
+from admit.util import records
+
+_PAGE = 200
+_FORGET_RUNNER_SECONDS = 30 * 86400
+
+
+class News(NamedTuple):
+    """What a runner learns at a beat."""
+
+    time: str
+    """To be given to the next beat."""
+    unbroken: bool
+    """False if Redis may have lost something since the last, or there was none."""
+    changed: list[str]
+    asked_about: list[str]
+
+
+class JobStore:
+    """One user's jobs. It keeps no state, so any thread may use it."""
+
+    def __init__(self, connection: Connection, user: str) -> None:
+        self._redis, self._keys, self._user = connection, connection.keys, user
+        self._news = self._keys.job_news(user)
+
+    def epoch(self) -> str:
+        """A word that is the same for all who use this Redis, until it restarts."""
+        return str(self._redis.run("job_read", [])[0])
+
+    def offer(self, summary: Summary) -> None:
+        self._redis.run("job_offer", [self._keys.job(summary.id), self._news], *_terms(summary))
+
+    def report(self, host: str, summaries: Mapping[str, Summary | None]) -> dict[str, Listing]:
+        """Say how jobs stand on a host's disk, None for no record. Returns them as now listed."""
+        found: dict[str, Listing] = {}
+        for ids in _pages(list(summaries)):
+            keys = [self._news, self._keys.job_questions(self._user, host)]
+            terms: list[str | int] = []
+            for job_id in ids:
+                summary = summaries[job_id]
+                terms += _terms(summary) if summary else (job_id, "", "")
+                terms.append(progress_of(summary.attempt if summary else None))
+            keys += map(self._keys.job, ids)
+            found |= _listings(ids, self._redis.run("job_report", keys, host, *terms))
+        return found
+
+    def read(self, wanted: Iterable[str]) -> dict[str, Listing]:
+        """Those of these jobs that are listed, whoever's they are."""
+        found: dict[str, Listing] = {}
+        for ids in _pages(list(wanted)):
+            found |= _listings(ids, self._redis.run("job_read", list(map(self._keys.job, ids))))
+        return found
+
+    def ids(self) -> list[str]:
+        return list(self._redis.call("ZRANGE", self._news, 0, -1))
+
+    def take(self, job_id: str, host: str) -> Listing | None:
+        """Try to make a job this host's, and return it as now listed."""
+        reply = self._redis.run("job_take", [self._keys.job(job_id)], host)
+        return _listings([job_id], reply).get(job_id)
+
+    def cancel(self, summary: Summary, by: str, forced: bool) -> bool:
+        """Ask for a job to end. Returns whether it counts as cancelled already."""
+        keys = [self._keys.job(summary.id), self._news]
+        terms = _terms(replace(summary, attempt=None))
+        return bool(self._redis.run("job_cancel", keys, *terms, by, int(forced)))
+
+    def ask(self, host: str, wanted: Sequence[str]) -> None:
+        for ids in _pages(wanted):
+            self._redis.run("job_ask", [self._keys.job_questions(self._user, host)], *ids)
+
+    def questions(self, host: str) -> list[str]:
+        return list(self._redis.call("ZRANGE", self._keys.job_questions(self._user, host), 0, -1))
+
+    def beat(self, notice: RunnerNotice, last_time: str) -> News:
+        keys = [self._keys.runners, self._news, self._keys.job_questions(self._user, notice.host)]
+        terms = notice.id, _text(notice), last_time
+        time, unbroken, changed, asked_about = self._redis.run("runner_beat", keys, *terms)
+        return News(time, bool(unbroken), changed, asked_about)
+
+    def leave(self, runner_id: str) -> None:
+        self._redis.call("HDEL", self._keys.runners, runner_id)
+
+
+def read_runners(connection: Connection) -> list[RunnerNotice]:
+    """Every user's runners that have work left, the latest first. It forgets the long silent."""
+    found, entries = [], connection.call("HGETALL", connection.keys.runners)
+    now = connection.now() if entries else 0
+    for runner_id, entry in entries.items():
+        milliseconds, _, rest = entry.partition(" ")
+        notice = records.from_text(RunnerNotice, rest.partition(" ")[2])
+        if notice and milliseconds.isdecimal():
+            silence = max(now - float(milliseconds) / 1000, 0)
+            if silence < _FORGET_RUNNER_SECONDS:
+                found.append(replace(notice, silent_seconds=silence))
+            else:
+                connection.call("HDEL", connection.keys.runners, runner_id)
+    return sorted(found, key=lambda notice: notice.silent_seconds)
+
+
+def _listings(ids: Sequence[str], reply: list[Any]) -> dict[str, Listing]:
+    epoch, found = reply[0], {}
+    for job_id, flat in zip(ids, reply[1:], strict=True):
+        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+        summary = records.from_text(Summary, fields.get("summary"))
+        if not summary or summary.id != job_id:
+            continue
+        attempt = summary.attempt
+        is_sure = fields.get("sure") == epoch or bool(attempt and attempt.is_last)
+        awaited = () if is_sure else (attempt.host,) if attempt else summary.hosts
+        found[job_id] = Listing(
+            summary,
+            is_sure,
+            unheard=tuple(host for host in awaited if fields.get(f"heard:{host}") != epoch),
+            taken_by=fields.get("taker"),
+            cancelled_by=fields.get("cancelled_by"),
+            is_written_off="written_off" in fields,
+        )
+    return found
+
+
+def _terms(summary: Summary) -> tuple[str, str, str]:
+    if summary.attempt:  # only its own host has a use for that
+        summary = replace(summary, attempt=replace(summary.attempt, supervisor=None))
+    return summary.id, _text(summary), json.dumps(summary.hosts, ensure_ascii=False)
+
+
+def _text(data: object) -> str:
+    return records.dumps({"format": FORMAT, **records.to_record(data)})
+
+
+def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
