@@ -12,6 +12,7 @@ from grafana.tables import DURATION, RATIO, Column, table
 HOSTS = 'host=~"$host"'
 USERS = 'user=~"$user"'
 BOTH = f"{HOSTS},{USERS}"
+_ON_EACH = "A submitted job that is offered to several hosts counts on each."
 _STATES = {
     "free": "Devices that admit would grant now. A MIG instance is one device.",
     "leased": "Devices held through admit, by a job, shares or a reservation.",
@@ -22,7 +23,8 @@ _STATES = {
 
 
 def build() -> Dashboard:
-    people = "admit_lease_info|admit_queue_user_waiters|admit_leased_gpu_seconds_total"
+    people = "admit_lease_info|admit_queue_user_waiters|admit_submitted_jobs"
+    people += "|admit_leased_gpu_seconds_total"
     return new_dashboard(
         "Fleet",
         "Who holds each GPU, whether they use it, and who waits.",
@@ -35,7 +37,7 @@ def build() -> Dashboard:
                 holders("Who holds what", BOTH, "host device user name sweep"),
             ],
             "Needs attention": _attention(),
-            "Queue": _queue(),
+            "Queue": [*_queue(), *_submitted()],
             "Use": [device_timeline(HOSTS, "{{host}} {{device}}"), *_use()],
         },
     )
@@ -54,7 +56,12 @@ def _counts() -> list[Builder[Panel]]:
             )
             for state, meaning in _STATES.items()
         ),
-        count("Waiting", "Requests in a queue.", f"sum(admit_queue_waiters{{{HOSTS}}})", "orange"),
+        count(
+            "Waiting",
+            f"Places in the hosts' queues. {_ON_EACH}",
+            f"sum(admit_queue_waiters{{{HOSTS}}})",
+            "orange",
+        ),
         count(
             "Stale",
             "Devices with a lease that is silent, orphaned or idle.",
@@ -153,7 +160,7 @@ def _queue() -> list[Builder[Panel]]:
         ),
         graph(
             "Waiting requests",
-            "The length of the queues, by user.",
+            f"The length of the queues, by user. {_ON_EACH}",
             "none",
             {"{{user}}": f"sum by (user) ({waiters})"},
             stacked=True,
@@ -166,6 +173,33 @@ def _queue() -> list[Builder[Panel]]:
                 "median": f"histogram_quantile(0.5, {waits})",
                 "90th percentile": f"histogram_quantile(0.9, {waits})",
             },
+        ),
+    ]
+
+
+def _submitted() -> list[Builder[Panel]]:
+    queued, running = (f'admit_submitted_jobs{{{BOTH},state="{s}"}}' for s in ("queued", "running"))
+    silence = f"admit_runner_silence_seconds{{{BOTH}}} and admit_runner_silent == 1"
+    return [
+        table(
+            "Submitted jobs",
+            f"Queued jobs include those held by --after or --begin. {_ON_EACH} While a runner is "
+            "silent, its jobs can't start: its user restarts it by running `admit jobs` there.",
+            "user host",
+            [
+                Column("Queued", queued),
+                Column("Running", running),
+                Column("Runner silent for", silence, DURATION, red_from=0),
+            ],
+            largest_first="Runner silent for",
+            width=14,
+        ),
+        graph(
+            "Queued jobs",
+            f"Each user's submitted jobs that have not started, by host. {_ON_EACH}",
+            "none",
+            {"{{user}} on {{host}}": f"sum by (user, host) ({queued})"},
+            width=10,
         ),
     ]
 

@@ -93,10 +93,17 @@ class JobStore:
         self._redis.call("HDEL", self._keys.runners, runner_id)
 
 
-def read_runners(connection: Connection) -> list[RunnerNotice]:
-    """Every user's runners that have work left, the latest first. It forgets the long silent."""
-    found, entries = [], connection.call("HGETALL", connection.keys.runners)
-    now = connection.now() if entries else 0
+def read_runners(connection: Connection, ids: Sequence[str] | None = None) -> list[RunnerNotice]:
+    """The runners that have work left, all or those of `ids`, the latest first.
+
+    It forgets the long silent.
+    """
+    if ids is None:
+        entries = connection.call("HGETALL", connection.keys.runners)
+    else:
+        texts = connection.call("HMGET", connection.keys.runners, *ids) if ids else ()
+        entries = {runner_id: text for runner_id, text in zip(ids, texts, strict=True) if text}
+    found, now = [], connection.now() if entries else 0
     for runner_id, entry in entries.items():
         milliseconds, _, rest = entry.partition(" ")
         notice = records.from_text(RunnerNotice, rest.partition(" ")[2])

@@ -82,6 +82,8 @@ def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
         name=claim.name or None,
         wants=request.wants(),
         priority=request.priority,
+        count=claim.count,
+        job=claim.job,
     )
 
 
@@ -113,4 +115,5 @@ def describe_lease(
         note=claim.reason,
         last_active_at=observation.last_active if observation else None,
         idle_seconds=observation.idle_seconds if observation else None,
+        job=claim.job,
     )

@@ -13,7 +13,8 @@ from admit.model.device import Device, identified_gpus
 from admit.planner import queue
 from admit.planner.plan import DRAINED, LEASED, UNHEALTHY
 from admit.views.describe import describe_devices, describe_waiter, find_stale
-from admit.views.schema import DeviceStatus, HostStatus, Status
+from admit.views.runners import describe_runner
+from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
 
 if TYPE_CHECKING:
     from admit.model.readings import Published, Readings
@@ -50,7 +51,15 @@ def fleet_status(machine: Machine) -> Status:
         for name, host in published.items()
         if host.readings or unseen[name] or name in waiting_on
     ]
-    return Status(hosts, [describe_waiter(claim, claim.reason) for claim in waiters])
+    waiting = [describe_waiter(claim, claim.reason) for claim in waiters]
+    return Status(hosts, waiting, _runners(machine))
+
+
+def _runners(machine: Machine) -> list[RunnerStatus]:
+    from admit.store.jobs import read_runners
+
+    runners = map(describe_runner, read_runners(machine.connection))
+    return sorted(runners, key=lambda runner: (_natural_order(runner.host), runner.user))
 
 
 def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:

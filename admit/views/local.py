@@ -17,14 +17,16 @@ from admit.views.describe import (
     describe_waiter,
     find_stale,
 )
+from admit.views.runners import local_runners
 from admit.views.schema import HostStatus, Status
 
 if TYPE_CHECKING:
+    from admit.model.job import RunnerNotice
     from admit.model.readings import LeaseObservation
 
 
 def local_status(machine: Machine) -> Status:
-    """This host's devices and queue. With Redis down it warns, and shows the folder's claims."""
+    """This host's devices, queue and runners. With Redis down it warns, and shows the folder's."""
     machine.warm_up()
     devices = machine.probe.read()
     uuids = tuple(device.uuid for device in devices)
@@ -36,14 +38,17 @@ def local_status(machine: Machine) -> Status:
     stale: dict[str, str] = {}
     observations: Sequence[LeaseObservation] = ()
     published: Sequence[Device] = ()
+    runners_in_redis: Sequence[RunnerNotice] = ()
     if machine.has_redis and not reconciled.outage:
         from admit.store.fleet import Fleet
+        from admit.store.jobs import read_runners
 
         with contextlib.suppress(StoreDown):
             registered = machine.registry.find([claim.id for claim in reconciled.holders])
             stale = find_stale(reconciled.holders, registered, machine.settings.namespace)
             if readings := Fleet(machine.connection).read([host])[host].fresh:
                 observations, published = readings.sightings, readings.devices
+            runners_in_redis = read_runners(machine.connection)
     waiters = machine.folder.live_waiters(scan) + reconciled.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
     devices = attribute(devices, reconciled.holders)
@@ -54,6 +59,7 @@ def local_status(machine: Machine) -> Status:
     return Status(
         [HostStatus(host, bool(machine.settings.simulate), shown, time.time(), silent=False)],
         [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue],
+        local_runners(machine, runners_in_redis),
     )
 
 

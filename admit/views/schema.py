@@ -1,10 +1,6 @@
 """What `admit status` and `admit.devices()` show. The field names are the JSON keys."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,8 @@ class LeaseStatus:
     """When the host's exporter last saw work on this device, or else began to watch."""
     idle_seconds: float | None
     """For how long since then it has seen none."""
+    job: str | None = None
+    """The id of the submitted job that it is for."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,24 @@ class WaiterStatus:
     name: str | None
     wants: str
     priority: str
+    count: int = 1
+    """How many requests it stands for: a submitted job's waiter also has the like ones behind."""
+    job: str | None = None
+    """The id of the first of those jobs."""
+
+
+@dataclass(frozen=True)
+class RunnerStatus:
+    """One user's submitted jobs on one host, as their runner last counted them."""
+
+    user: str
+    host: str
+    queued: int
+    """With those that may not begin yet. A job that is offered to several hosts counts on each."""
+    running: int
+    silent_seconds: float
+    silent: bool
+    """The runner was killed, stopped or cut off, so its queued jobs may not start."""
 
 
 @dataclass(frozen=True)
@@ -81,3 +97,4 @@ class HostStatus:
 class Status:
     hosts: list[HostStatus]
     queue: list[WaiterStatus]
+    runners: list[RunnerStatus] = field(default_factory=list)

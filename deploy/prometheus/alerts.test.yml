@@ -326,6 +326,46 @@ tests:
               runbook_url: docs/alerts.md#admitexporterdown
       - {alertname: AdmitExporterDown, eval_time: 4m, exp_alerts: []}
 
+  - name: a silent runner fires, and one that is soon restarted does not
+    interval: 1m
+    input_series:
+      - series: admit_runner_silent{host="node1",user="vision"}
+        values: 0 1 1 1 0
+      - series: admit_runner_silence_seconds{host="node1",user="vision"}
+        values: 0 30 90 150 0
+      - series: admit_submitted_jobs{host="node1",user="vision",state="queued"}
+        values: 99x4
+      - series: admit_submitted_jobs{host="node1",user="vision",state="running"}
+        values: 2x4
+      - series: admit_runner_silent{host="node2",user="vision"}
+        values: 0 1 1 0 0
+      - series: admit_runner_silence_seconds{host="node2",user="vision"}
+        values: 0 30 90 0 0
+      - series: admit_submitted_jobs{host="node2",user="vision",state="queued"}
+        values: 7x4
+      - series: admit_runner_silent{host="node1",user="speech"}
+        values: 0 1 1 1 stale
+      - series: admit_runner_silence_seconds{host="node1",user="speech"}
+        values: 0 10 70 130 stale
+      - series: admit_submitted_jobs{host="node1",user="speech",state="queued"}
+        values: 0x3 stale
+    alert_rule_test:
+      - {alertname: AdmitRunnerSilent, eval_time: 2m, exp_alerts: []}
+      - alertname: AdmitRunnerSilent
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {host: node1, user: vision, severity: warning, notify: user}
+            exp_annotations:
+              summary: vision's submitted jobs on node1 have no runner
+              description: "It was last heard from 2m 30s ago. Queued jobs that can't start there: 99. To restart it, vision runs `admit jobs` on that host."
+              runbook_url: docs/alerts.md#admitrunnersilent
+          - exp_labels: {host: node1, user: speech, severity: warning, notify: user}
+            exp_annotations:
+              summary: speech's submitted jobs on node1 have no runner
+              description: "It was last heard from 2m 10s ago. To restart it, speech runs `admit jobs` on that host."
+              runbook_url: docs/alerts.md#admitrunnersilent
+      - {alertname: AdmitRunnerSilent, eval_time: 4m, exp_alerts: []}
+
   - name: a host is gone, and one that only moved is not
     interval: 1m
     input_series:

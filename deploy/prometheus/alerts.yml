@@ -98,6 +98,20 @@ groups:
             {{ .Labels.device }}{{ end }}.
           runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitlongwait'
 
+      # The counts are the runner's last, so its running jobs may have ended since.
+      - alert: AdmitRunnerSilent
+        expr: admit_runner_silence_seconds and admit_runner_silent == 1
+        for: 2m
+        labels: {severity: warning, notify: user}
+        annotations:
+          summary: "{{ $labels.user }}'s submitted jobs on {{ $labels.host }} have no runner"
+          description: >-
+            It was last heard from {{ $value | humanizeDuration }} ago.
+            {{- range query (printf "admit_submitted_jobs{host=%q,user=%q,state='queued'} > 0" $labels.host $labels.user) }}
+            Queued jobs that can't start there: {{ .Value }}.{{ end }}
+            To restart it, {{ $labels.user }} runs `admit jobs` on that host.
+          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitrunnersilent'
+
   - name: admit-hardware
     rules:
       - alert: AdmitDeviceUnhealthy

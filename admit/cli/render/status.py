@@ -1,4 +1,4 @@
-"""`admit status` for a terminal: every host's devices, then the queue."""
+"""`admit status` for a terminal: every host's devices, the queue, and the submitted jobs."""
 
 import functools
 import time
@@ -10,8 +10,16 @@ from rich.segment import Segment
 from rich.style import Style
 
 from admit.cli.render.columns import Columns, Line, Piece, wrap
+from admit.util.text import counted
 from admit.util.units import format_duration, format_size
-from admit.views.schema import DeviceStatus, HostStatus, LeaseStatus, Status, WaiterStatus
+from admit.views.schema import (
+    DeviceStatus,
+    HostStatus,
+    LeaseStatus,
+    RunnerStatus,
+    Status,
+    WaiterStatus,
+)
 
 _COLOURS: dict[str | None, str] = {
     "free": "green",
@@ -21,7 +29,7 @@ _COLOURS: dict[str | None, str] = {
     "unhealthy": "red",
     None: "dim",
 }
-_MOST_WAITERS_SHOWN = 30
+_MOST_WAITERS_SHOWN = _MOST_RUNNERS_SHOWN = 30
 # Shorter pauses are ordinary: an evaluation, or a checkpoint.
 _IDLE_WORTH_SHOWING = 120.0
 _UNKNOWN: Piece = ("-", "")
@@ -51,11 +59,12 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
     now = time.time()
     if not status.hosts:
         yield from wrap([("No host is in this pool yet; start admit-exporter on each.", "")], width)
+        yield from _runners(status.runners, width)
         return
     several = len(status.hosts) > 1
     title = _summary(status) if several else _heading(status.hosts[0], now)
     if status.queue:  # under --watch, the queue itself may be below the screen
-        title[-1] = f"{title[-1][0]}, {len(status.queue)} waiting", title[-1][1]
+        title[-1] = f"{title[-1][0]}, {_waiting(status.queue)}", title[-1][1]
     yield from wrap(title, width)
     devices = Columns(
         *("GPU", "MODEL", "STATE", "MEMORY", "UTIL", "WHO"),
@@ -71,8 +80,17 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
     if status.queue:
         yield []
         yield from _queue(status.queue[:_MOST_WAITERS_SHOWN], several, now).lines(width)
-    if (more := len(status.queue) - _MOST_WAITERS_SHOWN) > 0:
+    if more := sum(waiter.count for waiter in status.queue[_MOST_WAITERS_SHOWN:]):
         yield [(f"and {more} more; --json lists all", "")]
+    yield from _runners(status.runners, width)
+
+
+def _waiting(queue: Sequence[WaiterStatus]) -> str:
+    """How many requests wait, with a warning where one submitted job may be counted twice."""
+    places = {(waiter.user, waiter.host) for waiter in queue if waiter.job}
+    may_repeat = len(places) > len({user for user, _ in places})
+    warning = " (a job counts on each host that it is offered to)" if may_repeat else ""
+    return f"{sum(waiter.count for waiter in queue)} waiting{warning}"
 
 
 def _summary(status: Status) -> Line:
@@ -125,7 +143,7 @@ def _lease(lease: LeaseStatus, now: float) -> Line:
         line.append((f"reserved, {format_duration(round(lease.until - now))} left", ""))
     elif lease.started_at:
         line.append((format_duration(round(now - lease.started_at)), ""))
-    line.append((lease.id, "dim"))
+    line.append((lease.job or lease.id, "dim"))
     if lease.over_share:
         line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
     quiet = round(lease.idle_seconds or 0)
@@ -148,10 +166,35 @@ def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Colum
         words = [*_named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
         if with_hosts:
             words.append((f"on {waiter.host}", ""))
+        if waiter.count > 1:
+            words.append((f"and {waiter.count - 1} more like it", ""))
         if waiter.reason:
             words.append((f"({waiter.reason})", "dim"))
-        columns.add([(waiter.id, "dim"), (waited, "")], [words])
+        columns.add([(waiter.job or waiter.id, "dim"), (waited, "")], [words])
     return columns
+
+
+def _runners(runners: Sequence[RunnerStatus], width: int) -> Iterator[Line]:
+    """A line for each runner. The silent come first, so that a long list does not hide them."""
+    if runners:
+        yield []
+    for runner in sorted(runners, key=lambda runner: not runner.silent)[:_MOST_RUNNERS_SHOWN]:
+        yield from wrap(_runner(runner), width)
+    if (more := len(runners) - _MOST_RUNNERS_SHOWN) > 0:
+        yield [(f"and {counted(more, 'more runner')}; --json lists all", "")]
+
+
+def _runner(runner: RunnerStatus) -> Line:
+    counts = f"submitted to {runner.host}: {runner.queued} queued, {runner.running} running"
+    if not runner.silent:
+        return [(runner.user, "bold"), (counts, "")]
+    return [
+        (runner.user, "bold red"),
+        (f"{counts};", "red"),
+        (f"the runner has been silent for {format_duration(round(runner.silent_seconds))}.", "red"),
+        (f"To restart it, {runner.user} runs `admit jobs` there,", "red"),
+        ("or on a host that reaches it by SSH", "red"),
+    ]
 
 
 def _named(user: str, name: str | None) -> Line:

@@ -1,4 +1,4 @@
-"""Devices' states, leases, the queue, and the totals by user."""
+"""Devices' states, leases, the queue, submitted jobs, and the totals by user."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ from prometheus_client.utils import floatToGoString
 
 from admit.model.claim import Claim
 from admit.planner.plan import DRAINED, STATES, UNHEALTHY
+from admit.views.schema import RunnerStatus
 from admit_exporter.accounting.accounts import WAIT_BUCKETS, Totals
 from admit_exporter.collectors.base import Collector, Labels, labelled
 from admit_exporter.sources.claims import ClaimsReading, Held, Occupancy
@@ -37,6 +38,9 @@ _HELP = {
     "admit_queue_waiters": "Requests that wait on this host.",
     "admit_queue_user_waiters": "Requests that wait on this host, by user.",
     "admit_queue_oldest_since_timestamp_seconds": "When the user's oldest waiter arrived.",
+    "admit_submitted_jobs": "Submitted jobs on this host, as their runner last counted them.",
+    "admit_runner_silent": "Whether the runner of the user's submitted jobs has gone silent.",
+    "admit_runner_silence_seconds": "For how long that runner has given no sign of life.",
     _WAITS: "Time from a request's arrival to its start.",
     "admit_leased_gpu_seconds_total": "GPU time held under leases.",
     "admit_active_gpu_seconds_total": "Leased GPU time in which the device was seen working.",
@@ -62,6 +66,7 @@ class ClaimsCollector(Collector):
             self._device(occupancy, labels_by_uuid[occupancy.device.uuid])
         self._memory_by_user(reading.devices)
         self._queue(reading.waiters)
+        self._submitted(reading.runners)
         self._totals(reading.totals, labels_by_uuid)
 
     def _type_of(self, name: str) -> str:
@@ -134,13 +139,25 @@ class ClaimsCollector(Collector):
                 self.add("admit_gpu_user_memory_bytes", memory, labelled(uuid=uuid, user=user))
 
     def _queue(self, waiters: Sequence[Claim]) -> None:
-        self.add("admit_queue_waiters", len(waiters), {})
-        arrivals: defaultdict[str, list[float]] = defaultdict(list)
+        self.add("admit_queue_waiters", sum(claim.count for claim in waiters), {})
+        by_user: defaultdict[str, list[Claim]] = defaultdict(list)
         for claim in waiters:
-            arrivals[claim.user].append(claim.since)
-        for user, times in arrivals.items():
-            self.add("admit_queue_user_waiters", len(times), labelled(user=user))
-            self.add("admit_queue_oldest_since_timestamp_seconds", min(times), labelled(user=user))
+            by_user[claim.user].append(claim)
+        for user, claims in by_user.items():
+            labels, arrived = labelled(user=user), min(claim.since for claim in claims)
+            self.add("admit_queue_user_waiters", sum(claim.count for claim in claims), labels)
+            self.add("admit_queue_oldest_since_timestamp_seconds", arrived, labels)
+
+    def _submitted(self, runners: Sequence[RunnerStatus]) -> None:
+        by_user: defaultdict[str, list[RunnerStatus]] = defaultdict(list)
+        for runner in runners:  # a user has one for each pool and claim folder
+            by_user[runner.user].append(runner)
+        for user, own in by_user.items():
+            labels = labelled(user=user)
+            self.add("admit_submitted_jobs", sum(r.queued for r in own), labels, state="queued")
+            self.add("admit_submitted_jobs", sum(r.running for r in own), labels, state="running")
+            self.add("admit_runner_silent", any(r.silent for r in own), labels)
+            self.add("admit_runner_silence_seconds", max(r.silent_seconds for r in own), labels)
 
     def _totals(self, totals: Totals, labels_by_uuid: dict[str, Labels]) -> None:
         for name, table in (

@@ -16,7 +16,8 @@ from admit.model.readings import Activity, LeaseObservation, Readings
 from admit.planner.plan import BUSY, State, plan
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import describe_lease
-from admit.views.schema import LeaseStatus
+from admit.views.runners import local_runners
+from admit.views.schema import LeaseStatus, RunnerStatus
 from admit_exporter.accounting.accounts import Accounts, Totals
 from admit_exporter.accounting.process_owners import Use, use_of
 from admit_exporter.options import Options
@@ -52,6 +53,7 @@ class ClaimsReading:
 
     devices: Sequence[Occupancy]
     waiters: Sequence[Claim]
+    runners: Sequence[RunnerStatus]
     totals: Totals
     sweeps: Sequence[SweepProgress]
     """With no Redis."""
@@ -109,6 +111,7 @@ class ClaimsReader:
         return ClaimsReading(
             devices=devices,
             waiters=waiters,
+            runners=local_runners(self._machine, from_redis.runners if from_redis else ()),
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
             readings=self._readings(gpus, devices, scan.held, waiters, from_redis),

@@ -9,13 +9,16 @@ from admit.errors import ConfigError
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.model.claim import Claim
+from admit.model.job import RunnerNotice
 from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
 from admit.store.fleet import Fleet
+from admit.store.jobs import read_runners
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import find_stale
 
 _MOST_UNREAD_ENDINGS = 5000
+_FIND_RUNNERS_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class RedisReading:
     renewed_at: Mapping[str, float] = field(default_factory=dict)
     inherited: Mapping[str, Activity] | None = None
     """What an earlier exporter measured of the leases that this one found running."""
+    runners: Sequence[RunnerNotice] = ()
+    """This host's. After a reboot the claim folder no longer has them."""
 
 
 class RedisReader:
@@ -41,6 +46,8 @@ class RedisReader:
         self._position = "0-0"
         self._inherited: dict[str, Activity] | None = None
         self._unsent: tuple[Readings, Mapping[str, Activity]] | None = None
+        self._runner_ids: list[str] = []
+        self._find_runners_at = 0.0
         self.endings: deque[Claim] = deque(maxlen=_MOST_UNREAD_ENDINGS)
         """For the `claims` source to take from the left."""
 
@@ -87,4 +94,18 @@ class RedisReader:
                 if claim.has_process
             },
             inherited=self._inherited,
+            runners=self._runners(),
         )
+
+    def _runners(self) -> list[RunnerNotice]:
+        """This host's runners in Redis. The whole pool's are searched only now and then.
+
+        That is soon enough, since a new one also shows in the claim folder.
+        """
+        connection, host = self._machine.connection, self._machine.settings.host
+        if time.monotonic() < self._find_runners_at:
+            return read_runners(connection, self._runner_ids)
+        found = [notice for notice in read_runners(connection) if notice.host == host]
+        self._runner_ids = [notice.id for notice in found]
+        self._find_runners_at = time.monotonic() + _FIND_RUNNERS_SECONDS
+        return found

@@ -1,0 +1,122 @@
+"""Submitted jobs and their runners, in `admit status` and the metrics."""
+
+import contextlib
+import io
+import os
+import time
+from dataclasses import replace
+
+from rich.console import Console
+
+from admit.claims import notices
+from admit.cli.render.status import render_status
+from admit.machine.machine import Machine
+from admit.model.job import RunnerNotice
+from admit.store.jobs import JobStore
+from admit.util.users import current_user
+from admit.views.describe import describe_devices, describe_waiter
+from admit.views.schema import HostStatus, RunnerStatus, Status
+from support.plain import gpu, holder, waiter
+
+JOB, OTHER_JOB = "aaaaaaaaaaaa", "bbbbbbbbbbbb"
+ME = current_user()
+
+
+def opened(host, redis=None):
+    return Machine(host.settings(redis_url=redis and redis.url))
+
+
+def post_in_folder(machine, notice, age):
+    notices.post(machine.folder, notices.RUNNER, notice)
+    os.utime(f"{machine.folder.path}/{notice.id}.runner", (time.time() - age,) * 2)
+
+
+def post_in_redis(machine, notice, age):
+    JobStore(machine.connection, notice.user).beat(notice, "")
+    client, key = machine.connection.client, machine.connection.keys.runners
+    written, _, rest = client.hget(key, notice.id).partition(" ")
+    client.hset(key, notice.id, f"{int(written) - age * 1000} {rest}")
+
+
+def counts(status):
+    return [(r["host"], r["user"], r["queued"], r["silent"]) for r in status["runners"]]
+
+
+def drawn(status, **options):
+    console = Console(file=io.StringIO(), width=1000, **options)
+    console.print(render_status(status))
+    return console.file.getvalue()
+
+
+def test_a_host_shows_the_fresher_notice_of_each_of_its_own_runners(make_host, redis, export):
+    host = make_host(redis=redis)
+    cut_off, rebooted, far = (
+        RunnerNotice("1" * 12, host.name, queued=5, running=1, user=ME),
+        RunnerNotice("2" * 12, host.name, queued=40, user="zoe\x1b[2J"),
+        RunnerNotice("3" * 12, "node9", queued=7, user="vision"),
+    )
+    with opened(host, redis) as machine:
+        post_in_redis(machine, replace(cut_off, queued=9), age=600)
+        post_in_folder(machine, cut_off, age=-600)  # so that it stays fresh throughout
+        post_in_redis(machine, rebooted, age=3600)
+        post_in_redis(machine, far, age=60)
+        exporter = export(host)
+
+        here = [(host.name, ME, 5, False), (host.name, rebooted.user, 40, True)]
+        assert counts(host.status()) == here
+        assert counts(host.status("--all")) == [
+            (host.name, ME, 9, True),
+            here[1],
+            ("node9", "vision", 7, True),
+        ]
+        assert "zoe\\x1b[2J submitted to node0: 40 queued" in host.admit("status").out
+        scrape = exporter.shows(lambda s: len(s.find("admit_runner_silent")) == 2)
+        jobs = {
+            (s.labels["user"], s.labels["state"]): s.value
+            for s in scrape.find("admit_submitted_jobs")
+            if s.value
+        }
+        assert jobs == {(ME, "queued"): 5, (ME, "running"): 1, ("zoe\\x1b[2J", "queued"): 40}
+        assert scrape.value("admit_runner_silent", user=ME) == 0
+        assert 3600 <= scrape.value("admit_runner_silence_seconds", user="zoe\\x1b[2J") < 3700
+
+        JobStore(machine.connection, rebooted.user).leave(rebooted.id)
+        exporter.shows(lambda s: len(s.find("admit_runner_silent")) == 1)
+
+
+def test_a_waiter_counts_as_the_jobs_that_it_stands_for(host, export):
+    claim = replace(waiter([gpu(0)]), candidates=tuple(host.uuids), job=JOB, count=100)
+    with opened(host) as machine, contextlib.closing(machine.folder.post(claim)):
+        (shown,) = host.status()["queue"]
+        assert (shown["id"], shown["job"], shown["count"]) == (claim.id, JOB, 100)
+        scrape = export(host).shows(lambda s: s.value("admit_queue_waiters"))
+    assert scrape.value("admit_queue_waiters") == scrape.value("admit_queue_user_waiters") == 100
+
+
+def test_tables_name_jobs_by_the_id_that_their_users_know():
+    lease = holder([gpu(0)], job=OTHER_JOB)
+    many, plain = replace(waiter([gpu(0)]), host="node1", job=JOB, count=100), waiter([gpu(0)])
+    hosts = [HostStatus("node1", False, describe_devices([gpu(0)], [lease], {}), 1.0, False)]
+    queue = [describe_waiter(claim, None) for claim in (many, plain)]
+    table = drawn(Status(hosts, queue))
+    assert table.startswith("node1: 0 of 1 free, 101 waiting\n")
+    assert [word in table for word in (OTHER_JOB, JOB, plain.id)] == [True] * 3
+    assert [word in table for word in (lease.id, many.id)] == [False] * 2
+    assert table.count("more like it") == table.count("wants 1 GPU and 99 more like it") == 1
+
+    offered_twice = Status(hosts * 2, [*queue, replace(queue[0], host="node2")])
+    assert "201 waiting (a job counts on each host that it is offered to)" in drawn(offered_twice)
+
+
+def test_a_silent_runner_is_red_names_the_fix_and_is_never_crowded_out():
+    alive = [RunnerStatus("speech", f"node{number}", 1, 2, 0.5, False) for number in range(40)]
+    status = Status([], [], [*alive, RunnerStatus("vision", "node99", 12, 0, 300.0, True)])
+    silent, first_alive, *_, last = drawn(status).splitlines()[2:]
+    assert silent == (
+        "vision submitted to node99: 12 queued, 0 running; the runner has been silent for 5m. "
+        "To restart it, vision runs `admit jobs` there, or on a host that reaches it by SSH"
+    )
+    assert first_alive == "speech submitted to node0: 1 queued, 2 running"
+    assert last == "and 11 more runners; --json lists all"
+    lines = drawn(status, force_terminal=True, color_system="standard", no_color=False).splitlines()
+    assert ["31m" in line for line in lines[2:4]] == [True, False]
