@@ -10,8 +10,10 @@ from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.admission.waiter import Waiter
+from admit.errors import Unavailable
 from admit.job.command import Command, original_environment
 from admit.job.foreground import Supervisor
+from admit.job.hints import Hints
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.request import Request
@@ -48,12 +50,23 @@ def _start_on_gpus(
     machine: Machine, request: Request, supervisor: Supervisor, environment: dict[str, str]
 ) -> Holder | None:
     """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
-    with CpuFallback(request, machine.say), Waiter(machine, request, Asker(environment)) as waiter:
-        holder = waiter.wait()
-        machine.say(f"{holder.claim.id} runs on {holder.describe()}")
-        holder.keep(supervisor.end)
-        supervisor.start(environment | holder.variables, holder)
-        return holder
+    hints = Hints(machine, request)
+
+    def on_wait(line: str) -> None:
+        machine.say(line)
+        hints.begin(waiter.entry.claim)
+
+    waiter = Waiter(machine, request, Asker(environment, on_wait=on_wait))
+    try:
+        with CpuFallback(request, machine.say), waiter:
+            with hints:
+                holder = waiter.wait()
+            machine.say(f"{holder.claim.id} runs on {holder.describe()}")
+            holder.keep(supervisor.end)
+            supervisor.start(environment | holder.variables, holder)
+            return holder
+    except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
+        raise Unavailable(refusal.cause, refusal.fix or hints.best(waiter.entry.claim)) from None
     return None
 
 

@@ -56,6 +56,10 @@ class Fleet:
         """The names of the hosts whose exporter has written in the last week."""
         return list(self._redis.call("ZRANGE", self._keys.hosts, 0, -1))
 
+    def latest_hosts(self, count: int) -> list[str]:
+        """The names of the hosts that wrote last. In a large pool that is a changing sample."""
+        return list(self._redis.call("ZRANGE", self._keys.hosts, -count, -1))
+
     def read(self, hosts: Sequence[str]) -> dict[str, Published]:
         keys, found = self._keys, {}
         for start in range(0, len(hosts), _HOSTS_AT_ONCE):

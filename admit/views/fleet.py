@@ -129,7 +129,7 @@ def _describe_host(
     claims = [*holders.values(), *host.drains]
     shown: list[DeviceStatus] = []
     if fresh:
-        devices = _as_held_now(fresh, holders)
+        devices = as_held_now(fresh, holders)
         shown = describe_devices(devices, claims, stale, fresh.sightings)
     elif readings:
         shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
@@ -146,7 +146,7 @@ def _describe_host(
     )
 
 
-def _as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Device]:
+def as_held_now(readings: "Readings", holders: Mapping[str, Claim]) -> list[Device]:
     """A host's published devices, less the processes of jobs that have ended since.
 
     The leases are newer than the readings, so those processes would pass for outside use.
