@@ -20,6 +20,7 @@ from admit.errors import (
 # Every NVML helper and every `admit --help` runs this file, so even `typing` stays unloaded.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from admit.batch.api import Job, submit
     from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, devices
 
 __version__ = "0.2.0"
@@ -31,12 +32,14 @@ __all__ = [
     "DeviceStatus",
     "DriverError",
     "Impossible",
+    "Job",
     "Lease",
     "LeaseStatus",
     "StoreError",
     "Unavailable",
     "acquire",
     "devices",
+    "submit",
 ]
 
 if not TYPE_CHECKING:
@@ -44,7 +47,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'admit' has no attribute {name!r}")
-        from admit.library import api
+        if name in ("Job", "submit"):
+            from admit.batch import api
+        else:
+            from admit.library import api
 
         return getattr(api, name)
 

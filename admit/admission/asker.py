@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from admit.claims.attribution import lineage, pid_namespace
 from admit.errors import Impossible, StoreDown
@@ -15,6 +16,16 @@ from admit.util.clock import booted_at
 from admit.util.ids import new_id
 from admit.util.text import Say, quoted
 from admit.util.users import current_user
+
+
+class Submitted(NamedTuple):
+    """The submitted job that a runner asks for."""
+
+    job: str
+    since: float
+    """When it was first ready to start, which is its place in the queue."""
+    like_it: int
+    """How many jobs the wait stands for, this one included."""
 
 
 @dataclass
@@ -34,6 +45,7 @@ class Asker:
     """Called each time that the waiter wakes. It may raise, to end the wait."""
     on_wait: Say | None = None
     """Gets the lines that say why it waits, in place of the machine's `say`."""
+    submitted: Submitted | None = None
 
 
 def new_claim(
@@ -42,13 +54,14 @@ def new_claim(
     """The claim that will stand for the request in the queue. It has no candidates yet."""
     if request.max_used is None:
         request = replace(request, max_used=machine.settings.max_used)
+    job, since, count = asker.submitted or (None, now, 1)
     return Claim(
         new_id(),
         kind=asker.kind,
         user=current_user(),
         host=machine.settings.host,
         name=request.name,
-        since=now,
+        since=min(since, now),
         booted_at=booted_at(),
         request=request,
         ancestors=(*parent.ancestors, parent.id) if parent else (),
@@ -62,6 +75,8 @@ def new_claim(
         own_pids=asker.own_pids,
         workers_of=asker.workers_of,
         sweep=asker.sweep,
+        job=job,
+        count=count,
     )
 
 
@@ -72,6 +87,8 @@ def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, 
     them to avoid a deadlock. Another thread's lease counts too, unless it was itself taken beside a
     lease: else a program's threads could pass the queue for ever.
     """
+    if asker.submitted:
+        return ()  # whichever job started the runner does not wait for it
     here = [c for c in held if c.holds_lease and c.pid_namespace == claim.pid_namespace]
     here = [c for c in here if c.id not in claim.ancestors]
     above = set(lineage(os.getppid())) if here else set()

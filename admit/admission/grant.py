@@ -75,6 +75,7 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
         waiter,
         candidates=(),
         reason=None,
+        count=1,
         devices=tuple(device.uuid for device in devices),
         weight=sum(usage.weight(waiter, device) for device in devices),
         share_bytes=tuple(usage.declared_bytes(waiter, d) for d in devices) if share else (),

@@ -72,6 +72,11 @@ class Holder:
         return self._file.claim
 
     @property
+    def descriptors(self) -> tuple[int, int]:
+        """Those of its file and its bell, which a forked process needs to go on holding."""
+        return self._file.descriptor, self._bell.fileno()
+
+    @property
     def descriptor(self) -> int:
         """The claim's locked file. The job inherits it, so the lock outlasts a killed holder."""
         return self._file.descriptor
@@ -95,6 +100,16 @@ class Holder:
         if self.idle_timeout:
             watch = self._machine.settings, self.devices, self.idle_timeout, self._over
             start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
+
+    def adopt(self, job: str, name: str) -> None:
+        """In a forked process, before `keep`: become the holder, for this submitted job."""
+        with contextlib.suppress(OSError):
+            self._file.amend(job=job, name=name, pid=os.getpid(), holder_pid=os.getpid())
+
+    def leave_to_child(self) -> None:
+        """Close this process's descriptors, since a forked one has adopted the claim."""
+        if self._stop():
+            self._file.close()
 
     def begin(self, pid: int, session: int | None = None) -> None:
         """Record the job's pid, and start the stand-in. `session` defaults to this process's."""

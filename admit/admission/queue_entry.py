@@ -17,6 +17,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from admit.claims import clock_steps
+from admit.claims.bell import Bell
 from admit.claims.folder import ClaimFolder, FolderScan
 from admit.errors import ConfigError
 from admit.model import timings
@@ -179,9 +180,19 @@ class QueueEntry:
             stale_file.close()
 
 
-def sleep_until_change(entries: Sequence[QueueEntry], clock: Clock = time) -> None:
-    """Block until one of these entries, of which there must be some, is ready to wake."""
-    poller, wake_at = select.poll(), math.inf
+def sleep_until_change(
+    entries: Sequence[QueueEntry],
+    clock: Clock = time,
+    bell: Bell | None = None,
+    until: float = math.inf,
+) -> None:
+    """Block until one of these entries is ready to wake, `bell` rings, or it is `until`.
+
+    With no entries, `until` must be given.
+    """
+    poller, wake_at = select.poll(), until
+    if bell:
+        poller.register(bell, select.POLLIN)
     for entry in entries:
         wake_at = min(wake_at, entry.wake_at)
         if not entry.is_retrying:

@@ -34,7 +34,8 @@ class RedisEntry:
         self._read_again_at = -math.inf
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
-        self._shown_reason: str | None = None
+        self._shown: tuple[str, int] | None = None
+        """The reason and the count that Redis was last told."""
         self._refused_at: dict[str, float] = {}
         self._avoided_until: dict[str, float] = {}
 
@@ -63,12 +64,13 @@ class RedisEntry:
         self._refused_at[uuid] = now
 
     def show_if_due(self, claim: Claim, reason: str, at_front: bool) -> str | None:
-        """Call `show` once a TTL or on a new reason, and ignore an outage.
+        """Call `show` once a TTL or on a new reason or count, and ignore an outage.
 
         At the front it is called every time if waiters of another folder must see this one.
         """
         contested = self.last.contested and at_front
-        due = self._clock.monotonic() - self._shown_at > claim.ttl or reason != self._shown_reason
+        due = self._clock.monotonic() - self._shown_at > claim.ttl
+        due = due or (reason, claim.count) != self._shown
         if (contested or due) and self._machine.has_redis and claim.request.max_wait != 0:
             with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
@@ -76,12 +78,12 @@ class RedisEntry:
 
     def show(self, claim: Claim, reason: str, contested: bool = False) -> str:
         """Write the wait to Redis. Returns who has cancelled it there, if anyone has."""
-        self._shown_at, self._shown_reason = self._clock.monotonic(), reason
+        self._shown_at, self._shown = self._clock.monotonic(), (reason, claim.count)
         seconds = SHOWN_FOR_TTLS * claim.ttl
         return self._machine.leases.wait(replace(claim, reason=reason), seconds, contested)
 
     def withdraw(self, claim: Claim) -> None:
-        if self._shown_reason is not None:
+        if self._shown:
             with contextlib.suppress(StoreError):
                 self._machine.leases.release(claim)
 

@@ -66,7 +66,6 @@ class Waiter:
         self._entry: QueueEntry | None = None
         self._holder: Holder | None = None
         self._reason = ""
-        """Why it waits, as last said. Empty until it has had to wait."""
         self._policy_checked = False
 
     def __enter__(self) -> "Waiter":
@@ -95,6 +94,11 @@ class Waiter:
         """Its entry in the queue, which it joins on first use. That may raise Impossible."""
         self._entry = self._entry or self._join_queue()
         return self._entry
+
+    @property
+    def reason(self) -> str:
+        """Why it waits. Empty until it has had to wait."""
+        return self._reason
 
     def wait(self) -> Holder:
         entries = [self.entry]
@@ -138,7 +142,7 @@ class Waiter:
         scan = folder.scan()
         unchanged_for = time.time() - folder.changed_at() / 1e9
         self._lookout.grace.nothing_released = unchanged_for > GRACE_SECONDS and not scan.dead
-        if asker.sweep is None:  # a sweep gives this warning itself, and only once
+        if not asker.sweep and not asker.submitted:  # those give it themselves, and only once
             eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         clean_up(machine, scan)
         claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))

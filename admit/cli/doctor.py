@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from admit.cli.options import open_machine, setting_options
-from admit.errors import AdmitError
+from admit.errors import AdmitError, BadRequest
 from admit.util.text import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -20,8 +20,14 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
     type=click.Path(path_type=Path),
     help="Write this machine as a simulator file, for a bug report.",
 )
+@click.option(
+    "--on",
+    metavar="HOSTS",
+    multiple=True,
+    help="Check these hosts through SSH instead: node1,node2 or any.",
+)
 @setting_options()
-def doctor(self_test: bool, capture: Path | None) -> int:
+def doctor(self_test: bool, capture: Path | None, on: tuple[str, ...]) -> int:
     """Check the driver, the claim folder and Redis, and say how to fix each problem.
 
     The exit status is 125 if there is a problem, and 0 if there are only warnings.
@@ -30,23 +36,30 @@ def doctor(self_test: bool, capture: Path | None) -> int:
     Examples:
       admit doctor
       admit doctor --self-test
+      admit doctor --on any
     """
+    from admit.batch.doctor import check_logout, examine_hosts
+    from admit.batch.submission import hosts_meant
     from admit.manage.doctor.capture import capture as write_capture
     from admit.manage.doctor.examine import Check, examine
     from admit.manage.doctor.findings import PROBLEM
     from admit.manage.doctor.self_test import self_test as test_devices
 
-    further: dict[str, Check] = {}
+    if on and (self_test or capture):
+        raise BadRequest("--self-test and --capture are for this host", "leave out --on")
+    further: dict[str, Check] = {"logout": check_logout}
     if capture:
         further["capture"] = functools.partial(write_capture, path=capture)
     if self_test:
         further["cuda"] = test_devices
     status = 0
     with open_machine() as machine:
-        for subject, level, text in examine(machine, further):
-            click.echo(
-                f"{click.style(level.ljust(8), _COLOURS[level])}{subject:8}{printable(text)}"
-            )
+        hosts = hosts_meant(machine.settings, on) if on else ()
+        here = (("", finding) for finding in examine(machine, further))
+        width = max((len(host) + 2 for host in hosts), default=0)
+        for host, (subject, level, text) in examine_hosts(machine, hosts) if hosts else here:
+            verdict = click.style(level.ljust(8), _COLOURS[level])
+            click.echo(f"{verdict}{printable(f'{host:{width}}{subject:8}{text}')}")
             if level == PROBLEM:
                 status = AdmitError.exit_status
     return status

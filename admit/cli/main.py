@@ -12,7 +12,7 @@ import click
 import admit
 from admit.cli.options import setting_options
 from admit.cli.output import prepare_stdout, say_last
-from admit.errors import AdmitError
+from admit.errors import AdmitError, BadRequest
 from admit.job.signals import Interrupted, exit_as
 from admit.util.speech import speaker
 
@@ -20,6 +20,12 @@ from admit.util.speech import speaker
 _LAST_WORDS_SECONDS = 2.0
 COMMANDS = (
     "run",
+    "submit",
+    "jobs",
+    "logs",
+    "wait",
+    "retry",
+    "update",
     "status",
     "sweep",
     "reserve",
@@ -36,15 +42,28 @@ COMMANDS = (
     "completion",
 )
 
+# What people type out of habit, and the command that they want.
+_OTHERS_WORDS = {
+    "sbatch": "`admit submit -- COMMAND` queues a job, and takes its options as flags",
+    "srun": "`admit run -- COMMAND` runs a job in this terminal",
+    **dict.fromkeys(
+        ("queue", "squeue", "ps"), "`admit jobs` lists your jobs, and `admit status` everyone's"
+    ),
+    **dict.fromkeys(("kill", "scancel"), "`admit cancel ID` ends a job"),
+}
+
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name in _OTHERS_WORDS and not ctx.resilient_parsing:
+            raise BadRequest(f"there is no command {cmd_name}", _OTHERS_WORDS[cmd_name])
+        if cmd_name not in (*COMMANDS, "_remote"):
             return None
-        command: click.Command = getattr(importlib.import_module(f"admit.cli.{cmd_name}"), cmd_name)
+        name = cmd_name.lstrip("_")
+        command: click.Command = getattr(importlib.import_module(f"admit.cli.{name}"), name)
         return command
 
 
@@ -62,6 +81,7 @@ def cli(context: click.Context) -> None:
     \b
     Examples:
       admit run -n 1 -- python train.py    wait for a GPU, run, release
+      admit submit -- python train.py      queue it, and log out
       admit status                         who has what, and who waits
       ADMIT_SIMULATE=4 admit status        try it with no GPU
     """

@@ -89,6 +89,14 @@ def request_options(command: _Function) -> _Function:
     return command
 
 
+def reservation_option(command: _Function) -> _Function:
+    text = "Run inside this reservation of yours."
+    option = click.option(
+        "--in", "reservation", metavar="ID", help=text, shell_complete=complete_id
+    )
+    return option(command)
+
+
 def quiet_option(command: _Function) -> _Function:
     return click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")(command)
 
@@ -126,7 +134,8 @@ def complete_id(
             claims = local_claims(machine)
     except AdmitError:
         return []
-    return [CompletionItem(c.id, help=printable(c.who)) for c in claims if c.id.startswith(typed)]
+    shown = {claim.job or claim.id: printable(claim.who) for claim in claims}
+    return [CompletionItem(key, help=who) for key, who in shown.items() if key.startswith(typed)]
 
 
 def _complete_choice(

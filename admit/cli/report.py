@@ -28,8 +28,9 @@ def report(since: str, by: str, events: bool, as_json: bool, as_csv: bool) -> No
       admit report --events
     """
     from admit.cli.render import report as formats
+    from admit.util.moments import parse_since
     from admit.util.parsing import named
-    from admit.views.report import make_report, parse_since
+    from admit.views.report import make_report
 
     if as_json and as_csv:
         raise BadRequest("--json and --csv contradict each other", "give one")

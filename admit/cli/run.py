@@ -1,8 +1,15 @@
+import os
 from typing import Any
 
 import click
 
-from admit.cli.options import open_machine, request_from, request_options, setting_options
+from admit.cli.options import (
+    open_machine,
+    request_from,
+    request_options,
+    reservation_option,
+    setting_options,
+)
 
 
 @click.command(
@@ -10,9 +17,10 @@ from admit.cli.options import open_machine, request_from, request_options, setti
     context_settings={"allow_interspersed_args": False},
 )
 @request_options
+@reservation_option
 @setting_options()
 @click.argument("command", nargs=-1, required=True, type=click.Path(readable=False))
-def run(command: tuple[str, ...], quiet: bool, **options: Any) -> int:
+def run(command: tuple[str, ...], quiet: bool, reservation: str | None, **options: Any) -> int:
     """Wait for GPUs, run COMMAND on them, and release them.
 
     The job keeps your terminal, input and signals, and admit exits as the job did. admit's own
@@ -25,8 +33,14 @@ def run(command: tuple[str, ...], quiet: bool, **options: Any) -> int:
       admit run --mig any --no-wait --fallback cpu -- python evaluate.py
       admit run --share 10G -- python serve.py
     """
-    from admit.job.command import Command
-    from admit.job.run import default_name, run_job
+    from admit.job.command import Command, default_name
+    from admit.job.run import run_job
 
     request = request_from(options, default_name(command))
-    return run_job(open_machine(quiet), request, Command(command))
+    machine, checked = open_machine(quiet), Command(command)
+    if reservation is not None:
+        from admit.manage.reservations import reservation_to_run_in
+
+        os.environ["ADMIT_LEASE"] = reservation_to_run_in(machine, reservation).id
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    return run_job(machine, request, checked)

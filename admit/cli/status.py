@@ -1,3 +1,4 @@
+import contextlib
 import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -6,7 +7,7 @@ import click
 
 from admit.cli.options import open_machine, setting_options
 from admit.cli.render.watching import print_json, print_tables
-from admit.errors import BadRequest
+from admit.errors import BadRequest, ConfigError
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
@@ -35,6 +36,7 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
     if sweep is not None and whole_pool:
         raise BadRequest("--sweep already shows every host that takes part", "leave out --all")
     with open_machine() as machine:
+        _revive_runners(machine)
         if sweep is not None:
             from admit.cli.render.sweep_status import show_sweep
 
@@ -47,6 +49,14 @@ def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> N
             from admit.cli.render.status import render_status
 
             print_tables(_reader(machine, whole_pool), render_status, every)
+
+
+def _revive_runners(machine: "Machine") -> None:
+    from admit.batch.folder import JobFolder
+    from admit.batch.launch import revive
+
+    with contextlib.suppress(ConfigError, OSError):  # `admit jobs` says what is wrong there
+        revive(JobFolder(machine.settings), machine.say)
 
 
 def _reader(machine: "Machine", whole_pool: bool) -> Callable[[], "Status"]:

@@ -14,11 +14,16 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
 class Command:
-    """A command line. It is checked when it is made, so a slip is found before a long wait."""
+    """A command line. It is checked when it is made, so a slip is found before a long wait.
 
-    def __init__(self, words: Sequence[str]) -> None:
+    It is looked for as it would be with this `environment` and in this `folder`: by default, ours.
+    """
+
+    def __init__(
+        self, words: Sequence[str], environment: Mapping[str, str] | None = None, folder: str = ""
+    ) -> None:
         self.words = list(words)
-        self.path = _find(self.words[0])
+        self.path = _find(self.words[0], os.get_exec_path(environment), folder)
         _check_interpreter(self.path)
 
     @property
@@ -50,6 +55,12 @@ class Command:
             raise CommandError(cause, "check that it runs here", status) from None
 
 
+def default_name(words: Sequence[str]) -> str:
+    """The script's or the program's name. Other arguments may be secret, and are never shown."""
+    scripts = (w for w in words[:8] if w.endswith((".py", ".sh")) and "=" not in w and " " not in w)
+    return os.path.basename(next(scripts, words[0]))[:100]
+
+
 def original_environment() -> dict[str, str]:
     """This process's environment, less the LC_CTYPE that Python adds under the C locale."""
     environment = dict(os.environ)
@@ -67,9 +78,9 @@ def original_environment() -> dict[str, str]:
     return environment
 
 
-def _find(name: str) -> str:
-    folders = [""] if "/" in name else [folder or "." for folder in os.get_exec_path()]
-    present = [path for folder in folders if os.path.exists(path := os.path.join(folder, name))]
+def _find(name: str, search_path: Sequence[str], start: str) -> str:
+    folders = [""] if "/" in name else [folder or "." for folder in search_path]
+    present = list(filter(os.path.exists, (os.path.join(start, f, name) for f in folders)))
     for path in present:
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
@@ -84,7 +95,7 @@ def _find(name: str) -> str:
         fix = "leave the quotes off, or run it through a shell: sh -c '...'"
     elif "=" in name:
         fix = f"put `env` before it, as in: env {name.partition('=')[0]}=... COMMAND"
-    elif os.path.isfile(name):
+    elif os.path.isfile(os.path.join(start, name)):
         fix = "put its interpreter or ./ before it"
     raise CommandError(f"command not found: {quoted(name)}", f"{fix}", NOT_FOUND)
 

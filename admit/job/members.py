@@ -49,7 +49,9 @@ class Members:
     def everyone(self) -> set[psutil.Process]:
         """All the job's live processes, daemons too. Once seen, one stays known as an orphan."""
         roots = [process for process in (*self._find(), *self._seen) if tree.is_running(process)]
-        self._seen = {p for p in tree.with_descendants(roots) if not tree.is_admits_own(p)}
+        found = tree.with_descendants(roots)
+        # Beneath a runner that this job started are other jobs, which it only submitted.
+        self._seen = found - tree.with_descendants(filter(tree.is_admits_own, found))
         return self._seen
 
     def at_work(self) -> set[psutil.Process]:

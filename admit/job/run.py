@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Sequence
 
 from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
@@ -68,9 +67,3 @@ def _start_on_gpus(
     except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
         raise Unavailable(refusal.cause, refusal.fix or hints.best(waiter.entry.claim)) from None
     return None
-
-
-def default_name(words: Sequence[str]) -> str:
-    """The script's or the program's name. Other arguments may be secret, and are never shown."""
-    scripts = (w for w in words[:8] if w.endswith((".py", ".sh")) and "=" not in w and " " not in w)
-    return os.path.basename(next(scripts, words[0]))[:100]

@@ -77,7 +77,7 @@ def names(processes: Iterable[psutil.Process]) -> str:
 
 
 def is_admits_own(process: psutil.Process) -> bool:
-    """Whether it is an NVML helper, a stand-in or a reservation's watcher."""
+    """Whether it is an NVML helper, a stand-in, a runner or a reservation's watcher."""
     try:
         return is_own_program(process.cmdline())
     except psutil.Error:

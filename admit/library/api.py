@@ -63,7 +63,7 @@ def acquire(
     options = dict(locals())
     del options["set_env"], options["quiet"]
     request = parse_request(**options | {"name": _script_name() if name is None else name})
-    say = say_nothing if quiet else _log
+    say = say_nothing if quiet else log_message
     machine = Machine(load_settings(say), say)
     with process.lock:
         if set_env and process.setting_environment:
@@ -86,7 +86,7 @@ def acquire(
 
 def devices() -> list[DeviceStatus]:
     """This host's GPUs and MIG instances, with their states and holders."""
-    with Machine(load_settings(_log), _log) as machine:
+    with Machine(load_settings(log_message), log_message) as machine:
         return local_status(machine).hosts[0].devices
 
 
@@ -173,6 +173,6 @@ def _script_name() -> str:
     return script[:100] if script.endswith(".py") else "python"
 
 
-def _log(message: str) -> None:
+def log_message(message: str) -> None:
     # A warning reaches stderr even where logging has not been set up.
     speaker.speak(lambda: logging.getLogger("admit").warning("admit: %s", printable(message)))

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from admit.errors import AdmitError, BadRequest, StoreDown
@@ -19,23 +20,56 @@ _STAND_IN_STARTS_WITHIN = 3.0
 
 
 def find_claim(machine: Machine, typed: str) -> Claim:
-    """The live claim with this id or beginning of one, here or anywhere in the pool."""
+    """The live claim with this id or beginning of one, or else the user's only one so named."""
     beginning = typed.strip().lower()
-    if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_ID},12}}", beginning):
-        raise BadRequest(
-            f"{quoted(typed)} is not an id",
-            f"give {_SHORTEST_ID} or more characters of one from `admit status`",
-        )
+    found = claims_beginning(machine, beginning) if is_id_beginning(beginning) else []
+    if found:
+        only_one(beginning, [claim.id for claim in found])
+        return found[0]
+    if named := [claim for claim in my_claims(machine) if claim.name == typed.strip()]:
+        if len(named) > 1:
+            some = ", ".join(claim.id for claim in named[:3])
+            raise BadRequest(
+                f"{len(named)} of yours are named {quoted(typed)}", f"give one of {some}"
+            )
+        return named[0]
+    if is_id_beginning(beginning):
+        raise AdmitError(f"nothing has the id {beginning}", "it may have ended, see `admit status`")
+    raise BadRequest(
+        f"{quoted(typed)} is not an id, nor the name of anything of yours",
+        f"give {_SHORTEST_ID} or more characters of an id from `admit status`",
+    )
+
+
+def is_id_beginning(text: str) -> bool:
+    return bool(re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_ID},12}}", text))
+
+
+def only_one(beginning: str, ids: Sequence[str]) -> str:
+    if len(ids) > 1:
+        raise BadRequest(f"{beginning} begins {', '.join(ids[:5])}", "give more of it")
+    return ids[0]
+
+
+def claims_beginning(machine: Machine, beginning: str) -> list[Claim]:
+    """The live claims whose ids begin so: those here or, with none, those anywhere in the pool."""
     found = [claim for claim in local_claims(machine) if claim.id.startswith(beginning)]
     if not found and machine.has_redis:
-        found = [entry.claim for entry in machine.registry.everything(beginning)]
-    if not found:
-        raise AdmitError(f"nothing has the id {beginning}", "it may have ended, see `admit status`")
-    if len(found) > 1:
-        raise BadRequest(
-            f"{beginning} begins {', '.join(c.id for c in found[:5])}", "give more of it"
-        )
-    return found[0]
+        return [entry.claim for entry in machine.registry.everything(beginning)]
+    return found
+
+
+def my_claims(machine: Machine) -> list[Claim]:
+    """The user's leases and waiters: in the whole pool or, in an outage, on this host."""
+    return [claim for claim in live_claims(machine) if claim.user == current_user()]
+
+
+def live_claims(machine: Machine) -> list[Claim]:
+    found = {claim.id: claim for claim in local_claims(machine)}
+    if machine.has_redis:
+        with contextlib.suppress(StoreDown):
+            found = {e.claim.id: e.claim for e in machine.registry.everything()} | found
+    return list(found.values())
 
 
 def local_claims(machine: Machine) -> list[Claim]:

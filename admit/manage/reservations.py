@@ -102,6 +102,18 @@ def pick_reservation(machine: Machine, typed: str | None) -> Claim:
     raise BadRequest("you have several reservations", f"name one: {_listed(mine)}")
 
 
+def reservation_to_run_in(machine: Machine, typed: str) -> Claim:
+    """The reservation that `--in` names, which must be the user's own and on this host."""
+    claim = find_claim(machine, typed)
+    if not claim.is_reservation or claim.has_process:
+        raise BadRequest(f"--in: {claim.id} is not a reservation", "make one with `admit reserve`")
+    if claim.user != current_user():
+        raise AdmitError(f"--in: {claim.id} is {claim.user}'s", "name one of your own")
+    if claim.id not in machine.folder.scan().holders and not _was_made_here(machine, claim):
+        raise AdmitError(f"--in: {claim.id} is on {claim.host}", "give this command there")
+    return claim
+
+
 def extend(machine: Machine, claim: Claim, seconds: float) -> float:
     """Move a reservation's deadline later, and return the seconds that it now has left."""
     if claim.user != current_user():

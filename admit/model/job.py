@@ -3,7 +3,6 @@
 A `JobRecord` stays in its user's own files. Only a `Summary` and a `RunnerNotice` are shared.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from admit.model.request import Request
@@ -47,7 +46,7 @@ class Dependency:
 
 @dataclass(frozen=True)
 class JobRecord:
-    """What was submitted, but for the environment. Its text is as `text.portable` gives it."""
+    """What was submitted, but for the environment. See `batch.environment.portable` for text."""
 
     id: str
     user: str
@@ -56,6 +55,8 @@ class JobRecord:
     folder: str
     umask: int
     request: Request
+    origin: str
+    """The host on which it was submitted."""
     needs_gpu: bool = True
     offers: tuple[Offer, ...] = ()
     after: tuple[Dependency, ...] = ()
@@ -81,6 +82,16 @@ class JobRecord:
 
     def summary(self, attempt: "Attempt | None") -> "Summary":
         return Summary(self.id, self.user, self.name, self.submitted_at, self.hosts, attempt)
+
+
+@dataclass(frozen=True)
+class JobInput:
+    """The part of a submission that is deleted first, since it is the likeliest to be secret."""
+
+    variables: tuple[str, ...]
+    """As `NAME=VALUE`."""
+    stdin: str | None = None
+    """Only a sweep's list of commands comes this way."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +121,11 @@ class Attempt:
     def is_last(self) -> bool:
         """Whether the job is over."""
         return self.state not in (QUEUED, RUNNING)
+
+    @property
+    def shell_status(self) -> int | None:
+        """The exit status as a shell gives it, with 128 added to a signal's number."""
+        return 128 + self.signal if self.signal else self.exit_status
 
 
 def progress_of(attempt: Attempt | None) -> int:
@@ -147,9 +163,6 @@ class Listing:
     """Whether it counts as cancelled already: no host had taken it, or the cancel was forced."""
 
 
-Listings = Mapping[str, Listing]
-
-
 @dataclass(frozen=True)
 class RunnerNotice:
     """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
@@ -160,6 +173,8 @@ class RunnerNotice:
     """A job that is offered to several hosts counts on each."""
     running: int = 0
     user: str = ""
+    trouble: str | None = None
+    """What keeps it from queueing or starting its jobs, such as a full disk."""
     silent_seconds: float = observed(0.0)
 
     @property

@@ -72,7 +72,7 @@ class JobStore:
 
     def cancel(self, summary: Summary, by: str, forced: bool) -> bool:
         """Ask for a job to end. Returns whether it counts as cancelled already."""
-        keys = [self._keys.job(summary.id), self._news]
+        keys = [self._keys.job(summary.id), self._keys.job_news(summary.user)]
         terms = _terms(replace(summary, attempt=None))
         return bool(self._redis.run("job_cancel", keys, *terms, by, int(forced)))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, Counts
+from admit.model.sweep import PENDING, RUNNING, Counts
 from admit.sweep.state.notice import LINGER_SECONDS, read_notices
 
 MOST_SWEEPS = 200
@@ -16,6 +16,10 @@ class SweepProgress:
     counts: Counts
     by_host: dict[str, Counts]
     """A pending trial is no host's, so that count is 0 here."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.counts[PENDING] or self.counts[RUNNING])
 
 
 def active_sweeps(machine: Machine) -> list[SweepProgress]:

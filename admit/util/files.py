@@ -2,10 +2,11 @@
 
 import codecs
 import contextlib
+import errno
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from admit.errors import ConfigError
 
@@ -51,8 +52,11 @@ def read_toml(path: Path) -> dict[str, Any] | None:
         ) from None
 
 
-def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step with one that only its owner can read."""
+def write_private(path: Path, text: str, *, exclusive: bool = False) -> bool:
+    """Write a file that only its owner can read, in one step, and wait until it is on the disk.
+
+    If `exclusive`, it replaces nothing, and returns False if the file is there already.
+    """
     path = path.resolve()  # a dotfile manager's link stays a link
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -62,10 +66,36 @@ def write_private(path: Path, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(descriptor)
-        draft.replace(path)
+        if exclusive:
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, path)
+            if draft.stat().st_nlink == 1:  # NFS can report an error for a link that it made
+                return False
+        else:
+            draft.replace(path)
+        sync_folder(path.parent)
+        return True
     except OSError as error:
+        raise unwritable(path, error) from None
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        raise ConfigError(
-            f"can't write {path}: {error.strerror}", "make its folder writable"
-        ) from None
+
+
+def append_privately(path: Path | str) -> BinaryIO:
+    """Open a log, which if new only its owner can read."""
+    return open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def sync_folder(folder: Path) -> None:
+    """Wait until the names in a folder are on the disk, on file systems that can say so."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    with contextlib.suppress(OSError):
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def unwritable(path: Path | str, error: OSError) -> ConfigError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    fix = "free some space there" if full else "make its folder writable"
+    return ConfigError(f"can't write {path}: {error.strerror}", fix)

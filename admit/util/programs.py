@@ -9,6 +9,7 @@ from collections.abc import Sequence
 NVML_HELPER = "admit.gpu.helper"
 TAKEOVER = "admit.job.takeover"
 RESERVATION_WATCHER = "admit.manage.reservation_watcher"
+RUNNER = "admit.batch.runner.main"
 # `pkill -f admit` must not end it along with its holder, so this name lacks that word.
 STAND_IN = "gpu-lease-stand-in"
 
@@ -24,6 +25,6 @@ def is_own_program(command: Sequence[str]) -> bool:
     """Whether a command line is that of one of these programs, and so no part of a job."""
     return any(
         name == word or f"import {name} as m;" in word
-        for word in command[:4]
-        for name in (NVML_HELPER, TAKEOVER, RESERVATION_WATCHER, STAND_IN)
+        for word in command[:6]
+        for name in (NVML_HELPER, TAKEOVER, RESERVATION_WATCHER, RUNNER, STAND_IN)
     )

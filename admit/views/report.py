@@ -1,23 +1,17 @@
 """What `admit report` shows. The field names are the JSON keys."""
 
-import contextlib
-import re
 import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
-from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
 from admit.store.history import read_activities, read_history
-from admit.util.text import quoted
-from admit.util.units import parse_duration
 
 RUNNING = "running"
 
@@ -56,16 +50,6 @@ class _Use(NamedTuple):
     active: float
     wait: float | None
     ending: str
-
-
-def parse_since(text: str) -> float:
-    """A moment, from how long ago it was or from a local date."""
-    if not re.match(r"\s*[0-9]{4}-[0-9]{1,2}-", text):
-        return time.time() - parse_duration(text)
-    with contextlib.suppress(ValueError, OverflowError):
-        if (moment := datetime.fromisoformat(text.strip()).timestamp()) <= time.time():
-            return moment
-    raise BadRequest(f"{quoted(text)} is not a date in the past", "write 2026-01-31, or 7d")
 
 
 def make_report(machine: Machine, since: float, by: str) -> Report:

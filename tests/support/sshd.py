@@ -51,7 +51,7 @@ class Network:
             f"ListenAddress 127.0.0.1:{self.ports[host.name]}\nHostKey {self.folder}/host\n"
             f"AuthorizedKeysFile {self.folder}/user.pub\nPidFile none\nUsePAM no\nStrictModes no\n"
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\nMaxStartups 100\n"
-            f"SetEnv {' '.join(own)}\n" + "".join(f"{line}\n" for line in lines)
+            f"SetEnv HOME={host.folder} {' '.join(own)}\n" + "".join(f"{line}\n" for line in lines)
         )
         program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
         assert program, "there is no sshd; tests/run installs one"

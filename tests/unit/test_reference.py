@@ -59,7 +59,7 @@ def test_every_name_of_the_library():
     options = {
         option.name for option in dict(commands())["admit run"].params if option.expose_value
     }
-    assert keywords ^ options == {"set_env", "no_wait", "command"}
+    assert keywords ^ options == {"set_env", "no_wait", "command", "reservation"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

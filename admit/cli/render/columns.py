@@ -1,8 +1,11 @@
 """Aligned columns for tens of thousands of rows, which would take rich's `Table` many seconds."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from rich.cells import cell_len, chop_cells
+from rich.console import Console, ConsoleOptions
+from rich.segment import Segment
+from rich.style import Style
 
 from admit.util.text import printable
 
@@ -59,6 +62,22 @@ class Columns:
         return (
             padding + text if self._headings[column] in self._right else text + padding
         ) + _GAP, style
+
+
+class Lines:
+    """Lines for rich to print, which `lay_out` makes for the width of the console."""
+
+    def __init__(self, lay_out: Callable[[int], Iterable[Line]]) -> None:
+        self._lay_out = lay_out
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        coloured = console.is_terminal or console.record
+        for line in self._lay_out(options.max_width):
+            if coloured:
+                yield from (Segment(text, Style.parse(style)) for text, style in line)
+                yield Segment.line()
+            else:
+                yield Segment("".join([text for text, _ in line]) + "\n")
 
 
 def wrap(pieces: Line, width: int) -> Iterator[Line]:

@@ -5,11 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console, ConsoleOptions, RenderableType
-from rich.segment import Segment
-from rich.style import Style
+from rich.console import RenderableType
 
-from admit.cli.render.columns import Columns, Line, Piece, wrap
+from admit.cli.render.columns import Columns, Line, Lines, Piece, wrap
 from admit.util.text import counted
 from admit.util.units import format_duration, format_size
 from admit.views.schema import (
@@ -38,21 +36,7 @@ _size = functools.lru_cache(maxsize=4096)(format_size)
 
 
 def render_status(status: Status) -> RenderableType:
-    return _StatusTable(status)
-
-
-class _StatusTable:
-    def __init__(self, status: Status) -> None:
-        self._status = status
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        coloured = console.is_terminal or console.record
-        for line in _lines(self._status, options.max_width):
-            if coloured:
-                yield from (Segment(text, Style.parse(style)) for text, style in line)
-                yield Segment.line()
-            else:
-                yield Segment("".join([text for text, _ in line]) + "\n")
+    return Lines(functools.partial(_lines, status))
 
 
 def _lines(status: Status, width: int) -> Iterator[Line]:

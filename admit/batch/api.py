@@ -1,0 +1,115 @@
+"""`admit.submit`, and the `Job` that it returns."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from admit.batch import launch, submission
+from admit.batch.cancel import cancel_jobs
+from admit.batch.environment import native
+from admit.batch.tracker import Tracked, Tracker
+from admit.batch.waiting import exit_status_of, wait_for
+from admit.errors import BadRequest
+from admit.job.command import default_name
+from admit.library.api import log_message
+from admit.machine.machine import Machine
+from admit.model.request import parse_request
+from admit.settings import Settings, load_settings
+from admit.util.moments import parse_begin
+from admit.util.parsing import named
+from admit.util.text import Say, say_nothing
+from admit.util.units import Duration, parse_duration
+
+
+class Job:
+    """A submitted job. It holds nothing open, and the job goes on if this process ends."""
+
+    def __init__(self, job_id: str, settings: Settings, say: Say) -> None:
+        self.id = job_id
+        self._settings, self._say = settings, say
+
+    def __repr__(self) -> str:
+        return f"<admit.Job {self.id}>"
+
+    @property
+    def state(self) -> str:
+        """`queued`, `running`, `done`, `failed`, `cancelled`, `skipped` or `lost`, as of now."""
+        with self._tracked() as (_, job):
+            return job.state
+
+    @property
+    def log(self) -> Path | None:
+        """Its log, on the host that runs it. None while that depends on which host takes it."""
+        with self._tracked() as (_, job):
+            return Path(native(job.log)) if job.log else None
+
+    def wait(self, max_wait: Duration | None = None) -> int:
+        """Wait for its end, and return the status that `admit wait` would.
+
+        Raises `Unavailable` if it is not over after `max_wait`.
+        """
+        seconds = None if max_wait is None else named("max_wait", parse_duration, max_wait)
+        with self._tracked() as (tracker, job):
+            return exit_status_of(wait_for(tracker, [job], seconds)[0])
+
+    def cancel(self) -> None:
+        """Have it ended, or taken out of the queue. This does not wait for its processes to end."""
+        with self._tracked() as (tracker, job):
+            cancel_jobs(tracker, [job], force=False)
+
+    @contextlib.contextmanager
+    def _tracked(self) -> Iterator[tuple[Tracker, Tracked]]:
+        with Machine(self._settings, self._say) as machine:
+            tracker = Tracker(machine)
+            launch.revive(tracker.folder, self._say)
+            yield tracker, tracker.find(self.id)
+
+
+Jobs = Job | str | Iterable[Job | str]
+
+
+def submit(
+    argv: Sequence[str | os.PathLike[str]],
+    n: int | str = 1,
+    *,
+    on: str | Iterable[str] = (),
+    after: Jobs = (),
+    after_any: Jobs = (),
+    begin: str | datetime | timedelta | None = None,
+    retries: int = 0,
+    log: str | os.PathLike[str] | None = None,
+    reservation: str | None = None,
+    quiet: bool = False,
+    **request: Any,
+) -> Job:
+    """Queue a command, which runs with this process's folder and environment and outlives it.
+
+    The keywords are the options of `admit submit`, with `reservation` for `--in`. Those of a
+    request, such as `min_mem` and `time_limit`, are as for `acquire`.
+    """
+    if isinstance(argv, str | bytes | os.PathLike) or not argv:
+        raise BadRequest("argv must be a list of words", 'write ["python", "train.py"]')
+    command = [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in argv]
+    options = submission.Options(
+        needs_gpu=str(n).strip() != "0",
+        on=_texts(on),
+        after=_texts(after),
+        after_any=_texts(after_any),
+        begin_at=None if begin is None else named("begin", parse_begin, begin),
+        retries=retries,
+        log=None if log is None else os.fspath(log),
+        reservation=reservation,
+    )
+    request["name"] = request.get("name") or default_name(command)
+    checked = parse_request(n=n if options.needs_gpu else None, **request)
+    say = say_nothing if quiet else log_message
+    with Machine(load_settings(say), say) as machine:
+        return Job(submission.submit(machine, command, checked, options).id, machine.settings, say)
+
+
+def _texts(value: Jobs) -> list[str]:
+    items = [value] if isinstance(value, Job | str) else value
+    return [item.id if isinstance(item, Job) else str(item) for item in items]

@@ -1,0 +1,100 @@
+"""Changing a submitted job: `admit update` and `admit retry`."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from admit.batch import launch, ssh
+from admit.batch.environment import afresh, unpacked
+from admit.batch.submission import send
+from admit.batch.tracker import Tracked, Tracker
+from admit.errors import AdmitError, BadRequest
+from admit.job.command import original_environment
+from admit.machine.permissions import read_policy
+from admit.model.claim import LEASE
+from admit.model.job import QUEUED, JobInput, JobRecord
+from admit.model.request import parse_request
+from admit.util import records
+from admit.util.ids import new_id
+from admit.util.users import current_user
+
+UPDATABLE = "priority", "time_limit"
+
+
+def parse_changes(**typed: object) -> dict[str, Any]:
+    given = {key: value for key, value in typed.items() if value is not None}
+    if not given:
+        raise BadRequest("there is nothing to change", "give --priority or --time-limit")
+    request = parse_request(lambda key: f"--{key.replace('_', '-')}", **given)
+    return {key: getattr(request, key) for key in given}
+
+
+def update(tracker: Tracker, job: Tracked, changes: dict[str, Any]) -> None:
+    """Change a queued job's request, on each host that has it."""
+    _require_queued(job)
+    if changes.get("priority") == "high":
+        policy = read_policy(tracker.machine)
+        if not policy.is_admin(current_user()):
+            raise AdmitError(f"only {', '.join(policy.admins)} may use --priority high", "ask one")
+    far = [host for host in job.hosts if host != tracker.host]
+    addresses = [tracker.require_address(host, job, f"update {job.id} ...") for host in far]
+    update_here(tracker, job.id, changes)
+    settings = tracker.machine.settings
+    replies = ssh.on_each(
+        lambda to: ssh.ask(settings, to, "update", job=job.id, changes=changes), addresses
+    )
+    _require_queued(tracker.read([job.id])[job.id])  # it may have started meanwhile
+    if failure := next((reply for reply in replies if isinstance(reply, AdmitError)), None):
+        raise AdmitError(f"{job.id} is unchanged on {failure.cause}", failure.fix)
+
+
+def update_here(tracker: Tracker, job_id: str, changes: dict[str, Any]) -> None:
+    for spool in tracker.folder.spools_here:
+        if record := spool.record(job_id):
+            spool.change(record, **changes)
+            if spool.is_open(job_id):
+                spool.poke(job_id)
+                launch.wake(spool, tracker.machine.say)
+
+
+def retry(tracker: Tracker, jobs: Sequence[Tracked]) -> Iterator[JobRecord]:
+    """Submit each finished job's command, folder and environment again, to the same hosts."""
+    if job := next((job for job in jobs if not job.is_over), None):
+        raise AdmitError(f"{job.id} is still {job.state}", "cancel it first, or wait for it")
+    return (_submit_again(tracker, job) for job in jobs)
+
+
+def _submit_again(tracker: Tracker, job: Tracked) -> JobRecord:
+    machine = tracker.machine
+    record, job_input = _as_submitted(tracker, job)
+    if job_input:
+        environment = unpacked(job_input.variables)
+    else:
+        machine.say(f"the environment of {job.id} has been deleted, so it gets this one")
+        environment = original_environment()
+    if not job_input or environment.get(LEASE) not in machine.folder.scan().holders:
+        environment = afresh(environment)  # any reservation that it was in has ended
+    addresses = [
+        machine.settings.host if o.host == tracker.host else o.address for o in record.offers
+    ]
+    again = replace(record, id=new_id(), submitted_at=time.time(), origin=tracker.host)
+    again = replace(again, offers=(), after=(), begin_at=None)
+    stdin = job_input.stdin if job_input else None
+    return send(
+        machine, again, environment, stdin, () if record.hosts == (tracker.host,) else addresses
+    )
+
+
+def _as_submitted(tracker: Tracker, job: Tracked) -> tuple[JobRecord, JobInput | None]:
+    if job.record:
+        return job.record, tracker.folder.input(job.id)
+    address = tracker.require_address(job.hosts[0], job, f"retry {job.id}")
+    reply = ssh.ask(tracker.machine.settings, address, "record", job=job.id)
+    job_input = reply["input"] and records.from_record(JobInput, reply["input"])
+    return records.from_record(JobRecord, reply["job"]), job_input
+
+
+def _require_queued(job: Tracked) -> None:
+    if job.state != QUEUED:
+        raise AdmitError(f"{job.id} is {job.state}", "only a queued job can be changed")

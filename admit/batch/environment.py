@@ -1,0 +1,61 @@
+"""What a submitted job keeps of its submitter's environment, on this host and on another."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from admit.gpu.visible import ORDER, VISIBLE
+from admit.model.claim import LEASE
+
+Environment = dict[str, str]
+
+PLACEMENT = VISIBLE, ORDER, LEASE, "CUDA_MPS_PIPE_DIRECTORY"
+"""The variables that decide which devices a job may get, and how it is told of them."""
+
+# Set by admit for a job, and untrue of any job that this one submits.
+_OF_THE_ENCLOSING_JOB = re.compile(
+    rf"{VISIBLE}|ADMIT_(LEASE|GPU_UUIDS|GPU_COUNT|MEMORY_BYTES|SWEEP|TRIAL|ATTEMPT|JOB(_.*)?"
+    r"|EXIT_STATUS|LOG)"
+)
+_OF_THIS_HOST = re.compile(
+    r"(ADMIT|SSH|SLURM|VSCODE|XDG_SESSION)_.*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_MPS_.*_DIRECTORY"
+    r"|HOST|HOSTNAME|HOME|USER|LOGNAME|SHELL|MAIL|KRB5CCNAME|XDG_(RUNTIME_DIR|SEAT|VTNR)"
+    r"|DBUS_SESSION_BUS_ADDRESS|(WAYLAND_)?DISPLAY|XAUTHORITY|GPG_TTY"
+    r"|TERM|TERMCAP|TERM_.*|COLORTERM|COLUMNS|LINES|TMUX|TMUX_PANE|STY|WINDOW|WINDOWID"
+)
+
+
+def afresh(environment: Mapping[str, str]) -> Environment:
+    """The environment without what a job or a lease around this process has added."""
+    if "ADMIT_GPU_COUNT" not in environment and LEASE not in environment:
+        return dict(environment)  # CUDA_VISIBLE_DEVICES is then the user's own choice
+    return {k: v for k, v in environment.items() if not _OF_THE_ENCLOSING_JOB.fullmatch(k)}
+
+
+def travelling(environment: Mapping[str, str]) -> Environment:
+    """The variables that go to another host: all but those that describe this one."""
+    return {k: v for k, v in environment.items() if not _OF_THIS_HOST.fullmatch(k)}
+
+
+def on_arrival(travelled: Mapping[str, str], this_hosts: Mapping[str, str]) -> Environment:
+    """A job's environment on the host that it was sent to."""
+    own = {k: v for k, v in afresh(this_hosts).items() if _OF_THIS_HOST.fullmatch(k)}
+    return travelling(travelled) | own
+
+
+def portable(text: str) -> str:
+    """An argument, path or variable as text that stands for the same bytes in any locale."""
+    return os.fsencode(text).decode("utf-8", "surrogateescape")
+
+
+def native(text: str) -> str:
+    """The reverse of `portable`."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
+
+
+def packed(environment: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(portable(f"{name}={value}") for name, value in environment.items())
+
+
+def unpacked(variables: Iterable[str]) -> Environment:
+    return {name: value for name, _, value in (native(text).partition("=") for text in variables)}

@@ -1,0 +1,91 @@
+"""A host's side of a submission: checking that the job could run here, and queueing it."""
+
+import contextlib
+import os
+from dataclasses import replace
+
+from admit.admission import eligibility
+from admit.admission.asker import Asker, find_parent, new_claim
+from admit.batch import launch
+from admit.batch.environment import PLACEMENT, Environment, native, packed, portable
+from admit.batch.folder import JobFolder
+from admit.batch.spool import OPEN
+from admit.errors import AdmitError, ConfigError, Impossible
+from admit.gpu.inventory import InventoryFile
+from admit.job.command import Command
+from admit.machine.machine import Machine
+from admit.machine.permissions import read_policy
+from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
+from admit.util.text import quoted
+
+
+class Intake:
+    """One job on its way into this host's spool. Making it checks the job, and queues nothing."""
+
+    def __init__(
+        self, machine: Machine, job: JobRecord, environment: Environment, stdin: str | None
+    ) -> None:
+        self._machine, self._job = machine, job
+        self._environment, self._stdin = environment, stdin
+        _check_files(job, environment)
+        self._folder = JobFolder(machine.settings)
+        self._spool = self._folder.own_spool()
+        if self._spool.count_open() >= MAX_QUEUED:
+            raise AdmitError(
+                f"you have {MAX_QUEUED:,} jobs queued on {machine.settings.host}, the most allowed",
+                "wait for some, or use `admit sweep`",
+            )
+        scan = machine.folder.scan()
+        eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
+        if job.needs_gpu and not job.request.fallback:
+            _check_request(machine, job, Asker(environment))
+        host = machine.settings.host
+        self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
+
+    def queue(self, offers: tuple[Offer, ...]) -> None:
+        """Put the job on disk, from when it is never forgotten, and see that it has a runner."""
+        job, settings, environment = self._job, self._machine.settings, self._environment
+        job = replace(
+            job,
+            offers=offers,
+            request=replace(job.request, max_used=job.request.max_used or settings.max_used),
+            placement=packed({k: environment[k] for k in PLACEMENT if k in environment}),
+            on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
+            on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
+        )
+        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin))
+        self._spool.poke(job.id)
+        launch.wake(self._spool, self._machine.say)
+        launch.revive(self._folder, self._machine.say, besides=self._spool)
+
+
+def _check_files(job: JobRecord, environment: Environment) -> None:
+    folder = native(job.folder)
+    if not os.path.isdir(folder) or not os.access(folder, os.X_OK):
+        raise ConfigError(
+            f"there is no folder {quoted(folder)}", "make it, or submit from one that is there"
+        )
+    Command(list(map(native, job.command)), environment, folder)
+    if job.log:
+        log = native(job.log)
+        writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")
+        if os.path.isdir(log) or not os.access(writable, os.W_OK):
+            raise ConfigError(
+                f"can't write {quoted(log)}", "give --log a file in a folder of yours"
+            )
+
+
+def _check_request(machine: Machine, job: JobRecord, asker: Asker) -> None:
+    """Raise Impossible if no wait could meet the request.
+
+    The driver and Redis are slow to load, so they are asked only where they might refuse it.
+    """
+    request, host = job.request, machine.settings.host
+    parent, found = find_parent(machine, asker), None
+    with contextlib.suppress(Impossible):
+        if cached := InventoryFile(machine.settings).load().devices:
+            found = eligibility.candidates(request, asker, parent, cached, host)
+    found = found or eligibility.candidates(request, asker, parent, machine.probe.read(), host)
+    if request.priority == "high" or request.fewest != 1:
+        claim = new_claim(machine, request, asker, parent, job.submitted_at)
+        eligibility.check_policy(claim, found, read_policy(machine))

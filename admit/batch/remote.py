@@ -1,0 +1,156 @@
+"""`admit _remote`: the far end of `ssh.Call`. It answers each JSON line on stdin.
+
+An offer takes two lines. `check` says whether this host could run the job, and `queue` names the
+hosts that could, and queues it. If the caller goes away in between, nothing is left here.
+"""
+
+import select
+import sys
+from collections.abc import Callable
+
+import admit
+from admit.batch import control, logs
+from admit.batch.environment import on_arrival, unpacked
+from admit.batch.intake import Intake
+from admit.batch.revival import revive_here
+from admit.batch.ssh import REPLY
+from admit.batch.tracker import NoSuchJob, Tracked, Tracker
+from admit.errors import AdmitError, ConfigError, StoreDown
+from admit.job.command import original_environment
+from admit.machine.machine import Machine
+from admit.model.job import FORMAT, JobInput, JobRecord, Offer
+from admit.util import records
+from admit.util.records import Record
+from admit.util.text import quoted
+from admit.util.users import current_user
+
+MAX_LINE_BYTES = 128 << 20
+
+
+def serve(open_machine: Callable[[], Machine]) -> None:
+    """Answer until stdin ends. A failure is a reply too, with admit's usual cause and fix."""
+    far_end: _FarEnd | None = None
+    while line := sys.stdin.buffer.readline(MAX_LINE_BYTES):
+        try:
+            far_end = far_end or _FarEnd(open_machine())
+            _reply(far_end.answer(records.loads(line)))
+        except AdmitError as error:
+            _reply({"error": [error.cause, error.fix, error.exit_status]})
+        except (ValueError, KeyError, TypeError):
+            raise AdmitError("that is no hand-over", "use `admit submit --on`") from None
+
+
+class _FarEnd:
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._tracker = machine, Tracker(machine)
+        self._intake: Intake | None = None
+        self._said: list[str] = []
+        machine.say = self._said.append
+
+    def answer(self, question: Record) -> Record:
+        operations = {
+            "check": self._check,
+            "queue": self._queue,
+            "revive": self._revive,
+            "record": self._record,
+            "update": self._update,
+            "log": self._log,
+            "doctor": self._doctor,
+        }
+        if question["format"] != FORMAT or question["do"] not in operations:
+            raise _another_release(question["version"])
+        self._said.clear()
+        return {**operations[question["do"]](question), "said": self._said}
+
+    def _check(self, question: Record) -> Record:
+        if question["version"] != admit.__version__:  # it might skip an option that it lacks
+            raise _another_release(question["version"])
+        job = records.from_record(JobRecord, question["job"])
+        job_input = records.from_record(JobInput, question["input"])
+        self._require_same_pool(question)
+        environment = on_arrival(unpacked(job_input.variables), original_environment())
+        self._intake = Intake(self._machine, job, environment, job_input.stdin)
+        return records.to_record(self._intake.offer)
+
+    def _queue(self, question: Record) -> Record:
+        if not self._intake:
+            raise ValueError("no job has been checked")
+        self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
+        return {}
+
+    def _revive(self, question: Record) -> Record:
+        revive_here(self._tracker)
+        return {}
+
+    def _record(self, question: Record) -> Record:
+        job = self._own_job(question)
+        job_input = self._tracker.folder.input(job.id)
+        return {
+            "job": records.to_record(job.record),
+            "input": job_input and records.to_record(job_input),
+        }
+
+    def _update(self, question: Record) -> Record:
+        changes = {key: question["changes"].get(key) for key in control.UPDATABLE}
+        control.update_here(
+            self._tracker, self._own_job(question).id, control.parse_changes(**changes)
+        )
+        return {}
+
+    def _log(self, question: Record) -> Record:
+        """Reply, send the log as raw bytes, and exit."""
+        job = self._own_job(question)
+        with logs.open_log(job) as log:
+            _reply({})
+
+            def is_over() -> bool:
+                caller_has_gone = bool(select.select([0], [], [], 0)[0])
+                return caller_has_gone or logs.has_ended(self._tracker, job.id)
+
+            logs.copy(log, sys.stdout.buffer, is_over if question["follow"] else None)
+        raise SystemExit
+
+    def _doctor(self, question: Record) -> Record:
+        from admit.batch.doctor import check_logout
+        from admit.manage.doctor.examine import examine
+        from admit.manage.doctor.findings import Findings
+
+        def check_pool(machine: Machine) -> Findings:
+            self._require_same_pool(question)
+            yield from ()
+
+        findings = examine(self._machine, {"pool": check_pool, "logout": check_logout})
+        host, version = self._machine.settings.host, admit.__version__
+        return {"host": host, "version": version, "findings": list(findings)}
+
+    def _own_job(self, question: Record) -> Tracked:
+        job = self._tracker.find(question["job"])
+        if not job.record:
+            raise NoSuchJob(f"it has no record of {job.id}", "see `admit jobs` there")
+        return job
+
+    def _require_same_pool(self, question: Record) -> None:
+        """Raise unless this host would take and report a job where the caller looks for it."""
+        machine, fix = self._machine, "give it the same redis_url and namespace in its config file"
+        if question["user"] != current_user():
+            cause = f"you are {current_user()} there, and {question['user']} here"
+            raise ConfigError(cause, "use one account name on all hosts")
+        if not machine.has_redis:
+            raise ConfigError("it has no redis_url in a login by SSH", fix)
+        if question["namespace"] != machine.namespace:
+            raise ConfigError(f"it is in the namespace {quoted(machine.namespace)}", fix)
+        try:
+            if question["epoch"] not in (None, self._tracker.store.epoch()):
+                raise ConfigError(f"it uses another Redis, at {machine.connection.address}", fix)
+        except StoreDown as outage:
+            machine.say(f"{outage}; it can't take the job until that is back")
+
+
+def _another_release(version: object) -> AdmitError:
+    cause = f"it has admit {admit.__version__}, and this host {quoted(version)[1:-1]}"
+    return AdmitError(cause, "install the same release on both")
+
+
+def _reply(reply: Record) -> None:
+    sys.stdout.buffer.write(b"\n" + REPLY + records.dumps(reply).encode() + b"\n")
+    sys.stdout.buffer.flush()

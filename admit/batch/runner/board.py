@@ -1,0 +1,121 @@
+"""A runner's dealings with Redis: reporting its jobs, taking them, and hearing of others' doings.
+
+A job that several hosts have queued starts on the one that takes it. If Redis may have forgotten a
+take, no host gets it until all have reported from their disks; see `lua/job_report.lua`.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from admit.batch.answers import answer
+from admit.batch.folder import JobFolder
+from admit.errors import StoreError
+from admit.machine.machine import Machine
+from admit.model.job import Attempt, JobRecord, Listing, RunnerNotice, Summary
+from admit.util.users import current_user
+
+if TYPE_CHECKING:
+    from admit.store.jobs import JobStore
+
+
+class Board:
+    """What Redis has been told of one runner's jobs, and what it has said. No method raises.
+
+    With no Redis, every job is this host's and counts as reported.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._host = machine, machine.settings.host
+        self._store: JobStore | None = None
+        if machine.has_redis:
+            from admit.store import jobs
+
+            self._store = jobs.JobStore(machine.connection, current_user())
+        self._summaries: dict[str, Summary] = {}
+        self._unreported: set[str] = set()
+        self._last_beat = ""
+        self.listings: dict[str, Listing] = {}
+        self.changed: set[str] = set()
+        """The ids of the jobs that Redis has spoken of, for the runner to take out."""
+        self.is_down = False
+
+    def tell(self, summary: Summary) -> None:
+        """Note how a job stands on disk, to be reported."""
+        if self._store and self._summaries.get(summary.id) != summary:
+            self._summaries[summary.id] = summary
+            self._unreported.add(summary.id)
+
+    def has_reported(self, job_id: str) -> bool:
+        return job_id not in self._unreported
+
+    def forget(self, job_id: str) -> None:
+        """Say no more of a job until the next `tell`."""
+        self._summaries.pop(job_id, None)
+        self.listings.pop(job_id, None)
+        self._unreported.discard(job_id)
+
+    def may_take(self, job: JobRecord, attempt: Attempt | None) -> bool:
+        """Whether, as last heard, this host could take the job."""
+        if not is_contested(job, attempt):
+            return True
+        listing = self.listings.get(job.id)
+        if not listing or listing.taken_by not in (None, self._host):
+            return False
+        return listing.is_sure or listing.cancelled_by is not None
+
+    def take(self, job: JobRecord, attempt: Attempt | None) -> bool:
+        """Try to make the job this host's, to start or to close. It also hears of a cancel."""
+        if self._store and not self.is_down:
+            with self._outage_noted():
+                if listing := self._store.take(job.id, self._host):
+                    self.listings[job.id] = listing
+                    return self.may_take(job, attempt)
+                self.listings.pop(job.id, None)
+                self._unreported |= {job.id} & self._summaries.keys()
+        return not is_contested(job, attempt)
+
+    def report(self) -> None:
+        if self._store and self._unreported and not self.is_down:
+            with self._outage_noted():
+                summaries = {job_id: self._summaries[job_id] for job_id in self._unreported}
+                self._hear(self._store.report(self._host, summaries))
+                self._unreported.clear()
+
+    def beat(self, notice: RunnerNotice) -> None:
+        """Show that the runner is alive, hear the news, and answer questions."""
+        if not self._store:
+            return
+        with self._outage_noted():
+            news = self._store.beat(notice, self._last_beat)
+            self._last_beat, self.is_down = news.time, False
+            self._machine.note_outage(None)
+            ours = self._summaries.keys()
+            self._unreported |= ours & news.asked_about if news.unbroken else ours
+            self._hear(self._store.read(ours & news.changed))
+            if others := [job_id for job_id in news.asked_about if job_id not in ours]:
+                answer(JobFolder(self._machine.settings), self._store, self._host, others)
+        self.report()
+
+    def leave(self, runner_id: str) -> None:
+        if self._store:
+            with self._outage_noted():
+                self._store.leave(runner_id)
+        self._last_beat = ""
+
+    def _hear(self, listings: dict[str, Listing]) -> None:
+        self.listings |= listings
+        self.changed.update(listings)
+
+    @contextlib.contextmanager
+    def _outage_noted(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as outage:
+            self._machine.note_outage(outage, "jobs that other hosts have too will wait")
+            self.is_down, self._last_beat = True, ""  # everything is reported again afterwards
+
+
+def is_contested(job: JobRecord, attempt: Attempt | None) -> bool:
+    """Whether another host might take the job. Once it has an attempt here, none can."""
+    return len(job.offers) > 1 and attempt is None

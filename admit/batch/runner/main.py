@@ -1,0 +1,282 @@
+"""The runner's program and its loop. `batch.launch` starts it, and it exits when it has no work.
+
+It has one thread. Each round it reviews the jobs that have changed, steps their waits, starts or
+closes what it can, and sleeps until a bell rings or a second has passed.
+"""
+
+import contextlib
+import heapq
+import itertools
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from admit.admission.holder import Holder
+from admit.admission.queue_entry import sleep_until_change
+from admit.batch.folder import JobFolder
+from admit.batch.launch import RunnerLock, bell_name
+from admit.batch.runner.backlog import Backlog, Verdict
+from admit.batch.runner.board import Board
+from admit.batch.runner.lines import Line
+from admit.batch.runner.supervisor import Supervision
+from admit.batch.spool import OPEN, POKES, Spool
+from admit.batch.tidy import tidy_if_due
+from admit.claims import notices
+from admit.errors import AdmitError, Cancelled, DriverError, Impossible
+from admit.job import preload
+from admit.machine.machine import Machine
+from admit.model.job import Attempt, JobRecord, RunnerNotice
+from admit.settings import load_settings
+from admit.util import processes
+from admit.util.text import printable
+from admit.util.users import current_user
+
+PROCESS_NAME = "admit-runner"
+_TICK_SECONDS = 1.0
+_TICKS_PER_RESCAN = 60
+_CHORES_PER_ROUND = 10
+"""So that closing ten thousand cancelled jobs leaves no card idle meanwhile."""
+_HOOK_PAUSE = 0.05
+_IMPOSSIBLE_FOR_SECONDS = 5.0
+"""The request was possible when submitted, so its cards may only be being sliced anew."""
+
+
+class Runner:
+    def __init__(self, machine: Machine, spool: Spool, lock: RunnerLock) -> None:
+        self._machine, self._spool, self._lock = machine, spool, lock
+        self._folder = JobFolder(machine.settings)
+        self._board = Board(machine)
+        self._backlog = Backlog(machine, self._folder, spool, self._board)
+        self._children: set[int] = set()
+        self._ticks, self._tick_at = 0, 0.0
+
+    def run(self) -> None:
+        while self._work() and self._leave_unless_more_has_come():
+            pass
+
+    def _work(self) -> bool:
+        """Go round until no job is open. Returns False if this is no longer the spool's runner."""
+        backlog = self._backlog
+        self._bell = self._machine.folder.new_bell(bell_name(self._spool))
+        self._ticks, self._tick_at, rung = 0, 0.0, True
+        while True:
+            ticking = time.monotonic() >= self._tick_at
+            if ticking and not self._is_still_the_runner():
+                return False
+            if rung or ticking:
+                backlog.reload(self._spool.take_pokes())
+            if ticking:
+                self._tick()
+            backlog.review_what_is_due()
+            for line in backlog.lines.to_step(self._board.is_down):
+                self._step(line)
+            self._do_chores()
+            self._board.report()
+            if not backlog.jobs and not backlog.hooks.due and not backlog.to_review:
+                return True
+            rung = self._sleep()
+
+    def _tick(self) -> None:
+        """Do what needs doing once a second."""
+        backlog = self._backlog
+        if self._ticks % _TICKS_PER_RESCAN == 0:
+            unknown = set(self._spool.ids(OPEN)) - backlog.jobs.keys()
+            backlog.to_review |= unknown | backlog.running.keys()
+        self._reap()
+        with _said(self._machine):
+            backlog.look_around()
+        backlog.review_what_is_due()
+        counts = backlog.queued, len(backlog.running)
+        trouble = next((str(line.trouble) for line in backlog.lines if line.trouble), None)
+        notice = RunnerNotice(self._spool.id, self._spool.host, *counts, current_user(), trouble)
+        notices.post(self._machine.folder, notices.RUNNER, notice)
+        self._board.beat(notice)
+        for line in backlog.lines:
+            line.show()
+        if not backlog.lines.entries:
+            self._machine.helper.close()
+            self._machine.helper.reap(0)
+        if self._ticks == 0:
+            os.dup2(0, 1)  # whoever started this runner may be waiting for that pipe to close
+        if self._ticks % _TICKS_PER_RESCAN == 0:
+            with _said(self._machine):
+                tidy_if_due(self._machine)
+        self._ticks, self._tick_at = self._ticks + 1, time.monotonic() + _TICK_SECONDS
+
+    def _step(self, line: Line) -> None:
+        """Step a line's wait, and start its first job if that wins devices."""
+        backlog = self._backlog
+        try:
+            if line.jobs and (holder := line.step()):
+                try:
+                    self._start_first(line, holder)
+                finally:
+                    line.leave()
+                    holder.leave_to_child()
+                line.trouble = None
+        except Cancelled:
+            line.leave()
+            backlog.to_review.add(job_id := line.jobs[0].id)
+            with _said(self._machine):
+                self._folder.ask_to_cancel([job_id])
+        except AdmitError as error:
+            line.pause(error)
+            hopeless = isinstance(error, Impossible) and not line.is_contested
+            for ready in list(line.jobs):
+                falls_back = ready.job.request.fallback and isinstance(
+                    error, Impossible | DriverError
+                )
+                if falls_back or (hopeless and line.trouble_seconds > _IMPOSSIBLE_FOR_SECONDS):
+                    backlog.go_without_gpu(ready.job, error)
+
+    def _start_first(self, line: Line, holder: Holder) -> None:
+        """Start the line's first job that no other host has taken, or else release the devices."""
+        while line.jobs and not (line.is_contested and self._board.is_down):
+            if self._take(job := line.jobs[0].job):
+                self._start(job, holder)
+                return
+        holder.release("released")
+
+    def _take(self, job: JobRecord) -> bool:
+        """Take a job out of the backlog, and return whether this host may start it."""
+        self._backlog.withdraw(job.id)
+        self._backlog.to_review.add(job.id)
+        if not self._board.take(job, self._backlog.attempts[job.id]):
+            return False
+        listing = self._board.listings.get(job.id)
+        return not (listing and listing.cancelled_by) and not self._folder.is_cancelled(job.id)
+
+    def _start(self, job: JobRecord, holder: Holder | None) -> None:
+        self._board.forget(job.id)  # "it has no attempt here" is about to be untrue
+        number = self._next_attempt(job)
+        supervision = Supervision(self._machine, self._folder, self._spool, job, number, holder)
+        try:
+            supervision.fork(self._lock)
+        finally:
+            self._children |= {supervision.pid} if supervision.pid else set()
+
+    def _close(self, job: JobRecord, verdict: Verdict) -> None:
+        """End a job that is still queued."""
+        self._backlog.withdraw(job.id)
+        self._backlog.to_review.add(job.id)
+        if self._board.take(job, self._backlog.attempts[job.id]):
+            state, reason, status = verdict
+            attempt = Attempt(self._next_attempt(job), state, self._spool.host, reason=reason)
+            attempt = replace(attempt, ended_at=time.time(), exit_status=status)
+            self._board.forget(job.id)
+            self._folder.begin_attempt(job.id, attempt)
+
+    def _next_attempt(self, job: JobRecord) -> int:
+        latest = self._backlog.attempts[job.id]
+        return latest.number + 1 if latest else 1
+
+    def _do_chores(self) -> None:
+        """Close a few jobs, and start a few that need no GPU, in the order of their submission."""
+        backlog = self._backlog
+        closing = list(itertools.islice(backlog.to_close.items(), _CHORES_PER_ROUND))
+        room = min(backlog.room_without_gpu, _CHORES_PER_ROUND)
+        starting = heapq.nsmallest(room, backlog.to_start.values(), lambda job: job.submitted_at)
+        chores = [*closing, *((job.id, None) for job in starting)]
+        for job_id, verdict in chores:
+            job = backlog.jobs[job_id]
+            try:
+                if verdict:
+                    self._close(job, verdict)
+                elif self._take(job):
+                    self._start(job, None)
+            except AdmitError as error:
+                self._machine.say(f"job {job_id}: {error}")
+                backlog.to_review.discard(job_id)
+                backlog.review_at(time.time() + _TICK_SECONDS, job_id)
+        backlog.hooks.start_some()
+
+    def _sleep(self) -> bool:
+        """Sleep until there is something to do. Returns whether the runner's own bell rang."""
+        backlog, now = self._backlog, time.monotonic()
+        can_start = backlog.to_start and backlog.room_without_gpu
+        if can_start or backlog.to_review or backlog.to_close or self._board.changed:
+            until = now
+        else:
+            until = min(self._tick_at, now + _HOOK_PAUSE) if backlog.hooks.due else self._tick_at
+        sleep_until_change(backlog.lines.entries, bell=self._bell, until=until)
+        return self._bell.wait(0)
+
+    def _reap(self) -> None:
+        self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
+
+    def _is_still_the_runner(self) -> bool:
+        """Mend what has been deleted from the claim folder. False if the spool is another's now."""
+        if not self._spool.path.exists():
+            self._leave()
+            return False
+        with _said(self._machine):
+            if not self._lock.is_held and not self._lock.take():
+                for line in self._backlog.lines:
+                    line.leave()
+                return False
+            if self._bell.deleted:
+                stale, self._bell = (
+                    self._bell,
+                    self._machine.folder.new_bell(bell_name(self._spool)),
+                )
+                stale.close()
+        return True
+
+    def _leave_unless_more_has_come(self) -> bool:
+        """Give the lock up, then look once more: a submitter who found it held has only rung."""
+        self._leave()
+        return bool(self._spool.ids(OPEN) or self._spool.ids(POKES)) and self._lock.take()
+
+    def _leave(self) -> None:
+        for line in self._backlog.lines:
+            line.leave()
+        self._board.leave(self._spool.id)
+        notices.remove(self._machine.folder, notices.RUNNER, self._spool.id)
+        self._bell.remove()
+        self._bell.close()
+        self._lock.give_up()
+
+
+@contextlib.contextmanager
+def _said(machine: Machine) -> Iterator[None]:
+    """Log a failure within the block and go on, since the next tick tries again."""
+    try:
+        yield
+    except (AdmitError, OSError) as error:
+        machine.say(str(error))
+
+
+class _Log:
+    """Writes lines to the runner's log, but not the same one twice running."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def say(self, message: str) -> None:
+        if message != self._last:
+            self._last = message
+            line = f"{time.strftime('%F %T')} {printable(message)}\n"
+            with contextlib.suppress(OSError):
+                os.write(2, line.encode(errors="backslashreplace"))
+
+
+def main() -> None:
+    processes.rename_this_process(PROCESS_NAME)
+    # Jobs inherit these, and must not get those of whichever shell started the runner.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    spool, descriptor = Spool.load(Path(sys.argv[1])), int(sys.argv[2])
+    os.set_inheritable(descriptor, False)
+    settings = load_settings()
+    if settings.on_outage == "fail":  # nobody is there to see it fail
+        settings = replace(settings, on_outage="wait")
+    preload.load_all()
+    if spool:
+        with Machine(settings, _Log().say, keep_helper=True) as machine:
+            Runner(machine, spool, RunnerLock(spool, descriptor)).run()

@@ -1,0 +1,132 @@
+"""A spool: the records of the jobs that one runner looks after, on one host with one pool.
+
+    settings.json   the host, and the variables that configure the runner
+    open/ID         a job that the runner has yet to finish with: its record and input, a line each
+    closed/ID       one that has ended, or was only sent from here
+    pokes/ID        empty: something has changed, so the runner should look at that job again
+
+Hosts that share `state_dir` each have their own spools, so none writes another's record.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from admit.errors import ConfigError
+from admit.model.claim import ID_PATTERN
+from admit.model.job import FORMAT, JobInput, JobRecord
+from admit.settings import Settings, as_variables
+from admit.util import records
+from admit.util.files import sync_folder, unwritable, write_private
+
+OPEN, CLOSED, POKES = "open", "closed", "pokes"
+_ID = re.compile(ID_PATTERN)
+# These are read at submission, so jobs that differ only in them have one runner.
+_NOT_THE_RUNNERS = "max_used", "hosts", "on", "ssh", "remote_admit", "on_start", "on_end"
+
+
+class Spool:
+    def __init__(self, path: Path, host: str, variables: Mapping[str, str]) -> None:
+        self.path, self.id, self.host, self.variables = path, path.name, host, variables
+
+    @staticmethod
+    def for_settings(parent: Path, settings: Settings) -> "Spool":
+        variables = as_variables(settings) | {
+            f"ADMIT_{key.upper()}": "" for key in _NOT_THE_RUNNERS
+        }
+        # A new password, or the same URL from another source, is still the same pool.
+        pool = re.sub(r"//.*@|\?.*", "", settings.redis_url or "")
+        identity = sorted((variables | {"ADMIT_REDIS_URL": pool, "": str(parent)}).items())
+        name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
+        return Spool(parent / name, settings.host, variables)
+
+    @staticmethod
+    def load(path: Path) -> "Spool | None":
+        try:
+            stored = records.loads((path / "settings.json").read_bytes())
+            return Spool(path, stored["host"], stored["variables"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            return None
+
+    @property
+    def lock_dir(self) -> Path:
+        return Path(self.variables["ADMIT_LOCK_DIR"])
+
+    def create(self) -> None:
+        if (stored := Spool.load(self.path)) and stored.variables == self.variables:
+            return
+        try:
+            for folder in (self.path, *(self.path / name for name in (OPEN, CLOSED, POKES))):
+                folder.mkdir(0o700, exist_ok=True)
+            sync_folder(self.path.parent)
+        except OSError as error:
+            raise unwritable(self.path, error) from None
+        settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
+        write_private(self.path / "settings.json", records.dumps(settings))
+
+    def ids(self, part: str) -> list[str]:
+        try:
+            return list(filter(_ID.fullmatch, os.listdir(self.path / part)))
+        except FileNotFoundError:
+            return []
+
+    def count_open(self) -> int:
+        return len(os.listdir(self.path / OPEN))
+
+    def is_open(self, job_id: str) -> bool:
+        return (self.path / OPEN / job_id).exists()
+
+    def write(self, part: str, job: JobRecord, job_input: JobInput | None) -> None:
+        lines = [{"format": FORMAT, **records.to_record(job)}]
+        lines += [records.to_record(job_input)] if job_input else []
+        text = "".join(f"{records.dumps(line)}\n" for line in lines)
+        write_private(self.path / part / job.id, text)
+
+    def record(self, job_id: str) -> JobRecord | None:
+        """A job's record. None if it is not here, or is damaged."""
+        job = records.from_text(JobRecord, self._line(job_id, 0))
+        return job if job and job.id == job_id else None
+
+    def input(self, job_id: str) -> JobInput | None:
+        return records.from_text(JobInput, self._line(job_id, 1))
+
+    def change(self, job: JobRecord, **request: object) -> None:
+        """Write a job's record again, with these fields of its request changed."""
+        changed = replace(job, request=replace(job.request, **request))  # type: ignore[arg-type]
+        self.write(OPEN if self.is_open(job.id) else CLOSED, changed, self.input(job.id))
+
+    def close(self, job_id: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(self.path / OPEN / job_id, self.path / CLOSED / job_id)
+
+    def delete(self, part: str, job_id: str) -> None:
+        (self.path / part / job_id).unlink(missing_ok=True)
+
+    def poke(self, job_id: str) -> None:
+        """Have the runner look at a job again. If this fails, it does so within a minute."""
+        with contextlib.suppress(OSError):
+            (self.path / POKES / job_id).touch(0o600)
+
+    def take_pokes(self) -> list[str]:
+        for job_id in (poked := self.ids(POKES)):
+            self.delete(POKES, job_id)
+        return poked
+
+    def _line(self, job_id: str, number: int) -> bytes | None:
+        # A record only ever moves from the first folder to the second, so this can't miss it.
+        for part in (OPEN, CLOSED):
+            path = f"{self.path}/{part}/{job_id}"
+            try:
+                with open(path, "rb") as file:
+                    return [file.readline() for _ in range(number + 1)][number]
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise ConfigError(
+                    f"can't read {path}: {error.strerror}", "check its disk"
+                ) from None
+        return None

@@ -1,0 +1,116 @@
+"""Submitted jobs for a terminal: their list, one in full, and how each ended."""
+
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from admit.batch.logs import show_log
+from admit.batch.tracker import Tracked, Tracker
+from admit.batch.waiting import exit_status_of, wait_for
+from admit.machine.machine import Machine
+from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
+from admit.sweep.wording import how_it_ended
+from admit.util.moments import format_moment
+from admit.util.text import printable
+from admit.util.units import format_duration
+
+if TYPE_CHECKING:
+    from admit.batch.status import JobStatus
+    from admit.cli.render.columns import Line
+
+_COLOURS = {RUNNING: "cyan", DONE: "green", FAILED: "red", LOST: "red", SKIPPED: "yellow"}
+_MOST_FAILURES_TOLD = 10
+_LONGEST_COMMAND = 60
+
+
+def print_jobs(jobs: "Sequence[JobStatus]", in_full: bool) -> None:
+    if in_full:
+        click.echo("\n\n".join("\n".join(_in_full(job)) for job in jobs))
+    elif not jobs:
+        click.echo("No jobs; `admit submit -- COMMAND` queues one, and --since shows older ones.")
+    else:
+        from admit.cli.render import tables
+        from admit.cli.render.columns import Columns, Lines
+
+        columns = Columns(
+            "ID", "STATE", "HOST", "TIME", "NAME, AND WHY", right=("TIME",), spare=("HOST",)
+        )
+        for job in jobs:
+            cells = [
+                (job.id, "dim"),
+                (job.state, _COLOURS.get(job.state, "")),
+                (job.host or "-", ""),
+            ]
+            columns.add([*cells, (_time(job), "")], [_words(job)])
+        tables.show(lambda: Lines(columns.lines))
+
+
+def wait_and_tell(tracker: Tracker, jobs: Sequence[Tracked], max_wait: float | None) -> int:
+    """Wait for jobs, say which did not succeed, and return the exit status of the first."""
+    unsuccessful = [job for job in wait_for(tracker, jobs, max_wait) if job.state != DONE]
+    for job in unsuccessful[:_MOST_FAILURES_TOLD]:
+        attempt = job.attempt if job.attempt and job.attempt.is_last else None
+        why = attempt and (attempt.reason or (job.state == FAILED and how_it_ended(attempt)))
+        verb = "failed" if job.state == FAILED else f"was {job.state}"
+        tracker.machine.say(f"{job.id} ({job.summary.name}) {verb}{f': {why}' if why else ''}")
+    return exit_status_of(unsuccessful[0]) if unsuccessful else 0
+
+
+def follow_job(machine: Machine, job_id: str) -> int:
+    """Show a job's output until it ends, and return its exit status. Ctrl-C leaves it running."""
+    tracker = Tracker(machine)
+    try:
+        show_log(tracker, job := tracker.find(job_id), sys.stdout.buffer, follow=True)
+        return wait_and_tell(tracker, [job], None)
+    except KeyboardInterrupt:
+        machine.say(f"{job_id} goes on; `admit cancel {job_id}` ends it")
+        raise
+
+
+def _words(job: "JobStatus") -> "Line":
+    words = [(job.name, "bold")]
+    if job.command and (command := shlex.join(job.command)) != job.name:
+        shown = (
+            command if len(command) <= _LONGEST_COMMAND else f"...{command[3 - _LONGEST_COMMAND :]}"
+        )
+        words.append((shown, "dim"))
+    if note := _note(job):
+        words.append((f"({note})", "" if job.state == QUEUED else _COLOURS.get(job.state, "")))
+    return words
+
+
+def _note(job: "JobStatus") -> str:
+    again = job.attempt > (job.state != QUEUED)
+    notes = [job.reason or (how_it_ended(job) if job.state == FAILED else "")]
+    notes += [f"attempt {job.attempt + (job.state == QUEUED)}"] * again
+    return "; ".join(filter(None, notes))
+
+
+def _time(job: "JobStatus") -> str:
+    """For how long it has run or, while queued, waited."""
+    began = job.submitted_at if job.state == QUEUED else job.started_at
+    ended = time.time() if job.state in (QUEUED, RUNNING) else job.ended_at
+    return format_duration(round(ended - began)) if began and ended else "-"
+
+
+def _in_full(job: "JobStatus") -> Iterator[str]:
+    note = _note(job)
+    facts = {
+        "id": job.id,
+        "name": job.name,
+        "state": f"{job.state} ({note})" if note else job.state,
+        "place": job.position and f"{job.position:,} in the queue",
+        "host": job.host or f"any of {', '.join(job.hosts)}",
+        "command": job.command and shlex.join(job.command),
+        "folder": job.folder,
+        "log": job.log,
+        "submitted": format_moment(job.submitted_at),
+        "started": job.started_at and format_moment(job.started_at),
+        "ended": job.ended_at and format_moment(job.ended_at),
+        "ran for": job.started_at and _time(job),
+    }
+    return (f"{label:11}{printable(str(value))}" for label, value in facts.items() if value)

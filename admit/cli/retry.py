@@ -1,0 +1,25 @@
+import click
+
+from admit.cli.options import open_machine, quiet_option, setting_options
+
+
+@click.command(short_help="Submit finished jobs again, and print the new ids.")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@quiet_option
+@setting_options()
+def retry(ids: tuple[str, ...], quiet: bool) -> None:
+    """Submit each job again with the same command, folder, environment and hosts.
+
+    Each is a new job, with no --after or --begin.
+
+    \b
+    Example:
+      admit retry 3f9c
+    """
+    from admit.batch import control
+    from admit.batch.tracker import Tracker
+
+    with open_machine(quiet) as machine:
+        tracker = Tracker(machine)
+        for job in control.retry(tracker, list(map(tracker.find_own, ids))):
+            click.echo(job.id)

@@ -1,0 +1,45 @@
+"""The user's own `on_start` and `on_end` commands. One that fails or hangs delays nothing."""
+
+import contextlib
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from admit.model.job import JOB_VARIABLE
+from admit.util.files import append_privately
+
+
+class Event(NamedTuple):
+    """What a hook is told of a job or a sweep."""
+
+    job: str
+    name: str
+    state: str
+    exit_status: int | None
+    log: str
+
+
+def start_hook(
+    command: str, event: Event, environment: Mapping[str, str], folder: str, output: Path
+) -> "subprocess.Popen[bytes] | None":
+    """Start a hook in a session of its own, writing to the end of `output`. None if that fails."""
+    variables = {
+        JOB_VARIABLE: event.job,
+        "ADMIT_JOB_NAME": event.name,
+        "ADMIT_JOB_STATE": event.state,
+        "ADMIT_EXIT_STATUS": "" if event.exit_status is None else str(event.exit_status),
+        "ADMIT_LOG": event.log,
+    }
+    # The shell changes folder, so that a hung file system holds up only the hook.
+    words = ["/bin/sh", "-c", 'cd "$1"; exec /bin/sh -c "$2"', "hook", folder, command]
+    with contextlib.suppress(OSError, ValueError), append_privately(output) as file:
+        return subprocess.Popen(
+            words,
+            env={**environment, **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    return None

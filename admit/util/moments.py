@@ -1,0 +1,54 @@
+"""Moments as people write them, in this host's time zone. Each is seconds since 1970."""
+
+import contextlib
+import re
+import time
+from datetime import datetime, timedelta
+
+from admit.errors import BadRequest
+from admit.util.text import quoted
+from admit.util.units import MAX_SECONDS, parse_duration
+
+_BEGIN_FORMS = "write 22:00, 2027-01-07 09:00, or +2h"
+
+
+def parse_since(text: str) -> float:
+    """A moment, from how long ago it was or from a local date."""
+    if not re.match(r"\s*[0-9]{4}-[0-9]{1,2}-", text):
+        return time.time() - parse_duration(text)
+    with contextlib.suppress(ValueError, OverflowError):
+        if (moment := datetime.fromisoformat(text.strip()).timestamp()) <= time.time():
+            return moment
+    raise BadRequest(f"{quoted(text)} is not a date in the past", "write 2026-01-31, or 7d")
+
+
+def parse_begin(value: str | datetime | timedelta) -> float:
+    """A moment to come, from the next time that the clock reads so, a date, or a delay."""
+    now = datetime.now()
+    moment = now + value if isinstance(value, timedelta) else value
+    if not isinstance(moment, datetime):
+        moment = _moment_in(str(value), now)
+    if not 0 <= (moment.timestamp() - now.timestamp()) <= MAX_SECONDS:
+        when = "in the past" if moment.timestamp() < now.timestamp() else "too far off"
+        raise BadRequest(f"{quoted(value)} is {when}", f"it is now {now:%Y-%m-%d %H:%M}")
+    return moment.timestamp()
+
+
+def format_moment(moment: float) -> str:
+    today = time.localtime(moment)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M" if today else "%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def _moment_in(value: str, now: datetime) -> datetime:
+    text = " ".join(value.split()).upper()
+    with contextlib.suppress(ValueError, OverflowError):  # BadRequest is one too
+        if clock := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
+            hour, minute, second = (int(part or 0) for part in clock.groups())
+            today = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
+            return today if today > now else today + timedelta(days=1)
+        if re.match(r"[0-9]{4}-[0-9]{2}-", text):
+            moment = datetime.fromisoformat(re.sub(r"(?<=[ T])([0-9]:)", r"0\1", text))
+            return datetime.fromtimestamp(moment.timestamp())
+        delay = parse_duration(re.sub(r"^(NOW)? ?\+? ?", "", text) or "0")
+        return datetime.fromtimestamp(now.timestamp() + delay + 0.001)
+    raise BadRequest(f"{quoted(value)} is not a time", _BEGIN_FORMS)

@@ -1,0 +1,27 @@
+"""Knowing a process again later, though its pid may have been reused or the host rebooted."""
+
+import contextlib
+
+from admit.util.clock import boot_id
+
+
+def identity(pid: int) -> str | None:
+    """Text that no other process of this host has or will have. None once it has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state, *fields = file.read().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    started = fields[18].decode()
+    return None if state in (b"Z", b"X") else f"{pid} {started} {boot_id()}"
+
+
+def is_alive(known_as: str | None) -> bool:
+    pid = (known_as or "").partition(" ")[0]
+    return pid.isdecimal() and identity(int(pid)) == known_as
+
+
+def rename_this_process(name: str) -> None:
+    """Set the name that `top` shows and `pkill -x` matches."""
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as file:
+        file.write(name)

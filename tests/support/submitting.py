@@ -1,0 +1,96 @@
+"""Submitting jobs on a simulated host, and looking at them."""
+
+import contextlib
+import json
+import shutil
+
+import psutil
+
+from admit.batch.runner import main, supervisor
+from support import until
+from support.host import job
+from support.sshd import on_far_host
+
+
+def submit(host, *arguments, **options):
+    """Run `admit submit`, and return the id."""
+    return host.admit("submit", *arguments, **options).out.strip()
+
+
+def submit_held(host, tag, *arguments, ledger=None, **job_options):
+    """Submit a job that runs until `finish(tag)` on the host whose ledger is given."""
+    done = (ledger or host.ledger).path.with_name(f"{tag}.done")
+    command = job(tag=tag, until=done, **job_options)
+    return submit(
+        host, "--name", tag, *arguments, "--", *(on_far_host(command) if ledger else command)
+    )
+
+
+def jobs(host, *arguments, **options):
+    return json.loads(host.admit("jobs", "--json", *arguments, **options).out)["jobs"]
+
+
+def status_of(host, job_id):
+    return jobs(host, job_id)[0]
+
+
+def becomes(host, job_id, state, seconds=40):
+    """Wait for a job to be in this state, and return its status."""
+    found = []
+
+    def is_so():
+        found.append(status_of(host, job_id))
+        return found[-1]["state"] == state
+
+    until(is_so, seconds, lambda: found[-1])
+    return found[-1]
+
+
+def runners(host):
+    return _named(host, main.PROCESS_NAME)
+
+
+def supervisors(host):
+    return _named(host, supervisor.PROCESS_NAME)
+
+
+def kill_runners(host):
+    kill(until(lambda: runners(host)))
+
+
+def kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    until(lambda: not any(map(_is_alive, processes)))
+
+
+def reboot(host):
+    """End every process at once, and empty the claim folder. An sshd stays, as if started again."""
+    while processes := host.processes():
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+        kill(processes)
+    shutil.rmtree(host.lock_dir)
+
+
+def runner_logs(host):
+    return "".join(
+        path.read_text() for path in host.folder.glob("state/jobs-*/spools/*/runner.log")
+    )
+
+
+def _named(host, name):
+    found = []
+    for process in host.processes():
+        with contextlib.suppress(psutil.Error):
+            if process.name() == name:
+                found.append(process)
+    return found
+
+
+def _is_alive(process):
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
