@@ -68,6 +68,11 @@ def retry(tracker: Tracker, jobs: Sequence[Tracked]) -> Iterator[JobRecord]:
 def _submit_again(tracker: Tracker, job: Tracked) -> JobRecord:
     machine = tracker.machine
     record, job_input = _as_submitted(tracker, job)
+    if record.sweep:
+        raise AdmitError(
+            f"{job.id} is a host's part in a sweep",
+            "repeat the `admit sweep` command, which resumes it on the hosts that have stopped",
+        )
     if job_input:
         environment = unpacked(job_input.variables)
     else:

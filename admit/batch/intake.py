@@ -37,8 +37,9 @@ class Intake:
             )
         scan = machine.folder.scan()
         eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
-        if job.needs_gpu and not job.request.fallback:
-            _check_request(machine, job, Asker(environment))
+        asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
+        if asking.needs_gpu and not asking.request.fallback:
+            _check_request(machine, asking, Asker(environment))
         host = machine.settings.host
         self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
 
@@ -65,7 +66,8 @@ def _check_files(job: JobRecord, environment: Environment) -> None:
         raise ConfigError(
             f"there is no folder {quoted(folder)}", "make it, or submit from one that is there"
         )
-    Command(list(map(native, job.command)), environment, folder)
+    words = [job.sweep.program] if job.sweep else job.command
+    Command(list(map(native, words)), environment, folder)
     if job.log:
         log = native(job.log)
         writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")

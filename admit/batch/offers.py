@@ -89,7 +89,7 @@ def offer(
             # Of two names for one host, or two hosts with one name, only the first gets it.
             willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
         if not willing:
-            raise _all_refused(refusals)
+            raise all_refused(refusals)
         job = replace(job, offers=tuple(i.offer for _, i in sorted(willing.items()) if i.offer))
         if tracker.host not in willing:
             spool.write(CLOSED, job, JobInput(packed(travelling(environment)), stdin))
@@ -100,7 +100,7 @@ def offer(
                 filter(None, ssh.on_each(lambda i: i.queue(job.offers), willing.values()))
             )
             if len(failures) == len(willing):
-                raise _all_refused(failures)
+                raise all_refused(failures)
         except BaseException:
             _call_off(tracker, job)
             raise
@@ -109,6 +109,21 @@ def offer(
     with contextlib.suppress(AdmitError, OSError):  # this host may never have a runner to do it
         tidy_if_due(machine)
     return job
+
+
+def sound_out(
+    machine: Machine, job: JobRecord, environment: Environment, addresses: Sequence[str]
+) -> list[Offer | AdmitError]:
+    """Ask each host whether it could run a job, and queue it on none."""
+    pool = pool_terms(machine)
+
+    def ask(address: str) -> Offer:
+        with contextlib.closing(_Invitation(machine, address)) as invitation:
+            invitation.check(job, environment, None, pool)
+        assert invitation.offer
+        return invitation.offer
+
+    return ssh.on_each(ask, addresses)
 
 
 def pool_terms(machine: Machine) -> records.Record:
@@ -151,12 +166,12 @@ def _by_prospects(machine: Machine, addresses: Sequence[str]) -> list[str]:
     return sorted(addresses, key=lambda address: -prospects[address.rpartition("@")[2]])
 
 
-def _all_refused(refusals: list[AdmitError]) -> AdmitError:
+def all_refused(refusals: list[AdmitError], what: str = "job") -> AdmitError:
     if len(refusals) == 1:
         return refusals[0]
     causes = " | ".join(dict.fromkeys(map(str, refusals[:MAX_HOSTS])))
     error, statuses = (
-        AdmitError(f"no host took the job: {causes}"),
+        AdmitError(f"no host took the {what}: {causes}"),
         {r.exit_status for r in refusals},
     )
     error.exit_status = statuses.pop() if len(statuses) == 1 else error.exit_status

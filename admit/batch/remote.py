@@ -7,6 +7,7 @@ hosts that could, and queues it. If the caller goes away in between, nothing is 
 import select
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import admit
 from admit.batch import control, logs
@@ -19,10 +20,14 @@ from admit.errors import AdmitError, ConfigError, StoreDown
 from admit.job.command import original_environment
 from admit.machine.machine import Machine
 from admit.model.job import FORMAT, JobInput, JobRecord, Offer
+from admit.model.sweep import Attempt
 from admit.util import records
 from admit.util.records import Record
 from admit.util.text import quoted
 from admit.util.users import current_user
+
+if TYPE_CHECKING:
+    from admit.batch.sweeps.trial_logs import TrialLogs
 
 MAX_LINE_BYTES = 128 << 20
 
@@ -55,6 +60,8 @@ class _FarEnd:
             "record": self._record,
             "update": self._update,
             "log": self._log,
+            "trial_log": self._trial_log,
+            "trial_tails": self._trial_tails,
             "doctor": self._doctor,
         }
         if question["format"] != FORMAT or question["do"] not in operations:
@@ -98,17 +105,26 @@ class _FarEnd:
         return {}
 
     def _log(self, question: Record) -> Record:
-        """Reply, send the log as raw bytes, and exit."""
         job = self._own_job(question)
-        with logs.open_log(job) as log:
-            _reply({})
+        _send(logs.open_log(job), question["follow"], lambda: logs.has_ended(self._tracker, job.id))
 
-            def is_over() -> bool:
-                caller_has_gone = bool(select.select([0], [], [], 0)[0])
-                return caller_has_gone or logs.has_ended(self._tracker, job.id)
+    def _trial_log(self, question: Record) -> Record:
+        attempt, trial_logs = (
+            records.from_record(Attempt, question["attempt"]),
+            self._trial_logs(question),
+        )
+        _send(trial_logs.open(attempt), question["follow"], lambda: trial_logs.has_ended(attempt))
 
-            logs.copy(log, sys.stdout.buffer, is_over if question["follow"] else None)
-        raise SystemExit
+    def _trial_tails(self, question: Record) -> Record:
+        attempts = [records.from_record(Attempt, record) for record in question["attempts"]]
+        return {
+            "tails": list(map(records.to_record, self._trial_logs(question).tails(attempts, {})))
+        }
+
+    def _trial_logs(self, question: Record) -> "TrialLogs":
+        from admit.batch.sweeps.trial_logs import TrialLogs
+
+        return TrialLogs(self._tracker, question["sweep"], question["total"])
 
     def _doctor(self, question: Record) -> Record:
         from admit.batch.doctor import check_logout
@@ -144,6 +160,19 @@ class _FarEnd:
                 raise ConfigError(f"it uses another Redis, at {machine.connection.address}", fix)
         except StoreDown as outage:
             machine.say(f"{outage}; it can't take the job until that is back")
+
+
+def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoReturn:
+    """Reply, send a log as raw bytes, and exit."""
+
+    def is_over() -> bool:
+        caller_has_gone = bool(select.select([0], [], [], 0)[0])
+        return caller_has_gone or has_ended()
+
+    with log:
+        _reply({})
+        logs.copy(log, sys.stdout.buffer, is_over if follow else None)
+    raise SystemExit
 
 
 def _another_release(version: object) -> AdmitError:

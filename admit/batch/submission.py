@@ -42,12 +42,20 @@ def submit(
 ) -> JobRecord:
     """Queue a command with this process's folder, environment and umask."""
     job = new_job(machine, command, request, options)
+    environment, addresses = destination(machine, options)
+    return send(machine, job, environment, None, addresses)
+
+
+def destination(machine: Machine, options: Options) -> tuple[Environment, tuple[str, ...]]:
+    """A job's environment, and its hosts as `send` takes them."""
     environment = _environment(machine, options.reservation)
     stays_here = LEASE in environment  # whatever the setting `on` says
     addresses = hosts_meant(machine.settings, options.on or [HERE] * stays_here)
     if stays_here and addresses:
         raise BadRequest("a job in a reservation can't go to another host", "leave out --on")
-    return send(machine, job, environment, None, addresses)
+    if addresses:
+        _require_redis(machine)
+    return environment, addresses
 
 
 def new_job(
@@ -93,10 +101,7 @@ def send(
         intake = Intake(machine, job, environment, stdin)
         intake.queue((intake.offer,))
         return replace(job, offers=(intake.offer,))
-    if not machine.has_redis:
-        raise ConfigError(
-            "--on needs Redis", "run `admit server`, and give each host its redis_url"
-        )
+    _require_redis(machine)
     from admit.batch.offers import offer
 
     return offer(machine, job, environment, stdin, addresses)
@@ -114,6 +119,13 @@ def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:
     words = {ANY: settings.hosts, HERE: (settings.host,)}
     hosts = tuple(dict.fromkeys(host for name in names for host in words.get(name.lower(), [name])))
     return () if [host.casefold() for host in hosts] == [settings.host.casefold()] else hosts
+
+
+def _require_redis(machine: Machine) -> None:
+    if not machine.has_redis:
+        raise ConfigError(
+            "--on needs Redis", "run `admit server`, and give each host its redis_url"
+        )
 
 
 def _environment(machine: Machine, reservation: str | None) -> Environment:

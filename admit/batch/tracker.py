@@ -157,9 +157,9 @@ class Tracker:
             raise AdmitError(f"{job.id} is {job.summary.user}'s", "name a job of yours")
         return job
 
-    def address_of(self, host: str, job: Tracked) -> str | None:
+    def address_of(self, host: str, job: Tracked | None) -> str | None:
         """How to reach a job's host, if the user has named it. A name from Redis won't do."""
-        if job.record and (offer := job.record.offer_to(host)):
+        if job and job.record and (offer := job.record.offer_to(host)):
             return offer.address
         settings = self.machine.settings
         named = (*settings.hosts, *settings.on)

@@ -1,12 +1,15 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from admit.cli.options import open_machine, request_from, request_options, setting_options
 from admit.util.text import printable
+
+if TYPE_CHECKING:
+    from admit.machine.machine import Machine
 
 
 @click.command(
@@ -60,20 +63,34 @@ from admit.util.text import printable
     metavar="DIR",
     help="Where each attempt's log goes.  [under ~/.local/state/admit/sweeps]",
 )
+@click.option(
+    "--on",
+    metavar="HOSTS",
+    multiple=True,
+    help="Start it on all of these: node1,node2, any, or here.  [here]",
+)
+@click.option("--detach", is_flag=True, help="Return at once; it outlives the terminal.")
 @click.option("--dry-run", is_flag=True, help="Print each trial's command, and run nothing.")
 @request_options
 @setting_options()
 @click.argument("command", nargs=-1, type=click.Path(readable=False))
-def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) -> int:
+def sweep(
+    command: tuple[str, ...],
+    on: tuple[str, ...],
+    detach: bool,
+    dry_run: bool,
+    quiet: bool,
+    **options: Any,
+) -> int:
     """Run a trial for each point of a grid, each line of a file, or a number of times.
 
-    Each trial has its own lease. Start the same command on every machine that should help; run
-    it again to resume. --name is required. The exit status is 1 if any trial failed.
+    Each trial has its own lease. Name the machines with --on, or start the same command on each;
+    run it again to resume. --name is required. The exit status is 1 if any trial failed.
 
     \b
     Examples:
       admit sweep --name lr --grid lr=1e-3,1e-4 --grid seed=0..4 -- python train.py {lr} {seed}
-      admit sweep --name eval --file commands.txt
+      admit sweep --name eval --on any --detach --file commands.txt
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
     """
     from admit.sweep.definition import define
@@ -90,6 +107,24 @@ def sweep(command: tuple[str, ...], dry_run: bool, quiet: bool, **options: Any) 
         return 0
     check_name(request.name)
 
+    with open_machine(quiet) as machine:
+        if detach or _goes_to_other_hosts(machine, on):
+            from admit.batch.sweeps.plan import make_plan
+            from admit.batch.sweeps.sending import send_sweep
+            from admit.cli.render.sweep_submission import show_sent
+
+            plan = make_plan(command, *sources, definition, sweep_options)
+            sent = send_sweep(machine, request, plan, definition, sweep_options, on)
+            return show_sent(machine, request.name, plan, definition, sent, detach, quiet)
+
     from admit.cli.render.sweep_progress import run_with_display
 
-    return run_with_display(open_machine().settings, request, definition, sweep_options, quiet)
+    return run_with_display(machine.settings, request, definition, sweep_options, quiet)
+
+
+def _goes_to_other_hosts(machine: "Machine", on: tuple[str, ...]) -> bool:
+    if not on and not machine.settings.on:
+        return False
+    from admit.batch.submission import Options, destination
+
+    return bool(destination(machine, Options(on=on))[1])

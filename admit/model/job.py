@@ -20,6 +20,8 @@ MAX_HOSTS = 8
 KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
 SILENT_AFTER = 5.0
 """A runner shows that it is alive once a second, and is silent after this long."""
+SWEEP_CANCELLED = 130
+"""The exit status by which a sweep's part tells its supervisor that the sweep was cancelled."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,16 @@ class Dependency:
     hosts: tuple[str, ...]
     """Whom to ask, if Redis forgets it."""
     must_succeed: bool = True
+
+
+@dataclass(frozen=True)
+class SweepPart:
+    """What makes a job one host's part in a sweep. The trials are in its input."""
+
+    request: Request
+    """Each trial's, with the sweep's name."""
+    program: str
+    """The first word of the first trial."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class JobRecord:
     """As `NAME=VALUE`, the variables that limit its devices: see `batch.environment`."""
     on_start: str | None = None
     on_end: str | None = None
+    sweep: SweepPart | None = None
+    """With this, the host's own admit runs the sweep, and `command` is only for show."""
 
     @property
     def name(self) -> str:
@@ -91,7 +105,7 @@ class JobInput:
     variables: tuple[str, ...]
     """As `NAME=VALUE`."""
     stdin: str | None = None
-    """Only a sweep's list of commands comes this way."""
+    """Only a sweep's plan comes this way."""
 
 
 @dataclass(frozen=True)

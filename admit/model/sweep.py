@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from admit.errors import AdmitError
+from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
 from admit.util import records
 from admit.util.text import quoted
@@ -35,6 +35,18 @@ class Identity:
     total: int
     epoch: int
     """0 at first; after a restart, its time in milliseconds."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a submitted sweep's hosts join it by. A later cancel or restart makes it void.
+
+    Without it, a host that starts late, or after a reboot, would resume a cancelled sweep.
+    """
+
+    epoch: int
+    issued_at: int
+    """In milliseconds, by the clock of the sweep's state."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,10 @@ def count_states(total: int, running: int = 0, done: int = 0, failed: int = 0) -
 
 def too_new(what: str) -> AdmitError:
     return AdmitError(f"{what} was written by a newer admit", "upgrade admit on this machine")
+
+
+def void_ticket() -> Cancelled:
+    return Cancelled("the sweep has been cancelled or restarted since this was submitted")
 
 
 def changed(name: str) -> AdmitError:

@@ -54,6 +54,10 @@ class SweepStore:
             count, lowest = count + len(found), int(found[-1]) + 1
         return count
 
+    def take_hook(self, hook: str, epoch: int, joined_at: int) -> bool:
+        terms = hook, epoch, joined_at, ALIVE_SECONDS * 1000
+        return bool(self._redis.run("sweep_hook", self._keys, *terms))
+
     def cancel(self, user: str) -> None:
         self._redis.run("sweep_cancel", [self._keys.meta], user)
 

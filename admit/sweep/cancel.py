@@ -2,6 +2,7 @@
 
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_right_to_end
+from admit.sweep.state.ticket import void_tickets
 from admit.sweep.status import find_sweep, notice_of
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -15,6 +16,8 @@ def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
     if sweep.state == "finished":
         return f"{title} has finished already"
 
+    if sweep.user == current_user():
+        void_tickets(machine.settings, sweep.name)
     notice = notice_of(machine, sweep.user, sweep.name)
     if notice and notice.alive:
         machine.folder.cancel(notice.id)

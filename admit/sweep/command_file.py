@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from admit.errors import BadRequest
 
@@ -22,16 +22,16 @@ class CommandFile:
     """A sweep whose trials are the lines of a file.
 
     The commands are copied to a temporary file, so later edits change nothing, and a million take
-    little memory.
+    little memory. Given `commands`, which were read on another host, it opens no file.
     """
 
-    def __init__(self, path: str, most: int) -> None:
+    def __init__(self, path: str, most: int, commands: Iterable[bytes] | None = None) -> None:
         self._name = "standard input" if path == "-" else path
         self._shell = shutil.which("bash") or "/bin/sh"
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the sweep)
         self._ends = array.array("I", [0])
         digest = hashlib.sha256(b"file\0")
-        for command in self._commands(path):
+        for command in self._commands(path) if commands is None else commands:
             if len(self._ends) > most:
                 raise BadRequest(f"{self._name} has over {most:,} commands", "split it")
             self._ends.append(self._ends[-1] + self._copy.write(command))
@@ -41,13 +41,21 @@ class CommandFile:
         if not self.total:
             raise BadRequest(f"{self._name} has no commands", "write one on each line")
 
+    @property
+    def size(self) -> int:
+        """The bytes of all its commands."""
+        return self._ends[-1]
+
+    def as_written(self, trial: int) -> bytes:
+        start, end = self._ends[trial : trial + 2]
+        return os.pread(self._copy.fileno(), end - start, start)
+
     def words(self, trial: int) -> list[str]:
         return [self._shell, "-c", self.shown(trial)]
 
     def shown(self, trial: int) -> str:
-        start, end = self._ends[trial : trial + 2]
-        line = os.pread(self._copy.fileno(), end - start, start)
-        return _TRIAL.sub(str(trial), os.fsdecode(line))  # the same bytes go out in any locale
+        line = os.fsdecode(self.as_written(trial))  # the same bytes go out in any locale
+        return _TRIAL.sub(str(trial), line)
 
     def label(self, trial: int) -> str:
         line = self.shown(trial)

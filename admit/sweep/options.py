@@ -1,11 +1,13 @@
 """The options that only a sweep has. They may differ between its machines and its runs."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from admit.errors import BadRequest
+from admit.model.sweep import Ticket
 from admit.util.parsing import named
 from admit.util.text import quoted
 from admit.util.units import parse_duration
@@ -34,6 +36,15 @@ class SweepOptions:
                 flag = option.replace("_", "-")
                 raise BadRequest(f"--{flag} {value} is too low", f"give {least} or more")
         return cls(**values)
+
+
+class Part(NamedTuple):
+    """What a runner must know when it is a host's part in a submitted sweep."""
+
+    ticket: Ticket
+    is_resumed: bool
+    will_resume: Callable[[], bool]
+    """Whether it is started again, should a signal end it now."""
 
 
 def check_name(name: str) -> None:

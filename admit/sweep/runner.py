@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO, Protocol
 
@@ -25,20 +26,20 @@ from admit.model.sweep import (
     RUNNING,
     SUPERSEDED,
     Attempt,
-    Identity,
     ReportReply,
+    Ticket,
     count_states,
 )
 from admit.settings import Settings
 from admit.sweep.breaker import Breaker
 from admit.sweep.definition import Definition
-from admit.sweep.logs import Logs
+from admit.sweep.joining import choose_state, identity_of
+from admit.sweep.logs import Logs, Tail
 from admit.sweep.options import SweepOptions
-from admit.sweep.state.base import SweepState, timestamp
-from admit.sweep.state.journal import Journal, sweep_folder
+from admit.sweep.state.base import timestamp
+from admit.sweep.state.journal import Journal
 from admit.util.text import counted, quoted
 from admit.util.threads import start_thread
-from admit.util.users import current_user
 
 _BEAT_SECONDS = 1.0
 _HANDOVER_SECONDS = 0.1
@@ -73,19 +74,20 @@ class Runner:
         definition: Definition,
         options: SweepOptions,
         audience: Audience,
+        ticket: Ticket | None = None,
     ) -> None:
         self._request, self._definition, self._options = request, definition, options
-        self._audience = audience
+        self._audience, self._ticket = audience, ticket
         self._waits_for_redis = settings.on_outage != "fail"
         Command(definition.words(0))
         # No trial can be taken without Redis, so there is no use in holding devices meanwhile.
         settings = replace(settings, on_outage="wait")
         self.machine = Machine(settings, audience.say, keep_helper=True)
         self.machine.warm_up()
-        self._journal = Journal(settings, request.name)
-        default_logs = sweep_folder(settings, request.name) / "logs"
-        self.logs = Logs(options.log_dir or default_logs, definition.total)
-        self._state = self._choose_state()
+        self._journal = Journal(settings, request.name, wait_for_first=bool(ticket))
+        self.logs = Logs(settings, request.name, definition.total)
+        self.logs.write_in(options.log_dir)
+        self._state = choose_state(self.machine, self._journal, options)
         self._dispatcher = Dispatcher(self.machine, request, self, options.parallel)
         self.breaker = Breaker(options.broken_after)
         self.latest = ReportReply(count_states(definition.total))
@@ -131,6 +133,14 @@ class Runner:
             return self._state.failures(most)
         return []
 
+    def tails(self, attempts: Sequence[Attempt]) -> list[Tail]:
+        return list(map(self.logs.tail, attempts))
+
+    def take_hook(self, hook: str) -> bool:
+        with self._reporting, contextlib.suppress(StoreError):
+            return self._state.take_hook(hook)
+        return False
+
     def has_work(self) -> bool:
         return self.latest.available and not self.breaker.tripped
 
@@ -161,19 +171,9 @@ class Runner:
         output = {"stdout": log, "stderr": log}
         return Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
 
-    def _choose_state(self) -> SweepState:
-        if self.machine.has_redis:
-            from admit.sweep.state.shared import SharedState
-
-            return SharedState(self.machine, self._journal, self._options.requeue_after)
-        from admit.sweep.state.local import LocalState
-
-        return LocalState(self.machine, self._journal)
-
     def _join(self) -> None:
-        definition, name = self._definition, self._request.name
-        wanted = Identity(current_user(), name, definition.digest, definition.total, epoch=0)
-        self._state.join(wanted, self._options.restart)
+        wanted = identity_of(self._request.name, self._definition)
+        self._state.join(wanted, self._options.restart, self._ticket)
         if not self.machine.has_redis:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running

@@ -33,6 +33,11 @@ class TrialStatus:
     exit_status: int | None
     signal: int | None
 
+    def as_attempt(self) -> Attempt:
+        ending = self.ended_at, self.ending, self.exit_status, self.signal
+        begun = self.trial, self.attempt, self.lease, self.state, self.host, self.started_at
+        return Attempt(*begun, 0, *ending)
+
 
 @dataclass(frozen=True)
 class SweepHost:
@@ -60,14 +65,14 @@ class SweepStatus:
 def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> SweepStatus:
     """The sweep named `USER/NAME` or `NAME`: the user's own, or else the one active so named."""
     user, _, name = parse_label(typed).rpartition("/")
-    if found := _read(machine, user or current_user(), name, every_trial):
+    if found := read_sweep(machine, user or current_user(), name, every_trial):
         return found
     active = active_sweeps(machine)
     owners = [sweep.user for sweep in active if sweep.name == name and not user]
     if len(owners) > 1:
         choices = ", ".join(f"{owner}/{name}" for owner in owners[:5])
         raise BadRequest(f"several users have a sweep {quoted(name)}", f"name one of {choices}")
-    if owners and (found := _read(machine, owners[0], name, every_trial)):
+    if owners and (found := read_sweep(machine, owners[0], name, every_trial)):
         return found
     where = "" if machine.has_redis else " on this host, and no Redis is set"
     listed = ", ".join(f"{sweep.user}/{sweep.name}" for sweep in active[:10])
@@ -75,12 +80,25 @@ def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> Sweep
     raise AdmitError(f"there is no sweep {quoted(typed)}{where}", f"{fix}")
 
 
+def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> Attempt | None:
+    """A trial's latest attempt, which a long sweep's status may leave out."""
+    if machine.has_redis:
+        from admit.store.sweeps import SweepStore
+
+        if found := SweepStore(machine.connection, sweep.user, sweep.name).attempts([str(trial)]):
+            return found[0]
+    here = _from_this_host(machine, sweep.user, sweep.name, None, every_trial=True)
+    return next((t.as_attempt() for t in (here.trials if here else ()) if t.trial == trial), None)
+
+
 def notice_of(machine: Machine, user: str, name: str) -> Notice | None:
     notices = read_notices(machine.folder)
     return next((notice for notice in notices if (notice.user, notice.name) == (user, name)), None)
 
 
-def _read(machine: Machine, user: str, name: str, every_trial: bool) -> SweepStatus | None:
+def read_sweep(
+    machine: Machine, user: str, name: str, every_trial: bool = False
+) -> SweepStatus | None:
     notice = notice_of(machine, user, name)
     if machine.has_redis and not (notice and notice.alive):
         found = _from_redis(machine, user, name, every_trial)

@@ -49,6 +49,6 @@ def _moment_in(value: str, now: datetime) -> datetime:
         if re.match(r"[0-9]{4}-[0-9]{2}-", text):
             moment = datetime.fromisoformat(re.sub(r"(?<=[ T])([0-9]:)", r"0\1", text))
             return datetime.fromtimestamp(moment.timestamp())
-        delay = parse_duration(re.sub(r"^(NOW)? ?\+? ?", "", text) or "0")
+        delay = 0 if text == "NOW" else parse_duration(re.sub(r"^(NOW)? ?\+ ?", "", text))
         return datetime.fromtimestamp(now.timestamp() + delay + 0.001)
     raise BadRequest(f"{quoted(value)} is not a time", _BEGIN_FORMS)

@@ -1,11 +1,12 @@
 """admit's own small programs: how to start one, and how to know one in the process table.
 
-A job that outlasts an upgrade starts the first two from the new files, so their names never change.
+A job that outlasts an upgrade starts some of them from the new files, so no name ever changes.
 """
 
 import sys
 from collections.abc import Sequence
 
+ADMIT = "admit.cli.main"
 NVML_HELPER = "admit.gpu.helper"
 TAKEOVER = "admit.job.takeover"
 RESERVATION_WATCHER = "admit.manage.reservation_watcher"

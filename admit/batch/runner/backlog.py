@@ -75,7 +75,18 @@ class Backlog:
     @property
     def room_without_gpu(self) -> int:
         """How many more jobs may start that have no claim to bound their number."""
-        return max(_MOST_WITHOUT_GPU - sum(not a.claim for a in self.running.values()), 0)
+        jobs = (self.jobs.get(i) for i, attempt in self.running.items() if not attempt.claim)
+        return max(_MOST_WITHOUT_GPU - sum(not (job and job.sweep) for job in jobs), 0)
+
+    def next_without_gpu(self, most: int) -> list[JobRecord]:
+        """The jobs of `to_start` that may start now, the earliest first.
+
+        A sweep's part needs no room, since its trials' claims bound what it starts.
+        """
+        parts = [job for job in self.to_start.values() if job.sweep]
+        others = (job for job in self.to_start.values() if not job.sweep)
+        room = min(self.room_without_gpu, most)
+        return parts + heapq.nsmallest(room, others, lambda job: job.submitted_at)
 
     def reload(self, job_ids: list[str]) -> None:
         """Have these jobs' records read again."""

@@ -24,6 +24,8 @@ class HookQueue:
 
     def note(self, job: JobRecord, attempt: Attempt) -> None:
         """Queue the hooks that this attempt calls for, unless a runner has done so before."""
+        if job.sweep:
+            return  # the sweep runs them, once for all its hosts
         offer = job.offer_to(attempt.host)
         event = Event(
             job.id, job.name, attempt.state, attempt.shell_status, offer.log if offer else ""

@@ -5,7 +5,6 @@ closes what it can, and sleeps until a bell rings or a second has passed.
 """
 
 import contextlib
-import heapq
 import itertools
 import os
 import signal
@@ -27,7 +26,6 @@ from admit.batch.spool import OPEN, POKES, Spool
 from admit.batch.tidy import tidy_if_due
 from admit.claims import notices
 from admit.errors import AdmitError, Cancelled, DriverError, Impossible
-from admit.job import preload
 from admit.machine.machine import Machine
 from admit.model.job import Attempt, JobRecord, RunnerNotice
 from admit.settings import load_settings
@@ -178,8 +176,7 @@ class Runner:
         """Close a few jobs, and start a few that need no GPU, in the order of their submission."""
         backlog = self._backlog
         closing = list(itertools.islice(backlog.to_close.items(), _CHORES_PER_ROUND))
-        room = min(backlog.room_without_gpu, _CHORES_PER_ROUND)
-        starting = heapq.nsmallest(room, backlog.to_start.values(), lambda job: job.submitted_at)
+        starting = backlog.next_without_gpu(_CHORES_PER_ROUND)
         chores = [*closing, *((job.id, None) for job in starting)]
         for job_id, verdict in chores:
             job = backlog.jobs[job_id]
@@ -276,7 +273,6 @@ def main() -> None:
     settings = load_settings()
     if settings.on_outage == "fail":  # nobody is there to see it fail
         settings = replace(settings, on_outage="wait")
-    preload.load_all()
     if spool:
         with Machine(settings, _Log().say, keep_helper=True) as machine:
             Runner(machine, spool, RunnerLock(spool, descriptor)).run()

@@ -9,6 +9,7 @@ import gc
 import os
 import select
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -34,12 +35,14 @@ from admit.model.job import (
     JOB_VARIABLE,
     QUEUED,
     RUNNING,
+    SWEEP_CANCELLED,
     Attempt,
     JobInput,
     JobRecord,
 )
 from admit.util import processes
 from admit.util.files import append_privately
+from admit.util.programs import ADMIT, python_code
 from admit.util.text import printable
 from admit.util.threads import start_thread
 
@@ -157,6 +160,8 @@ class Supervision:
             state = DONE
         elif ending == "cancelled" or self._folder.is_cancelled(job.id):
             state = CANCELLED
+        elif job.sweep and status > 0:  # a part runs again only if something has killed it
+            state = CANCELLED if status == SWEEP_CANCELLED else FAILED
         else:
             state = QUEUED if attempt.number <= job.retries else FAILED
         return replace(
@@ -175,16 +180,18 @@ class Supervision:
         self._redirect(job_input)
         machine.say = _say
         if self._number > 1:
-            _say(f"attempt {self._number} of {job.retries + 1}")
+            _say("resuming" if job.sweep else f"attempt {self._number} of {job.retries + 1}")
         try:
             os.chdir(job.folder)
         except OSError as error:
             raise ConfigError(f"can't enter {job.folder}: {error.strerror}") from None
         environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
-        environment |= holder.variables if holder else NO_GPU_VARIABLES
+        if not job.sweep:  # whose trials get devices of their own
+            environment |= holder.variables if holder else NO_GPU_VARIABLES
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
         environment["ADMIT_ATTEMPT"] = str(self._number)
-        command = Command(job.command, environment)
+        part = [sys.executable, "-S", "-c", python_code(ADMIT), "_part", str(self._spool.path)]
+        command = Command(part if job.sweep else job.command, environment)
         supervisor = Supervisor(command, Interrupts(), job.request.kill_after, machine)
         if holder:
             holder.keep(supervisor.end)

@@ -3,11 +3,13 @@
 import os
 import threading
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from admit.cli.output import say, say_last
 from admit.errors import Cancelled
 from admit.job.dispatcher import Dispatched
+from admit.machine.machine import Machine
 from admit.model.request import Request
 from admit.model.sweep import (
     DONE,
@@ -18,10 +20,13 @@ from admit.model.sweep import (
     SUPERSEDED,
     Attempt,
     Counts,
+    ReportReply,
 )
 from admit.settings import Settings
 from admit.sweep.definition import Definition
-from admit.sweep.options import SweepOptions
+from admit.sweep.hooks import Hooks
+from admit.sweep.logs import Tail
+from admit.sweep.options import Part, SweepOptions
 from admit.sweep.runner import Broken, Runner
 from admit.sweep.wording import how_it_ended, tally
 from admit.util.speech import speaker
@@ -32,30 +37,58 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _MOST_FAILURES_SHOWN = 50
-_TAIL_LINES = 5
 _LINE_EVERY_SECONDS = 30.0
 
 
 def run_with_display(
-    settings: Settings, request: Request, definition: Definition, options: SweepOptions, quiet: bool
+    settings: Settings,
+    request: Request,
+    definition: Definition,
+    options: SweepOptions,
+    quiet: bool,
+    part: Part | None = None,
 ) -> int:
     """Run this machine's part of a sweep. Returns its exit status: negative for a signal."""
     display = Display(definition, quiet)
-    runner = Runner(settings, request, definition, options, display)
+    runner = Runner(settings, request, definition, options, display, part.ticket if part else None)
     runner.join()
-    display.begin(runner, request.name)
+    hooks = Hooks(runner, request.name, part)
+    display.begin(runner, request.name, f"logs are in {runner.logs.folder}")
+    hooks.begin()
     try:
         result = runner.run()
     finally:
         display.end()
+    hooks.end(result)
     display.sum_up(result)
+    if runner.ended_by and not result.signal and not result.error:
+        raise Cancelled(runner.ended_by)
+    return exit_status(result, runner)
+
+
+def exit_status(result: Dispatched, run: "Run") -> int:
+    """A sweep's exit status: negative for a signal. Raises the error that ended it, if any."""
     if result.signal:
         return -result.signal
     if result.error:
         raise result.error
-    if runner.ended_by:
-        raise Cancelled(runner.ended_by)
-    return int(runner.latest.counts[FAILED] > 0)
+    return int(run.latest.counts[FAILED] > 0)
+
+
+class Run(Protocol):
+    """What a display reads: this machine's runner, or the follower of a submitted sweep."""
+
+    machine: Machine
+    latest: ReportReply
+
+    @property
+    def reported(self) -> bool: ...
+
+    def is_spent(self) -> bool: ...
+
+    def failures(self, most: int) -> list[Attempt]: ...
+
+    def tails(self, attempts: Sequence[Attempt]) -> list[Tail]: ...
 
 
 class Display:
@@ -69,14 +102,14 @@ class Display:
         self._timed, self._seconds = 0, 0.0
         self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, ""
 
-    def begin(self, runner: Runner, name: str) -> None:
+    def begin(self, runner: Run, name: str, where: str) -> None:
         self._runner, self._title = runner, f"sweep {quoted(name)}"
         counts = runner.latest.counts
         fresh = counts[PENDING] == self._definition.total
         size = counted(self._definition.total, "trial") if fresh else tally(counts)
         if runner.is_spent():
             return
-        self.say(f"{self._title}: {size}; logs are in {runner.logs.folder}")
+        self.say(f"{self._title}: {size}; {where}")
         if not runner.machine.has_redis:
             self.say("no Redis is set, so it runs on this host alone; see `admit server`")
         if not self._quiet and os.isatty(2):
@@ -132,13 +165,12 @@ class Display:
         failures = (
             runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] and not result.hurried else []
         )
-        for attempt in failures:
-            self._show_failure(attempt)
+        self._show_failures(failures)
         if failures and (more := counts[FAILED] - len(failures)) > 0:
             say_last(f"and {more:,} more; `admit status --sweep --json` lists all")
         last = self._last_failure
         if isinstance(result.error, Broken) and last and last not in failures:
-            self._show_failure(last)
+            self._show_failures([last])
         if not runner.reported:
             say_last(
                 "Redis has not heard this machine's last results; running this again reports them"
@@ -151,14 +183,12 @@ class Display:
             advice = "; the same command resumes it"
         (say_last if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
 
-    def _show_failure(self, attempt: Attempt) -> None:
-        logs = self._runner.logs
-        tail = logs.tail(attempt, _TAIL_LINES)
-        log = logs.path(attempt) if tail is not None else f"{logs.path(attempt).name} there"
-        how = how_it_ended(attempt)
-        say_last(f"{self._named(attempt)} failed on {attempt.host}: {how}; see {log}")
-        for line in tail or ():
-            say_last(f"  | {line}")
+    def _show_failures(self, attempts: Sequence[Attempt]) -> None:
+        for attempt, tail in zip(attempts, self._runner.tails(attempts), strict=True):
+            log, how = tail.path + " there" * (not tail.is_here), how_it_ended(attempt)
+            say_last(f"{self._named(attempt)} failed on {attempt.host}: {how}; see {log}")
+            for line in tail.lines:
+                say_last(f"  | {line}")
 
     def _named(self, attempt: Attempt) -> str:
         notes = [self._definition.label(attempt.trial)]

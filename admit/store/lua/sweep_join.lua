@@ -1,9 +1,10 @@
 -- Create a sweep, join it, or start it afresh.
 -- KEYS: index, meta, trials, returned, failed, runners, deadlines, hosts
 -- ARGV: JSON with format, id, identity (whose epoch is the journal's), runner, host, restart,
---   may_create (false if the journal has another definition), has_results, keep_ms and alive_ms
--- Returns JSON: verdict ('ok', 'newer', 'changed' or 'busy'), epoch, now, and others (the hosts of
---   the other runners that are alive).
+--   may_create (false if the journal has another definition), has_results, keep_ms, alive_ms and,
+--   from a part of a submitted sweep, ticket_at (when that was submitted)
+-- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy' or, for a ticket, 'void'), epoch, now, and
+--   others (the hosts of the other runners that are alive).
 local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
@@ -30,6 +31,9 @@ local same, afresh = digest == identity.digest, not format
 if not format then
   if not (call.may_create or call.restart) then return reply('changed') end
   epoch = call.restart and now or identity.epoch
+elseif call.ticket_at then
+  local cancelled_at = tonumber(redis.call('HGET', meta, 'cancelled_at')) or 0
+  if not same or epoch ~= identity.epoch or cancelled_at > call.ticket_at then return reply('void') end
 elseif #others > 0 then
   -- The same line, --restart and all, is typed on every machine: only the first restarts.
   if call.restart and not (same and epoch > 0) then return reply('busy') end
@@ -47,6 +51,8 @@ if afresh then
   -- Mark it as lost if this machine has results, so that others can report theirs first.
   if call.has_results and not call.restart then redis.call('HSET', meta, 'server', 'lost') end
 end
+-- This begins a run, and each run has its hooks. A submitted sweep's run began at its submission.
+if #others == 0 and not call.ticket_at then redis.call('HDEL', meta, 'on_start', 'on_end') end
 local me = runner_of(call.runner)
 me.host, me.heard = call.host, now
 redis.call('HSET', runners, call.runner, cjson.encode(me))

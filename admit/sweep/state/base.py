@@ -3,7 +3,7 @@
 import time
 from typing import Protocol
 
-from admit.model.sweep import RUNNING, Attempt, Identity, ReportReply
+from admit.model.sweep import RUNNING, Attempt, Identity, ReportReply, Ticket
 
 BATCH = 500
 """The most results read from a journal at once."""
@@ -12,8 +12,14 @@ BATCH = 500
 class SweepState(Protocol):
     """Which trials are pending, running, done and failed. Calls to it must not overlap."""
 
-    def join(self, wanted: Identity, restart: bool) -> None:
-        """Begin the journal, or raise if the name stands for another definition."""
+    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
+        """Begin the journal. Raises if the name has another definition, or the ticket is void."""
+
+    def issue_ticket(self) -> Ticket:
+        """A ticket by which others join the sweep as it is now."""
+
+    def take_hook(self, hook: str) -> bool:
+        """Whether `on_start` or `on_end` falls to this runner, of all in this run of the sweep."""
 
     def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         """Deliver what is new in the journal. Given a token, also take a trial under it."""

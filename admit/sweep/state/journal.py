@@ -61,8 +61,8 @@ def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
 class Journal:
     """One runner's journal. Its file is locked while open, and any thread may use it."""
 
-    def __init__(self, settings: Settings, name: str) -> None:
-        self._file = _open_free_slot(settings, name)
+    def __init__(self, settings: Settings, name: str, wait_for_first: bool = False) -> None:
+        self._file = _open_free_slot(settings, name, wait_for_first)
         self.path = self._file.name
         self._lock = threading.Lock()
         self._running: dict[str, Attempt] = {}
@@ -161,10 +161,11 @@ class Journal:
                 self._file.seek(0, os.SEEK_END)  # drops what the reader has buffered
 
 
-def _open_free_slot(settings: Settings, name: str) -> BinaryIO:
+def _open_free_slot(settings: Settings, name: str, wait_for_first: bool) -> BinaryIO:
     """Open and lock the first of this host's journals of a sweep that no runner has.
 
     With Redis a host may have several runners of one sweep. Without, it may have only one.
+    A submitted part waits for the first, so that a host given two parts runs one at a time.
     """
     for slot in itertools.count(1):
         path = journal_path(settings, name, slot)
@@ -175,7 +176,7 @@ def _open_free_slot(settings: Settings, name: str) -> BinaryIO:
         except OSError as error:
             raise _unusable(path, error) from None
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait_for_first else fcntl.LOCK_NB))
         except BlockingIOError:
             file.close()
             if settings.redis_url:

@@ -13,13 +13,17 @@ from admit.model.sweep import (
     Attempt,
     Identity,
     ReportReply,
+    Ticket,
     changed,
     count_states,
+    void_ticket,
 )
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
+from admit.sweep.state.ticket import is_valid, keep_ticket
 from admit.util.ids import new_id
+from admit.util.users import current_user
 
 _NOTICE_SECONDS = 0.9
 _UNTRIED, _TRIED, _DONE = range(3)
@@ -37,9 +41,13 @@ class LocalState:
         self._notice_id = new_id()
         self._cancelled_by: str | None = None
 
-    def join(self, wanted: Identity, restart: bool) -> None:
-        known = self._journal.identity
-        if restart:
+    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
+        known, self._name, self._ticket = self._journal.identity, wanted.name, ticket
+        if ticket:
+            wanted = replace(wanted, epoch=ticket.epoch)
+            if known != wanted or self._ticket_is_void():
+                raise void_ticket()
+        elif restart:
             wanted = replace(wanted, epoch=max(round(time.time() * 1000), 1))
         elif known and known.digest == wanted.digest:
             wanted = known
@@ -47,8 +55,16 @@ class LocalState:
             raise changed(wanted.name)
         self._journal.begin(wanted)
         self._marks = bytearray(wanted.total)
-        self._name = wanted.name
+        self._epoch = wanted.epoch
         remove_old_notices(self._machine.folder, wanted.name)
+
+    def issue_ticket(self) -> Ticket:
+        ticket = Ticket(self._epoch, round(time.time() * 1000))
+        keep_ticket(self._machine.settings, self._name, ticket)
+        return ticket
+
+    def take_hook(self, hook: str) -> bool:
+        return True
 
     def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         running = {attempt.token: attempt for attempt in self._journal.running}
@@ -80,9 +96,14 @@ class LocalState:
         machine, notice_id = self._machine, self._notice_id
         self._noticed_at = time.monotonic()
         self._cancelled_by = self._cancelled_by or Cancellations(machine).asked_by(notice_id)
+        if not self._cancelled_by and self._ticket_is_void():
+            self._cancelled_by = current_user()
         cancelled = bool(self._cancelled_by)
         notice = Notice(notice_id, self._name, len(self._marks), *tally, leaving, cancelled)
         post_notice(machine.folder, notice)
+
+    def _ticket_is_void(self) -> bool:
+        return bool(self._ticket and not is_valid(self._machine.settings, self._name, self._ticket))
 
     def _record(self, attempt: Attempt) -> None:
         """Note an attempt. A trial takes one byte of memory, unless it is failed or given back."""

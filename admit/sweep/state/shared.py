@@ -4,7 +4,17 @@ from dataclasses import replace
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, STATES, Attempt, Identity, ReportReply, changed, count_states
+from admit.model.sweep import (
+    PENDING,
+    STATES,
+    Attempt,
+    Identity,
+    ReportReply,
+    Ticket,
+    changed,
+    count_states,
+    void_ticket,
+)
 from admit.store.sweeps import SweepStore
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
@@ -22,19 +32,24 @@ class SharedState:
         self._patience_ms = round(requeue_after * 1000)
         self._session, self._serial = new_id(), 0
 
-    def join(self, wanted: Identity, restart: bool) -> None:
+    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
         journal, known = self._journal, self._journal.identity
         self._store = SweepStore(self._machine.connection, wanted.user, wanted.name)
-        if known and known.digest == wanted.digest:
+        if ticket:
+            wanted = replace(wanted, epoch=ticket.epoch)
+        elif known and known.digest == wanted.digest:
             wanted = replace(wanted, epoch=known.epoch)
         reply = self._store.join(
             identity=records.to_record(wanted),
             runner=journal.id,
             host=self._host,
             restart=restart,
-            may_create=wanted == known or journal.is_empty,
+            ticket_at=ticket and ticket.issued_at,
+            may_create=wanted == known or journal.is_empty or bool(ticket),
             has_results=not journal.is_empty,
         )
+        if reply["verdict"] == "void":
+            raise void_ticket()
         others = ", ".join(sorted(set(reply["others"]))[:5])
         if reply["verdict"] == "changed":
             raise changed(wanted.name)
@@ -49,6 +64,12 @@ class SharedState:
         self._joined_at = reply["now"]
         journal.begin(self._identity)
         self._delivered = journal.result_count  # Redis corrects this if it has fewer
+
+    def issue_ticket(self) -> Ticket:
+        return Ticket(self._identity.epoch, self._joined_at)
+
+    def take_hook(self, hook: str) -> bool:
+        return self._store.take_hook(hook, self._identity.epoch, self._joined_at)
 
     def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
         while True:

@@ -1,0 +1,1 @@
+"""Submitted sweeps: one job on each host, its part, which runs trials there."""

@@ -1,0 +1,42 @@
+"""Reading, in a part's own process, what it is to run."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from admit.batch.environment import native
+from admit.batch.folder import JobFolder
+from admit.batch.spool import Spool
+from admit.batch.sweeps.plan import Plan
+from admit.errors import AdmitError
+from admit.model.job import JOB_VARIABLE
+from admit.model.request import Request
+from admit.settings import Settings, load_settings
+from admit.sweep.options import Part
+from admit.util import records
+
+
+class Orders(NamedTuple):
+    settings: Settings
+    request: Request
+    plan: Plan
+    part: Part
+
+
+def read_orders(spool_path: Path) -> Orders:
+    """From the job's record in this spool, and from stdin."""
+    spool = Spool.load(spool_path)
+    job = spool.record(os.environ.get(JOB_VARIABLE, "")) if spool else None
+    plan = records.from_text(Plan, sys.stdin.buffer.read()) if job else None
+    if not (spool and job and job.sweep and plan and plan.ticket):
+        raise AdmitError("this is no part of a sweep", "use `admit sweep --detach`")
+    # The spool has what the submission's flags set, which its environment lacks.
+    given = {name.removeprefix("ADMIT_").lower(): text for name, text in spool.variables.items()}
+    flags = {key: text for key, text in given.items() if text or key == "redis_url"}
+    flags |= {"on_start": native(job.on_start or ""), "on_end": native(job.on_end or "")}
+    settings = load_settings(**flags | {"on_outage": "wait"})  # nobody is there to see it fail
+    folder, job_id = JobFolder(settings), job.id
+    is_resumed = os.environ.get("ADMIT_ATTEMPT", "1") != "1"
+    part = Part(plan.ticket, is_resumed, lambda: not folder.is_cancelled(job_id))
+    return Orders(settings, job.sweep.request, plan, part)

@@ -1,0 +1,117 @@
+"""Submitting a sweep: finding the hosts that could run it, settling it, and queueing their parts.
+
+The hosts are asked first, so that `--restart` forgets nothing if all of them decline.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from admit.batch import offers, ssh, submission
+from admit.batch.environment import Environment, portable
+from admit.batch.intake import Intake
+from admit.batch.sweeps.plan import Plan
+from admit.errors import AdmitError
+from admit.machine.machine import Machine
+from admit.model.job import JobRecord, Offer, SweepPart
+from admit.model.request import Request
+from admit.model.sweep import PENDING, RUNNING, Counts
+from admit.sweep.cancel import cancel_sweep
+from admit.sweep.definition import Definition
+from admit.sweep.joining import settle
+from admit.sweep.options import SweepOptions
+from admit.sweep.status import read_sweep
+from admit.util import records
+from admit.util.ids import new_id
+from admit.util.users import current_user
+
+_MOST_RESUMPTIONS = 100
+"""So that a part which is killed whenever it starts does not start for ever."""
+_JUST_HEARD_SECONDS = 2.5
+_LAST_REPORT_SECONDS = 15.0
+
+
+class Sent(NamedTuple):
+    counts: Counts
+    parts: list[JobRecord]
+    """One for each host that did not run the sweep already. None if no trial is left."""
+    hosts: dict[str, str]
+    """By name in the pool, the address of each host that runs it."""
+
+
+def send_sweep(
+    machine: Machine,
+    request: Request,
+    plan: Plan,
+    definition: Definition,
+    options: SweepOptions,
+    on: Sequence[str],
+) -> Sent:
+    """Have these hosts run a sweep. It raises only if none will."""
+    environment, addresses = submission.destination(machine, submission.Options(on=on))
+    job = _part(machine, request, plan, definition)
+    if machine.has_redis:
+        machine.connection.now()  # nothing can be settled in an outage, so no host is asked
+    willing, refusals = _sound_out(machine, job, environment, addresses)
+    at_work = _hosts_at_work(machine, request.name)
+    ticket, counts = settle(machine, request.name, definition, options)
+    if not counts[PENDING] and not counts[RUNNING]:
+        return Sent(counts, [], willing)
+    stdin = records.dumps(records.to_record(replace(plan, ticket=ticket)))
+
+    def send(host: str) -> JobRecord:
+        to = [willing[host]] if addresses else []
+        return submission.send(machine, replace(job, id=new_id()), environment, stdin, to)
+
+    idle = [host for host in willing if host not in at_work]
+    try:
+        sent = dict(zip(idle, ssh.on_each(send, idle), strict=True))
+    except KeyboardInterrupt:
+        with contextlib.suppress(AdmitError):
+            machine.say(cancel_sweep(machine, request.name, force=False))
+        raise
+    failures = {host: error for host, error in sent.items() if isinstance(error, AdmitError)}
+    refusals += failures.values()
+    if len(failures) == len(willing):
+        raise offers.all_refused(refusals, "sweep")
+    for refusal in refusals:
+        machine.say(f"not started on {refusal}")
+    if already := sorted(at_work & willing.keys()):
+        machine.say(f"it runs on {', '.join(already)} already, with the options that it has there")
+    parts = [part for part in sent.values() if isinstance(part, JobRecord)]
+    return Sent(counts, parts, {h: address for h, address in willing.items() if h not in failures})
+
+
+def _part(machine: Machine, request: Request, plan: Plan, definition: Definition) -> JobRecord:
+    """The job that each host gets, each under an id of its own."""
+    # When it is ended, it must have time to end its trials first and to report on them.
+    kill_after = request.kill_after * 1.5 + _LAST_REPORT_SECONDS
+    own = Request(name=f"sweep/{request.name}", kill_after=kill_after)
+    options = submission.Options(needs_gpu=False, retries=_MOST_RESUMPTIONS)
+    job = submission.new_job(machine, plan.as_typed(request.name), own, options)
+    program = definition.words(0)[0] if plan.file is None else "/bin/sh"  # bash may be elsewhere
+    return replace(job, sweep=SweepPart(request, portable(program)))
+
+
+def _sound_out(
+    machine: Machine, job: JobRecord, environment: Environment, addresses: Sequence[str]
+) -> tuple[dict[str, str], list[AdmitError]]:
+    """By name, the address of each host that could run it; and why the others could not."""
+    if not addresses:
+        here = Intake(machine, job, environment, None).offer
+        return {here.host: here.address}, []
+    replies = offers.sound_out(machine, job, environment, addresses)
+    refusals = [reply for reply in replies if isinstance(reply, AdmitError)]
+    if len(refusals) == len(replies):
+        raise offers.all_refused(refusals, "sweep")
+    return {reply.host: reply.address for reply in replies if isinstance(reply, Offer)}, refusals
+
+
+def _hosts_at_work(machine: Machine, name: str) -> set[str]:
+    """Those that need no part. One that is missed gets a part that waits behind its present one."""
+    sweep = read_sweep(machine, current_user(), name)
+    if not sweep or sweep.state != "running":
+        return set()
+    silences = ((host.host, host.silent_seconds) for host in sweep.hosts)
+    return {h for h, silence in silences if silence is not None and silence < _JUST_HEARD_SECONDS}

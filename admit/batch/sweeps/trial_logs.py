@@ -1,0 +1,130 @@
+"""`admit logs --sweep`: a trial's output, from this disk if it is there and else by SSH."""
+
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import BinaryIO
+
+from admit.batch import logs, ssh
+from admit.batch.tracker import Tracker
+from admit.errors import AdmitError, BadRequest, StoreDown
+from admit.model.sweep import DONE, FAILED, RUNNING, Attempt
+from admit.sweep.logs import Logs, Tail
+from admit.sweep.status import SweepStatus, find_sweep, latest_attempt, read_sweep
+from admit.util import records
+from admit.util.text import quoted
+from admit.util.users import current_user
+
+_PAUSE_SECONDS = 0.3
+_APPEARS_WITHIN = 2.0
+"""An attempt begins a moment before its log."""
+
+
+class TrialLogs:
+    """The logs of one of the user's sweeps, on whichever hosts have them."""
+
+    def __init__(self, tracker: Tracker, name: str, total: int) -> None:
+        self._tracker, self._machine, self._name = tracker, tracker.machine, name
+        self._logs = Logs(tracker.machine.settings, name, total)
+        self._terms = {"sweep": name, "total": total}
+
+    def show(self, attempt: Attempt, output: BinaryIO, follow: bool) -> None:
+        """Write an attempt's log. With `follow`, go on until the attempt has ended."""
+        if attempt.host != self._tracker.host and not self._logs.find(attempt):
+            if address := self._address_of(attempt.host):
+                with ssh.Call(self._machine.settings, address) as call:
+                    record = records.to_record(attempt)
+                    call.ask("trial_log", attempt=record, follow=follow, **self._terms)
+                    return call.copy_rest(output)
+            words = f"admit logs {'-f ' * follow}--sweep {shlex.quote(self._name)} {attempt.trial}"
+            far = words if shlex.quote(self._name) == self._name else shlex.quote(words)
+            raise AdmitError(
+                f"trial {attempt.trial} is on {attempt.host}, which is not among your hosts",
+                f"run `ssh -- {shlex.quote(attempt.host)} {far}`",
+            )
+        with self.open(attempt) as log:
+            return logs.copy(log, output, (lambda: self.has_ended(attempt)) if follow else None)
+
+    def open(self, attempt: Attempt) -> BinaryIO:
+        deadline = time.monotonic() + _APPEARS_WITHIN * (attempt.state == RUNNING)
+        while not (path := self._logs.find(attempt)):
+            if time.monotonic() >= deadline:
+                raise AdmitError(f"there is no log of trial {attempt.trial}", "was it deleted?")
+            time.sleep(_PAUSE_SECONDS)
+        try:
+            return path.open("rb", buffering=0)
+        except OSError as error:
+            raise AdmitError(f"can't read {path}: {error.strerror}", "check its disk") from None
+
+    def has_ended(self, attempt: Attempt) -> bool:
+        """Whether it has ended, or has no runner left to say when it does."""
+        try:
+            sweep = read_sweep(self._machine, current_user(), self._name)
+        except StoreDown:
+            return False
+        if not sweep or not any(host.active for host in sweep.hosts if host.host == attempt.host):
+            return True
+        return not any(t.lease == attempt.token and t.state == RUNNING for t in sweep.trials)
+
+    def tails(self, attempts: Sequence[Attempt], addresses: Mapping[str, str]) -> list[Tail]:
+        """The end of each log that is on this disk, or on one of these hosts."""
+        tails = {attempt: self._logs.tail(attempt) for attempt in attempts}
+        missing = [a for a in attempts if not tails[a].is_here and a.host != self._tracker.host]
+
+        def fetch(host: str) -> None:
+            wanted = [attempt for attempt in missing if attempt.host == host]
+            terms = {"attempts": list(map(records.to_record, wanted)), **self._terms}
+            reply = ssh.ask(self._machine.settings, addresses[host], "trial_tails", **terms)
+            for attempt, record in zip(wanted, reply["tails"], strict=True):
+                tails[attempt] = replace(records.from_record(Tail, record), is_here=False)
+
+        ssh.on_each(fetch, {attempt.host for attempt in missing} & addresses.keys())
+        return [tails[attempt] for attempt in attempts]
+
+    def _address_of(self, host: str) -> str | None:
+        """How to reach a host that the user's settings name, or a sweep's `--on` has."""
+        if address := self._tracker.address_of(host, None):
+            return address
+        parts = [job for job in self._tracker.everything() if job.record and job.record.sweep]
+        addresses = (self._tracker.address_of(host, job) for job in reversed(parts))
+        return next(filter(None, addresses), None)
+
+
+def show_trial_log(tracker: Tracker, name: str, typed: str, output: BinaryIO, follow: bool) -> None:
+    """Write the log of a trial's latest attempt. With `follow`, also those of its next ones."""
+    machine = tracker.machine
+    sweep = find_sweep(machine, name)
+    if sweep.user != current_user():
+        raise AdmitError(f"sweep {quoted(sweep.name)} is {sweep.user}'s", "name a sweep of yours")
+    trial, trial_logs = _parse_trial(typed, sweep), TrialLogs(tracker, sweep.name, sweep.total)
+    attempt, shown = latest_attempt(machine, sweep, trial), None
+    if not attempt:
+        waits = follow and sweep.state != "cancelled"
+        advice = "its output follows when it does" if waits else "-f waits for it"
+        machine.say(f"trial {trial} has not started; {advice}")
+    while True:
+        if attempt and attempt.token != shown:
+            trial_logs.show(attempt, output, follow)
+            shown = attempt.token
+        is_over = attempt and attempt.state in (DONE, FAILED)
+        # A sweep that has just been submitted is `stopped`, until its first host joins.
+        if not follow or is_over or sweep.state not in ("running", *["stopped"] * (not shown)):
+            return
+        time.sleep(_PAUSE_SECONDS)
+        try:
+            sweep = read_sweep(machine, sweep.user, sweep.name) or sweep
+            attempt = latest_attempt(machine, sweep, trial)
+            machine.note_outage(None)
+        except StoreDown as outage:
+            machine.note_outage(outage, "waiting for it")
+
+
+def _parse_trial(typed: str, sweep: SweepStatus) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", typed.strip()) or int(typed) >= sweep.total:
+        raise BadRequest(
+            f"sweep {quoted(sweep.name)} has no trial {quoted(typed)}",
+            f"give a number from 0 to {sweep.total - 1}",
+        )
+    return int(typed)

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from admit.cli.output import say_last
+from admit.errors import Cancelled
+from admit.model.job import SWEEP_CANCELLED
+
+
+@click.command(hidden=True)
+@click.argument("spool", type=click.Path(readable=False, path_type=Path))
+def part(spool: Path) -> int:
+    """Run this host's part in a submitted sweep. Its supervisor runs this as `admit _part`."""
+    from admit.batch.sweeps.part import read_orders
+    from admit.cli.render.sweep_progress import run_with_display
+
+    settings, request, plan, own = read_orders(spool)
+    try:
+        return run_with_display(settings, request, plan.definition(), plan.options(), False, own)
+    except Cancelled as cancelled:
+        say_last(str(cancelled))
+        return SWEEP_CANCELLED

@@ -1,0 +1,31 @@
+"""With no Redis, the ticket of a sweep's latest submission on this host, beside its journal.
+
+`admit cancel --sweep` deletes it. That stops a part which has posted no notice to be found by.
+"""
+
+from pathlib import Path
+
+from admit.model.sweep import Ticket
+from admit.settings import Settings
+from admit.sweep.state.journal import journal_path
+from admit.util import records
+from admit.util.files import write_private
+
+
+def keep_ticket(settings: Settings, name: str, ticket: Ticket) -> None:
+    write_private(_path(settings, name), records.dumps(records.to_record(ticket)))
+
+
+def is_valid(settings: Settings, name: str, ticket: Ticket) -> bool:
+    try:
+        return records.from_text(Ticket, _path(settings, name).read_bytes()) == ticket
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)  # a fault of the disk is no cancel
+
+
+def void_tickets(settings: Settings, name: str) -> None:
+    _path(settings, name).unlink(missing_ok=True)
+
+
+def _path(settings: Settings, name: str) -> Path:
+    return journal_path(settings, name).with_suffix(".ticket")
