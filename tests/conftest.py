@@ -3,12 +3,16 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
 
 from support.host import Host
+from support.proxy import Proxy
 from support.redis_server import RedisServer
+from support.sshd import Network
+from support.submitting import crashes_of_runners
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -80,6 +84,35 @@ def make_host(scratch):
 def host(make_host):
     """Two GPUs and no Redis."""
     return make_host()
+
+
+@pytest.fixture
+def make_lab(make_host, redis, scratch):
+    """Hosts with an sshd and a card each, and `login`, which has neither.
+
+    Each host reaches Redis through its entry in `proxies`, if asked for.
+    """
+    proxies = []
+
+    def make(count=2, gpus=1, shared=False, cut_off=False):
+        proxies.extend(Proxy(redis) for _ in range(count * cut_off))
+        hosts = [make_host(gpus, proxies[n] if cut_off else redis) for n in range(count)]
+        login = make_host(0, redis)
+        login.env["ADMIT_SIMULATE"] = ""
+        for host in (*hosts, login) if shared else ():
+            host.env["ADMIT_STATE_DIR"] = str(scratch / "home")
+        network = Network(scratch / "network", hosts, [login])
+        return SimpleNamespace(hosts=hosts, login=login, network=network, proxies=proxies)
+
+    yield make
+    for proxy in proxies:
+        proxy.close()
+
+
+@pytest.fixture
+def no_runner_crashes(scratch):
+    yield
+    assert not (crashes := crashes_of_runners(scratch)), crashes[0]
 
 
 @pytest.fixture

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
 
 
 def answer(folder: JobFolder, store: "JobStore", host: str, job_ids: Iterable[str]) -> None:
-    """Report on the jobs that this host has done with, or never had.
+    """Report on the jobs that this host has done with.
 
-    An open job is left to its runner, which alone knows that it is not just starting.
+    An open job is left to its runner, which alone knows that it is not just starting. A missing
+    record is no answer, since the job may have run here from another `state_dir`.
     """
     if not (spools := folder.spools_here):
-        return  # this can't be the state_dir that the jobs were queued in
+        return
     summaries: dict[str, Summary | None] = {}
     for job_id in job_ids:
         if not any(spool.is_open(job_id) for spool in spools):

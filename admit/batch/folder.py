@@ -9,6 +9,7 @@
 Nothing here is locked, so hosts can share it over NFS.
 """
 
+import errno
 import functools
 import itertools
 import os
@@ -35,7 +36,10 @@ class JobFolder:
         self._refuse_if_anothers()
 
     def own_spool(self) -> Spool:
-        """The spool for this process's settings, made if need be."""
+        """The spool for this process's settings, made if need be.
+
+        It raises if the disk is full, so that a host declines a job before others count on it.
+        """
         try:
             if not self._attempts.exists():
                 self.path.mkdir(0o700, parents=True, exist_ok=True)
@@ -44,6 +48,8 @@ class JobFolder:
                     (self.path / name).mkdir(0o700, exist_ok=True)
                 sync_folder(self.path)
                 sync_folder(self.path.parent)
+            if (disk := os.statvfs(self.path)).f_blocks and not disk.f_bavail:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         except OSError as error:
             raise unwritable(self.path, error) from None
         spool = Spool.for_settings(self.path / "spools", self._settings)

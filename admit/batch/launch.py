@@ -50,6 +50,11 @@ class RunnerLock:
         return True
 
     @property
+    def has_file(self) -> bool:
+        """Whether a runner is at work, or was killed before it could clear up."""
+        return os.path.isfile(self._path)
+
+    @property
     def is_held(self) -> bool:
         """False once its file is deleted, since another process can then lock a new one."""
         return self.descriptor >= 0 and os.fstat(self.descriptor).st_nlink > 0
@@ -90,9 +95,14 @@ def wake(spool: Spool, say: Say, until_ready: bool = False) -> None:
 
 
 def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
-    """Start a runner for each of this host's spools that has work and none, as after a reboot."""
+    """Start a runner for each of this host's spools that has work and none, as after a reboot.
+
+    Clearing up after a killed runner is work too, or it would show as silent for ever.
+    """
     for spool in folder.spools_here:
-        if not (besides and spool.id == besides.id) and spool.ids(OPEN):
+        if besides and spool.id == besides.id:
+            continue
+        if spool.ids(OPEN) or RunnerLock(spool).has_file:
             wake(spool, say, until_ready=True)
 
 

@@ -44,7 +44,16 @@ class _Invitation:
             return
         self._call = ssh.Call(settings, self.address)
         job_input = records.to_record(JobInput(packed(travelling(environment)), stdin))
-        reply = self._ask("check", job=records.to_record(job), input=job_input, **pool)
+        terms = {"job": records.to_record(job), "input": job_input}
+        while True:
+            try:
+                reply = self._ask("check", **terms, **pool)
+                break
+            except ssh.FarError:
+                # A Redis that has restarted since `pool` was read looks like another one.
+                asked, pool = pool, pool_terms(self._machine)
+                if asked["epoch"] in (None, pool["epoch"]):
+                    raise
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
 
     def queue(self, offers: tuple[Offer, ...]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from admit.batch import launch
 from admit.batch.answers import answer
+from admit.batch.spool import OPEN
 from admit.batch.tracker import Tracked, Tracker
 from admit.errors import StoreError
 from admit.model.job import RunnerNotice
@@ -15,12 +16,18 @@ _CONNECT_SECONDS = 3
 
 
 def revive_here(tracker: Tracker) -> None:
-    """Restart this host's runners, and report on the jobs that other hosts ask about."""
+    """Restart this host's runners, and report on the jobs that other hosts ask about.
+
+    It also takes out of Redis the runners that have left, which an old snapshot brings back.
+    """
     launch.revive(tracker.folder, tracker.machine.say)
     if tracker.machine.has_redis and tracker.folder.spools_here:
         with contextlib.suppress(StoreError):
             if asked_about := tracker.store.questions(tracker.host):
                 answer(tracker.folder, tracker.store, tracker.host, asked_about)
+            for spool in tracker.folder.spools_here:
+                if not launch.RunnerLock(spool).has_file and not spool.ids(OPEN):
+                    tracker.store.leave(spool.id)
 
 
 def revive_elsewhere(tracker: Tracker, jobs: Iterable[Tracked]) -> None:

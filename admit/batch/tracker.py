@@ -3,7 +3,6 @@
 import functools
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -67,6 +66,12 @@ class Tracked:
         return self.state not in (QUEUED, RUNNING)
 
     @property
+    def has_unlisted_cancel(self) -> bool:
+        """Whether it may yet run or be running, and only this disk says that it should end."""
+        is_listed = self.listing and self.listing.cancelled_by
+        return self.is_cancelled_on_disk and not is_listed and self.ended_at is None
+
+    @property
     def ended_at(self) -> float | None:
         return self.attempt.ended_at if self.attempt and self.attempt.is_last else None
 
@@ -114,7 +119,8 @@ class Tracker:
     ) -> dict[str, Tracked]:
         """The jobs with these ids that can be found. A mapping gives the hosts that have each.
 
-        It asks the hosts of any job that Redis has lost, or is unsure of, to report on it.
+        It asks the hosts of any job that Redis has lost, or is unsure of, to report on it. It also
+        repeats a cancel that this disk has and Redis has lost.
         """
         hosts = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, ())
         on_disk = {job_id: self._from_disk(job_id) for job_id in hosts}
@@ -124,14 +130,14 @@ class Tracker:
             return found
         try:
             listings = self.store.read(elsewhere)
-            questions = defaultdict(list)
             for job_id in elsewhere:
-                if job := _joined(on_disk[job_id], listings.get(job_id)):
+                job = _joined(on_disk[job_id], listings.get(job_id))
+                if job and job.has_unlisted_cancel:
+                    self.store.cancel(job.summary, current_user(), forced=False)
+                    job = _joined(on_disk[job_id], self.store.read([job_id]).get(job_id))
+                if job:
                     found[job_id] = job
-                for host in job.unheard if job else hosts[job_id]:
-                    questions[host].append(job_id)
-            for host, job_ids in questions.items():
-                self.store.ask(host, job_ids)
+            self.store.ask({i: found[i].unheard if i in found else hosts[i] for i in elsewhere})
         except StoreDown as outage:
             if not tolerate_outage:
                 raise

@@ -4,6 +4,7 @@ The hosts' disks are the truth, and Redis is what they have reported.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -39,20 +40,28 @@ class JobStore:
         return str(self._redis.run("job_read", [])[0])
 
     def offer(self, summary: Summary) -> None:
-        self._redis.run("job_offer", [self._keys.job(summary.id), self._news], *_terms(summary))
+        """List a job before any host has it."""
+        keys = [self._keys.job(summary.id), self._news]
+        stamp = self._redis.run("job_offer", keys, *_terms(summary), "")
+        self._redis.run("job_offer", keys, *_terms(summary), stamp)
 
     def report(self, host: str, summaries: Mapping[str, Summary | None]) -> dict[str, Listing]:
-        """Say how jobs stand on a host's disk, None for no record. Returns them as now listed."""
+        """Say how jobs stand on a host's disk, and return them as now listed.
+
+        None only takes a question away. No attempt may begin on that host during the call, since
+        word that there is none is sent a second time, with the stamp that the first reply gave.
+        """
         found: dict[str, Listing] = {}
         for ids in _pages(list(summaries)):
-            keys = [self._news, self._keys.job_questions(self._user, host)]
-            terms: list[str | int] = []
-            for job_id in ids:
-                summary = summaries[job_id]
-                terms += _terms(summary) if summary else (job_id, "", "")
-                terms.append(progress_of(summary.attempt if summary else None))
-            keys += map(self._keys.job, ids)
-            found |= _listings(ids, self._redis.run("job_report", keys, host, *terms))
+            reply = self._report(host, summaries, dict.fromkeys(ids, ""))
+            found |= (listings := _listings(ids, reply))
+            stamps = {
+                job_id: f"{reply[0]} {fields.get('listed_at')}"
+                for job_id, fields in _fields(ids, reply)
+                if summaries[job_id] and job_id in listings and host in listings[job_id].unheard
+            }
+            if stamps:
+                found |= _listings(list(stamps), self._report(host, summaries, stamps))
         return found
 
     def read(self, wanted: Iterable[str]) -> dict[str, Listing]:
@@ -76,9 +85,15 @@ class JobStore:
         terms = _terms(replace(summary, attempt=None))
         return bool(self._redis.run("job_cancel", keys, *terms, by, int(forced)))
 
-    def ask(self, host: str, wanted: Sequence[str]) -> None:
-        for ids in _pages(wanted):
-            self._redis.run("job_ask", [self._keys.job_questions(self._user, host)], *ids)
+    def ask(self, hosts_by_job: Mapping[str, Iterable[str]]) -> None:
+        """Ask these hosts to report on these jobs."""
+        questions = defaultdict(list)
+        for job_id, hosts in hosts_by_job.items():
+            for host in hosts:
+                questions[host].append(job_id)
+        for host, wanted in questions.items():
+            for ids in _pages(wanted):
+                self._redis.run("job_ask", [self._keys.job_questions(self._user, host)], *ids)
 
     def questions(self, host: str) -> list[str]:
         return list(self._redis.call("ZRANGE", self._keys.job_questions(self._user, host), 0, -1))
@@ -91,6 +106,18 @@ class JobStore:
 
     def leave(self, runner_id: str) -> None:
         self._redis.call("HDEL", self._keys.runners, runner_id)
+
+    def _report(
+        self, host: str, summaries: Mapping[str, Summary | None], stamps: Mapping[str, str]
+    ) -> Any:
+        keys = [self._news, self._keys.job_questions(self._user, host)]
+        terms: list[str | int] = []
+        for job_id, stamp in stamps.items():
+            summary = summaries[job_id]
+            keys.append(self._keys.job(job_id))
+            terms += _terms(summary) if summary else (job_id, "", "")
+            terms += progress_of(summary.attempt if summary else None), stamp
+        return self._redis.run("job_report", keys, host, *terms)
 
 
 def read_runners(connection: Connection, ids: Sequence[str] | None = None) -> list[RunnerNotice]:
@@ -116,10 +143,14 @@ def read_runners(connection: Connection, ids: Sequence[str] | None = None) -> li
     return sorted(found, key=lambda notice: notice.silent_seconds)
 
 
+def _fields(ids: Sequence[str], reply: list[Any]) -> Iterator[tuple[str, dict[str, str]]]:
+    for job_id, flat in zip(ids, reply[1:], strict=True):
+        yield job_id, dict(zip(flat[::2], flat[1::2], strict=True))
+
+
 def _listings(ids: Sequence[str], reply: list[Any]) -> dict[str, Listing]:
     epoch, found = reply[0], {}
-    for job_id, flat in zip(ids, reply[1:], strict=True):
-        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+    for job_id, fields in _fields(ids, reply):
         summary = records.from_text(Summary, fields.get("summary"))
         if not summary or summary.id != job_id:
             continue

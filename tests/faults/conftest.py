@@ -13,6 +13,14 @@ def proxy(redis):
 
 
 @pytest.fixture
+def lab(make_lab):
+    """Two hosts, each with its one card held by `gate`."""
+    lab = make_lab(cut_off=True)
+    lab.gates = [host.hold("gate") for host in lab.hosts]
+    return lab
+
+
+@pytest.fixture
 def patience():
     """Seconds to wait for what a promise says will happen."""
     return 40

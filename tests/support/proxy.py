@@ -6,10 +6,17 @@ import threading
 import time
 from urllib.parse import urlsplit
 
+from admit.store.connection import _script
+
 
 def is_commit(request):
     """Only the script that leases devices takes both of these keys."""
     return b":released:" in request and b":policy" in request
+
+
+def is_take(request):
+    """Whether a request names the script that takes a job, which the server may not have yet."""
+    return _script("job_take")[1].encode() in request
 
 
 class Proxy:

@@ -25,11 +25,11 @@ class RedisServer:
         self.keys = Keys("default")
         self.start()
 
-    def start(self):
+    def start(self, *options):
         program = os.environ.get("TEST_REDIS_SERVER", "redis-server")
         address = ["--bind", "127.0.0.1", "--port", str(self.port)]
         with (self.folder / "redis.log").open("ab") as log:
-            command = [program, *self._mode, *address, *map(str, self.options)]
+            command = [program, *self._mode, *address, *map(str, self.options), *options]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
         log_text = (self.folder / "redis.log").read_text
         until(lambda: self.process.poll() is not None or self._answers(), what=log_text)
@@ -38,6 +38,31 @@ class RedisServer:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def snapshot(self):
+        """The bytes of a backup, for `restore`."""
+        self.client.save()
+        data = (path := self.folder / "dump.rdb").read_bytes()
+        path.unlink()
+        return data
+
+    def restore(self, snapshot):
+        """Restart with what it held then, as an admin would."""
+        self.kill()
+        self.erase()
+        (self.folder / "dump.rdb").write_bytes(snapshot)
+        self.start("--appendonly", "no")  # else it would load no snapshot
+        (self.folder / "dump.rdb").unlink()
+        if "--appendonly" in self.options:
+            self.client.config_set("appendonly", "yes")
+            busy = "aof_rewrite_in_progress", "aof_rewrite_scheduled"
+            until(lambda: not any(map(self.client.info("persistence").get, busy)))
+
+    def erase(self):
+        """Delete its files, once it is killed."""
+        for file in list(self.folder.rglob("*")):
+            if file.is_file() and file.name != "redis.log":
+                file.unlink()
 
     @contextlib.contextmanager
     def frozen(self):

@@ -38,14 +38,14 @@ class Network:
             host.env["ADMIT_SSH"] = f"ssh -F {folder}/config"
             host.env["ADMIT_HOSTS"] = ",".join(self.ports)
         for host in self._servers:
+            names = "TEST_HOST", "TEST_LEDGER", "TEST_MACHINE"
+            exports = (f"export {name}={shlex.quote(host.env[name])}\n" for name in names)
+            (host.folder / "variables").write_text("".join(exports))
             self.start(host)
 
     def start(self, host, *lines):
         """Start a host's sshd, with its variables as they are now, and any further `lines`."""
         own = (f'"{k}={v}"' for k, v in host.env.items() if k.startswith(_HOSTS_OWN))
-        names = "TEST_HOST", "TEST_LEDGER", "TEST_MACHINE"
-        exports = (f"export {name}={shlex.quote(host.env[name])}\n" for name in names)
-        (host.folder / "variables").write_text("".join(exports))
         config = self.folder / f"{host.name}.conf"
         config.write_text(
             f"ListenAddress 127.0.0.1:{self.ports[host.name]}\nHostKey {self.folder}/host\n"

@@ -47,7 +47,12 @@ def becomes(host, job_id, state, seconds=40):
 
 
 def runners(host):
-    return _named(host, main.PROCESS_NAME)
+    """A supervisor has its runner's name for a moment after the fork, and is left out."""
+    named, forked = _named(host, main.PROCESS_NAME), []
+    for process in named:
+        with contextlib.suppress(psutil.Error):
+            forked += [process] * (process.parent() in named)
+    return [process for process in named if process not in forked]
 
 
 def supervisors(host):
@@ -79,6 +84,12 @@ def runner_logs(host):
     return "".join(
         path.read_text() for path in host.folder.glob("state/jobs-*/spools/*/runner.log")
     )
+
+
+def crashes_of_runners(folder):
+    """What any runner or supervisor under `folder` has logged since its first traceback."""
+    texts = (log.read_text() for log in folder.glob("**/runner.log"))
+    return [f"crash: {text[text.find('Traceback') :]}" for text in texts if "Traceback" in text]
 
 
 def _named(host, name):

@@ -5,6 +5,7 @@ take, no host gets it until all have reported from their disks; see `lua/job_rep
 """
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from admit.util.users import current_user
 
 if TYPE_CHECKING:
     from admit.store.jobs import JobStore
+
+_MOST_REPEATED_PER_BEAT = 200
 
 
 class Board:
@@ -34,6 +37,8 @@ class Board:
             self._store = jobs.JobStore(machine.connection, current_user())
         self._summaries: dict[str, Summary] = {}
         self._unreported: set[str] = set()
+        self._in_doubt: set[str] = set()
+        """The jobs that wait for another host's answer."""
         self._last_beat = ""
         self.listings: dict[str, Listing] = {}
         self.changed: set[str] = set()
@@ -54,13 +59,14 @@ class Board:
         self._summaries.pop(job_id, None)
         self.listings.pop(job_id, None)
         self._unreported.discard(job_id)
+        self._in_doubt.discard(job_id)
 
     def may_take(self, job: JobRecord, attempt: Attempt | None) -> bool:
         """Whether, as last heard, this host could take the job."""
         if not is_contested(job, attempt):
             return True
         listing = self.listings.get(job.id)
-        if not listing or listing.taken_by not in (None, self._host):
+        if self.is_down or not listing or listing.taken_by not in (None, self._host):
             return False
         return listing.is_sure or listing.cancelled_by is not None
 
@@ -70,6 +76,8 @@ class Board:
             with self._outage_noted():
                 if listing := self._store.take(job.id, self._host):
                     self.listings[job.id] = listing
+                    if not listing.is_sure:
+                        self._unreported |= {job.id} & self._summaries.keys()
                     return self.may_take(job, attempt)
                 self.listings.pop(job.id, None)
                 self._unreported |= {job.id} & self._summaries.keys()
@@ -79,7 +87,8 @@ class Board:
         if self._store and self._unreported and not self.is_down:
             with self._outage_noted():
                 summaries = {job_id: self._summaries[job_id] for job_id in self._unreported}
-                self._hear(self._store.report(self._host, summaries))
+                self._hear(listings := self._store.report(self._host, summaries))
+                self._store.ask({job_id: found.unheard for job_id, found in listings.items()})
                 self._unreported.clear()
 
     def beat(self, notice: RunnerNotice) -> None:
@@ -92,6 +101,8 @@ class Board:
             self._machine.note_outage(None)
             ours = self._summaries.keys()
             self._unreported |= ours & news.asked_about if news.unbroken else ours
+            # Redis may evict a question, or the answers so far, and tell nobody.
+            self._unreported.update(itertools.islice(self._in_doubt, _MOST_REPEATED_PER_BEAT))
             self._hear(self._store.read(ours & news.changed))
             if others := [job_id for job_id in news.asked_about if job_id not in ours]:
                 answer(JobFolder(self._machine.settings), self._store, self._host, others)
@@ -106,6 +117,8 @@ class Board:
     def _hear(self, listings: dict[str, Listing]) -> None:
         self.listings |= listings
         self.changed.update(listings)
+        self._in_doubt.difference_update(listings)
+        self._in_doubt.update(job_id for job_id, found in listings.items() if not found.is_sure)
 
     @contextlib.contextmanager
     def _outage_noted(self) -> Iterator[None]:

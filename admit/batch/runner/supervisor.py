@@ -83,7 +83,7 @@ class Supervision:
             reading, writing = os.pipe()
             with open(reading, "rb", buffering=0) as pipe, open(writing, "wb", buffering=0) as end:
                 if not (pid := os.fork()):
-                    self._be_the_supervisor(writing, runner_lock.descriptor)
+                    self._be_the_supervisor(writing, runner_lock)
                 self.pid = pid
                 end.close()
                 # A job's own folder may hang, and that must not hold up the other jobs.
@@ -99,20 +99,21 @@ class Supervision:
         if complaint:
             raise ConfigError(complaint)
 
-    def _be_the_supervisor(self, pipe: int, runner_lock: int) -> None:
+    def _be_the_supervisor(self, pipe: int, runner_lock: launch.RunnerLock) -> None:
         """The whole life of the forked process. It never returns."""
         try:
             gc.freeze()  # nothing of the runner's is ever finalised here
             os.setsid()
             processes.rename_this_process(PROCESS_NAME)
-            _close_all_but(pipe, runner_lock, *(self._holder.descriptors if self._holder else ()))
+            claims = self._holder.descriptors if self._holder else ()
+            _close_all_but(pipe, runner_lock.descriptor, *claims)
             try:
                 attempt, job_input = self._begin_attempt()
             except AdmitError as error:
                 os.write(pipe, str(error).encode(errors="replace"))
                 return
             # Until now no new runner could start, and tell the pool that the job has no attempt.
-            os.close(runner_lock)
+            runner_lock.close()
             if attempt:
                 self._record(self._run(attempt, job_input, pipe))
         except BaseException:
