@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from faults import demand, history
 from faults.history import Kill
 from support import ROOT
-from support.host import ADMIT, Host, Process, job
+from support.host import ADMIT, Host, Process
 
 USERS = (61001, 61002) if os.geteuid() == 0 else (None,)
 _MOST_WRAPPERS_PER_HOST = 2
@@ -47,7 +47,8 @@ class Crowd:
         self._seed, self._mean_seconds, self._history = seed, mean_seconds, story
         self._rng = random.Random(f"{seed} wrappers")
         self._numbers = itertools.count()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        """Held to start a process on any host, which only one thread may do at a time."""
 
     def start_workers(self, site):
         for host in site.hosts:
@@ -68,13 +69,11 @@ class Crowd:
         number = next(self._numbers)
         name = f"{host.name}-run{number}"
         self.ask(name, name, site, "run", **wanted.facts)
-        flags = [f"{'-n' if key == 'n' else f'--{key}='}{v}" for key, v in wanted.options.items()]
-        command = job(tag=name, **{"work" if wanted.visible else "warm_up": wanted.seconds})
-        words = ADMIT, "run", "--name", name, *flags, "--", *command
+        words = ADMIT, "run", "--name", name, *wanted.flags, "--", *wanted.command(name)
         return self.start(name, "run", site, host, words, USERS[number % len(USERS)])
 
     def all_of(self, site, way):
-        with self._lock:
+        with self.lock:
             return [c for c in self.clients.values() if c.site is site and c.way == way]
 
     def ask(self, tag, client, site, way, **facts):
@@ -83,7 +82,7 @@ class Crowd:
 
     def start(self, name, way, site, host, words, user):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
-        with self._lock:
+        with self.lock:
             variables = {"TEST_LEDGER": self.log_path, "PYTHONPATH": path}
             started_at, process = time.time(), host.spawn(*words, env=variables, user=user)
             client = self.clients[name] = Client(name, way, site, host, process, started_at)
@@ -91,7 +90,7 @@ class Crowd:
 
     def kill(self, client, with_job=False):
         """A worker is its own job, so it can't be killed without it."""
-        with self._lock:
+        with self.lock:
             if client.ended:
                 return
             self._history.kills[client.name] = Kill(time.time(), with_job or client.way == "loop")
@@ -103,7 +102,7 @@ class Crowd:
 
     def collect(self):
         """Look at how clients have ended. Returns those that have work left."""
-        with self._lock:
+        with self.lock:
             for client in [client for client in self.clients.values() if client.ended]:
                 del self.clients[client.name]
                 self._look_at(client)
@@ -130,13 +129,13 @@ class Crowd:
         status, said = client.process.returncode, client.process.err
         if "Traceback" in said:
             self.complaints.append(f"crash: {client.name}: {said[said.find('Traceback') :][:3000]}")
-        elif status == 125:
+        elif status == 125 and not (client.way == "submit" and client.process.out):
             self._log_refusal(client, said)
         elif client.name not in self._history.kills and status:
             self.complaints.append(f"lost job: {client.name} ended with {status}: {said[-300:]}")
 
     def _log_refusal(self, client, said):
-        if client.way != "run":
+        if client.way not in ("run", "submit"):
             self.ask(client.name, client.name, client.site, client.way, at=client.started_at)
         complaint = next(line for line in reversed(said.splitlines()) if line.startswith("admit"))
         had_queued = " is waiting for " in said or " on simulated " in said

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from faults.judge import SHARE
+from support.host import job
 
 
 class Demand(NamedTuple):
@@ -11,6 +12,13 @@ class Demand(NamedTuple):
     seconds: float
     visible: bool
     """Most jobs never show in NVML, so that the live check can't hide a fault of another guard."""
+
+    @property
+    def flags(self):
+        return [f"{'-n' if key == 'n' else f'--{key}='}{v}" for key, v in self.options.items()]
+
+    def command(self, tag):
+        return job(tag=tag, **{"work" if self.visible else "warm_up": self.seconds})
 
     @property
     def facts(self):

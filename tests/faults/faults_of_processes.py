@@ -6,10 +6,12 @@ import signal
 import psutil
 
 from admit.model.timings import UNRESPONSIVE_AFTER
+from faults.checks import stopped
 from faults.demand import Demand
 from faults.faults_of_hosts import DRIVER_REFUSES
 from faults.services import REQUEUE_AFTER
 from support import until
+from support.submitting import kill, runners
 
 
 def wrapper_killed(strike):
@@ -42,6 +44,18 @@ def sweep_runner_killed(strike):
 
 def sweep_runner_stopped(strike):
     _stop(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "sweep")), REQUEUE_AFTER)
+
+
+def job_runner_killed(strike):
+    if runner := _job_runner(strike):
+        with strike.landed():
+            kill([runner])
+
+
+def job_runner_stopped(strike):
+    if runner := _job_runner(strike):
+        with strike.landed(), contextlib.suppress(psutil.NoSuchProcess), stopped(runner):
+            strike.last(UNRESPONSIVE_AFTER)
 
 
 def exporter_killed(strike):
@@ -84,6 +98,10 @@ def _wrapper_of_a_running_job(strike):
     return wrapper if wrapper in _holders(strike) else None
 
 
+def _job_runner(strike):
+    return strike.find(lambda: [runner for host in strike.site.hosts for runner in runners(host)])
+
+
 def _holders(strike):
     return _clients(strike, (ask for _, ask in strike.log.running()))
 
@@ -93,8 +111,9 @@ def _waiters(strike):
 
 
 def _clients(strike, asks):
+    """One that has submitted a job neither waits nor holds, since its runner does."""
     clients = (strike.crowd.clients.get(ask.client) for ask in asks if ask.site == strike.site.name)
-    return [client for client in clients if client and not client.ended]
+    return [client for client in clients if client and client.way != "submit" and not client.ended]
 
 
 ALL = [
@@ -107,4 +126,5 @@ ALL = [
     helper_killed,
 ]
 OF_SWEEPS = [sweep_runner_killed, sweep_runner_stopped]
+OF_SUBMITTED_JOBS = [job_runner_killed, job_runner_stopped]
 OF_THE_EXPORTER = [exporter_killed, exporter_stopped]

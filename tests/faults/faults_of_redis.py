@@ -22,11 +22,17 @@ def redis_restarted_with_its_data(strike):
 def redis_restarted_empty(strike):
     with _server(strike) as redis:
         redis.kill()
-        for file in list(redis.folder.rglob("*")):
-            if file.is_file() and file.name != "redis.log":
-                file.unlink()
+        redis.erase()
         strike.last()
         redis.start()
+
+
+def redis_restored_from_an_old_snapshot(strike):
+    with strike.site.redis_lock:
+        snapshot = strike.site.redis.snapshot()
+    strike.last(2)
+    with _server(strike) as redis:
+        redis.restore(snapshot)
 
 
 def redis_flushed(strike):
@@ -75,6 +81,18 @@ def host_cut_off(strike):
         strike.last(TIMEOUT)
 
 
+def host_cut_off_from_ssh_too(strike):
+    site = strike.site
+    host, proxy = strike.rng.choice(list(zip(site.hosts, site.proxies, strict=True)))
+    with strike.landed(refuses="can't reach it"):
+        site.network.stop(host)
+        proxy.holds = lambda request: True
+        strike.last(TIMEOUT)
+        proxy.heal()
+        with strike.crowd.lock:
+            site.network.start(host)
+
+
 def sentinel_failover(strike):
     pool = strike.site.redis
     if strike.find(lambda: [True] * pool.can_fail_over(), seconds=60):
@@ -113,4 +131,9 @@ KEEPING_DATA = [
     replies_delayed,
     host_cut_off,
 ]
-LOSING_DATA = [redis_restarted_empty, redis_flushed, redis_evicting]
+LOSING_DATA = [
+    redis_restarted_empty,
+    redis_restored_from_an_old_snapshot,
+    redis_flushed,
+    redis_evicting,
+]

@@ -14,7 +14,7 @@ class Ask:
     client: str
     site: str
     way: str
-    """`run`, `acquire`, `loop` or `sweep`."""
+    """`run`, `acquire`, `loop`, `sweep`, `submit` or, to several hosts, `offer`."""
     at: float
     n: int = 1
     share: bool = False
@@ -62,6 +62,8 @@ class History:
     terminated: list[Run] = field(default_factory=list)
     """The trials that got a SIGTERM."""
     refusals: dict[str, Refusal] = field(default_factory=dict)
+    printed_ids: dict[str, str] = field(default_factory=dict)
+    """By tag, what `admit submit` printed."""
     kills: dict[str, Kill] = field(default_factory=dict)
     """By client."""
     faults: list[Fault] = field(default_factory=list)
@@ -116,6 +118,8 @@ class LogReader:
         elif refusal := entry.get("refusal"):
             history.refusals[refusal["tag"]] = Refusal(**refusal)
             self._waiting.pop(refusal["tag"], None)
+        elif "printed" in entry:
+            history.printed_ids[entry["tag"]] = entry["printed"]
         elif "start" in entry:
             key = entry.pop("key")
             run = self._running[key] = Run(**entry)

@@ -77,9 +77,14 @@ def lost_jobs(history):
 
 
 def unserved(history):
-    answered = {run.tag for run in history.runs} | history.refusals.keys()
+    """Nothing excuses a job whose id has been printed."""
+    started = {run.tag for run in history.runs}
+    answered = started | history.refusals.keys()
     for ask in history.asks.values():
-        if ask.tag not in answered and ask.client not in history.kills:
+        if job_id := history.printed_ids.get(ask.tag):
+            if ask.tag not in started:
+                yield f"forgotten: {ask.tag}, which was submitted at {ask.at:.3f} as {job_id}"
+        elif ask.tag not in answered and ask.client not in history.kills:
             yield f"never served: {ask.tag}, which asked at {ask.at:.3f}"
 
 

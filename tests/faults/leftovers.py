@@ -11,7 +11,7 @@ _STRAY_FILE_AGE = 120
 
 
 def sweep_up(site):
-    """Do what the site's next user would, by running one job on each host.
+    """Do what the site's next user would, by running one job on each host, and `admit jobs`.
 
     admit removes a killed process's pipe once it is a minute old, so pipes are made to look older.
     """
@@ -20,7 +20,8 @@ def sweep_up(site):
             if name.endswith((".bell", ".front", ".draft")):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
     # It lasts until its first renewal, which is what clears lapsed records away.
-    return [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
+    brooms = [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
+    return brooms + [host.start("jobs") for host in site.hosts if site.has_submitted_jobs]
 
 
 def leftovers(site):
@@ -28,6 +29,8 @@ def leftovers(site):
         # A sweep's counts are shown for a while after it ends, and the next sweep removes them.
         files = [name for name in host.files() if not name.endswith(".sweep")]
         yield from (f"{host.name} has the file {name}" for name in files)
+        unclosed = host.folder.glob("state/jobs-*/spools/*/open/*")
+        yield from (f"{host.name} has yet to close the job {path.name}" for path in unclosed)
         yield from (f"{host.name} has {process}" for process in host.processes())
     if site.redis:
         yield from _in_redis(getattr(site.redis, "primary", site.redis))
@@ -40,6 +43,7 @@ def _in_redis(redis):
     for claim_id, text in client.hgetall(keys.claims).items():
         if not Claim.from_record(loads(text)).waiting or claim_id not in deadlines:
             yield f"Redis has the record {text}"
+    yield from (f"Redis has the runner {text}" for text in client.hvals(keys.runners))
     for key in redis.live_keys():
         lapses = ":device:" in key and client.pttl(key) != -1
         if key not in (keys.claims, keys.deadlines) and not lapses:

@@ -1,18 +1,28 @@
-"""What runs on a site for the whole storm: one sweep after another, and an exporter."""
+"""What runs on a site for the whole storm: one sweep after another, submitted jobs, an exporter."""
 
 import itertools
+import random
 import re
 import sys
 import urllib.request
 from pathlib import Path
 
+from faults import demand
 from faults.crowd import USERS
 from support import until
 from support.host import ADMIT
+from support.sshd import on_far_host
 
 REQUEUE_AFTER = 5
 _TRIALS = 12
 _TRIAL = Path(__file__).with_name("trial.py")
+_MOST_SUBMITTED_PER_HOST = 2
+_SUBMIT_AND_WAIT = """
+id=$(admit submit --name "$0" "$@") || exit
+echo "$id"
+printf '{"tag": "%s", "printed": "%s"}\\n' "$0" "$id" >>"$TEST_LEDGER"
+exec admit wait "$id"
+"""
 
 
 class Sweeps:
@@ -39,6 +49,36 @@ class Sweeps:
         name = f"{host.name}-runner{next(self._numbers)}"
         runner = self._crowd.start(name, "sweep", self._site, host, words, USERS[0])
         runner.successor = lambda: self._start_runner(sweep, host)
+
+
+class Submissions:
+    """Jobs for one host or for all, each followed by an `admit wait` that must exit with 0.
+
+    They belong to the user who runs the storm, since only that one can log in to its sshd.
+    """
+
+    def __init__(self, site, crowd, seed, mean_seconds):
+        self._site, self._crowd, self._mean_seconds = site, crowd, mean_seconds
+        self._rng = random.Random(f"{seed} {site.name} submissions")
+        self._numbers = itertools.count()
+        routes = [(host, "submit") for host in site.hosts]
+        if site.network:
+            routes = [(site.login, "offer"), *routes, *((host, "offer") for host in site.hosts)]
+        self._routes = itertools.cycle(routes)
+
+    def add_one_if_there_is_room(self):
+        site, crowd = self._site, self._crowd
+        if len(crowd.all_of(site, "submit")) >= _MOST_SUBMITTED_PER_HOST * len(site.hosts):
+            return
+        (host, way), wanted = next(self._routes), demand.draw(self._rng, self._mean_seconds)
+        name = f"{host.name}-{way}{next(self._numbers)}"
+        crowd.ask(name, name, site, way, **wanted.facts)
+        flags, command = wanted.flags, wanted.command(name)
+        if way == "offer":
+            flags.append("--on=any")
+            command = on_far_host(["env", f"TEST_LEDGER={crowd.log_path}", *command])
+        words = "sh", "-c", _SUBMIT_AND_WAIT, name, *flags, "--", *command
+        crowd.start(name, "submit", site, host, words, None)
 
 
 class Exporter:

@@ -9,6 +9,7 @@ from faults.sentinel import SentinelPool
 from support.host import Host
 from support.proxy import Proxy
 from support.redis_server import RedisServer
+from support.sshd import Network
 
 
 @dataclass
@@ -27,6 +28,10 @@ class Site:
     mig_layout: int | None = None
     has_sweeps: bool = False
     has_exporter: bool = False
+    has_submitted_jobs: bool = False
+    network: Network | None = None
+    """With this, jobs are also offered to all the hosts, from any of them or from `login`."""
+    login: Host | None = None
 
 
 def solo(folder, cleanup):
@@ -35,21 +40,28 @@ def solo(folder, cleanup):
     host = _host(folder / "solo", cards, cleanup)
     lanes = [faults_of_processes.ALL, [*faults_of_hosts.DRIVER, faults_of_hosts.mig_sliced_anew]]
     lanes += [_folder_faults([host], cleanup), faults_of_processes.OF_SWEEPS]
-    return Site(
-        "solo", [host], lanes, workers_per_host=3, cards=cards, mig_layout=0, has_sweeps=True
-    )
+    lanes.append(faults_of_processes.OF_SUBMITTED_JOBS)
+    work = {"workers_per_host": 3, "has_sweeps": True, "has_submitted_jobs": True}
+    return Site("solo", [host], lanes, cards=cards, mig_layout=0, **work)
 
 
 def lab(folder, cleanup):
-    """Two hosts and a Redis that loses its data in every way."""
+    """Two hosts with an sshd each, a login host, and a Redis that loses its data in every way."""
     redis, proxies = _redis_behind_proxies(folder / "lab-redis", cleanup)
     hosts = [_host(folder / f"lab{n}", THREE_CARDS, cleanup, proxies[n]) for n in range(2)]
     for host in hosts:
         host.env["ADMIT_TTL"] = "2s"
+    login = _host(folder / "login", 0, cleanup, redis)
+    login.env["ADMIT_SIMULATE"] = ""
+    network = Network(folder / "lab-network", hosts, [login])
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_redis.LOSING_DATA, faults_of_processes.ALL]
     lanes.append([*faults_of_hosts.DRIVER, *_folder_faults(hosts, cleanup)])
     lanes.append(faults_of_processes.OF_SWEEPS + faults_of_processes.OF_THE_EXPORTER)
-    return Site("lab", hosts, lanes, redis, proxies, has_sweeps=True, has_exporter=True)
+    lanes.append(
+        [*faults_of_processes.OF_SUBMITTED_JOBS, faults_of_redis.host_cut_off_from_ssh_too]
+    )
+    work = {"has_sweeps": True, "has_exporter": True, "has_submitted_jobs": True}
+    return Site("lab", hosts, lanes, redis, proxies, network=network, login=login, **work)
 
 
 def containers(folder, cleanup):
@@ -80,7 +92,7 @@ SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
 
 def _host(folder, gpus, cleanup, redis=None, like=None):
     host = Host(folder, gpus, redis, like)
-    for shared in (host.lock_dir, folder / "ctx"):
+    for shared in (host.lock_dir, folder / "ctx", folder / "state"):
         shared.mkdir()
         shared.chmod(0o1777)
     cleanup.callback(host.stop)

@@ -1,5 +1,7 @@
 """The judge's edges: what it must excuse, and what it must not."""
 
+from dataclasses import replace
+
 import pytest
 
 from faults.history import Ask, Fault, History, Kill, Refusal, Unfit
@@ -37,6 +39,10 @@ def refused(had_queued=False, site="lab", end=2):
         (story(("a", None, None), kills={"a": Kill(2, with_job=False)}), []),
         (story(("a", 1, 2), unfit=[Unfit(["GPU-0"], "lost", -1, 3)]), ["unfit device"]),
         (story(("a", 1, 2), unfit=[Unfit(["GPU-0"], "lost", 0.5, 3)]), []),
+        (story(("a", 1, 2), printed_ids={"a": "id"}), []),
+        (story(("a", 1, None), printed_ids={"a": "id"}), ["lost job"]),
+        (story(("a", None, None), printed_ids={"a": "id"}), ["forgotten"]),
+        (replace(refused(), printed_ids={"a": "id"}), ["forgotten"]),
         (refused(), []),
         (refused(had_queued=True), ["dropped from the queue"]),
         (refused(site="solo"), ["refused with no cause"]),

@@ -16,5 +16,7 @@ def test_the_promises_hold_under_every_fault(scratch):
         "acquire",
         "loop",
         "sweep",
+        "submit",
+        "offer",
     }
     assert len({run.uid for run in history.runs}) == len(USERS)

@@ -15,8 +15,9 @@ from dataclasses import dataclass, field
 from faults import judge, leftovers
 from faults.crowd import Crowd
 from faults.history import Fault, History, LogReader
-from faults.services import Exporter, Sweeps
+from faults.services import Exporter, Submissions, Sweeps
 from faults.sites import SITES, Site
+from support.submitting import crashes_of_runners
 
 
 @dataclass
@@ -98,7 +99,8 @@ class Outcome:
             f"  by site: {_tally(ask.site for ask in asks)}",
             f"  by uid: {_tally(run.uid for run in history.runs)}",
             f"  longest wait: {max(waits, default=0):.1f} s",
-            f"turned away on arrival by a broken driver or folder: {len(history.refusals)}",
+            f"ids printed by admit submit: {len(history.printed_ids)}",
+            f"turned away on arrival by a fault: {len(history.refusals)}",
             f"trials ended because another copy superseded them: {len(history.terminated)}",
             f"faults: {len(history.faults)}",
             *(f"  {count:5} {kind}" for kind, count in sorted(kinds.items())),
@@ -132,6 +134,7 @@ class Storm:
             if not self._breaches:
                 self._let_users_finish()
                 self._breaches += judge.breaches(self.history)
+                self._breaches += crashes_of_runners(self._folder)
             for exporter in exporters if not self._breaches else ():
                 self._breaches += exporter.stop(self._forecast.patience)
                 self.crowd.collect()
@@ -177,6 +180,11 @@ class Storm:
         """It ends early at the first breach, so that the logs end near their cause."""
         forecast, history = self._forecast, self.history
         sweeps = [Sweeps(s, self.crowd, forecast.job_seconds) for s in sites if s.has_sweeps]
+        submissions = [
+            Submissions(site, self.crowd, forecast.seed, forecast.job_seconds)
+            for site in sites
+            if site.has_submitted_jobs
+        ]
         began = judge_at = submit_at = tell_at = time.monotonic()
         while not self._breaches:
             time.sleep(0.1)
@@ -188,6 +196,8 @@ class Storm:
                 self.crowd.submit_somewhere(sites)
                 for series in sweeps:
                     series.begin_another_if_idle()
+                for stream in submissions:
+                    stream.add_one_if_there_is_room()
             if now >= judge_at:
                 judge_at = now + 0.3 + len(history.runs) / 500
                 self._breaches += judge.breaches_so_far(self.log.settled())
