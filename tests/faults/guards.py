@@ -16,6 +16,18 @@ def swap(owner, name, make):
 
 """
 
+
+def _in_scripts(old, new):
+    """Take a guard out of the Lua scripts, by changing their text as they are loaded."""
+    return (
+        "store/connection.py",
+        f"assert any({old!r} in path.read_text() for path in _LUA.glob('*.lua'))",
+        "with_digest = lambda text: (text, hashlib.sha1(text.encode()).hexdigest())",
+        'swap(None, "_script", lambda real: lambda name: '
+        f"with_digest(real(name)[0].replace({old!r}, {new!r})))",
+    )
+
+
 REMOVALS = {
     "the lease": (
         "store/leases.py",
@@ -100,6 +112,55 @@ REMOVALS = {
     "clearing up": (
         "claims/folder.py",
         'swap(ClaimFolder, "remove_all_of", lambda real: lambda folder, claim_id: None)',
+    ),
+    "the exclusive attempt file": (
+        "batch/folder.py",
+        'swap(JobFolder, "begin_attempt", lambda real: lambda *given: real(*given) or True)',
+    ),
+    "the take in Redis": (
+        "batch/runner/board.py",
+        'swap(Board, "take", lambda real: lambda *given: real(*given) or True)',
+    ),
+    "distrust of a missing record": _in_scripts(
+        "if summary == '' then return end",
+        "if summary == '' then return end "
+        "if redis.call('EXISTS', job) == 0 then redis.call('HSET', job, 'sure', current) end",
+    ),
+    "distrust of another replication id": _in_scripts("master_replid:", "nothing:"),
+    "the stamp on an offer": _in_scripts("ARGV[4] == stamp", "ARGV[4] ~= ''"),
+    "the stamp on a report": _in_scripts("progress == 0 and stamp ~=", "stamp == '' and '' ~="),
+    "answering only from a record": (
+        "store/jobs.py",
+        'swap(JobStore, "report", lambda real: lambda store, host, said: real(store, host, '
+        "{i: said[i] or listed.summary for i, listed in store.read(said).items()} | "
+        "{i: summary for i, summary in said.items() if summary}))",
+    ),
+    "a runner's questions": (
+        "store/jobs.py",
+        'swap(JobStore, "ask", lambda real: lambda store, hosts_by_job: None)',
+    ),
+    "repeating a lost cancel": (
+        "batch/tracker.py",
+        'swap(Tracked, "has_unlisted_cancel", lambda real: False)',
+    ),
+    "holding offered jobs in an outage": (
+        "batch/runner/board.py",
+        'swap(Board, "may_take", lambda real: lambda board, *given: board.is_down or '
+        "real(board, *given))",
+    ),
+    "restarting a dead runner": (
+        "batch/launch.py",
+        'swap(None, "revive", lambda real: lambda *given, **named: None)',
+    ),
+    "clearing up after a killed runner": (
+        "batch/launch.py",
+        'swap(RunnerLock, "has_file", lambda real: False)',
+    ),
+    "the supervisor outliving the runner": (
+        "batch/runner/supervisor.py",
+        "import ctypes",
+        "tie_to_runner = lambda: ctypes.CDLL(None).prctl(1, signal.SIGKILL)",
+        'swap(Supervision, "_run", lambda real: lambda *given: (tie_to_runner(), real(*given))[1])',
     ),
 }
 

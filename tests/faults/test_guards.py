@@ -1,10 +1,11 @@
 """The suite can fail: with each guard taken out in turn, it does, and for the right reason."""
 
 import inspect
+from functools import partial
 
 import pytest
 
-from faults import test_driver, test_promises, test_redis
+from faults import test_driver, test_offered, test_promises, test_redis, test_submitted
 from faults.guards import REMOVALS, package_without
 from faults.weather import Forecast, Storm
 
@@ -17,6 +18,8 @@ STORMS = [
     ("going on without a renewal", "lab", ("redis_restarted_empty",), "lost job"),
     ("clearing up", "solo", (), "left behind"),
 ]
+_AFTER_A_LOSS = test_offered.test_a_host_that_was_cut_off_does_not_start_what_ran_elsewhere
+_LATE_WORD = test_offered.test_word_that_a_job_has_not_started_counts_for_nothing_if_it_comes_late
 TESTS = [
     (
         "the reading after the lease",
@@ -84,6 +87,59 @@ TESTS = [
         test_promises.test_what_a_claim_says_is_neither_run_nor_signalled,
         "a stored pid was signalled",
     ),
+    (
+        "the exclusive attempt file",
+        test_submitted.test_two_runners_that_both_mean_to_start_a_job_start_it_once,
+        "it ran twice",
+    ),
+    (
+        "the take in Redis",
+        test_offered.test_two_hosts_that_free_at_once_start_a_job_once,
+        "it ran twice",
+    ),
+    (
+        "distrust of a missing record",
+        partial(_AFTER_A_LOSS, loss=test_offered.wipe),
+        "it ran twice",
+    ),
+    (
+        "distrust of another replication id",
+        partial(_AFTER_A_LOSS, loss=test_offered.restore),
+        "it ran twice",
+    ),
+    ("the stamp on an offer", partial(_LATE_WORD, word="offer"), "it ran twice"),
+    ("the stamp on a report", partial(_LATE_WORD, word="report"), "it ran twice"),
+    (
+        "answering only from a record",
+        test_offered.test_another_state_dir_does_not_answer_for_a_host,
+        "the wrong folder answered",
+    ),
+    (
+        "a runner's questions",
+        test_offered.test_a_runner_asks_the_other_hosts_with_no_command_from_the_user,
+        "it waits for ever",
+    ),
+    ("repeating a lost cancel", test_offered.test_a_cancel_survives_a_wipe, "the cancel was lost"),
+    (
+        "holding offered jobs in an outage",
+        test_offered.test_in_an_outage_an_offered_job_waits_and_one_for_a_single_host_goes_on,
+        "it spins",
+    ),
+    (
+        "restarting a dead runner",
+        test_submitted.test_submit_jobs_wait_and_status_each_restart_a_runner,
+        "the queue stands still",
+    ),
+    (
+        "clearing up after a killed runner",
+        test_submitted.test_a_runner_that_is_killed_as_it_leaves_is_cleared_up_after,
+        "it shows as silent",
+    ),
+    (
+        "the supervisor outliving the runner",
+        test_submitted.test_killing_the_runner_costs_nothing_that_runs,
+        "its ending was lost",
+    ),
 ]
 assert sorted(row[0] for row in STORMS + TESTS) == sorted(REMOVALS)
 
@@ -113,6 +169,7 @@ def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach)
 @pytest.mark.parametrize(("guard", "test", "complaint"), TESTS, ids=[row[0] for row in TESTS])
 def test_a_focused_test_fails_without(take_out, request, guard, test, complaint):
     take_out(guard)
-    fixtures = map(request.getfixturevalue, inspect.signature(test).parameters)
+    wanted = inspect.signature(test).parameters.values()
+    fixtures = [request.getfixturevalue(p.name) for p in wanted if p.default is p.empty]
     with pytest.raises(AssertionError, match=complaint):
         test(*fixtures)
