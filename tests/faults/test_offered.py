@@ -232,6 +232,22 @@ def test_a_host_with_a_full_disk_declines_and_is_not_waited_for(lab, redis):
     assert status_of(login, sent.out.strip())["hosts"] == [first.name]
 
 
+def test_a_job_that_waits_for_a_host_that_never_queued_it_can_be_cancelled_and_retried(lab, redis):
+    (first, _), login = lab.hosts, lab.login
+    drop = 'case "$*" in *node1*) head -n 1 | "$@" ;; *) exec "$@" ;; esac'
+    dropping_ssh = {"ADMIT_SSH": f"sh -c {shlex.quote(drop)} sh {login.env['ADMIT_SSH']}"}
+    sent = login.admit("submit", "--on", "any", *on_far_host(job(tag="once")), env=dropping_ssh)
+    assert "not queued on node1" in sent.err
+    job_id = sent.out.strip()
+    redis.client.flushall()
+    until(lambda: has_answered(redis, job_id, first))
+    assert "waits to hear from node1," in status_of(login, job_id)["reason"]
+    login.admit("cancel", job_id)
+    free(lab, 0)
+    login.admit("wait", login.admit("retry", job_id).out.strip())
+    assert ran_on(lab, "once") == ["node0"]
+
+
 def test_a_restart_of_redis_during_a_submission_turns_no_host_away(lab, redis):
     login, reached, go = lab.login, lab.login.folder / "reached", lab.login.folder / "go"
     pause = f'touch {reached}; until [ -e {go} ]; do sleep 0.05; done; exec "$@"'

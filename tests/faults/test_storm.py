@@ -1,5 +1,7 @@
 """The short storm. `tests/faults/storm` is the long one."""
 
+import os
+
 import pytest
 
 from faults.crowd import USERS
@@ -19,4 +21,4 @@ def test_the_promises_hold_under_every_fault(scratch):
         "submit",
         "offer",
     }
-    assert len({run.uid for run in history.runs}) == len(USERS)
+    assert {run.uid for run in history.runs} == {os.geteuid(), *filter(None, USERS)}
