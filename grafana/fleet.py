@@ -189,9 +189,9 @@ def _submitted() -> list[Builder[Panel]]:
             [
                 Column("Queued", queued),
                 Column("Running", running),
-                Column("Runner silent for", silence, DURATION, red_from=0),
+                Column("Runner silent", silence, DURATION, red_from=0),
             ],
-            largest_first="Runner silent for",
+            largest_first="Runner silent",
             width=14,
         ),
         graph(

@@ -13,11 +13,15 @@ from dataclasses import dataclass
 
 import psutil
 
+from admit.demo import strays
 from admit.demo.prometheus import prometheus_command
 from admit.demo.sandbox import Child, Sandbox, free_address, is_listening
 from admit.demo.scenario import ADMIT, LOAD, MACHINES, PREPARATION, TRAIN, Routine
+from admit.machine.machine import Machine
 from admit.settings import PARSERS, Settings
+from admit.store.jobs import read_runners
 from admit.util.files import read_toml
+from admit.util.users import SIMULATED_USER
 
 _EXPORTER = (sys.executable, "-m", "admit_exporter", "--interval", "2s", "--idle-after", "15s")
 # Any other ending may be the scenario's own, or the doing of someone who has joined in.
@@ -81,6 +85,8 @@ class Lab:
             if actor.due is not None and time.monotonic() >= actor.due:
                 actor.rounds += 1
                 actor.child = self._begin(routine, actor.rounds)
+        elif routine.loses_runner and _has_succeeded(child) and not actor.stopped:
+            actor.stopped = self._kill_runner(routine)
         elif child.process.poll() is not None:
             if child.process.returncode in _COULD_NOT_START:
                 raise child.failure()
@@ -90,6 +96,19 @@ class Lab:
         elif routine.frozen and not actor.stopped and _runs_its_job(child):
             child.process.send_signal(signal.SIGSTOP)
             actor.stopped = True
+
+    def _kill_runner(self, routine: Routine) -> bool:
+        """Kill the routine's runner, once Redis has heard of its job. Returns whether it did."""
+        with Machine(self.settings) as machine:
+            known = [(n.host, n.user) for n in read_runners(machine.connection) if n.queued]
+        if (routine.host, routine.user) not in known:
+            return False
+        for process in strays.detached(self._sandbox.folder / routine.host):
+            with contextlib.suppress(psutil.Error):
+                is_theirs = process.environ().get(SIMULATED_USER) == routine.user
+                if is_theirs and process.name() == "admit-runner":
+                    process.kill()
+        return True
 
     def _begin(self, routine: Routine, round_number: int = 1) -> Child:
         environment = self._environment(routine.host, routine.user)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,11 +16,16 @@ from pathlib import Path
 
 import psutil
 
+from admit.demo import strays
 from admit.errors import AdmitError
 
 _START_SECONDS = 60.0
 # The group's leader. If the demo is killed outright, its stdin closes, and it cleans up instead.
-_KEEPER = 'trap "" TERM HUP; read _; kill -TERM 0; kill -CONT 0; sleep 3; rm -rf "$0"; kill -KILL 0'
+_KEEPER = """
+trap "" TERM HUP; read _
+kill -TERM 0; kill -CONT 0; sleep 3
+"$@" "$0"; rm -rf "$0"; kill -KILL 0
+"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Sandbox:
         self._numbers = itertools.count()
         self._running: list[subprocess.Popen[bytes]] = []
         self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, str(self.folder)],
+            ["/bin/sh", "-c", _KEEPER, str(self.folder), sys.executable, "-m", strays.__name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -86,6 +92,7 @@ class Sandbox:
         for process in self._running:
             process.wait()
         self._keeper.communicate()
+        strays.end_all(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

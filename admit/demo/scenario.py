@@ -1,5 +1,6 @@
 """The demo's machines, and what its users do on them."""
 
+import re
 import shlex
 import sys
 from dataclasses import dataclass
@@ -35,15 +36,23 @@ class Routine:
     host: str
     user: str
     line: str
-    """What the user types. TRAIN is a simulated job, and ROUND counts the repeats."""
+    """What the user types: a command, or several lines of shell.
+
+    TRAIN is a simulated job, and ROUND counts the repeats.
+    """
     repeat_after: float | None = None
     frozen: bool = False
     """Whether its `admit run` is stopped once the job runs, so that the lease goes stale."""
+    loses_runner: bool = False
+    """Whether the runner of the jobs that it submits is killed, so that it goes silent."""
 
     def command(self, round_number: int = 1) -> list[str]:
         programs = {"admit": ADMIT, "TRAIN": TRAIN}
-        words = shlex.split(self.line.replace("ROUND", str(round_number)))
-        return [part for word in words for part in programs.get(word, [word])]
+        line = self.line.replace("ROUND", str(round_number))
+        if "\n" in line:
+            script = re.sub(r"\b(admit|TRAIN)\b", lambda name: shlex.join(programs[name[0]]), line)
+            return ["/bin/sh", "-ec", script]
+        return [part for word in shlex.split(line) for part in programs.get(word, [word])]
 
 
 # Each of these ends before the load begins.
@@ -67,6 +76,14 @@ def _run(options: str, work: str, memory: str, utilization: str = "97%", idle: s
     return f"admit run {options} -- {job}"
 
 
+# Four like jobs, and a step with no GPU that follows the last.
+_BATCH = """admit wait $(
+    for fold in 1 2 3 4; do
+        last=$(admit submit -q --name fold --devices 0:3 -- TRAIN --work 20s --memory 7G)
+    done
+    admit submit -q --name summary -n 0 --after "$last" -- true
+)"""
+
 LOAD = (
     # Two who take turns, so that someone always waits.
     Routine("node1", "vision", _run("--name resnet -n 2 --devices 0-1", "90s", "61G"), 1),
@@ -79,7 +96,10 @@ LOAD = (
     Routine("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),
     # Someone who does not use admit.
     Routine("node2", "guest", "env CUDA_VISIBLE_DEVICES=1 TRAIN --work 7d --memory 9G"),
-    Routine("node3", "vision", _run("--name eval --mig 1g.10gb", "8s", "6G", "80%"), 5),
+    Routine("node3", "vision", _run("--name eval --devices 0:2", "8s", "6G", "80%"), 5),
     Routine("node1", "biology", _sweep("3-4"), 10),
     Routine("node2", "biology", _sweep("2"), 10),
+    # Submitted jobs: a batch, and one for the drained card whose runner is then killed.
+    Routine("node3", "language", _BATCH, 1),
+    Routine("node2", "vision", "admit submit --name export --devices 3 -- true", loses_runner=True),
 )

@@ -16,6 +16,7 @@ from admit.store.jobs import JobStore
 from admit.util.users import current_user
 from admit.views.describe import describe_devices, describe_waiter
 from admit.views.schema import HostStatus, RunnerStatus, Status
+from support import until
 from support.plain import gpu, holder, waiter
 
 JOB, OTHER_JOB = "aaaaaaaaaaaa", "bbbbbbbbbbbb"
@@ -46,6 +47,31 @@ def drawn(status, **options):
     console = Console(file=io.StringIO(), width=1000, **options)
     console.print(render_status(status))
     return console.file.getvalue()
+
+
+def test_a_killed_runner_shows_as_silent_until_its_user_restarts_it(make_host, redis, export):
+    host = make_host(1, redis)
+    exporter = export(host)
+    host.hold("in-the-way")
+    ids = [host.admit("submit", "--", "true").out.strip() for _ in range(3)]
+    exporter.shows(lambda s: s.value("admit_submitted_jobs", state="queued") == 3)
+    assert exporter.shows(lambda s: s.value("admit_queue_waiters") == 3)
+    until(lambda: [(w["job"], w["count"]) for w in host.status("--all")["queue"]] == [(ids[0], 3)])
+
+    (runner,) = (process for process in host.processes() if process.name() == "admit-runner")
+    runner.kill()
+    scrape = exporter.shows(lambda s: s.value("admit_runner_silent", user=ME))
+    assert scrape.value("admit_submitted_jobs", user=ME, state="queued") == 3
+    # Its own user's `admit status` would restart it.
+    onlooker = {"ADMIT_SIMULATE_USER": "onlooker", "ADMIT_STATE_DIR": host.folder / "onlooker"}
+    for scope in ([], ["--all"]):
+        assert counts(host.status(*scope, env=onlooker)) == [(host.name, ME, 3, True)]
+
+    host.admit("jobs")
+    exporter.shows(lambda s: s.value("admit_runner_silent", user=ME) == 0)
+    host.finish("in-the-way")
+    host.admit("wait", *ids)
+    exporter.shows(lambda s: not s.find("admit_runner_silent"))
 
 
 def test_a_host_shows_the_fresher_notice_of_each_of_its_own_runners(make_host, redis, export):

@@ -17,6 +17,16 @@ def temporary(host):
     return folder
 
 
+def detached(temporary):
+    """The demo's runners and its submitted jobs' supervisors, once there is one of each."""
+    found = {}
+    for process in psutil.process_iter(["name", "environ"]):
+        is_ours = str(temporary) in (process.info["environ"] or {}).get("ADMIT_LOCK_DIR", "")
+        if is_ours and process.info["name"] in ("admit-runner", "admit-job"):
+            found[process] = process.info["name"]
+    return list(found) if len(set(found.values())) == 2 else []
+
+
 def assert_gone(processes, temporary):
     def alive(process):
         try:
@@ -37,6 +47,7 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
     config.write_text("not even TOML")
     demo = host.start("demo", env={"TMPDIR": temporary, "CUDA_VISIBLE_DEVICES": ""})
     wanted = ("3 hosts", "(simulated)", "MIG 3g.40gb", "stale: ", "biology lr-1", "WAITING")
+    wanted += ("language submitted to node3", "more like it", "vision runs `admit jobs`")
     until(
         lambda: all(words in demo.out for words in wanted), 90, lambda: demo.out[-3000:] + demo.err
     )
@@ -46,7 +57,8 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
         with open_url(f"http://{address}/metrics") as response:
             assert b"admit_device_state" in response.read()
     until(lambda: series(prometheus, "sum(up)") == [({}, 3)])
-    processes = psutil.Process(demo.pid).children(recursive=True)
+    submitted = until(lambda: detached(temporary), what=lambda: demo.out[-3000:] + demo.err)
+    processes = psutil.Process(demo.pid).children(recursive=True) + submitted
     pids = {process.pid for process in processes}
     listening = [c for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]
     assert [c.laddr.ip for c in listening] == ["127.0.0.1"] * 5
@@ -62,8 +74,8 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
 
 def test_it_cleans_up_even_if_it_is_killed(host, temporary):
     demo = host.start("demo", env={"TMPDIR": temporary})
-    until(lambda: list(temporary.glob("*/node1/admit")))  # written once Redis is up
-    processes = psutil.Process(demo.pid).children(recursive=True)
+    submitted = until(lambda: detached(temporary), 90)
+    processes = psutil.Process(demo.pid).children(recursive=True) + submitted
     assert any("redis-server" in process.name() for process in processes)
     demo.kill()
     assert_gone(processes, temporary)

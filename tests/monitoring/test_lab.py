@@ -106,6 +106,9 @@ def check_the_answers(lab):
     shows("Quotas", {"language": 4}, "B", user="language")
     speech = {"0 node2 decode speech", "0:0 node3 asr speech"}
     shows("Who holds what", speech, view=set, user="speech")
+    shows("Submitted jobs", {"node2 vision", "node3 language"}, view=set)
+    shows("Submitted jobs", {"node2 vision": 1}, user="vision")
+    shows("Submitted jobs", {"node2 vision"}, "C", view=set)
     # Three exporters report the sweep, and each of its trials counts once.
     shows("Trials", 36, board="sweeps", view=lambda found: sum(found.values()), sweep="lr-1")
 
@@ -121,6 +124,7 @@ def check_the_alerts(lab, sandbox):
         ("AdmitLeaseOrphaned", "node3", "0:0", "speech"),
         ("AdmitShareExceeded", "node2", "0", "robotics"),
         ("AdmitOutsideUse", "node2", "1", "guest"),
+        ("AdmitRunnerSilent", "node2", None, "vision"),
         ("AdmitCriticalXid", "node3", "1", None),
         ("AdmitDeviceUnhealthy", "node3", "1", None),
     }
