@@ -7,7 +7,9 @@ from exporter.harness import Exporter
 
 import admit
 from support.host import job
-from support.release import FIRST_RELEASE, source_of
+from support.release import BEFORE_SUBMIT, FIRST_RELEASE, source_of
+from support.sshd import Network
+from support.submitting import becomes, submit, submit_held
 
 
 @pytest.fixture
@@ -48,3 +50,26 @@ def test_each_reads_and_ends_what_the_other_made(make_host, redis, old, maker):
     for release in (one, other):
         assert host.states(env=release) == ["free"] * 3
         assert json.loads(host.admit("report", "--json", env=release).out)["total"]["leases"] == 2
+
+
+@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_SUBMIT])
+def test_submitted_jobs_beside_a_release_that_has_none(make_host, redis, scratch, release):
+    old = {"PYTHONPATH": str(source_of(release, scratch / "release"))}
+    host, far = make_host(1, redis), make_host(1, redis)
+    held = submit_held(host, "held")
+    lease = host.running("held").lease
+    first = submit(host, *job(tag="first"))
+    becomes(host, first, "queued")
+    run = host.start("run", *job(tag="run"), env=old).says("is waiting")
+    last = submit(host, *job(tag="last"))
+    assert host.states(env=old) == ["leased"]
+    host.admit("cancel", lease, env=old)
+    host.admit("wait", first, last)
+    assert run.ends() == 0
+    becomes(host, held, "cancelled")
+    assert [r.tag for r in host.ledger.runs()][:2] == ["held", "first"]
+    assert (len(host.ledger.runs()), host.ledger.overlaps()) == (4, 0)
+
+    far.env |= old
+    Network(scratch / "network", [far], [host])
+    assert "earlier release" in host.refuses("submit", "--on", far.name, "true")

@@ -6,12 +6,16 @@ Each numbered folder was taken from a running pool, with its deadlines moved cen
 import contextlib
 import fcntl
 import json
+import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
 from admit import settings
+from admit.util.users import current_user
+from support.submitting import jobs
 
 SAMPLES = Path(__file__).with_name("1")
 HELD = [
@@ -42,16 +46,42 @@ def test_claim_files(make_host):
     assert host.states() == ["free", "free", "leased", "drained"]
 
 
-def test_redis_records(make_host, redis):
+def load(redis, keys):
     writers = {
         "string": redis.client.set,
         "hash": lambda key, fields: redis.client.hset(key, mapping=fields),
         "zset": redis.client.zadd,
         "stream": lambda key, entries: [redis.client.xadd(key, e, id) for id, e in entries.items()],
     }
-    for key, typed in json.loads((SAMPLES / "redis.json").read_text()).items():
+    for key, typed in keys.items():
         ((kind, value),) = typed.items()
         writers[kind](key, value)
+
+
+def test_submitted_jobs(make_host, redis):
+    """The sample is of a host that went down. Words in capitals stand for its paths and user."""
+    host, user = make_host(1), current_user()
+    root, began = host.folder / f"state/jobs-{user}", int(time.time()) - 120
+    text = (SAMPLES / "jobs.json").read_text().replace("USER", user)
+    # Its times move up to a minute ago, since old jobs are deleted. Some are in milliseconds.
+    text = re.sub(r"17983214(\d\d)", lambda time_: str(began + int(time_[1])), text)
+    sample = json.loads(text.replace("JOBS", str(root)).replace("FOLDER", str(host.folder)))
+    load(redis, sample["redis"])
+    listed = jobs(make_host(1, redis))
+    assert [job["state"] for job in listed] == ["done", "running", "queued", "cancelled"]
+
+    root.mkdir(0o700, parents=True)
+    for name, text in sample["files"].items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    host.admit("wait", "queued")
+    states = [(job["state"], job["attempt"]) for job in jobs(host)]
+    assert states == [("done", 2), ("lost", 1), ("done", 1), ("cancelled", 0)]
+    assert host.admit("logs", "queued").out == "kept\n"
+
+
+def test_redis_records(make_host, redis):
+    load(redis, json.loads((SAMPLES / "redis.json").read_text()))
     host = make_host(4, redis)
     everywhere = host.status("--all")
     assert holders(host.status()) == holders(everywhere) == HELD

@@ -8,12 +8,15 @@ import pytest
 from support import ROOT, until
 from support.host import job
 from support.installing import Environment
-from support.release import BEFORE_THE_FOLDERS, FIRST_RELEASE, source_of
+from support.release import BEFORE_SUBMIT, BEFORE_THE_FOLDERS, FIRST_RELEASE, source_of
 
 # What a running holder loads only if another user cancels its job, or some other lease lapses.
 LATE_LOADS = """
 import os, time
-from admit.machine import Machine
+try:
+    from admit.machine.machine import Machine
+except ImportError:  # it was one module then
+    from admit.machine import Machine
 from admit.settings import load_settings
 
 machine = Machine(load_settings())
@@ -27,7 +30,7 @@ machine.leases.record_expiries()
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_THE_FOLDERS])
+@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_THE_FOLDERS, BEFORE_SUBMIT])
 def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp_path, release):
     environment = Environment(tmp_path / "env", borrow=True)
     environment.install(source_of(release, tmp_path / "release"))

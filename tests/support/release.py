@@ -10,6 +10,8 @@ FIRST_RELEASE = "0c9a9a1"
 """The commit of release 0.1."""
 BEFORE_THE_FOLDERS = "291ebb2"
 """The last released commit with the modules of 0.1's layout, and the first with stand-ins."""
+BEFORE_SUBMIT = "1702f92"
+"""The last released commit with no submitted jobs."""
 
 
 def source_of(commit, folder):
