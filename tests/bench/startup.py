@@ -15,15 +15,21 @@ COMMANDS = (
 )
 
 
-def measure():
+def medians(commands, environment):
+    """The seconds that each command takes, over 30 rounds in which they take turns."""
+
     def seconds(command):
         began = time.perf_counter()
-        subprocess.run(command, env=host.env, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
         return time.perf_counter() - began
 
+    rounds = [[seconds(command) for command in commands] for _ in range(31)]
+    return map(statistics.median, zip(*rounds[1:], strict=True))
+
+
+def measure():
     with host_with_redis(8) as (host, _):
-        rounds = [[seconds(command) for command in COMMANDS] for _ in range(31)]
-    imports, run, usage = map(statistics.median, zip(*rounds[1:], strict=True))
+        imports, run, usage = medians(COMMANDS, host.env)
 
     def row(what, taken, most):
         figure = f"{taken * 1000:.0f} ms, {taken / imports:.2f} times {imports * 1000:.0f} ms"

@@ -1,0 +1,80 @@
+"""What submitting costs, what a long queue costs, and the gap between submitted jobs."""
+
+import sys
+
+import psutil
+
+from bench import host_with_redis
+from bench.handover import C_LOCALE, GAPS, GATE, JOB, median_gap, task_spooler
+from bench.startup import medians
+from support import until
+from support.host import ADMIT, Host
+from support.sshd import Network
+from support.submitting import runners
+
+
+def line_up(host, count, **options):
+    """Hold the card, and queue this many jobs behind it. Returns the holder."""
+    holder = host.start("run", *GATE).says("ready")
+    code = f"import admit\nfor _ in range({count}): admit.submit({JOB}, **{options})"
+    sender = host.start_python(code, env=C_LOCALE)
+    assert sender.ends(1200) == 0, sender.err
+    until(lambda: {waiter["count"] for waiter in host.status("--all")["queue"]} == {count})
+    return holder
+
+
+def cost_of_a_submit():
+    with host_with_redis(1) as (host, _):
+        line_up(host, 1)
+        commands = [sys.executable, "-c", "import click"], [ADMIT, "submit", "--", "true"]
+        imports, submit = medians(commands, host.env)
+    figure = f"{submit * 1000:.0f} ms, {submit / imports:.2f} times {imports * 1000:.0f} ms"
+    return "admit submit", figure, "2.5 times", submit <= 2.5 * imports
+
+
+def cost_of_a_queue():
+    """The NVML helper is counted too, though whoever is at the front of a queue has one."""
+    with host_with_redis(1) as (host, _):
+        holder = psutil.Process(line_up(host, 1000).pid)
+        of_the_holder, helpers = {holder, *holder.children(recursive=True)}, host.helpers()
+        others = [p for p in host.processes() if p not in of_the_holder and p.name() != "sleep"]
+        own = [process for process in others if process not in helpers]
+        memory = sum(process.memory_info().rss for process in others) / 1e6
+        figure = f"{len(own)} process and {len(helpers)} NVML helper, {memory:.0f} MB together"
+        met = own == runners(host) and len(own) == 1 and memory <= 60
+    return "1,000 queued", figure, "1 process, 60 MB", met
+
+
+def gap_behind(count):
+    with host_with_redis(1) as (host, _):
+        line_up(host, count)
+        return median_gap(host)
+
+
+def gap_of_offered_jobs():
+    """Three hosts queue each job, and the first is the one whose card comes free."""
+    with host_with_redis(1) as (host, redis):
+        others = [Host(host.folder.with_name(f"other{n}"), 1, redis) for n in range(2)]
+        try:
+            Network(host.folder.with_name("network"), [host, *others])
+            for other in others:
+                other.start("run", *GATE).says("ready")
+            line_up(host, GAPS + 1, on="any")
+            return median_gap(host)
+        finally:
+            for other in others:
+                other.stop()
+
+
+def measure():
+    yield cost_of_a_submit()
+    yield cost_of_a_queue()
+    peer, short = task_spooler(), gap_behind(GAPS + 1)
+    beside = f"{short * 1000:.1f} ms, {short / peer:.1f} times task-spooler's {peer * 1000:.1f} ms"
+    yield "median gap, 30 queued", beside, "6 times", short <= 6 * peer
+    for what, gap, most in (
+        ("median gap, offered to three hosts", gap_of_offered_jobs(), 3),
+        ("median gap, 10,000 queued", gap_behind(10_000), 1.5),
+    ):
+        figure = f"{gap * 1000:.1f} ms, {gap / short:.2f} times that with 30"
+        yield what, figure, f"{most} times", gap <= most * short
