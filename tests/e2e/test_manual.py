@@ -1,5 +1,7 @@
 """The manual's examples, run as they are written."""
 
+import re
+
 import pytest
 
 from support import free_port
@@ -15,9 +17,12 @@ def train(device=None):
 if __name__ == "__main__":
     train()
 """
+RUN_WHOLE = "running", "submitting", "library", "rules", "lab"
 
 
 def run(host, language, code, **options):
+    if named := re.match(r"# (\w+\.py)\n", code):
+        return (host.folder / named[1]).write_text(code)
     if language == "python":
         return host.python(code, **options)
     for port in ("19379", "19400"):
@@ -27,9 +32,7 @@ def run(host, language, code, **options):
     return process
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/running.md", "docs/library.md", "docs/rules.md", "docs/lab.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUN_WHOLE)])
 def test_every_example_runs(make_host, redis, page):
     host = make_host(4, redis)
     (host.folder / "train.py").write_text(TRAIN)
@@ -43,6 +46,12 @@ def test_every_example_runs(make_host, redis, page):
         host.admit("server", "--stop")
     assert host.ledger.runs()
     assert host.ledger.overlaps() == 0
+
+
+def test_the_checkpoint_recipe_finishes_in_several_attempts(host):
+    script, command = (e for e in examples("docs/submitting.md") if "resumable.py" in e[1])
+    run(host, *script)
+    assert "attempt 2 of 7" in run(host, "sh", command[1].replace("12h", "2s")).out
 
 
 FILE_LOCK, PRINTED_IDS, GET_AVAILABLE, MIG_SCAN = examples("docs/coming-from.md")

@@ -8,6 +8,7 @@ import click
 import pytest
 
 import admit
+from admit.batch.status import JobStatus
 from admit.cli.main import cli
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent
@@ -49,6 +50,7 @@ def test_every_setting_and_json_key():
     assert missing([*PARSERS, *(f"ADMIT_{key.upper()}" for key in PARSERS)], REFERENCE) == []
     kinds = schema.HostStatus, schema.DeviceStatus, schema.LeaseStatus, schema.WaiterStatus
     assert missing(keys_of(schema.Status, schema.RunnerStatus, *kinds), REFERENCE) == []
+    assert missing(keys_of(JobStatus), REFERENCE) == []
     names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
     assert missing(names, text_of("docs/rules.md")) == []
 
