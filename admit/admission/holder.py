@@ -8,9 +8,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
@@ -22,6 +22,7 @@ from admit.errors import ConfigError, StoreDown, StoreError
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.model.claim import Claim
+from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.util.threads import start_thread
 
@@ -29,6 +30,25 @@ if TYPE_CHECKING:
     from admit.store.leases import Renewal
 
 _TICK_SECONDS = 1.0
+_CONNECT_AFTER_SECONDS = 0.05
+"""An adopted claim is renewed this soon, so that its release finds a connection to Redis open."""
+
+
+class Terms(NamedTuple):
+    """What a claim was granted under."""
+
+    policy: Policy
+    inherited: Mapping[str, str]
+    """The environment of whoever asked."""
+    everything: list[Device]
+    """All the host's devices."""
+
+
+class Parcel(NamedTuple):
+    """What another process needs, pickled and beside `Holder.descriptors`, to adopt a claim."""
+
+    file: ClaimFile
+    terms: Terms
 
 
 class Holder:
@@ -48,10 +68,10 @@ class Holder:
         machine: Machine,
         file: ClaimFile,
         bell: Bell,
-        policy: Policy,
-        inherited: Mapping[str, str],
+        terms: Terms,
     ) -> None:
-        self._machine, self._file, self._bell = machine, file, bell
+        self._machine, self._file, self._bell, self._terms = machine, file, bell, terms
+        self._first_renewal_seconds = _TICK_SECONDS
         self._lock = threading.RLock()
         self._over = threading.Event()
         self._kept = self._lease_lost = False
@@ -59,7 +79,7 @@ class Holder:
         self._stand_in: StandIn | None = None
         self._job: tuple[str, tuple[int, ...]] = RUNNING, ()
         self._session = 0
-        claim, everything = file.claim, machine.probe.devices
+        claim, (policy, inherited, everything) = file.claim, terms
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
         self.variables = job_variables(claim, self.devices, everything, inherited)
@@ -73,7 +93,7 @@ class Holder:
 
     @property
     def descriptors(self) -> tuple[int, int]:
-        """Those of its file and its bell, which a forked process needs to go on holding."""
+        """Those of its file and its bell, which another process needs to adopt the claim."""
         return self._file.descriptor, self._bell.fileno()
 
     @property
@@ -101,10 +121,23 @@ class Holder:
             watch = self._machine.settings, self.devices, self.idle_timeout, self._over
             start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
 
-    def adopt(self, job: str, name: str) -> None:
-        """In a forked process, before `keep`: become the holder, for this submitted job."""
+    @property
+    def parcel(self) -> Parcel:
+        return Parcel(self._file, self._terms)
+
+    @staticmethod
+    def adopt(
+        machine: Machine, parcel: Parcel, descriptors: Sequence[int], job: str, name: str
+    ) -> "Holder":
+        """Become the holder of a claim that another process has won, for this submitted job."""
+        file, (file_descriptor, bell_descriptor) = parcel.file, descriptors
+        file.use_descriptor(file_descriptor)
         with contextlib.suppress(OSError):
-            self._file.amend(job=job, name=name, pid=os.getpid(), holder_pid=os.getpid())
+            file.amend(job=job, name=name, pid=os.getpid(), holder_pid=os.getpid())
+        bell = Bell(os.path.dirname(file.path), file.claim.id, bell_descriptor)
+        holder = Holder(machine, file, bell, parcel.terms)
+        holder._first_renewal_seconds = _CONNECT_AFTER_SECONDS
+        return holder
 
     def leave_to_child(self) -> None:
         """Close this process's descriptors, since a forked one has adopted the claim."""
@@ -199,7 +232,8 @@ class Holder:
         interval = self.claim.ttl / 3
         retry_interval = min(_TICK_SECONDS, interval)
         # Renew early the first time: Redis lacks the job's pid and, after an outage, its lease.
-        renew_at = time.monotonic() + retry_interval if self.claim.namespace else math.inf
+        first_after = min(self._first_renewal_seconds, interval)
+        renew_at = time.monotonic() + first_after if self.claim.namespace else math.inf
         while True:
             rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
             with self._lock:

@@ -17,7 +17,7 @@ from admit.admission.asker import Asker, also_holds, find_parent, new_claim, par
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation
 from admit.admission.grant import take
-from admit.admission.holder import Holder
+from admit.admission.holder import Holder, Terms
 from admit.admission.lookout import Lookout
 from admit.admission.queue_entry import QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import RedisEntry
@@ -235,8 +235,8 @@ class Waiter:
     def _try_grant(self, situation: Situation, uuids: tuple[str, ...]) -> bool:
         machine, (claim, _, reconciled) = self._machine, situation
         if file := take(machine, claim, uuids, reconciled, self._redis.note_refusal):
-            environment = self._asker.environment
-            self._holder = Holder(machine, file, self.entry.bell, reconciled.policy, environment)
+            terms = Terms(reconciled.policy, self._asker.environment, machine.probe.devices)
+            self._holder = Holder(machine, file, self.entry.bell, terms)
         return file is not None
 
     def _look_again(self, after_lost_race: bool = False) -> None:

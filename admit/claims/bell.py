@@ -18,17 +18,20 @@ _BOTH_ENDS = os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
 class Bell:
     """One claim's named pipe, on which its waiter or holder sleeps.
 
-    One thread waits on it. Any thread or process may ring it.
+    One thread waits on it. Any thread or process may ring it. The pipe is made anew, unless
+    another process has handed its `descriptor` over.
     """
 
-    def __init__(self, folder: str, claim_id: str) -> None:
+    def __init__(self, folder: str, claim_id: str, descriptor: int | None = None) -> None:
         self._path = f"{folder}/{claim_id}.bell"
         self._front_path = f"{folder}/{claim_id}.front"
         self.at_front = False
-        remove(self._path)
-        os.mkfifo(self._path, 0o600)
-        self._descriptor = os.open(self._path, _BOTH_ENDS)
-        os.fchmod(self._descriptor, 0o666)
+        if descriptor is None:
+            remove(self._path)
+            os.mkfifo(self._path, 0o600)
+            descriptor = os.open(self._path, _BOTH_ENDS)
+            os.fchmod(descriptor, 0o666)
+        self._descriptor = descriptor
         self._poller = select.poll()
         self._poller.register(self._descriptor, select.POLLIN)
 

@@ -33,12 +33,8 @@ class ClaimFile:
         name = f"{claim.id}.wait" if claim.waiting else f"{claim.id}.{nonce}.hold"
         self.path = f"{folder}/{name}"
         draft = f"{folder}/{claim.id}.{nonce}.draft"
-        self.descriptor = os.open(draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        self.use_descriptor(os.open(draft, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600))
         try:
-            with contextlib.suppress(OSError):  # the descriptor limit is under 100
-                low = self.descriptor
-                self.descriptor = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR)
-                os.close(low)
             fcntl.flock(self.descriptor, fcntl.LOCK_EX)
             os.fchmod(self.descriptor, 0o644)
             append(self.descriptor, claim.to_record())
@@ -47,6 +43,13 @@ class ClaimFile:
             os.close(self.descriptor)
             remove(draft)
             raise
+
+    def use_descriptor(self, descriptor: int) -> None:
+        """Take this descriptor of the file over, as a process that was sent a copy must."""
+        self.descriptor = descriptor
+        with contextlib.suppress(OSError):  # the descriptor limit is under 100
+            self.descriptor = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR)
+            os.close(descriptor)
 
     def amend(self, **changes: Any) -> None:
         self.claim = replace(self.claim, **changes)

@@ -34,6 +34,7 @@ class Keys:
 
         It may have a `taker`, `cancelled_by` and `written_off`. `sure` is the epoch in which it is
         known to be true, and `heard:HOST` that of a host's last answer; see `lua/prelude.lua`.
+        `listed_at` tells this record from one that Redis has lost; see `lua/job_report.lua`.
         """
         return f"{self.prefix}job:{job_id}"
 

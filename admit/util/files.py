@@ -55,15 +55,17 @@ def read_toml(path: Path) -> dict[str, Any] | None:
 def write_private(path: Path, text: str, *, exclusive: bool = False) -> bool:
     """Write a file that only its owner can read, in one step, and wait until it is on the disk.
 
-    If `exclusive`, it replaces nothing, and returns False if the file is there already.
+    If `exclusive`, it makes no folder, replaces nothing, and returns False if the file is there.
     """
-    path = path.resolve()  # a dotfile manager's link stays a link
+    if not exclusive:
+        path = path.resolve()  # a dotfile manager's link stays a link
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not exclusive:
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            file.write(text.encode())
             file.flush()
             os.fsync(descriptor)
         if exclusive:

@@ -3,11 +3,6 @@
 import signal
 
 import pytest
-
-from support import until
-from support.host import job
-from support.sshd import on_far_host
-from support.submitting import becomes, jobs, kill, kill_runners, reboot, runners
 from sweep.trials import (
     counts,
     gated,
@@ -20,6 +15,11 @@ from sweep.trials import (
     times_run,
 )
 
+from support import until
+from support.host import job
+from support.sshd import on_far_host
+from support.submitting import becomes, jobs, kill, kill_runners, reboot, runners
+
 
 def everywhere(count, *options, **job_options):
     """The arguments for a sweep on all hosts, each trial tagged in the ledger of its own."""
@@ -28,7 +28,7 @@ def everywhere(count, *options, **job_options):
 
 
 def falls_quiet(host):
-    """Wait until no process is left. With no Redis, the sweep's counts and cancel stay for a while."""
+    """Wait until no process is left. With no Redis, a sweep's counts and cancel linger."""
     until(lambda: not host.processes(), what=host.processes)
     assert all(name.endswith((".sweep", ".cancel")) for name in host.files()), host.files()
 

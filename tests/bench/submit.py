@@ -33,15 +33,16 @@ def cost_of_a_submit():
 
 
 def cost_of_a_queue():
-    """The NVML helper is counted too, though whoever is at the front of a queue has one."""
+    """The NVML helper adds its private memory: the libraries that it shares are in the runner's."""
     with host_with_redis(1) as (host, _):
         holder = psutil.Process(line_up(host, 1000).pid)
         of_the_holder, helpers = {holder, *holder.children(recursive=True)}, host.helpers()
         others = [p for p in host.processes() if p not in of_the_holder and p.name() != "sleep"]
         own = [process for process in others if process not in helpers]
-        memory = sum(process.memory_info().rss for process in others) / 1e6
-        figure = f"{len(own)} process and {len(helpers)} NVML helper, {memory:.0f} MB together"
-        met = own == runners(host) and len(own) == 1 and memory <= 60
+        memory = sum(process.memory_info().rss for process in own) / 1e6
+        more = sum(process.memory_full_info().uss for process in helpers) / 1e6
+        figure = f"{len(own)} process of {memory:.0f} MB, and {more:.0f} MB for the NVML helper"
+        met = own == runners(host) and len(own) == 1 and memory + more <= 60
     return "1,000 queued", figure, "1 process, 60 MB", met
 
 
@@ -69,7 +70,8 @@ def gap_of_offered_jobs():
 def measure():
     yield cost_of_a_submit()
     yield cost_of_a_queue()
-    peer, short = task_spooler(), gap_behind(GAPS + 1)
+    rounds = [(task_spooler(), gap_behind(GAPS + 1)) for _ in range(3)]
+    peer, short = map(min, zip(*rounds, strict=True))  # other load only ever adds time
     beside = f"{short * 1000:.1f} ms, {short / peer:.1f} times task-spooler's {peer * 1000:.1f} ms"
     yield "median gap, 30 queued", beside, "6 times", short <= 6 * peer
     for what, gap, most in (

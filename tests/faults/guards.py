@@ -115,7 +115,7 @@ REMOVALS = {
     ),
     "the exclusive attempt file": (
         "batch/folder.py",
-        'swap(JobFolder, "begin_attempt", lambda real: lambda *given: real(*given) or True)',
+        'swap(JobFolder, "begin_attempt", lambda real: JobFolder.end_attempt)',
     ),
     "the take in Redis": (
         "batch/runner/board.py",
@@ -167,9 +167,13 @@ REMOVALS = {
 
 def package_without(guard, folder):
     """Returns the folder to put on PYTHONPATH."""
+    return package_with(*REMOVALS[guard], folder=folder)
+
+
+def package_with(module, *lines, folder):
+    """Copy the package, with these lines at the end of one module."""
     package = folder / "patched/admit"
     shutil.copytree(Path(admit.__file__).parent, package)
-    module, *lines = REMOVALS[guard]
     source = (package / module).read_text()
     (package / module).write_text(source + _SWAP + "\n".join(lines))
     return package.parent

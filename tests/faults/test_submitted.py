@@ -10,6 +10,7 @@ import pytest
 from admit.gpu.simulator.contexts import contexts_on
 from faults import disk
 from faults.checks import ONE_CARD, stopped
+from faults.guards import package_with
 from support import until
 from support.host import job
 from support.proxy import is_take
@@ -21,6 +22,7 @@ from support.submitting import (
     reboot,
     runner_logs,
     runners,
+    spares,
     status_of,
     submit,
     submit_held,
@@ -150,6 +152,37 @@ def test_a_job_whose_supervisor_is_killed_can_be_cancelled(host):
     becomes(host, job_id, "cancelled")
     host.assert_clean()
     assert tags(host) == ["orphan"]
+
+
+def test_a_spare_supervisor_may_be_killed_and_leaves_when_it_is_not_needed(make_host):
+    host = make_host(1)
+    host.hold("gate")
+    ids = [submit_held(host, tag) for tag in "abc"]
+    host.finish("gate")
+    kill(until(lambda: spares(host)))
+    host.finish("a")
+    host.running("b")
+    until(lambda: spares(host))
+    until(lambda: not spares(host))
+    host.finish("b", "c")
+    host.admit("wait", *ids)
+    assert tags(host) == ["gate", *"abc"]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_runner_killed_as_it_makes_an_attempt_leaves_the_job_to_run_once(host, scratch, when):
+    """Its supervisor has the job by then, and only the attempt's file says whether to start it."""
+    patched = package_with(
+        "batch/folder.py",
+        f"steps = lambda real: [real] * {when == 'after'} + [lambda *_: os.kill(os.getpid(), 9)]",
+        'swap(JobFolder, "begin_attempt", lambda real: lambda *a: [f(*a) for f in steps(real)])',
+        folder=scratch,
+    )
+    job_id = submit(host, *job(tag="once"), env={"PYTHONPATH": patched})
+    until(lambda: not runners(host) and not supervisors(host) and not spares(host))
+    assert tags(host) == ["once"] * (when == "after")
+    host.admit("wait", job_id)
+    assert (tags(host), status_of(host, job_id)["attempt"]) == (["once"], 1)
 
 
 def test_the_claim_folder_is_deleted_under_a_runner(make_host):

@@ -6,7 +6,7 @@ import shutil
 
 import psutil
 
-from admit.batch.runner import main, supervisor
+from admit.batch.runner import forks, main, supervisor
 from support import until
 from support.host import job
 from support.sshd import on_far_host
@@ -57,6 +57,10 @@ def runners(host):
 
 def supervisors(host):
     return _named(host, supervisor.PROCESS_NAME)
+
+
+def spares(host):
+    return _named(host, forks.SPARE_NAME)
 
 
 def kill_runners(host):

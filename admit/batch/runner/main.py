@@ -20,8 +20,8 @@ from admit.batch.folder import JobFolder
 from admit.batch.launch import RunnerLock, bell_name
 from admit.batch.runner.backlog import Backlog, Verdict
 from admit.batch.runner.board import Board
+from admit.batch.runner.forks import Forks
 from admit.batch.runner.lines import Line
-from admit.batch.runner.supervisor import Supervision
 from admit.batch.spool import OPEN, POKES, Spool
 from admit.batch.tidy import tidy_if_due
 from admit.claims import notices
@@ -49,7 +49,7 @@ class Runner:
         self._folder = JobFolder(machine.settings)
         self._board = Board(machine)
         self._backlog = Backlog(machine, self._folder, spool, self._board)
-        self._children: set[int] = set()
+        self._forks = Forks(machine, self._folder, spool)
         self._ticks, self._tick_at = 0, 0.0
 
     def run(self) -> None:
@@ -84,7 +84,7 @@ class Runner:
         if self._ticks % _TICKS_PER_RESCAN == 0:
             unknown = set(self._spool.ids(OPEN)) - backlog.jobs.keys()
             backlog.to_review |= unknown | backlog.running.keys()
-        self._reap()
+        self._forks.reap()
         with _said(self._machine):
             backlog.look_around()
         backlog.review_what_is_due()
@@ -150,12 +150,7 @@ class Runner:
 
     def _start(self, job: JobRecord, holder: Holder | None) -> None:
         self._board.forget(job.id)  # "it has no attempt here" is about to be untrue
-        number = self._next_attempt(job)
-        supervision = Supervision(self._machine, self._folder, self._spool, job, number, holder)
-        try:
-            supervision.fork(self._lock)
-        finally:
-            self._children |= {supervision.pid} if supervision.pid else set()
+        self._forks.start(job, self._next_attempt(job), holder)
 
     def _close(self, job: JobRecord, verdict: Verdict) -> None:
         """End a job that is still queued."""
@@ -199,11 +194,9 @@ class Runner:
             until = now
         else:
             until = min(self._tick_at, now + _HOOK_PAUSE) if backlog.hooks.due else self._tick_at
+            self._forks.tend_spare(jobs_wait=bool(backlog.lines.entries))
         sleep_until_change(backlog.lines.entries, bell=self._bell, until=until)
         return self._bell.wait(0)
-
-    def _reap(self) -> None:
-        self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
 
     def _is_still_the_runner(self) -> bool:
         """Mend what has been deleted from the claim folder. False if the spool is another's now."""

@@ -1,19 +1,18 @@
 """A started job's supervisor: it holds the claim, enforces the limits and writes the ending.
 
-It is forked from the runner, which is many times quicker than starting Python, and then needs
-nothing from it. So killing the runner costs nothing that runs.
+It is forked from the runner (see `forks.py`), and once it has its job needs nothing from it. So
+killing the runner costs nothing that runs.
 """
 
 import contextlib
-import gc
 import os
-import select
 import signal
+import socket
 import sys
 import tempfile
 import threading
 import time
-import traceback
+from collections.abc import Callable
 from dataclasses import replace
 
 from admit.admission.environment import NO_GPU_VARIABLES
@@ -23,7 +22,7 @@ from admit.batch import launch
 from admit.batch.environment import unpacked
 from admit.batch.folder import JobFolder
 from admit.batch.spool import Spool
-from admit.errors import AdmitError, ConfigError, Shortage
+from admit.errors import AdmitError, ConfigError
 from admit.job.command import Command
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
@@ -34,13 +33,11 @@ from admit.model.job import (
     FAILED,
     JOB_VARIABLE,
     QUEUED,
-    RUNNING,
     SWEEP_CANCELLED,
     Attempt,
     JobInput,
     JobRecord,
 )
-from admit.util import processes
 from admit.util.files import append_privately
 from admit.util.programs import ADMIT, python_code
 from admit.util.text import printable
@@ -48,13 +45,13 @@ from admit.util.threads import start_thread
 
 PROCESS_NAME = "admit-job"
 _NOT_STARTED = "it could not be started; see its log"  # the cause would show Redis its command
-_SLOW_START_SECONDS = 2.0
 _CANCEL_CHECK_SECONDS = 0.25
+_HANDOVER_SECONDS = 0.02
 _RETRY_SECONDS = 2.0
 
 
 class _NoLog(AdmitError):
-    """The job's log can't be opened, so the cause must be told some other way."""
+    """The job has no log yet, so the cause must be told some other way."""
 
 
 class Supervision:
@@ -66,97 +63,54 @@ class Supervision:
         folder: JobFolder,
         spool: Spool,
         job: JobRecord,
-        number: int,
+        attempt: Attempt,
         holder: Holder | None,
     ) -> None:
         self._machine, self._folder, self._spool = machine, folder, spool
-        self._job, self._number, self._holder = job, number, holder
-        self.pid: int | None = None
+        self._job, self._attempt, self._holder = job, attempt, holder
 
-    def fork(self, runner_lock: launch.RunnerLock) -> None:
-        """In the runner: start the supervisor, and wait until the job has started or failed to.
+    def carry_out(self, channel: socket.socket) -> None:
+        """Get ready while the runner creates the attempt's file, and run the job if it has.
 
-        It raises AdmitError if there was no attempt, so that the job is still queued. Either way
-        the holder is no longer the caller's.
+        The channel is closed once the job runs.
         """
         try:
-            reading, writing = os.pipe()
-            with open(reading, "rb", buffering=0) as pipe, open(writing, "wb", buffering=0) as end:
-                if not (pid := os.fork()):
-                    self._be_the_supervisor(writing, runner_lock)
-                self.pid = pid
-                end.close()
-                # A job's own folder may hang, and that must not hold up the other jobs.
-                while not select.select([pipe], [], [], _SLOW_START_SECONDS)[0]:
-                    latest = self._folder.latest_attempt(self._job.id)
-                    if latest and latest.number >= self._number:
-                        return
-                complaint = pipe.read(4096).decode(errors="replace")
-        except OSError as error:
-            if self._holder and not self.pid:
-                self._holder.release("released")
-            raise Shortage(f"can't start a job: {error.strerror}", "check `ulimit -a`") from None
-        if complaint:
-            raise ConfigError(complaint)
-
-    def _be_the_supervisor(self, pipe: int, runner_lock: launch.RunnerLock) -> None:
-        """The whole life of the forked process. It never returns."""
-        try:
-            gc.freeze()  # nothing of the runner's is ever finalised here
-            os.setsid()
-            processes.rename_this_process(PROCESS_NAME)
-            claims = self._holder.descriptors if self._holder else ()
-            _close_all_but(pipe, runner_lock.descriptor, *claims)
+            start: Callable[[], Supervisor] | AdmitError
             try:
-                attempt, job_input = self._begin_attempt()
+                start = self._prepare()
             except AdmitError as error:
-                os.write(pipe, str(error).encode(errors="replace"))
-                return
-            # Until now no new runner could start, and tell the pool that the job has no attempt.
-            runner_lock.close()
-            if attempt:
-                self._record(self._run(attempt, job_input, pipe))
-        except BaseException:
-            traceback.print_exc()
+                start = error
+            if channel.recv(1) or self._attempt_is_on_disk():
+                self._record(self._run(start, channel))
         finally:
             if self._holder:
                 self._holder.release("released")
-            os._exit(0)
 
-    def _begin_attempt(self) -> tuple[Attempt | None, JobInput]:
-        """Create the attempt's file. The attempt is None if another process has done that."""
-        job, holder = self._job, self._holder
-        if not (job_input := self._spool.input(job.id)):
-            raise ConfigError(f"the record of {job.id} is damaged", "cancel it")
-        self._machine.folder.open()  # its descriptor was the runner's
-        if holder:
-            holder.adopt(job.id, job.name)
-        attempt = Attempt(
-            self._number,
-            RUNNING,
-            self._machine.settings.host,
-            claim=holder.claim.id if holder else None,
-            supervisor=processes.identity(os.getpid()),
-            started_at=time.time(),
-        )
-        return attempt if self._folder.begin_attempt(job.id, attempt) else None, job_input
+    def _attempt_is_on_disk(self) -> bool:
+        """Whether the runner, which has said nothing, made the file and was then killed."""
+        return self._folder.latest_attempt(self._job.id) == self._attempt
 
-    def _run(self, attempt: Attempt, job_input: JobInput, pipe: int) -> Attempt:
+    def _run(self, start: Callable[[], Supervisor] | AdmitError, channel: socket.socket) -> Attempt:
         """Run the job, release its devices, and return the attempt as it ended."""
-        job, holder, reason = self._job, self._holder, None
+        job, attempt, holder, reason = self._job, self._attempt, self._holder, None
+        if attempt.number > 1:
+            _say("resuming" if job.sweep else f"attempt {attempt.number} of {job.retries + 1}")
         try:
+            if isinstance(start, AdmitError):
+                raise start
             # A cancel leaves its mark and then looks for an attempt, so one sees the other.
-            supervisor = None if self._folder.is_cancelled(job.id) else self._start(job_input)
+            supervisor = None if self._folder.is_cancelled(job.id) else start()
         except AdmitError as error:
             _say(str(error))
             ending, status = "failed", error.exit_status
             reason = error.cause if isinstance(error, _NoLog) else _NOT_STARTED
         else:
-            os.close(pipe)
+            channel.close()
             ending, status = supervisor.wait() if supervisor else ("cancelled", -signal.SIGTERM)
         ended_at = time.time()
         if holder:
             holder.release(ending)
+            time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
         if ending == "finished":
             state = DONE
         elif ending == "cancelled" or self._folder.is_cancelled(job.id):
@@ -175,13 +129,14 @@ class Supervision:
             reason=reason,
         )
 
-    def _start(self, job_input: JobInput) -> Supervisor:
+    def _prepare(self) -> Callable[[], Supervisor]:
+        """Do all but start the job, and return what does that."""
         job, holder, machine = self._job, self._holder, self._machine
+        if not (job_input := self._spool.input(job.id)):
+            raise _NoLog("its record is damaged")
         os.umask(job.umask)
         self._redirect(job_input)
         machine.say = _say
-        if self._number > 1:
-            _say("resuming" if job.sweep else f"attempt {self._number} of {job.retries + 1}")
         try:
             os.chdir(job.folder)
         except OSError as error:
@@ -190,7 +145,7 @@ class Supervision:
         if not job.sweep:  # whose trials get devices of their own
             environment |= holder.variables if holder else NO_GPU_VARIABLES
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
-        environment["ADMIT_ATTEMPT"] = str(self._number)
+        environment["ADMIT_ATTEMPT"] = str(self._attempt.number)
         part = [sys.executable, "-S", "-c", python_code(ADMIT), "_part", str(self._spool.path)]
         command = Command(part if job.sweep else job.command, environment)
         supervisor = Supervisor(command, Interrupts(), job.request.kill_after, machine)
@@ -199,8 +154,12 @@ class Supervision:
         else:
             end_at_time_limit(job.request.time_limit, supervisor.end, threading.Event())
             start_thread("cancel", lambda: self._end_when_cancelled(supervisor))
-        supervisor.start(environment, holder)
-        return supervisor
+
+        def start() -> Supervisor:
+            supervisor.start(environment, holder)
+            return supervisor
+
+        return start
 
     def _redirect(self, job_input: JobInput) -> None:
         """Give this process the job's input and its log, for the job to inherit."""
@@ -233,16 +192,6 @@ class Supervision:
                 launch.wake(self._spool, _say)
                 return
             time.sleep(_RETRY_SECONDS)
-
-
-def _close_all_but(*kept: int) -> None:
-    """Let go of the runner's files, whose locks must end with it.
-
-    Their numbers stay taken, by /dev/null, since the runner's objects may yet close them.
-    """
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor not in kept:
-            os.dup2(0, descriptor, inheritable=False)
 
 
 def _say(message: str) -> None:

@@ -1,0 +1,160 @@
+"""Forking supervisors from the runner, and giving each its job.
+
+A fork is many times quicker than starting Python, but still doubles the gap between two jobs. That
+matters only between short ones, so for a few seconds after each start a spare one stands ready.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import select
+import socket
+import time
+import traceback
+from typing import NamedTuple, NoReturn
+
+from admit.admission.holder import Holder
+from admit.batch.folder import JobFolder
+from admit.batch.runner.supervisor import PROCESS_NAME, Supervision
+from admit.batch.spool import Spool
+from admit.errors import Shortage
+from admit.machine.machine import Machine
+from admit.model.job import RUNNING, Attempt, JobRecord
+from admit.util import processes
+
+SPARE_NAME = "admit-spare"
+_SPARE_SECONDS = 5.0
+_SETTLE_SECONDS = 0.05
+"""A spare rests this long before it warms up, to leave the CPU to the job that is starting."""
+_SLOW_START_SECONDS = 2.0
+_SIZE_BYTES = 4
+
+
+class _Fork(NamedTuple):
+    channel: socket.socket
+    identity: str | None
+
+
+class Forks:
+    """The runner's side of its supervisors."""
+
+    def __init__(self, machine: Machine, folder: JobFolder, spool: Spool) -> None:
+        self._machine, self._folder, self._spool = machine, folder, spool
+        self._children: set[int] = set()
+        self._spare: _Fork | None = None
+        self._spare_until = 0.0
+
+    def start(self, job: JobRecord, number: int, holder: Holder | None) -> None:
+        """Give a supervisor the job, create the attempt's file, and wait for the job to start.
+
+        It raises AdmitError if there was no attempt, so that the job is still queued. Either way
+        the holder is no longer the caller's.
+        """
+        channel, attempt = self._hand_over(job, number, holder)
+        with channel:
+            if self._folder.begin_attempt(job.id, attempt):
+                with contextlib.suppress(OSError):  # it has been killed, and so the job is lost
+                    channel.send(b"!")
+                # A job's own folder may hang, and that must not hold up the other jobs for long.
+                _can_read(channel, _SLOW_START_SECONDS)
+        self._spare_until = time.monotonic() + _SPARE_SECONDS
+
+    def tend_spare(self, jobs_wait: bool) -> None:
+        """Fork a spare if one may soon be needed, and else dismiss any."""
+        if not jobs_wait or time.monotonic() > self._spare_until:
+            if spare := self._take_spare():
+                spare.channel.close()
+        elif not self._spare:
+            with contextlib.suppress(OSError):
+                self._spare = self._fork()
+
+    def reap(self) -> None:
+        self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
+
+    def _hand_over(
+        self, job: JobRecord, number: int, holder: Holder | None
+    ) -> tuple[socket.socket, Attempt]:
+        """Send a fork the claim's descriptors, the job, and the attempt that is yet to be made."""
+        host, claim = self._spool.host, holder.claim.id if holder else None
+        with contextlib.ExitStack() as on_failure:
+            try:
+                channel, identity = self._take_spare() or self._fork()
+                on_failure.enter_context(channel)
+                attempt = Attempt(
+                    number, RUNNING, host, claim=claim, supervisor=identity, started_at=time.time()
+                )
+                order = pickle.dumps((job, attempt, holder.parcel if holder else None))
+                size = len(order).to_bytes(_SIZE_BYTES, "big")
+                socket.send_fds(channel, [size], holder.descriptors if holder else ())
+                channel.sendall(order)
+            except OSError as error:
+                if holder:
+                    holder.release("released")
+                cause = f"can't start a job: {error.strerror}"
+                raise Shortage(cause, "check `ulimit -a`") from None
+            on_failure.pop_all()
+        return channel, attempt
+
+    def _take_spare(self) -> _Fork | None:
+        spare, self._spare = self._spare, None
+        if spare and _can_read(spare.channel, 0):  # it has been killed
+            spare.channel.close()
+            return None
+        return spare
+
+    def _fork(self) -> _Fork:
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(ours)
+            if not (pid := os.fork()):
+                self._be_the_fork(theirs)
+            self._children.add(pid)
+            fork = _Fork(ours, processes.identity(pid))
+            on_failure.pop_all()
+        return fork
+
+    def _be_the_fork(self, channel: socket.socket) -> NoReturn:
+        """The whole life of the forked process. If the runner sends no job, it just exits."""
+        try:
+            gc.freeze()  # nothing of the runner's is ever finalised here
+            os.setsid()
+            processes.rename_this_process(SPARE_NAME)
+            _close_all_but(channel.fileno())
+            self._machine.folder.open()  # its descriptor was the runner's
+            if not _can_read(channel, _SETTLE_SECONDS):
+                processes.unshare_memory(until=lambda: _can_read(channel, 0))
+            if supervision := self._receive(channel):
+                processes.rename_this_process(PROCESS_NAME)
+                supervision.carry_out(channel)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+    def _receive(self, channel: socket.socket) -> Supervision | None:
+        """In the fork: wait for a job, and adopt its claim. None if the runner sends none."""
+        size, descriptors, _, _ = socket.recv_fds(channel, _SIZE_BYTES, 2)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        try:
+            order = channel.recv(int.from_bytes(size, "big"), socket.MSG_WAITALL)
+            job, attempt, parcel = pickle.loads(order)
+        except (EOFError, pickle.UnpicklingError):
+            return None
+        holder = parcel and Holder.adopt(self._machine, parcel, descriptors, job.id, job.name)
+        return Supervision(self._machine, self._folder, self._spool, job, attempt, holder)
+
+
+def _can_read(channel: socket.socket, within_seconds: float) -> bool:
+    return bool(select.select([channel], [], [], within_seconds)[0])
+
+
+def _close_all_but(kept: int) -> None:
+    """Let go of the runner's files, whose locks must end with it.
+
+    Their numbers stay taken, by /dev/null, since the runner's objects may yet close them.
+    """
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != kept:
+            os.dup2(0, descriptor, inheritable=False)
