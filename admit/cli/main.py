@@ -1,6 +1,7 @@
 """The entry point: finding the subcommand, and turning every failure into one line."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -90,6 +91,7 @@ def cli(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(10_000, 3, 3)  # imports leave no garbage, and looking for it slows the start
     prepare_stdout()
     status = _run()
     with contextlib.suppress(Interrupted, KeyboardInterrupt):

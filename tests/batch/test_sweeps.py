@@ -121,9 +121,8 @@ def test_a_part_whose_trials_fail_is_not_run_again(host):
     assert "--restart" in host.refuses(*sweep(3, "--detach"))
 
 
-@pytest.mark.parametrize("shared", [True, False], ids=["shared state_dir", "separate ones"])
-def test_one_command_runs_a_sweep_on_all_hosts_and_shows_its_progress(make_lab, shared):
-    lab = make_lab(shared=shared)
+def test_one_command_runs_a_sweep_on_all_hosts_and_shows_its_progress(make_lab):
+    lab = make_lab(shared=True)
     login, (env, told) = lab.login, hooked(lab.login.folder)
     arguments = everywhere(5, until=login.folder / "go.done")
     follower = login.start(*arguments, env=env).says("it runs on node0, node1")

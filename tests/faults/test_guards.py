@@ -166,7 +166,13 @@ def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach)
     assert any(found.startswith(breach) for found in outcome.breaches), outcome.report()
 
 
-@pytest.mark.parametrize(("guard", "test", "complaint"), TESTS, ids=[row[0] for row in TESTS])
+def _case(guard, test, complaint):
+    """Those that need several hosts with an sshd each are slow, and so are left to `-m soak`."""
+    is_slow = "lab" in inspect.signature(test).parameters
+    return pytest.param(guard, test, complaint, id=guard, marks=[pytest.mark.soak] * is_slow)
+
+
+@pytest.mark.parametrize(("guard", "test", "complaint"), [_case(*row) for row in TESTS])
 def test_a_focused_test_fails_without(take_out, request, guard, test, complaint):
     take_out(guard)
     wanted = inspect.signature(test).parameters.values()

@@ -7,7 +7,6 @@ import contextlib
 import re
 import shlex
 import threading
-import time
 
 import pytest
 
@@ -68,6 +67,11 @@ def rounds_go_by(host, count=3):
     until(enough)
 
 
+def falls_quiet(host):
+    """Wait until no process is left. A claim released just after a cut leaves its file as proof."""
+    until(lambda: not host.processes(), what=host.processes)
+
+
 def has_answered(redis, job_id, host):
     fields = redis.client.hgetall(redis.keys.job(job_id))
     epoch = redis.client.info("replication")["master_replid"]
@@ -114,10 +118,10 @@ def test_in_an_outage_an_offered_job_waits_and_one_for_a_single_host_goes_on(lab
     assert "can't start until it is back" in late.err
     free(lab, 0)
     first.admit("wait", single)
-    runner, began = min(runners(first), key=lambda p: p.create_time()), time.monotonic()
-    used = sum(runner.cpu_times()[:2])
+    runner = min(runners(first), key=lambda process: process.create_time())
+    before = runner.io_counters().read_count
     rounds_go_by(first)
-    assert sum(runner.cpu_times()[:2]) - used < (time.monotonic() - began) / 4, "it spins"
+    assert runner.io_counters().read_count - before < 3000, "it spins"
     assert [run.tag for run in first.ledger.runs()] == ["gate", "single"]
     redis.start()
     until(lambda: ran_on(lab, "late"))  # with no command from the user
@@ -141,7 +145,7 @@ def test_a_host_that_was_cut_off_does_not_start_what_ran_elsewhere(lab, redis, l
     assert ran_on(lab, "once") == ["node0"], "it ran twice"
     assert "waits to hear from node0," in jobs(login, job_id, env=NO_SSH)[0]["reason"]
     assert becomes(login, job_id, "done")["host"] == "node0"  # by SSH, since it has no runner
-    second.assert_clean()
+    falls_quiet(second)
     assert ran_on(lab, "once") == ["node0"]
 
 
@@ -266,7 +270,7 @@ def test_a_runner_that_a_snapshot_brings_back_is_forgotten_at_the_next_command(m
     until(lambda: redis.client.hlen(redis.keys.runners))
     lose = restore(redis)
     host.finish("held")
-    host.assert_clean()
+    falls_quiet(host)
     lose()
     assert status_of(host, job_id)["state"] == "done"
     assert not redis.client.hlen(redis.keys.runners), "it shows as silent for ever"
@@ -286,8 +290,8 @@ def test_a_cancel_survives_a_wipe(lab, redis):
     for number in range(2):
         free(lab, number)
     becomes(login, heard, "cancelled")
-    first.assert_clean()
-    second.assert_clean()
+    falls_quiet(first)
+    falls_quiet(second)
     assert ran_on(lab, "never") == []
 
 
@@ -321,7 +325,7 @@ def test_a_silent_hosts_job_stays_running_until_a_forced_cancel(lab):
         login.admit("cancel", "--force", job_id)
         login.admit("wait", job_id, status=125)
         assert first.ledger.runs("held")[0].end is None
-    first.assert_clean()  # back in the pool, it ends the job
+    falls_quiet(first)  # back in the pool, it ends the job
     assert ran_on(lab, "held") == ["node0"]
     assert status_of(login, job_id).items() >= {"state": "cancelled", "signal": 15}.items()
 

@@ -159,6 +159,7 @@ def test_a_spare_supervisor_may_be_killed_and_leaves_when_it_is_not_needed(make_
     host.hold("gate")
     ids = [submit_held(host, tag) for tag in "abc"]
     host.finish("gate")
+    host.running("a")
     kill(until(lambda: spares(host)))
     host.finish("a")
     host.running("b")
@@ -179,7 +180,7 @@ def test_a_runner_killed_as_it_makes_an_attempt_leaves_the_job_to_run_once(host,
         folder=scratch,
     )
     job_id = submit(host, *job(tag="once"), env={"PYTHONPATH": patched})
-    until(lambda: not runners(host) and not supervisors(host) and not spares(host))
+    until(lambda: not host.processes())
     assert tags(host) == ["once"] * (when == "after")
     host.admit("wait", job_id)
     assert (tags(host), status_of(host, job_id)["attempt"]) == (["once"], 1)

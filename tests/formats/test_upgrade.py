@@ -30,7 +30,13 @@ machine.leases.record_expiries()
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_THE_FOLDERS, BEFORE_SUBMIT])
+@pytest.mark.parametrize(
+    "release",
+    [
+        FIRST_RELEASE,
+        *(pytest.param(r, marks=pytest.mark.soak) for r in (BEFORE_THE_FOLDERS, BEFORE_SUBMIT)),
+    ],
+)
 def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp_path, release):
     environment = Environment(tmp_path / "env", borrow=True)
     environment.install(source_of(release, tmp_path / "release"))

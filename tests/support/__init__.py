@@ -10,11 +10,12 @@ ROOT = Path(__file__).resolve().parents[2]
 def until(condition, seconds=40, what=None):
     """Wait for `condition()` to be true, and return its value."""
     deadline = time.monotonic() + seconds
-    pause = 0.005
+    pause, asked_at = 0.005, time.monotonic()
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not so: {what() if what else condition}"
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        # A condition that starts a command would else take a core from what it waits for.
+        time.sleep(max(pause, min(time.monotonic() - asked_at, 1)))
+        pause, asked_at = min(pause * 1.5, 0.1), time.monotonic()
     return value
 
 

@@ -214,7 +214,7 @@ class Host:
 
     def assert_clean(self):
         until(lambda: not self.processes(), what=self.processes)
-        assert self.files() == []
+        assert self.files() == [], self.files()
 
     def stop(self):
         for process in self._started:

@@ -155,7 +155,7 @@ class Backlog:
         elif attempt.state == RUNNING:
             self.running[job_id] = attempt
             if attempt.claim and self._folder.is_cancelled(job_id):
-                self._machine.folder.cancel(attempt.claim)
+                self._cancel_claim(attempt.claim)
         else:
             self.to_review |= self._dependents.pop(job_id, set())
             if self._board.has_reported(job_id):
@@ -167,6 +167,13 @@ class Backlog:
         self.lines.remove(job_id)
         for place in (self.running, self.to_start, self.to_close):
             place.pop(job_id, None)
+
+    def _cancel_claim(self, claim_id: str) -> None:
+        folder = self._machine.folder
+        folder.cancel(claim_id)
+        scan = folder.scan()
+        if claim_id not in scan.holders and claim_id not in scan.dead:  # it has just been released
+            folder.remove_all_of(claim_id)
 
     def _load(self, job_id: str) -> JobRecord | None:
         if not self._spool.is_open(job_id):
