@@ -10,7 +10,7 @@ from admit.errors import AdmitError, StoreDown
 from admit.machine.permissions import require_right_to_end
 from admit.manage.cancel import claims_beginning, end, find_claim, is_id_beginning, live_claims
 from admit.model.claim import Claim
-from admit.model.job import QUEUED
+from admit.model.job import QUEUED, part_name
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.progress import active_sweeps
 from admit.util.users import current_user
@@ -71,8 +71,11 @@ def cancel_mine(tracker: Tracker, only_queued: bool, force: bool) -> list[str]:
     if only_queued:
         waiting = (t for t in targets if (t.waiting if isinstance(t, Claim) else t.state == QUEUED))
         return cancel(tracker, list(waiting), force)
-    sweeps = (s for s in active_sweeps(machine) if s.user == me and s.is_unfinished)
-    return [cancel_sweep(machine, s.name, force) for s in sweeps] + cancel(tracker, targets, force)
+    sweeps = [s.name for s in active_sweeps(machine) if s.user == me and s.is_unfinished]
+    # Their parts stop by themselves, and a signal on top of that could cut a hook off.
+    parts = set(map(part_name, sweeps))
+    others = [t for t in targets if isinstance(t, Claim) or t.summary.name not in parts]
+    return [cancel_sweep(machine, name, force) for name in sweeps] + cancel(tracker, others, force)
 
 
 def cancel_jobs(tracker: Tracker, jobs: Sequence[Tracked], force: bool) -> list[str]:

@@ -194,3 +194,8 @@ class RunnerNotice:
     @property
     def is_silent(self) -> bool:
         return self.silent_seconds > SILENT_AFTER
+
+
+def part_name(sweep: str) -> str:
+    """The name of each job that is a part in this sweep."""
+    return f"sweep/{sweep}"

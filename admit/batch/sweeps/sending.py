@@ -14,7 +14,7 @@ from admit.batch.intake import Intake
 from admit.batch.sweeps.plan import Plan
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.job import JobRecord, Offer, SweepPart
+from admit.model.job import JobRecord, Offer, SweepPart, part_name
 from admit.model.request import Request
 from admit.model.sweep import PENDING, RUNNING, Counts
 from admit.sweep.cancel import cancel_sweep
@@ -87,7 +87,7 @@ def _part(machine: Machine, request: Request, plan: Plan, definition: Definition
     """The job that each host gets, each under an id of its own."""
     # When it is ended, it must have time to end its trials first and to report on them.
     kill_after = request.kill_after * 1.5 + _LAST_REPORT_SECONDS
-    own = Request(name=f"sweep/{request.name}", kill_after=kill_after)
+    own = Request(name=part_name(request.name), kill_after=kill_after)
     options = submission.Options(needs_gpu=False, retries=_MOST_RESUMPTIONS)
     job = submission.new_job(machine, plan.as_typed(request.name), own, options)
     program = definition.words(0)[0] if plan.file is None else "/bin/sh"  # bash may be elsewhere
