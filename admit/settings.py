@@ -9,7 +9,7 @@ from typing import Any
 
 from admit.errors import BadRequest, ConfigError
 from admit.util.files import read_toml
-from admit.util.parsing import named, one_of, parse_label, parse_limit
+from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import Say, choose_from, quoted, say_nothing
 from admit.util.units import Size, parse_size
 
@@ -40,6 +40,8 @@ class Settings:
     on_outage: str = "local"
     state_dir: Path = field(default_factory=lambda: _xdg_folder("XDG_STATE_HOME", "~/.local/state"))
     driver_timeout: float = 10.0
+    half_life: str | None = None
+    """As typed. It stands in for the policy key of that name where there is no Redis."""
     simulate: str | None = None
     max_used: Size | None = None
     ignore_processes: tuple[str, ...] = ()
@@ -124,6 +126,12 @@ def _ttl(text: str) -> float:
     return seconds
 
 
+def _half_life(text: str) -> str:
+    if text.lower() != "none":
+        parse_period(text)
+    return text.lower()
+
+
 def _namespace(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", text):
         raise BadRequest(
@@ -167,6 +175,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "on_outage": one_of(*OUTAGE_MODES),
     "state_dir": _folder,
     "driver_timeout": parse_limit,
+    "half_life": _half_life,
     "simulate": str,
     "max_used": parse_size,
     "ignore_processes": _program_names,

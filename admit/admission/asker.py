@@ -26,6 +26,8 @@ class Submitted(NamedTuple):
     """When it was first ready to start, which is its place in the queue."""
     like_it: int
     """How many jobs the wait stands for, this one included."""
+    is_offered: bool = False
+    may_keep: bool = True
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Asker:
     on_wait: Say | None = None
     """Gets the lines that say why it waits, in place of the machine's `say`."""
     submitted: Submitted | None = None
+    oldest_at: float | None = None
+    """For a wait that takes the place of another, that one's `Claim.oldest_at`."""
 
 
 def new_claim(
@@ -54,7 +58,7 @@ def new_claim(
     """The claim that will stand for the request in the queue. It has no candidates yet."""
     if request.max_used is None:
         request = replace(request, max_used=machine.settings.max_used)
-    job, since, count = asker.submitted or (None, now, 1)
+    job, since, count, is_offered, may_keep = asker.submitted or (None, now, 1, False, True)
     return Claim(
         new_id(),
         kind=asker.kind,
@@ -77,6 +81,10 @@ def new_claim(
         sweep=asker.sweep,
         job=job,
         count=count,
+        knows_fair_share=True,
+        oldest_at=asker.oldest_at,
+        is_offered=is_offered,
+        may_keep=may_keep,
     )
 
 

@@ -21,10 +21,13 @@ class Situation(NamedTuple):
     ahead: list[Claim]
     """The live waiters before it in this claim folder."""
     reconciled: Reconciled
+    """Its policy has the standings that `ahead` was found by."""
 
 
 class Decision(NamedTuple):
     plan: Plan
+    devices: list[Device]
+    """The readings that it was made on."""
     clearing: bool
     """Whether a device that the waiter could use is busy only with a finished job's leftovers."""
 
@@ -63,7 +66,8 @@ class Decider:
             devices = self._lookout.read(claim, reconciled.holders, recheck)
             found = self._plan_passing_the_late(situation, devices)
         self.must_read = False
-        return Decision(found, any(d.clearing and d.uuid in claim.candidates for d in devices))
+        clearing = any(d.clearing and d.uuid in claim.candidates for d in devices)
+        return Decision(found, devices, clearing)
 
     def _plan_passing_the_late(self, situation: Situation, devices: list[Device]) -> Plan:
         """Ring each waiter whose turn has come, and plan without those whose turn has run out."""

@@ -1,6 +1,7 @@
 """Whether a request can ever be met here, and which devices it may wait for."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from admit.admission.asker import Asker
 from admit.errors import Impossible
@@ -82,7 +83,13 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
     """Refuse at once what the pool's rules would never allow."""
     if claim.request.priority == "high" and not policy.is_admin(claim.user):
         raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
-    if claim.parent or (limit := policy.max_gpus(claim.user)) is None:
+    longest, asked = policy.max_time(claim.user), claim.request.time_limit
+    if longest and asked and asked > longest and not claim.is_reservation:
+        raise Impossible(
+            f"a job may run for at most {format_duration(longest)} here",
+            "give a shorter --time-limit, or ask an admin to raise max_time",
+        )
+    if not claim.is_charged or (limit := policy.max_gpus(claim.user)) is None:
         return
     fewest = claim.request.fewest or (1 if found[0].kind == "mig" else len(found))
     least = sum(sorted(usage.weight(claim, device) for device in found)[:fewest])
@@ -91,6 +98,20 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
             f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}",
             "ask for less, or ask an admin to raise max_gpus",
         )
+
+
+def with_time_limit(
+    request: Request, claim: Claim, parent: Claim | None, policy: Policy
+) -> Request:
+    """The claim's request, with the pool's time limit if `request`, as asked, has none.
+
+    A reservation has `max_reserve` instead, and work inside a job ends with that job.
+    """
+    exempt = claim.is_reservation or (parent and not parent.is_reservation)
+    limit = request.time_limit or (None if exempt else policy.usual_time_limit(claim.user))
+    if limit == claim.request.time_limit:
+        return claim.request
+    return replace(claim.request, time_limit=limit)
 
 
 def check_reservation(seconds: float, policy: Policy) -> None:

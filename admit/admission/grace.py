@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from admit.model.claim import Claim
 from admit.model.device import Device
-from admit.model.timings import GRACE_SECONDS
+from admit.model.timings import GRACE_SECONDS, VICTIMS_GRACE_SECONDS
 from admit.planner.usage import may_be_left_over
 
 
@@ -33,7 +33,8 @@ class Grace:
             if device.uuid not in held and may_be_left_over(device, claim.request, claim.own_pids)
         }
         self.nothing_released = False
-        recent = {u for u, first in self._first_seen.items() if read_at - first < GRACE_SECONDS}
+        seconds = VICTIMS_GRACE_SECONDS if claim.victims else GRACE_SECONDS
+        recent = {u for u, first in self._first_seen.items() if read_at - first < seconds}
         return [replace(d, clearing=True) if d.uuid in recent else d for d in devices]
 
     def forget(self) -> None:

@@ -14,17 +14,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
+from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import RUNNING, StandIn
 from admit.claims import clock_steps
 from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
+from admit.claims.folder import ClaimFolder
 from admit.errors import ConfigError, StoreDown, StoreError
+from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
+from admit.model.request import Request
 from admit.util.threads import start_thread
+from admit.util.units import format_duration
 
 if TYPE_CHECKING:
     from admit.store.leases import Renewal
@@ -58,9 +63,9 @@ class Holder:
     `set_deadline` and `abandon` instead.
 
     `keep` starts up to three threads. `keeper` renews the lease, restores deleted files, reports to
-    the stand-in and hears of a cancellation. `limit` and `idle` watch the job's limits. None of
-    them ends the job itself: each calls `end_job`. The public methods are safe from any thread, and
-    `_lock` guards the claim's file, its bell and the stand-in.
+    the stand-in and hears of a cancellation or a preemption. `limit` and `idle` watch the job's
+    limits. None of them ends the job itself: each calls `end_job`. The public methods are safe from
+    any thread, and `_lock` guards the claim's file, its bell and the stand-in.
     """
 
     def __init__(
@@ -108,6 +113,11 @@ class Holder:
         simulated = "simulated " if self._machine.settings.simulate else ""
         kind = "MIG instance" if self.devices[0].kind == "mig" else "GPU"
         return f"{share}{simulated}{kind} {labels}"
+
+    def pools_limit(self, asked: Request) -> str:
+        """Words to add to `describe`, if it has a time limit that was not asked for."""
+        limit = None if asked.time_limit else self.claim.request.time_limit
+        return f", for at most {format_duration(limit)} by the pool's policy" if limit else ""
 
     def keep(self, end_job: EndJob) -> None:
         """Get ready to renew, and to watch for a cancellation and for the job's limits.
@@ -201,6 +211,8 @@ class Holder:
             machine.folder.ring_front()
         else:
             machine.folder.ring_front()
+            if self.claim.is_charged:
+                publish_standing(machine)
             machine.folder.remove_all_of(self.claim.id)
         with self._lock:
             self._bell.ring()  # the keeper ends now, not at its next tick
@@ -234,6 +246,7 @@ class Holder:
         # Renew early the first time: Redis lacks the job's pid and, after an outage, its lease.
         first_after = min(self._first_renewal_seconds, interval)
         renew_at = time.monotonic() + first_after if self.claim.namespace else math.inf
+        folder = ClaimFolder(self._machine.settings.lock_dir)  # this thread's own, to scan
         while True:
             rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
             with self._lock:
@@ -251,6 +264,8 @@ class Holder:
                 cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
             if cancelled_by and not self.over:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
+            elif (preemptor := preemptor_of(self.claim, folder)) and not self.over:
+                end_job("preempted", f"preempted by {preemptor.who}")
 
     def _start_stand_in(self) -> None:
         """Start the stand-in. If that fails, only the job's own copy of the lock covers a kill."""

@@ -10,7 +10,7 @@ from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.timings import IDENTITIES_LAST, RECHECK_SECONDS
-from admit.planner.plan import is_drained_by
+from admit.planner.holdings import is_drained_by
 from admit.planner.usage import held_whole
 from admit.util.clock import Clock
 

@@ -1,9 +1,12 @@
 """A waiter's entry in the host's queue: its file, its heartbeat, its bell, and its sleep.
 
-A waiter's **leader** is the nearest one ahead that shadows it (see `queue.shadows`). With a leader
+A waiter's **leader** is the nearest one ahead that shadows it (see `shadows.py`). With a leader
 it can't be the next to start, so it only checks that the leader is still there. With none it is at
 the **front**: every release rings its bell, and it reads the devices. So a long queue is cheap,
 and a waiter that is stopped or killed holds nobody up.
+
+The order changes with time and with recent use. So a waiter also checks that its leader is still
+ahead, and one that leaves the front rings whoever is there now.
 """
 
 import contextlib
@@ -15,15 +18,18 @@ import select
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from admit.claims import clock_steps
 from admit.claims.bell import Bell
 from admit.claims.folder import ClaimFolder, FolderScan
 from admit.errors import ConfigError
+from admit.machine.fair_share import with_standings
 from admit.model import timings
-from admit.model.claim import Claim
+from admit.model.claim import BY_QUOTA, Claim
 from admit.model.policy import Policy
-from admit.planner import queue
+from admit.model.standing import PROMOTE_AFTER
+from admit.planner import queue, shadows
 from admit.util.clock import Clock
 
 # How far back a waiter dates its heartbeat, to have others pass it.
@@ -35,6 +41,16 @@ class Wake(enum.Enum):
 
     BELL = enum.auto()
     TIMER = enum.auto()
+
+
+class Position(NamedTuple):
+    """Where a waiter stands, by one scan of the folder."""
+
+    scan: FolderScan
+    ahead: list[Claim]
+    """The live waiters before it."""
+    policy: Policy
+    """With the standings that this order was found by."""
 
 
 class QueueEntry:
@@ -63,6 +79,8 @@ class QueueEntry:
         self._pause, self._back_off = timings.FIRST_PAUSE, timings.FIRST_BACK_OFF
         self._extra_sleep = 0.0
         self._folder_changed_at, self._rescan_at = 0, 0.0
+        self._ordered_by = Policy()
+        self._was_at_front = False
 
     @property
     def claim(self) -> Claim:
@@ -78,36 +96,97 @@ class QueueEntry:
         with contextlib.suppress(OSError):
             os.utime(self.file.descriptor, (moment, moment))
 
-    def find_position(self, policy: Policy) -> tuple[FolderScan, list[Claim]]:
-        """Scan the folder, and set `leader`. Returns the scan, and the live waiters ahead.
+    def find_position(self, policy: Policy, foreign: Sequence[Claim] = ()) -> Position:
+        """Scan the folder, and set `leader`. `foreign` are the waiters in other claim folders.
 
         Waiters behind this one can't affect it, so they are not checked for life.
         """
         self._restore()
+        self._was_at_front |= self.bell.at_front
         while True:
             self._folder_changed_at = self._folder.changed_at()
             scan = self._folder.scan()
-            ahead = list(filter(None, map(self._folder.check_waiter, self.ahead(scan, policy))))
+            policy = self._ordered_by = with_standings(self._folder, scan, policy, foreign)
+            ahead = list(filter(None, map(self._folder.check_waiter, self._ahead(scan, policy))))
             responsive = (claim for claim in reversed(ahead) if not claim.unresponsive)
-            self.leader = next((c for c in responsive if queue.shadows(c, self.claim)), None)
+            self.leader = next((c for c in responsive if shadows.shadows(c, self.claim)), None)
             newly_at_front = not self.leader and not self.bell.at_front
             self.bell.set_front(not self.leader)
             if not newly_at_front:  # else scan again: a release just now did not ring this bell
-                return scan, ahead
+                return Position(scan, ahead, policy)
 
-    def ahead(self, scan: FolderScan, policy: Policy) -> list[Claim]:
+    def has_moved(self, position: Position, policy: Policy) -> bool:
+        """Whether a newer policy, or a newer standing of its own user, may change its position."""
+        user, used = self.claim.user, position.policy
+        if used.beside_earlier_release and policy.values != used.values:
+            return True
+        has_rivals = any(claim.user != user for claim in position.scan.waiters)
+        return has_rivals and self._folder.standings.own() not in (None, used.standings.get(user))
+
+    def follow_promotion(self, position: Position) -> None:
+        """Publish whether it is its user's oldest request that could run, and since when."""
+        me, scan = self.claim, position.scan
+        own = (c for c in scan.waiters if c.user == me.user and c.id not in scan.holders)
+        older = (c for c in own if (c.since, c.id) < (me.since, me.id))
+        live = filter(None, map(self._folder.check_waiter, older))
+        self.amend(oldest_at=queue.oldest_at(me, live, self._clock.time()))
+
+    def amend(self, **fields: Any) -> bool:
+        """Publish those of these fields that differ from its claim's. Returns whether any did."""
+        changes = {key: value for key, value in fields.items() if getattr(self.claim, key) != value}
+        if changes:
+            with contextlib.suppress(OSError, ConfigError):  # on a full disk, others pass it late
+                self.file.amend(**changes)
+                if self.file.is_long:
+                    stale, self.file = self.file, self._folder.post(self.claim)
+                    stale.close()
+        return bool(changes)
+
+    def follow_plan(self, held_back: str | None, victims: tuple[str, ...] | None) -> None:
+        """Publish what the plan has found, and wake those whom that concerns.
+
+        `victims` is None unless it preempts. Those named stay so while their devices clear.
+        """
+        before = self.claim
+        victims = () if victims is None else victims or before.victims
+        if changed := self.amend(held_back=held_back, victims=victims):
+            self._folder.mark_preemptor(before.id, bool(victims))
+            self._folder.touch()
+            for victim in set(victims) - set(before.victims):
+                self._folder.ring(victim)
+        left_the_front, self._was_at_front = self._was_at_front and self.leader, False
+        # It may have led waiters that must now watch for themselves.
+        if left_the_front or (changed and (victims or held_back == BY_QUOTA)):
+            wake_front(self._folder, self._ordered_by, self._clock.time(), but=before.id)
+
+    def _ahead(self, scan: FolderScan, policy: Policy) -> list[Claim]:
         """The scan's waiters that come before this one, alive or not."""
-        me = self.claim
-        others = [c for c in scan.waiters if c.id != me.id and c.id not in scan.holders]
-        in_order = queue.in_order([*others, me], policy, self._clock.time())
+        me, now = self.claim, self._clock.time()
+        others = [c for c in _waiters(self._folder, scan, policy, now) if c.id != me.id]
+        in_order = queue.in_order([*others, me], policy, now)
         return in_order[: next(index for index, claim in enumerate(in_order) if claim is me)]
 
+    def _still_leads(self, leader: Claim) -> bool:
+        """Whether its leader, as just read again, still shadows it and is still ahead."""
+        me, policy, standings = self.claim, self._ordered_by, self._folder.standings
+        is_amended, self.leader = leader is not self.leader, leader
+        if is_amended and not shadows.shadows(leader, me):
+            return False
+        if leader.user != me.user:
+            policy = replace(
+                policy, standings=standings.read(standings.names_of(me.user, leader.user))
+            )
+        elif me.oldest_at is None and not is_amended and not policy.beside_earlier_release:
+            return True  # the commonest case, kept cheap: nothing can have lifted it past
+        now = self._clock.time()
+        return queue.rank(leader, policy, now) < queue.rank(me, policy, now)
+
     def may_sleep_on(self) -> bool:
-        """Whether it can skip a look: its leader is still alive, and no rescan is due."""
+        """Whether it can skip a look: its leader is still alive and ahead, and no rescan is due."""
         if not self.leader:
             return False
         leader = self._folder.check_waiter(self.leader)
-        if not leader or leader.unresponsive or self.file.deleted:
+        if not leader or leader.unresponsive or self.file.deleted or not self._still_leads(leader):
             return False
         rescan_is_due = self._clock.monotonic() > self._rescan_at
         return not rescan_is_due or self._folder.changed_at() == self._folder_changed_at
@@ -161,6 +240,8 @@ class QueueEntry:
     def leave(self) -> None:
         """Take the waiter's file away. The bell stays, since a holder goes on using it."""
         self.bell.set_front(False)
+        if self.claim.victims:
+            self._folder.mark_preemptor(self.claim.id, False)
         self.file.withdraw()
 
     def _wake_in(self, seconds: float) -> None:
@@ -176,6 +257,7 @@ class QueueEntry:
             stale_bell.set_front(False)
             self.bell = self._folder.new_bell(self.claim.id)
             self.file = self._folder.post(replace(self.claim, folder=self._folder.identity))
+            self._folder.mark_preemptor(self.claim.id, bool(self.claim.victims))
             stale_bell.close()
             stale_file.close()
 
@@ -200,16 +282,26 @@ def sleep_until_change(
     poller.poll(max(wake_at - clock.monotonic(), 0) * 1000)
 
 
-def wake_front(folder: ClaimFolder, policy: Policy, now: float, also: Iterable[str] = ()) -> None:
+def wake_front(
+    folder: ClaimFolder, policy: Policy, now: float, also: Iterable[str] = (), but: str = ""
+) -> None:
     """Ring whoever is now at the front of the queue, whether or not they know it yet."""
 
-    def is_responsive(claim: Claim) -> bool:
+    def as_it_is_now(claim: Claim) -> Claim | None:
         checked = folder.check_waiter(claim)
-        return checked is not None and not checked.unresponsive
+        return None if checked is None or checked.unresponsive else checked
 
     with contextlib.suppress(ConfigError):  # they look for themselves within a second
         scan = folder.scan()
-        waiters = [claim for claim in scan.waiters if claim.id not in scan.holders]
-        front = queue.front(queue.in_order(waiters, policy, now), is_responsive)
-        for claim_id in {*(claim.id for claim in front), *also}:
+        policy = with_standings(folder, scan, policy)
+        in_order = queue.in_order(_waiters(folder, scan, policy, now), policy, now)
+        for claim_id in {*(c.id for c in shadows.front(in_order, as_it_is_now)), *also} - {but}:
             folder.ring(claim_id)
+
+
+def _waiters(folder: ClaimFolder, scan: FolderScan, policy: Policy, now: float) -> list[Claim]:
+    """A scan's waiters. Those old enough to have been promoted are read again, to see if so."""
+    soonest = min(filter(None, (s.promote_after for s in policy.standings.values())), default=None)
+    old = now - min(soonest or PROMOTE_AFTER, PROMOTE_AFTER)
+    waiters = (claim for claim in scan.waiters if claim.id not in scan.holders)
+    return [(folder.check_waiter(c) or c) if c.since <= old else c for c in waiters]

@@ -12,6 +12,7 @@ from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
 from admit.machine.machine import Machine
 from admit.machine.reconcile import Reconciled, reconcile
 from admit.model.claim import Claim
+from admit.model.standing import Standing
 from admit.model.timings import AVOID_SECONDS, RECONCILE_SECONDS_WHEN_FULL, SHOWN_FOR_TTLS
 from admit.planner.usage import held_whole
 from admit.util.clock import Clock
@@ -36,6 +37,9 @@ class RedisEntry:
         self._shown_at = -math.inf
         self._shown: tuple[str, int] | None = None
         """The reason and the count that Redis was last told."""
+        self.start_by: float | None = None
+        """For Redis to be told with the next reason."""
+        self._standing: Standing | None = None
         self._refused_at: dict[str, float] = {}
         self._avoided_until: dict[str, float] = {}
 
@@ -80,7 +84,11 @@ class RedisEntry:
         """Write the wait to Redis. Returns who has cancelled it there, if anyone has."""
         self._shown_at, self._shown = self._clock.monotonic(), (reason, claim.count)
         seconds = SHOWN_FOR_TTLS * claim.ttl
-        return self._machine.leases.wait(replace(claim, reason=reason), seconds, contested)
+        standing = self._standing if contested else None
+        claim = replace(claim, reason=reason, start_by=self.start_by, standing=standing)
+        shown = self._machine.leases.wait(claim, seconds, contested)
+        self._publish(shown.standing)
+        return shown.cancelled_by
 
     def withdraw(self, claim: Claim) -> None:
         if self._shown:
@@ -102,11 +110,18 @@ class RedisEntry:
             self._listener.stop()
             self._listener = None
 
+    def _publish(self, standing: Standing | None) -> None:
+        """Pass the user's standing on to the claim folder, since jobs on other hosts change it."""
+        if standing:
+            self._standing = standing
+            self._machine.folder.standings.publish(standing)
+
     def _read_afresh(self, claim: Claim, scan: FolderScan) -> None:
         machine = self._machine
         found = reconcile(machine, scan, claim.candidates)
         if found.outage:
             found = replace(found, policy=self.last.policy, redis_ahead=self.last.redis_ahead)
+        self._publish(found.standing)
         # A commit that timed out may have landed since, and would be in its own waiter's way.
         late = [holder for holder in found.holders if holder.id == claim.id]
         self.last = replace(found, holders=[c for c in found.holders if c.id != claim.id])

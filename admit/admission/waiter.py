@@ -8,7 +8,6 @@ Each time that a waiter wakes and can't sleep on behind its leader, it **looks**
 4. Otherwise prepare to sleep: say why it waits, and set when it wakes.
 """
 
-import contextlib
 import time
 from dataclasses import replace
 
@@ -19,7 +18,7 @@ from admit.admission.decider import Decider, Decision, Situation
 from admit.admission.grant import take
 from admit.admission.holder import Holder, Terms
 from admit.admission.lookout import Lookout
-from admit.admission.queue_entry import QueueEntry, Wake, sleep_until_change, wake_front
+from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import RedisEntry
 from admit.errors import (
     Cancelled,
@@ -30,6 +29,7 @@ from admit.errors import (
     StoreDown,
     StoreError,
 )
+from admit.machine.fair_share import publish_standing, with_standings
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import Reconciled, clean_up
@@ -37,9 +37,16 @@ from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.request import Request
 from admit.model.timings import FAR_BACK, GRACE_SECONDS
-from admit.planner.plan import DRAINED, UNHEALTHY, plan
+from admit.planner.explanation import explain, rivals_ahead
+from admit.planner.holdings import DRAINED, UNHEALTHY
+from admit.planner.keeping import LONGEST_YIELD
+from admit.planner.plan import Plan, plan, start_by
 from admit.planner.usage import held_whole
 from admit.util.clock import Clock
+from admit.util.moments import format_moment
+
+_MINUTE = 59.999
+"""Added to a time that is shown to the minute, so that it is rounded up."""
 
 
 class Waiter:
@@ -67,6 +74,8 @@ class Waiter:
         self._holder: Holder | None = None
         self._reason = ""
         self._policy_checked = False
+        self.could_preempt = False
+        """Whether its last plan found victims. It names them unless its job is on offer."""
 
     def __enter__(self) -> "Waiter":
         return self
@@ -86,6 +95,8 @@ class Waiter:
             entry.bell.close()
             machine.folder.remove_all_of(entry.claim.id)
             self._redis.withdraw(entry.claim)
+        elif self._holder.claim.is_charged:
+            publish_standing(machine)
         policy = self._redis.last.policy
         wake_front(machine.folder, policy, self._clock.time(), also=self._next_to_start())
 
@@ -145,6 +156,7 @@ class Waiter:
         if not asker.sweep and not asker.submitted:  # those give it themselves, and only once
             eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         clean_up(machine, scan)
+        publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
         claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))
         entry = self._entry = QueueEntry(folder, claim, self._clock)
         machine.helper.pulses.add(entry.beat)
@@ -168,6 +180,8 @@ class Waiter:
         if not self._holder:
             self._show_in_redis()
             overtime = GRACE_SECONDS + 2 * self._decider.turn_seconds if may_change_soon else 0
+            if self.entry.claim.victims:  # jobs have been ended for it
+                overtime = LONGEST_YIELD
             self._deadline.give_up_if_passed(self._reason, overtime)
 
     def _look(self, rung: bool) -> bool:
@@ -177,40 +191,48 @@ class Waiter:
         to be free. Giving up on that would make `--no-wait` fail on a free card.
         """
         self.entry.beat()
-        situation = self._take_stock()
+        position, situation = self._take_stock()
         may_read = rung or not self.entry.leader or self._deadline.has_passed
         decision = self._decider.decide(situation, may_read, recheck=not rung)
         granted = decision.plan.grants.get(situation.claim.id)
         if self._follow_new_layout() or (granted and not may_read):
             self._look_again()
         elif not granted:
+            self._publish(position, decision.plan, may_read)
             self._prepare_to_sleep(situation, decision)
             return decision.clearing or any(map(self._may_be_leaving, situation.reconciled.holders))
         elif not self._try_grant(situation, granted):
             self._look_again(after_lost_race=True)
         return True
 
-    def _take_stock(self) -> Situation:
+    def _take_stock(self) -> tuple[Position, Situation]:
         """Find the claims that can affect this one. Raises if it is cancelled or now impossible."""
-        entry = self.entry
-        while True:
-            assumed = self._redis.last.policy
-            scan, ahead = entry.find_position(assumed)
-            if scan.has_cancellation(entry.claim.id):
-                self._end_if_cancelled_here()
-            reconciled = self._redis.read(entry.claim, scan)
-            # The policy decides who is ahead, and it has only now been read.
-            policy = reconciled.policy
-            if policy.values == assumed.values or (
-                entry.ahead(scan, policy) == entry.ahead(scan, assumed)
-            ):
-                break
-        reconciled = self._with_parent(reconciled)
+        entry, last = self.entry, self._redis.last
+        position = entry.find_position(last.policy, last.foreign_waiters)
+        if position.scan.has_cancellation(entry.claim.id):
+            self._end_if_cancelled_here()
+        reconciled = self._with_parent(self._redis.read(entry.claim, position.scan))
+        policy, foreign = reconciled.policy, reconciled.foreign_waiters
         if not self._policy_checked and not reconciled.outage:
             self._policy_checked = True
             found = [d for d in self._machine.probe.devices if d.uuid in entry.claim.candidates]
             eligibility.check_policy(entry.claim, found, policy)
-        return Situation(entry.claim, ahead, reconciled)
+        request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
+        # Redis has only now been read, and may have changed who is ahead or who leads.
+        if entry.amend(request=request) or foreign or entry.has_moved(position, policy):
+            position = entry.find_position(policy, foreign)._replace(scan=position.scan)
+        policy = replace(position.policy, values=policy.values, usage=policy.usage)
+        return position, Situation(entry.claim, position.ahead, replace(reconciled, policy=policy))
+
+    def _publish(self, position: Position, found: Plan, has_read: bool) -> None:
+        """Tell the other waiters, and any victims, what a plan that granted nothing has found."""
+        entry, claim = self.entry, self.entry.claim
+        victims = found.victims.get(claim.id)
+        if victims and not has_read and not claim.victims:
+            victims = None  # no job is ended on old readings; a waiter ahead preempts first
+        self.could_preempt = bool(victims)
+        entry.follow_plan(found.held_back.get(claim.id), None if claim.is_offered else victims)
+        entry.follow_promotion(position)
 
     def _with_parent(self, reconciled: Reconciled) -> Reconciled:
         """Check that a nested request's enclosing lease still holds, or raise Impossible.
@@ -228,8 +250,7 @@ class Waiter:
         """Choose the candidates anew if the host's devices have changed. Returns whether so."""
         if (found := self._lookout.new_candidates(self.entry.claim)) is None:
             return False
-        with contextlib.suppress(OSError):
-            self.entry.file.amend(candidates=found)
+        self.entry.amend(candidates=found)
         return True
 
     def _try_grant(self, situation: Situation, uuids: tuple[str, ...]) -> bool:
@@ -246,8 +267,7 @@ class Waiter:
     def _prepare_to_sleep(self, situation: Situation, decision: Decision) -> None:
         """Say why it waits, keep only the handles that it will need, and set the next wake."""
         entry, (claim, ahead, reconciled), found = self.entry, situation, decision.plan
-        still_waiting = (c for c in ahead if not c.unresponsive and c.id not in found.grants)
-        rivals = sum(not set(c.candidates).isdisjoint(claim.candidates) for c in still_waiting)
+        rivals, now = len(rivals_ahead(found, claim)), self._clock.time()
         states = {found.states[uuid].name for uuid in claim.candidates if uuid in found.states}
         out_of_service = states <= {DRAINED, UNHEALTHY} and not claim.parent
         self._hold_or_free_the_driver(situation, out_of_service)
@@ -255,7 +275,11 @@ class Waiter:
             self._redis.listen(claim, entry.bell.ring)
         else:
             self._redis.stop_listening()
-        self._tell(found.reasons[claim.id] + (f"; {rivals} ahead in the queue" if rivals else ""))
+        reason = explain(found, claim, reconciled.policy, now)
+        moment = self._redis.start_by = start_by(claim, decision.devices, reconciled.holders, now)
+        if moment and moment > now and claim.id not in found.victims:
+            reason += f"; the present holders are gone by {format_moment(moment + _MINUTE)}"
+        self._tell(reason)
         entry.settle(len(ahead), rivals > FAR_BACK if entry.leader else out_of_service)
         entry.sleep(self._deadline.seconds_left, decision.clearing)
 
@@ -334,8 +358,9 @@ class Waiter:
         holders = [*last.holders, *([self._holder.claim] if self._holder else [])]
         if len(held_whole(holders)) >= len(devices):
             return []
-        waiters = self._machine.folder.scan().waiters
-        return list(plan(devices, holders + waiters, last.policy, self._clock.time()).grants)
+        scan = self._machine.folder.scan()
+        policy = with_standings(self._machine.folder, scan, last.policy)
+        return list(plan(devices, holders + scan.waiters, policy, self._clock.time()).grants)
 
 
 def _end_if_cancelled_by(user: str | None) -> None:

@@ -88,6 +88,6 @@ def _check_request(machine: Machine, job: JobRecord, asker: Asker) -> None:
         if cached := InventoryFile(machine.settings).load().devices:
             found = eligibility.candidates(request, asker, parent, cached, host)
     found = found or eligibility.candidates(request, asker, parent, machine.probe.read(), host)
-    if request.priority == "high" or request.fewest != 1:
+    if request.priority == "high" or request.fewest != 1 or request.time_limit:
         claim = new_claim(machine, request, asker, parent, job.submitted_at)
         eligibility.check_policy(claim, found, read_policy(machine))

@@ -1,6 +1,6 @@
 """One claim's file: a JSON line, then lines that amend it. Its owner holds an exclusive lock.
 
-The file only ever grows, and is never renamed once published, so no scan of the folder can miss it.
+The file only ever grows, and keeps its name once published, so no scan of the folder can miss it.
 """
 
 import contextlib
@@ -53,7 +53,12 @@ class ClaimFile:
 
     def amend(self, **changes: Any) -> None:
         self.claim = replace(self.claim, **changes)
-        append(self.descriptor, changes)
+        append(self.descriptor, {key: records.encode(value) for key, value in changes.items()})
+
+    @property
+    def is_long(self) -> bool:
+        """Whether so many amendments have been made that it should be published anew."""
+        return os.fstat(self.descriptor).st_size > MAX_BYTES // 16
 
     @property
     def deleted(self) -> bool:
@@ -82,6 +87,20 @@ def append(descriptor: int, record: records.Record) -> None:
         raise OSError(errno.EFBIG, "the claim has been changed too often")
     while line:
         line = line[os.write(descriptor, line) :]
+
+
+def replace_whole(folder: str, name: str, record: records.Record) -> bool:
+    """Write or replace a small file for all to read, in one step. Returns whether that worked."""
+    draft = f"{folder}/{name.partition('.')[0]}.{os.urandom(4).hex()}.draft"
+    try:
+        with open(draft, "x") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(records.dumps(record))
+        os.replace(draft, f"{folder}/{name}")
+    except OSError:
+        remove(draft)
+        return False
+    return True
 
 
 def parse(data: bytes) -> Claim:

@@ -43,5 +43,6 @@ def corrected(claim: Claim) -> Claim:
         since=claim.since + step,
         started_at=claim.started_at and claim.started_at + step,
         ended_at=claim.ended_at and claim.ended_at + step,
+        oldest_at=claim.oldest_at and claim.oldest_at + step,
         booted_at=claim.booted_at and claim.booted_at + step,
     )

@@ -4,6 +4,8 @@
     ID.NONCE.hold     a claim with devices
     ID.bell ID.front  its pipe, and a second name for it at the front of the queue
     ID.UID.cancel     that user asks for it to end
+    ID.preempts       this waiter names victims, so that they need not read every waiter
+    KEY.use           a user's standing; see `standings`
 
 To claim is to publish a locked file, then scan the folder, and back off on a conflict. Of two
 rivals at least one sees the other, and there is no mutex that a stopped process could keep.
@@ -22,6 +24,7 @@ from typing import NamedTuple
 
 from admit.claims import bell, claim_file, clock_steps
 from admit.claims.claim_file import ClaimFile
+from admit.claims.standings import Standings
 from admit.errors import ConfigError
 from admit.model.claim import ID_PATTERN, Claim
 from admit.model.timings import UNRESPONSIVE_AFTER
@@ -29,7 +32,8 @@ from admit.util.clock import boot_id, booted_at
 from admit.util.users import simulated_user, user_name
 
 _STRAY_FILE_AGE = 60.0
-_NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.(wait|hold|bell|front|cancel|draft)")
+_KINDS = "wait|hold|bell|front|cancel|preempts|use|draft"
+_NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.({_KINDS})")
 # These errors are this process's, and say nothing of the file. If it were skipped as junk, its
 # devices would be granted twice.
 _OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
@@ -57,7 +61,13 @@ class FolderScan:
     waiters: list[Claim] = field(default_factory=list)
     """Some may have died: see `ClaimFolder.check_waiter`."""
     extras: list[tuple[str, str]] = field(default_factory=list)
-    """The id and name of each bell, cancellation and draft."""
+    """The id and name of each bell, cancellation, mark of a preemptor and draft."""
+    standings: list[str] = field(default_factory=list)
+    """The names of their files."""
+
+    @property
+    def preemptors(self) -> list[str]:
+        return [owner for owner, name in self.extras if name.endswith(".preempts")]
 
     @property
     def held(self) -> list[Claim]:
@@ -70,15 +80,16 @@ class FolderScan:
 class ClaimFolder:
     """The claim folder, as one process reads and writes it.
 
-    `scan`, `check_waiter` and `live_waiters` share a cache of parsed files, so they are for one
-    thread at a time. A second thread that scans needs its own `ClaimFolder`. Ringing, cancelling
-    and removing are safe from any thread.
+    `scan`, `check_waiter`, `live_waiters` and `standings` keep caches of parsed files, so they are
+    for one thread at a time. A second thread that scans needs its own `ClaimFolder`. Ringing,
+    cancelling and removing are safe from any thread.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = str(path)
         self.identity = ""
         """The same for all who share the folder, and different for a copy of it."""
+        self.standings = Standings(self.path)
         self._descriptor = -1
         self._parsed: dict[str, Posted] = {}
         self._known_dead: set[str] = set()
@@ -122,11 +133,12 @@ class ClaimFolder:
         except OSError as error:
             raise self._unusable(error) from None
 
-    def scan(self) -> FolderScan:
+    def scan(self, with_waiters: bool = True) -> FolderScan:
+        """A waiter that was read before is as it was then: `check_waiter` reads its amendments."""
         if abs(booted_at() - self._booted_at) > clock_steps.SMALLEST_STEP:
             self._booted_at, self._parsed, self._known_dead = booted_at(), {}, set()
         scan = FolderScan()
-        names = self._names()
+        names = [n for n in self._names() if with_waiters or not n.endswith(".wait")]
         holds: list[tuple[str, str]] = []
         cancelled: dict[str, str] = {}
         for name in names:
@@ -136,6 +148,8 @@ class ClaimFolder:
                 continue
             elif match[3] == "hold":
                 holds.append((match[1], name))
+            elif match[3] == "use":
+                scan.standings.append(name)
             elif match[3] != "wait":
                 scan.extras.append((match[1], name))
                 if match[3] == "cancel":
@@ -168,6 +182,19 @@ class ClaimFolder:
     def changed_at(self) -> int:
         """When a file last came or went, in nanoseconds. It costs one `fstat`."""
         return os.fstat(self._descriptor).st_mtime_ns
+
+    def touch(self) -> None:
+        """Move `changed_at` on, so that waiters who doze read an amendment soon."""
+        with contextlib.suppress(OSError):
+            os.utime(self.path)
+
+    def mark_preemptor(self, claim_id: str, has_victims: bool) -> None:
+        path = f"{self.path}/{claim_id}.preempts"
+        if not has_victims:
+            claim_file.remove(path)
+            return
+        with contextlib.suppress(OSError):
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
 
     def ring(self, claim_id: str) -> None:
         bell.ring(f"{self.path}/{claim_id}.bell")

@@ -24,14 +24,8 @@ _Notice = TypeVar("_Notice")
 
 def post(folder: ClaimFolder, kind: str, notice: Any) -> None:
     """Write or replace a notice. It is only for show, so a failure is ignored."""
-    draft = f"{folder.path}/{notice.id}.{os.urandom(4).hex()}.draft"
-    try:
-        with open(draft, "x") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(records.dumps({"format": FORMAT, **records.to_record(notice)}))
-        os.replace(draft, f"{folder.path}/{notice.id}.{kind}")
-    except OSError:
-        claim_file.remove(draft)
+    record = {"format": FORMAT, **records.to_record(notice)}
+    claim_file.replace_whole(folder.path, f"{notice.id}.{kind}", record)
 
 
 def remove(folder: ClaimFolder, kind: str, notice_id: str) -> None:

@@ -28,6 +28,11 @@ def policy(context: click.Context) -> None:
       max_reserve    the longest reservation
       idle_timeout   end leases that do no work for this long
       hold_after     after this wait, devices are kept for a request  [10m]
+      half_life      how fast recent use fades; none orders by arrival  [1d]
+      weight         a user's recent use is divided by this  [1]
+      promote_after  a user's oldest request rises one priority in this time  [1d]
+      default_time   the time limit of a job that gives none
+      max_time       the longest time limit
       admins         who may --force, drain, set policy and use --priority high  [anyone]
 
     \b

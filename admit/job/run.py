@@ -60,7 +60,9 @@ def _start_on_gpus(
         with CpuFallback(request, machine.say), waiter:
             with hints:
                 holder = waiter.wait()
-            machine.say(f"{holder.claim.id} runs on {holder.describe()}")
+            machine.say(
+                f"{holder.claim.id} runs on {holder.describe()}{holder.pools_limit(request)}"
+            )
             holder.keep(supervisor.end)
             supervisor.start(environment | holder.variables, holder)
             return holder

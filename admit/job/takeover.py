@@ -16,6 +16,7 @@ from dataclasses import replace
 
 import psutil
 
+from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import DONE, RUNNING, TERMS
 from admit.claims import claim_file, clock_steps
 from admit.claims.attribution import all_pids, variable_of
@@ -156,6 +157,8 @@ class Takeover:
         with contextlib.suppress(AdmitError):
             if self._cancelled or self._cancellations.asked_by(claim.id):
                 return "cancelled"
+            if preemptor_of(claim, self._machine.folder):
+                return "preempted"
         age = clock_steps.now_for(claim) - (claim.started_at or claim.since)
         return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None
 

@@ -50,6 +50,7 @@ def acquire(
     time_limit: Duration | None = None,
     idle_timeout: Duration | None = None,
     kill_after: Duration | None = None,
+    preemptible: bool = False,
     set_env: bool = True,
     quiet: bool = False,
 ) -> Lease:
@@ -107,6 +108,8 @@ def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
     )
     with Waiter(machine, request, asker) as waiter:
         holder = waiter.wait()
+        if limit := holder.pools_limit(request):
+            machine.say(f"{holder.claim.id} has {holder.describe()}{limit}")
         if asker.workers_of and not process.context_note:
             _prepare_worker(machine, holder)
         if cuda:

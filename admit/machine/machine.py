@@ -9,6 +9,7 @@ from admit.errors import ConfigError, StoreError
 from admit.gpu.helper_process import HelperProcess
 from admit.gpu.probe import Probe
 from admit.model.device import identified_gpus
+from admit.model.policy import STORED_FORM, Policy
 from admit.settings import Settings, load_settings
 from admit.util.text import Say, say_nothing
 
@@ -87,6 +88,12 @@ class Machine:
     def namespace(self) -> str | None:
         """The Redis namespace that this process's claims carry. None with no Redis."""
         return self.settings.namespace if self.has_redis else None
+
+    @property
+    def local_policy(self) -> Policy:
+        """The rules of a host with no Redis."""
+        typed = self.settings.half_life
+        return Policy({"half_life": STORED_FORM["half_life"](typed)} if typed else {})
 
     @functools.cached_property
     def connection(self) -> "Connection":

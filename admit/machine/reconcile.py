@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING
 from admit.claims import clock_steps
 from admit.claims.folder import FolderScan, Posted
 from admit.errors import ConfigError, StoreDown, StoreError
+from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.policy import Policy
+from admit.model.standing import Standing
 from admit.util.users import current_user, user_name
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class Reconciled:
     policy: Policy = field(default_factory=Policy)
     redis_ahead: float | None = None
     """How far Redis's clock is ahead of this host's."""
+    standing: Standing | None = None
+    """This user's, by the pool's figures."""
     outage: StoreDown | None = None
     """Set if Redis is down. The result then has the folder's holders, and nothing else."""
 
@@ -50,7 +54,7 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
     if not machine.has_redis:
         return Reconciled(scan.held)
     try:
-        users = sorted({current_user(), *(claim.user for claim in scan.waiters)})
+        users = list(dict.fromkeys([current_user(), *(claim.user for claim in scan.waiters)]))
         view = machine.leases.look(machine.settings.host, uuids, scan.holders, users)
         redis_ahead = view.now - time.time()
         _mend_reservations(machine, scan, view)
@@ -65,6 +69,7 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
         contested=bool(foreign),
         policy=view.policy,
         redis_ahead=redis_ahead,
+        standing=view.standing,
     )
 
 
@@ -95,6 +100,8 @@ def remove_ended(machine: Machine, posted: Posted) -> None:
         machine.leases.release(claim)
     elif claim.namespace and time.time() - (claim.until or claim.since) < _KEEP_PROOF_SECONDS:
         return
+    if claim.holds_lease and claim.user == current_user():
+        publish_standing(machine)
     machine.folder.remove_all_of(claim.id)
 
 

@@ -10,7 +10,7 @@ from admit.machine.permissions import require_admin
 from admit.manage import drains
 from admit.model.device import Device, identified_gpus
 from admit.model.request import parse_candidates
-from admit.planner.plan import is_drained_by
+from admit.planner.holdings import is_drained_by
 from admit.util.parsing import named, parse_label
 from admit.util.text import choose_from, counted, quoted
 from admit.views import fleet

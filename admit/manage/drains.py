@@ -14,7 +14,7 @@ from admit.machine.reconcile import reconcile
 from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim
 from admit.model.device import Device
 from admit.model.request import Request
-from admit.planner.plan import is_drained_by
+from admit.planner.holdings import is_drained_by
 from admit.planner.selection import find
 from admit.util.clock import boot_id
 from admit.util.ids import new_id

@@ -31,6 +31,10 @@ def reserve(
     machine: Machine, request: Request, seconds: float | None, announce: Callable[[Holder], None]
 ) -> None:
     """Wait for devices and reserve them. If `announce` fails, nothing stays reserved."""
+    if request.preemptible:
+        raise BadRequest(
+            "a reservation has no job to end, so it can't be preemptible", "use `admit run`"
+        )
     machine.warm_up()
     policy = read_policy(machine)
     asked = [limit for limit in (seconds, request.time_limit) if limit]

@@ -1,9 +1,11 @@
 """The one record behind waiters, jobs, shares, reservations and drains."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 
 from admit.model.request import Request
+from admit.model.standing import Standing
 from admit.util import records
 from admit.util.records import Record, observed
 
@@ -22,6 +24,7 @@ ENDINGS = {
     "cancelled": "`admit cancel`",
     "time_limit": "it reached its time limit, or a reservation its deadline",
     "idle": "it was reclaimed for idleness",
+    "preempted": "it was preemptible, and another request needed its devices",
     "died": "its holder was killed, as its unlocked claim proved",
     "expired": "its renewals stopped",
 }
@@ -31,6 +34,9 @@ RESERVATION = "reservation"
 DRAIN = "drain"
 CONTEXT = "context"
 """Holds nothing: it tells worker processes that a CUDA context is a sibling's leftover."""
+
+BY_QUOTA, BY_DEVICES = "quota", "devices"
+"""What can hold a waiter back: its user's quota; or drains, faults and outside use."""
 
 _PLAIN_REQUEST = Request()
 
@@ -107,6 +113,22 @@ class Claim:
     """The id of the submitted job that it waits or holds for."""
     count: int = 1
     """How many submitted jobs a waiter stands for: its own, and the like ones behind that."""
+    knows_fair_share: bool = False
+    """Whether a waiter orders by recent use. An earlier release's goes by priority and arrival."""
+    oldest_at: float | None = None
+    """When it became its user's oldest request that could run. It is promoted from then."""
+    held_back: str | None = None
+    """`BY_QUOTA` or `BY_DEVICES`, if it could not start even once the present holders had left."""
+    victims: tuple[str, ...] = ()
+    """The ids of the preemptible holders that this waiter asks to end."""
+    is_offered: bool = False
+    """Whether another host may yet take its job."""
+    may_keep: bool = True
+    """False for such a job on all its hosts but one, since it can use only one."""
+    standing: Standing | None = None
+    """In Redis, its user's figures, for those who can't read its claim folder."""
+    start_by: float | None = None
+    """In Redis, as its waiter last worked that out."""
     unresponsive: bool = observed(False)
     """A waiter that is stopped, and is passed until it wakes."""
 
@@ -140,6 +162,24 @@ class Claim:
     def is_started(self) -> bool:
         """Whether it has passed the live check. Until then its holder may still back off."""
         return self.started_at is not None
+
+    @property
+    def is_charged(self) -> bool:
+        """Whether it counts in its user's quota and recent use. A nested claim's parent does."""
+        return not self.ancestors and not self.request.preemptible
+
+    @property
+    def longest_stay(self) -> float:
+        """The most seconds from its start to its end. A reservation can be extended."""
+        limit = None if self.is_reservation else self.request.time_limit
+        return math.inf if limit is None else limit + self.request.kill_after
+
+    @property
+    def ends_by(self) -> float | None:
+        """When a holder is gone at the latest, if it has a limit."""
+        if self.until is not None or self.started_at is None:
+            return self.until
+        return self.started_at + self.longest_stay if self.longest_stay < math.inf else None
 
     @property
     def parent(self) -> str | None:

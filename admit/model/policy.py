@@ -2,26 +2,35 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from admit.errors import BadRequest
-from admit.util.parsing import named, one_of, parse_label, parse_limit
+from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
+from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import quoted
 from admit.util.units import format_duration, parse_duration
 
 HOLD_AFTER = 600.0
 UNLIMITED = "none"
 """A per-user value that lifts the pool's limit."""
+FOR_THE_POOL = "half_life", "admins"
+"""The keys that can't have a value for one user."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The pool's rules as read at one moment, with the use that counts against the quotas."""
+    """The pool's rules as read at one moment, with the use that they are applied to."""
 
     values: Mapping[str, str] = field(default_factory=dict)
     """By `key`, or by `key:user` for one user's own."""
     usage: Mapping[str, float] = field(default_factory=dict)
     """The GPUs that each user with a quota holds across the pool."""
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """By user, as published in the claim folder. These order the queue, and `values` do not."""
+    by_arrival: bool = False
+    """Whether every waiting user's standing says that recent use is not to count."""
+    beside_earlier_release: bool = False
+    """Whether a waiter of an earlier release is queued, whose order and keeping all then use."""
 
     def max_gpus(self, user: str) -> float | None:
         return self._number("max_gpus", user)
@@ -35,6 +44,35 @@ class Policy:
     def hold_after(self, user: str) -> float:
         seconds = self._number("hold_after", user)
         return HOLD_AFTER if seconds is None else seconds
+
+    def half_life(self, user: str = "") -> float | None:
+        return self._period("half_life", "", HALF_LIFE)
+
+    def weight(self, user: str) -> float:
+        return self._number("weight", user) or 1.0
+
+    def promote_after(self, user: str) -> float | None:
+        return self._period("promote_after", user, PROMOTE_AFTER)
+
+    def default_time(self, user: str) -> float | None:
+        return self._number("default_time", user)
+
+    def max_time(self, user: str) -> float | None:
+        return self._number("max_time", user)
+
+    def usual_time_limit(self, user: str) -> float | None:
+        """The time limit of a job that asks for none."""
+        return min(filter(None, (self.default_time(user), self.max_time(user))), default=None)
+
+    def under_its_rules(self, user: str, use: Standing) -> Standing:
+        """A user's recent use, with the rules that this policy would have it read by."""
+        return replace(
+            use,
+            half_life=self.half_life() or HALF_LIFE,
+            weight=self.weight(user),
+            promote_after=self.promote_after(user),
+            by_arrival=self.half_life() is None,
+        )
 
     @property
     def admins(self) -> list[str]:
@@ -52,6 +90,11 @@ class Policy:
         """Each number for this user, or for users with no values of their own."""
         return {key: getattr(self, key)(user) for key in STORED_FORM if key != "admins"}
 
+    def _period(self, key: str, user: str, default: float) -> float | None:
+        if (self.values.get(f"{key}:{user}") or self.values.get(key)) == UNLIMITED:
+            return None
+        return self._number(key, user) or default
+
     def _number(self, key: str, user: str) -> float | None:
         if not self.values:
             return None
@@ -67,8 +110,9 @@ def parse_field(typed_key: str, typed_user: str | None) -> tuple[str, str]:
     key = named("KEY", one_of(*STORED_FORM), typed_key.replace("-", "_"))
     if typed_user is None:
         return key, key
-    if key == "admins":
-        raise BadRequest("admins is one list for the pool", "leave --user out")
+    if key in FOR_THE_POOL:
+        what = "list" if key == "admins" else "value"
+        raise BadRequest(f"{key} is one {what} for the pool", "leave --user out")
     if not re.fullmatch(r"[^\s,]+", user := named("--user", parse_label, typed_user)):
         raise BadRequest(f"--user: {quoted(typed_user)} is not a user's name", "give one")
     return key, f"{key}:{user}"
@@ -77,12 +121,18 @@ def parse_field(typed_key: str, typed_user: str | None) -> tuple[str, str]:
 def show_value(key: str, number: float | None) -> str:
     if number is None:
         return UNLIMITED
-    return f"{number:g}" if key == "max_gpus" else format_duration(number)
+    return f"{number:g}" if key in ("max_gpus", "weight") else format_duration(number)
 
 
 def _gpus(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?", text.strip()):
         raise BadRequest(f"{quoted(text)} is not a number of GPUs", f"write 4, 0.5 or {UNLIMITED}")
+    return str(float(text))
+
+
+def _weight(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?|\.[0-9]{1,6}", text.strip()) or not float(text):
+        raise BadRequest(f"{quoted(text)} is not a weight", "write a number above 0, like 2 or 0.5")
     return str(float(text))
 
 
@@ -101,6 +151,11 @@ STORED_FORM: dict[str, Callable[[str], str]] = {
     "max_reserve": _or_unlimited(parse_duration),
     "hold_after": lambda text: str(parse_duration(text)),
     "idle_timeout": _or_unlimited(parse_limit),
+    "half_life": _or_unlimited(parse_period),
+    "weight": _weight,
+    "promote_after": _or_unlimited(parse_period),
+    "default_time": _or_unlimited(parse_limit),
+    "max_time": _or_unlimited(parse_limit),
     "admins": _users,
 }
 """For each key, how a value as typed becomes the value in Redis."""

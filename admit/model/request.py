@@ -43,6 +43,7 @@ class Request:
     time_limit: float | None = None
     idle_timeout: float | None = None
     kill_after: float = 30.0
+    preemptible: bool = False
 
     def wants(self) -> str:
         """The request in a few words, as in `1-4 GPUs`."""
@@ -134,6 +135,10 @@ def _share(value: str | float) -> Size:
     return size
 
 
+def _true_or_false(value: object) -> bool:
+    return one_of("true", "false")(bool(value) if isinstance(value, int) else value) == "true"
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "n": parse_count,
     "devices": parse_candidates,
@@ -153,4 +158,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "time_limit": parse_limit,
     "idle_timeout": parse_limit,
     "kill_after": parse_duration,
+    "preemptible": _true_or_false,
 }

@@ -17,6 +17,8 @@ FIRST_PAUSE = 0.05
 Each further pause is twice as long, up to a heartbeat."""
 GRACE_SECONDS = 3.0
 """For how long use of a device with no live process is put down to a job that has just ended."""
+VICTIMS_GRACE_SECONDS = 60.0
+"""The same for a waiter that has preempted. If it gave up sooner, it would end more jobs."""
 PAUSE_WHILE_CLEARING = 0.1
 """Between looks during that time."""
 FIRST_BACK_OFF, LONGEST_BACK_OFF = 0.01, 0.5

@@ -1,59 +1,92 @@
-"""The order of the queue, and who in it needs to watch the devices."""
+"""The order of the queue: by priority, then by recent use, then by arrival."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from admit.model.claim import Claim
 from admit.model.policy import Policy
+from admit.model.standing import Standing
 
-_RANK = {"high": 1, "normal": 2, "low": 3}
+_LEVELS = {"low": -1, "normal": 0, "high": 1}
+_OVERDUE_LEVEL = 2
+_NEWCOMER = Standing()
+
+
+class Rank(NamedTuple):
+    """A waiter's place. The least goes first."""
+
+    preemptible: bool
+    negated_level: int
+    weighted_use: float
+    since: float
+    id: str
 
 
 def is_overdue(claim: Claim, policy: Policy, now: float) -> bool:
-    """Whether a waiter has waited for `hold_after`, so that it goes first and keeps devices."""
+    """Whether a waiter has waited for `hold_after`, so that devices are kept for it."""
     return now - claim.since >= policy.hold_after(claim.user)
 
 
 def in_order(claims: Iterable[Claim], policy: Policy, now: float) -> list[Claim]:
-    """The waiters: the overdue by arrival, then the rest by priority and arrival."""
-
-    def sort_key(claim: Claim) -> tuple[int, float, str]:
-        rank = 0 if is_overdue(claim, policy, now) else _RANK.get(claim.request.priority, 2)
-        return rank, claim.since, claim.id
-
-    return sorted((claim for claim in claims if claim.waiting), key=sort_key)
+    """The waiters among these claims, the first to be served first."""
+    waiters = [claim for claim in claims if claim.waiting]
+    uses = {user: _weighted_use(user, policy, now) for user in {claim.user for claim in waiters}}
+    return sorted(waiters, key=lambda claim: _sort_key(claim, uses[claim.user], policy, now))
 
 
-def shadows(earlier: Claim, later: Claim) -> bool:
-    """Whether `earlier` could start whenever `later` could, and so would start first.
+def rank(claim: Claim, policy: Policy, now: float) -> Rank:
+    return Rank(*_sort_key(claim, _weighted_use(claim.user, policy, now), policy, now))
 
-    `later` then need not watch the devices. This must agree with `plan` under every rule, which
-    tests/unit/test_shadows.py checks.
+
+def promotions(claim: Claim, policy: Policy, now: float) -> int:
+    """By how many levels a waiter has risen, as its user's oldest request that could run."""
+    if claim.oldest_at is None or (every := promote_after(claim.user, policy)) is None:
+        return 0
+    return int(min(max(now - claim.oldest_at, 0) // every, 2**53))
+
+
+def promote_after(user: str, policy: Policy) -> float | None:
+    return policy.standings.get(user, _NEWCOMER).promote_after
+
+
+def oldest_at(claim: Claim, older: Iterable[Claim], now: float) -> float | None:
+    """What a waiter's `oldest_at` should be, given its user's older waiters.
+
+    One that can't run for the moment keeps the time that it has, so that a quota which comes and
+    goes does not starve it.
     """
-    first, second = earlier.request, later.request
-    if _circumstances(earlier) != _circumstances(later):
-        return False
-    if first.share and second.share and first.share.relative == second.share.relative:
-        if first.share.amount > second.share.amount:
-            return False
-    elif first.share != second.share:
-        return False
-    if first.fewest is None or second.fewest is None:
-        return first.fewest == second.fewest and earlier.candidates == later.candidates
-    return first.fewest <= second.fewest and (
-        earlier.candidates == later.candidates or set(earlier.candidates) >= set(later.candidates)
-    )
+    if claim.request.preemptible or any(_could_run(c) and c.parent == claim.parent for c in older):
+        return None
+    return now if claim.oldest_at is None and not claim.held_back else claim.oldest_at
 
 
-def front(queue: Sequence[Claim], is_responsive: Callable[[Claim], bool]) -> list[Claim]:
-    """The waiters that no responsive waiter shadows. Only they read NVML while they wait."""
-    found: list[Claim] = []
-    for claim in queue:
-        if not any(shadows(earlier, claim) for earlier in found) and is_responsive(claim):
-            found.append(claim)
-    return found
+def why_ahead(earlier: Claim, later: Claim, policy: Policy, now: float) -> str:
+    """The first rule that puts one waiter before another, in a few words."""
+    first, second = rank(earlier, policy, now), rank(later, policy, now)
+    if first.preemptible != second.preemptible:
+        return "not preemptible"
+    if first.negated_level != second.negated_level:
+        asked = _LEVELS.get(earlier.request.priority, 0) > _LEVELS.get(later.request.priority, 0)
+        return "higher priority" if asked else "waited long"
+    return "less recent use" if first.weighted_use != second.weighted_use else "came first"
 
 
-def _circumstances(claim: Claim) -> tuple[object, ...]:
-    """What can let one of two requests for the same devices start, and not the other."""
-    tolerance = claim.request.max_used, claim.request.max_util, claim.own_pids, claim.workers_of
-    return claim.user, claim.parent, claim.folder, claim.namespace, claim.also_holds, tolerance
+def _sort_key(
+    claim: Claim, use: float, policy: Policy, now: float
+) -> tuple[bool, int, float, float, str]:
+    level = _LEVELS.get(claim.request.priority, 0)
+    if policy.beside_earlier_release:  # its order: the overdue by arrival, then priority
+        level = _OVERDUE_LEVEL if is_overdue(claim, policy, now) else level
+        return False, -level, 0.0, claim.since, claim.id
+    level += promotions(claim, policy, now)
+    return claim.request.preemptible, -level, use, claim.since, claim.id
+
+
+def _weighted_use(user: str, policy: Policy, now: float) -> float:
+    if not (standing := policy.standings.get(user)) or policy.by_arrival:
+        return 0.0
+    return standing.use_at(now) / standing.weight
+
+
+def _could_run(claim: Claim) -> bool:
+    return not (claim.held_back or claim.unresponsive or claim.request.preemptible)

@@ -22,6 +22,8 @@ class Keys:
         """Stream: leases that ended, and what people did."""
         self.policy = f"{prefix}policy"
         """Hash: see `admit.model.policy`."""
+        self.recent_use = f"{prefix}recent-use"
+        """Hash: a user to `GPU_SECONDS GPUS TIME`, a value and its rate of growth since then."""
         self.undrained = f"{prefix}undrained"
         """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
         self.drained_gpus = f"{prefix}drained-gpus"

@@ -11,8 +11,10 @@ from admit.errors import StoreDown
 from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.model.standing import Standing
 from admit.model.timings import CONTEST_SECONDS
 from admit.store.connection import Connection
+from admit.store.recent_use import parse_standing
 from admit.util import records
 
 _MOST_EXPIRIES_AT_ONCE = 100
@@ -31,6 +33,15 @@ class RedisView:
     drains: list[Claim] = field(default_factory=list)
     now: float = 0.0
     """On Redis's clock."""
+    standing: Standing | None = None
+    """That of the first of the users asked about."""
+
+
+class Shown(NamedTuple):
+    """What a waiter learns as it shows itself."""
+
+    cancelled_by: str
+    standing: Standing
 
 
 class Renewal(NamedTuple):
@@ -63,9 +74,9 @@ class Leases:
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
-        return RedisView(
-            claims, view["missing"], view["cancelled"], policy, drains, view["now"] / 1000
-        )
+        standing = parse_standing(users[0], view["standing"]) if users else None
+        now = view["now"] / 1000
+        return RedisView(claims, view["missing"], view["cancelled"], policy, drains, now, standing)
 
     def commit(
         self,
@@ -97,13 +108,14 @@ class Leases:
                 self.record_expiries()
         return Renewal(lost, canceller)
 
-    def wait(self, claim: Claim, seconds: float, contested: bool) -> str:
-        """Post a waiter for `seconds`. Returns who cancelled it, if anyone has."""
+    def wait(self, claim: Claim, seconds: float, contested: bool) -> Shown:
+        """Post a waiter for `seconds`."""
         wanted = [*self._registry(claim), self._keys.cancels]
         wanted += self._keys.per_device(claim.candidates if contested else ())
         record = records.dumps(claim.to_record()) if contested else _text(claim)
-        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS)
-        return str(self.connection.run("wait", wanted, *terms))
+        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS), self._keys.usage(claim.user)
+        cancelled_by, standing = self.connection.run("wait", wanted, *terms)
+        return Shown(cancelled_by, parse_standing(claim.user, standing))
 
     def withdraw(self, claim: Claim) -> None:
         """Undo a commit whose live check has failed. The claim may commit again."""
@@ -140,7 +152,8 @@ class Leases:
         record = ""
         if claim.is_started:
             # The history is long, so it leaves out what only a live claim needs.
-            brief = replace(claim, request=Request(), token="", folder="", own_pids=())
+            request = Request(preemptible=claim.request.preemptible)
+            brief = replace(claim, request=request, token="", folder="", own_pids=())
             brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)
             record = _text(
                 replace(brief, unattended=None, pid=None, holder_pid=None, pid_namespace=None)
@@ -171,7 +184,7 @@ def _ms(seconds: float) -> int:
 
 
 def _weight(claim: Claim) -> float:
-    return 0.0 if claim.parent else claim.weight
+    return claim.weight if claim.is_charged else 0.0
 
 
 def _shares(claim: Claim) -> tuple[int, ...]:

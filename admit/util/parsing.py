@@ -41,3 +41,9 @@ def parse_limit(value: Duration) -> float:
     if not (seconds := parse_duration(value)):
         raise BadRequest("0 would end it at once", "give a longer time")
     return seconds
+
+
+def parse_period(text: str) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise BadRequest(f"{quoted(text)} is too short", "give 1s or more, or none")
+    return seconds

@@ -21,7 +21,7 @@ _LARGEST_NUMBER = 2**53
 
 def to_record(data: Any) -> Record:
     return {
-        name: _encode(value)
+        name: encode(value)
         for name, default in _defaults(typing.cast(Any, type(data))).items()
         if (value := getattr(data, name)) != default
     }
@@ -77,11 +77,12 @@ def _is_stored(field: dataclasses.Field[Any]) -> bool:
     return not field.metadata.get("observed")
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """One field's value as JSON has it."""
     if type(value) in (str, int, float):
         return value
     if isinstance(value, tuple):
-        return [_encode(item) for item in value]
+        return [encode(item) for item in value]
     return to_record(value) if dataclasses.is_dataclass(value) else value
 
 

@@ -8,6 +8,7 @@ from admit.model.claim import Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.model.policy import Policy
 from admit.planner import usage
+from admit.planner.holdings import FREE
 from admit.planner.plan import plan
 from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
 
@@ -42,7 +43,9 @@ def describe_devices(
     holders: Sequence[Claim],
     stale: Mapping[str, str],
     observations: "Sequence[LeaseObservation]" = (),
+    kept_for: Mapping[str, str] | None = None,
 ) -> list[DeviceStatus]:
+    """`kept_for` has the id of each kept device's keeper, by UUID."""
     states = plan(devices, holders, _NO_POLICY, time.time()).states
     leases = sorted((c for c in holders if c.holds_lease), key=lambda c: (c.since, c.id))
     seen = {(observation.claim, observation.device): observation for observation in observations}
@@ -66,12 +69,15 @@ def describe_devices(
             ],
             label=device.label,
             profile=device.profile,
+            kept_for=(kept_for or {}).get(device.uuid)
+            if states[device.uuid].name == FREE
+            else None,
         )
         for device in devices
     ]
 
 
-def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
+def describe_waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterStatus:
     request = claim.request
     return WaiterStatus(
         id=claim.id,
@@ -84,6 +90,8 @@ def describe_waiter(claim: Claim, reason: str | None) -> WaiterStatus:
         priority=request.priority,
         count=claim.count,
         job=claim.job,
+        start_by=None if start_by is None else max(start_by, time.time()),
+        preemptible=request.preemptible,
     )
 
 
@@ -116,4 +124,6 @@ def describe_lease(
         last_active_at=observation.last_active if observation else None,
         idle_seconds=observation.idle_seconds if observation else None,
         job=claim.job,
+        ends_by=claim.ends_by,
+        preemptible=claim.request.preemptible,
     )

@@ -11,7 +11,7 @@ from admit.machine.machine import Machine
 from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
 from admit.planner import queue
-from admit.planner.plan import DRAINED, LEASED, UNHEALTHY
+from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
 from admit.views.describe import describe_devices, describe_waiter, find_stale
 from admit.views.runners import describe_runner
 from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def fleet_status(machine: Machine) -> Status:
+    from admit.store.recent_use import read_standings
+
     fleet, registry = _store(machine), machine.registry
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
@@ -44,14 +46,17 @@ def fleet_status(machine: Machine) -> Status:
     for uuid in sorted(holders_on.keys() - seen - {EVERY_DEVICE}):
         unseen[holders_on[uuid][0].host].append(uuid)
 
-    waiters = queue.in_order(claims, registry.policy(), time.time())
+    policy = registry.policy()
+    standings = read_standings(machine.connection, policy)
+    policy = replace(policy, standings=standings, by_arrival=policy.half_life() is None)
+    waiters = queue.in_order(claims, policy, time.time())
     waiting_on = {claim.host for claim in waiters}
     hosts = [
         _describe_host(name, host, unseen[name], holders_on, stale)
         for name, host in published.items()
         if host.readings or unseen[name] or name in waiting_on
     ]
-    waiting = [describe_waiter(claim, claim.reason) for claim in waiters]
+    waiting = [describe_waiter(claim, claim.reason, claim.start_by) for claim in waiters]
     return Status(hosts, waiting, _runners(machine))
 
 

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 from admit.claims.attribution import attribute
 from admit.errors import StoreDown
+from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import clean_up, reconcile
 from admit.model.device import Device
-from admit.planner.plan import plan
+from admit.planner.explanation import explain
+from admit.planner.plan import plan, start_by
 from admit.views.describe import (
     describe_devices,
     describe_waiter,
@@ -52,13 +54,18 @@ def local_status(machine: Machine) -> Status:
     waiters = machine.folder.live_waiters(scan) + reconciled.foreign_waiters
     waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
     devices = attribute(devices, reconciled.holders)
-    shown = describe_devices(
-        _with_mig_activity(devices, published), reconciled.holders, stale, observations
-    )
-    decision = plan(devices, reconciled.holders + waiters, reconciled.policy, time.time())
+    holders, now = reconciled.holders, time.time()
+    policy = with_standings(machine.folder, scan, reconciled.policy, reconciled.foreign_waiters)
+    found = plan(devices, holders + waiters, policy, now)
+    kept_for = {uuid: keeper.id for uuid, keeper in found.kept_for.items()}
+    active = _with_mig_activity(devices, published)
+    shown = describe_devices(active, holders, stale, observations, kept_for)
     return Status(
-        [HostStatus(host, bool(machine.settings.simulate), shown, time.time(), silent=False)],
-        [describe_waiter(claim, decision.reasons[claim.id]) for claim in decision.queue],
+        [HostStatus(host, bool(machine.settings.simulate), shown, now, silent=False)],
+        [
+            describe_waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
+            for c in found.queue
+        ],
         local_runners(machine, runners_in_redis),
     )
 

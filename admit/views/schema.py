@@ -29,6 +29,9 @@ class LeaseStatus:
     """For how long since then it has seen none."""
     job: str | None = None
     """The id of the submitted job that it is for."""
+    ends_by: float | None = None
+    """When it is gone at the latest: its time limit and `kill_after`, or its deadline."""
+    preemptible: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class DeviceStatus:
     label: str
     """How `--devices` names it: `3`, or `3:1` for a MIG instance."""
     profile: str | None
+    kept_for: str | None = None
+    """For a free device that is kept for a waiter, that waiter's id."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,9 @@ class WaiterStatus:
     """How many requests it stands for: a submitted job's waiter also has the like ones behind."""
     job: str | None = None
     """The id of the first of those jobs."""
+    start_by: float | None = None
+    """When the present holders are out of its way at the latest. None if that is not known."""
+    preemptible: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def test_a_small_job_passes_a_large_one_until_hold_after(make_host, redis):
     host.wait_in_line("large", "-n", 2)
     host.admit("run", "--no-wait", "true")
     host.admit("policy", "set", "hold_after", "0")
-    assert "kept for" in host.wait_in_line("small", "--priority", "high").err
+    assert "kept for" in host.wait_in_line("small").err
     host.finish("small", "large", "holder")
     host.assert_clean()
     assert order(host) == ["holder", "large", "small"]

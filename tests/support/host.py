@@ -179,8 +179,9 @@ class Host:
             return folder.scan()
 
     def files(self):
-        """What is in the claim folder."""
-        return sorted(path.name for path in self.lock_dir.glob("*") if path.name != "simulated")
+        """What is in the claim folder, but for the users' standings, which stay."""
+        paths = (path for path in self.lock_dir.glob("*") if path.suffix != ".use")
+        return sorted(path.name for path in paths if path.name != "simulated")
 
     def processes(self):
         """Those started here and their descendants, orphans too: all have this TEST_HOST."""

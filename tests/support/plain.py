@@ -39,9 +39,8 @@ def instance(index, slot, profile="1g.10gb", **changes):
 def waiter(devices, /, user="user1", since=0.0, ancestors=(), **options):
     uuids = tuple(device.uuid for device in devices)
     request = parse_request(**options)
-    return Claim(
-        next(_ids), user=user, since=since, request=request, candidates=uuids, ancestors=ancestors
-    )
+    asks = {"request": request, "candidates": uuids, "ancestors": ancestors}
+    return Claim(next(_ids), user=user, since=since, knows_fair_share=True, **asks)
 
 
 def holder(devices, user="user1", **changes):

@@ -17,7 +17,8 @@ from admit.model import faults
 from admit.model.claim import Claim
 from admit.model.device import Device, is_overlooked
 from admit.model.policy import Policy
-from admit.planner.plan import BUSY, DRAINED, FREE, LEASED, State, plan
+from admit.planner.holdings import BUSY, DRAINED, FREE, LEASED, State
+from admit.planner.plan import plan
 from admit.planner.selection import is_for_display
 from admit.util.text import counted, quoted
 from admit.util.units import GIB, format_size

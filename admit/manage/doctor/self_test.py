@@ -18,7 +18,7 @@ from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
 from admit.model.device import Device
 from admit.model.request import Request
 from admit.model.timings import GRACE_SECONDS
-from admit.planner.plan import FREE
+from admit.planner.holdings import FREE
 from admit.planner.usage import outside_use
 from admit.settings import as_variables
 from admit.util.programs import python_code

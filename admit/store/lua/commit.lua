@@ -20,12 +20,12 @@ for i = 6, #KEYS, 2 do
   end
 end
 
+local use, held = use_until_now(usage, id)
 local limit = redis.call('HGET', policy, 'max_gpus:' .. user) or redis.call('HGET', policy, 'max_gpus')
-if tonumber(limit) and tonumber(weight) > 0 then
-  if gpus_held(usage, deadlines, id) + weight > limit + 1e-6 then return 'quota' end
-end
+if tonumber(limit) and tonumber(weight) > 0 and held + weight > limit + 1e-6 then return 'quota' end
 
 for i = 6, #KEYS, 2 do hold(KEYS[i], KEYS[i + 1], id, token, ttl, ARGV[i + 1]) end
 register(claims, deadlines, id, record, ttl)
 redis.call('HSET', usage, id, weight)
+store_use(usage, use, held + weight)
 return 'ok'

@@ -4,7 +4,7 @@
 -- ARGV: how many users, then the ids of the claims that the caller already knows
 -- Returns JSON: records (by id, of the claims it doesn't know), tokens (of the leases that
 --   none of its ids explains, by device number), missing and cancelled (among the ids it knows), policy,
---   usage (in the order of the keys), drains, and now (in ms).
+--   usage (in the order of the keys), standing (of the first user), drains, and now (in ms).
 local claims, deadlines, cancels, policy, drains = unpack(KEYS, 1, 5)
 local users = tonumber(ARGV[1])
 local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}, now = now}
@@ -38,5 +38,6 @@ view.policy = redis.call('HGETALL', policy)
 if #view.policy > 0 then
   for i = 1, users do view.usage[i] = gpus_held(KEYS[5 + i], deadlines) end
 end
+if users > 0 then view.standing = standing(KEYS[6], false) end
 view.drains = redis.call('HVALS', drains)
 return cjson.encode(view)

@@ -113,3 +113,56 @@ local function announce(job, news, id)
   redis.call('ZREMRANGEBYSCORE', news, 0, whole(now - HISTORY_MS))
 end
 
+-- Recent use is kept for each user as a value, the rate at which it grows, and a time. These
+-- functions derive their keys from the user's usage key, because the holders of release 0.1 load
+-- these files after an upgrade, and pass the keys that they always have.
+local function use_keys(usage)
+  local prefix, user = string.match(usage, '^(.-}:)usage:(.*)$')
+  return prefix .. 'recent-use', user, prefix .. 'policy', prefix .. 'deadlines'
+end
+
+local function stored_use(usage)
+  local recent, user = use_keys(usage)
+  local value, rate, at = string.match(redis.call('HGET', recent, user) or '', '^(%S+) (%S+) (%d+)$')
+  return tonumber(value) or 0, tonumber(rate) or 0, math.min(tonumber(at) or now, now)
+end
+
+-- A user's recent use in GPU-seconds, and the GPUs that their live leases count as, leaving out one
+-- id. Call it before a change to their leases, and `store_use` after.
+local function use_until_now(usage, except)
+  local _, _, policy, deadlines = use_keys(usage)
+  local half_life = tonumber(redis.call('HGET', policy, 'half_life')) or 0
+  if not (half_life > 0 and half_life < math.huge) then half_life = 86400 end
+  local function left_of(moment) return 0.5 ^ ((now - moment) / 1000 / half_life) end
+  local value, rate, at = stored_use(usage)
+  local flat, added, held = redis.call('HGETALL', usage), 0, 0
+  for i = 1, #flat, 2 do
+    local gpus, deadline = tonumber(flat[i + 1]) or 0, tonumber(redis.call('ZSCORE', deadlines, flat[i])) or 0
+    if deadline > at then added = added + gpus * (left_of(math.min(deadline, now)) - left_of(at)) end
+    if deadline > now and flat[i] ~= except then held = held + gpus end
+  end
+  -- An earlier release's scripts begin leases without a word here, so those count only from now.
+  added = math.min(added, rate * (1 - left_of(at)))
+  return value * left_of(at) + added * half_life / math.log(2), held
+end
+
+local function store_use(usage, value, rate)
+  local recent, user = use_keys(usage)
+  redis.pcall('HSET', recent, user, string.format('%.4f %.6f %.0f', value, rate, now)) -- Redis may be full
+end
+
+-- A user's figures as text: value, rate, their age in ms, then the policy's values of half_life,
+-- weight, weight:USER, promote_after and promote_after:USER. With `may_write`, old figures are
+-- renewed first, since a lease can lapse, or be ended by an earlier release, and tell nobody.
+local function standing(usage, may_write)
+  local _, user, policy = use_keys(usage)
+  local value, rate, at = stored_use(usage)
+  if may_write and rate > 0 and now - at > 300000 then
+    value, rate = use_until_now(usage)
+    at = now
+    store_use(usage, value, rate)
+  end
+  local rules = redis.call('HMGET', policy, 'half_life', 'weight', 'weight:' .. user, 'promote_after', 'promote_after:' .. user)
+  return {tostring(value), tostring(rate), whole(now - at), unpack(rules)}
+end
+

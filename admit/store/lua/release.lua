@@ -12,10 +12,13 @@ local id, token, mode, record = unpack(ARGV, 1, 4)
 local deadline = tonumber(redis.call('ZSCORE', deadlines, id))
 if mode == 'expired' and not (deadline and deadline <= now) then return 0 end
 local seen = redis.call('HGET', activity, id) or ''
+local use, held
+if redis.call('HGET', usage, id) then use, held = use_until_now(usage, id) end
 
 redis.call('ZREM', deadlines, id)
 for _, hash in ipairs({claims, usage, activity}) do redis.call('HDEL', hash, id) end
 leave(9, id, token)
+if use then store_use(usage, use, held) end
 if mode == 'ended' or mode == 'died' then redis.call('HDEL', cancels, id) end
 if mode ~= 'expired' and not redis.call('SET', released, '', 'NX', 'PX', 600000) then return 0 end
 

@@ -13,5 +13,5 @@ for i = 6, #KEYS, 2 do
   if not hold(KEYS[i], KEYS[i + 1], id, token, ttl, ARGV[3 + i / 2]) then lost = lost + 1 end
 end
 register(claims, deadlines, id, record, ttl)
-redis.call('HSETNX', usage, id, weight)
+if redis.call('HSETNX', usage, id, weight) == 1 then store_use(usage, use_until_now(usage)) end
 return {lost, redis.call('HGET', cancels, id) or '', any_lapsed(deadlines)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from prometheus_client.utils import floatToGoString
 
 from admit.model.claim import Claim
-from admit.planner.plan import DRAINED, STATES, UNHEALTHY
+from admit.planner.holdings import DRAINED, STATES, UNHEALTHY
 from admit.views.schema import RunnerStatus
 from admit_exporter.accounting.accounts import WAIT_BUCKETS, Totals
 from admit_exporter.collectors.base import Collector, Labels, labelled

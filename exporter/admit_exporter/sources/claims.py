@@ -13,7 +13,8 @@ from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.readings import Activity, LeaseObservation, Readings
-from admit.planner.plan import BUSY, State, plan
+from admit.planner.holdings import BUSY, State
+from admit.planner.plan import plan
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import describe_lease
 from admit.views.runners import local_runners

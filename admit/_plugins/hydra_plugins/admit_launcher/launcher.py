@@ -34,6 +34,7 @@ class AdmitLauncherConf:
     time_limit: Any = None
     idle_timeout: Any = None
     kill_after: Any = None
+    preemptible: bool = False
     parallel: int | None = None
     quiet: bool = False
 

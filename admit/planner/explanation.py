@@ -1,0 +1,33 @@
+"""A waiter's reason in full: what is in its way, who is ahead of it, and why they are."""
+
+import itertools
+
+from admit.model.claim import Claim
+from admit.model.policy import Policy
+from admit.planner import queue
+from admit.planner.plan import Plan
+
+_MOST_NAMED = 3
+
+
+def rivals_ahead(found: Plan, claim: Claim) -> list[Claim]:
+    """The waiters before this one that still wait for some device that it could use."""
+    earlier = itertools.takewhile(lambda other: other.id != claim.id, found.queue)
+    waiting = (c for c in earlier if not c.unresponsive and c.id not in found.grants)
+    candidates = set(claim.candidates)
+    return [other for other in waiting if not candidates.isdisjoint(other.candidates)]
+
+
+def explain(found: Plan, claim: Claim, policy: Policy, now: float) -> str:
+    """It gives no figure that changes by itself, since a waiter says each new reason aloud."""
+    reason = found.reasons[claim.id]
+    if claim.id in found.grants or not (ahead := rivals_ahead(found, claim)):
+        return reason
+    first_of_each = {other.user: other for other in reversed(ahead)}
+    users = list(dict.fromkeys(other.user for other in ahead))
+    causes = {u: queue.why_ahead(first_of_each[u], claim, policy, now) for u in users[:_MOST_NAMED]}
+    reason += f"; {len(ahead)} ahead in the queue"
+    if causes == {claim.user: "came first"}:
+        return reason
+    more = f" and {len(users) - _MOST_NAMED} more" * (len(users) > _MOST_NAMED)
+    return f"{reason}: {', '.join(f'{user} ({why})' for user, why in causes.items())}{more}"

@@ -1,0 +1,59 @@
+"""Who in the queue needs to watch the devices, and who may doze behind another."""
+
+from collections.abc import Callable, Sequence
+
+from admit.model.claim import BY_QUOTA, Claim
+from admit.planner.keeping import yields_soon
+from admit.planner.preemption import may_preempt
+
+
+def shadows(earlier: Claim, later: Claim) -> bool:
+    """Whether `earlier` could start or preempt whenever `later` could, and so would do so first.
+
+    `later` then need not watch the devices. This must agree with `plan` under every rule, which
+    tests/unit/test_shadows.py checks.
+    """
+    first, second = earlier.request, later.request
+    if _circumstances(earlier) != _circumstances(later) or not _passes_as_much(earlier, later):
+        return False
+    if first.share and second.share and first.share.relative == second.share.relative:
+        if first.share.amount > second.share.amount:
+            return False
+    elif first.share != second.share:
+        return False
+    if first.fewest is None or second.fewest is None:
+        return first.fewest == second.fewest and earlier.candidates == later.candidates
+    return first.fewest <= second.fewest and (
+        earlier.candidates == later.candidates or set(earlier.candidates) >= set(later.candidates)
+    )
+
+
+def front(queue: Sequence[Claim], check: Callable[[Claim], Claim | None]) -> list[Claim]:
+    """The waiters that no responsive waiter shadows. Only they read NVML while they wait.
+
+    `check` gives a waiter as it is now, or None if it is not responsive.
+    """
+    found: list[Claim] = []
+    for claim in queue:
+        if not any(shadows(earlier, claim) for earlier in found) and (checked := check(claim)):
+            found.append(checked)
+    return found
+
+
+def _circumstances(claim: Claim) -> tuple[object, ...]:
+    """What can let one of two requests for the same devices start, and not the other."""
+    tolerance = claim.request.max_used, claim.request.max_util, claim.own_pids, claim.workers_of
+    siblings = claim.workers_of and (claim.user, claim.pid_namespace)
+    return claim.parent, claim.folder, claim.namespace, claim.also_holds, tolerance, siblings
+
+
+def _passes_as_much(earlier: Claim, later: Claim) -> bool:
+    """Whether no quota, keeper or preemptible job stops `earlier` that would not stop `later`."""
+    one_quota = earlier.user == later.user and not later.request.preemptible
+    if not one_quota and (earlier.held_back == BY_QUOTA or not earlier.knows_fair_share):
+        return False
+    if earlier.victims or earlier.longest_stay > later.longest_stay:
+        return False
+    if may_preempt(later):
+        return may_preempt(earlier) and earlier.is_offered <= later.is_offered
+    return yields_soon(earlier) >= yields_soon(later)
