@@ -16,7 +16,7 @@ from admit.demo.sandbox import Sandbox
 
 COLUMNS = 104
 WANTED = ("notebook.*stale", "orphaned", "over its share", "WAITING", "(?s)14G.*14G", " 6G.*eval")
-WANTED += ("more like it", "runner has been silent")
+WANTED += ("more like it", "runner has been silent", "1 kept")
 # Rich's own template fetches a font from the web.
 TEMPLATE = """\
 <svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg">

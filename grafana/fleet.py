@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models.dashboard import Panel
 
 from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
-from grafana.panels import STATE_COLOURS, count, device_timeline, graph
+from grafana.panels import STATE_COLOURS, count, device_timeline, devices_in, graph
 from grafana.tables import DURATION, RATIO, Column, table
 
 HOSTS = 'host=~"$host"'
@@ -15,16 +15,18 @@ BOTH = f"{HOSTS},{USERS}"
 _ON_EACH = "A submitted job that is offered to several hosts counts on each."
 _STATES = {
     "free": "Devices that admit would grant now. A MIG instance is one device.",
+    "kept": "Idle devices that are saved for a request that has waited long, and needs more.",
     "leased": "Devices held through admit, by a job, shares or a reservation.",
     "busy": "Devices in use by someone outside admit.",
     "drained": "Devices that a person took out of service.",
     "unhealthy": "Devices that are lost, or need a reset or repair.",
 }
+_NARROW = ("kept", "busy")
 
 
 def build() -> Dashboard:
     people = "admit_lease_info|admit_queue_user_waiters|admit_submitted_jobs"
-    people += "|admit_leased_gpu_seconds_total"
+    people += "|admit_leased_gpu_seconds_total|admit_user_weight"
     return new_dashboard(
         "Fleet",
         "Who holds each GPU, whether they use it, and who waits.",
@@ -37,7 +39,7 @@ def build() -> Dashboard:
                 holders("Who holds what", BOTH, "host device user name sweep"),
             ],
             "Needs attention": _attention(),
-            "Queue": [*_queue(), *_submitted()],
+            "Queue": [*_queue(), *_order(), *_submitted()],
             "Use": [device_timeline(HOSTS, "{{host}} {{device}}"), *_use()],
         },
     )
@@ -46,13 +48,15 @@ def build() -> Dashboard:
 def _counts() -> list[Builder[Panel]]:
     seen = f"admit_exporter_build_info{{{HOSTS}}}"
     silent = f"group by (host) (last_over_time({seen}[1d])) unless on (host) {seen}"
+    none = f'0 * sum(admit_device_state{{{HOSTS},state="free"}})'
     return [
         *(
             count(
                 state.capitalize(),
                 meaning,
-                f'sum(admit_device_state{{{HOSTS},state="{state}"}})',
+                f"sum{devices_in(state, HOSTS)} or {none}",
                 STATE_COLOURS[state],
+                width=2 if state in _NARROW else 3,
             )
             for state, meaning in _STATES.items()
         ),
@@ -67,6 +71,7 @@ def _counts() -> list[Builder[Panel]]:
             "Devices with a lease that is silent, orphaned or idle.",
             f"count(group by (uuid) (admit_lease_stale{{{BOTH}}} == 1)) or vector(0)",
             "red",
+            width=2,
         ),
         count(
             "Silent hosts",
@@ -78,12 +83,12 @@ def _counts() -> list[Builder[Panel]]:
 
 
 def _free() -> Builder[Panel]:
-    free = f'(admit_device_state{{{HOSTS},state="free"}} == 1)'
+    free = devices_in("free", HOSTS)
     free += " * on (host, uuid) group_left (model) device:admit_device_info:model"
     memory = f"{free} * on (host, uuid) group_left () device:admit_memory_total_bytes:max"
     return table(
         "Where can I run?",
-        "Free devices, by host and model.",
+        "Free devices, by host and model. Those kept for a waiting request are left out.",
         "host model",
         [Column("Free", free, combine="sum"), Column("Memory of each", memory, "bytes")],
         largest_first="Free",
@@ -177,6 +182,33 @@ def _queue() -> list[Builder[Panel]]:
     ]
 
 
+def _order() -> list[Builder[Panel]]:
+    hours = f"user:admit_user_recent_use_gpu_seconds:max{{{USERS}}} / 3600"
+    weight = f"user:admit_user_weight:max{{{USERS}}}"
+    return [
+        table(
+            "Recent use",
+            "GPU-hours on all hosts, chosen or not, fading with `half_life`. Of two requests of "
+            "one priority, that of the user whose use counts as less goes first. With no Redis, "
+            "each host counts for itself, and this is the highest.",
+            "user",
+            [
+                Column("GPU-hours", hours, decimals=2),
+                Column("Weight", weight),
+                Column("Counts as", f"{hours} / {weight}", decimals=2),
+            ],
+            largest_first="Counts as",
+        ),
+        table(
+            "Kept devices",
+            "Idle devices, and the request that each is saved for. Meanwhile, one goes only to a "
+            "job that is preemptible, or whose time limit ends before that request could start.",
+            "host device user name",
+            rows=f"admit_device_keeper_info{{{BOTH}}}",
+        ),
+    ]
+
+
 def _submitted() -> list[Builder[Panel]]:
     queued, running = (f'admit_submitted_jobs{{{BOTH},state="{s}"}}' for s in ("queued", "running"))
     silence = f"admit_runner_silence_seconds{{{BOTH}}} and admit_runner_silent == 1"
@@ -210,7 +242,7 @@ def _use() -> list[Builder[Panel]]:
         for kind in ("leased", "active", "unmeasured")
     )
     quota = f"user:admit_user_quota_gpus:max{{{USERS}}}"
-    held = f"user:admit_lease_gpus:sum and {quota} or 0 * {quota}"
+    held = f"user:admit_lease_charged_gpus:sum and {quota} or 0 * {quota}"
     return [
         table(
             "GPU-hours by user",
@@ -235,7 +267,8 @@ def _use() -> list[Builder[Panel]]:
         ),
         table(
             "Quotas",
-            "`max_gpus` against what each user holds on all hosts, chosen or not.",
+            "`max_gpus` against what each user holds on all hosts, chosen or not. Preemptible "
+            "work is left out.",
             "user",
             [
                 Column("Held", held, decimals=1),

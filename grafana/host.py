@@ -6,7 +6,7 @@ from grafana_foundation_sdk.models.dashboard import Panel
 
 from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
-from grafana.panels import device_timeline, graph
+from grafana.panels import device_states, device_timeline, graph
 from grafana.tables import RATIO, Column, table
 
 HOST = 'host="$host"'
@@ -49,7 +49,7 @@ def _gpu(metric: str, matcher: str = "") -> str:
 
 
 def _devices() -> Builder[Panel]:
-    devices = f"({_here('admit_device_state')} == 1)"
+    devices = states = device_states(HOST)
     devices += " * on (host, uuid) group_left (model) device:admit_device_info:model"
 
     def reading(name: str) -> str:
@@ -57,14 +57,15 @@ def _devices() -> Builder[Panel]:
 
     return table(
         "Devices",
-        "What can be leased here. 3:1 is a MIG instance of GPU 3.",
+        "What can be leased here. 3:1 is a MIG instance of GPU 3. A kept device is saved for a "
+        "request that has waited long.",
         "device model state",
         [
             Column("Utilisation", reading("utilization_ratio"), RATIO),
             Column("Memory used", reading("memory_used_bytes"), "bytes"),
             Column("Memory", reading("memory_total_bytes"), "bytes"),
         ],
-        rows=f"{devices} or on (uuid) {_here('admit_device_state')} == 1",
+        rows=f"{devices} or on (uuid) {states}",
         width=24,
         height=10,
     )

@@ -24,6 +24,7 @@ STATE_COLOURS = {
     "busy": "yellow",
     "drained": "purple",
     "unhealthy": "red",
+    "kept": "light-orange",
 }
 _Panel = TypeVar("_Panel", stat.Panel, statetimeline.Panel, table.Panel, timeseries.Panel)
 
@@ -94,12 +95,28 @@ def graph(
     return panel
 
 
+def device_states(selector: str) -> str:
+    """One series for each device, whose label `state` is `kept` for a kept one.
+
+    The exporter calls a kept device free. That of release 0.1 has no `admit_device_kept`.
+    """
+    kept = f'label_replace(admit_device_kept{{{selector}}} == 1, "state", "kept", "", "")'
+    return f"({kept} or on (host, uuid) admit_device_state{{{selector}}} == 1)"
+
+
+def devices_in(state: str, selector: str) -> str:
+    """1 for each device in this state, where a kept one is not free."""
+    kept = f"admit_device_kept{{{selector}}} == 1"
+    found = f'admit_device_state{{{selector},state="{state}"}} == 1'
+    special = {"kept": kept, "free": f"{found} unless on (host, uuid) {kept}"}
+    return f"({special.get(state, found)})"
+
+
 def device_timeline(selector: str, legend: str) -> statetimeline.Panel:
     """Each device's state over time. A timeline wants one number for each, so states get codes."""
     codes = dict(enumerate(STATE_COLOURS.items()))
     coded = " or ".join(
-        f'(admit_device_state{{{selector},state="{state}"}} == 1) * {code}'
-        for code, (state, _) in codes.items()
+        f"{devices_in(state, selector)} * {code}" for code, (state, _) in codes.items()
     )
     names = {str(code): model.ValueMappingResult(*look) for code, look in codes.items()}
     description = "What each device was doing. A gap means that its exporter was not reporting."

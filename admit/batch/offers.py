@@ -166,7 +166,7 @@ def _by_prospects(machine: Machine, addresses: Sequence[str]) -> list[str]:
     with contextlib.suppress(StoreDown):
         status = fleet_status(machine)
         for host in status.hosts:
-            states = Counter(device.state for device in host.devices)
+            states = Counter(device.state for device in host.devices if not device.kept_for)
             # With no exporter, only leases are known, and fewer are better.
             prospects[host.host] = states["free"] - (0 if host.read_at else states["leased"])
             prospects[host.host] -= 10**6 * host.silent

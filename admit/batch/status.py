@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from admit.batch.environment import native
 from admit.batch.revival import revive_elsewhere, revive_here, runners_of_user
@@ -12,12 +12,16 @@ from admit.batch.tidy import tidy_if_due
 from admit.batch.tracker import Tracked, Tracker
 from admit.claims import notices
 from admit.errors import AdmitError, StoreDown
+from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
 from admit.model.job import FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
+from admit.model.policy import Policy
+from admit.planner import queue
 from admit.util.moments import format_moment
 from admit.util.users import current_user
+from admit.views.recent_use import pool_policy
 
 _MOST_NAMED = 3
 
@@ -53,6 +57,7 @@ class Describer:
     def __init__(self, tracker: Tracker, known: Sequence[Tracked] = ()) -> None:
         self._tracker, self._machine = tracker, tracker.machine
         self._known = {job.id: job for job in known}
+        self._queues: dict[str, _HostQueue] = {}
 
     def describe(self, job: Tracked, with_position: bool = False) -> JobStatus:
         attempt, record = job.attempt, job.record
@@ -118,17 +123,27 @@ class Describer:
         return None
 
     def _position(self, job: Tracked) -> int | None:
-        """One more than the requests that arrived before it, on the host that has the fewest."""
+        """One more than the requests that are ahead of it now, on the host that has the fewest."""
         if job.state != QUEUED or self._held_by(job):
             return None
-        arrived = job.summary.submitted_at
-        earlier = [j for j in self._queued if j.summary.submitted_at < arrived]
-        others = [c for c in self._waiters if c.since < arrived]
-        others = [c for c in others if not (c.job and c.user == current_user())]
-        return 1 + min(
-            sum(host in j.hosts for j in earlier) + sum(c.count for c in others if c.host == host)
-            for host in job.hosts
-        )
+        return 1 + min(self._queue_of(host).count_ahead(job) for host in job.hosts)
+
+    def _queue_of(self, host: str) -> "_HostQueue":
+        if host not in self._queues:
+            policy, folder = self._pool_policy, self._machine.folder
+            if host == self._tracker.host:
+                policy = with_standings(folder, folder.scan(), policy)
+            waiters = [claim for claim in self._waiters if claim.host == host]
+            jobs = [job for job in self._queued if host in job.hosts]
+            self._queues[host] = _HostQueue(waiters, jobs, policy)
+        return self._queues[host]
+
+    @functools.cached_property
+    def _pool_policy(self) -> Policy:
+        if self._machine.has_redis:
+            with contextlib.suppress(StoreDown):
+                return pool_policy(self._machine)
+        return Policy()
 
     @functools.cached_property
     def _queued(self) -> list[Tracked]:
@@ -148,6 +163,41 @@ class Describer:
                 found += runners_of_user(self._tracker)
         found.sort(key=lambda runner: -runner.silent_seconds)
         return {runner.host: runner for runner in found if runner.user == current_user()}
+
+
+class _HostQueue:
+    """One host's waiters and this user's ready jobs there, most of which have no waiter yet."""
+
+    def __init__(self, waiters: Sequence[Claim], jobs: Sequence[Tracked], policy: Policy) -> None:
+        if any(not claim.knows_fair_share and not claim.unresponsive for claim in waiters):
+            policy = replace(policy, beside_earlier_release=True)
+        self._rank = functools.partial(queue.rank, policy=policy, now=time.time())
+        self._own_waiters = {c.job: c for c in waiters if c.job and c.user == current_user()}
+        self._own = [self._rank_among_own(job) for job in jobs]
+        self._others: list[tuple[queue.Rank, int]] = []
+        """Each rank, and how many requests have it."""
+        for claim in waiters:
+            if not (claim.job and claim.user == current_user()):
+                # Of the jobs that one waiter stands for, only the first is promoted.
+                behind = self._rank(replace(claim, oldest_at=None)), claim.count - 1
+                self._others += (self._rank(claim), 1), behind
+
+    def count_ahead(self, job: Tracked) -> int:
+        rank, among_own = self._rank(self._waiter_for(job)), self._rank_among_own(job)
+        others = sum(count for other, count in self._others if other < rank)
+        return others + sum(own < among_own for own in self._own)
+
+    def _rank_among_own(self, job: Tracked) -> queue.Rank:
+        """A user's like jobs start in the order of submission, whenever each became ready."""
+        rank = self._rank(self._waiter_for(job))
+        return rank._replace(since=job.summary.submitted_at, id=job.id)
+
+    def _waiter_for(self, job: Tracked) -> Claim:
+        """The job's waiter, or one like that which it will have."""
+        if job.id in self._own_waiters:
+            return self._own_waiters[job.id]
+        claim = Claim(job.id, user=job.summary.user, since=job.summary.submitted_at)
+        return replace(claim, request=job.record.request) if job.record else claim
 
 
 def list_jobs(

@@ -1,11 +1,6 @@
-from typing import TYPE_CHECKING
-
 import click
 
 from admit.cli.options import open_machine, quiet_option, setting_options
-
-if TYPE_CHECKING:
-    pass
 
 _user_option = click.option("--user", metavar="NAME", help="For this user alone.")
 
@@ -49,19 +44,30 @@ def policy(context: click.Context) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; times are in seconds.")
 @setting_options()
 def show(as_json: bool) -> None:
-    """Show each rule, and the users who have their own."""
+    """Show each rule, the users who have their own, and everyone's recent use.
+
+    With no Redis, these are this host's.
+    """
+    from admit.views.recent_use import describe_recent_use, host_policy, pool_policy
+
     with open_machine() as machine:
-        rules = machine.registry.policy()
+        is_pool = machine.has_redis
+        rules = pool_policy(machine) if is_pool else host_policy(machine, machine.folder.scan())
+    uses = describe_recent_use(rules)
     if as_json:
+        import dataclasses
         import json
 
         pool, users = rules.in_force(), {user: rules.in_force(user) for user in rules.users}
-        click.echo(json.dumps({**pool, "admins": rules.admins, "users": users}, indent=2))
+        shown = {**pool, "admins": rules.admins, "users": users}
+        click.echo(
+            json.dumps(shown | {"recent_use": list(map(dataclasses.asdict, uses))}, indent=2)
+        )
     else:
         from admit.cli.render import tables
         from admit.cli.render.policy import render_policy
 
-        tables.show(lambda: render_policy(rules))
+        tables.show(lambda: render_policy(rules, uses, is_pool))
 
 
 @policy.command("set")

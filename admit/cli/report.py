@@ -19,6 +19,7 @@ from admit.errors import BadRequest
 def report(since: str, by: str, events: bool, as_json: bool, as_csv: bool) -> None:
     """Show GPU-hours leased and active, waits, and how leases ended, across the pool.
 
+    Leased hours include preemptible ones, which also have a column if there are any.
     Active hours are known only for hosts that run admit-exporter. History goes back 90 days.
 
     \b

@@ -26,12 +26,14 @@ _WATCH_FLEET_SECONDS = 2.0
 def status(whole_pool: bool, sweep: str | None, watch: bool, as_json: bool) -> None:
     """Show each device, who has it, and who waits.
 
+    A kept device is idle, and saved for a request that has waited long.
     With --all, the readings are those that each host's admit-exporter last published.
 
     \b
     Examples:
       admit status --all --watch
-      admit status --json | jq '.hosts[].devices[] | select(.state == "free") | .index'
+      admit status --json | jq '.hosts[].devices[]
+        | select(.state == "free" and .kept_for == null) | .index'
     """
     if sweep is not None and whole_pool:
         raise BadRequest("--sweep already shows every host that takes part", "leave out --all")

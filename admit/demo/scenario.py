@@ -11,7 +11,7 @@ TRAIN = [sys.executable, "-m", "admit.gpu.simulator.job"]
 MACHINES = {
     "node1": """
         [[gpu]]
-        count = 5
+        count = 6
         nvlink = 0
     """,
     "node2": """
@@ -58,6 +58,7 @@ class Routine:
 # Each of these ends before the load begins.
 PREPARATION = (
     Routine("node1", "admin", "admit policy set max_gpus 4"),
+    Routine("node1", "admin", "admit policy set hold_after 5s --user robotics"),
     Routine("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
     Routine("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
 )
@@ -91,12 +92,14 @@ LOAD = (
     # The stale leases: a forgotten notebook, and a holder that is frozen.
     Routine("node1", "language", _run("--name notebook --devices 2", "1s", "38G", idle="7d")),
     Routine("node3", "speech", _run("--name asr --mig 3g.40gb --ttl 6s", "7d", "31G"), frozen=True),
+    # It needs the notebook's card too, so the free one is kept for it.
+    Routine("node1", "robotics", _run("--name grasp -n 2 --devices 2,5", "90s", "20G")),
     # Two shares of one card, of which the second outgrows its declaration.
     Routine("node2", "speech", _run("--name decode --devices 0 --share 12G", "7d", "10G", "30%")),
     Routine("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),
     # Someone who does not use admit.
     Routine("node2", "guest", "env CUDA_VISIBLE_DEVICES=1 TRAIN --work 7d --memory 9G"),
-    Routine("node3", "vision", _run("--name eval --devices 0:2", "8s", "6G", "80%"), 5),
+    Routine("node3", "vision", _run("--name eval --devices 0:2 --preemptible", "8s", "6G"), 5),
     Routine("node1", "biology", _sweep("3-4"), 10),
     Routine("node2", "biology", _sweep("2"), 10),
     # Submitted jobs: a batch, and one for the drained card whose runner is then killed.

@@ -21,6 +21,14 @@ class LeaseObservation:
 
 
 @dataclass(frozen=True)
+class KeptDevice:
+    """A free device's UUID, and the id of the waiter for which it is kept."""
+
+    device: str
+    claim: str
+
+
+@dataclass(frozen=True)
 class Readings:
     """One host's devices and leases, as its exporter publishes them to Redis."""
 
@@ -32,6 +40,7 @@ class Readings:
     simulated: bool = False
     fresh_for: float = 30.0
     """With no newer readings after this many seconds, the host is silent."""
+    kept: tuple[KeptDevice, ...] = ()
 
 
 class Published(NamedTuple):

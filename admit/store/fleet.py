@@ -60,6 +60,11 @@ class Fleet:
         """The names of the hosts that wrote last. In a large pool that is a changing sample."""
         return list(self._redis.call("ZRANGE", self._keys.hosts, -count, -1))
 
+    def live_hosts(self, seconds: float) -> list[str]:
+        """The names of the hosts whose exporter has written in the last `seconds`."""
+        since_ms = round((self._redis.now() - seconds) * 1000)
+        return list(self._redis.call("ZRANGEBYSCORE", self._keys.hosts, since_ms, "+inf"))
+
     def read(self, hosts: Sequence[str]) -> dict[str, Published]:
         keys, found = self._keys, {}
         for start in range(0, len(hosts), _HOSTS_AT_ONCE):

@@ -14,13 +14,21 @@ def read_standing(connection: Connection, user: str) -> Standing:
     return parse_standing(user, connection.run("standing", [connection.keys.usage(user)]))
 
 
-def read_standings(connection: Connection, policy: Policy) -> dict[str, Standing]:
-    """By user, for everyone who has held a lease in the pool."""
-    entries, now = connection.call("HGETALL", connection.keys.recent_use), connection.now()
-    found = {}
+def read_standings(
+    connection: Connection, policy: Policy, users: Sequence[str] | None = None
+) -> dict[str, Standing]:
+    """By user, for those of these users who have held a lease in the pool, or for all who have."""
+    key = connection.keys.recent_use
+    if users is None:
+        entries = connection.call("HGETALL", key)
+    elif users:
+        entries = dict(zip(users, connection.call("HMGET", key, *users), strict=True))
+    else:
+        return {}
+    found, now = {}, connection.now()
     for user, text in entries.items():
         with contextlib.suppress(ValueError):
-            value, rate, milliseconds = map(float, text.split())
+            value, rate, milliseconds = map(float, (text or "").split())
             found[user] = _as_of_now(user, value, rate, now - milliseconds / 1000, policy)
     return found
 

@@ -66,7 +66,7 @@ def _likely(claim: Claim, hosts: dict[str, Published]) -> Iterator[tuple[str, Re
         leases = () if claim.request.share else readings.sightings
         holders = [Claim.of_unknown_holder(lease.claim, lease.device) for lease in leases]
         devices = as_held_now(readings, {holder.id: holder for holder in holders})
-        if _would_start(claim, devices, holders, host.drains, Policy()):
+        if _would_start(claim, devices, holders + _keepers(readings), host.drains, Policy()):
             yield name, readings
 
 
@@ -76,7 +76,13 @@ def _has_room_now(machine: Machine, claim: Claim, readings: Readings) -> bool:
     view = machine.leases.look(readings.host, uuids, (), [claim.user])
     holders = {c.id: c for c in (*readings.unregistered, *view.claims) if c.holds_lease}
     devices = as_held_now(readings, holders)
-    return _would_start(claim, devices, list(holders.values()), view.drains, view.policy)
+    in_the_way = [*holders.values(), *_keepers(readings)]
+    return _would_start(claim, devices, in_the_way, view.drains, view.policy)
+
+
+def _keepers(readings: Readings) -> list[Claim]:
+    """Claims that stand for the keepers of a host's kept devices, as if they held them."""
+    return [Claim.of_unknown_holder(kept.claim, kept.device) for kept in readings.kept]
 
 
 def _would_start(

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ from admit.model.device import Device, identified_gpus
 from admit.planner import queue
 from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
 from admit.views.describe import describe_devices, describe_waiter, find_stale
+from admit.views.recent_use import pool_policy
 from admit.views.runners import describe_runner
 from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 
 
 def fleet_status(machine: Machine) -> Status:
-    from admit.store.recent_use import read_standings
-
     fleet, registry = _store(machine), machine.registry
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
@@ -46,13 +45,10 @@ def fleet_status(machine: Machine) -> Status:
     for uuid in sorted(holders_on.keys() - seen - {EVERY_DEVICE}):
         unseen[holders_on[uuid][0].host].append(uuid)
 
-    policy = registry.policy()
-    standings = read_standings(machine.connection, policy)
-    policy = replace(policy, standings=standings, by_arrival=policy.half_life() is None)
-    waiters = queue.in_order(claims, policy, time.time())
-    waiting_on = {claim.host for claim in waiters}
+    waiters = queue.in_order(claims, pool_policy(machine), time.time())
+    waiting_on, waiter_ids = {claim.host for claim in waiters}, {claim.id for claim in waiters}
     hosts = [
-        _describe_host(name, host, unseen[name], holders_on, stale)
+        _describe_host(name, host, unseen[name], holders_on, stale, waiter_ids)
         for name, host in published.items()
         if host.readings or unseen[name] or name in waiting_on
     ]
@@ -127,6 +123,7 @@ def _describe_host(
     unseen: Sequence[str],
     holders_on: Mapping[str, list[Claim]],
     stale: Mapping[str, str],
+    waiter_ids: Collection[str],
 ) -> HostStatus:
     readings, fresh = host.readings, host.fresh
     uuids = [device.uuid for device in (readings.devices if readings else ())]
@@ -135,7 +132,8 @@ def _describe_host(
     shown: list[DeviceStatus] = []
     if fresh:
         devices = as_held_now(fresh, holders)
-        shown = describe_devices(devices, claims, stale, fresh.sightings)
+        kept_for = {kept.device: kept.claim for kept in fresh.kept if kept.claim in waiter_ids}
+        shown = describe_devices(devices, claims, stale, fresh.sightings, kept_for)
     elif readings:
         shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
     if unseen:

@@ -29,6 +29,8 @@ class Row:
     median_wait_seconds: float | None
     max_wait_seconds: float | None
     endings: dict[str, int]
+    preemptible_gpu_hours: float
+    """The part of the leased hours that was preemptible, whether or not it was preempted."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class _Use(NamedTuple):
     active: float
     wait: float | None
     ending: str
+    preemptible: bool
 
 
 def make_report(machine: Machine, since: float, by: str) -> Report:
@@ -90,8 +93,12 @@ def _use(record: LeaseRecord, since: float, by: str) -> _Use | None:
     measured, part = min(measured, whole), leased / whole if whole else 0
     wait = max(start - claim.since, 0) if start >= since else None
     active = min(active or 0, measured)
-    key = str(getattr(claim, by))
-    return _Use(key, leased, measured * part, active * part, wait, claim.ended or RUNNING)
+    key, ending, preemptible = (
+        str(getattr(claim, by)),
+        claim.ended or RUNNING,
+        claim.request.preemptible,
+    )
+    return _Use(key, leased, measured * part, active * part, wait, ending, preemptible)
 
 
 def _rows(uses: Iterable[_Use]) -> list[Row]:
@@ -114,4 +121,5 @@ def _row(key: str, uses: Sequence[_Use]) -> Row:
         median_wait_seconds=statistics.median(waits) if waits else None,
         max_wait_seconds=max(waits, default=None),
         endings=dict.fromkeys((RUNNING, *ENDINGS), 0) | Counter(use.ending for use in uses),
+        preemptible_gpu_hours=sum(use.leased for use in uses if use.preemptible) / 3600,
     )

@@ -179,6 +179,49 @@ tests:
               runbook_url: docs/alerts.md#admitlongwait
       - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
 
+  # The case above has the series of release 0.1's exporter, and this one has those added since.
+  - name: a kept device is not free, and preemptible work fills no quota
+    interval: 1m
+    input_series:
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node1",user="vision"}
+        values: 0x50
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node2",user="speech"}
+        values: 0x50
+      - series: admit_device_state{host="node1",uuid="GPU-a",device="3",state="free"}
+        values: 1x50
+      - series: admit_device_kept{host="node1",uuid="GPU-a",device="3"}
+        values: 1x50
+      - series: admit_device_state{host="node2",uuid="GPU-b",device="0",state="free"}
+        values: 1x50
+      - series: admit_device_kept{host="node2",uuid="GPU-b",device="0"}
+        values: 1x50
+      - series: admit_device_state{host="node2",uuid="GPU-c",device="1",state="free"}
+        values: 1x50
+      - series: admit_device_kept{host="node2",uuid="GPU-c",device="1"}
+        values: 0x45 1x4
+      - series: admit_lease_gpus{host="node2",uuid="GPU-d",device="2",user="speech",name="scan"}
+        values: 1x50
+      - series: admit_lease_preemptible_gpus{host="node2",uuid="GPU-d",device="2",user="speech",name="scan"}
+        values: 1x50
+      - series: admit_lease_gpus{host="old",uuid="GPU-e",device="0",user="speech",name="eval"}
+        values: 1x50
+      - series: admit_user_quota_gpus{host="node2",user="speech"}
+        values: 2x50
+    alert_rule_test:
+      - alertname: AdmitLongWait
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {host: node2, user: speech, severity: info, notify: user}
+            exp_annotations:
+              summary: speech waits on node2 while devices there are free
+              description: "The wait has lasted 42m 0s. Free: 1."
+              runbook_url: docs/alerts.md#admitlongwait
+      - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum(user:admit_lease_charged_gpus:sum)
+        eval_time: 1m
+        exp_samples: [{labels: "{}", value: 1}]
+
   - name: an unhealthy device, with its reason and holder; a drain is no fault
     interval: 1m
     input_series:
@@ -398,6 +441,14 @@ tests:
         values: "3"
       - series: admit_sweep_trials{host="node2",user="vision",sweep="lr",state="pending"}
         values: "4"
+      - series: admit_user_recent_use_gpu_seconds{host="node1",user="vision"}
+        values: "7200"
+      - series: admit_user_recent_use_gpu_seconds{host="node2",user="vision"}
+        values: "7190"
+      - series: admit_user_weight{host="node1",user="vision"}
+        values: "2"
+      - series: admit_user_weight{host="node2",user="vision"}
+        values: "2"
       - series: admit_gpu_memory_used_bytes{host="node1",uuid="GPU-a"}
         values: "900"
       - series: admit_mig_memory_used_bytes{host="node1",uuid="MIG-a"}
@@ -410,6 +461,9 @@ tests:
       - expr: sum(sweep:admit_sweep_trials:max)
         eval_time: 0m
         exp_samples: [{labels: "{}", value: 10}]
+      - expr: user:admit_user_recent_use_gpu_seconds:max / user:admit_user_weight:max
+        eval_time: 0m
+        exp_samples: [{labels: '{user="vision"}', value: 3600}]
       - expr: sum by (device) (device:admit_memory_used_bytes:max)
         eval_time: 0m
         exp_samples: [{labels: '{device="3:1"}', value: 500}]

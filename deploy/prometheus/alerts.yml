@@ -82,19 +82,19 @@ groups:
             The processes hold {{ $value | humanize1024 }}B, and count in no queue, quota or report.
           runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitoutsideuse'
 
-      # Someone with no room in their quota for another GPU is meant to wait.
+      # Someone with no room in their quota for another GPU is meant to wait, and a kept device to be idle.
       - alert: AdmitLongWait
         expr: |
           time() - admit_queue_oldest_since_timestamp_seconds > 30 * 60
-            and on (host) admit_device_state{state="free"} == 1
-            unless on (user) user:admit_lease_gpus:sum + 1 > user:admit_user_quota_gpus:max
+            and on (host) (admit_device_state{state="free"} == 1 unless on (host, uuid) admit_device_kept == 1)
+            unless on (user) user:admit_lease_charged_gpus:sum + 1 > user:admit_user_quota_gpus:max
         for: 10m
         labels: {severity: info, notify: user}
         annotations:
           summary: "{{ $labels.user }} waits on {{ $labels.host }} while devices there are free"
           description: >-
             The wait has lasted {{ $value | humanizeDuration }}. Free:
-            {{- range query (printf "admit_device_state{host=%q,state='free'} == 1" $labels.host) | sortByLabel "device" }}
+            {{- range query (printf "admit_device_state{host=%q,state='free'} == 1 unless on (host, uuid) admit_device_kept == 1" $labels.host) | sortByLabel "device" }}
             {{ .Labels.device }}{{ end }}.
           runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/alerts.md#admitlongwait'
 

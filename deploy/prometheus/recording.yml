@@ -13,9 +13,16 @@ groups:
           )
       - record: user:admit_user_quota_gpus:max
         expr: max by (user) (admit_user_quota_gpus)
+      - record: user:admit_user_recent_use_gpu_seconds:max
+        expr: max by (user) (admit_user_recent_use_gpu_seconds)
+      - record: user:admit_user_weight:max
+        expr: max by (user) (admit_user_weight)
 
       - record: user:admit_lease_gpus:sum
         expr: sum by (user) (admit_lease_gpus)
+      # What counts against a quota. The exporter of release 0.1 tells of no preemptible work.
+      - record: user:admit_lease_charged_gpus:sum
+        expr: sum by (user) (admit_lease_gpus - admit_lease_preemptible_gpus or admit_lease_gpus)
 
       # Gives a physical GPU the label `device`: its index, or its UUID while it can't be read.
       - record: gpu:admit_gpu_info:device

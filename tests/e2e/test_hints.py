@@ -10,7 +10,7 @@ from admit.job import hints
 from admit.machine.machine import Machine
 from admit.model.claim import DRAIN, EVERY_DEVICE, Claim
 from admit.model.device import Process
-from admit.model.readings import LeaseObservation, Readings
+from admit.model.readings import KeptDevice, LeaseObservation, Readings
 from admit.model.request import parse_request
 from admit.store.fleet import Fleet
 from admit.util.units import GIB
@@ -95,6 +95,14 @@ def test_only_hosts_where_the_request_would_start_are_named(machine):
     assert hosts_with_room(machine, asking(n=2, model="A100")) == []
     machine.registry.set_policy("max_gpus:user1", "1", "")
     assert hosts_with_room(machine, asking()) == []  # user1 has the lease on just-taken
+
+
+def test_a_kept_card_is_not_offered(machine):
+    devices = publish(machine, "keeping", count=2)
+    kept = (KeptDevice(devices[0].uuid, "a" * 12),)
+    Fleet(machine.connection).publish(Readings("keeping", devices, kept=kept))
+    asked = [asking(), asking(n=2), asking(devices="0")]
+    assert [hosts_with_room(machine, claim) for claim in asked] == [["keeping"], [], []]
 
 
 def test_a_share_is_sent_to_a_card_whose_shares_leave_room(machine):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from admit.model.request import Request
 from admit.store.connection import Connection
 from admit.store.leases import Leases
 from support import until
@@ -21,14 +22,14 @@ def report(host, *arguments):
     return json.loads(host.admit("report", "--json", *arguments).out)
 
 
-def record(redis, hours_ago, hours, activity=None, **changes):
+def record(redis, hours_ago, hours, activity=None, ended="finished", **changes):
     """A lease in the past, through the store's own code."""
     leases, start = Leases(Connection(redis.url, "default")), time.time() - hours_ago * HOUR
     claim = holder([gpu(0)], **{"started_at": start, "since": start - 60} | changes)
     leases.commit(claim, [0])
     if activity:
         redis.client.hset(redis.keys.activity, claim.id, json.dumps(activity))
-    leases.release(replace(claim, ended="finished", ended_at=start + hours * HOUR))
+    leases.release(replace(claim, ended=ended, ended_at=start + hours * HOUR))
 
 
 # A lease also covers its job's start and exit, which the job's own log can't see.
@@ -63,6 +64,24 @@ def test_hours_are_weighted_and_cut_at_since(make_host, redis):
     figures = [row[f"{name}_gpu_hours"] for name in ("leased", "measured", "active")]
     assert figures == pytest.approx([5, 4, 1], rel=0.01)
     assert (row["leases"], row["max_wait_seconds"]) == (2, pytest.approx(60))
+
+
+def test_preemptible_work_is_counted_and_its_csv_columns_come_last(make_host, redis):
+    record(redis, 9, 1)
+    record(redis, 8, 2, request=Request(preemptible=True))
+    record(redis, 5, 4, ended="preempted", request=Request(preemptible=True))
+    host = make_host(1, redis)
+    heading, row = host.admit("report", "--csv").out.splitlines()
+    assert heading == (
+        "user,leases,leased_gpu_hours,measured_gpu_hours,active_gpu_hours,median_wait_seconds,"
+        "max_wait_seconds,running,finished,failed,released,cancelled,time_limit,idle,died,expired,"
+        "preempted,preemptible_gpu_hours"
+    )
+    assert row.startswith("user1,3,7.000000,")
+    assert row.endswith(",0,2,0,0,0,0,0,0,0,1,6.000000")
+    table = " ".join(host.admit("report").out.split())
+    assert "LEASED PREEMPTIBLE" in table
+    assert "user1 3 7.00 6.00 - 1m 1m 2 finished, 1 preempted" in table
 
 
 def test_running_dead_and_expired_leases_count_once_each(make_host, redis):

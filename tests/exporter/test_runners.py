@@ -123,7 +123,7 @@ def test_tables_name_jobs_by_the_id_that_their_users_know():
     lease = holder([gpu(0)], job=OTHER_JOB)
     many, plain = replace(waiter([gpu(0)]), host="node1", job=JOB, count=100), waiter([gpu(0)])
     hosts = [HostStatus("node1", False, describe_devices([gpu(0)], [lease], {}), 1.0, False)]
-    queue = [describe_waiter(claim, None) for claim in (many, plain)]
+    queue = [describe_waiter(claim, None, None) for claim in (many, plain)]
     table = drawn(Status(hosts, queue))
     assert table.startswith("node1: 0 of 1 free, 101 waiting\n")
     assert [word in table for word in (OTHER_JOB, JOB, plain.id)] == [True] * 3

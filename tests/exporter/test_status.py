@@ -71,7 +71,8 @@ def test_the_table_and_the_json_tell_the_same_story(make_host, any_redis):
         "\\x1b[2J[red]训练\\r\\n\\u202e reserved, 2h",
         "busy 9G/79.6G 0% over 500M of memory in use outside admit",
         "needs a reset",
-        f"{queued['user']} next wants 1 GPU at low priority (GPU 1 reserved by",
+        f"{queued['user']} next wants 1 GPU at low priority could start within 2h",
+        "(GPU 1 reserved by",
     ):
         assert words in squeezed(table)
     assert all(line.isprintable() for line in table.split("\n"))
@@ -88,7 +89,7 @@ def crowded_status():
     shown = describe_devices(devices, claims, {claims[1].id: "silent"}, [idle])
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
     waiting = replace(waiter(devices, since=time.time()), host="w" * 100)
-    return Status(hosts, [describe_waiter(waiting, "why " * 40)] * 31)
+    return Status(hosts, [describe_waiter(waiting, "why " * 40, time.time() + 60)] * 31)
 
 
 @pytest.mark.parametrize("width", [34, 40, 60, 80, 200])

@@ -48,6 +48,7 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
     demo = host.start("demo", env={"TMPDIR": temporary, "CUDA_VISIBLE_DEVICES": ""})
     wanted = ("3 hosts", "(simulated)", "MIG 3g.40gb", "stale: ", "biology lr-1", "WAITING")
     wanted += ("language submitted to node3", "more like it", "vision runs `admit jobs`")
+    wanted += ("1 kept", "eval preemptible")
     until(
         lambda: all(words in demo.out for words in wanted), 90, lambda: demo.out[-3000:] + demo.err
     )

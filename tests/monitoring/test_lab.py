@@ -96,7 +96,16 @@ def check_the_answers(lab):
 
     shows("Drained", {"": 1})
     shows("Busy", {"": 1})
-    shows("Waiting", {"": 1}, host="node1")
+    shows("Waiting", {"": 2}, host="node1")
+    shows("Kept", {"": 1})
+    shows("Kept", {"": 0}, host="node2")
+    shows("Kept devices", {"5 node1 grasp robotics": 1})
+    shows("Devices", "kept", "D", "host", lambda found: max(found).split()[-1], host="node1")
+    shows("Device states", 5, view=lambda found: found.get("5 node1"))
+    # Its sweep has one card at a time, which leaves one that is free and not kept.
+    shows("Where can I run?", [1], view=lambda found: list(found.values()), host="node1")
+    shows("Free", {"": 1}, host="node1")
+    shows("Recent use", {"speech": 1}, "B", user="speech")
     shows("Where can I run?", 1, view=lambda found: found.get("node3 MIG 2g.20gb"))
     shows("Who is wasting a card?", {"2 node1 notebook language"}, view=set, host="node1")
     shows("Stale leases", {"0:0 node3 asr orphaned speech": 1}, user="speech")

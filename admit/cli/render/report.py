@@ -13,9 +13,16 @@ from admit.cli.render.tables import cell, new_table, show
 from admit.model.history import AuditEvent
 from admit.util.text import printable
 from admit.util.units import format_duration
-from admit.views.report import Report, Row
+from admit.views.report import Report
 
 _LATEST_EVENTS = 5
+# A row's figures and its endings. Spreadsheets go by position, so a new column goes last.
+_CSV_COLUMNS = (
+    *("leases", "leased_gpu_hours", "measured_gpu_hours", "active_gpu_hours"),
+    *("median_wait_seconds", "max_wait_seconds"),
+    *("running", "finished", "failed", "released", "cancelled", "time_limit", "idle"),
+    *("died", "expired", "preempted", "preemptible_gpu_hours"),
+)
 
 
 def print_json(report: Report) -> None:
@@ -30,12 +37,11 @@ def print_csv(report: Report, events: bool) -> None:
             (_iso(event.time), event.user, event.action, event.detail) for event in report.events
         ]
     else:
-        figures = [field.name for field in dataclasses.fields(Row)][1:-1]
-        endings = list(report.total.endings)
-        lines = [(report.by, *figures, *endings)]
+        columns = list(dict.fromkeys([*_CSV_COLUMNS, *report.total.endings]))
+        lines = [(report.by, *columns)]
         for row in report.rows:
-            counts = (row.endings.get(ending, 0) for ending in endings)
-            lines.append((row.key, *(getattr(row, name) for name in figures), *counts))
+            values = row.endings | vars(row)
+            lines.append((row.key, *(values.get(column, 0) for column in columns)))
     csv.writer(sys.stdout, lineterminator="\n").writerows(map(_csv_cell, line) for line in lines)
 
 
@@ -66,7 +72,8 @@ def print_tables(report: Report, events: bool) -> None:
 
 
 def _usage(report: Report) -> RenderableType:
-    figures = "LEASES", "LEASED", "ACTIVE", "WAIT", "LONGEST"
+    any_preemptible = report.total.preemptible_gpu_hours > 0
+    figures = "LEASES", "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE", "WAIT", "LONGEST"
     by = report.by.upper()
     table = new_table(by, *figures, "HOW THEY ENDED", right=figures, folding=(by, "HOW THEY ENDED"))
     for row in report.rows + [report.total] * (len(report.rows) > 1):
@@ -80,6 +87,7 @@ def _usage(report: Report) -> RenderableType:
             cell(row.key or None, "bold" * (row is report.total)),
             cell(str(row.leases)),
             cell(f"{row.leased_gpu_hours:.2f}"),
+            *[cell(f"{row.preemptible_gpu_hours:.2f}")] * any_preemptible,
             cell(active),
             *(cell(None if wait is None else format_duration(round(wait))) for wait in waits),
             cell(", ".join(endings)),

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import RenderableType
 
@@ -21,6 +21,7 @@ from admit.views.schema import (
 
 _COLOURS: dict[str | None, str] = {
     "free": "green",
+    "kept": "blue",
     "leased": "cyan",
     "busy": "yellow",
     "drained": "magenta",
@@ -55,11 +56,12 @@ def _lines(status: Status, width: int) -> Iterator[Line]:
         right=("MEMORY", "UTIL"),
         spare=("MODEL",),
     )
+    waiters = {waiter.id: waiter for waiter in status.queue}
     for host in status.hosts:
         if several:
             devices.add((), [[], _heading(host, now)])
         for device in host.devices:
-            devices.add(_cells(device), _who(device, now))
+            devices.add(_cells(device), _who(device, waiters, now))
     yield from devices.lines(width)
     if status.queue:
         yield []
@@ -77,8 +79,13 @@ def _waiting(queue: Sequence[WaiterStatus]) -> str:
     return f"{sum(waiter.count for waiter in queue)} waiting{warning}"
 
 
+def _state(device: DeviceStatus) -> str | None:
+    """A kept device is `free` in the JSON, but a newcomer can't count on it."""
+    return "kept" if device.kept_for else device.state
+
+
 def _summary(status: Status) -> Line:
-    states = Counter(device.state for host in status.hosts for device in host.devices)
+    states = Counter(_state(device) for host in status.hosts for device in host.devices)
     parts = [f"{states[state]} {state or 'unknown'}" for state in _COLOURS if states[state]]
     silent = sum(host.silent for host in status.hosts)
     hosts = f"{len(status.hosts)} hosts" + (f" ({silent} silent):" if silent else ":")
@@ -94,25 +101,29 @@ def _heading(host: HostStatus, now: float) -> Line:
         return [name, (f"silent for {since}; the host or its exporter is down", "red")]
     if not host.devices:
         return [name, ("no GPU that can be read", "red")]
-    free = sum(device.state == "free" for device in host.devices)
-    return [name, (f"{free} of {len(host.devices)} free", "")]
+    states = Counter(map(_state, host.devices))
+    kept = f", {states['kept']} kept" if states["kept"] else ""
+    return [name, (f"{states['free']} of {len(host.devices)} free{kept}", "")]
 
 
 def _cells(device: DeviceStatus) -> list[Piece]:
     used, total = device.memory_used_bytes, device.memory_total_bytes
     model = device.name and device.name.removeprefix("simulated ").removeprefix("NVIDIA ")
-    ratio = device.utilization_ratio
+    ratio, state = device.utilization_ratio, _state(device)
     return [
         (device.label, ""),
         (f"MIG {device.profile}" if device.profile else model or "-", ""),
-        (device.state or "unknown", _COLOURS.get(device.state, "")),
+        (state or "unknown", _COLOURS.get(state, "")),
         (f"{'-' if used is None else _size(used)}/{_size(total)}", "") if total else _UNKNOWN,
         _UNKNOWN if ratio is None else (f"{ratio:.0%}", ""),
     ]
 
 
-def _who(device: DeviceStatus, now: float) -> list[Line]:
+def _who(device: DeviceStatus, waiters: Mapping[str, WaiterStatus], now: float) -> list[Line]:
     who = [_lease(lease, now) for lease in device.leases]
+    if keeper := waiters.get(device.kept_for or ""):
+        named = _named(keeper.user, keeper.name)
+        who.append([("for", ""), *named, (keeper.job or keeper.id, "dim")])
     if device.state != "leased" and device.reason:
         who.append([(device.reason, _COLOURS.get(device.state, ""))])
     return who
@@ -123,10 +134,13 @@ def _lease(lease: LeaseStatus, now: float) -> Line:
     line += _named(lease.user, lease.name)
     if lease.share_bytes:
         line.append((f"share {_size(lease.share_bytes)}", ""))
+    if lease.preemptible:
+        line.append(("preemptible", "blue"))
     if lease.until:
         line.append((f"reserved, {format_duration(round(lease.until - now))} left", ""))
     elif lease.started_at:
-        line.append((format_duration(round(now - lease.started_at)), ""))
+        limit = f", ends within {_time_to(lease.ends_by, now)}" if lease.ends_by else ""
+        line.append((format_duration(round(now - lease.started_at)) + limit, ""))
     line.append((lease.job or lease.id, "dim"))
     if lease.over_share:
         line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
@@ -152,6 +166,10 @@ def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Colum
             words.append((f"on {waiter.host}", ""))
         if waiter.count > 1:
             words.append((f"and {waiter.count - 1} more like it", ""))
+        if waiter.preemptible:
+            words.append(("preemptible", "blue"))
+        if waiter.start_by and waiter.start_by >= now + 1:  # else no holder is in its way
+            words.append((f"could start within {_time_to(waiter.start_by, now)}", "cyan"))
         if waiter.reason:
             words.append((f"({waiter.reason})", "dim"))
         columns.add([(waiter.job or waiter.id, "dim"), (waited, "")], [words])
@@ -179,6 +197,10 @@ def _runner(runner: RunnerStatus) -> Line:
         (f"To restart it, {runner.user} runs `admit jobs` there,", "red"),
         ("or on a host that reaches it by SSH", "red"),
     ]
+
+
+def _time_to(moment: float, now: float) -> str:
+    return format_duration(max(round(moment - now), 0))
 
 
 def _named(user: str, name: str | None) -> Line:

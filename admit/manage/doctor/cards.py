@@ -3,12 +3,14 @@
 import contextlib
 import math
 import os
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 
 from admit.claims.attribution import user_of
 from admit.errors import AdmitError, DriverError
 from admit.gpu.visible import VISIBLE, visible_devices
+from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
@@ -23,6 +25,7 @@ from admit.planner.selection import is_for_display
 from admit.util.text import counted, quoted
 from admit.util.units import GIB, format_size
 
+_KEPT = "kept"
 _RESET = "ask an admin to run `admit drain`, stop the exporter, and reset it with `nvidia-smi -r`"
 _REBOOT = "ask an admin to look at `dmesg`, and reboot the host"
 _REMEDIES = {
@@ -71,13 +74,21 @@ def check_cards(machine: Machine) -> Findings:
 
 
 def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
-    """Each device's state, by UUID. Other checks report trouble with the folder or Redis."""
-    holders: list[Claim] = []
+    """Each device's state by UUID, where a kept device is not free.
+
+    Other checks report trouble with the folder or Redis.
+    """
+    claims: list[Claim] = []
+    policy, folder = Policy(), machine.folder
     with contextlib.suppress(AdmitError):
-        scan = machine.folder.scan()
-        holders = scan.held
-        holders = reconcile(machine, scan, tuple(device.uuid for device in devices)).holders
-    return plan(devices, holders, Policy(), now=0).states
+        scan = folder.scan()
+        claims = scan.held
+        reconciled = reconcile(machine, scan, tuple(device.uuid for device in devices))
+        claims = reconciled.holders + folder.live_waiters(scan) + reconciled.foreign_waiters
+        policy = with_standings(folder, scan, reconciled.policy, reconciled.foreign_waiters)
+    found = plan(devices, claims, policy, time.time())
+    kept = {uuid: State(_KEPT, f"kept for {keeper.who}") for uuid, keeper in found.kept_for.items()}
+    return found.states | kept
 
 
 def persistence_modes(machine: Machine) -> list[bool | None]:
@@ -93,6 +104,8 @@ def _verdict(device: Device, state: State) -> tuple[str, str] | None:
     if state.name == FREE:
         for_display = OK, "drives the screen, and is granted only to --devices or --model"
         return for_display if is_for_display(device) else None
+    if state.name == _KEPT:
+        return OK, f"is {state.reason}, who waits for more; only a short or preemptible job gets it"
     if state.name == LEASED:
         return OK, f"is {state.reason}; requests wait for it, and `admit cancel` ends a lease"
     if state.name == DRAINED:

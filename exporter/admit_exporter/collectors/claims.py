@@ -19,6 +19,8 @@ _WAITS = "admit_queue_wait_seconds"
 _HELP = {
     "admit_gpu_user_memory_bytes": "Memory by the owner of each process.",
     "admit_device_state": "Whether the device is in this state.",
+    "admit_device_kept": "Whether the device is free, but kept for a request that waits.",
+    "admit_device_keeper_info": "For whom the device is kept.",
     "admit_device_reason_info": "Why the device is drained or unhealthy.",
     "admit_outside_use_memory_bytes": "Memory of processes that belong to no lease.",
     "admit_leases_ended_total": "Leases that ended on the device.",
@@ -26,6 +28,7 @@ _HELP = {
     "admit_lease_info": "Who holds the device.",
     "admit_lease_claims": "How many leases with the same labels are merged here.",
     "admit_lease_gpus": "How much of a GPU the lease counts as.",
+    "admit_lease_preemptible_gpus": "How much of admit_lease_gpus is preemptible.",
     "admit_lease_start_timestamp_seconds": "When the lease began.",
     "admit_lease_end_timestamp_seconds": "A reservation's deadline.",
     "admit_lease_last_renewal_timestamp_seconds": "When the key in Redis was last renewed.",
@@ -63,7 +66,8 @@ class ClaimsCollector(Collector):
             for occupancy in reading.devices
         }
         for occupancy in reading.devices:
-            self._device(occupancy, labels_by_uuid[occupancy.device.uuid])
+            uuid = occupancy.device.uuid
+            self._device(occupancy, reading.kept_for.get(uuid), labels_by_uuid[uuid])
         self._memory_by_user(reading.devices)
         self._queue(reading.waiters)
         self._submitted(reading.runners)
@@ -72,10 +76,14 @@ class ClaimsCollector(Collector):
     def _type_of(self, name: str) -> str:
         return "histogram" if name == _WAITS else super()._type_of(name)
 
-    def _device(self, occupancy: Occupancy, labels: Labels) -> None:
+    def _device(self, occupancy: Occupancy, keeper: Claim | None, labels: Labels) -> None:
         if state := occupancy.state:
             for name in STATES:
                 self.add("admit_device_state", name == state.name, labels, state=name)
+            self.add("admit_device_kept", keeper is not None, labels)
+            if keeper:
+                who = labelled(user=keeper.user, name=keeper.name)
+                self.add("admit_device_keeper_info", 1, labels | who)
             if state.name in (DRAINED, UNHEALTHY):
                 why = labelled(state=state.name, reason=state.reason)
                 self.add("admit_device_reason_info", 1, labels | why)
@@ -98,8 +106,9 @@ class ClaimsCollector(Collector):
         kind = "share" if outermost.share_bytes and outermost.has_process else outermost.kind
         self.add("admit_lease_info", 1, labels | labelled(kind=kind))
         self.add("admit_lease_claims", len(claims), labels)
-        gpus = sum(claim.weight / len(claim.devices) for claim in claims if not claim.parent)
-        self.add("admit_lease_gpus", gpus, labels)
+        self.add("admit_lease_gpus", _gpus(claims), labels)
+        preemptible = (claim for claim in claims if claim.request.preemptible)
+        self.add("admit_lease_preemptible_gpus", _gpus(preemptible), labels)
         self.add(
             "admit_lease_start_timestamp_seconds", _least(c.started_at for c in claims), labels
         )
@@ -179,6 +188,11 @@ class ClaimsCollector(Collector):
             self.add(_WAITS, count, {}, "_bucket", le=floatToGoString(limit))  # type: ignore[no-untyped-call]
         self.add(_WAITS, counts[-1], {}, "_count")
         self.add(_WAITS, totals.waited, {}, "_sum")
+
+
+def _gpus(claims: Iterable[Claim]) -> float:
+    """What these leases count as on one of their devices."""
+    return sum(claim.weight / len(claim.devices) for claim in claims if not claim.parent)
 
 
 def _least(values: Iterable[float | None]) -> float | None:

@@ -1,4 +1,4 @@
-"""What is true of the whole pool: quotas and sweeps."""
+"""What is true of the whole pool: quotas, recent use and sweeps."""
 
 from admit_exporter.collectors.base import Collector, labelled
 from admit_exporter.sources.claims import ClaimsReading
@@ -7,6 +7,8 @@ from admit_exporter.sources.redis import RedisReading
 _ON_A_HOST = ("running", "done", "failed")
 _HELP = {
     "admit_user_quota_gpus": "Pool-wide: the most GPUs that the user may hold.",
+    "admit_user_recent_use_gpu_seconds": "Pool-wide: the user's GPU time, fading with half_life.",
+    "admit_user_weight": "Pool-wide: what the user's recent use is divided by in the queue.",
     "admit_sweep_trials": "Pool-wide: the trials of an active sweep.",
     "admit_sweep_host_trials": "The trials of an active sweep that ran or run on this host.",
 }
@@ -23,6 +25,9 @@ class PoolCollector(Collector):
                 self.add(
                     "admit_user_quota_gpus", from_redis.policy.max_gpus(user), labelled(user=user)
                 )
+        for use in from_redis.recent_use if from_redis else claims.recent_use if claims else ():
+            self.add("admit_user_recent_use_gpu_seconds", use.gpu_seconds, labelled(user=use.user))
+            self.add("admit_user_weight", use.weight, labelled(user=use.user))
         for sweep in from_redis.sweeps if from_redis else claims.sweeps if claims else ():
             labels = labelled(user=sweep.user, sweep=sweep.name)
             for state, count in sweep.counts.items():

@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from admit.claims.attribution import attribute
+from admit.claims.folder import FolderScan
+from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
-from admit.model.readings import Activity, LeaseObservation, Readings
-from admit.planner.holdings import BUSY, State
+from admit.model.readings import Activity, KeptDevice, LeaseObservation, Readings
+from admit.planner.holdings import BUSY, FREE, State
 from admit.planner.plan import plan
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import describe_lease
+from admit.views.recent_use import RecentUse, describe_recent_use, host_policy
 from admit.views.runners import local_runners
 from admit.views.schema import LeaseStatus, RunnerStatus
 from admit_exporter.accounting.accounts import Accounts, Totals
@@ -54,9 +57,13 @@ class ClaimsReading:
 
     devices: Sequence[Occupancy]
     waiters: Sequence[Claim]
+    kept_for: Mapping[str, Claim]
+    """The waiter for which each kept device is kept, by UUID."""
     runners: Sequence[RunnerStatus]
     totals: Totals
     sweeps: Sequence[SweepProgress]
+    """With no Redis."""
+    recent_use: Sequence[RecentUse]
     """With no Redis."""
     readings: Readings
     measured: Mapping[str, Activity]
@@ -75,6 +82,8 @@ class ClaimsReader:
         self._visitors: dict[str, Claim] = {}
         """The leases from other claim folders."""
         self._has_inherited = False
+        self._policy = Policy()
+        """As last read. In an outage of Redis, waiters too go on by that."""
 
     @functools.cached_property
     def _watch(self) -> FolderWatch:
@@ -97,25 +106,32 @@ class ClaimsReader:
         if self._guard.act(gpus, xids, scan.held + elsewhere):
             scan = self._watch.scan()
         holders = scan.held + [claim for claim in elsewhere if not claim.waiting]
-        waiters = folder.live_waiters(scan) + [claim for claim in elsewhere if claim.waiting]
+        foreign_waiters = [claim for claim in elsewhere if claim.waiting]
+        waiters = folder.live_waiters(scan) + foreign_waiters
 
         # Keep only this machine's endings: one with the same name writes to the same stream.
         mine = {uuid for device in gpus.devices for uuid in (device.uuid, device.gpu)}
         ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
         self._take_endings(ours, scan.holders)
         if from_redis:
+            self._policy = from_redis.policy
             self._take_from_redis(from_redis)
         work = {uuid: spans for card in gpus.cards for uuid, spans in card.work.items()}
         self._accounts.count(work, gpus.began_at)
 
         devices = self._occupancy(gpus.devices, holders, from_redis.stale if from_redis else {})
+        kept_for = self._kept_for(devices, holders + waiters, scan, foreign_waiters)
+        readings = self._readings(gpus, devices, scan.held, waiters, from_redis)
+        kept = tuple(KeptDevice(uuid, keeper.id) for uuid, keeper in kept_for.items())
         return ClaimsReading(
             devices=devices,
             waiters=waiters,
+            kept_for=kept_for,
             runners=local_runners(self._machine, from_redis.runners if from_redis else ()),
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
-            readings=self._readings(gpus, devices, scan.held, waiters, from_redis),
+            recent_use=[] if self._machine.has_redis else self._recent_use(scan, waiters),
+            readings=replace(readings, kept=kept),
             measured=self._accounts.measured(),
             is_drained_and_empty=not any(claim.holds_lease for claim in holders)
             and any(c.is_drain and c.request.devices is None for c in holders),
@@ -164,6 +180,24 @@ class ClaimsReader:
             held = [self._held(claim, device, stale.get(claim.id), now) for claim in leases]
             found.append(Occupancy(device, state, use, held))
         return found
+
+    def _kept_for(
+        self,
+        occupancies: Sequence[Occupancy],
+        claims: Sequence[Claim],
+        scan: FolderScan,
+        foreign_waiters: Sequence[Claim],
+    ) -> dict[str, Claim]:
+        # A long queue takes time to plan, and is usually on a host with nothing free.
+        if not any(o.state and o.state.name == FREE for o in occupancies):
+            return {}
+        devices = [occupancy.device for occupancy in occupancies if occupancy.state]
+        policy = with_standings(self._machine.folder, scan, self._policy, foreign_waiters)
+        return plan(devices, claims, policy, time.time()).kept_for
+
+    def _recent_use(self, scan: FolderScan, waiters: Sequence[Claim]) -> list[RecentUse]:
+        claims = *waiters, *(claim for claim in scan.held if claim.holds_lease)
+        return describe_recent_use(host_policy(self._machine, scan), {c.user for c in claims})
 
     def _held(self, claim: Claim, device: Device, stale: str | None, now: float) -> Held:
         pids = tuple(p.pid for p in device.processes or () if p.claim == claim.id)

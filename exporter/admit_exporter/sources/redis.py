@@ -14,11 +14,14 @@ from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
 from admit.store.fleet import Fleet
 from admit.store.jobs import read_runners
+from admit.store.recent_use import read_standings
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import find_stale
+from admit.views.recent_use import RecentUse, describe_recent_use
 
 _MOST_UNREAD_ENDINGS = 5000
-_FIND_RUNNERS_SECONDS = 60.0
+_FIND_RUNNERS_SECONDS = _FIND_HOSTS_SECONDS = 60.0
+_HOSTS_THAT_REPORT_EVERYONE = 3
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class RedisReading:
     """What an earlier exporter measured of the leases that this one found running."""
     runners: Sequence[RunnerNotice] = ()
     """This host's. After a reboot the claim folder no longer has them."""
+    recent_use: Sequence[RecentUse] = ()
 
 
 class RedisReader:
@@ -47,7 +51,8 @@ class RedisReader:
         self._inherited: dict[str, Activity] | None = None
         self._unsent: tuple[Readings, Mapping[str, Activity]] | None = None
         self._runner_ids: list[str] = []
-        self._find_runners_at = 0.0
+        self._find_runners_at = self._find_hosts_at = 0.0
+        self._reports_everyone = False
         self.endings: deque[Claim] = deque(maxlen=_MOST_UNREAD_ENDINGS)
         """For the `claims` source to take from the left."""
 
@@ -83,6 +88,8 @@ class RedisReader:
             self._inherited = self._fleet.measured(ids)
         others = (claim for claim in reconciled.holders if claim.id not in scan.holders)
         elsewhere = [c for c in others if c.is_drain or c.folder != machine.folder.identity]
+        claims = *reconciled.holders, *scan.waiters, *reconciled.foreign_waiters
+        users = sorted({claim.user for claim in claims if claim.holds_lease or claim.waiting})
         return RedisReading(
             policy=reconciled.policy,
             sweeps=active_sweeps(machine),
@@ -95,7 +102,21 @@ class RedisReader:
             },
             inherited=self._inherited,
             runners=self._runners(),
+            recent_use=self._recent_use(reconciled.policy, users),
         )
+
+    def _recent_use(self, policy: Policy, users_here: Sequence[str]) -> list[RecentUse]:
+        """That of the users who hold or wait here or, on the first few live hosts, everyone's.
+
+        If all did, a thousand hosts would repeat each user's series a thousand times.
+        """
+        if time.monotonic() >= self._find_hosts_at:
+            live, host = self._fleet.live_hosts(_FIND_HOSTS_SECONDS), self._machine.settings.host
+            self._reports_everyone = sum(name < host for name in live) < _HOSTS_THAT_REPORT_EVERYONE
+            self._find_hosts_at = time.monotonic() + _FIND_HOSTS_SECONDS
+        users = None if self._reports_everyone else users_here
+        standings = read_standings(self._machine.connection, policy, users)
+        return describe_recent_use(replace(policy, standings=standings), users_here)
 
     def _runners(self) -> list[RunnerNotice]:
         """This host's runners in Redis. The whole pool's are searched only now and then.
