@@ -26,19 +26,26 @@ def estimate(
     for uuid, state in states.items():
         if state.name in (FREE, LEASED) or holdings.is_clearing(uuid, state):
             rivals = holdings.rivals(claim, uuid) if state.name == LEASED else []
-            ends = [_gone_by(rival, holdings.holders[uuid], now) for rival in rivals]
-            unaided.append(max(ends, default=0.0))
-            lasting = [0.0]
-            for rival, end in zip(rivals, ends, strict=True):
+            ends = {rival.id: _gone_by(rival, holdings.holders[uuid], now) for rival in rivals}
+            unaided.append(_room_by(holdings, claim, uuid, ends))
+            for rival in rivals:
                 if may_end(claim, rival):
                     longest_ending = max(longest_ending, rival.request.kill_after)
-                else:
-                    lasting.append(end)
-            preempting.append(max(lasting))
+                    ends[rival.id] = 0.0
+            preempting.append(_room_by(holdings, claim, uuid, ends))
     if len(unaided) < fewest:
         return Estimate(math.inf, math.inf)
     ready_at = sorted(preempting)[fewest - 1]
     return Estimate(ready_at, min(sorted(unaided)[fewest - 1], max(ready_at, now) + longest_ending))
+
+
+def _room_by(holdings: Holdings, claim: Claim, uuid: str, ends: Mapping[str, float]) -> float:
+    """When a device has room for the claim, given when each rival has left it, by their ids."""
+    if claim.request.share:  # it need not wait for them all
+        for moment in sorted(set(ends.values()))[:-1]:
+            if holdings.fits_without(claim, uuid, {c for c, end in ends.items() if end <= moment}):
+                return moment
+    return max(ends.values(), default=0.0)
 
 
 def _gone_by(holder: Claim, neighbours: list[Claim], now: float) -> float:

@@ -91,10 +91,13 @@ class Holdings:
     def fits_without(self, claim: Claim, uuid: str, gone: Collection[str]) -> bool:
         """Whether a leased device would serve the claim once the holders of `gone` had left."""
         device, rivals = self.devices[uuid], self.rivals(claim, uuid)
+        leaving = [rival for rival in rivals if rival.id in gone]
         staying = [rival for rival in rivals if rival.id not in gone]
-        if not claim.request.share or not all(_can_join(claim, rival) for rival in rivals):
+        if not claim.request.share or not all(_can_join(claim, rival) for rival in staying):
             return not staying
-        freed = sum(usage.declared_bytes(rival, device) for rival in rivals if rival.id in gone)
+        if not staying and not all(_can_join(claim, rival) for rival in leaving):
+            return True  # a card that is held whole is not read, so its room is not known
+        freed = sum(max(usage.declared_bytes(c, device), usage.used_by(c, device)) for c in leaving)
         return self._room(claim, device) + freed >= usage.declared_bytes(claim, device)
 
     def choose(self, claim: Claim, free: list[Device], count: int) -> list[Device]:

@@ -25,18 +25,22 @@ class Keeping:
         self._now = now
         self._keepers: dict[tuple[str | None, str], list[Keeper]] = {}
         """By their parent's id and the UUID."""
-        waiting_holders = {held for claim in claims if claim.waiting for held in claim.also_holds}
-        self._held_by_waiters = {u for c in claims if c.id in waiting_holders for u in c.devices}
-        """The UUIDs of the devices whose holders are themselves waiting for more."""
-        self._waiting_for_waiters: set[str] = set()
-        """The ids of keepers that need some of those. Keeping devices from such a holder would be
-        a deadlock, so it may pass them."""
+        self._claims = claims
+        self._held_by_waiters: set[str] = set()
+        """The UUIDs of the devices whose holders are among the waiters so far, asking for more."""
+        self._needs: dict[str, tuple[Sequence[str], int]] = {}
+        """By id, the devices that each keeper could use, and how many it needs."""
+
+    def note(self, waiter: Claim) -> None:
+        """Take in the next waiter. Those behind it must not count, since it can't see them."""
+        if waiter.also_holds:
+            held = (claim for claim in self._claims if claim.id in waiter.also_holds)
+            self._held_by_waiters.update(uuid for claim in held for uuid in claim.devices)
 
     def keep(self, keeper: Keeper, uuids: Sequence[str], fewest: int) -> None:
         """Keep these devices for a waiter that needs `fewest`, as far as it is next in line."""
         claim = keeper.claim
-        if len(set(uuids) - self._held_by_waiters) < fewest:
-            self._waiting_for_waiters.add(claim.id)
+        self._needs[claim.id] = uuids, fewest
         for uuid in uuids:
             if not self.kept_from(claim, uuid):
                 self._keepers.setdefault((claim.parent, uuid), []).append(keeper)
@@ -45,19 +49,30 @@ class Keeping:
         keepers = self._keepers.get((parent, uuid))
         return keepers[0].claim if keepers else None
 
-    def kept_from(self, claim: Claim, uuid: str) -> Claim | None:
+    def kept_from(self, claim: Claim, uuid: str, backfill: bool = True) -> Claim | None:
         """The waiter for which a device is kept, unless this claim may pass all its keepers."""
-        for keeper in self._keepers.get((claim.parent, uuid), ()):
-            breaks_deadlock = claim.also_holds and keeper.claim.id in self._waiting_for_waiters
-            if not breaks_deadlock and not self._backfills(claim, keeper):
+        for place, keeper in enumerate(self._keepers.get((claim.parent, uuid), ())):
+            breaks_deadlock = claim.also_holds and self._waits_for_waiters(keeper)
+            if not breaks_deadlock and not (backfill and self._backfills(claim, keeper, place)):
                 return keeper.claim
         return None
 
-    def _backfills(self, claim: Claim, keeper: Keeper) -> bool:
-        """Whether the claim would be gone, or would go when told, by the time the keeper starts."""
+    def _waits_for_waiters(self, keeper: Keeper) -> bool:
+        """Whether a keeper needs a device whose holder is itself waiting for more.
+
+        Keeping devices from such a holder would be a deadlock, so it may pass the keeper.
+        """
+        uuids, fewest = self._needs[keeper.claim.id]
+        return len(set(uuids) - self._held_by_waiters) < fewest
+
+    def _backfills(self, claim: Claim, keeper: Keeper, place: int) -> bool:
+        """Whether the claim would be gone, or would go when told, by the time the keeper starts.
+
+        Only a device's first keeper, at `place` 0, may preempt on it.
+        """
         if not keeper.allows_backfill:
             return False
-        if yields_soon(claim) and may_end(keeper.claim, claim):
+        if place == 0 and yields_soon(claim) and may_end(keeper.claim, claim):
             return True
         return self._now + claim.longest_stay <= keeper.ready_at < math.inf
 

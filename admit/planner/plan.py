@@ -99,6 +99,11 @@ class _Allocation:
     ) -> None:
         self._holdings, self._policy, self._now = Holdings(devices, claims), policy, now
         self._gpus_held = dict(policy.usage)
+        self._gpus_kept: dict[str, float] = {}
+        """By user, the most GPUs that any of their keepers so far needs."""
+        self._wanted_by_preemptible: set[str] = set()
+        """The UUIDs that preemptible waiters so far could take. Ending a job there is in vain.
+        Such waiters come before others only in an earlier release's order."""
         self._doomed: set[str] = set()
         """The ids of the victims of the waiters so far."""
         self.keeping = Keeping(claims, now)
@@ -106,6 +111,7 @@ class _Allocation:
 
     def serve(self, claim: Claim) -> str:
         """Grant a waiter its devices, or preempt for it, or keep some. Returns how it stands."""
+        self.keeping.note(claim)
         if claim.unresponsive:
             return "it is not answering, so others pass it"
         devices = self._holdings.devices
@@ -127,22 +133,48 @@ class _Allocation:
         ]
         keepers = {uuid: self.keeping.kept_from(claim, uuid) for uuid in within_reach}
         unkept = [uuid for uuid in within_reach if not keepers[uuid]]
-        if self._grant(claim, prospect, [devices[u] for u in unkept if states[u] is USABLE]):
+        if self._start(claim, prospect, [devices[u] for u in unkept if states[u] is USABLE]):
             return "it is starting"
         if preempting := self._preempt(claim, prospect, within_reach):
             return preempting
         if len(within_reach) < fewest:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
+        elif claim.request.preemptible:
+            self._wanted_by_preemptible.update(within_reach)
         if claim.victims:  # it may know better than this plan that its devices are clearing
             self.keeping.keep(Keeper(claim, math.inf, False), within_reach, fewest)
         elif unkept and len(within_reach) >= fewest and self._keeps(claim):
             ready_at = estimate(self._holdings, claim, states, fewest, self._now).ready_at
             keeper = Keeper(claim, ready_at, not self._policy.beside_earlier_release)
             self.keeping.keep(keeper, within_reach, fewest)
+            if allowance < math.inf:
+                needed = sum(
+                    sorted(usage.weight(claim, devices[u]) for u in within_reach)[-fewest:]
+                )
+                self._gpus_kept[claim.user] = max(needed, self._gpus_kept.get(claim.user, 0.0))
+        if self.result.held_back.get(claim.id) == BY_QUOTA and claim.user in self._gpus_kept:
+            return f"{self._over_quota(claim)}, and a request ahead of it needs the rest"
         return self._explain(states, keepers)
 
-    def _grant(self, claim: Claim, prospect: _Prospect, free: list[Device]) -> bool:
+    def _start(self, claim: Claim, prospect: _Prospect, free: list[Device]) -> bool:
+        """Grant a waiter enough of the `free` devices, if it can be done.
+
+        Backfill must leave its user's keepers their quota, since one over quota keeps nothing.
+        """
+        if len(free) < prospect.fewest:
+            return False
         allowance = self._allowance(claim)
+        if kept := self._gpus_kept.get(claim.user):
+            if self._grant(claim, prospect, free, allowance - kept):
+                return True
+            free = [d for d in free if not self.keeping.kept_from(claim, d.uuid, backfill=False)]
+        if not (granted := self._grant(claim, prospect, free, allowance)):
+            self.result.held_back[claim.id] = BY_QUOTA
+        return granted
+
+    def _grant(
+        self, claim: Claim, prospect: _Prospect, free: list[Device], allowance: float
+    ) -> bool:
         for count in range(min(prospect.most or len(free), len(free)), prospect.fewest - 1, -1):
             chosen = self._holdings.choose(claim, free, count)
             if (weight := sum(usage.weight(claim, device) for device in chosen)) <= allowance:
@@ -158,7 +190,9 @@ class _Allocation:
         if not preemption.may_preempt(claim):
             return None
         # Not even a job that may backfill: by the time its victims had ended, it might not.
-        unkept = [u for u in within_reach if not self.keeping.first_keeper(claim.parent, u)]
+        unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
+        if self._policy.beside_earlier_release:
+            unkept = [uuid for uuid in unkept if uuid not in self._wanted_by_preemptible]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.victims}
@@ -173,7 +207,8 @@ class _Allocation:
             return None
         self._doomed.update(self.result.victims[claim.id])
         self._charge(claim, weight)
-        self.keeping.keep(Keeper(claim, math.inf, False), found.devices, prospect.fewest)
+        # It waits only for its victims, so nobody may pass it to break a deadlock.
+        self.keeping.keep(Keeper(claim, math.inf, False), found.devices, fewest=0)
         names = ", ".join(dict.fromkeys(victim.who for victim in found.victims))
         return f"preempting {names}" if names else "the devices of its victims are clearing"
 

@@ -20,8 +20,13 @@ def may_preempt(claim: Claim) -> bool:
 
 
 def may_end(claim: Claim, holder: Claim) -> bool:
-    """Whether a waiter may name this holder, which looks for its name in its own folder only."""
-    return holder.request.preemptible and holder.folder == claim.folder and may_preempt(claim)
+    """Whether a waiter may name this holder, which looks for its name in its own folder only.
+
+    It never names a lease of its own process, which would end the waiter too.
+    """
+    if not holder.request.preemptible or holder.id in claim.also_holds:
+        return False
+    return holder.folder == claim.folder and may_preempt(claim)
 
 
 def find(

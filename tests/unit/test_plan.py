@@ -29,10 +29,10 @@ def test_the_five_states():
     assert [s.name for s in states.values()] == ["free", "leased", "busy", "drained", "unhealthy"]
 
 
-def test_priority_comes_before_arrival_until_someone_is_overdue():
+def test_priority_comes_before_arrival_even_once_someone_is_overdue():
     low, high = waiter(ONE, priority="low"), waiter(ONE, since=5, priority="high")
     assert winners(ONE, low, high) == [high.id]
-    assert winners(ONE, low, high, now=OVERDUE) == [low.id]
+    assert winners(ONE, low, high, now=OVERDUE) == [high.id]
 
 
 def test_a_small_request_passes_a_large_one_until_that_is_overdue():

@@ -1,193 +1,202 @@
-"""The planner under random histories of shares, quotas, drains, priorities and nesting."""
+"""The planner under random histories that bring all its rules into play together.
 
-import itertools
+The model host checks every plan (see `support.plan_audit`). The tests add what takes a whole
+history to see. Hypothesis draws only the seeds, since drawing each choice costs more than the plan.
+"""
+
+import math
 from collections import Counter
-from dataclasses import replace
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from admit.model.claim import DRAIN, Claim
-from admit.model.device import Process
-from admit.model.policy import Policy
-from admit.model.request import Request
-from admit.planner import queue
-from admit.planner.plan import plan
-from admit.util.units import GIB
-from support.plain import gpu, waiter
+from admit.model.claim import RESERVATION
+from support.model_host import GPUS, USERS, Host
 
-CARD = 80 * GIB
-GPUS = [gpu(index) for index in range(4)]
-USERS = st.sampled_from(["user1", "user2", "user3"])
-REQUESTS = st.fixed_dictionaries(
-    {
-        "user": USERS,
-        "n": st.sampled_from([1, 1, 1, 2, 3, 4, "1-3", "2-all", "all"]),
-        "share": st.sampled_from([None, None, "10G", "30G", "60%"]),
-        "priority": st.sampled_from(["low", "normal", "high"]),
-        "order": st.sampled_from(["topology", "first", "memory", "random"]),
-        "max_used": st.sampled_from([None, None, None, "50%"]),
-        "time_limit": st.sampled_from([None, "1m", "1d"]),
-    }
-)
-ALLOWED = st.just(GPUS) | st.lists(st.sampled_from(GPUS), min_size=1, unique=True)
-PICK = st.integers(0, 50)
-EVENTS = st.one_of(
-    st.tuples(st.just("arrive"), REQUESTS, ALLOWED),
-    st.tuples(st.just("arrive"), REQUESTS, ALLOWED),
-    st.tuples(st.just("nest"), REQUESTS, PICK),
-    st.tuples(st.sampled_from(["finish", "drain", "break_", "intrude"]), PICK),
-    st.tuples(st.just("pass_time"), st.sampled_from([1, 400])),
-)
-QUOTAS = st.dictionaries(
-    st.sampled_from(["max_gpus", "max_gpus:user1"]), st.sampled_from(["0.5", "1", "2", "none"])
-)
+OPTIONS = {
+    "user": USERS,
+    "n": [1, 1, 1, 1, 1, 2, 2, 3, 4, "1-3", "2-all", "all"],
+    "share": [None, None, None, None, "10G", "30G", "60%"],
+    "priority": ["low", "normal", "high"],
+    "order": ["topology", "first", "memory", "random"],
+    "max_used": [None] * 5 + ["50%"],
+    "max_wait": [None] * 9 + [0],
+    "time_limit": [None, "1m", "1m", "10m", "1h", "1d"],
+    "kill_after": [0, 30, 30, 30, "20m"],
+    "preemptible": [False, False, True],
+}
+RULES = {
+    "max_gpus": [None, None, "2", "3"],
+    "max_gpus:user1": [None, None, "0.5", "1", "none"],
+    "hold_after": [None, "0", "0", "60"],
+    "half_life": [None, "600", "none"],
+    "weight:user2": [None, "0.1", "10"],
+    "promote_after": [None, "300", "none"],
+}
+KINDS = [{}] * 8 + [
+    {"kind": RESERVATION},
+    {"is_offered": True},
+    {"is_offered": True, "may_keep": False},
+]
+MISHAPS = "finish", "finish", "finish", "give_up", "drain", "break_", "intrude"
+LONGEST_QUEUE = 7
 
 
-def size_of(claim):
-    return claim.request.share.bytes_of(CARD) if claim.request.share else CARD
+def for_seeds(count):
+    """Runs a test with so many seeded generators. A smaller seed would be no simpler."""
+    tuned = settings(max_examples=count, phases=[Phase.generate])
+    return lambda test: tuned(given(st.randoms(use_true_random=True))(test))
 
 
-class Host:
-    """Carries out each plan, and checks it by its own arithmetic."""
-
-    def __init__(self, rules=None):
-        self.devices, self.rules = list(GPUS), rules or {}
-        self.held, self.waiting, self.drained = [], [], set()
-        self.now = 0.0
-
-    def arrive(self, options, allowed, ancestors=()):
-        self.now += 0.001
-        self.waiting.append(waiter(allowed, since=self.now, ancestors=ancestors, **options))
-        return self.waiting[-1]
-
-    def nest(self, options, pick):
-        if self.held:
-            parent = self.held[pick % len(self.held)]
-            allowed = [device for device in GPUS if device.uuid in parent.devices]
-            self.arrive(options | {"user": parent.user}, allowed, (*parent.ancestors, parent.id))
-
-    def finish(self, pick):
-        if self.held:
-            ended = self.held.pop(pick % len(self.held))
-            self.waiting = [claim for claim in self.waiting if claim.parent != ended.id]
-
-    def drain(self, pick):
-        self.drained ^= {GPUS[pick % 4].uuid}
-
-    def break_(self, pick):
-        device = self.devices[pick % 4]
-        self.devices[pick % 4] = replace(device, fault=None if device.fault else "lost")
-
-    def intrude(self, pick):
-        device = self.devices[pick % 4]
-        self.devices[pick % 4] = replace(
-            device, processes=() if device.processes else (Process(9),)
-        )
-
-    def pass_time(self, seconds):
-        self.now += seconds
-
-    def usage(self):
-        usage = Counter()
-        for claim in self.held:
-            usage[claim.user] += 0 if claim.parent else len(claim.devices) * size_of(claim) / CARD
-        return usage
-
-    def decide(self, waiting):
-        drains = [
-            Claim("d" * 12, DRAIN, devices=("*",), request=Request(devices=(uuid,)))
-            for uuid in self.drained
-        ]
-        policy = Policy(self.rules, self.usage())
-        return plan(self.devices, [*self.held, *drains, *waiting], policy, self.now)
-
-    def serve(self):
-        decision = self.decide(self.waiting)
-        assert decision.grants == self.decide(self.waiting[::-1]).grants
-        assert decision.reasons.keys() == {claim.id for claim in self.waiting}
-        self.check_shadows(decision)
-        for claim in decision.queue:
-            if uuids := decision.grants.get(claim.id):
-                self.check_grant(claim, uuids)
-                self.waiting.remove(claim)
-                self.held.append(replace(claim, devices=uuids))
-        for user, gpus in self.usage().items():
-            limit = Policy(self.rules).max_gpus(user)
-            assert limit is None or gpus <= limit + 1e-6
-
-    @staticmethod
-    def check_shadows(decision):
-        """`shadows` is a second scheduler, and must agree with the plan under every rule."""
-        for earlier, later in itertools.combinations(decision.queue, 2):
-            if later.id in decision.grants and queue.shadows(earlier, later):
-                assert earlier.id in decision.grants, "a winner sleeps behind a leader that waits"
-
-    def check_grant(self, claim, uuids):
-        request, by_uuid = claim.request, {device.uuid: device for device in self.devices}
-        closed = {device.uuid for device in self.devices if device.fault}
-        closed |= set() if claim.parent else self.drained
-        assert len(set(uuids)) == len(uuids)
-        assert set(uuids) <= set(claim.candidates) - closed
-        if request.fewest:
-            assert request.fewest <= len(uuids) <= (request.most or 4)
-        elif not claim.parent:
-            assert set(uuids) == set(claim.candidates) - closed
-        for uuid in uuids:
-            present = [other for other in self.held if uuid in other.devices]
-            assert present or request.max_used or not by_uuid[uuid].processes
-            self.check_neighbours(claim, present)
-
-    @staticmethod
-    def check_neighbours(claim, present):
-        ids = {other.id for other in present}
-
-        def line_of(member):
-            """Its live ancestors, outermost first, and itself."""
-            return [*(c for c in present if c.id in member.ancestors), member]
-
-        mine = line_of(claim)
-        for other in present:
-            if other.id not in claim.ancestors:
-                # Where two families part, both must be shares, or be inside shares that have ended.
-                pair = next(p for p in zip(mine, line_of(other), strict=False) if p[0] is not p[1])
-                assert all(c.request.share or set(c.ancestors) - ids for c in pair)
-        siblings = [other for other in present if line_of(other)[:-1] == mine[:-1]]
-        room = size_of(mine[-2]) if claim.parent else CARD
-        if claim.request.share:
-            assert sum(size_of(c) for c in (*siblings, claim) if c.request.share) <= room
+def some(random, choices, **fixed):
+    """One of the values for each key, leaving out None."""
+    chosen = {key: random.choice(values) for key, values in choices.items()} | fixed
+    return {key: value for key, value in chosen.items() if value is not None}
 
 
-@settings(max_examples=400)
-@given(QUOTAS, st.lists(EVENTS, min_size=10, max_size=40), st.integers(1, 4))
-def test_no_double_grant_all_or_nothing_and_no_rule_broken(rules, events, events_per_plan):
-    host = Host(rules)
-    for number, (event, *arguments) in enumerate(events):
-        getattr(host, event)(*arguments)
-        if number % events_per_plan == 0:
-            host.serve()
+def history(random, seen):
+    """Yields a host after each of its random events."""
+    host = Host(some(random, RULES), seen)
+    kinds = KINDS + [{"knows_fair_share": False}] * random.choice([0, 0, 0, 2])
+    # The first few requests are small and alike, or a host full of such jobs would be rare.
+    habit = random.choice([{}, {"share": "30G"}, {"preemptible": True}, {"time_limit": "1h"}])
+    for _ in range(random.randrange(6)):
+        host.arrive(some(random, OPTIONS, n=1, **habit))
+        yield host
+    for _ in range(25):
+        options, pick, dice = some(random, OPTIONS), random.randrange(60), random.random()
+        if len(host.waiting) >= LONGEST_QUEUE:
+            host.give_up(pick)
+        if dice < 0.5:
+            allowed = random.sample(GPUS, random.choice([1, 2, 3, 4, 4, 4, 4]))
+            host.arrive(options, allowed, **random.choice(kinds))
+        elif dice < 0.62:
+            random.choice([host.nest, host.ask_for_more])(options, pick)
+        elif dice < 0.85:
+            getattr(host, random.choice(MISHAPS))(pick)
+        else:
+            host.pass_time(random.choice([1, 40, 400]))
+        yield host
 
 
-@given(REQUESTS, st.lists(REQUESTS, min_size=1, max_size=4), st.integers(1, 3))
-def test_nobody_starves_under_an_endless_stream(victim_options, stream, arrivals_per_minute):
-    host = Host()
-    minute_started = {}
+def rare(seen, *events):
+    """Those of the events that came too seldom for a test to have tried them."""
+    return {event: seen[event] for event in events if seen[event] < 10}
 
-    def pass_a_minute(minute):
-        for number in range(arrivals_per_minute):
-            host.arrive(stream[(minute + number) % len(stream)], GPUS)
+
+def test_every_plan_keeps_every_promise():
+    seen = Counter()
+
+    @for_seeds(200)
+    def check(random):
+        for host in history(random, seen):
+            if random.random() < 0.7:
+                host.serve()
+
+    check()
+    assert not rare(
+        seen,
+        *("backfill", "preemptible filler", "kept from it", "kept from it beside 0.1"),
+        *("preemption", "several victims", "older job spared", "offered job could preempt"),
+        *("over quota", "promoted", "shadowed across users"),
+    )
+
+
+@for_seeds(30)
+def test_a_waiter_needs_to_see_only_those_ahead_of_it(random):
+    def answer(found, claim):
+        parts = found.grants, found.victims, found.held_back, found.reasons
+        return [part.get(claim.id) for part in parts]
+
+    for step, host in enumerate(history(random, Counter())):
+        if step % 3 == 0:
+            policy = host.policy()
+            whole = host.decide(host.waiting[::-1], policy)
+            for place, claim in enumerate(whole.queue, 1):
+                own = host.decide(whole.queue[:place], policy)
+                assert answer(own, claim) == answer(whole, claim)
         host.serve()
-        for claim in list(host.held):
-            if minute - minute_started.setdefault(claim.id, minute) >= 2:
-                host.finish(host.held.index(claim))
+
+
+@for_seeds(25)
+def test_nobody_starves_under_an_endless_stream(random):
+    """Not even the heaviest user's `low` request, under light users' `high` ones."""
+    host = Host({"promote_after": "600", "hold_after": "300", "weight:user1": "0.01"})
+    host.use["user1"] = 1e9
+    priority, minute = random.choice(["high", "high", "normal", "low"]), 0
+
+    def pass_a_minute():
+        while sum(not claim.request.preemptible for claim in host.waiting) < 4:
+            options = some(random, OPTIONS, user=random.choice(USERS[1:]), priority=priority)
+            if options["preemptible"] and len(host.waiting) > 4:
+                continue
+            host.arrive(options, runs_for=random.choice([60, 120, 180]))
+        host.serve()
         host.pass_time(60)
 
-    for minute in range(2):
-        pass_a_minute(minute)
-    victim = host.arrive(victim_options, GPUS)
-    # hold_after, then three minutes for the running jobs and for each that arrived earlier.
-    for minute in range(2, 2 + 10 + 3 * len(host.waiting) + 1):
-        pass_a_minute(minute)
-        if victim not in host.waiting:
-            return
-    raise AssertionError("it starved")
+    pass_a_minute()
+    starved = host.arrive(some(random, OPTIONS, user="user1", priority="low", preemptible=False))
+    # Three promotions lift it above `high`. Rivals that it holds up rise too, so allow two more.
+    while starved.id not in host.started:
+        assert (minute := minute + 1) <= 5 * 10 + 3, "it starved"
+        pass_a_minute()
+
+
+def test_backfill_never_delays_a_keeper():
+    seen = Counter()
+
+    def start_of_keeper(rules, running, keeper, stream):
+        """When it starts, where every job stays as long as it may."""
+        host = Host(rules, seen)
+        for options in running:
+            host.arrive(options)
+            host.serve()
+        host.waiting.clear()
+        claim = host.arrive(keeper)
+        for options in stream:
+            host.arrive(options)
+            host.run_until(host.now + 200)
+        host.run_until(10_000)
+        return host.started.get(claim.id, math.inf)
+
+    @for_seeds(60)
+    def check(random):
+        def job(*limits, **fixed):
+            return some(random, OPTIONS, time_limit=random.choice(limits), **fixed)
+
+        rules = {"hold_after": "0", "promote_after": "none", "max_gpus:user1": "4"}
+        share = random.choice([None, None, "30G"])
+        usual = {"user": "user2", "n": 1, "preemptible": False, "share": share}
+        running = [
+            job(600, 1200, 2400, **usual) for _ in range(random.randint(1, 7 if share else 3))
+        ]
+        keeper = job(60, user="user1", n=random.choice([3, 4]), priority="high", preemptible=False)
+        stream = [job(None, 60, 300, 900, 1500, n=1, priority="low") for _ in range(7)]
+        alone = start_of_keeper(rules, running, keeper, [])
+        yielding = [
+            j["kill_after"] for j in stream if j["preemptible"] and j["kill_after"] != "20m"
+        ]
+        assert start_of_keeper(rules, running, keeper, stream) <= alone + max([0, *yielding]) + 0.1
+
+    check()
+    assert not rare(seen, "backfill", "preemptible filler")
+
+
+def test_a_preemptor_starts_once_its_first_victims_have_ended():
+    seen = Counter()
+
+    @for_seeds(60)
+    def check(random):
+        host = Host({"hold_after": random.choice(["0", "600"])}, seen)
+        for _ in range(8):  # those that don't start are ready to take any card that comes free
+            fixed = {"n": random.choice([1, 1, 2]), "kill_after": random.choice([1, 10, 30])}
+            host.arrive(some(random, OPTIONS, preemptible=True, time_limit=None, **fixed))
+            host.serve()
+        claim = host.arrive(some(random, OPTIONS, preemptible=False, max_wait=None))
+        victims = host.serve().victims.get(claim.id, ())
+        host.run_until(host.now + 30.1)
+        assert claim.id in host.started
+        assert host.named.get(claim.id, set()) == set(victims)
+
+    check()
+    assert not rare(seen, "preemption", "several victims")

@@ -55,6 +55,13 @@ def test_any_device_list_is_refused_or_reads_the_same_again(text):
 
 
 @pytest.mark.parametrize(
+    ("typed", "meant"), [(None, False), (True, True), (0, False), ("true", True), ("False", False)]
+)
+def test_preemptible_is_true_or_false(typed, meant):
+    assert parse_request(preemptible=typed).preemptible is meant
+
+
+@pytest.mark.parametrize(
     ("options", "complaint"),
     [
         ({"devices": "0-9999"}, "devices: that is more than 1024"),
@@ -67,6 +74,7 @@ def test_any_device_list_is_refused_or_reads_the_same_again(text):
         ({"priority": "hihg"}, "did you mean high"),
         ({"time_limit": 0}, "at once"),
         ({"name": "x" * 201}, "at most 200"),
+        ({"preemptible": "maybe"}, "preemptible: .*true"),
         ({"max_wiat": 1}, "did you mean max_wait"),
     ],
 )

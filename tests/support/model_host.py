@@ -1,0 +1,166 @@
+"""A host of four cards in plain data, whose waiters and holders act on each plan as real ones do.
+
+`plan_audit` checks every plan before it is carried out.
+"""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from admit.model.claim import DRAIN, RESERVATION, Claim
+from admit.model.device import Process
+from admit.model.policy import Policy
+from admit.model.request import Request
+from admit.model.standing import Standing
+from admit.planner import queue
+from admit.planner.plan import plan
+from support.plain import gpu, waiter
+from support.plan_audit import Audit, gpus_of
+
+GPUS = [gpu(index) for index in range(4)]
+USERS = "user1", "user2", "user3"
+
+
+class Host:
+    def __init__(self, rules=None, seen=None):
+        self.devices, self.rules = list(GPUS), Policy(rules or {})
+        self.held, self.waiting, self.drained = [], [], set()
+        self.now = 1.0
+        self.use = dict.fromkeys(USERS, 0.0)
+        self.seen = Counter() if seen is None else seen
+        """How often each rule came into play."""
+        self.started = {}
+        """When each claim was granted, by id."""
+        self.named = {}
+        """The ids of all the victims that each waiter has named, by its id."""
+        self._runs_for, self._ends_at = {}, {}
+
+    def arrive(self, options, allowed=GPUS, ancestors=(), runs_for=math.inf, **fields):
+        self.now += 0.001
+        fields["id"] = f"{len(self._runs_for):012x}"  # the same in every run, for `--order random`
+        claim = replace(waiter(allowed, since=self.now, ancestors=ancestors, **options), **fields)
+        if claim.kind == RESERVATION or not claim.knows_fair_share:
+            claim = replace(claim, request=replace(claim.request, preemptible=False))
+        self._runs_for[claim.id] = runs_for
+        self.waiting.append(claim)
+        return claim
+
+    def nest(self, options, pick):
+        if self.held:
+            parent = self.held[pick % len(self.held)]
+            allowed = [device for device in GPUS if device.uuid in parent.devices]
+            self.arrive(options | {"user": parent.user}, allowed, (*parent.ancestors, parent.id))
+
+    def ask_for_more(self, options, pick):
+        if self.held:
+            first = self.held[pick % len(self.held)]
+            self.arrive(options | {"user": first.user}, also_holds=(first.id,))
+
+    def finish(self, pick):
+        if self.held:
+            self._end({self.held[pick % len(self.held)].id})
+
+    def give_up(self, pick):
+        if self.waiting:
+            self.waiting.pop(pick % len(self.waiting))
+
+    def drain(self, pick):
+        self.drained ^= {GPUS[pick % 4].uuid}
+
+    def break_(self, pick):
+        device = self.devices[pick % 4]
+        self.devices[pick % 4] = replace(device, fault=None if device.fault else "lost")
+
+    def intrude(self, pick):
+        device = self.devices[pick % 4]
+        processes = () if device.processes else (Process(9),)
+        self.devices[pick % 4] = replace(device, processes=processes)
+
+    def pass_time(self, seconds):
+        """Let use grow and fade, and end the jobs whose time is up."""
+        self.now += seconds
+        usage, fading = self.usage(), 0.5 ** (seconds / (self.rules.half_life() or math.inf))
+        self.use = {user: use * fading + usage[user] * seconds for user, use in self.use.items()}
+        self._end({claim.id for claim in self.held if self._ends_at[claim.id] <= self.now})
+
+    def run_until(self, moment):
+        """Serve now, and at each job's end up to that moment."""
+        while self.now < moment:
+            self.serve()
+            soonest = min([moment, *(self._ends_at[claim.id] for claim in self.held)])
+            self.pass_time(max(soonest - self.now, 0) + 1e-9)
+
+    def usage(self):
+        usage = Counter()
+        for claim in self.held:
+            if not claim.ancestors and not claim.request.preemptible:
+                usage[claim.user] += gpus_of(claim, len(claim.devices))
+        return usage
+
+    def policy(self):
+        standings = {
+            user: self.rules.under_its_rules(user, Standing(use, at=self.now))
+            for user, use in self.use.items()
+        }
+        return replace(
+            self.rules,
+            usage=self.usage(),
+            standings=standings,
+            by_arrival=self.rules.half_life() is None,
+            beside_earlier_release=not all(claim.knows_fair_share for claim in self.waiting),
+        )
+
+    def decide(self, waiting, policy):
+        drains = [
+            Claim("d" * 12, DRAIN, devices=("*",), request=Request(devices=(uuid,)))
+            for uuid in self.drained
+        ]
+        return plan(self.devices, [*self.held, *drains, *waiting], policy, self.now)
+
+    def serve(self):
+        """Plan, check the plan, and carry it out."""
+        decision = self.decide(self.waiting, self.policy())
+        Audit(self, decision).check()
+        for claim in decision.queue:
+            if uuids := decision.grants.get(claim.id):
+                self._start(claim, uuids)
+        self.waiting = [self._follow(c, decision) for c in self.waiting if c.id not in self.started]
+        for place, claim in enumerate(self.waiting):
+            if claim.knows_fair_share:
+                older = [other for other in self.waiting[:place] if other.user == claim.user]
+                if (moment := queue.oldest_at(claim, older, self.now)) != claim.oldest_at:
+                    self.waiting[place] = replace(claim, oldest_at=moment)
+        return decision
+
+    def _start(self, claim, uuids):
+        request, until = claim.request, None
+        limit = self.now + (request.time_limit or math.inf) + request.kill_after
+        if claim.kind == RESERVATION:
+            limit = until = self.now + (request.time_limit or 3600)
+        self.held.append(replace(claim, devices=uuids, started_at=self.now, until=until))
+        self.started[claim.id] = self.now
+        self._ends_at[claim.id] = min(limit, self.now + self._runs_for[claim.id])
+
+    def _follow(self, claim, decision):
+        """A waiter as it publishes itself after this plan. Its victims begin to end."""
+        if not claim.knows_fair_share:
+            return claim
+        victims, held_back = decision.victims.get(claim.id), decision.held_back.get(claim.id)
+        if claim.is_offered and victims:  # its runner takes the job
+            return replace(claim, is_offered=False, may_keep=True, held_back=held_back)
+        victims = () if victims is None else victims or claim.victims
+        self.named.setdefault(claim.id, set()).update(victims)
+        for holder in self.held:
+            if holder.id in victims:
+                deadline = self.now + holder.request.kill_after
+                self._ends_at[holder.id] = min(self._ends_at[holder.id], deadline)
+                for nested in (c for c in self.held if holder.id in c.ancestors):
+                    self._ends_at[nested.id] = min(self._ends_at[nested.id], deadline)
+        if (victims, held_back) == (claim.victims, claim.held_back):
+            return claim
+        return replace(claim, victims=victims, held_back=held_back)
+
+    def _end(self, ids):
+        if ids:
+            self.held = [claim for claim in self.held if claim.id not in ids]
+            self.waiting = [c for c in self.waiting if ids.isdisjoint((c.parent, *c.also_holds))]
