@@ -48,6 +48,7 @@ class Asker:
     on_wait: Say | None = None
     """Gets the lines that say why it waits, in place of the machine's `say`."""
     submitted: Submitted | None = None
+    more_trials: int = 0
     oldest_at: float | None = None
     """For a wait that takes the place of another, that one's `Claim.oldest_at`."""
 
@@ -81,6 +82,7 @@ def new_claim(
         sweep=asker.sweep,
         job=job,
         count=count,
+        more_trials=asker.more_trials,
         knows_fair_share=True,
         oldest_at=asker.oldest_at,
         is_offered=is_offered,

@@ -76,6 +76,7 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
         candidates=(),
         reason=None,
         count=1,
+        more_trials=0,
         knows_fair_share=False,
         oldest_at=None,
         held_back=None,

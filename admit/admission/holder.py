@@ -24,7 +24,7 @@ from admit.errors import ConfigError, StoreDown, StoreError
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
-from admit.model.claim import Claim
+from admit.model.claim import PREEMPTED, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
@@ -265,7 +265,7 @@ class Holder:
             if cancelled_by and not self.over:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
             elif (preemptor := preemptor_of(self.claim, folder)) and not self.over:
-                end_job("preempted", f"preempted by {preemptor.who}")
+                end_job(PREEMPTED, f"preempted by {preemptor.who}")
 
     def _start_stand_in(self) -> None:
         """Start the stand-in. If that fails, only the job's own copy of the lock covers a kill."""

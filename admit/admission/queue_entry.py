@@ -300,8 +300,11 @@ def wake_front(
 
 
 def _waiters(folder: ClaimFolder, scan: FolderScan, policy: Policy, now: float) -> list[Claim]:
-    """A scan's waiters. Those old enough to have been promoted are read again, to see if so."""
+    """A scan's waiters, with those just served that hold the place of their successors.
+
+    Those old enough to have been promoted are read again, to see whether they have been.
+    """
     soonest = min(filter(None, (s.promote_after for s in policy.standings.values())), default=None)
     old = now - min(soonest or PROMOTE_AFTER, PROMOTE_AFTER)
-    waiters = (claim for claim in scan.waiters if claim.id not in scan.holders)
+    waiters = (c for c in scan.waiters if c.id not in scan.holders or c.successors)
     return [(folder.check_waiter(c) or c) if c.since <= old else c for c in waiters]

@@ -39,6 +39,7 @@ from admit.model.request import Request
 from admit.model.timings import FAR_BACK, GRACE_SECONDS
 from admit.planner.explanation import explain, rivals_ahead
 from admit.planner.holdings import DRAINED, UNHEALTHY
+from admit.planner.hosts import not_before
 from admit.planner.keeping import LONGEST_YIELD
 from admit.planner.plan import Plan, plan, start_by
 from admit.planner.usage import held_whole
@@ -105,6 +106,10 @@ class Waiter:
         """Its entry in the queue, which it joins on first use. That may raise Impossible."""
         self._entry = self._entry or self._join_queue()
         return self._entry
+
+    @property
+    def has_joined(self) -> bool:
+        return self._entry is not None
 
     @property
     def reason(self) -> str:
@@ -201,6 +206,8 @@ class Waiter:
             self._publish(position, decision.plan, may_read)
             self._prepare_to_sleep(situation, decision)
             return decision.clearing or any(map(self._may_be_leaving, situation.reconciled.holders))
+        elif (delay := not_before(situation.claim, decision.plan) - self._clock.time()) > 0:
+            self.entry.sleep(delay, clearing=True)
         elif not self._try_grant(situation, granted):
             self._look_again(after_lost_race=True)
         return True

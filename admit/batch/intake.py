@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from dataclasses import replace
 
 from admit.admission import eligibility
@@ -49,6 +50,7 @@ class Intake:
         job = replace(
             job,
             offers=offers,
+            queued_at=time.time() if len(offers) > 1 else None,
             request=replace(job.request, max_used=job.request.max_used or settings.max_used),
             placement=packed({k: environment[k] for k in PLACEMENT if k in environment}),
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),

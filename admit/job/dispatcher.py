@@ -28,7 +28,7 @@ from admit.job.signals import signals_into
 from admit.job.trial_source import Launch, TrialSource
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
-from admit.model.request import Request
+from admit.model.request import MAX_DEVICES, Request
 from admit.model.sweep import INTERRUPTED
 from admit.util.ids import new_id
 from admit.util.text import counted
@@ -96,6 +96,10 @@ class Dispatcher:
         self._running: dict[str, TrialProcess] = {}
         self._result = Dispatched()
         self._waiter: Waiter | None = None
+        self._last_wait = contextlib.ExitStack()
+        """It holds the place in the queue until the next begins, so that nobody slips in."""
+        self._oldest_at: float | None = None
+        """Of a wait that was called off. Only a grant starts a sweep's promotion afresh."""
         self._giving_way = False
 
     def run(self, tick: Callable[[], None] = lambda: None) -> Dispatched:
@@ -184,6 +188,7 @@ class Dispatcher:
                 self._start_one(request)
         except Exception as error:
             self.close(error)
+        self._last_wait.close()
         self._machine.helper.close()
         with self._changed:
             self._changed.wait_for(lambda: not self._running)
@@ -199,6 +204,8 @@ class Dispatcher:
             most = self._parallel or (1 if self._setbacks.on_cpu else math.inf)
             return over() or (self._source.has_work() and len(self._running) < most)
 
+        if not ready():
+            self._last_wait.close()
         with self._changed:
             while not self._changed.wait_for(ready, _HELPER_RESTS_AFTER):
                 self._machine.helper.close()
@@ -213,17 +220,25 @@ class Dispatcher:
                 raise _CalledOff
 
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
-        holder = None
+        asker.oldest_at, asker.more_trials = self._oldest_at, self._more_trials()
+        waiter, holder = Waiter(self._machine, request, asker), None
         try:
-            if self._running:
-                _require_spare_descriptors()
-            with Waiter(self._machine, request, asker) as self._waiter:
-                holder = self._waiter.wait()
-                self._setbacks.note_grant()
-                if self._giving_way or not self._start(holder):
-                    holder.release("released")
-        except _CalledOff:
-            pass
+            with contextlib.ExitStack() as wait:
+                self._waiter = wait.enter_context(waiter)
+                with contextlib.closing(self._last_wait):
+                    if self._running:
+                        _require_spare_descriptors()
+                    _ = waiter.entry
+                with contextlib.suppress(_CalledOff):
+                    holder = waiter.wait()
+                self._oldest_at = waiter.entry.claim.oldest_at
+                if holder:
+                    self._setbacks.note_grant()
+                    if not self._giving_way and self._start(holder):
+                        self._oldest_at = None
+                    else:
+                        holder.release("released")
+                self._last_wait = wait.pop_all()
         except AdmitError as error:
             if holder and not isinstance(error, Shortage):
                 raise  # it had its devices, so the trouble is with the source or its logs
@@ -231,8 +246,13 @@ class Dispatcher:
         finally:
             self._waiter = None
 
+    def _more_trials(self) -> int:
+        """How many could start straight after the next."""
+        room = (self._parallel or MAX_DEVICES) - len(self._running)
+        return max(min(self._source.trials_left(), room) - 1, 0)
+
     def _wait_is_moot(self) -> bool:
-        """Whether the present wait should end, perhaps to begin again at the back of the queue."""
+        """Whether the present wait should end, perhaps to begin again as a new arrival."""
         return (
             not self._is_taking_trials
             or self._giving_way
@@ -336,7 +356,7 @@ class Dispatcher:
             self.poke()
 
     def _give_way(self) -> None:
-        """Go to the back of the queue, so that whoever else waits gets the card that comes free."""
+        """Arrive in the queue anew, so that an equal who waits gets the card that comes free."""
         with self._changed, contextlib.suppress(AdmitError):
             waiters = self._queue_folder.scan().waiters
             if self._waiter and any(claim.holder_pid != os.getpid() for claim in waiters):

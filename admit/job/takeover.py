@@ -28,7 +28,7 @@ from admit.job.members import Members
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import remove_ended
-from admit.model.claim import LEASE
+from admit.model.claim import LEASE, PREEMPTED
 from admit.settings import load_settings
 
 _TICK_SECONDS = 0.5
@@ -158,7 +158,7 @@ class Takeover:
             if self._cancelled or self._cancellations.asked_by(claim.id):
                 return "cancelled"
             if preemptor_of(claim, self._machine.folder):
-                return "preempted"
+                return PREEMPTED
         age = clock_steps.now_for(claim) - (claim.started_at or claim.since)
         return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None
 

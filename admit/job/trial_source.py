@@ -28,6 +28,9 @@ class TrialSource(Protocol):
     def has_work(self) -> bool:
         """Whether there is a trial to take now."""
 
+    def trials_left(self) -> int:
+        """About how many there are to take."""
+
     def is_spent(self) -> bool:
         """Whether there never will be again."""
 

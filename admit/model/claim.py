@@ -17,6 +17,7 @@ SHARED_TOKEN = "shared"
 LEASE = "ADMIT_LEASE"
 """The variable that names the lease of a job's processes."""
 FOREVER = float(2**40)
+PREEMPTED = "preempted"
 ENDINGS = {
     "finished": "the job exited with status 0",
     "failed": "the job exited with another status, or by a signal",
@@ -24,7 +25,7 @@ ENDINGS = {
     "cancelled": "`admit cancel`",
     "time_limit": "it reached its time limit, or a reservation its deadline",
     "idle": "it was reclaimed for idleness",
-    "preempted": "it was preemptible, and another request needed its devices",
+    PREEMPTED: "it was preemptible, and another request needed its devices",
     "died": "its holder was killed, as its unlocked claim proved",
     "expired": "its renewals stopped",
 }
@@ -113,6 +114,8 @@ class Claim:
     """The id of the submitted job that it waits or holds for."""
     count: int = 1
     """How many submitted jobs a waiter stands for: its own, and the like ones behind that."""
+    more_trials: int = 0
+    """For a sweep's waiter, how many further trials could start straight after its own."""
     knows_fair_share: bool = False
     """Whether a waiter orders by recent use. An earlier release's goes by priority and arrival."""
     oldest_at: float | None = None
@@ -162,6 +165,11 @@ class Claim:
     def is_started(self) -> bool:
         """Whether it has passed the live check. Until then its holder may still back off."""
         return self.started_at is not None
+
+    @property
+    def successors(self) -> int:
+        """How many like requests its process will make in turn, as soon as each has its devices."""
+        return self.count - 1 + self.more_trials
 
     @property
     def is_charged(self) -> bool:

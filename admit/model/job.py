@@ -82,6 +82,8 @@ class JobRecord:
     on_end: str | None = None
     sweep: SweepPart | None = None
     """With this, the host's own admit runs the sweep, and `command` is only for show."""
+    queued_at: float | None = None
+    """When this host got a job that others got too. Its clock may differ from the submitter's."""
 
     @property
     def name(self) -> str:
@@ -130,6 +132,13 @@ class Attempt:
     exit_status: int | None = None
     signal: int | None = None
     reason: str | None = None
+    preemptions: int = 0
+    """How many of the attempts before it were preempted. Those use up no retries."""
+
+    @property
+    def tries(self) -> int:
+        """Its number among the attempts that count against `--retries`."""
+        return self.number - self.preemptions
 
     @property
     def is_last(self) -> bool:
@@ -175,6 +184,23 @@ class Listing:
     cancelled_by: str | None = None
     is_written_off: bool = False
     """Whether it counts as cancelled already: no host had taken it, or the cancel was forced."""
+
+
+@dataclass(frozen=True)
+class Bid:
+    """A host's offer to keep devices for one kind of job; see `planner.hosts`."""
+
+    kind: str
+    """A digest of the request."""
+    obstacles: int
+
+
+@dataclass(frozen=True)
+class Bids:
+    """One runner's. It makes none for a job that a drain, a fault or outside use holds back."""
+
+    host: str
+    bids: tuple[Bid, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,16 @@ _MOST_DEVICES_COUNTED = 7
 """So that the longest delay is within the time that other waiters allow for a grant."""
 
 
-def obstacles(claim: Claim, holders: Iterable[Claim]) -> int:
+def obstacles(claim: Claim, holders: Iterable[Claim], winning_bid: int | None = None) -> int:
     """A host's bid to keep devices for a waiter: the jobs in its way, twice any with no limit.
 
     Behind one large job no card stands empty. Behind many small ones, all wait for the longest.
+    While all have limits, a winning bid does not rise: backfill must not move the keeping away.
     """
     candidates = set(claim.candidates)
     rivals = (c for c in holders if c.holds_lease and c.is_charged and candidates & {*c.devices})
-    return sum(1 if rival.ends_by else 2 for rival in rivals)
+    counts = [1 if rival.ends_by else 2 for rival in rivals]
+    return sum(counts) if winning_bid is None or 2 in counts else min(sum(counts), winning_bid)
 
 
 def keeping_host(user: str, bids: Mapping[str, int]) -> str | None:

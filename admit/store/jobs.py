@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from admit.model.job import FORMAT, Listing, RunnerNotice, Summary, progress_of
+from admit.model.job import FORMAT, SILENT_AFTER, Bids, Listing, RunnerNotice, Summary, progress_of
 from admit.store.connection import Connection
 from admit.util import records
 
@@ -74,10 +74,19 @@ class JobStore:
     def ids(self) -> list[str]:
         return list(self._redis.call("ZRANGE", self._news, 0, -1))
 
-    def take(self, job_id: str, host: str) -> Listing | None:
-        """Try to make a job this host's, and return it as now listed."""
-        reply = self._redis.run("job_take", [self._keys.job(job_id)], host)
-        return _listings([job_id], reply).get(job_id)
+    def take(self, job_id: str, host: str, early: bool = False) -> Listing | None:
+        """Try to make a job this host's, and return it as now listed.
+
+        With `early` its other hosts are told, since no news of its start is about to follow.
+        """
+        keys = [self._keys.job(job_id), *[self._news] * early]
+        return _listings([job_id], self._redis.run("job_take", keys, host, job_id)).get(job_id)
+
+    def exchange_bids(self, runner_id: str, bids: Bids) -> list[Bids]:
+        """Post a runner's bids, and return those of all the user's runners that are alive."""
+        terms = runner_id, _text(bids), round(SILENT_AFTER * 1000)
+        texts = self._redis.run("job_bids", [self._keys.job_bids(self._user)], *terms)
+        return list(filter(None, (records.from_text(Bids, text) for text in texts)))
 
     def cancel(self, summary: Summary, by: str, forced: bool) -> bool:
         """Ask for a job to end. Returns whether it counts as cancelled already."""

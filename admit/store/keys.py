@@ -48,6 +48,10 @@ class Keys:
         """Sorted set: the ids of a user's jobs on which this host is asked to report."""
         return f"{self.prefix}job-questions:{user}:{host}"
 
+    def job_bids(self, user: str) -> str:
+        """Hash: a runner's id to `DEADLINE BIDS`, while it has jobs that other hosts have too."""
+        return f"{self.prefix}job-bids:{user}"
+
     def lease(self, uuid: str) -> str:
         """String, made by SET NX PX: the token of whoever has the device."""
         return f"{self.prefix}lease:{uuid}"

@@ -1,11 +1,11 @@
 """The work of the Hydra launcher: a batch of jobs, each in a fresh process with its own lease."""
 
-import functools
 import logging
 import pickle
 import signal
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +22,7 @@ from admit.job.detached import Outcome
 from admit.job.dispatcher import Dispatcher
 from admit.job.trial_source import Launch
 from admit.machine.machine import Machine
+from admit.model.claim import PREEMPTED
 from admit.model.request import Request, parse_request
 from admit.settings import load_settings
 from admit.sweep.hydra_trial import BOOT, TrialTraceback
@@ -96,18 +97,23 @@ class _Batch:
         self._overrides, self._first_number, self._say = job_overrides, first_number, say
         application = hydra_context, task_function, Singleton.get_state()
         self._application = pickle.dumps((sys.path, sys.argv)) + cloudpickle.dumps(application)
-        self._taken = 0
+        self._pending = deque((index, 1) for index in range(len(job_overrides)))
+        """Each job's index, and the number of its next attempt."""
         self.returns: dict[int, JobReturn] = {}
 
     def has_work(self) -> bool:
-        return self._taken < len(self._overrides)
+        return bool(self._pending)
+
+    def trials_left(self) -> int:
+        return len(self._pending)
 
     def is_spent(self) -> bool:
-        return not self.has_work()
+        """Not before every job has returned, since one that is preempted runs again."""
+        return len(self.returns) == len(self._overrides)
 
     def take(self, token: str, where: str) -> Launch:
-        index, number = self._taken, self._first_number + self._taken
-        self._taken += 1
+        index, attempt = self._pending.popleft()
+        number = self._first_number + index
         config = self._loader.load_sweep_config(self._config, list(self._overrides[index]))
         with open_dict(config):
             config.hydra.job.id = config.hydra.job.num = number
@@ -119,14 +125,20 @@ class _Batch:
         given.seek(0)
         descriptors = given.fileno(), result.fileno()
         words = [sys.executable, "-c", BOOT, *map(str, descriptors)]
-        on_end = functools.partial(self._collect, index, given, result)
 
-        def put_back() -> None:
+        def put_back(next_attempt: int = attempt) -> None:
             given.close()
             result.close()
-            self._taken -= 1
+            self._pending.appendleft((index, next_attempt))
 
-        return Launch(number, 1, words, on_end, put_back, descriptors=descriptors)
+        def on_end(outcome: Outcome) -> None:
+            if outcome.ending == PREEMPTED:
+                self._say(f"#{number} was {outcome.why}, and will run again")
+                put_back(attempt + 1)
+            else:
+                self._collect(index, given, result, outcome)
+
+        return Launch(number, attempt, words, on_end, put_back, descriptors=descriptors)
 
     def _collect(self, index: int, given: IO[bytes], result: IO[bytes], outcome: Outcome) -> None:
         overrides, number = self._overrides[index], self._first_number + index

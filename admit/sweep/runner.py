@@ -16,6 +16,7 @@ from admit.job.detached import Outcome
 from admit.job.dispatcher import Dispatched, Dispatcher
 from admit.job.trial_source import Launch
 from admit.machine.machine import Machine
+from admit.model.claim import PREEMPTED
 from admit.model.request import Request
 from admit.model.sweep import (
     DONE,
@@ -144,6 +145,9 @@ class Runner:
     def has_work(self) -> bool:
         return self.latest.available and not self.breaker.tripped
 
+    def trials_left(self) -> int:
+        return self.latest.counts[PENDING]
+
     def is_spent(self) -> bool:
         """Whether no trial is pending or running on any machine.
 
@@ -251,7 +255,7 @@ class Runner:
             if outcome.why:
                 log.write(f"admit: {outcome.why}\n".encode(errors="replace"))
         state, failures = DONE, attempt.failures
-        if outcome.ending in (INTERRUPTED, SUPERSEDED):
+        if outcome.ending in (INTERRUPTED, SUPERSEDED, PREEMPTED):
             state = PENDING
         elif outcome.ending != "finished":
             failures += 1

@@ -3,6 +3,7 @@
 import signal
 from typing import Protocol
 
+from admit.model.claim import PREEMPTED
 from admit.model.sweep import (
     DONE,
     EXCUSED,
@@ -19,6 +20,7 @@ _ENDINGS = {
     "time_limit": "time limit",
     "idle": "idle timeout",
     "cancelled": "cancelled",
+    PREEMPTED: "preempted",
     INTERRUPTED: "stopped",
     LOST: "its runner fell silent",
     SUPERSEDED: "given to another machine",

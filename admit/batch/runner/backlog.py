@@ -198,13 +198,18 @@ class Backlog:
         elif not job.needs_gpu:
             self.to_start[job.id] = job
         else:
-            self.lines.add(job, since, is_contested(job, attempt))
+            on_offer = self._board.is_on_offer(job, attempt)
+            self.lines.add(job, since, is_contested(job, attempt), on_offer)
             if job.request.max_wait is not None:
                 self._give_up_if_due(job, since, job.request.max_wait)
 
     def _ready_since(self, job: JobRecord, attempt: Attempt | None) -> float | None:
         """From when a job may begin. None if not yet, or never."""
-        moments = [job.submitted_at, attempt.ended_at if attempt else None, job.begin_at]
+        moments = [
+            job.queued_at or job.submitted_at,
+            attempt.ended_at if attempt else None,
+            job.begin_at,
+        ]
         waits = False
         for dependency in job.after:
             if not (ended := self._ending_of(dependency.id)):
@@ -254,7 +259,7 @@ class Backlog:
             return attempt  # its stand-in is looking after it
         if (latest := self._folder.latest_attempt(job.id)) != attempt and latest:
             return latest  # its supervisor has only just finished
-        state = QUEUED if attempt.number <= job.retries else LOST
+        state = QUEUED if attempt.tries <= job.retries else LOST
         reason = "its host restarted or its supervisor was killed, so how it ended is not known"
         if self._folder.is_cancelled(job.id):
             state, reason = CANCELLED, ""

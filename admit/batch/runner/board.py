@@ -6,14 +6,14 @@ take, no host gets it until all have reported from their disks; see `lua/job_rep
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from admit.batch.answers import answer
 from admit.batch.folder import JobFolder
 from admit.errors import StoreError
 from admit.machine.machine import Machine
-from admit.model.job import Attempt, JobRecord, Listing, RunnerNotice, Summary
+from admit.model.job import Attempt, Bid, Bids, JobRecord, Listing, RunnerNotice, Summary
 from admit.util.users import current_user
 
 if TYPE_CHECKING:
@@ -70,11 +70,14 @@ class Board:
             return False
         return listing.is_sure or listing.cancelled_by is not None
 
-    def take(self, job: JobRecord, attempt: Attempt | None) -> bool:
-        """Try to make the job this host's, to start or to close. It also hears of a cancel."""
+    def take(self, job: JobRecord, attempt: Attempt | None, early: bool = False) -> bool:
+        """Try to make the job this host's, to start, to close or, `early`, to preempt for.
+
+        It also hears of a cancel.
+        """
         if self._store and not self.is_down:
             with self._outage_noted():
-                if listing := self._store.take(job.id, self._host):
+                if listing := self._store.take(job.id, self._host, early):
                     self.listings[job.id] = listing
                     if not listing.is_sure:
                         self._unreported |= {job.id} & self._summaries.keys()
@@ -82,6 +85,17 @@ class Board:
                 self.listings.pop(job.id, None)
                 self._unreported |= {job.id} & self._summaries.keys()
         return not is_contested(job, attempt)
+
+    def is_on_offer(self, job: JobRecord, attempt: Attempt | None) -> bool:
+        """Whether the job is contested, and this host has not taken it."""
+        listing = self.listings.get(job.id)
+        return is_contested(job, attempt) and not (listing and listing.taken_by == self._host)
+
+    def exchange_bids(self, runner_id: str, bids: Iterable[Bid]) -> list[Bids]:
+        if self._store and not self.is_down:
+            with self._outage_noted():
+                return self._store.exchange_bids(runner_id, Bids(self._host, tuple(bids)))
+        return []
 
     def report(self) -> None:
         if self._store and self._unreported and not self.is_down:

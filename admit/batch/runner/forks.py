@@ -12,6 +12,7 @@ import select
 import socket
 import time
 import traceback
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from admit.admission.holder import Holder
@@ -20,7 +21,7 @@ from admit.batch.runner.supervisor import PROCESS_NAME, Supervision
 from admit.batch.spool import Spool
 from admit.errors import Shortage
 from admit.machine.machine import Machine
-from admit.model.job import RUNNING, Attempt, JobRecord
+from admit.model.job import Attempt, JobRecord
 from admit.util import processes
 
 SPARE_NAME = "admit-spare"
@@ -45,13 +46,13 @@ class Forks:
         self._spare: _Fork | None = None
         self._spare_until = 0.0
 
-    def start(self, job: JobRecord, number: int, holder: Holder | None) -> None:
+    def start(self, job: JobRecord, attempt: Attempt, holder: Holder | None) -> None:
         """Give a supervisor the job, create the attempt's file, and wait for the job to start.
 
         It raises AdmitError if there was no attempt, so that the job is still queued. Either way
         the holder is no longer the caller's.
         """
-        channel, attempt = self._hand_over(job, number, holder)
+        channel, attempt = self._hand_over(job, attempt, holder)
         with channel:
             if self._folder.begin_attempt(job.id, attempt):
                 with contextlib.suppress(OSError):  # it has been killed, and so the job is lost
@@ -73,17 +74,15 @@ class Forks:
         self._children = {pid for pid in self._children if not os.waitpid(pid, os.WNOHANG)[0]}
 
     def _hand_over(
-        self, job: JobRecord, number: int, holder: Holder | None
+        self, job: JobRecord, attempt: Attempt, holder: Holder | None
     ) -> tuple[socket.socket, Attempt]:
         """Send a fork the claim's descriptors, the job, and the attempt that is yet to be made."""
-        host, claim = self._spool.host, holder.claim.id if holder else None
+        claim = holder.claim.id if holder else None
         with contextlib.ExitStack() as on_failure:
             try:
                 channel, identity = self._take_spare() or self._fork()
                 on_failure.enter_context(channel)
-                attempt = Attempt(
-                    number, RUNNING, host, claim=claim, supervisor=identity, started_at=time.time()
-                )
+                attempt = replace(attempt, claim=claim, supervisor=identity, started_at=time.time())
                 order = pickle.dumps((job, attempt, holder.parcel if holder else None))
                 size = len(order).to_bytes(_SIZE_BYTES, "big")
                 socket.send_fds(channel, [size], holder.descriptors if holder else ())

@@ -5,8 +5,10 @@ So a thousand like jobs cost one waiter, and start in the order of their submiss
 
 import bisect
 import contextlib
+import math
 import time
-from collections.abc import Hashable, Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,14 +19,18 @@ from admit.admission.waiter import Waiter
 from admit.batch.environment import unpacked
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.job import JobRecord
-from admit.model.request import PRIORITIES
+from admit.model.claim import Claim
+from admit.model.job import Bid, Bids, JobRecord
+from admit.model.request import PRIORITIES, Request
+from admit.planner import hosts
+from admit.util import records
 from admit.util.text import say_nothing
 
 _MOST_WAITS = 64
 """Further kinds join the host's queue as these leave it. Each wait costs descriptors and scans."""
 _PAUSE_SECONDS = 2.0
-_MOST_AMENDMENTS = 200
+_SECONDS_BEFORE_PREEMPTING = 3.0
+"""Time for a host that has free devices to take a job on offer, so that nothing need be ended."""
 _RANKS = {priority: -number for number, priority in enumerate(PRIORITIES)}
 
 
@@ -37,58 +43,110 @@ class Ready(NamedTuple):
     job: JobRecord
 
 
+class Kind(NamedTuple):
+    """What the jobs of one line have in common."""
+
+    request: Request
+    placement: tuple[str, ...]
+    is_contested: bool
+    is_on_offer: bool
+    """False for a contested job that this host has taken, so as to preempt for it."""
+
+
 class Line:
     """The ready jobs that ask for the same devices in the same way, and their one wait."""
 
-    def __init__(self, machine: Machine, is_contested: bool) -> None:
-        self._machine, self.is_contested = machine, is_contested
+    def __init__(self, machine: Machine, kind: Kind) -> None:
+        self._machine = machine
+        self.is_contested, self.is_on_offer = kind.is_contested, kind.is_on_offer
+        # Without `max_used`, which each host fills in from its own settings.
+        asked = records.to_record(replace(kind.request, max_used=None))
+        self._digest = f"{zlib.crc32(records.dumps(asked).encode()):08x}"
         self.jobs: list[Ready] = []
         self.waiter: Waiter | None = None
         self._waits_for: Ready | None = None
-        self._amendments, self._resume_at = 0, 0.0
+        self._resume_at, self._could_preempt_since = 0.0, math.inf
+        self._is_chosen_to_keep = False
+        self._obstacles: int | None = None
+        """Its last bid, if that was for the present first job."""
         self.trouble: AdmitError | None = None
         """Why it last could not join the queue, or start a job."""
         self._trouble_since = 0.0
 
     @property
     def is_held_up(self) -> bool:
-        """Whether it has found that its first job can't start now."""
-        return bool(self.trouble or (self.waiter and self.waiter.reason))
+        """Whether it has found that its first job can't start now, nor by preempting."""
+        waiter = self.waiter
+        return bool(self.trouble or (waiter and waiter.reason and not waiter.could_preempt))
 
     @property
     def trouble_seconds(self) -> float:
         return time.monotonic() - self._trouble_since if self.trouble else 0.0
 
+    @property
+    def should_take_first(self) -> bool:
+        """Whether to take its first job, and preempt: no host with free devices has taken it."""
+        waited = time.monotonic() - self._could_preempt_since
+        return self.is_on_offer and bool(self.jobs) and waited > _SECONDS_BEFORE_PREEMPTING
+
     def step(self) -> Holder | None:
-        """Do what is due, and return any holder won. Then start a job, and call `leave`.
+        """Do what is due, and return any holder won. Then start a job, and call `move_up`.
 
         Raises as `Waiter.step` does.
         """
-        first = self.jobs[0]
-        if first != self._waits_for or self._amendments > _MOST_AMENDMENTS:
-            self.leave()
-        if not self.waiter:
-            if time.monotonic() < self._resume_at:
-                return None
-            submitted = Submitted(first.id, first.since, len(self.jobs))
-            asker = Asker(unpacked(first.job.placement), on_wait=say_nothing, submitted=submitted)
-            request = replace(first.job.request, max_wait=None)  # the runner keeps the deadlines
-            self.waiter, self._waits_for = Waiter(self._machine, request, asker), first
-        holder = self.waiter.step()
-        if not holder and self.waiter.reason:
+        if self.waiter and self.jobs[0] != self._waits_for:
+            self.move_up()
+        if not self.waiter and time.monotonic() < self._resume_at:
+            return None
+        waiter = self.waiter or self._new_waiter()
+        holder = waiter.step()
+        if not holder and waiter.reason:
             self.trouble = None
-            if not self.waiter.entry.claim.reason:
+            if not waiter.entry.claim.reason:
                 self.show()
+        since = min(self._could_preempt_since, time.monotonic())
+        self._could_preempt_since = since if waiter.could_preempt else math.inf
         return holder
+
+    def move_up(self) -> None:
+        """Join the queue for the next job, then leave it for the last, so that nobody slips in."""
+        last, self.waiter = self.waiter, None
+        with contextlib.suppress(AdmitError):  # the next step tries again, and raises
+            if self.jobs:
+                _ = self._new_waiter().entry
+        _leave(last)
 
     def show(self) -> None:
         """Bring the waiter's count and reason up to date in its file, for others to read."""
-        if self.waiter:
-            file, count, reason = self.waiter.entry.file, len(self.jobs), self.waiter.reason or None
-            if (file.claim.count, file.claim.reason) != (count, reason):
-                self._amendments += 1
-                with contextlib.suppress(OSError):
-                    file.amend(count=count, reason=reason)
+        if self.waiter and self.waiter.has_joined:
+            self.waiter.entry.amend(count=len(self.jobs), reason=self.waiter.reason or None)
+
+    def bid(self, holders: Sequence[Claim]) -> Bid | None:
+        """Its bid to keep devices for its first job. None if that could not start here anyway."""
+        if not (self.waiter and self.waiter.has_joined) or self.waiter.entry.claim.held_back:
+            return None
+        winning = self._obstacles if self._is_chosen_to_keep else None
+        self._obstacles = hosts.obstacles(self.waiter.entry.claim, holders, winning)
+        return Bid(self._digest, self._obstacles)
+
+    def keep_if_chosen(self, everyones: Sequence[Bids]) -> None:
+        job = self.jobs[0].job
+        offered = (found for found in everyones if found.host in job.hosts)
+        bids = {
+            f.host: bid.obstacles for f in offered for bid in f.bids if bid.kind == self._digest
+        }
+        self._is_chosen_to_keep = hosts.keeping_host(job.user, bids) == self._machine.settings.host
+        if self.waiter and self.waiter.has_joined:
+            self.waiter.entry.amend(may_keep=self._is_chosen_to_keep)
+
+    def _new_waiter(self) -> Waiter:
+        first, may_keep = self.jobs[0], self._is_chosen_to_keep or not self.is_on_offer
+        submitted = Submitted(first.id, first.since, len(self.jobs), self.is_on_offer, may_keep)
+        asker = Asker(unpacked(first.job.placement), on_wait=say_nothing, submitted=submitted)
+        request = replace(first.job.request, max_wait=None)  # the runner keeps the deadlines
+        self.waiter, self._waits_for = Waiter(self._machine, request, asker), first
+        self._obstacles, self._could_preempt_since = None, math.inf
+        return self.waiter
 
     def pause(self, trouble: AdmitError) -> None:
         self.leave()
@@ -99,10 +157,8 @@ class Line:
 
     def leave(self) -> None:
         """Leave the host's queue."""
-        waiter, self.waiter, self._amendments = self.waiter, None, 0
-        if waiter:
-            with contextlib.suppress(AdmitError):
-                waiter.__exit__(None)
+        waiter, self.waiter, self._could_preempt_since = self.waiter, None, math.inf
+        _leave(waiter)
 
 
 class Lines:
@@ -110,7 +166,7 @@ class Lines:
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._lines: dict[Hashable, Line] = {}
+        self._lines: dict[Kind, Line] = {}
         self._places: dict[str, tuple[Line, Ready]] = {}
 
     def __iter__(self) -> Iterator[Line]:
@@ -119,11 +175,12 @@ class Lines:
     def line_of(self, job_id: str) -> Line | None:
         return self._places[job_id][0] if job_id in self._places else None
 
-    def add(self, job: JobRecord, since: float, is_contested: bool) -> None:
+    def add(self, job: JobRecord, since: float, is_contested: bool, is_on_offer: bool) -> None:
         self.remove(job.id)
-        kind = replace(job.request, name="", max_wait=None), job.placement, is_contested
+        request = replace(job.request, name="", max_wait=None)
+        kind = Kind(request, job.placement, is_contested, is_on_offer)
         if kind not in self._lines:
-            self._lines[kind] = Line(self._machine, is_contested)
+            self._lines[kind] = Line(self._machine, kind)
         line, ready = self._lines[kind], Ready(job.submitted_at, job.id, since, job)
         bisect.insort(line.jobs, ready)
         self._places[job.id] = line, ready
@@ -135,8 +192,10 @@ class Lines:
 
     def to_step(self, redis_is_down: bool) -> list[Line]:
         """The lines that should be in the host's queue, in its order. The others leave it."""
-        usable = (line for line in self if line.jobs and not (line.is_contested and redis_is_down))
+        usable = [line for line in self if line.jobs and not (line.is_contested and redis_is_down)]
         chosen = sorted(usable, key=_rank)[:_MOST_WAITS]
+        if len(usable) > _MOST_WAITS and (oldest := min(usable, key=_age)) not in chosen:
+            chosen[-1] = oldest  # only in the queue can it be promoted
         for kind, line in list(self._lines.items()):
             if line.waiter and line not in chosen:
                 line.leave()
@@ -146,9 +205,19 @@ class Lines:
 
     @property
     def entries(self) -> list[QueueEntry]:
-        return [line.waiter.entry for line in self if line.waiter]
+        return [line.waiter.entry for line in self if line.waiter and line.waiter.has_joined]
 
 
-def _rank(line: Line) -> tuple[int, float]:
-    first = line.jobs[0]
-    return _RANKS.get(first.job.request.priority, 0), first.submitted_at
+def _leave(waiter: Waiter | None) -> None:
+    if waiter:
+        with contextlib.suppress(AdmitError):
+            waiter.__exit__(None)
+
+
+def _rank(line: Line) -> tuple[bool, int, float]:
+    first = line.jobs[0].job
+    return first.request.preemptible, _RANKS.get(first.request.priority, 0), first.submitted_at
+
+
+def _age(line: Line) -> tuple[bool, float]:
+    return line.jobs[0].job.request.preemptible, line.jobs[0].since

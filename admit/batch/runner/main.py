@@ -27,7 +27,8 @@ from admit.batch.tidy import tidy_if_due
 from admit.claims import notices
 from admit.errors import AdmitError, Cancelled, DriverError, Impossible
 from admit.machine.machine import Machine
-from admit.model.job import Attempt, JobRecord, RunnerNotice
+from admit.model.claim import PREEMPTED
+from admit.model.job import RUNNING, Attempt, JobRecord, RunnerNotice
 from admit.settings import load_settings
 from admit.util import processes
 from admit.util.text import printable
@@ -93,6 +94,8 @@ class Runner:
         notice = RunnerNotice(self._spool.id, self._spool.host, *counts, current_user(), trouble)
         notices.post(self._machine.folder, notices.RUNNER, notice)
         self._board.beat(notice)
+        with _said(self._machine):
+            self._settle_keeping()
         for line in backlog.lines:
             line.show()
         if not backlog.lines.entries:
@@ -105,6 +108,15 @@ class Runner:
                 tidy_if_due(self._machine)
         self._ticks, self._tick_at = self._ticks + 1, time.monotonic() + _TICK_SECONDS
 
+    def _settle_keeping(self) -> None:
+        """Agree with the other hosts on which one keeps devices for each job on offer."""
+        if lines := [line for line in self._backlog.lines if line.is_on_offer and line.jobs]:
+            holders = self._machine.folder.scan(with_waiters=False).held
+            own = filter(None, [line.bid(holders) for line in lines])
+            everyones = self._board.exchange_bids(self._spool.id, own)
+            for line in lines:
+                line.keep_if_chosen(everyones)
+
     def _step(self, line: Line) -> None:
         """Step a line's wait, and start its first job if that wins devices."""
         backlog = self._backlog
@@ -113,9 +125,13 @@ class Runner:
                 try:
                     self._start_first(line, holder)
                 finally:
-                    line.leave()
                     holder.leave_to_child()
+                    line.move_up()
                 line.trouble = None
+            elif line.should_take_first:
+                job = line.jobs[0].job
+                backlog.to_review.add(job.id)
+                self._board.take(job, backlog.attempts[job.id], early=True)
         except Cancelled:
             line.leave()
             backlog.to_review.add(job_id := line.jobs[0].id)
@@ -150,7 +166,7 @@ class Runner:
 
     def _start(self, job: JobRecord, holder: Holder | None) -> None:
         self._board.forget(job.id)  # "it has no attempt here" is about to be untrue
-        self._forks.start(job, self._next_attempt(job), holder)
+        self._forks.start(job, self._next_attempt(job, RUNNING), holder)
 
     def _close(self, job: JobRecord, verdict: Verdict) -> None:
         """End a job that is still queued."""
@@ -158,14 +174,16 @@ class Runner:
         self._backlog.to_review.add(job.id)
         if self._board.take(job, self._backlog.attempts[job.id]):
             state, reason, status = verdict
-            attempt = Attempt(self._next_attempt(job), state, self._spool.host, reason=reason)
-            attempt = replace(attempt, ended_at=time.time(), exit_status=status)
+            attempt = self._next_attempt(job, state)
+            attempt = replace(attempt, reason=reason, ended_at=time.time(), exit_status=status)
             self._board.forget(job.id)
             self._folder.begin_attempt(job.id, attempt)
 
-    def _next_attempt(self, job: JobRecord) -> int:
-        latest = self._backlog.attempts[job.id]
-        return latest.number + 1 if latest else 1
+    def _next_attempt(self, job: JobRecord, state: str) -> Attempt:
+        if not (latest := self._backlog.attempts[job.id]):
+            return Attempt(1, state, self._spool.host)
+        preemptions = latest.preemptions + (latest.ending == PREEMPTED)
+        return Attempt(latest.number + 1, state, self._spool.host, preemptions=preemptions)
 
     def _do_chores(self) -> None:
         """Close a few jobs, and start a few that need no GPU, in the order of their submission."""

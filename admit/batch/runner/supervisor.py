@@ -27,6 +27,7 @@ from admit.job.command import Command
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
+from admit.model.claim import PREEMPTED
 from admit.model.job import (
     CANCELLED,
     DONE,
@@ -94,7 +95,8 @@ class Supervision:
         """Run the job, release its devices, and return the attempt as it ended."""
         job, attempt, holder, reason = self._job, self._attempt, self._holder, None
         if attempt.number > 1:
-            _say("resuming" if job.sweep else f"attempt {attempt.number} of {job.retries + 1}")
+            tries = f"attempt {attempt.tries} of {job.retries + 1}"
+            _say("resuming" if job.sweep or attempt.tries == 1 else tries)
         try:
             if isinstance(start, AdmitError):
                 raise start
@@ -115,10 +117,12 @@ class Supervision:
             state = DONE
         elif ending == "cancelled" or self._folder.is_cancelled(job.id):
             state = CANCELLED
+        elif ending == PREEMPTED:
+            state = QUEUED
         elif job.sweep and status > 0:  # a part runs again only if something has killed it
             state = CANCELLED if status == SWEEP_CANCELLED else FAILED
         else:
-            state = QUEUED if attempt.number <= job.retries else FAILED
+            state = QUEUED if attempt.tries <= job.retries else FAILED
         return replace(
             attempt,
             state=state,

@@ -11,6 +11,7 @@ from admit.errors import Cancelled
 from admit.job.dispatcher import Dispatched
 from admit.machine.machine import Machine
 from admit.model.request import Request
+from admit.model.claim import PREEMPTED
 from admit.model.sweep import (
     DONE,
     FAILED,
@@ -142,7 +143,7 @@ class Display:
         if attempt.ending == "failed":
             self._last_failure = attempt
         verdict = "failed" if attempt.state == FAILED else "will be retried"
-        if attempt.ending in (INTERRUPTED, SUPERSEDED):
+        if attempt.ending in (INTERRUPTED, SUPERSEDED, PREEMPTED):
             verdict = "is handed back"
         self.say(f"{self._named(attempt)} {verdict}: {how_it_ended(attempt)} after {took}")
 

@@ -1,10 +1,10 @@
 -- Make a job this host's, unless another has it or might have. A cancelled job can always be taken,
 -- since its taker only closes it.
--- KEYS: the job
--- ARGV: the host
+-- KEYS: the job, and perhaps its user's news, to tell the other hosts before it has started
+-- ARGV: the host, and the job's id
 -- Returns the epoch, then the job's fields.
 local job, current = KEYS[1], epoch()
 if redis.call('HGET', job, 'sure') == current or redis.call('HGET', job, 'cancelled_by') then
-  redis.call('HSETNX', job, 'taker', ARGV[1])
+  if redis.call('HSETNX', job, 'taker', ARGV[1]) == 1 and KEYS[2] then announce(job, KEYS[2], ARGV[2]) end
 end
 return {current, redis.call('HGETALL', job)}
