@@ -101,9 +101,9 @@ class _Allocation:
         self._gpus_held = dict(policy.usage)
         self._gpus_kept: dict[str, float] = {}
         """By user, the most GPUs that any of their keepers so far needs."""
-        self._wanted_by_preemptible: set[str] = set()
-        """The UUIDs that preemptible waiters so far could take. Ending a job there is in vain.
-        Such waiters come before others only in an earlier release's order."""
+        self._wanted_by_preemptible: set[tuple[str | None, str]] = set()
+        """The devices that preemptible waiters so far could take, by parent's id and UUID. Ending
+        a job there is in vain. Such waiters come first only in an earlier release's order."""
         self._doomed: set[str] = set()
         """The ids of the victims of the waiters so far."""
         self.keeping = Keeping(claims, now)
@@ -140,7 +140,7 @@ class _Allocation:
         if len(within_reach) < fewest:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
         elif claim.request.preemptible:
-            self._wanted_by_preemptible.update(within_reach)
+            self._wanted_by_preemptible.update((claim.parent, uuid) for uuid in within_reach)
         if claim.victims:  # it may know better than this plan that its devices are clearing
             self.keeping.keep(Keeper(claim, math.inf, False), within_reach, fewest)
         elif unkept and len(within_reach) >= fewest and self._keeps(claim):
@@ -192,7 +192,7 @@ class _Allocation:
         # Not even a job that may backfill: by the time its victims had ended, it might not.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
         if self._policy.beside_earlier_release:
-            unkept = [uuid for uuid in unkept if uuid not in self._wanted_by_preemptible]
+            unkept = [u for u in unkept if (claim.parent, u) not in self._wanted_by_preemptible]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.victims}

@@ -294,6 +294,9 @@ def test_beside_an_earlier_release_no_job_ends_for_preemptible_work_that_is_ahea
     assert decide(ONE, victim, claim, policy=policy).victims
     ahead = waiter(ONE, since=NOW - 2, preemptible=True)
     assert not decide(ONE, victim, ahead, claim, policy=policy).victims
+    inside = running(0, preemptible=True), ahead
+    nested = [replace(other, ancestors=(victim.id,)) for other in inside]
+    assert decide(ONE, victim, *nested, claim, policy=policy).victims
 
 
 # Recent use

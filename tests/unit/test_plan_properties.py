@@ -123,14 +123,17 @@ def test_nobody_starves_under_an_endless_stream(random):
     """Not even the heaviest user's `low` request, under light users' `high` ones."""
     host = Host({"promote_after": "600", "hold_after": "300", "weight:user1": "0.01"})
     host.use["user1"] = 1e9
-    priority, minute = random.choice(["high", "high", "normal", "low"]), 0
+    stream, minute = {"priority": random.choice(["high", "high", "normal", "low"])}, 0
+    # Single-card jobs of one length, out of step, never leave all the cards free by chance.
+    singles = {"n": 1, "share": None, "preemptible": False, "time_limit": None}
+    stream |= random.choice([{}, singles])
+    host.arrive(some(random, OPTIONS, **singles), runs_for=30)
 
     def pass_a_minute():
-        while sum(not claim.request.preemptible for claim in host.waiting) < 4:
-            options = some(random, OPTIONS, user=random.choice(USERS[1:]), priority=priority)
-            if options["preemptible"] and len(host.waiting) > 4:
-                continue
-            host.arrive(options, runs_for=random.choice([60, 120, 180]))
+        while sum(not claim.request.preemptible for claim in host.waiting) < 5:
+            options = some(random, OPTIONS, user=random.choice(USERS[1:]), **stream)
+            if not options["preemptible"] or len(host.waiting) < 5:
+                host.arrive(options, runs_for=110)
         host.serve()
         host.pass_time(60)
 
