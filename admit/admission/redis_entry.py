@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -86,9 +86,9 @@ class RedisEntry:
         seconds = SHOWN_FOR_TTLS * claim.ttl
         standing = self._standing if contested else None
         claim = replace(claim, reason=reason, start_by=self.start_by, standing=standing)
-        shown = self._machine.leases.wait(claim, seconds, contested)
-        self._publish(shown.standing)
-        return shown.cancelled_by
+        cancelled_by, reply = self._machine.leases.wait_and_read_standing(claim, seconds, contested)
+        self._publish(claim.user, reply)
+        return cancelled_by
 
     def withdraw(self, claim: Claim) -> None:
         if self._shown:
@@ -110,18 +110,20 @@ class RedisEntry:
             self._listener.stop()
             self._listener = None
 
-    def _publish(self, standing: Standing | None) -> None:
+    def _publish(self, user: str, reply: Sequence[str | None]) -> None:
         """Pass the user's standing on to the claim folder, since jobs on other hosts change it."""
-        if standing:
-            self._standing = standing
-            self._machine.folder.standings.publish(standing)
+        if reply:
+            from admit.store.recent_use import parse_standing
+
+            self._standing = parse_standing(user, reply)
+            self._machine.folder.standings.publish(self._standing)
 
     def _read_afresh(self, claim: Claim, scan: FolderScan) -> None:
         machine = self._machine
         found = reconcile(machine, scan, claim.candidates)
         if found.outage:
             found = replace(found, policy=self.last.policy, redis_ahead=self.last.redis_ahead)
-        self._publish(found.standing)
+        self._publish(claim.user, found.standing)
         # A commit that timed out may have landed since, and would be in its own waiter's way.
         late = [holder for holder in found.holders if holder.id == claim.id]
         self.last = replace(found, holders=[c for c in found.holders if c.id != claim.id])

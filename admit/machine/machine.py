@@ -1,6 +1,7 @@
 """This host's handles: on its devices, its claim folder and, if one is set, its Redis."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -71,8 +72,12 @@ class Machine:
     def warm_up(self) -> None:
         """Start the NVML helper and load redis-py side by side, since both are slow."""
         self.helper.start()
+        self.load_store()
+
+    def load_store(self) -> None:
+        """Load all that a wait needs of `store` now, since an upgrade may replace the files."""
         if self.has_redis:
-            _ = self.leases
+            _ = self.leases, importlib.import_module("admit.store.recent_use")
 
     @functools.cached_property
     def folder(self) -> ClaimFolder:

@@ -7,6 +7,7 @@ leases of ended claims, renews reservations, and keeps each drain in both places
 import contextlib
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,6 @@ from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.policy import Policy
-from admit.model.standing import Standing
 from admit.util.users import current_user, user_name
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ class Reconciled:
     policy: Policy = field(default_factory=Policy)
     redis_ahead: float | None = None
     """How far Redis's clock is ahead of this host's."""
-    standing: Standing | None = None
-    """This user's, by the pool's figures."""
+    standing: Sequence[str | None] = ()
+    """This user's, as `RedisView` has it."""
     outage: StoreDown | None = None
     """Set if Redis is down. The result then has the folder's holders, and nothing else."""
 

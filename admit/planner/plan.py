@@ -38,7 +38,7 @@ class Plan:
 def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
     """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
     claims = list(claims)
-    # Leave out a waiter that also holds: its `.wait` file outlasts its grant for a moment.
+    # A `.wait` file outlasts its grant for a moment, in which it stands only for its successors.
     holders = {claim.id for claim in claims if not claim.waiting}
     waiters = [claim for claim in claims if claim.id not in holders]
     if any(not claim.knows_fair_share and not claim.unresponsive for claim in waiters):
@@ -46,8 +46,14 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     allocation = _Allocation(devices, claims, policy, now)
     result = allocation.result
     result.queue = queue.in_order(waiters, policy, now)
+    successors = [c for c in claims if c.waiting and c.id in holders and not c.unresponsive]
     for claim in result.queue:
+        for served in [c for c in successors if queue.successor_is_ahead(c, claim, policy, now)]:
+            successors.remove(served)
+            allocation.set_aside_for_successors(served)
         result.reasons[claim.id] = allocation.serve(claim)
+        if claim.successors and claim.id in result.grants:
+            successors.append(claim)
     granted = {uuid for uuids in result.grants.values() for uuid in uuids}
     for uuid, state in result.states.items():
         keeper = allocation.keeping.first_keeper(None, uuid)
@@ -122,6 +128,7 @@ class _Allocation:
             if sum(sorted(weights.values())[-fewest:]) > allowance:
                 self.result.held_back[claim.id] = BY_QUOTA
             if sum(sorted(weights.values())[:fewest]) > allowance:
+                self._keep_for_preemptor(claim, list(weights))
                 return self._over_quota(claim)
             too_large = State(BUSY, "above the quota")
             states |= {uuid: too_large for uuid in weights if weights[uuid] > allowance}
@@ -141,9 +148,8 @@ class _Allocation:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
         elif claim.request.preemptible:
             self._wanted_by_preemptible.update((claim.parent, uuid) for uuid in within_reach)
-        if claim.victims:  # it may know better than this plan that its devices are clearing
-            self.keeping.keep(Keeper(claim, math.inf, False), within_reach, fewest)
-        elif unkept and len(within_reach) >= fewest and self._keeps(claim):
+        self._keep_for_preemptor(claim, within_reach)
+        if unkept and len(within_reach) >= fewest and self._keeps(claim):
             ready_at = estimate(self._holdings, claim, states, fewest, self._now).ready_at
             keeper = Keeper(claim, ready_at, not self._policy.beside_earlier_release)
             self.keeping.keep(keeper, within_reach, fewest)
@@ -154,7 +160,25 @@ class _Allocation:
                 self._gpus_kept[claim.user] = max(needed, self._gpus_kept.get(claim.user, 0.0))
         if self.result.held_back.get(claim.id) == BY_QUOTA and claim.user in self._gpus_kept:
             return f"{self._over_quota(claim)}, and a request ahead of it needs the rest"
-        return self._explain(states, keepers)
+        return self._explain(claim, states, keepers)
+
+    def set_aside_for_successors(self, served: Claim) -> None:
+        """Withhold devices for the requests that will follow one that has just been served.
+
+        A runner or a sweep asks for one job at a time. Without this, waiters further back would
+        get all but one of the devices that come free together.
+        """
+        for number in range(served.successors):
+            claim = replace(served, id=f"{served.id}+{number}")
+            prospect = _prospect(self._holdings, claim)
+            free = [
+                self._holdings.devices[uuid]
+                for uuid, state in prospect.states.items()
+                if state is USABLE and not self.keeping.kept_from(claim, uuid)
+            ]
+            if not self._grant(claim, prospect, free, self._allowance(claim)):
+                return
+            del self.result.grants[claim.id]
 
     def _start(self, claim: Claim, prospect: _Prospect, free: list[Device]) -> bool:
         """Grant a waiter enough of the `free` devices, if it can be done.
@@ -212,6 +236,14 @@ class _Allocation:
         names = ", ".join(dict.fromkeys(victim.who for victim in found.victims))
         return f"preempting {names}" if names else "the devices of its victims are clearing"
 
+    def _keep_for_preemptor(self, claim: Claim, uuids: Sequence[str]) -> None:
+        """Keep devices for a waiter that has named victims, though this plan sees no way for it.
+
+        It may know better, and a job that took their place would only be ended too.
+        """
+        if claim.victims:
+            self.keeping.keep(Keeper(claim, math.inf, False), uuids, fewest=0)
+
     def _keeps(self, claim: Claim) -> bool:
         """Whether devices are kept for a waiter that can't start yet."""
         may = claim.may_keep and not claim.request.preemptible
@@ -233,13 +265,18 @@ class _Allocation:
         held, limit = self._gpus_held.get(claim.user, 0.0), self._policy.max_gpus(claim.user)
         return f"{claim.user} holds {held:.3g} of a quota of {limit:g} GPUs"
 
-    def _explain(self, states: dict[str, State], keepers: dict[str, Claim | None]) -> str:
+    def _explain(
+        self, claim: Claim, states: dict[str, State], keepers: dict[str, Claim | None]
+    ) -> str:
         """A sentence that groups a waiter's devices by why it can't have them."""
         labels: dict[str, list[str]] = {}
         for uuid, state in states.items():
             if state is not UNSEEN:
-                keeper = keepers.get(uuid)
-                reason = state.reason or (f"kept for {keeper.who}" if keeper else FREE)
+                reason = state.reason or FREE
+                if state is USABLE and (keeper := keepers.get(uuid)):
+                    reason = f"kept for {keeper.who}"
+                elif state is USABLE and self.keeping.first_keeper(claim.parent, uuid) is claim:
+                    reason = "kept for it"
                 labels.setdefault(reason, []).append(self._holdings.devices[uuid].label)
         parts = [f"GPU {','.join(found)} {reason}" for reason, found in labels.items()]
         return "; ".join(parts) or "its devices are not visible from here"

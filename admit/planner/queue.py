@@ -1,6 +1,7 @@
 """The order of the queue: by priority, then by recent use, then by arrival."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from admit.model.claim import Claim
@@ -36,6 +37,13 @@ def in_order(claims: Iterable[Claim], policy: Policy, now: float) -> list[Claim]
 
 def rank(claim: Claim, policy: Policy, now: float) -> Rank:
     return Rank(*_sort_key(claim, _weighted_use(claim.user, policy, now), policy, now))
+
+
+def successor_is_ahead(served: Claim, later: Claim, policy: Policy, now: float) -> bool:
+    """Whether a request like `served` would be before `later`, even if it arrived only now."""
+    if policy.beside_earlier_release:
+        return False
+    return rank(replace(served, since=now, oldest_at=None), policy, now) < rank(later, policy, now)
 
 
 def promotions(claim: Claim, policy: Policy, now: float) -> int:

@@ -1,20 +1,22 @@
-"""Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts."""
+"""Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts.
+
+An earlier release's runner loads this file at its first wait, which may be after an upgrade. So it
+must work with that release's claims and scripts, and leaves it to callers to parse a standing.
+"""
 
 import contextlib
 import json
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from admit.errors import StoreDown
 from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.model.request import Request
-from admit.model.standing import Standing
 from admit.model.timings import CONTEST_SECONDS
 from admit.store.connection import Connection
-from admit.store.recent_use import parse_standing
 from admit.util import records
 
 _MOST_EXPIRIES_AT_ONCE = 100
@@ -33,15 +35,8 @@ class RedisView:
     drains: list[Claim] = field(default_factory=list)
     now: float = 0.0
     """On Redis's clock."""
-    standing: Standing | None = None
-    """That of the first of the users asked about."""
-
-
-class Shown(NamedTuple):
-    """What a waiter learns as it shows itself."""
-
-    cancelled_by: str
-    standing: Standing
+    standing: Sequence[str | None] = ()
+    """That of the first of the users asked about, for `recent_use.parse_standing`."""
 
 
 class Renewal(NamedTuple):
@@ -74,8 +69,7 @@ class Leases:
         values = dict(zip(flat[::2], flat[1::2], strict=True))
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
-        standing = parse_standing(users[0], view["standing"]) if users else None
-        now = view["now"] / 1000
+        now, standing = view["now"] / 1000, view.get("standing", ())
         return RedisView(claims, view["missing"], view["cancelled"], policy, drains, now, standing)
 
     def commit(
@@ -108,14 +102,23 @@ class Leases:
                 self.record_expiries()
         return Renewal(lost, canceller)
 
-    def wait(self, claim: Claim, seconds: float, contested: bool) -> Shown:
-        """Post a waiter for `seconds`."""
+    def wait(self, claim: Claim, seconds: float, contested: bool) -> str:
+        """Post a waiter for `seconds`. Returns who cancelled it, if anyone has."""
+        return str(self._wait(claim, seconds, contested))
+
+    def wait_and_read_standing(
+        self, claim: Claim, seconds: float, contested: bool
+    ) -> tuple[str, Sequence[str | None]]:
+        """As `wait`, and also return its user's standing, for `recent_use.parse_standing`."""
+        cancelled_by, standing = self._wait(claim, seconds, contested, self._keys.usage(claim.user))
+        return cancelled_by, standing
+
+    def _wait(self, claim: Claim, seconds: float, contested: bool, *usage: str) -> Any:
         wanted = [*self._registry(claim), self._keys.cancels]
         wanted += self._keys.per_device(claim.candidates if contested else ())
         record = records.dumps(claim.to_record()) if contested else _text(claim)
-        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS), self._keys.usage(claim.user)
-        cancelled_by, standing = self.connection.run("wait", wanted, *terms)
-        return Shown(cancelled_by, parse_standing(claim.user, standing))
+        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS)
+        return self.connection.run("wait", wanted, *terms, *usage)
 
     def withdraw(self, claim: Claim) -> None:
         """Undo a commit whose live check has failed. The claim may commit again."""
@@ -152,7 +155,7 @@ class Leases:
         record = ""
         if claim.is_started:
             # The history is long, so it leaves out what only a live claim needs.
-            request = Request(preemptible=claim.request.preemptible)
+            request = Request(preemptible=True) if _is_preemptible(claim) else Request()
             brief = replace(claim, request=request, token="", folder="", own_pids=())
             brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)
             record = _text(
@@ -184,7 +187,11 @@ def _ms(seconds: float) -> int:
 
 
 def _weight(claim: Claim) -> float:
-    return claim.weight if claim.is_charged else 0.0
+    return 0.0 if claim.parent or _is_preemptible(claim) else claim.weight
+
+
+def _is_preemptible(claim: Claim) -> bool:
+    return getattr(claim.request, "preemptible", False)  # an earlier release's request lacks it
 
 
 def _shares(claim: Claim) -> tuple[int, ...]:

@@ -17,12 +17,14 @@ from admit.model.request import Request
 from admit.model.timings import RECONCILE_SECONDS_WHEN_FULL
 from admit.settings import Settings
 from admit.store.fleet import Fleet
+from admit.store.recent_use import read_standing
 from admit.sweep.progress import active_sweeps
 from admit.util.ids import new_id
 from bench import host_with_redis
 from support.plain import gpu, holder, waiter
 
 HOSTS, GPUS, WAITERS = 1000, 8, 10
+WAITING_USERS = 30
 TTL, EXPORTER_INTERVAL, JOB_SECONDS = 30, 10, 600
 SECONDS = 30
 
@@ -41,7 +43,10 @@ class PlayedHost:
         self.holders = [holder([d], self.user, started_at=now, **usual) for d in self.devices]
         why = f"GPU 0,1,2,3,4,5,6,7 held by {self.user} (train.py)"
         self.waiters = [
-            replace(waiter(self.devices, self.user), reason=why, **usual) for _ in range(WAITERS)
+            replace(
+                waiter(self.devices, f"user{(number + n) % WAITING_USERS}"), reason=why, **usual
+            )
+            for n in range(WAITERS)
         ]
         for claim in self.holders:
             self.leases.commit(claim, [0])
@@ -52,7 +57,7 @@ class PlayedHost:
             yield partial(self.renew, slot), TTL / 3
             yield partial(self.hand_over, slot), JOB_SECONDS
         for claim in self.waiters:
-            yield partial(self.leases.wait, claim, 3 * TTL, False), TTL
+            yield partial(self.leases.wait_and_read_standing, claim, 3 * TTL, False), TTL
         yield self.look, RECONCILE_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
 
@@ -64,9 +69,12 @@ class PlayedHost:
         self.look()
         self.holders[slot] = replace(self.holders[slot], id=new_id(), token=new_id())
         assert self.leases.commit(self.holders[slot], [0])
+        for _ in ("released", "joined", "started"):
+            read_standing(self.machine.connection, self.user)
 
     def look(self):
-        self.leases.look(self.name, self.uuids, [claim.id for claim in self.holders], [self.user])
+        users = [claim.user for claim in self.waiters]
+        self.leases.look(self.name, self.uuids, [claim.id for claim in self.holders], users)
 
     def export(self):
         fleet, ids = Fleet(self.machine.connection), [claim.id for claim in self.holders]
@@ -137,7 +145,8 @@ def measure():
         time.sleep(SECONDS)
         cpu = server.cpu_percent() / 100
         scripts = redis.client.info("commandstats")["cmdstat_evalsha"]
-        assert behind.value < 1, "this machine could not make the traffic"
+        if behind.value >= 1:
+            return [("the traffic", f"{behind.value:.0f} s behind on this machine", "1 s", False)]
         machines = [Machine(h.settings(redis_url=r.url), keep_helper=True) for h, r in pools]
         rounds = [list(map(grant_seconds, machines)) for _ in range(200)]
         full, empty = map(statistics.median, zip(*rounds, strict=True))

@@ -7,8 +7,10 @@ import time
 
 import psutil
 
+from admit.util.text import counted
 from bench import host_with_redis
 from support import until
+from support.host import playing
 
 GAPS = 30
 JOB = ["bash", "-c", "echo $EPOCHREALTIME >>times; sleep 0.5; echo $EPOCHREALTIME >>times"]
@@ -35,11 +37,13 @@ def task_spooler():
         return median_gap(host)
 
 
-def line_up(host, count):
+def line_up(host, count, users):
+    for number in range(users):  # each has some use, so that the order changes as they run
+        host.admit("run", "sleep", "0.1", env=playing(f"user{number}"))
     host.start("run", *GATE).says("ready")
     waiters = []
-    for _ in range(count):
-        waiters.append(host.start("run", *JOB, env=C_LOCALE))
+    for number in range(count):
+        waiters.append(host.start("run", *JOB, env=C_LOCALE | playing(f"user{number % users}")))
         waiters[max(len(waiters) - 2, 0)].says("is waiting")
     return [psutil.Process(waiter.says("is waiting").pid) for waiter in waiters]
 
@@ -56,11 +60,19 @@ def cpu_seconds(processes):
 
 def measure():
     peer = task_spooler()
+    return [
+        (f"{counted(users, 'user')}: {what}", *rest)
+        for users in (1, 30)
+        for what, *rest in measure_for(users, peer)
+    ]
+
+
+def measure_for(users, peer):
     with host_with_redis(1) as (host, _):
-        line_up(host, GAPS + 1)
+        line_up(host, GAPS + 1, users)
         short = median_gap(host)
     with host_with_redis(1) as (host, _):
-        waiters = line_up(host, 300)
+        waiters = line_up(host, 300, users)
         time.sleep(5)
         helpers = host.helpers()
         before = cpu_seconds(waiters + helpers)

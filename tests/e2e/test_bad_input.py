@@ -21,7 +21,7 @@ import pytest
         (["run", "--lock-dir", "/dev/null/claims", "true"], 125, "set lock_dir"),
         (["cancel", "*"], 2, "is not an id"),
         (["report"], 125, "this needs Redis; run `admit server`"),
-        (["policy", "show"], 125, "this needs Redis; run `admit server`"),
+        (["policy", "set", "max_gpus", "1"], 125, "this needs Redis; run `admit server`"),
     ],
 )
 def test_a_bad_command_line(host, arguments, status, words):

@@ -6,8 +6,8 @@ import pytest
 from exporter.harness import Exporter
 
 import admit
-from support.host import job
-from support.release import BEFORE_SUBMIT, FIRST_RELEASE, source_of
+from support.host import job, playing
+from support.release import BEFORE_FAIR_SHARE, BEFORE_SUBMIT, FIRST_RELEASE, source_of
 from support.sshd import Network
 from support.submitting import becomes, submit, submit_held
 
@@ -73,3 +73,21 @@ def test_submitted_jobs_beside_a_release_that_has_none(make_host, redis, scratch
     far.env |= old
     Network(scratch / "network", [far], [host])
     assert "earlier release" in host.refuses("submit", "--on", far.name, "true")
+
+
+@pytest.mark.parametrize("release", [FIRST_RELEASE, BEFORE_FAIR_SHARE])
+def test_all_go_by_arrival_while_an_earlier_waiter_is_queued(make_host, redis, scratch, release):
+    old = {"PYTHONPATH": str(source_of(release, scratch / "release"))} | playing("old")
+    heavy, light = playing("heavy"), playing("light")
+    host = make_host(2, redis)
+    redis.client.hset(redis.keys.policy, "hold_after", "0")
+    host.hold("holder", env=heavy)
+    host.wait_in_line("heavy1", "-n", 2, env=heavy)
+    host.wait_in_line("light1", "-n", 2, env=light)
+    host.wait_in_line("old", "-n", 2, env=old)
+    host.wait_in_line("heavy2", "-n", 2, env=heavy)
+    host.wait_in_line("fresh", "--time-limit", "1m", env=playing("fresh"))
+    host.finish("heavy1", "light1", "old", "heavy2", "fresh", "holder")
+    host.assert_clean()
+    tags = [run.tag for run in host.ledger.runs()]
+    assert tags == ["holder", "heavy1", "light1", "old", "fresh", "heavy2"]

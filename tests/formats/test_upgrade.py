@@ -8,8 +8,16 @@ import pytest
 from support import ROOT, until
 from support.host import job
 from support.installing import Environment
-from support.release import BEFORE_SUBMIT, BEFORE_THE_FOLDERS, FIRST_RELEASE, source_of
+from support.release import (
+    BEFORE_FAIR_SHARE,
+    BEFORE_SUBMIT,
+    BEFORE_THE_FOLDERS,
+    FIRST_RELEASE,
+    source_of,
+)
+from support.submitting import crashes_of_runners
 
+LATER_RELEASES = BEFORE_THE_FOLDERS, BEFORE_SUBMIT, BEFORE_FAIR_SHARE
 # What a running holder loads only if another user cancels its job, or some other lease lapses.
 LATE_LOADS = """
 import os, time
@@ -34,7 +42,7 @@ machine.leases.record_expiries()
     "release",
     [
         FIRST_RELEASE,
-        *(pytest.param(r, marks=pytest.mark.soak) for r in (BEFORE_THE_FOLDERS, BEFORE_SUBMIT)),
+        *(pytest.param(r, marks=pytest.mark.soak) for r in LATER_RELEASES),
     ],
 )
 def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp_path, release):
@@ -90,3 +98,19 @@ def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp
     assert report.ends() == 0, report.err
     endings = {name: n for name, n in json.loads(report.out)["total"]["endings"].items() if n}
     assert endings == {"time_limit": 4 if orphan else 3, "idle": 1, "failed": 1}
+
+
+@pytest.mark.soak
+def test_an_earlier_runner_starts_its_first_job_after_an_upgrade(make_host, redis, tmp_path):
+    environment = Environment(tmp_path / "env", borrow=True)
+    environment.install(source_of(BEFORE_FAIR_SHARE, tmp_path / "release"))
+    admit, host = environment.programs / "admit", make_host(1, redis)
+    gate = "-n0", "sh", "-c", "touch began; until [ -e open ]; do sleep 0.1; done"
+    assert host.spawn(admit, "submit", "--name", "gate", *gate).ends() == 0
+    assert host.spawn(admit, "submit", "--after", "gate", *job(tag="late")).ends() == 0
+    until((host.folder / "began").exists)
+    environment.install(ROOT)
+    (host.folder / "open").touch()
+    host.running("late")
+    host.assert_clean()
+    assert not crashes_of_runners(host.folder)

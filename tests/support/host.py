@@ -27,6 +27,11 @@ def job(**options):
     return ["/usr/bin/env", sys.executable, *quick, _JOB, *words]
 
 
+def playing(user):
+    """The variables that make a command this user's, on simulated GPUs."""
+    return {"ADMIT_SIMULATE_USER": user}
+
+
 def as_user(uid):
     """A prefix that runs a command as another user, who can still read this checkout."""
     ids = [f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
@@ -177,6 +182,10 @@ class Host:
     def scan(self):
         with contextlib.closing(ClaimFolder(self.lock_dir)) as folder:
             return folder.scan()
+
+    def read_waiter(self, claim):
+        """A waiter as it is now, or None if it has gone."""
+        return ClaimFolder(self.lock_dir).check_waiter(claim)
 
     def files(self):
         """What is in the claim folder, but for the users' standings, which stay."""

@@ -12,6 +12,8 @@ BEFORE_THE_FOLDERS = "291ebb2"
 """The last released commit with the modules of 0.1's layout, and the first with stand-ins."""
 BEFORE_SUBMIT = "1702f92"
 """The last released commit with no submitted jobs."""
+BEFORE_FAIR_SHARE = "e576536"
+"""The last released commit whose queue goes by priority and arrival alone."""
 
 
 def source_of(commit, folder):

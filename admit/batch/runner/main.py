@@ -286,4 +286,5 @@ def main() -> None:
         settings = replace(settings, on_outage="wait")
     if spool:
         with Machine(settings, _Log().say, keep_helper=True) as machine:
+            machine.load_store()
             Runner(machine, spool, RunnerLock(spool, descriptor)).run()

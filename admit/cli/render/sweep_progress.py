@@ -10,8 +10,8 @@ from admit.cli.output import say, say_last
 from admit.errors import Cancelled
 from admit.job.dispatcher import Dispatched
 from admit.machine.machine import Machine
-from admit.model.request import Request
 from admit.model.claim import PREEMPTED
+from admit.model.request import Request
 from admit.model.sweep import (
     DONE,
     FAILED,
