@@ -1,7 +1,7 @@
 """Offering one job to several hosts. Each queues it, and the first to have devices takes it."""
 
 import contextlib
-from collections import Counter
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -87,7 +87,7 @@ def offer(
     willing: dict[str, _Invitation] = {}
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:
-        left = [_Invitation(machine, address) for address in _by_prospects(machine, addresses)]
+        left = [_Invitation(machine, address) for address in _by_prospects(machine, job, addresses)]
         while left and (room := MAX_HOSTS - len(willing)):
             invited, left = left[:room], left[room:]
             for invitation in invited:
@@ -156,23 +156,16 @@ def _call_off(tracker: Tracker, job: JobRecord) -> None:
         tracker.machine.say(f"a host may have it even so; run `admit cancel {job.id}` later")
 
 
-def _by_prospects(machine: Machine, addresses: Sequence[str]) -> list[str]:
-    """The hosts with the most devices free and the fewest waiting first, if not all can have it."""
+def _by_prospects(machine: Machine, job: JobRecord, addresses: Sequence[str]) -> list[str]:
+    """The hosts where the job may start soonest first, if not all can have it."""
     if len(addresses) <= MAX_HOSTS:
         return list(addresses)
     from admit.views.fleet import fleet_status
+    from admit.views.prospects import by_prospects
 
-    prospects = Counter[str]()
     with contextlib.suppress(StoreDown):
-        status = fleet_status(machine)
-        for host in status.hosts:
-            states = Counter(device.state for device in host.devices if not device.kept_for)
-            # With no exporter, only leases are known, and fewer are better.
-            prospects[host.host] = states["free"] - (0 if host.read_at else states["leased"])
-            prospects[host.host] -= 10**6 * host.silent
-        for waiter in status.queue:
-            prospects[waiter.host] -= waiter.count
-    return sorted(addresses, key=lambda address: -prospects[address.rpartition("@")[2]])
+        return by_prospects(addresses, job.request, fleet_status(machine), time.time())
+    return list(addresses)
 
 
 def all_refused(refusals: list[AdmitError], what: str = "job") -> AdmitError:

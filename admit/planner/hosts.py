@@ -1,15 +1,51 @@
-"""A job that is offered to several hosts: which keeps devices for it, and which takes it first."""
+"""A job that is offered to several hosts: which get it, which keeps for it, and which takes it."""
 
+import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from admit.model.claim import Claim
 from admit.planner.holdings import FREE
 from admit.planner.plan import Plan
 
+_HOUR = 3600.0
 HEAD_START_PER_DEVICE = 0.2
 _MOST_DEVICES_COUNTED = 7
 """So that the longest delay is within the time that other waiters allow for a grant."""
+
+
+class Running(NamedTuple):
+    """A lease on a host, as a submitter sees it from afar."""
+
+    devices: int
+    started_at: float
+    ends_by: float | None
+
+
+def prospect(
+    fewest: int, free: int, kept: int, running: Sequence[Running], queued: int, now: float
+) -> tuple[float, int]:
+    """How long a job may wait on a host, in no unit: a sort key, with the fullest first on a tie.
+
+    It grows with the queue, with the part of the jobs that must end, and with how long those may
+    last. A job is guessed to last as long again as it has, which is rough, so that counts least.
+    """
+    if free >= fewest:
+        return 0.0, free
+    missing = max(fewest - free - kept, 1)
+    if sum(job.devices for job in running) < missing:
+        return math.inf, 0
+    seconds = sorted(
+        max(min((job.ends_by or math.inf) - now, now - job.started_at + _HOUR), 0.0)
+        for job in running
+        for _ in range(job.devices)
+    )[missing - 1]
+    turns = 0.0  # the more jobs there are, the sooner one of them ends
+    for ended, job in enumerate(sorted(running, key=lambda job: -job.devices)):
+        turns += 1 / (len(running) - ended) if missing > 0 else 0
+        missing -= job.devices
+    return (queued + 1) * turns * math.sqrt(seconds + _HOUR / 6), 0
 
 
 def obstacles(claim: Claim, holders: Iterable[Claim], winning_bid: int | None = None) -> int:

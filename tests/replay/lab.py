@@ -20,6 +20,7 @@ from admit.model.request import Request
 from admit.model.standing import Standing
 from admit.planner import hosts as among_hosts
 from admit.planner import queue
+from admit.planner.hosts import Running
 from admit.planner.plan import plan
 from replay.trace import GPUS
 
@@ -81,7 +82,7 @@ class Lab:
             self._at(self._now + seconds, action)
 
     def _submit(self, job):
-        prospects = sorted(self._hosts, key=lambda host: host.queued - host.free + host.kept)
+        prospects = sorted(self._hosts, key=lambda host: self._prospect(host, job))
         self._offers[job.id] = prospects[:MAX_HOSTS]
         for host in self._offers[job.id]:
             delay = HAND_OVER if host.jobs_of[job.user] else RUNNER_START
@@ -92,6 +93,13 @@ class Lab:
             self._join(host, line)
             self._at(self._now + delay + self._draw.uniform(0, JITTER), self._look, host)
         self._once_in(TICK, self._exchange_bids)
+
+    def _prospect(self, host, job):
+        running = [Running(len(c.devices), c.started_at, c.ends_by) for c in host.holders.values()]
+        kept = min(host.kept, host.free)
+        return among_hosts.prospect(
+            job.gpus, host.free - kept, kept, running, host.queued, self._now
+        )
 
     def _join(self, host, line):
         """Bring a line's claim up to date with its jobs."""
