@@ -12,12 +12,13 @@ import psutil
 from admit.admission.asker import Asker
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
+from admit.model.policy import Policy
 from admit.model.readings import Activity, LeaseObservation, Readings
 from admit.model.request import Request
 from admit.model.timings import RECONCILE_SECONDS_WHEN_FULL
 from admit.settings import Settings
 from admit.store.fleet import Fleet
-from admit.store.recent_use import read_standing
+from admit.store.recent_use import read_standing, read_standings
 from admit.sweep.progress import active_sweeps
 from admit.util.ids import new_id
 from bench import host_with_redis
@@ -60,6 +61,7 @@ class PlayedHost:
             yield partial(self.leases.wait_and_read_standing, claim, 3 * TTL, False), TTL
         yield self.look, RECONCILE_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
+        yield partial(Fleet(self.machine.connection).live_hosts, 60), 60
 
     def renew(self, slot):
         self.leases.renew(self.holders[slot])
@@ -81,6 +83,8 @@ class PlayedHost:
         self.look()
         self.machine.registry.find(ids)
         active_sweeps(self.machine)
+        users = [self.user, *(claim.user for claim in self.waiters)]
+        read_standings(self.machine.connection, Policy(), users)
         list(fleet.endings(self.name, f"{round(time.time() * 1000)}-0"))
         seen = tuple(LeaseObservation(c.id, c.devices[0], (1,), time.time()) for c in self.holders)
         measured = dict.fromkeys(ids, Activity(1.0, 1.0, time.time()))

@@ -17,7 +17,7 @@ def train(device=None):
 if __name__ == "__main__":
     train()
 """
-RUN_WHOLE = "running", "submitting", "library", "rules", "lab"
+RUN_WHOLE = "running", "queue", "submitting", "library", "rules", "lab"
 
 
 def run(host, language, code, **options):

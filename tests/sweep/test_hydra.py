@@ -93,6 +93,18 @@ def test_ctrl_c_stops_the_jobs(host):
     host.assert_clean()
 
 
+def test_a_preempted_job_runs_again(make_host):
+    host = make_host(1)
+    (host.folder / "gate").touch()
+    process = multirun(host, "lr=1", "hydra.launcher.preemptible=true")
+    host.running("1")
+    host.admit("run", "true")
+    until(lambda: len(host.ledger.runs()) == 2)
+    host.finish(1)
+    assert process.ends() == 0, process.err
+    assert "and will run again" in process.err
+
+
 def test_a_bad_option_is_one_message(host):
     process = multirun(host, "lr=1", "hydra.launcher.share=10")
     assert process.ends() == 1

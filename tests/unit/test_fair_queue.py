@@ -54,6 +54,29 @@ def test_the_user_with_less_recent_use_goes_first_within_a_priority():
     assert winners(ONE, heavy, light, policy=replace(policy, by_arrival=True)) == [heavy.id]
 
 
+def test_the_example_in_the_manual():
+    policy = after_using(speech=8, text=20, vision=60)
+    held = running(0, 1, 2, at=NOW, time_limit="2h")
+    in_order = speech, text, vision, low, filler = [
+        waiter(FOUR, "speech", NOW - 3600, n=4),
+        waiter(FOUR, "text", NOW - 300, time_limit="3h"),
+        waiter(FOUR, "vision", NOW - 3 * 3600),
+        waiter(FOUR, "robots", NOW - 2 * 3600, priority="low", time_limit="1h"),
+        waiter(FOUR, "robots", NOW - 4 * 3600, preemptible=True),
+    ]
+    found = decide(FOUR, held, *reversed(in_order), policy=policy)
+    assert (found.queue, list(found.grants)) == (in_order, [low.id])
+    assert start_by(speech, FOUR, [held], NOW) == held.ends_by
+    assert winners(FOUR, held, speech, text, vision, filler, policy=policy) == [filler.id]
+
+
+def test_devices_are_set_aside_for_the_jobs_behind_a_waiter_only_while_they_are_ahead():
+    first, later = replace(waiter(THREE), count=2), newcomer(THREE, n="1-3")
+    for use, left in (9, 1), (0, 2):
+        found = decide(THREE, first, later, policy=after_using(user2=use))
+        assert (list(found.grants), len(found.grants[later.id])) == ([first.id, later.id], left)
+
+
 def test_a_weight_divides_recent_use():
     standings = {"user1": Standing(2, at=NOW), "user2": Standing(9, at=NOW, weight=5)}
     favoured = newcomer(ONE)
