@@ -98,6 +98,17 @@ def test_redis_records(make_host, redis):
     assert [event["action"] for event in report["events"]] == ["policy"] * 4 + ["drain"]
 
 
+def test_recent_use(make_host, redis):
+    sample, alone = json.loads((SAMPLES / "recent_use.json").read_text()), make_host(1)
+    load(redis, sample["redis"])
+    alone.lock_dir.mkdir()
+    (alone.lock_dir / "000000000000.use").write_text(sample["standing"])
+    for host, user in (alone, current_user()), (make_host(1, redis), "user1"):
+        shown = json.loads(host.admit("policy", "show", "--json").out)
+        assert shown["recent_use"] == [{"user": user, "gpu_seconds": 4.06, "weight": 2}]
+    assert (shown["half_life"], shown["promote_after"]) == (2 * 86400, None)
+
+
 def test_the_config_file(monkeypatch, tmp_path):
     monkeypatch.setattr(settings, "SYSTEM_CONFIG", SAMPLES / "config.toml")
     monkeypatch.setattr("os.environ", {"XDG_CONFIG_HOME": str(tmp_path)})

@@ -102,7 +102,7 @@ def test_a_preempted_job_runs_again(make_host):
     until(lambda: len(host.ledger.runs()) == 2)
     host.finish(1)
     assert process.ends() == 0, process.err
-    assert "and will run again" in process.err
+    assert "and will run again" in process.out
 
 
 def test_a_bad_option_is_one_message(host):

@@ -121,10 +121,16 @@ local function use_keys(usage)
   return prefix .. 'recent-use', user, prefix .. 'policy', prefix .. 'deadlines'
 end
 
+-- Junk counts as no use. Left alone, a `nan` would stay in every later sum.
+local function amount(text)
+  local number = tonumber(text) or 0
+  return number >= 0 and number < 2 ^ 52 and number or 0
+end
+
 local function stored_use(usage)
   local recent, user = use_keys(usage)
   local value, rate, at = string.match(redis.call('HGET', recent, user) or '', '^(%S+) (%S+) (%d+)$')
-  return tonumber(value) or 0, tonumber(rate) or 0, math.min(tonumber(at) or now, now)
+  return amount(value), amount(rate), math.min(tonumber(at) or now, now)
 end
 
 -- A user's recent use in GPU-seconds, and the GPUs that their live leases count as, leaving out one
@@ -137,7 +143,7 @@ local function use_until_now(usage, except)
   local value, rate, at = stored_use(usage)
   local flat, added, held = redis.call('HGETALL', usage), 0, 0
   for i = 1, #flat, 2 do
-    local gpus, deadline = tonumber(flat[i + 1]) or 0, tonumber(redis.call('ZSCORE', deadlines, flat[i])) or 0
+    local gpus, deadline = amount(flat[i + 1]), tonumber(redis.call('ZSCORE', deadlines, flat[i])) or 0
     if deadline > at then added = added + gpus * (left_of(math.min(deadline, now)) - left_of(at)) end
     if deadline > now and flat[i] ~= except then held = held + gpus end
   end
