@@ -92,8 +92,9 @@ LOAD = (
     # The stale leases: a forgotten notebook, and a holder that is frozen.
     Routine("node1", "language", _run("--name notebook --devices 2", "1s", "38G", idle="7d")),
     Routine("node3", "speech", _run("--name asr --mig 3g.40gb --ttl 6s", "7d", "31G"), frozen=True),
-    # It needs the notebook's card too, so the free one is kept for it.
-    Routine("node1", "robotics", _run("--name grasp -n 2 --devices 2,5", "90s", "20G")),
+    # It needs the notebook's card too, so the free one is kept for it. It is short and repeats,
+    # because it may get there before the notebook does.
+    Routine("node1", "robotics", _run("--name grasp -n 2 --devices 2,5", "1s", "20G"), 1),
     # Two shares of one card, of which the second outgrows its declaration.
     Routine("node2", "speech", _run("--name decode --devices 0 --share 12G", "7d", "10G", "30%")),
     Routine("node2", "robotics", _run("--name sim --devices 0 --share 8G", "7d", "15G", "45%")),

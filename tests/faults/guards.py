@@ -36,7 +36,8 @@ REMOVALS = {
     ),
     "the claim": (
         "claims/folder.py",
-        'swap(ClaimFolder, "scan", lambda real: lambda folder: replace(real(folder), holders={}))',
+        'swap(ClaimFolder, "scan", lambda real: lambda *given, **named: '
+        "replace(real(*given, **named), holders={}))",
     ),
     "the live check": (
         "planner/usage.py",

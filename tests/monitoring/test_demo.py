@@ -49,9 +49,11 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
     wanted = ("3 hosts", "(simulated)", "MIG 3g.40gb", "stale: ", "biology lr-1", "WAITING")
     wanted += ("language submitted to node3", "more like it", "vision runs `admit jobs`")
     wanted += ("1 kept", "eval preemptible")
-    until(
-        lambda: all(words in demo.out for words in wanted), 90, lambda: demo.out[-3000:] + demo.err
-    )
+
+    def missing():
+        return [words for words in wanted if words not in demo.out]
+
+    until(lambda: not missing(), 90, lambda: f"no {missing()} in {demo.out[-3000:]}{demo.err}")
 
     prometheus, *exporters = re.findall(r"127\.0\.0\.1:\d+", demo.out)[:4]
     for address in exporters:
