@@ -47,3 +47,8 @@ def holder(devices, user="user1", **changes):
     claim_id, uuids = next(_ids), tuple(device.uuid for device in devices)
     usual = {"devices": uuids, "token": claim_id, "weight": float(len(uuids)), "started_at": 1.0}
     return Claim(claim_id, user=user, **usual | changes)
+
+
+def running(*indices, user="user3", at=1.0, **options):
+    devices = [gpu(index) for index in indices]
+    return holder(devices, user, request=parse_request(**options), started_at=at)

@@ -10,13 +10,12 @@ from admit.machine.fair_share import advanced
 from admit.model.claim import BY_DEVICES, BY_QUOTA, RESERVATION
 from admit.model.device import Process
 from admit.model.policy import STORED_FORM, Policy, parse_field
-from admit.model.request import parse_request
 from admit.model.standing import Standing
 from admit.planner import queue
 from admit.planner.explanation import explain
 from admit.planner.plan import plan, start_by
 from admit.util.units import GIB
-from support.plain import gpu, holder, waiter
+from support.plain import gpu, holder, running, waiter
 
 ONE, TWO, THREE, FOUR = ([gpu(index) for index in range(count)] for count in (1, 2, 3, 4))
 NOW, DAY = 1000.0, 86400.0
@@ -29,11 +28,6 @@ def decide(devices, *claims, policy=None):
 
 def winners(devices, *claims, policy=None):
     return list(decide(devices, *claims, policy=policy).grants)
-
-
-def running(*indices, user="user3", at=1.0, **options):
-    devices = [gpu(index) for index in indices]
-    return holder(devices, user, request=parse_request(**options), started_at=at)
 
 
 def newcomer(devices, user="user2", **options):

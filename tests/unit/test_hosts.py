@@ -12,7 +12,7 @@ from admit.planner.hosts import keeping_host, not_before, obstacles
 from admit.planner.plan import plan
 from admit.views.prospects import by_prospects
 from admit.views.schema import DeviceStatus, HostStatus, LeaseStatus, Status, WaiterStatus
-from support.plain import gpu, holder, waiter
+from support.plain import gpu, running, waiter
 
 NOW, HOUR = 1e6, 3600
 FOUR = [gpu(index) for index in range(4)]
@@ -71,10 +71,6 @@ def test_only_the_waiters_that_could_be_ahead_count():
     ]
     assert ranking(*hosts, queue=queue) == "ba"
     assert ranking(*hosts, queue=queue, preemptible=True) == "ab"
-
-
-def running(index, **options):
-    return holder([gpu(index)], request=parse_request(**options))
 
 
 def test_a_bid_counts_the_jobs_in_the_way_and_twice_those_with_no_limit():

@@ -8,25 +8,10 @@ import pytest
 
 from admit.model.policy import Policy
 from admit.model.request import parse_request
-from admit.store.connection import Connection
-from admit.store.leases import Leases
 from admit.store.recent_use import read_standing, read_standings
-from support.acl import denials, redis_under_shipped_acl
 from support.plain import gpu, holder
 
 HOUR, DAY = 3600, 86400
-
-
-@pytest.fixture
-def redis(make_redis):
-    server = redis_under_shipped_acl(make_redis)
-    yield server
-    assert denials(server) == set()
-
-
-@pytest.fixture
-def leases(redis):
-    return Leases(Connection(redis.url, "default"))
 
 
 def start(leases, *indices, **changes):

@@ -13,22 +13,9 @@ from admit.store.history import read_history
 from admit.store.leases import Leases
 from admit.store.registry import Registry
 from support import until
-from support.acl import denials, redis_under_shipped_acl
 from support.plain import gpu, holder, waiter
 
 A, B, C = (gpu(index) for index in range(3))
-
-
-@pytest.fixture
-def redis(make_redis):
-    server = redis_under_shipped_acl(make_redis)
-    yield server
-    assert denials(server) == set()
-
-
-@pytest.fixture
-def leases(redis):
-    return Leases(Connection(redis.url, "default"))
 
 
 @pytest.fixture
