@@ -309,9 +309,10 @@ class Dispatcher:
     def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
         """Take a trial from the source, and start its process. None if that came to nothing."""
         where = holder.describe() if holder else "the CPU"
-        if not self._is_taking_trials or not (launch := self._source.take(token, where)):
+        variables = holder.variables if holder else NO_GPU_VARIABLES
+        if not self._is_taking_trials or not (launch := self._source.take(token, where, variables)):
             return None
-        environment = self._environment | (holder.variables if holder else NO_GPU_VARIABLES)
+        environment = {**self._environment, **launch.environment, **variables}
         environment["ADMIT_SWEEP"] = self._request.name
         environment["ADMIT_TRIAL"] = str(launch.trial)
         environment["ADMIT_ATTEMPT"] = str(launch.attempt)

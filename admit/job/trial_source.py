@@ -1,6 +1,6 @@
 """What a dispatcher runs: the trials of `admit sweep`, or the jobs of a Hydra multirun."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,6 +20,8 @@ class Launch:
     """Called instead, if admit lacked the means to start it. It is then to be taken again."""
     popen: dict[str, Any] = field(default_factory=dict)
     descriptors: Sequence[int] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """More variables for it. They can't override those of its lease."""
 
 
 class TrialSource(Protocol):
@@ -34,5 +36,8 @@ class TrialSource(Protocol):
     def is_spent(self) -> bool:
         """Whether there never will be again."""
 
-    def take(self, token: str, where: str) -> Launch | None:
-        """Take the next trial, under the lease with this id. `where` describes its devices."""
+    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch | None:
+        """Take the next trial, under the lease with this id.
+
+        `where` describes its devices, and `variables` are those that put it on them.
+        """

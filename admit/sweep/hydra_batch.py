@@ -111,7 +111,7 @@ class _Batch:
         """Not before every job has returned, since one that is preempted runs again."""
         return len(self.returns) == len(self._overrides)
 
-    def take(self, token: str, where: str) -> Launch:
+    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch:
         index, attempt = self._pending.popleft()
         number = self._first_number + index
         config = self._loader.load_sweep_config(self._config, list(self._overrides[index]))

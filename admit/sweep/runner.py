@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import BinaryIO, Protocol
 
@@ -155,7 +155,7 @@ class Runner:
         """
         return not self.latest.counts[PENDING] and not self.latest.counts[RUNNING]
 
-    def take(self, token: str, where: str) -> Launch | None:
+    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch | None:
         if not self.has_work() or not (attempt := self._report(take=token)):
             return None
         unstarted = replace(attempt, state=PENDING, ending=INTERRUPTED)
