@@ -1,11 +1,12 @@
 """What a submitted job keeps of its submitter's environment, on this host and on another."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.model.claim import LEASE
+from admit.util.text import native as native
+from admit.util.text import portable as portable
 
 Environment = dict[str, str]
 
@@ -15,7 +16,7 @@ PLACEMENT = VISIBLE, ORDER, LEASE, "CUDA_MPS_PIPE_DIRECTORY"
 # Set by admit for a job, and untrue of any job that this one submits.
 _OF_THE_ENCLOSING_JOB = re.compile(
     rf"{VISIBLE}|ADMIT_(LEASE|GPU_UUIDS|GPU_COUNT|MEMORY_BYTES|SWEEP|TRIAL|ATTEMPT|JOB(_.*)?"
-    r"|EXIT_STATUS|LOG)"
+    r"|EXIT_STATUS|LOG|RESULT)"
 )
 _OF_THIS_HOST = re.compile(
     r"(ADMIT|SSH|SLURM|VSCODE|XDG_SESSION)_.*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_MPS_.*_DIRECTORY"
@@ -41,16 +42,6 @@ def on_arrival(travelled: Mapping[str, str], this_hosts: Mapping[str, str]) -> E
     """A job's environment on the host that it was sent to."""
     own = {k: v for k, v in afresh(this_hosts).items() if _OF_THIS_HOST.fullmatch(k)}
     return travelling(travelled) | own
-
-
-def portable(text: str) -> str:
-    """An argument, path or variable as text that stands for the same bytes in any locale."""
-    return os.fsencode(text).decode("utf-8", "surrogateescape")
-
-
-def native(text: str) -> str:
-    """The reverse of `portable`."""
-    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def packed(environment: Mapping[str, str]) -> tuple[str, ...]:

@@ -62,6 +62,7 @@ class _FarEnd:
             "log": self._log,
             "trial_log": self._trial_log,
             "trial_tails": self._trial_tails,
+            "trial_details": self._trial_details,
             "doctor": self._doctor,
         }
         if question["format"] != FORMAT or question["do"] not in operations:
@@ -120,6 +121,14 @@ class _FarEnd:
         return {
             "tails": list(map(records.to_record, self._trial_logs(question).tails(attempts, {})))
         }
+
+    def _trial_details(self, question: Record) -> Record:
+        from admit.sweep.results import Detailer
+
+        sweep = question["sweep"], question["total"], question["digest"]
+        detailer = Detailer(self._machine, *sweep)
+        attempts = (records.from_record(Attempt, record) for record in question["attempts"])
+        return {"details": [detailer.details(attempt.trial, attempt) for attempt in attempts]}
 
     def _trial_logs(self, question: Record) -> "TrialLogs":
         from admit.batch.sweeps.trial_logs import TrialLogs

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from admit.batch import launch
 from admit.batch.revival import revive_elsewhere, revive_here
@@ -16,13 +16,15 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _REVIVE_HERE_SECONDS, _REVIVE_ELSEWHERE_SECONDS = 2.0, 10.0
 
 
-def watch(tracker: Tracker, jobs: Sequence[Tracked]) -> Iterator[list[Tracked]]:
+def watch(
+    tracker: Tracker, jobs: Sequence[Tracked], sleep: Callable[[float], object] = time.sleep
+) -> Iterator[list[Tracked]]:
     """The jobs as they stand, again and again. An outage of Redis only delays the news."""
     known, pause = {job.id: job for job in jobs}, _FIRST_PAUSE
     here_at = elsewhere_at = -math.inf
     while True:
         yield [known[job.id] for job in jobs]
-        time.sleep(pause)
+        sleep(pause)
         pause = min(pause * 1.3, _LONGEST_PAUSE)
         unfinished = [job for job in known.values() if not job.is_over]
         if time.monotonic() > here_at:

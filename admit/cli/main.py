@@ -29,6 +29,7 @@ COMMANDS = (
     "update",
     "status",
     "sweep",
+    "results",
     "reserve",
     "extend",
     "release",

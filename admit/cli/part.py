@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import click
@@ -13,10 +14,12 @@ def part(spool: Path) -> int:
     """Run this host's part in a submitted sweep. Its supervisor runs this as `admit _part`."""
     from admit.batch.sweeps.part import read_orders
     from admit.cli.render.sweep_progress import run_with_display
+    from admit.sweep.saved import Run
 
     settings, request, plan, own = read_orders(spool)
     try:
-        return run_with_display(settings, request, plan.definition(), plan.options(), False, own)
+        terms = plan.definition(), plan.options(), Run.here(json.loads(plan.flags))
+        return run_with_display(settings, request, *terms, quiet=False, part=own)
     except Cancelled as cancelled:
         say_last(str(cancelled))
         return SWEEP_CANCELLED

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -6,10 +7,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from admit.cli.options import open_machine, request_from, request_options, setting_options
-from admit.util.text import printable
+from admit.cli.output import say
+from admit.errors import AdmitError, BadRequest
+from admit.util.text import native, printable, quoted, say_nothing
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
+    from admit.sweep.definition import Definition
+
+_SOURCES = "grid", "count", "file", "table"
+# They say what to do now, or are kept in another form, so `--resume` doesn't repeat them.
+_NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "extend")
 
 
 @click.command(
@@ -28,7 +36,17 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="A trial for each line, which is a shell command; - for stdin.",
 )
+@click.option(
+    "--table",
+    type=click.Path(readable=False, allow_dash=True),
+    metavar="FILE",
+    help="A trial for each row of a CSV or TSV file. Use {COLUMN} in COMMAND.",
+)
 @click.option("--count", type=int, metavar="N", help="Run COMMAND this many times.")
+@click.option(
+    "--resume", metavar="NAME", help="Go on with this sweep, in its folder and with its options."
+)
+@click.option("--extend", is_flag=True, help="Add this definition's new trials to the sweep.")
 @click.option(
     "--parallel",
     type=int,
@@ -75,14 +93,9 @@ if TYPE_CHECKING:
 @setting_options()
 @click.argument("command", nargs=-1, type=click.Path(readable=False))
 def sweep(
-    command: tuple[str, ...],
-    on: tuple[str, ...],
-    detach: bool,
-    dry_run: bool,
-    quiet: bool,
-    **options: Any,
+    command: tuple[str, ...], detach: bool, dry_run: bool, quiet: bool, **options: Any
 ) -> int:
-    """Run a trial for each point of a grid, each line of a file, or a number of times.
+    """Run a trial for each point of a grid, each line or row of a file, or a number of times.
 
     Each trial has its own lease. Name the machines with --on, or start the same command on each;
     run it again to resume. --name is required. The exit status is 1 if any trial failed.
@@ -91,35 +104,100 @@ def sweep(
     Examples:
       admit sweep --name lr --grid lr=1e-3,1e-4 --grid seed=0..4 -- python train.py {lr} {seed}
       admit sweep --name eval --on any --detach --file commands.txt
+      admit sweep --name runs --table runs.csv -- python train.py --lr {lr} --gpu {gpu}
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
+      admit sweep --resume lr
     """
-    from admit.sweep.definition import define
+    from admit.sweep.definition import Source, define
+    from admit.sweep.joining import as_saved, hand_to_running
     from admit.sweep.options import SweepOptions, check_name
+    from admit.sweep.saved import Run
 
-    sources = options.pop("grid"), options.pop("file"), options.pop("count")
-    sweep_options = SweepOptions.take_from(options)
+    source, flags = Source(command, *map(options.pop, _SOURCES)), _typed_flags(options)
+    resumed = None
+    if (name := options.pop("resume")) is not None:
+        if source != Source() or options["name"] is not None or options["extend"]:
+            fix = "give only options, or give the whole definition with --name"
+            raise BadRequest("--resume takes the name and the trials from the earlier run", fix)
+        options["name"], resumed, flags = _resume(name, flags)
+        options |= {key: _as_click_gives_it(key, flags[key]) for key in flags.keys() & options}
+    on, sweep_options = options.pop("on"), SweepOptions.take_from(options)
     request = request_from(options)
-    definition = define(command, *sources)
-    if dry_run:
-        shown = printable if sys.stdout.isatty() else str  # a pipe gets commands that run
-        for trial in range(definition.total):
-            sys.stdout.buffer.write(os.fsencode(shown(definition.shown(trial))) + b"\n")
-        return 0
+    definition = resumed or define(source, say_nothing if quiet else say)
+    if dry_run and not sweep_options.extend:
+        return _print_commands(definition, 0, request.fewest)
     check_name(request.name)
 
     with open_machine(quiet) as machine:
+        definition, known = as_saved(machine, request.name, definition.as_typed(), sweep_options)
+        if dry_run:
+            return _print_commands(definition, known, request.fewest)
+        if hand_to_running(machine, request.name, definition):
+            return 0
+        run = Run.here(flags)
         if detach or _goes_to_other_hosts(machine, on):
             from admit.batch.sweeps.plan import make_plan
             from admit.batch.sweeps.sending import send_sweep
             from admit.cli.render.sweep_submission import show_sent
 
-            plan = make_plan(command, *sources, definition, sweep_options)
-            sent = send_sweep(machine, request, plan, definition, sweep_options, on)
+            plan = make_plan(definition, sweep_options)
+            sent = send_sweep(machine, request, plan, definition, sweep_options, on, run)
             return show_sent(machine, request.name, plan, definition, sent, detach, quiet)
 
     from admit.cli.render.sweep_progress import run_with_display
 
-    return run_with_display(machine.settings, request, definition, sweep_options, quiet)
+    return run_with_display(machine.settings, request, definition, sweep_options, run, quiet)
+
+
+def _typed_flags(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed and are worth remembering, as JSON can hold them."""
+    source_of = click.get_current_context().get_parameter_source
+    return {
+        key: str(value) if isinstance(value, Path) else value
+        for key, value in options.items()
+        if key not in _NOT_REMEMBERED and source_of(key) is click.core.ParameterSource.COMMANDLINE
+    }
+
+
+def _as_click_gives_it(key: str, value: Any) -> Any:
+    return Path(value) if key == "log_dir" else tuple(value) if isinstance(value, list) else value
+
+
+def _resume(typed: str, flags: dict[str, Any]) -> tuple[str, "Definition", dict[str, Any]]:
+    """Go to a saved sweep's folder. Returns its name, its trials, and its flags under these."""
+    from admit.sweep.saved import SavedSweep, saved_names
+    from admit.util.parsing import parse_label
+
+    name, settings = parse_label(typed), open_machine(quiet=True).settings
+    files = SavedSweep(settings, name)
+    if not (saved := files.definition()):
+        names = ", ".join(sorted(saved_names(settings))[:10])
+        fix = "run its whole command once" + f", or name one of {names}" * bool(names)
+        raise AdmitError(f"this machine has no definition of a sweep {quoted(name)}", fix)
+    run = files.run()
+    if "log_dir" in flags:
+        flags["log_dir"] = os.path.abspath(os.path.expanduser(flags["log_dir"]))
+    try:
+        os.chdir(folder := native(run.folder or "."))
+    except OSError as error:
+        cause = f"can't enter {folder}, where sweep {quoted(name)} ran: {error.strerror}"
+        raise AdmitError(cause, "run its whole command in the right folder") from None
+    if run.folder:
+        os.environ["PWD"] = folder
+    earlier = json.loads(run.flags)
+    if flags.keys() & (waits := {"max_wait", "no_wait"}):
+        earlier = {key: value for key, value in earlier.items() if key not in waits}
+    return name, saved.definition, earlier | flags
+
+
+def _print_commands(definition: "Definition", first: int, gpus: int | None) -> int:
+    from admit.sweep.trials.placeholders import GPU_COUNT
+
+    shown = printable if sys.stdout.isatty() else str  # a pipe gets commands that run
+    for trial in range(first, definition.total):
+        command = definition.shown(trial, {GPU_COUNT: str(gpus or 1)})
+        sys.stdout.buffer.write(os.fsencode(shown(command)) + b"\n")
+    return 0
 
 
 def _goes_to_other_hosts(machine: "Machine", on: tuple[str, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import subprocess
 import threading
@@ -15,12 +16,15 @@ from admit.claims.attribution import variable_of
 from admit.job.command import Command
 from admit.model.claim import LEASE
 from admit.settings import Settings
+from admit.util.text import Say
 
 if TYPE_CHECKING:
     from admit.job.ending import Ending
     from admit.job.members import Members
 
 _LONGEST_PAUSE = 1.0
+# Time for a daemon to detach itself, or for a helper of the trial to follow it out.
+_LINGER_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class TrialProcess:
         self._asked_to_end: tuple[str, str] | None = None
         self._ending: Ending | None = None
         self._hurried = self._gone = False
+        self._left = ""
+        """The names of the processes that outlive the command and, at last, the trial."""
 
     def start(self, words: Sequence[str], environment: Mapping[str, str], **popen: Any) -> None:
         self._process: subprocess.Popen[bytes] = Command(words).start(
@@ -69,17 +75,22 @@ class TrialProcess:
         if self._holder:
             self._holder.begin(self._pid, session=self._pid)
 
-    def wait(self) -> Outcome:
-        """Wait for the command, and for what it left running."""
+    def wait(self, say: Say) -> Outcome:
+        """Wait for the command, and for what it left running. It names those to `say`."""
         # Leave the command unreaped until the end. Its pid names the session, and can't be reused.
         cleanly = False
         with contextlib.suppress(ChildProcessError):
             end = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
             cleanly = end is not None and (end.si_code, end.si_status) == (os.CLD_EXITED, 0)
-        pause = 0.01
+        pause, name_at = 0.01, time.monotonic() + _LINGER_SECONDS
         while not self._all_have_ended(cleanly):
+            if time.monotonic() >= name_at and self._left and not self._asked_to_end:
+                name_at = math.inf
+                say(f"the command has ended, but left running {self._left}; waiting")
             time.sleep(pause)
             pause = min(pause * 1.5, 0.05 if self._asked_to_end else _LONGEST_PAUSE)
+        if self._left:
+            say(f"{self._left} detached from the trial, and has no lease from now on")
         status = self._process.wait()
         if self._asked_to_end:
             return Outcome(self._asked_to_end[0], status, self._asked_to_end[1])
@@ -90,6 +101,17 @@ class TrialProcess:
         if not self._asked_to_end and not self._gone:
             self._asked_to_end = ending, why
             self._on_end()
+
+    def pass_on(self, number: int) -> bool:
+        """Send a signal to the trial's programs. Returns whether any got it."""
+        from admit.job import tree
+
+        with self._lock, contextlib.suppress(OSError):  # short of descriptors for now
+            if not self._gone:
+                programs = tree.meant_for(number, self._members.at_work())
+                tree.send(programs, number)
+                return bool(programs)
+        return False
 
     def hurry(self) -> None:
         """After `end`, have it sent SIGKILL now."""
@@ -119,12 +141,14 @@ class TrialProcess:
             if "_members" not in vars(self) and not self._other_pids():
                 self._gone = True  # the usual case, which is spared psutil
                 return True
+            from admit.job import tree
+
             self._members.command_ended(cleanly)
             left = self._members.everyone() if self._asked_to_end else self._members.at_work()
             if self._holder:
                 ending = "finished" if cleanly else "failed"
                 self._holder.command_ended(ending, (process.pid for process in left))
-            self._gone = not left
+            self._left, self._gone = tree.names(left or self._members.everyone()), not left
         return self._gone
 
     @functools.cached_property

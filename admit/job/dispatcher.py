@@ -24,7 +24,7 @@ from admit.job import preload
 from admit.job.command import original_environment
 from admit.job.detached import Outcome, TrialProcess
 from admit.job.setbacks import Action, Setbacks
-from admit.job.signals import signals_into
+from admit.job.signals import USER_SIGNALS, signals_into
 from admit.job.trial_source import Launch, TrialSource
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
@@ -108,7 +108,7 @@ class Dispatcher:
         `tick` is called four times a second, for a progress display.
         """
         give_up_at, pause = math.inf, _TICK_SECONDS
-        with signals_into(self._events.put):
+        with signals_into(self._events.put, also=USER_SIGNALS):
             # Its signals stay unblocked, because the trials that it starts inherit its mask.
             start_thread("dispatch", self._dispatch, block_signals=False)
             while time.monotonic() < give_up_at:
@@ -167,15 +167,24 @@ class Dispatcher:
         return self._stage is _Stage.TAKING_TRIALS
 
     def _take_signal(self, number: int) -> None:
-        """End the trials at the first signal, and kill them at a second from the keyboard."""
-        if self._result.signal is None:
+        """End the trials at the first signal, and kill them at a second from the keyboard.
+
+        SIGUSR1 and SIGUSR2 are only passed on.
+        """
+        if number in USER_SIGNALS:
+            with self._changed:
+                running = list(self._running.values())
+            reached = sum(process.pass_on(number) for process in running)
+            name = signal.Signals(number).name
+            self._machine.say(f"passed {name} on to {counted(reached, 'trial')}")
+        elif self._result.signal is None:
             with self._changed:
                 self._result = replace(self._result, signal=number)
-            running = len(self._running)
+            count = len(self._running)
             self.stop(f"the sweep got {signal.Signals(number).name}")
-            if running:
+            if count:
                 again = "; Ctrl-C again kills at once" * (number == signal.SIGINT)
-                self._machine.say(f"stopping {counted(running, 'trial')}{again}")
+                self._machine.say(f"stopping {counted(count, 'trial')}{again}")
         elif number in (signal.SIGINT, signal.SIGQUIT):  # the others often come in pairs
             with self._changed:
                 self._stage, self._result = _Stage.KILLING_THEM, replace(self._result, hurried=True)
@@ -342,7 +351,9 @@ class Dispatcher:
             return over.set()
         ending = "failed"
         try:
-            outcome = self._running[token].wait()
+            outcome = self._running[token].wait(
+                lambda message: self._machine.say(f"trial {launch.trial}: {message}")
+            )
             ending = outcome.ending if outcome.ending in ENDINGS else "cancelled"
             launch.on_end(outcome)
             self._give_way()

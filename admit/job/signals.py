@@ -6,11 +6,12 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import NoReturn
 
 _STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 ENDING_SIGNALS = (
     signal.SIGHUP,
@@ -64,14 +65,14 @@ def exit_as(status: int) -> NoReturn:
 
 
 @contextlib.contextmanager
-def signals_into(take: Callable[[int], None]) -> Iterator[None]:
-    """Within the block, pass each signal that would stop this process to `take` instead.
+def signals_into(take: Callable[[int], None], also: Sequence[int] = ()) -> Iterator[None]:
+    """Within the block, pass each signal that would stop this process, and `also`, to `take`.
 
     Outside the main thread, where Python allows no handlers, it does nothing.
     """
     before = {}
     if threading.current_thread() is threading.main_thread():
-        for number in _STOPPING_SIGNALS:
+        for number in (*_STOPPING_SIGNALS, *also):
             if signal.getsignal(number) not in (signal.SIG_IGN, None):  # `nohup` must work
                 before[number] = signal.signal(number, lambda caught, _: take(caught))
         if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # there would be no exit status

@@ -98,10 +98,38 @@ def handles_sigterm(process: psutil.Process) -> bool:
 
     A shell runs its trap only once its children have ended, so they can't be spared.
     """
+    return _catches(process, signal.SIGTERM) and not _is_shell(process)
+
+
+def meant_for(number: int, processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Those of a job's processes that should get a signal for the job: the topmost programs.
+
+    A shell with no trap for it is passed over, since it would die and leave its commands unaware.
+    """
+    parents: dict[psutil.Process, psutil.Process | None] = {}
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            parents[process] = process.parent()
+    takers = {p for p in parents if not _is_shell(p) or _catches(p, number)}
+
+    def is_beneath_a_taker(process: psutil.Process) -> bool:
+        parent = parents.get(process)
+        return parent is not None and (parent in takers or is_beneath_a_taker(parent))
+
+    return {process for process in takers if not is_beneath_a_taker(process)}
+
+
+def _catches(process: psutil.Process, number: int) -> bool:
     try:
         with open(f"/proc/{process.pid}/status", "rb") as file:
             caught = int(file.read().partition(b"SigCgt:")[2].split()[0], 16)
-        program = os.path.basename(process.exe()).removesuffix(" (deleted)")
-    except (OSError, IndexError, psutil.Error):
+    except (OSError, IndexError):
         return False
-    return bool(caught >> (signal.SIGTERM - 1) & 1) and program not in _SHELLS
+    return bool(caught >> (number - 1) & 1)
+
+
+def _is_shell(process: psutil.Process) -> bool:
+    try:
+        return os.path.basename(process.exe()).removesuffix(" (deleted)") in _SHELLS
+    except (OSError, psutil.Error):
+        return False

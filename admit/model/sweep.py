@@ -116,8 +116,12 @@ def void_ticket() -> Cancelled:
     return Cancelled("the sweep has been cancelled or restarted since this was submitted")
 
 
-def changed(name: str) -> AdmitError:
-    return AdmitError(
-        f"sweep {quoted(name)} was begun with another command, grid or file",
-        "choose another --name, or add --restart to forget its results",
-    )
+class Changed(AdmitError):
+    """The name belongs to a sweep with another definition, whose digest this has."""
+
+    def __init__(self, name: str, digest: str) -> None:
+        super().__init__(
+            f"sweep {quoted(name)} was begun with another command, grid or file",
+            "choose another --name, or add --restart to forget its results",
+        )
+        self.digest = digest

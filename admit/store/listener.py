@@ -1,4 +1,4 @@
-"""Hearing of releases in other containers, whose bells are in another claim folder."""
+"""Hearing of a change in Redis as it happens, such as a release in another container."""
 
 import contextlib
 import threading
@@ -9,21 +9,21 @@ from admit.store.connection import Connection
 from admit.util.threads import start_thread
 
 
-class ReleaseListener:
-    """Calls `ring`, from a thread of its own, when a lease on one of these devices ends.
+class Listener:
+    """Calls `ring`, from a thread of its own, at a message on one of these channels.
 
-    It only saves time. If it fails, the waiter still looks once a second.
+    It only saves time. If it fails, its caller still looks once a second.
     """
 
     def __init__(
-        self, connection: Connection, uuids: Iterable[str], ring: Callable[[], None]
+        self, connection: Connection, channels: Iterable[str], ring: Callable[[], None]
     ) -> None:
         self._connection = connection
-        self._channels = [connection.keys.device(uuid) for uuid in uuids]
+        self._channels = list(channels)
         self._ring = ring
         self._wanted = True
         self._lock = threading.Lock()
-        self._thread = start_thread("releases", self._listen)
+        self._thread = start_thread("listener", self._listen)
 
     @property
     def alive(self) -> bool:
@@ -42,8 +42,17 @@ class ReleaseListener:
         ):
             subscription.subscribe(*self._channels)
             while self._wanted:
-                # The confirmation rings too, for a release that came just before it.
+                # The confirmation rings too, for a message that came just before it.
                 if subscription.get_message(timeout=1.0):
                     with self._lock:
                         if self._wanted:
                             self._ring()
+
+
+class ReleaseListener(Listener):
+    """Rings when a lease on one of these devices ends. A bell can't, from another claim folder."""
+
+    def __init__(
+        self, connection: Connection, uuids: Iterable[str], ring: Callable[[], None]
+    ) -> None:
+        super().__init__(connection, map(connection.keys.device, uuids), ring)

@@ -3,13 +3,15 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from admit.errors import Shortage
 from admit.model.sweep import FORMAT, STATES, Attempt, Counts, count_states, too_new
 from admit.store.connection import Connection
 from admit.store.keys import SweepKeys
+from admit.store.listener import Listener
 from admit.util import records
 from admit.util.text import quoted
 
@@ -26,6 +28,8 @@ class Overview:
     counts: Counts
     by_host: dict[str, Counts]
     cancelled_by: str | None = None
+    digest: str = ""
+    heard_at: float = 0.0
 
 
 class RunnerRecord(NamedTuple):
@@ -41,6 +45,7 @@ class SweepStore:
         self._redis, self._name = connection, name
         self._id = hashlib.sha256(json.dumps([user, name]).encode()).hexdigest()[:24]
         self._keys = _keys_of(connection, self._id)
+        self._listener: Listener | None = None
 
     def join(self, **call: object) -> records.Record:
         return self._call("sweep_join", call | {"alive_ms": ALIVE_SECONDS * 1000})
@@ -60,6 +65,12 @@ class SweepStore:
 
     def cancel(self, user: str) -> None:
         self._redis.run("sweep_cancel", [self._keys.meta], user)
+
+    def listen_for_the_end(self, ring: Callable[[], None]) -> None:
+        """Have `ring` called when the last trial is reported, for as long as this process lives."""
+        if not (self._listener and self._listener.alive):
+            with contextlib.suppress(Shortage):  # the caller also reads once a second
+                self._listener = Listener(self._redis, [self._keys.meta], ring)
 
     def overview(self) -> Overview | None:
         meta, hosts = _read(self._redis, [self._id])
@@ -138,7 +149,8 @@ def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
         counts = count_states(int(meta["total"]), *(int(meta.get(s, 0)) for s in STATES[1:]))
         cancelled = int(meta.get("cancelled_at", 0)) > int(meta.get("joined_at", 0))
         cancelled_by = meta["cancelled_by"] if cancelled else None
-        return Overview(meta["user"], meta["name"], counts, by_host, cancelled_by)
+        known_by = meta["digest"], int(meta.get("heard", meta.get("joined_at", 0))) / 1000
+        return Overview(meta["user"], meta["name"], counts, by_host, cancelled_by, *known_by)
     except (KeyError, ValueError):
         return None
 

@@ -2,8 +2,9 @@
 
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_right_to_end
+from admit.sweep.state.notice import notice_of
 from admit.sweep.state.ticket import void_tickets
-from admit.sweep.status import find_sweep, notice_of
+from admit.sweep.status import find_sweep
 from admit.util.text import quoted
 from admit.util.users import current_user
 
@@ -18,7 +19,7 @@ def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
 
     if sweep.user == current_user():
         void_tickets(machine.settings, sweep.name)
-    notice = notice_of(machine, sweep.user, sweep.name)
+    notice = notice_of(machine.folder, sweep.user, sweep.name)
     if notice and notice.alive:
         machine.folder.cancel(notice.id)
     elif machine.has_redis:  # even with no runner in sight: one may be cut off, and come back

@@ -1,100 +1,118 @@
-"""What a sweep's trials are. It stays on this machine: others see only its digest."""
+"""What a sweep's trials are. It never goes into Redis, where others see only its digest."""
 
 import hashlib
 import json
-import math
-import shlex
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from admit.errors import BadRequest
-from admit.sweep.grid import TRIAL, Axis, Numbers, parse_axis, placeholders, point, substitute
-from admit.util.text import quoted
+from admit.sweep.trials.base import Trials
+from admit.sweep.trials.grid import Grid, parse_axis
+from admit.sweep.trials.misreadings import check_command
+from admit.sweep.trials.placeholders import ONE_GPU
+from admit.util.text import Say, quoted, say_nothing
 
-MAX_TRIALS = 1_000_000
+
+@dataclass(frozen=True)
+class Source:
+    """The command and the flags that give a sweep's trials, as they were typed."""
+
+    command: tuple[str, ...] = ()
+    grid: tuple[str, ...] = ()
+    count: int | None = None
+    file: str | None = None
+    table: str | None = None
+
+    def words(self) -> list[str]:
+        words = [word for axis in self.grid for word in ("--grid", axis)]
+        for flag, value in (
+            ("--count", self.count),
+            ("--file", self.file),
+            ("--table", self.table),
+        ):
+            words += [] if value is None else [flag, str(value)]
+        return [*words, "--", *self.command] if self.command else words
 
 
-class Definition(Protocol):
-    """The commands of a sweep's trials, which are numbered from 0."""
+class Definition:
+    """A sweep's trials by their numbers, from 0.
 
-    total: int
-    digest: str
+    An extended sweep's trials keep their numbers. So it has an `order`, the index in `trials` of
+    each number, unless the new ones all come last. `earlier` are the digests that it had before.
+    """
 
-    def words(self, trial: int) -> list[str]: ...
+    def __init__(
+        self, source: Source, trials: Trials, order: Sequence[int] = (), earlier: Sequence[str] = ()
+    ) -> None:
+        self.source, self.trials, self.total = source, trials, trials.total
+        self.order, self.earlier = order, tuple(earlier)
+        self.digest = trials.digest
+        if order:
+            self.digest += ":" + hashlib.sha256(json.dumps(list(order)).encode()).hexdigest()[:16]
 
-    def shown(self, trial: int) -> str:
-        """The command, as a shell would take it."""
+    def as_typed(self) -> "Definition":
+        """The same trials, numbered as if the sweep had never been extended."""
+        return Definition(self.source, self.trials)
+
+    def index(self, trial: int) -> int:
+        return self.order[trial] if self.order else trial
+
+    def words(self, trial: int, variables: Mapping[str, str] = ONE_GPU) -> list[str]:
+        return self.trials.words(self.index(trial), trial, variables)
+
+    def shown(self, trial: int, variables: Mapping[str, str] = ONE_GPU) -> str:
+        return self.trials.shown(self.index(trial), trial, variables)
+
+    def values(self, trial: int) -> dict[str, str]:
+        return self.trials.values(self.index(trial))
 
     def label(self, trial: int) -> str:
-        """What sets the trial apart, if anything but its number does."""
+        """Empty for a trial that was added on another machine."""
+        return self.trials.label(self.index(trial), trial) if trial < self.total else ""
 
 
-def define(
-    command: Sequence[str], grid: Sequence[str], file: str | None, count: int | None
-) -> Definition:
-    if bool(grid) + (file is not None) + (count is not None) != 1:
+def define(source: Source, say: Say = say_nothing) -> Definition:
+    """Read what a user has given, and warn of whatever may be misread."""
+    command, count = source.command, source.count
+    given = bool(source.grid), source.file is not None, source.table is not None, count is not None
+    if sum(given) != 1:
         raise BadRequest(
-            "a sweep needs exactly one of --grid, --file and --count", "see `admit sweep --help`"
+            "a sweep needs exactly one of --grid, --file, --table and --count",
+            "see `admit sweep --help`",
         )
-    if file is not None:
+    if source.file is not None:
         if command:
-            raise BadRequest("--file holds the commands", f"leave out {quoted(' '.join(command))}")
-        from admit.sweep.command_file import CommandFile
+            raise BadRequest(
+                "--file holds the commands",
+                f"leave out {quoted(' '.join(command))}, or use --table for a file of values",
+            )
+        from admit.sweep.trials.command_file import read_commands
 
-        return CommandFile(file, MAX_TRIALS)
+        return Definition(source, trials_of(source, read_commands(source.file, say)))
     if not command:
         raise BadRequest("there is no command", "put it last, as in: -- python train.py")
     if count is not None and count < 1:
         raise BadRequest(f"--count {count} would run nothing", "give 1 or more")
-    return Template(command, [parse_axis(text) for text in grid], count)
+    warnings = list(check_command(command, list(map(parse_axis, source.grid))))
+    rows: Iterable[bytes] = ()
+    if source.table is not None:
+        from admit.sweep.trials.table import read_table
+
+        rows = read_table(source.table, command, say)
+    definition = Definition(source, trials_of(source, rows))
+    for warning in warnings:
+        say(f"warning: {warning}")
+    return definition
 
 
-class Template:
-    """One command, run for each point of a grid or a number of times."""
+def trials_of(source: Source, rows: Iterable[bytes]) -> Trials:
+    """A source's trials, given the rows that were read from its file. It opens no file."""
+    if source.file is not None:
+        from admit.sweep.trials.command_file import CommandFile
 
-    def __init__(self, command: Sequence[str], axes: Sequence[Axis], count: int | None) -> None:
-        self._command, self._axes = command, axes
-        self.total = count or math.prod(axis.size for axis in axes)
-        _check_names(command, [axis.name for axis in axes])
-        if self.total > MAX_TRIALS:
-            size = f"{self.total:,}" if self.total < 10**18 else "far too many"
-            raise BadRequest(f"that is {size} trials", f"a sweep may have at most {MAX_TRIALS:,}")
-        # Stored sweeps are known by this text, so it must never change.
-        text = json.dumps([list(command), [_spelled(axis) for axis in axes], self.total])
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
+        return CommandFile(rows)
+    if source.table is not None:
+        from admit.sweep.trials.table import Table
 
-    def words(self, trial: int) -> list[str]:
-        values = point(self._axes, trial) | {TRIAL: str(trial)}
-        return [substitute(word, values) for word in self._command]
-
-    def shown(self, trial: int) -> str:
-        return shlex.join(self.words(trial))
-
-    def label(self, trial: int) -> str:
-        return " ".join(f"{name}={value}" for name, value in point(self._axes, trial).items())
-
-
-def _check_names(command: Sequence[str], declared: list[str]) -> None:
-    used = [name for word in command for name in placeholders(word)]
-    for name in used:
-        if name not in (*declared, TRIAL):
-            known = ", ".join(f"{{{each}}}" for each in (*declared, TRIAL))
-            raise BadRequest(
-                f"the command has {{{name}}}, which no --grid declares",
-                f"use {known}, or write {{{{{name}}}}} to keep the braces",
-            )
-    for name in declared:
-        if declared.count(name) > 1:
-            raise BadRequest(f"--grid {name} is given twice", "list all its values in one")
-        if name not in used:
-            raise BadRequest(f"--grid {name} is not used", f"put {{{name}}} in the command")
-
-
-def _spelled(axis: Axis) -> list[object]:
-    parts = (
-        [part.numbers[0], part.numbers[-1], part.numbers.step, part.width]
-        if isinstance(part, Numbers)
-        else part[0]
-        for part in axis.parts
-    )
-    return [axis.name, *parts]
+        return Table(source.command, rows)
+    return Grid(source.command, list(map(parse_axis, source.grid)), source.count)

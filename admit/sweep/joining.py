@@ -1,14 +1,101 @@
 """Joining a sweep's state: to run trials, or only to settle what a submission asks for."""
 
 import contextlib
+import time
 
+from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.sweep import Counts, Identity, Ticket
+from admit.model.sweep import PENDING, RUNNING, Changed, Counts, Identity, Ticket
 from admit.sweep.definition import Definition
 from admit.sweep.options import SweepOptions
+from admit.sweep.saved import Run, SavedSweep
 from admit.sweep.state.base import SweepState
 from admit.sweep.state.journal import Journal
+from admit.sweep.state.notice import notice_of
+from admit.util.text import counted, quoted
 from admit.util.users import current_user
+
+_TAKEN_UP_WITHIN = 30.0
+
+
+def as_saved(
+    machine: Machine, name: str, typed: Definition, options: SweepOptions
+) -> tuple[Definition, int]:
+    """The typed trials under the numbers that the saved sweep gives them, and how many it has.
+
+    With `--extend`, new ones follow. Whether the result is the sweep's is for `join` to find out.
+    """
+    files = SavedSweep(machine.settings, name)
+    if options.restart or not (header := files.header()):
+        return typed, 0
+    if header.digest.partition(":")[0] == typed.digest:
+        return Definition(typed.source, typed.trials, header.order, header.earlier), typed.total
+    if options.extend and (saved := files.definition()):
+        from admit.sweep.extension import extended
+
+        if grown := extended(saved.definition, typed):
+            return grown, saved.definition.total
+    return typed, 0
+
+
+def hand_to_running(machine: Machine, name: str, definition: Definition) -> bool:
+    """With no Redis, pass an extension on to the one runner that a sweep may have, if it runs."""
+    files, user = SavedSweep(machine.settings, name), current_user()
+    if machine.has_redis or not definition.earlier or not (header := files.header()):
+        return False
+    deadline, before = time.monotonic() + _TAKEN_UP_WITHIN, None
+    while (notice := notice_of(machine.folder, user, name)) and notice.alive:
+        if notice.total == definition.total and before:
+            added = counted(notice.total - before, "trial")
+            machine.say(f"sweep {quoted(name)} is running, and has taken up {added} more")
+            return True
+        if notice.total == definition.total or time.monotonic() > deadline:
+            break
+        before = notice.total
+        files.save_if_it_extends(definition, header.epoch)
+        time.sleep(0.1)
+    return False
+
+
+def join(
+    state: SweepState,
+    files: SavedSweep,
+    name: str,
+    definition: Definition,
+    options: SweepOptions,
+    ticket: Ticket | None = None,
+) -> tuple[Definition, int]:
+    """Join a sweep, and save its definition. Returns that as the sweep has it, and the epoch."""
+    try:
+        wanted = identity_of(name, definition)
+        epoch = state.join(wanted, options.restart, ticket, definition.earlier)
+    except Changed as change:
+        typed = definition.as_typed()
+        if definition.order and change.digest == typed.digest:  # it was restarted elsewhere
+            return join(state, files, name, typed, options, ticket)
+        raise _explained(change, files, name, typed, options) from None
+    files.save(definition, epoch)
+    return definition, epoch
+
+
+def _explained(
+    change: Changed, files: SavedSweep, name: str, typed: Definition, options: SweepOptions
+) -> AdmitError:
+    from admit.sweep.extension import refusal
+
+    if (saved := files.definition()) and saved.header.digest == change.digest:
+        return refusal(name, saved.definition, typed)
+    if change.digest.partition(":")[0] == typed.digest:
+        return AdmitError(
+            f"sweep {quoted(name)} was extended on another machine, which has its trials' numbers",
+            "there, run `admit sweep --resume NAME --on HOST` with this machine's name",
+        )
+    if options.extend:
+        return AdmitError(
+            f"this machine has no copy of sweep {quoted(name)} as it now is, to compare with",
+            "run its present command here once, and then this one",
+        )
+    return change
 
 
 def identity_of(name: str, definition: Definition) -> Identity:
@@ -26,18 +113,21 @@ def choose_state(machine: Machine, journal: Journal, options: SweepOptions) -> S
 
 
 def settle(
-    machine: Machine, name: str, definition: Definition, options: SweepOptions
-) -> tuple[Ticket, Counts]:
-    """Join as a runner would, with `--restart` and `--retry-failed`, and leave at once.
+    machine: Machine, name: str, definition: Definition, options: SweepOptions, run: Run
+) -> tuple[Definition, Ticket, Counts]:
+    """Join as a runner would, with `--restart`, `--extend` and `--retry-failed`, and leave at once.
 
     So these happen once, and are refused in the terminal where they were typed.
     """
+    files = SavedSweep(machine.settings, name)
     with contextlib.closing(Journal(machine.settings, name)) as journal:
         state = choose_state(machine, journal, options)
-        state.join(identity_of(name, definition), options.restart)
+        definition, _ = join(state, files, name, definition, options)
         if options.retry_failed:
             state.report()
             state.reopen_failed()
         counts = state.report(leaving=True).counts
         journal.flush()
-        return state.issue_ticket(), counts
+        if counts[PENDING] or counts[RUNNING]:
+            files.save_run(run)
+        return definition, state.issue_ticket(), counts

@@ -1,4 +1,4 @@
-"""A log for each attempt, with its stdout and stderr.
+"""A log for each attempt, with its command and its output. Its result, if any, is beside it.
 
 They are in `logs` in the sweep's folder. Each `--log-dir` has a link there, `logs.HASH`, by which
 `admit logs` finds it.
@@ -7,6 +7,7 @@ They are in `logs` in the sweep's folder. Each `--log-dir` has a link there, `lo
 import contextlib
 import hashlib
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +16,7 @@ from admit.errors import ConfigError
 from admit.model.sweep import Attempt
 from admit.settings import Settings
 from admit.sweep.state.journal import sweep_folder
+from admit.util.text import printable
 
 _TAIL_BYTES, _TAIL_LINES = 4096, 5
 _LONGEST_LINE = 300
@@ -53,32 +55,49 @@ class Logs:
             with contextlib.suppress(OSError):  # it is there from an earlier run
                 (self._home / f"logs.{digest}").symlink_to(self.folder)
 
-    def open(self, attempt: Attempt) -> BinaryIO:
+    def open(self, attempt: Attempt, command: str) -> BinaryIO:
+        """Begin an attempt's log with its command."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            return (self.folder / self._file_name(attempt)).open("ab", buffering=0)
+            log = (self.folder / self._file_name(attempt)).open("ab", buffering=0)
         except OSError as error:
             raise self._unusable(error.strerror) from None
+        with contextlib.suppress(OSError):  # a full disk is the trial's to find
+            log.write(f"$ {printable(command)}\n".encode(errors="replace"))
+        return log
 
-    def find(self, attempt: Attempt) -> Path | None:
-        links = (link.readlink() for link in self._home.glob("logs.*") if link.is_symlink())
-        folders = self.folder, self._home / "logs", *links
-        paths = (folder / self._file_name(attempt) for folder in folders)
+    def find(self, attempt: Attempt, folders: Sequence[Path] = ()) -> Path | None:
+        """The log, whose number has fewer zeros before it if the sweep has grown since."""
+        names = dict.fromkeys(self._file_name(attempt, w) for w in range(self._width, 0, -1))
+        paths = (folder / name for folder in folders or self.folders() for name in names)
         return next(filter(os.path.exists, paths), None)
 
     def tail(self, attempt: Attempt) -> Tail:
         if path := self.find(attempt):
             with contextlib.suppress(OSError), path.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-                return Tail(str(path), _last_lines(file.read(_TAIL_BYTES)), is_here=True)
+                start = max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0)
+                file.seek(start)
+                data = file.read(_TAIL_BYTES)
+                if not start and data.startswith(b"$ "):
+                    data = data.partition(b"\n")[2]
+                return Tail(str(path), _last_lines(data), is_here=True)
         return Tail(self._file_name(attempt))
 
-    def _file_name(self, attempt: Attempt) -> str:
+    def folders(self) -> list[Path]:
+        links = (link.readlink() for link in self._home.glob("logs.*") if link.is_symlink())
+        return list(dict.fromkeys([self.folder, self._home / "logs", *links]))
+
+    def _file_name(self, attempt: Attempt, width: int | None = None) -> str:
         """It has the lease's id, so no other attempt ever overwrites that log."""
-        return f"{attempt.trial:0{self._width}}.{attempt.number}.{attempt.token}.log"
+        return f"{attempt.trial:0{width or self._width}}.{attempt.number}.{attempt.token}.log"
 
     def _unusable(self, cause: str | None) -> ConfigError:
         return ConfigError(f"can't write logs in {self.folder}: {cause}", "give another --log-dir")
+
+
+def result_path(log: str | Path) -> Path:
+    """Where the attempt with this log may write a JSON object: its `$ADMIT_RESULT`."""
+    return Path(log).with_suffix(".json")
 
 
 def _last_lines(data: bytes) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ class SweepOptions:
     requeue_after: float
     broken_after: int
     log_dir: Path | None
+    extend: bool = False
 
     @classmethod
     def take_from(cls, flags: dict[str, Any]) -> "SweepOptions":
@@ -35,6 +36,8 @@ class SweepOptions:
             if (value := values[option]) is not None and value < least:
                 flag = option.replace("_", "-")
                 raise BadRequest(f"--{flag} {value} is too low", f"give {least} or more")
+        if values["extend"] and values["restart"]:
+            raise BadRequest("--extend and --restart contradict each other", "give one")
         return cls(**values)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -34,9 +35,10 @@ from admit.model.sweep import (
 from admit.settings import Settings
 from admit.sweep.breaker import Breaker
 from admit.sweep.definition import Definition
-from admit.sweep.joining import choose_state, identity_of
-from admit.sweep.logs import Logs, Tail
+from admit.sweep.joining import choose_state, identity_of, join
+from admit.sweep.logs import Logs, Tail, result_path
 from admit.sweep.options import SweepOptions
+from admit.sweep.saved import Run, SavedSweep
 from admit.sweep.state.base import timestamp
 from admit.sweep.state.journal import Journal
 from admit.util.text import counted, quoted
@@ -45,6 +47,7 @@ from admit.util.threads import start_thread
 _BEAT_SECONDS = 1.0
 _HANDOVER_SECONDS = 0.1
 _HURRIED_SECONDS = 0.5
+_BEATS_TO_CATCH_UP = 5
 
 
 class Audience(Protocol):
@@ -75,9 +78,11 @@ class Runner:
         definition: Definition,
         options: SweepOptions,
         audience: Audience,
+        run: Run,
         ticket: Ticket | None = None,
     ) -> None:
-        self._request, self._definition, self._options = request, definition, options
+        self._request, self.definition, self._options = request, definition, options
+        self._run, self._saved = run, SavedSweep(settings, request.name)
         self._audience, self._ticket = audience, ticket
         self._waits_for_redis = settings.on_outage != "fail"
         Command(definition.words(0))
@@ -85,6 +90,8 @@ class Runner:
         settings = replace(settings, on_outage="wait")
         self.machine = Machine(settings, audience.say, keep_helper=True)
         self.machine.warm_up()
+        if ticket:  # an earlier part may have the journal, and can then run the new trials
+            self._saved.save_if_it_extends(definition, ticket.epoch)
         self._journal = Journal(settings, request.name, wait_for_first=bool(ticket))
         self.logs = Logs(settings, request.name, definition.total)
         self.logs.write_in(options.log_dir)
@@ -98,6 +105,7 @@ class Runner:
         self._reporting, self._recording = threading.Lock(), threading.Lock()
         self._beat_now = threading.Event()
         self._leaving = False
+        self._beats_behind = 0
 
     def join(self) -> None:
         """Join the sweep, or raise if it can't be run as asked. Nothing has started by then."""
@@ -160,7 +168,7 @@ class Runner:
             return None
         unstarted = replace(attempt, state=PENDING, ending=INTERRUPTED)
         try:
-            log = self.logs.open(attempt)
+            log = self.logs.open(attempt, self.definition.shown(attempt.trial, variables))
         except ConfigError:
             self._record(unstarted)
             raise
@@ -170,14 +178,22 @@ class Runner:
             self._record(unstarted)
 
         self._audience.started(attempt, where)
-        words = self._definition.words(attempt.trial)
+        words = self.definition.words(attempt.trial, variables)
         on_end = functools.partial(self._finish, attempt, log)
         output = {"stdout": log, "stderr": log}
-        return Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
+        launch = Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
+        launch.environment = {
+            "ADMIT_RESULT": str(result_path(log.name)),
+            "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
+        }
+        return launch
 
     def _join(self) -> None:
-        wanted = identity_of(self._request.name, self._definition)
-        self._state.join(wanted, self._options.restart, self._ticket)
+        if ticket := self._ticket:
+            grown = self._saved.extension_of(self.definition, ticket.epoch)
+            self.definition = grown or self.definition
+        terms = self._request.name, self.definition, self._options, ticket
+        self.definition, self._epoch = join(self._state, self._saved, *terms)
         if not self.machine.has_redis:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
@@ -190,6 +206,25 @@ class Runner:
         self.latest = self._state.report()
         if self._options.retry_failed and self._state.reopen_failed():
             self.latest = self._state.report()
+        if not self.is_spent():
+            self._saved.save_run(self._run)
+
+    def _follow_extension(self) -> None:
+        """Take up the trials that another process has added, or say that they are not here."""
+        if grown := self._saved.extension_of(self.definition, self._epoch):
+            with self._reporting:
+                if self.is_spent():
+                    return  # the process that added them runs them
+                self._state.extend(identity_of(self._request.name, grown), grown.earlier)
+                added, self.definition = grown.total - self.definition.total, grown
+            self.machine.say(f"the sweep has been extended by {counted(added, 'trial')}")
+        is_behind = sum(self.latest.counts.values()) > self.definition.total
+        self._beats_behind = (self._beats_behind + 1) * is_behind
+        if self._beats_behind == _BEATS_TO_CATCH_UP:
+            self.machine.say(
+                "the sweep has been extended on another machine; to run the new trials here too, "
+                "repeat that command here"
+            )
 
     def _give_back_ended_orphans(self) -> None:
         """Make a killed runner's trials pending again, each once it no longer holds its claim."""
@@ -211,7 +246,13 @@ class Runner:
             leaving = self._leaving
             try:
                 self._give_back_ended_orphans()
+                if not leaving:
+                    self._follow_extension()
                 self._report(leaving=leaving)
+                if not self.latest.counts[PENDING] and self.latest.counts[RUNNING] > len(
+                    self._journal.running
+                ):
+                    self._state.listen_for_the_end(self._beat_now.set)
                 if leaving or time.monotonic() - flushed_at >= _BEAT_SECONDS:
                     self._flush_journal()
                     flushed_at = time.monotonic()

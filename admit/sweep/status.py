@@ -1,6 +1,5 @@
 """One sweep as `admit status --sweep` shows it. The field names are the keys of its JSON."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,8 +7,8 @@ from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
 from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Attempt, Counts, count_states
 from admit.sweep.progress import active_sweeps
-from admit.sweep.state.journal import journal_path, read_attempts, read_header
-from admit.sweep.state.notice import Notice, read_notices
+from admit.sweep.state.journal import journal_path, read_journals
+from admit.sweep.state.notice import Notice, notice_of
 from admit.util.parsing import parse_label
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -60,6 +59,8 @@ class SweepStatus:
     hosts: list[SweepHost]
     trials: list[TrialStatus]
     """A trial that has never started is not listed."""
+    digest: str = ""
+    """Of its definition. Empty for another user's sweep with no Redis."""
 
 
 def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> SweepStatus:
@@ -91,15 +92,10 @@ def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> Attempt 
     return next((t.as_attempt() for t in (here.trials if here else ()) if t.trial == trial), None)
 
 
-def notice_of(machine: Machine, user: str, name: str) -> Notice | None:
-    notices = read_notices(machine.folder)
-    return next((notice for notice in notices if (notice.user, notice.name) == (user, name)), None)
-
-
 def read_sweep(
     machine: Machine, user: str, name: str, every_trial: bool = False
 ) -> SweepStatus | None:
-    notice = notice_of(machine, user, name)
+    notice = notice_of(machine.folder, user, name)
     if machine.has_redis and not (notice and notice.alive):
         found = _from_redis(machine, user, name, every_trial)
         if found or not notice:
@@ -125,7 +121,8 @@ def _from_redis(machine: Machine, user: str, name: str, every_trial: bool) -> Sw
     else:
         running = [trial for runner in runners for trial in runner.trials]
         attempts = store.attempts(running) + store.failures(BRIEF)
-    return _assemble(user, name, overview.counts, hosts, attempts, bool(overview.cancelled_by))
+    cancelled = bool(overview.cancelled_by)
+    return assemble(user, name, overview.digest, overview.counts, hosts, attempts, cancelled)
 
 
 def _from_this_host(
@@ -134,13 +131,10 @@ def _from_this_host(
     """A sweep with no Redis, from its journal. For another user's, only the notice's counts."""
     counts = notice.counts if notice else None
     attempts: list[Attempt] = []
-    path = journal_path(machine.settings, name)
-    with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
-        if user == current_user() and (header := read_header(file)):
-            total = header[1].total
-            attempts = list({a.trial: a for a in read_attempts(file, total)}.values())
-            states = [attempt.state for attempt in attempts]
-            counts = count_states(total, *map(states.count, STATES[1:]))
+    digest = ""
+    if user == current_user() and (found := read_journals([journal_path(machine.settings, name)])):
+        identity, attempts = found
+        counts, digest = tally_of(identity.total, attempts), identity.digest
     if not counts:
         return None
     if not every_trial and sum(counts.values()) > BRIEF:
@@ -149,12 +143,19 @@ def _from_this_host(
     silence = notice.silent_seconds if notice and not notice.left else None
     active = bool(notice and notice.alive)
     host = SweepHost(machine.settings.host, counts | {PENDING: 0}, active, silence)
-    return _assemble(user, name, counts, [host], attempts, bool(notice and notice.cancelled))
+    return assemble(user, name, digest, counts, [host], attempts, bool(notice and notice.cancelled))
 
 
-def _assemble(
+def tally_of(total: int, attempts: Iterable[Attempt]) -> Counts:
+    """The counts, from each trial's latest attempt."""
+    states = [attempt.state for attempt in attempts]
+    return count_states(total, *map(states.count, STATES[1:]))
+
+
+def assemble(
     user: str,
     name: str,
+    digest: str,
     counts: Counts,
     hosts: list[SweepHost],
     attempts: Iterable[Attempt],
@@ -168,7 +169,7 @@ def _assemble(
         state = "running" if any(host.active for host in hosts) else "stopped"
     latest = {attempt.trial: attempt for attempt in attempts}
     trials = [_trial(latest[trial]) for trial in sorted(latest)]
-    return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials)
+    return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials, digest)
 
 
 def _trial(attempt: Attempt) -> TrialStatus:

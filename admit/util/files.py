@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -52,7 +53,7 @@ def read_toml(path: Path) -> dict[str, Any] | None:
         ) from None
 
 
-def write_private(path: Path, text: str, *, exclusive: bool = False) -> bool:
+def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = False) -> bool:
     """Write a file that only its owner can read, in one step, and wait until it is on the disk.
 
     If `exclusive`, it makes no folder, replaces nothing, and returns False if the file is there.
@@ -65,7 +66,7 @@ def write_private(path: Path, text: str, *, exclusive: bool = False) -> bool:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "wb") as file:
-            file.write(text.encode())
+            file.writelines([text.encode()] if isinstance(text, str) else text)
             file.flush()
             os.fsync(descriptor)
         if exclusive:

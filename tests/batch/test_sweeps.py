@@ -1,5 +1,6 @@
 """Sweeps that are submitted, by `--detach` and `--on`; their trials' logs; and sweeps' hooks."""
 
+import json
 import signal
 
 import pytest
@@ -168,11 +169,38 @@ def test_a_file_travels_and_failures_and_logs_come_back_by_ssh(make_lab, redis):
         ran = login.admit(*arguments, status=1, stdin=file, env={"ADMIT_ON": "any"})
     assert "failed on node0: exit status 3" in ran.err
     assert "  | hunter2\n" in ran.err
-    assert login.admit("logs", "--sweep", "a b", "0").out == "héllo  0\n"
+    assert login.admit("logs", "--sweep", "a b", "0").out == "$ echo 'héllo  0'\nhéllo  0\n"
     assert "give a number from 0 to 1" in login.refuses("logs", "--sweep", "a b", "2", status=2)
     stranger = {"ADMIT_HOSTS": "", "ADMIT_STATE_DIR": login.folder / "other"}
     assert "run `ssh -- node0 " in login.refuses("logs", "--sweep", "a b", "0", env=stranger)
     assert b"hunter2" not in redis.snapshot()
+
+
+def test_an_extension_reaches_running_hosts_and_results_come_back_by_ssh(make_lab, redis):
+    lab = make_lab(1)
+    login, gate = lab.login, lab.login.folder / "go.done"
+    script = (
+        f'until [ -e {gate} ]; do sleep 0.05; done; echo "{{\\"both\\": \\"$1\\"}}" >$ADMIT_RESULT'
+    )
+
+    def arguments(values):
+        grid = "--grid", "a=secret,b", "--grid", f"n={values}"
+        return "--name", "s", "--on", "any", *grid, "--", "sh", "-c", script, "sh", "{a}{n}"
+
+    login.admit("sweep", "--detach", *arguments("1"))
+    reaches(login, running=1, pending=1)
+    follower = login.start("sweep", "--extend", *arguments("1,2")).says("it runs on")
+    login.finish("go")
+    assert follower.ends() == 0
+    trials = json.loads(login.admit("results", "s", "--json").out)["trials"]
+    assert [t["result"]["both"] for t in trials] == ["secret1", "b1", "secret2", "b2"]
+    assert [(t["values"]["n"], t["attempt"]) for t in trials] == [(n, 1) for n in "1122"]
+    assert b"secret" not in redis.snapshot()
+
+    lab.network.stop(lab.hosts[0])
+    unreachable = login.admit("results", "s", "--csv")
+    assert "the results of 4 trials are on node0: can't reach it" in unreachable.err
+    assert unreachable.out.splitlines()[4].startswith("3,b,2,done,node0,")
 
 
 def test_a_host_that_could_not_run_a_sweep_declines_and_if_all_do_nothing_is_forgotten(make_lab):
@@ -201,9 +229,10 @@ def test_a_trials_log_is_followed_from_before_its_start_and_found_in_a_log_dir(m
     assert "has not started" in host.admit("logs", "--sweep", "s", "1").err
     follower = host.start("logs", "-f", "--sweep", "s", "1").says("has not started")
     host.finish("0")
-    until(lambda: follower.out == "began 1\n")
+    until(lambda: follower.out.endswith("'\nbegan 1\n"))
     host.finish("1")
-    assert (follower.ends(), follower.out, running.ends()) == (0, "began 1\nended\n", 0)
+    assert (follower.ends(), running.ends()) == (0, 0)
+    assert follower.out == f"$ sh -c '{script.format(trial=1)}'\nbegan 1\nended\n"
 
 
 def test_machines_started_by_hand_run_each_hook_once_and_wait_for_none(make_host, redis):

@@ -12,14 +12,15 @@ from admit.util.ids import new_id
 
 
 class Puppet:
-    def __init__(self, folder, redis, host, total=4, restart=False, requeue_after=60):
+    def __init__(self, folder, redis, host, total=4, restart=False, requeue_after=60, earlier=()):
         self.settings = Settings(redis and redis.url, folder / "claims", host, state_dir=folder)
         self.machine, self.journal = Machine(self.settings), Journal(self.settings, "s")
         if redis:
             self.state = SharedState(self.machine, self.journal, requeue_after)
         else:
             self.state = LocalState(self.machine, self.journal)
-        self.state.join(Identity("user1", "s", f"digest of {total}", total, 0), restart)
+        wanted = Identity("user1", "s", f"digest of {total}", total, 0)
+        self.state.join(wanted, restart, earlier=[f"digest of {each}" for each in earlier])
         self.report = self.state.report
 
     def take(self):

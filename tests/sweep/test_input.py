@@ -7,7 +7,8 @@ import pytest
 from admit.cli.run import run
 from admit.cli.sweep import sweep
 from admit.errors import BadRequest
-from admit.sweep.command_file import CommandFile
+from admit.sweep.definition import Definition, Source
+from admit.sweep.trials.command_file import CommandFile, read_commands
 from support import ROOT
 
 CLEAN = "echo é {trial}\necho 'a  b' | awk '{print}' # kept\n"
@@ -15,7 +16,7 @@ CLEAN = "echo é {trial}\necho 'a  b' | awk '{print}' # kept\n"
 
 def commands_in(tmp_path, data, most=10):
     (tmp_path / "commands").write_bytes(data)
-    return CommandFile(str(tmp_path / "commands"), most)
+    return Definition(Source(), CommandFile(read_commands(str(tmp_path / "commands"), print, most)))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_a_bad_file_is_refused(tmp_path, data, complaint):
 @pytest.mark.parametrize(
     ("arguments", "status", "complaint"),
     [
-        ("--name s -- true", 2, "exactly one of --grid, --file and --count"),
+        ("--name s -- true", 2, "exactly one of --grid, --file, --table and --count"),
         ("--count 2 -- true", 2, "add --name"),
         ("--name a/b --count 2 -- true", 2, "leave out the /"),
         ("--name s --count 2", 2, "there is no command"),
@@ -66,6 +67,11 @@ def test_a_bad_file_is_refused(tmp_path, data, complaint):
         ("--name s --count 1000001 -- true", 2, "at most 1,000,000"),
         ("--name s --file missing", 2, "can't read missing"),
         ("--name s --file missing -- true", 2, "--file holds the commands"),
+        ("--name s --count 2 --extend --restart -- true", 2, "contradict"),
+        ("--resume s --count 2 -- true", 2, "give only options"),
+        ("--resume s", 125, "no definition of a sweep 's'"),
+        ("--name s --grid x=0 x=1 -- echo {x}", 2, "give each --grid one word"),
+        ("--name s --grid x=0.1 0.01 -- echo {x}", 2, "give each --grid one word"),
         ("--name s --count 2 --parallel 0 -- true", 2, "give 1 or more"),
         ("--name s --count 2 --requeue-after 1s -- true", 2, "use 5s or more"),
         ("--name s --count 2 -- no-such-program", 127, "command not found"),

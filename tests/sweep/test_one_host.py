@@ -1,5 +1,6 @@
 """A sweep on one machine. What depends on where its state is kept runs both ways."""
 
+import re
 import signal
 import subprocess
 
@@ -20,14 +21,21 @@ def node(make_host, any_redis):
 
 
 def logs(host):
-    return {p.name.rsplit(".", 2)[0]: p.read_text() for p in host.folder.glob("**/*.*.*.log")}
+    """What each attempt printed, which follows its command."""
+    paths = host.folder.glob("**/*.*.*.log")
+    return {path.name.rsplit(".", 2)[0]: path.read_text().partition("\n")[2] for path in paths}
 
 
 def test_each_trial_runs_once_and_a_second_run_runs_none(node, any_redis):
     first = node.admit(*sweep(6, warm_up=0.05))
     assert ("runs on this host alone" in first.err) == (any_redis is None)
     assert first.out == ""
-    assert node.admit(*sweep(6, warm_up=0.05)).err == "admit: sweep 's': 6 of 6 done\n"
+    again = node.admit(*sweep(6, warm_up=0.05), cwd="/").err
+    assert re.fullmatch(
+        rf"admit: sweep 's' ran nothing: it finished on [-\d]+ at [:\d]+ in {node.folder}, "
+        "6 of 6 done; add --restart to run it all again\n",
+        again,
+    )
     assert times_run(node) == once_each(6)
     assert node.ledger.overlaps() == 0
     assert [name for name in node.files() if not name.endswith(".sweep")] == []
@@ -79,7 +87,7 @@ def test_failures_are_retried_summed_up_and_run_again_on_request(node):
 
 def test_a_changed_definition_needs_restart(node):
     node.admit(*sweep(2))
-    assert "add --restart" in node.refuses(*sweep(3))
+    assert "adds 1 trial; add --extend" in node.refuses(*sweep(3))
     node.admit(*sweep(3, "--restart"))
     assert times_run(node) == {0: 2, 1: 2, 2: 1}
     assert len(list(node.folder.glob("**/*.*.*.log"))) == 5
@@ -179,8 +187,9 @@ def test_a_time_limit_is_for_each_trial(make_host, gpus):
 
 
 def test_a_trial_lasts_as_long_as_what_it_left_in_the_background(host):
-    background = " ".join(job(tag="{trial}", warm_up=0.3))
-    host.admit(*shell(2, f"{background} &", "--devices", 0))
+    background = " ".join(job(tag="{trial}", warm_up=0.6))
+    err = host.admit(*shell(2, f"({background} &)", "--devices", 0)).err
+    assert re.search(r"trial 1: the command has ended, but left running python\S* \(pid", err)
     assert [bool(run.end) for run in host.ledger.runs()] == [True, True]
     assert host.ledger.overlaps() == 0
 

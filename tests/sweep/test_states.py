@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from admit.errors import StoreDown
+from admit.model.sweep import Changed
 from admit.store.sweeps import SweepStore
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.base import BATCH
@@ -148,6 +149,45 @@ def test_a_restart_voids_the_journals_of_other_machines(puppet, redis):
     assert "restarted" in old.report().ended_by
     old.close()
     assert puppet(redis, "a").report().counts == counts(pending=4)
+
+
+def test_a_runner_that_missed_an_extension_takes_only_the_trials_that_it_knows(puppet, redis):
+    behind = puppet(redis, "a", total=2)
+    first = behind.take()
+    ahead = puppet(redis, "b", total=4, earlier=[2])
+    second, third = ahead.take(), ahead.take()
+    ahead.end(third, "pending")
+    ahead.report()
+    behind.end(first)
+    assert behind.take() is None
+    news = behind.report()
+    assert (news.counts, news.available) == (counts(pending=2, running=1, done=1), False)
+    ahead.end(second, "pending")
+    ahead.report()
+    assert behind.take().trial == 1
+    with pytest.raises(Changed):
+        puppet(redis, "c", total=2)
+
+
+@pytest.mark.parametrize("first_back", [0, 1])
+def test_an_extension_outlasts_a_flush(puppet, redis, first_back):
+    runners = [puppet(redis, "a", total=1), puppet(redis, "b", total=3, earlier=[1])]
+    for runner in runners:
+        runner.end(runner.take())
+    redis.client.flushall()
+    runners[first_back].report()
+    runners[not first_back].report()
+    assert [runner.report().counts for runner in runners] == [counts(pending=1, done=2)] * 2
+
+
+def test_the_last_result_is_heard_by_those_who_wait_for_it(puppet, redis):
+    last, waiting = puppet(redis, "a", total=1), puppet(redis, "b", total=1)
+    attempt, rings = last.take(), []
+    waiting.state.listen_for_the_end(lambda: rings.append(1))
+    until(lambda: len(rings) == 1)  # for the subscription itself
+    last.end(attempt)
+    last.report()
+    until(lambda: len(rings) == 2)
 
 
 def test_a_sweep_is_shown_for_a_while_and_kept_for_longer(puppet, redis):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import queue
 import signal
+import threading
 import time
 from collections.abc import Callable, Sequence
 
@@ -18,7 +19,9 @@ from admit.job.signals import signals_into
 from admit.machine.machine import Machine
 from admit.model import job
 from admit.model.sweep import FAILED, PENDING, RUNNING, Attempt, ReportReply
+from admit.store.sweeps import SweepStore
 from admit.sweep.cancel import cancel_sweep
+from admit.sweep.definition import Definition
 from admit.sweep.logs import Tail
 from admit.sweep.runner import Audience
 from admit.sweep.status import SweepStatus, TrialStatus, read_sweep
@@ -39,10 +42,20 @@ class Follower:
     reported = True
 
     def __init__(
-        self, machine: Machine, name: str, sent: Sent, requeue_after: float, audience: Audience
+        self,
+        machine: Machine,
+        name: str,
+        definition: Definition,
+        sent: Sent,
+        requeue_after: float,
+        audience: Audience,
     ) -> None:
         self.machine, self._name, self._sent, self._audience = machine, name, sent, audience
-        self.latest = ReportReply(sent.counts)
+        self.definition, self.latest = definition, ReportReply(sent.counts)
+        self._has_ended = threading.Event()
+        self._store = (
+            SweepStore(machine.connection, current_user(), name) if machine.has_redis else None
+        )
         self._tracker, self._total = Tracker(machine), sum(sent.counts.values())
         self._patience = max(requeue_after, _LEAST_PATIENCE)
         self._trials: dict[int, TrialStatus] = {}
@@ -64,7 +77,7 @@ class Follower:
         parts = self._tracker.read([part.id for part in self._sent.parts], tolerate_outage=True)
         with signals_into(caught.put):
             begin()
-            rounds = watch(self._tracker, list(parts.values()))
+            rounds = watch(self._tracker, list(parts.values()), self._sleep)
             while not self.is_spent():
                 jobs = next(rounds)
                 if not caught.empty():
@@ -90,6 +103,13 @@ class Follower:
     def tails(self, attempts: Sequence[Attempt]) -> list[Tail]:
         return TrialLogs(self._tracker, self._name, self._total).tails(attempts, self._sent.hosts)
 
+    def _sleep(self, seconds: float) -> None:
+        """Pause between two readings, but not past the sweep's end."""
+        if self._store:
+            self._store.listen_for_the_end(self._has_ended.set)
+        self._has_ended.wait(seconds)
+        self._has_ended.clear()
+
     def _cancel(self, number: int) -> int:
         try:
             said = cancel_sweep(self.machine, self._name, force=False)
@@ -113,9 +133,9 @@ class Follower:
         machine.note_outage(None)
         if not sweep:
             return None
-        if sweep.total != self._total:
+        if sweep.total < self._total:
             raise Cancelled("the sweep has been restarted with other trials")
-        self.latest = ReportReply(sweep.counts)
+        self.latest, self._total = ReportReply(sweep.counts), sweep.total
         for trial in sweep.trials:
             before, self._trials[trial.trial] = self._trials.get(trial.trial), trial
             if tell and trial != before:

@@ -1,30 +1,29 @@
 """A submitted sweep's trials and options, as they travel to each host in its job's input."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from admit.batch.environment import native, portable
 from admit.errors import BadRequest
 from admit.model.sweep import Ticket
-from admit.sweep.command_file import CommandFile
-from admit.sweep.definition import MAX_TRIALS, Definition, define
+from admit.sweep.definition import Definition, Source
 from admit.sweep.options import SweepOptions
+from admit.sweep.saved import restore, with_text
+from admit.util.text import native, portable
 
 MAX_COMMAND_BYTES = 8 << 20
-"""Of a `--file`. Each host's job has a copy, which its runner and its sender hold in memory."""
+"""Of a `--file` or a `--table`. Each host's runner, and the sender, hold a copy in memory."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The field names are JSON keys. See `batch.environment.portable` for text."""
+    """The field names are JSON keys. See `util.text.portable` for text."""
 
     command: tuple[str, ...]
     grid: tuple[str, ...]
     count: int | None
     file: str | None
     lines: tuple[str, ...]
-    """The file's commands."""
+    """The file's commands, or the table's rows."""
     parallel: int | None
     retries: int
     requeue_after: float
@@ -32,12 +31,18 @@ class Plan:
     log_dir: str | None
     ticket: Ticket | None = None
     """None until the submission has been settled."""
+    table: str | None = None
+    order: tuple[int, ...] = ()
+    earlier: tuple[str, ...] = ()
+    flags: str = "{}"
+    """For `--resume` on that host."""
+
+    @property
+    def source(self) -> Source:
+        return Source(self.command, self.grid, self.count, self.file, self.table)
 
     def definition(self) -> Definition:
-        if self.file is not None:
-            return CommandFile(self.file, MAX_TRIALS, (line.encode() for line in self.lines))
-        command, grid = list(map(native, self.command)), list(map(native, self.grid))
-        return define(command, grid, None, self.count)
+        return restore(self.source, map(str.encode, self.lines), self.order, self.earlier)
 
     def options(self) -> SweepOptions:
         """A part's, which leave `--restart` and `--retry-failed` to the submission."""
@@ -53,38 +58,26 @@ class Plan:
 
     def as_typed(self, name: str) -> list[str]:
         """The command that `admit jobs` shows for a part. It has what defines the trials."""
-        words = ["admit", "sweep", "--name", name]
-        words += (word for axis in self.grid for word in ("--grid", axis))
-        words += ["--count", str(self.count)] if self.count else []
-        words += ["--", *self.command] if self.file is None else ["--file", self.file]
-        return list(map(native, words))
+        return ["admit", "sweep", "--name", name, *with_text(self.source, native).words()]
 
 
-def make_plan(
-    command: Sequence[str],
-    grid: Sequence[str],
-    file: str | None,
-    count: int | None,
-    definition: Definition,
-    options: SweepOptions,
-) -> Plan:
-    lines: tuple[str, ...] = ()
-    if isinstance(definition, CommandFile):
-        if definition.size > MAX_COMMAND_BYTES:
-            raise BadRequest(
-                f"with --on or --detach, a file may have {MAX_COMMAND_BYTES >> 20} MiB of commands",
-                "split it, or start the sweep on each machine without them",
-            )
-        lines = tuple(definition.as_written(trial).decode() for trial in range(definition.total))
+def make_plan(definition: Definition, options: SweepOptions) -> Plan:
+    source, rows = with_text(definition.source, portable), definition.trials.rows
+    if rows and rows.size > MAX_COMMAND_BYTES:
+        raise BadRequest(
+            f"with --on or --detach, a file may have {MAX_COMMAND_BYTES >> 20} MiB of trials",
+            "split it, or start the sweep on each machine without them",
+        )
     return Plan(
-        tuple(map(portable, command)),
-        tuple(map(portable, grid)),
-        count,
-        None if file is None else portable(file),
-        lines,
+        source.command,
+        source.grid,
+        source.count,
+        source.file,
+        tuple(row.decode() for row in rows or ()),
         options.parallel,
         options.retries,
         options.requeue_after,
         options.broken_after,
         None if options.log_dir is None else portable(str(options.log_dir)),
+        table=source.table,
     )

@@ -21,6 +21,7 @@ from admit.sweep.cancel import cancel_sweep
 from admit.sweep.definition import Definition
 from admit.sweep.joining import settle
 from admit.sweep.options import SweepOptions
+from admit.sweep.saved import Run
 from admit.sweep.status import read_sweep
 from admit.util import records
 from admit.util.ids import new_id
@@ -47,6 +48,7 @@ def send_sweep(
     definition: Definition,
     options: SweepOptions,
     on: Sequence[str],
+    run: Run,
 ) -> Sent:
     """Have these hosts run a sweep. It raises only if none will."""
     environment, addresses = submission.destination(machine, submission.Options(on=on))
@@ -54,11 +56,12 @@ def send_sweep(
     if machine.has_redis:
         machine.connection.now()  # nothing can be settled in an outage, so no host is asked
     willing, refusals = _sound_out(machine, job, environment, addresses)
-    at_work = _hosts_at_work(machine, request.name)
-    ticket, counts = settle(machine, request.name, definition, options)
+    at_work = _hosts_at_work(machine, request.name, definition)
+    definition, ticket, counts = settle(machine, request.name, definition, options, run)
     if not counts[PENDING] and not counts[RUNNING]:
         return Sent(counts, [], willing)
-    stdin = records.dumps(records.to_record(replace(plan, ticket=ticket)))
+    plan = replace(plan, order=tuple(definition.order), earlier=definition.earlier)
+    stdin = records.dumps(records.to_record(replace(plan, ticket=ticket, flags=run.flags)))
 
     def send(host: str) -> JobRecord:
         to = [willing[host]] if addresses else []
@@ -108,10 +111,13 @@ def _sound_out(
     return {reply.host: reply.address for reply in replies if isinstance(reply, Offer)}, refusals
 
 
-def _hosts_at_work(machine: Machine, name: str) -> set[str]:
-    """Those that need no part. One that is missed gets a part that waits behind its present one."""
+def _hosts_at_work(machine: Machine, name: str, definition: Definition) -> set[str]:
+    """Those that need no part. One that is missed gets a part that waits behind its present one.
+
+    An extension goes to all, since such a part first passes the new trials on.
+    """
     sweep = read_sweep(machine, current_user(), name)
-    if not sweep or sweep.state != "running":
+    if not sweep or sweep.state != "running" or sweep.digest != definition.digest:
         return set()
     silences = ((host.host, host.silent_seconds) for host in sweep.hosts)
     return {h for h, silence in silences if silence is not None and silence < _JUST_HEARD_SECONDS}

@@ -33,7 +33,7 @@ class TrialLogs:
     def show(self, attempt: Attempt, output: BinaryIO, follow: bool) -> None:
         """Write an attempt's log. With `follow`, go on until the attempt has ended."""
         if attempt.host != self._tracker.host and not self._logs.find(attempt):
-            if address := self._address_of(attempt.host):
+            if address := self.address_of(attempt.host):
                 with ssh.Call(self._machine.settings, address) as call:
                     record = records.to_record(attempt)
                     call.ask("trial_log", attempt=record, follow=follow, **self._terms)
@@ -83,7 +83,7 @@ class TrialLogs:
         ssh.on_each(fetch, {attempt.host for attempt in missing} & addresses.keys())
         return [tails[attempt] for attempt in attempts]
 
-    def _address_of(self, host: str) -> str | None:
+    def address_of(self, host: str) -> str | None:
         """How to reach a host that the user's settings name, or a sweep's `--on` has."""
         if address := self._tracker.address_of(host, None):
             return address

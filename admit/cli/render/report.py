@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 
 from admit.cli.render.tables import cell, new_table, show
 from admit.model.history import AuditEvent
-from admit.util.text import printable
+from admit.util.text import spreadsheet_text
 from admit.util.units import format_duration
 from admit.views.report import Report
 
@@ -48,12 +48,7 @@ def print_csv(report: Report, events: bool) -> None:
 def _csv_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6f}"
-    if not isinstance(value, str):
-        return value
-    # A spreadsheet would run a cell that begins so, and some split cells at semicolons.
-    parts = printable(value).split(";")
-    risky = ("=", "+", "-", "@")
-    return ";".join("'" * part.lstrip(' "').startswith(risky) + part for part in parts)
+    return spreadsheet_text(value) if isinstance(value, str) else value
 
 
 def print_tables(report: Report, events: bool) -> None:

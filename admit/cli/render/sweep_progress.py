@@ -29,6 +29,7 @@ from admit.sweep.hooks import Hooks
 from admit.sweep.logs import Tail
 from admit.sweep.options import Part, SweepOptions
 from admit.sweep.runner import Broken, Runner
+from admit.sweep.saved import Run
 from admit.sweep.wording import how_it_ended, tally
 from admit.util.speech import speaker
 from admit.util.text import counted, printable, quoted
@@ -46,12 +47,14 @@ def run_with_display(
     request: Request,
     definition: Definition,
     options: SweepOptions,
+    run: Run,
     quiet: bool,
     part: Part | None = None,
 ) -> int:
     """Run this machine's part of a sweep. Returns its exit status: negative for a signal."""
-    display = Display(definition, quiet)
-    runner = Runner(settings, request, definition, options, display, part.ticket if part else None)
+    display = Display(quiet)
+    ticket = part.ticket if part else None
+    runner = Runner(settings, request, definition, options, display, run, ticket)
     runner.join()
     hooks = Hooks(runner, request.name, part)
     display.begin(runner, request.name, f"logs are in {runner.logs.folder}")
@@ -67,7 +70,7 @@ def run_with_display(
     return exit_status(result, runner)
 
 
-def exit_status(result: Dispatched, run: "Run") -> int:
+def exit_status(result: Dispatched, run: "Shown") -> int:
     """A sweep's exit status: negative for a signal. Raises the error that ended it, if any."""
     if result.signal:
         return -result.signal
@@ -76,10 +79,11 @@ def exit_status(result: Dispatched, run: "Run") -> int:
     return int(run.latest.counts[FAILED] > 0)
 
 
-class Run(Protocol):
+class Shown(Protocol):
     """What a display reads: this machine's runner, or the follower of a submitted sweep."""
 
     machine: Machine
+    definition: Definition
     latest: ReportReply
 
     @property
@@ -95,26 +99,27 @@ class Run(Protocol):
 class Display:
     """A runner's `Audience` for a terminal or a pipe. Trials' threads call it too."""
 
-    def __init__(self, definition: Definition, quiet: bool) -> None:
-        self._definition, self._quiet = definition, quiet
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
         self._bar: Progress | None = None
         self._lock = threading.Lock()
         self._last_failure: Attempt | None = None
         self._timed, self._seconds = 0, 0.0
         self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, ""
 
-    def begin(self, runner: Run, name: str, where: str) -> None:
+    def begin(self, runner: Shown, name: str, where: str) -> None:
         self._runner, self._title = runner, f"sweep {quoted(name)}"
         counts = runner.latest.counts
-        fresh = counts[PENDING] == self._definition.total
-        size = counted(self._definition.total, "trial") if fresh else tally(counts)
-        if runner.is_spent():
+        self._name, total = name, sum(counts.values())
+        size = counted(total, "trial") if counts[PENDING] == total else tally(counts)
+        self._had_finished = runner.is_spent()
+        if self._had_finished:
             return
         self.say(f"{self._title}: {size}; {where}")
         if not runner.machine.has_redis:
             self.say("no Redis is set, so it runs on this host alone; see `admit server`")
         if not self._quiet and os.isatty(2):
-            self._bar = _start_bar(self._definition.total)
+            self._bar = _start_bar(total)
 
     def end(self) -> None:
         bar, self._bar = self._bar, None
@@ -152,7 +157,8 @@ class Display:
         line = tally(counts) + self._estimate(counts)
         if bar := self._bar:
             finished = counts[DONE] + counts[FAILED]
-            bar.update(bar.task_ids[0], completed=finished, description=line)
+            total = sum(counts.values())
+            bar.update(bar.task_ids[0], completed=finished, total=total, description=line)
             if not speaker.blocked:
                 speaker.speak(bar.refresh)
         elif time.monotonic() >= self._line_at and tally(counts) != self._last_line:
@@ -182,7 +188,13 @@ class Display:
             advice = "; add --retry-failed to run those again"
         elif counts[PENDING] and not result.error:
             advice = "; the same command resumes it"
-        (say_last if counts[FAILED] else self.say)(f"{self._title}: {tally(counts)}{advice}")
+        line = f"{self._title}: {tally(counts)}{advice}"
+        if self._had_finished and (counts[FAILED] or not self._quiet):
+            from admit.sweep.finished import how_it_finished
+
+            line = f"{self._title} ran nothing: {how_it_finished(runner.machine, self._name)}"
+            line += f", {tally(counts)}{advice}; add --restart to run it all again"
+        (say_last if counts[FAILED] else self.say)(line)
 
     def _show_failures(self, attempts: Sequence[Attempt]) -> None:
         for attempt, tail in zip(attempts, self._runner.tails(attempts), strict=True):
@@ -192,7 +204,7 @@ class Display:
                 say_last(f"  | {line}")
 
     def _named(self, attempt: Attempt) -> str:
-        notes = [self._definition.label(attempt.trial)]
+        notes = [self._runner.definition.label(attempt.trial)]
         notes += [f"attempt {attempt.number}"] * (attempt.number > 1)
         note = ", ".join(filter(None, notes))
         return f"trial {attempt.trial}" + f" ({note})" * bool(note)

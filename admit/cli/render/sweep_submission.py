@@ -34,8 +34,8 @@ def show_sent(
             f"sweep {quoted(name)}: {tally(sent.counts)}; {where}; see `admit status --sweep`"
         )
         return 0
-    display = Display(definition, quiet)
-    follower = Follower(machine, name, sent, plan.requeue_after, display)
+    display = Display(quiet)
+    follower = Follower(machine, name, definition, sent, plan.requeue_after, display)
     try:
         result = follower.run(lambda: display.begin(follower, name, where))
     finally:

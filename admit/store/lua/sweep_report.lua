@@ -2,6 +2,7 @@
 --
 --   refusal                  turn away a call for another sweep, or one that arrives out of order
 --   recreate_sweep           if Redis has lost the sweep, make it again
+--   restore_extension        if it has lost an extension, make that again
 --   hold_after_loss          after any loss, hand out no trial until the runners have reported
 --   record_results           store the attempts that the runner has finished
 --   record_running           store those that it runs, and find those given to others meanwhile
@@ -12,12 +13,14 @@
 --   save                     store the runner and the sweep, and put their expiry off
 --
 -- KEYS: index, meta, trials, returned, failed, runners, deadlines, hosts (see SweepKeys)
--- ARGV: JSON with format, id, identity, runner, host, keep_ms, joined_at,
+-- ARGV: JSON with format, id, identity, earlier (see sweep_join.lua), runner, host, keep_ms, joined_at,
 --   session and serial (to tell a call that arrives late), patience_ms (--requeue-after),
 --   offset (how many of its journal's results come before these), results, caught_up (whether they
 --   are its last), running (its attempts), leaving, and take (a new attempt, less its trial)
 -- Returns JSON: verdict ('ok', 'newer', 'late' or 'replaced'), epoch, offset (how many results
---   Redis has), running, done, failed, held, superseded, taken, cancelled_at and cancelled_by.
+--   Redis has), total, running, done, failed, held, none_known (whether the pending trials are all
+--   beyond the runner's definition), superseded, taken, cancelled_at and cancelled_by.
+-- The report that finishes the sweep is announced on the channel named as `meta`.
 local index, meta, trials, returned, failed, runners, deadlines, hosts = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
@@ -39,6 +42,10 @@ local function number(field) return tonumber(sweep[field]) or 0 end
 local function read(hash, field)
   local ok, record = pcall(cjson.decode, redis.call('HGET', hash, field) or '')
   return ok and type(record) == 'table' and record or nil
+end
+
+local function is_among(one, digests)
+  return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
 end
 
 ---- Attempts ----
@@ -89,17 +96,24 @@ end
 -- The reply to a call that must change nothing, or nil.
 local function refusal(me)
   if number('format') > call.format then return {verdict = 'newer'} end
-  if sweep.format and (sweep.digest ~= identity.digest or number('epoch') ~= identity.epoch) then
+  local related = sweep.digest == identity.digest or is_among(identity.digest, sweep.earlier)
+    or is_among(sweep.digest, call.earlier)
+  if sweep.format and (not related or number('epoch') ~= identity.epoch) then
     return {verdict = 'replaced', epoch = number('epoch')}
   end
   if me and me.session == call.session and me.serial > call.serial then return {verdict = 'late'} end
 end
 
 local function recreate_sweep()
-  sweep.server = 'lost'
+  sweep.server, sweep.total = 'lost', identity.total
   redis.call('HSET', meta, 'format', call.format, 'user', identity.user, 'name', identity.name,
     'digest', identity.digest, 'total', identity.total, 'epoch', whole(identity.epoch))
   redis.call('UNLINK', unpack(KEYS, 3))
+end
+
+local function restore_extension()
+  sweep.total = identity.total
+  redis.call('HSET', meta, 'digest', identity.digest, 'total', identity.total, 'earlier', call.earlier)
 end
 
 -- Start or prolong the pause that follows a loss of data. Returns whether it is in force.
@@ -174,10 +188,15 @@ local function give_back_silent()
   end
 end
 
+-- The first trial that was given back. A runner that has missed an extension knows only some.
+local function first_returned()
+  return redis.call('ZRANGEBYSCORE', returned, 0, whole(identity.total - 1), 'LIMIT', 0, 1)[1]
+end
+
 -- The first trial that was given back, else the first that has never started, else nil.
 -- Results that were restored after a loss can lie ahead of the cursor, and are skipped.
 local function next_trial()
-  local first = redis.call('ZRANGE', returned, 0, 0)[1]
+  local first = first_returned()
   if first then return tonumber(first) end
   for _ = 1, MOST_TRIALS_SKIPPED do
     local trial = number('cursor')
@@ -201,6 +220,7 @@ end
 local function save(me, mine)
   if call.leaving and not next(mine) then redis.call('ZREM', deadlines, call.runner) end
   me.host, me.heard, me.session, me.serial, me.trials = call.host, now, call.session, call.serial, mine
+  me.follows_extensions = call.earlier ~= nil
   redis.call('HSET', runners, call.runner, cjson.encode(me))
   redis.call('HSET', meta, 'server', sweep.server, 'heard', whole(now), 'clock', whole(sweep.clock),
     'cursor', whole(number('cursor')), 'held_until', whole(number('held_until')))
@@ -217,6 +237,9 @@ if not sweep.format then
   recreate_sweep()
   me = nil
 end
+if call.earlier and call.earlier ~= '' and (not sweep.format or is_among(sweep.digest, call.earlier)) then
+  restore_extension()
+end
 me = me or {offset = 0, trials = {}}
 
 local held = hold_after_loss()
@@ -228,9 +251,14 @@ if not held then give_back_silent() end
 local cancelled = number('cancelled_at') > call.joined_at
 if call.take and not taken and caught_up and not held and not cancelled then taken = take_trial(mine) end
 save(me, mine)
+if #call.results > 0 and number('done') + number('failed') >= number('total') then
+  redis.pcall('PUBLISH', meta, '') -- only a hint, so an ACL may forbid it
+end
+local none_known = identity.total < number('total') and number('cursor') >= identity.total and not first_returned()
 
 return cjson.encode({
   verdict = 'ok', offset = me.offset, held = held, superseded = superseded, taken = taken,
+  total = number('total'), none_known = none_known,
   running = number('running'), done = number('done'), failed = number('failed'),
   cancelled_at = number('cancelled_at'), cancelled_by = sweep.cancelled_by,
 })

@@ -1,6 +1,7 @@
 """What a runner needs of a sweep's state, whether that is in Redis or in its own journal."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from admit.model.sweep import RUNNING, Attempt, Identity, ReportReply, Ticket
@@ -12,8 +13,23 @@ BATCH = 500
 class SweepState(Protocol):
     """Which trials are pending, running, done and failed. Calls to it must not overlap."""
 
-    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
-        """Begin the journal. Raises if the name has another definition, or the ticket is void."""
+    def join(
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None = None,
+        earlier: Sequence[str] = (),
+    ) -> int:
+        """Begin the journal, and return the epoch. A sweep with an `earlier` digest is extended.
+
+        Raises if the name has another definition, or the ticket is void.
+        """
+
+    def extend(self, wanted: Identity, earlier: Sequence[str]) -> None:
+        """Go on with a definition by which another process has extended the sweep."""
+
+    def listen_for_the_end(self, ring: Callable[[], None]) -> None:
+        """Have `ring` called when another machine finishes the sweep, if that can be heard."""
 
     def issue_ticket(self) -> Ticket:
         """A ticket by which others join the sweep as it is now."""

@@ -1,7 +1,7 @@
 """What this machine has done for a sweep: a header, then a line as each attempt starts or ends.
 
 Without Redis it is the whole record. With Redis it is what the runner reports from, so a result
-outlasts an outage and a loss of Redis's data.
+outlasts an outage and a loss of Redis's data. A sweep that is extended gets a further header.
 """
 
 import contextlib
@@ -11,13 +11,13 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from admit.errors import AdmitError, ConfigError
 from admit.model.claim import ID_PATTERN
-from admit.model.sweep import FORMAT, RUNNING, Attempt, Identity, too_new
+from admit.model.sweep import DONE, FORMAT, RUNNING, Attempt, Identity, too_new
 from admit.settings import Settings
 from admit.util import records
 from admit.util.ids import new_id
@@ -58,6 +58,34 @@ def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
     file.seek(-len(line), os.SEEK_CUR)
 
 
+def replay(file: BinaryIO, identity: Identity, note: Callable[[Attempt], None]) -> Identity:
+    """Pass `note` each attempt after the first header. Returns the sweep as last extended."""
+    while (line := file.readline()).endswith(b"\n"):
+        if line.startswith(b'{"format"'):
+            identity = records.from_text(Identity, line) or identity
+        elif (attempt := Attempt.from_text(line)) and attempt.trial < identity.total:
+            note(attempt)
+    file.seek(-len(line), os.SEEK_CUR)
+    return identity
+
+
+def read_journals(paths: Iterable[Path]) -> tuple[Identity, list[Attempt]] | None:
+    """The sweep that these journals are of, and each trial's latest attempt in any of them."""
+    found: list[tuple[Identity, list[Attempt]]] = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
+            if header := read_header(file):
+                latest: dict[int, Attempt] = {}
+                identity = replay(file, header[1], lambda a: latest.update({a.trial: a}))  # noqa: B023
+                found.append((identity, list(latest.values())))
+    if not found:
+        return None
+    newest = max((identity for identity, _ in found), key=lambda one: (one.epoch, one.total))
+    attempts = (a for identity, some in found if identity.epoch == newest.epoch for a in some)
+    in_order = sorted(attempts, key=lambda attempt: (attempt.state == DONE, attempt.number))
+    return newest, list({attempt.trial: attempt for attempt in in_order}.values())
+
+
 class Journal:
     """One runner's journal. Its file is locked while open, and any thread may use it."""
 
@@ -73,9 +101,7 @@ class Journal:
         self.identity: Identity | None = None
         self.id = new_id()
         if header := read_header(self._file):
-            self.id, self.identity = header
-            for attempt in read_attempts(self._file, self.identity.total):
-                self._note(attempt)
+            self.id, self.identity = header[0], replay(self._file, header[1], self._note)
         self._end = self._file.tell() if header else 0
         self._bookmark = self.result_count, self._end
 
@@ -88,17 +114,27 @@ class Journal:
     def is_empty(self) -> bool:
         return not self.result_count and not self._running
 
-    def begin(self, identity: Identity) -> None:
-        """Keep what it has if that is of this very sweep, and otherwise start afresh."""
-        if identity == self.identity:
+    def is_of(self, identity: Identity, earlier: Sequence[str]) -> bool:
+        """Whether it is of this definition, or of one of the `earlier` ones that this extends."""
+        return bool(self.identity and self.identity.digest in (identity.digest, *earlier))
+
+    def begin(self, identity: Identity, earlier: Sequence[str] = ()) -> None:
+        """Keep what it has if that is of this sweep, extended or not. Otherwise start afresh."""
+        known = self.identity
+        if known and (known.digest, known.epoch) == (identity.digest, identity.epoch):
             return
         header = {"format": FORMAT, "journal": self.id, **records.to_record(identity)}
-        self._end, self._running, self.result_count = 0, {}, 0
-        try:
-            self._write(records.dumps(header) + "\n")
-        except OSError as error:
-            raise _unusable(self.path, error) from None
-        self.identity, self._bookmark = identity, (0, self._end)
+        with self._lock:
+            afresh = not (known and known.epoch == identity.epoch and known.digest in earlier)
+            if afresh:
+                self._end, self._running, self.result_count = 0, {}, 0
+            try:
+                self._write(records.dumps(header) + "\n")
+            except OSError as error:
+                raise _unusable(self.path, error) from None
+            self.identity = identity
+            if afresh:
+                self._bookmark = 0, self._end
 
     def append(self, attempt: Attempt) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import heapq
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from admit.machine.machine import Machine
@@ -11,10 +12,10 @@ from admit.model.sweep import (
     FAILED,
     PENDING,
     Attempt,
+    Changed,
     Identity,
     ReportReply,
     Ticket,
-    changed,
     count_states,
     void_ticket,
 )
@@ -41,22 +42,37 @@ class LocalState:
         self._notice_id = new_id()
         self._cancelled_by: str | None = None
 
-    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
+    def join(
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None = None,
+        earlier: Sequence[str] = (),
+    ) -> int:
         known, self._name, self._ticket = self._journal.identity, wanted.name, ticket
+        goes_on = known if self._journal.is_of(wanted, earlier) else None
         if ticket:
-            wanted = replace(wanted, epoch=ticket.epoch)
-            if known != wanted or self._ticket_is_void():
+            if not goes_on or goes_on.epoch != ticket.epoch or self._ticket_is_void():
                 raise void_ticket()
+            self._epoch = ticket.epoch
         elif restart:
-            wanted = replace(wanted, epoch=max(round(time.time() * 1000), 1))
-        elif known and known.digest == wanted.digest:
-            wanted = known
-        elif not self._journal.is_empty:
-            raise changed(wanted.name)
-        self._journal.begin(wanted)
-        self._marks = bytearray(wanted.total)
-        self._epoch = wanted.epoch
+            self._epoch = max(round(time.time() * 1000), 1)
+        elif known and not goes_on and not self._journal.is_empty:
+            raise Changed(wanted.name, known.digest)
+        else:
+            self._epoch = goes_on.epoch if goes_on else wanted.epoch
+        self._marks = bytearray()
+        self.extend(wanted, earlier)
         remove_old_notices(self._machine.folder, wanted.name)
+        return self._epoch
+
+    def extend(self, wanted: Identity, earlier: Sequence[str]) -> None:
+        self._journal.begin(replace(wanted, epoch=self._epoch), earlier)
+        self._marks += bytes(wanted.total - len(self._marks))
+        self._noticed_at = -_NOTICE_SECONDS
+
+    def listen_for_the_end(self, ring: Callable[[], None]) -> None:
+        """There is no other machine."""
 
     def issue_ticket(self) -> Ticket:
         ticket = Ticket(self._epoch, round(time.time() * 1000))

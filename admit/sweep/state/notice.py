@@ -48,6 +48,10 @@ def read_notices(folder: ClaimFolder) -> list[Notice]:
     return notices.read_all(folder, notices.SWEEP, Notice)
 
 
+def notice_of(folder: ClaimFolder, user: str, name: str) -> Notice | None:
+    return next((n for n in read_notices(folder) if (n.user, n.name) == (user, name)), None)
+
+
 def remove_old_notices(folder: ClaimFolder, name: str) -> None:
     """Remove this user's notices that are too old to show, or are of this sweep's earlier runs."""
     for notice in read_notices(folder):

@@ -1,5 +1,6 @@
 """A sweep across machines, through Redis."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from admit.errors import AdmitError, StoreDown
@@ -8,10 +9,10 @@ from admit.model.sweep import (
     PENDING,
     STATES,
     Attempt,
+    Changed,
     Identity,
     ReportReply,
     Ticket,
-    changed,
     count_states,
     void_ticket,
 )
@@ -32,12 +33,18 @@ class SharedState:
         self._patience_ms = round(requeue_after * 1000)
         self._session, self._serial = new_id(), 0
 
-    def join(self, wanted: Identity, restart: bool, ticket: Ticket | None = None) -> None:
+    def join(
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None = None,
+        earlier: Sequence[str] = (),
+    ) -> int:
         journal, known = self._journal, self._journal.identity
         self._store = SweepStore(self._machine.connection, wanted.user, wanted.name)
         if ticket:
             wanted = replace(wanted, epoch=ticket.epoch)
-        elif known and known.digest == wanted.digest:
+        elif known and journal.is_of(wanted, earlier):
             wanted = replace(wanted, epoch=known.epoch)
         reply = self._store.join(
             identity=records.to_record(wanted),
@@ -45,14 +52,20 @@ class SharedState:
             host=self._host,
             restart=restart,
             ticket_at=ticket and ticket.issued_at,
-            may_create=wanted == known or journal.is_empty or bool(ticket),
+            earlier=" ".join(earlier),
+            may_create=journal.is_of(wanted, earlier) or journal.is_empty or bool(ticket),
             has_results=not journal.is_empty,
         )
         if reply["verdict"] == "void":
             raise void_ticket()
         others = ", ".join(sorted(set(reply["others"]))[:5])
         if reply["verdict"] == "changed":
-            raise changed(wanted.name)
+            raise Changed(wanted.name, reply["digest"] or (known.digest if known else ""))
+        if reply["verdict"] == "fixed":
+            raise AdmitError(
+                f"sweep {quoted(wanted.name)} is run by an earlier admit, which can't extend it",
+                "wait for its end, or first stop it with `admit cancel --sweep`",
+            )
         if reply["verdict"] == "busy":
             raise AdmitError(
                 f"sweep {quoted(wanted.name)} is running on {others}",
@@ -60,10 +73,19 @@ class SharedState:
             )
         if restart and others:
             self._machine.say(f"it has been restarted already, and runs on {others}; joining it")
-        self._identity = replace(wanted, epoch=reply["epoch"])
+        self._epoch = int(reply["epoch"])
         self._joined_at = reply["now"]
-        journal.begin(self._identity)
+        self.extend(wanted, earlier)
         self._delivered = journal.result_count  # Redis corrects this if it has fewer
+        return self._epoch
+
+    def extend(self, wanted: Identity, earlier: Sequence[str]) -> None:
+        identity = replace(wanted, epoch=self._epoch)
+        self._journal.begin(identity, earlier)
+        self._identity, self._earlier = identity, " ".join(earlier)
+
+    def listen_for_the_end(self, ring: Callable[[], None]) -> None:
+        self._store.listen_for_the_end(ring)
 
     def issue_ticket(self) -> Ticket:
         return Ticket(self._identity.epoch, self._joined_at)
@@ -95,6 +117,7 @@ class SharedState:
         self._serial += 1
         return self._store.report(
             identity=records.to_record(self._identity),
+            earlier=self._earlier,
             runner=self._journal.id,
             host=self._host,
             session=self._session,
@@ -110,11 +133,11 @@ class SharedState:
         )
 
     def _reply_from(self, reply: records.Record) -> ReportReply:
-        counts = count_states(self._identity.total, *(reply[state] for state in STATES[1:]))
+        counts = count_states(reply["total"], *(reply[state] for state in STATES[1:]))
         cancelled = reply["cancelled_at"] > self._joined_at
         return ReportReply(
             counts,
-            available=bool(counts[PENDING]) and not reply["held"],
+            available=bool(counts[PENDING]) and not reply["held"] and not reply["none_known"],
             taken=records.from_record(Attempt, reply["taken"]) if "taken" in reply else None,
             superseded=list(reply["superseded"]),
             ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,

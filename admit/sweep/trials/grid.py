@@ -1,15 +1,17 @@
-"""Reading `--grid NAME=VALUES`, and putting values into a command."""
+"""`--grid NAME=VALUES` and `--count`."""
 
+import hashlib
+import json
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from admit.errors import BadRequest
+from admit.sweep.trials.base import MAX_TRIALS, Template
+from admit.sweep.trials.placeholders import GPU, NAME, TRIAL
 from admit.util.text import quoted
 
-TRIAL = "trial"
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:[.-][A-Za-z0-9_]+)*"
-_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|(?<!\$)\{{({_NAME})\}}")
 _RANGE = re.compile(r"(-?[0-9]{1,18})\s*\.\.\s*(-?[0-9]{1,18})(?:\s*\.\.\s*([0-9]{1,18}))?")
 _LIKE_A_RANGE = re.compile(r"[-+]?\.?[0-9][-+.0-9eE ]*")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -50,7 +52,7 @@ class Axis:
 
 def parse_axis(text: str) -> Axis:
     name, equals, values = (piece.strip() for piece in text.partition("="))
-    if not equals or not re.fullmatch(_NAME, name):
+    if not equals or not re.fullmatch(NAME, name):
         raise BadRequest(f"--grid {quoted(text)} is not NAME=VALUES", "write it like lr=1e-3,1e-4")
     if name == TRIAL:
         raise BadRequest("--grid: {trial} is the trial's own number", "choose another name")
@@ -59,22 +61,53 @@ def parse_axis(text: str) -> Axis:
     return Axis(name, tuple(_parse_part(name, piece.strip()) for piece in _split(values)))
 
 
-def point(axes: Sequence[Axis], trial: int) -> dict[str, str]:
-    """A trial's values. The last axis changes fastest, as in nested loops."""
-    values = {}
-    for axis in reversed(axes):
-        trial, index = divmod(trial, axis.size)
-        values[axis.name] = axis.value(index)
-    return dict(reversed(values.items()))
+class Grid(Template):
+    """One command, run for each point of a grid or a number of times."""
+
+    def __init__(self, command: Sequence[str], axes: Sequence[Axis], count: int | None) -> None:
+        super().__init__(command)
+        self.axes = axes
+        self.total = count or math.prod(axis.size for axis in axes)
+        _check_names(self.names, [axis.name for axis in axes])
+        if self.total > MAX_TRIALS:
+            size = f"{self.total:,}" if self.total < 10**18 else "far too many"
+            raise BadRequest(f"that is {size} trials", f"a sweep may have at most {MAX_TRIALS:,}")
+        # Stored sweeps are known by this text, so it must never change.
+        text = json.dumps([list(command), [_spelled(axis) for axis in axes], self.total])
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+
+    def values(self, index: int) -> dict[str, str]:
+        """The last axis changes fastest, as in nested loops."""
+        values = {}
+        for axis in reversed(self.axes):
+            index, position = divmod(index, axis.size)
+            values[axis.name] = axis.value(position)
+        return dict(reversed(values.items()))
 
 
-def placeholders(word: str) -> list[str]:
-    return [match[2] for match in _PLACEHOLDER.finditer(word) if match[2]]
+def _check_names(used: Sequence[str], declared: list[str]) -> None:
+    for name in used:
+        if name not in (*declared, TRIAL, GPU):
+            known = ", ".join(f"{{{each}}}" for each in dict.fromkeys((*declared, TRIAL, GPU)))
+            raise BadRequest(
+                f"the command has {{{name}}}, which no --grid declares",
+                f"use {known}, or write {{{{{name}}}}} to keep the braces",
+            )
+    for name in declared:
+        if declared.count(name) > 1:
+            raise BadRequest(f"--grid {name} is given twice", "list all its values in one")
+        if name not in used:
+            raise BadRequest(f"--grid {name} is not used", f"put {{{name}}} in the command")
 
 
-def substitute(word: str, values: Mapping[str, str]) -> str:
-    """Fill in `{name}`, and turn `{{name}}` into `{name}`. A value is never read again."""
-    return _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], word)
+def _spelled(axis: Axis) -> list[object]:
+    parts = (
+        [part.numbers[0], part.numbers[-1], part.numbers.step, part.width]
+        if isinstance(part, Numbers)
+        else part[0]
+        for part in axis.parts
+    )
+    return [axis.name, *parts]
 
 
 def _split(values: str) -> Iterator[str]:

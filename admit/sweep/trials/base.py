@@ -1,0 +1,72 @@
+"""What every kind of trials has in common."""
+
+import os
+import shlex
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from admit.sweep.trials.background import SHELLS, failing_with_its_background
+from admit.sweep.trials.placeholders import TRIAL, placeholders, substitute
+
+if TYPE_CHECKING:
+    from admit.sweep.trials.rows import Rows
+
+MAX_TRIALS = 1_000_000
+
+
+class Trials(Protocol):
+    """Commands in the order in which they were given.
+
+    An `index` is a place in that order. It is also the `trial`'s number, unless the sweep has been
+    extended. `variables` are those of the trial's lease.
+    """
+
+    total: int
+    digest: str
+    rows: "Rows | None"
+    """What was read from a file."""
+
+    def words(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]: ...
+
+    def shown(self, index: int, trial: int, variables: Mapping[str, str]) -> str:
+        """The command, as a shell would take it."""
+
+    def values(self, index: int) -> dict[str, str]: ...
+
+    def label(self, index: int, trial: int) -> str:
+        """What sets the trial apart, if anything but its number does."""
+
+    def key(self, index: int) -> Hashable:
+        """What the same trial has in any other order."""
+
+
+class Template:
+    """Trials that share one command, and fill its `{names}` with values of their own."""
+
+    rows: "Rows | None" = None
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self.names = list(dict.fromkeys(name for word in command for name in placeholders(word)))
+
+    def values(self, index: int) -> dict[str, str]:
+        raise NotImplementedError
+
+    def words(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
+        words = self._filled(index, trial, variables)
+        if len(words) > 2 and os.path.basename(words[0]) in SHELLS and words[1] == "-c":
+            words[2] = failing_with_its_background(words[2])
+        return words
+
+    def shown(self, index: int, trial: int, variables: Mapping[str, str]) -> str:
+        return shlex.join(self._filled(index, trial, variables))
+
+    def label(self, index: int, trial: int) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.values(index).items())
+
+    def key(self, index: int) -> Hashable:
+        return tuple(value for _, value in sorted(self.values(index).items()))
+
+    def _filled(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
+        values = self.values(index) | {TRIAL: str(trial)}
+        return [substitute(word, values, variables) for word in self._command]
