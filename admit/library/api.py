@@ -58,6 +58,7 @@ def acquire(
 
     A number is seconds, bytes or a ratio; text needs a unit (`"10m"`, `"40G"`, `"5%"`).
     It sets CUDA_VISIBLE_DEVICES until the release, unless `set_env` is false.
+    A notebook that asks again for the lease that it has gets that same lease.
     Raises `Unavailable` on giving up, `Impossible` if waiting is of no use, and other
     `AdmitError`s for faults.
     """
@@ -65,6 +66,8 @@ def acquire(
     del options["set_env"], options["quiet"]
     request = parse_request(**options | {"name": _script_name() if name is None else name})
     say = say_nothing if quiet else log_message
+    if set_env and (earlier := process.lease_of_earlier_cell(request)):
+        return earlier
     machine = Machine(load_settings(say), say)
     with process.lock:
         if set_env and process.setting_environment:
@@ -77,7 +80,7 @@ def acquire(
         with CpuFallback(request, say):
             return _acquire(machine, request, set_env)
         machine.close()
-        return Lease(machine, None, {}, set_env)
+        return Lease(machine, request, None, {}, set_env)
     except BaseException:
         if set_env:
             process.setting_environment = False
@@ -120,7 +123,7 @@ def _acquire(machine: Machine, request: Request, set_env: bool) -> Lease:
             ordinals = _ordinals_to_come(readings)
     try:
         machine.helper.reap()
-        lease = Lease(machine, holder, ordinals, set_env, cuda_has_started=cuda is not None)
+        lease = Lease(machine, request, holder, ordinals, set_env, cuda is not None)
     except BaseException:
         holder.release("failed")
         raise

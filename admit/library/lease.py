@@ -13,8 +13,10 @@ from admit.admission.environment import NO_GPU_VARIABLES
 from admit.admission.holder import Holder
 from admit.errors import AdmitError, Shortage
 from admit.gpu.visible import ORDER, VISIBLE
+from admit.library.notebook import present_cell
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
+from admit.model.request import Request
 from admit.util.threads import start_thread
 
 
@@ -46,6 +48,23 @@ class ProcessState:
             mine = [lease for lease in self.held if lease._thread is threading.current_thread()]
         return [lease._holder.claim for lease in mine if lease._holder]
 
+    def lease_of_earlier_cell(self, request: Request) -> "Lease | None":
+        """The lease that an earlier run of a notebook's cell took with this same request.
+
+        Releasing it and asking again would lose the card to whoever is queued. One that fell back
+        on the CPU has nothing to lose, so it is released, and the cell tries again.
+        """
+        with self.lock:
+            lease, cell = next((held for held in self.held if held._set_env), None), present_cell()
+            if not lease or lease._is_in_block or cell in (None, lease._cell):
+                return None
+            if not lease._holder:
+                lease.release()
+            elif lease._request == request:
+                lease._cell, lease._outlasts_blocks = cell, True
+                return lease
+        return None
+
     def release_all(self) -> None:
         for lease in list(self.held):
             lease.release()
@@ -62,6 +81,7 @@ class Lease:
     def __init__(
         self,
         machine: Machine,
+        request: Request,
         holder: Holder | None,
         ordinals: Mapping[str, int],
         set_env: bool,
@@ -80,7 +100,10 @@ class Lease:
         )
         """For a share, the memory it declared."""
         self._machine, self._holder, self._ordinals = machine, holder, ordinals
-        self._set_env = set_env
+        self._request, self._set_env = request, set_env
+        self._cell, self._is_in_block = present_cell(), False
+        self._outlasts_blocks = False
+        """Set once a later cell has been given it, whose `with` must not end the earlier's use."""
         self._pid, self._thread = os.getpid(), threading.current_thread()
         self._ending = "released"
         if holder:
@@ -133,9 +156,12 @@ class Lease:
         self._machine.close()
 
     def __enter__(self) -> "Lease":
+        self._is_in_block = not self._outlasts_blocks
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
+        if self._outlasts_blocks:
+            return
         if error and self._ending == "released":
             self._ending = "failed"
         self.release()

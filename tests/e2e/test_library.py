@@ -2,32 +2,12 @@
 
 import signal
 import subprocess
-import textwrap
 
 import pytest
 
 from support import ROOT, until
 from support.host import job
-
-PRELUDE = """
-import os, subprocess, sys, threading, time
-import admit
-from admit.gpu.simulator.job import start_cuda
-
-def states():
-    return [device.state for device in admit.devices()]
-
-def refusal(kind, **options):
-    try:
-        admit.acquire(**options)
-    except kind as error:
-        return str(error)
-    raise AssertionError("it was granted")
-"""
-
-
-def program(code):
-    return PRELUDE + textwrap.dedent(code)
+from support.library import program
 
 
 def test_a_lease_sets_the_environment_and_its_release_restores_it(make_host, any_redis):
