@@ -21,7 +21,7 @@ from admit.errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from admit.batch.api import Job, submit
-    from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, devices
+    from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, acquire_async, devices
 
 __version__ = "0.2.0"
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "StoreError",
     "Unavailable",
     "acquire",
+    "acquire_async",
     "devices",
     "submit",
 ]

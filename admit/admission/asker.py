@@ -1,21 +1,21 @@
 """The process that makes a request, and the claim that stands for it in the queue."""
 
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from admit.claims.attribution import lineage, pid_namespace
-from admit.errors import Impossible, StoreDown
 from admit.gpu.visible import VISIBLE
 from admit.machine.machine import Machine
-from admit.model.claim import JOB, LEASE, Claim
+from admit.model.claim import JOB, Claim
 from admit.model.request import Request
 from admit.util.clock import booted_at
 from admit.util.ids import new_id
-from admit.util.text import Say, quoted
+from admit.util.text import Say
 from admit.util.users import current_user
+
+_LONGEST_VISIBLE_LIST = 4096
 
 
 class Submitted(NamedTuple):
@@ -42,7 +42,11 @@ class Asker:
     own_pids: tuple[int, ...] = ()
     workers_of: int | None = None
     own_leases: Sequence[Claim] = ()
-    """The leases that this thread holds. It would wait for their devices for ever."""
+    """The leases that this thread or task holds. It would wait for their devices for ever."""
+    leases_around: Sequence[Claim] = ()
+    """For `no_nest`, the leases that it is asked from. They won't end while it waits either."""
+    no_nest_option: str | None = "--no-nest"
+    """How this asker would write `no_nest`. None if it means to be nested, and needs no telling."""
     on_wake: Callable[[], None] = lambda: None
     """Called each time that the waiter wakes. It may raise, to end the wait."""
     on_wait: Say | None = None
@@ -70,6 +74,8 @@ def new_claim(
         booted_at=booted_at(),
         request=request,
         ancestors=(*parent.ancestors, parent.id) if parent else (),
+        asked_from=parent.asked_from if parent else tuple(c.id for c in asker.leases_around),
+        allowed=parent.allowed if parent else _storable(asker.environment.get(VISIBLE)),
         token=parent.token if parent else "",
         folder=machine.folder.identity,
         namespace=machine.namespace,
@@ -88,6 +94,10 @@ def new_claim(
         is_offered=is_offered,
         may_keep=may_keep,
     )
+
+
+def _storable(visible: str | None) -> str | None:
+    return visible and visible.encode("ascii", "replace").decode()[:_LONGEST_VISIBLE_LIST]
 
 
 def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, ...]:
@@ -109,26 +119,4 @@ def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, 
         if c.pid in above
         or c.id in of_this_thread
         or (c.pid == claim.pid and c.sweep is None and not c.also_holds)
-    )
-
-
-def find_parent(machine: Machine, asker: Asker) -> Claim | None:
-    """The lease that `ADMIT_LEASE` names, which this request is nested in. Raises if it ended."""
-    if not (parent_id := asker.environment.get(LEASE, "").strip()):
-        return None
-    scan = machine.folder.scan()
-    if parent_id in scan.holders:
-        return scan.holders[parent_id].claim
-    if machine.has_redis and parent_id not in scan.dead:  # it may be in another folder
-        with contextlib.suppress(StoreDown):
-            found = machine.registry.find([parent_id]).get(parent_id)
-            if found and found.claim.holds_lease:
-                return found.claim
-    raise parent_has_ended(parent_id)
-
-
-def parent_has_ended(parent_id: str) -> Impossible:
-    return Impossible(
-        f"{LEASE} names {quoted(parent_id)}, which has ended",
-        f"to ask afresh, run `unset {LEASE} {VISIBLE}`",
     )

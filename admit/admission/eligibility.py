@@ -37,6 +37,9 @@ def candidates(
     try:
         found = eligible(request, allowed, scope)
     except Impossible as refusal:
+        if parent and asker.no_nest_option and _could_serve(request, devices, host):
+            fix = f"{refusal.fix}; {asker.no_nest_option} asks outside that lease"
+            raise Impossible(refusal.cause, fix) from None
         if inherited is None or parent or asker.reachable is not None:
             raise
         eligible(request, devices, host)  # raises if the variable is not what is in the way
@@ -46,6 +49,8 @@ def candidates(
         room = min(usage.declared_bytes(parent, device) for device in found)
         if any(request.share.bytes_of(device.capacity or 0) > room for device in found):
             raise Impossible(f"{scope} is a share of {parent.request.share}", "ask for less")
+    if asker.leases_around:
+        found = _beside_enclosing(request, asker, found)
     mine = [c for c in asker.own_leases if not (c.request.share and request.share)]
     others = [device for device in found if not any(claim.covers(device.uuid) for claim in mine)]
     if mine and len(others) < (request.fewest or len(found)):
@@ -53,6 +58,36 @@ def candidates(
             f"this would wait for lease {mine[0].id}, which this thread holds", "release it first"
         )
     return found
+
+
+def _could_serve(request: Request, devices: Sequence[Device], host: str) -> bool:
+    try:
+        return bool(eligible(request, devices, host))
+    except Impossible:
+        return False
+
+
+def _beside_enclosing(request: Request, asker: Asker, found: list[Device]) -> list[Device]:
+    """The devices that a `no_nest` request can get while the leases around it last."""
+    ids = {claim.id for claim in asker.leases_around}
+    outermost = [claim for claim in asker.leases_around if ids.isdisjoint(claim.ancestors)]
+    others = [device for device in found if not _is_in_the_way(outermost, request, device)]
+    if len(others) < (request.fewest or 1):
+        raise Impossible(
+            f"this would wait for lease {asker.leases_around[0].id}, which it runs inside",
+            f"ask for less, or leave out {asker.no_nest_option} to draw from that lease",
+        )
+    return others
+
+
+def _is_in_the_way(leases: Sequence[Claim], request: Request, device: Device) -> bool:
+    """Whether these leases alone leave no room for the request on this device."""
+    here = [claim for claim in leases if claim.covers(device.uuid)]
+    if not here or not request.share:
+        return bool(here)
+    capacity = device.capacity or 0
+    taken = sum(usage.declared_bytes(claim, device) for claim in here)
+    return taken + request.share.bytes_of(capacity) > capacity
 
 
 def warn_of_ambiguity(machine: Machine, asker: Asker) -> None:
@@ -79,7 +114,7 @@ def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
     )
 
 
-def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
+def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: Asker) -> None:
     """Refuse at once what the pool's rules would never allow."""
     if claim.request.priority == "high" and not policy.is_admin(claim.user):
         raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
@@ -97,6 +132,13 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy) -> None:
         raise Impossible(
             f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}",
             "ask for less, or ask an admin to raise max_gpus",
+        )
+    charged = [c for c in asker.leases_around if c.is_charged and c.user == claim.user]
+    if least + sum(c.weight for c in charged) > limit + QUOTA_SLACK:
+        raise Impossible(
+            f"with lease {charged[0].id}, which it runs inside, that is above "
+            f"{claim.user}'s quota of {limit:g} GPUs",
+            f"leave out {asker.no_nest_option}, or ask an admin to raise max_gpus",
         )
 
 

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
+from admit.admission.outgrown import ShareWatch
 from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import RUNNING, StandIn
 from admit.claims import clock_steps
 from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
 from admit.claims.folder import ClaimFolder
-from admit.errors import ConfigError, StoreDown, StoreError
+from admit.errors import ConfigError, Shortage, StoreDown, StoreError
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
@@ -28,6 +29,7 @@ from admit.model.claim import PREEMPTED, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.util.text import say_nothing
 from admit.util.threads import start_thread
 from admit.util.units import format_duration
 
@@ -62,10 +64,11 @@ class Holder:
     Call `keep`, start the job, call `begin`, and at the end `release`. A reservation has
     `set_deadline` and `abandon` instead.
 
-    `keep` starts up to three threads. `keeper` renews the lease, restores deleted files, reports to
+    `keep` starts up to four threads. `keeper` renews the lease, restores deleted files, reports to
     the stand-in and hears of a cancellation or a preemption. `limit` and `idle` watch the job's
-    limits. None of them ends the job itself: each calls `end_job`. The public methods are safe from
-    any thread, and `_lock` guards the claim's file, its bell and the stand-in.
+    limits, and `share` its memory. None of them ends the job itself: that is for `end_job`. The
+    public methods are safe from any thread, and `_lock` guards the claim's file, its bell and the
+    stand-in.
     """
 
     def __init__(
@@ -84,6 +87,7 @@ class Holder:
         self._stand_in: StandIn | None = None
         self._job: tuple[str, tuple[int, ...]] = RUNNING, ()
         self._session = 0
+        self._shares: ShareWatch | None = None
         claim, (policy, inherited, everything) = file.claim, terms
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
@@ -124,12 +128,23 @@ class Holder:
 
         Call it before the job starts: it raises Shortage if there is no thread to do that with.
         """
-        start_thread("keeper", lambda: self._keep(end_job))
+
+        def end(ending: str, why: str) -> None:
+            self._note_ending(ending)
+            end_job(ending, why)
+
+        start_thread("keeper", lambda: self._keep(end))
         self._kept = True
-        end_at_time_limit(self.claim.request.time_limit, end_job, self._over)
+        end_at_time_limit(self.claim.request.time_limit, end, self._over)
         if self.idle_timeout:
             watch = self._machine.settings, self.devices, self.idle_timeout, self._over
-            start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end_job))
+            start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end))
+        if self.claim.share_bytes and self._machine.say is not say_nothing:
+            machine = self._machine
+            shares = ShareWatch(machine.settings, machine.say, self.claim.id, self.devices)
+            self._shares = shares
+            with contextlib.suppress(Shortage):  # a job can run without its warnings
+                start_thread("share", lambda: shares.run(self._over))
 
     @property
     def parcel(self) -> Parcel:
@@ -218,6 +233,11 @@ class Holder:
             self._bell.ring()  # the keeper ends now, not at its next tick
         self._dismiss_stand_in()
 
+    def _note_ending(self, ending: str) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over and not self.claim.being_ended:
+                self._file.amend(being_ended=ending)
+
     def _warn(self, warning: str | None) -> None:
         with self._lock, contextlib.suppress(OSError):
             if not self.over:
@@ -231,6 +251,8 @@ class Holder:
             return False
         self._over.set()
         self._begun.set()
+        if self._shares:
+            self._shares.wake()
         if not self._kept:
             self._bell.close()
         return True
@@ -254,6 +276,8 @@ class Holder:
                     return self._bell.close()
                 restored = self._restore()
                 self._reassure_stand_in()
+            if rung and self._shares:
+                self._shares.wake()
             cancelled_by: str | None = None
             if rung or restored:
                 with contextlib.suppress(ConfigError):

@@ -12,12 +12,13 @@ import time
 from dataclasses import replace
 
 from admit.admission import eligibility
-from admit.admission.asker import Asker, also_holds, find_parent, new_claim, parent_has_ended
+from admit.admission.asker import Asker, also_holds, new_claim
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation
 from admit.admission.grant import take
 from admit.admission.holder import Holder, Terms
 from admit.admission.lookout import Lookout
+from admit.admission.nesting import find_place, nesting_note, parent_has_ended, say_once
 from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import RedisEntry
 from admit.errors import (
@@ -116,6 +117,10 @@ class Waiter:
         """Why it waits. Empty until it has had to wait."""
         return self._reason
 
+    @property
+    def nesting_note(self) -> str:
+        return nesting_note(self._parent, self._asker)
+
     def wait(self) -> Holder:
         entries = [self.entry]
         while not (holder := self.step()):
@@ -140,6 +145,8 @@ class Waiter:
             self._show_in_redis()
         else:
             self._look_despite_faults(rung)
+        if self._holder:
+            self._tell_of_nesting()
         return self._holder
 
     def wake(self) -> None:
@@ -148,10 +155,11 @@ class Waiter:
             self._machine.folder.ring(entry.claim.id)
 
     def _join_queue(self) -> QueueEntry:
-        machine, folder, asker = self._machine, self._machine.folder, self._asker
+        machine, folder = self._machine, self._machine.folder
         machine.warm_up()
         folder.reopen_if_deleted()
-        self._parent = find_parent(machine, asker)
+        self._parent, asker = find_place(machine, self._request, self._asker)
+        self._asker = asker
         claim = new_claim(machine, self._request, asker, self._parent, self._clock.time())
         claim = replace(claim, candidates=self._lookout.first_candidates(claim))
         eligibility.warn_of_ambiguity(machine, asker)
@@ -223,7 +231,7 @@ class Waiter:
         if not self._policy_checked and not reconciled.outage:
             self._policy_checked = True
             found = [d for d in self._machine.probe.devices if d.uuid in entry.claim.candidates]
-            eligibility.check_policy(entry.claim, found, policy)
+            eligibility.check_policy(entry.claim, found, policy, self._asker)
         request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
         # Redis has only now been read, and may have changed who is ahead or who leads.
         if entry.amend(request=request) or foreign or entry.has_moved(position, policy):
@@ -354,7 +362,12 @@ class Waiter:
         if reason != self._reason and self._request.max_wait != 0:
             say = self._asker.on_wait or self._machine.say
             say(f"{self.entry.claim.id} is waiting for {self._request.wants()}: {reason}")
+            self._tell_of_nesting()
         self._reason = reason
+
+    def _tell_of_nesting(self) -> None:
+        if self.nesting_note:
+            say_once(self._machine.say, self.nesting_note)
 
     def _next_to_start(self) -> list[str]:
         """The ids of the waiters that the last readings have room for.

@@ -13,11 +13,11 @@ from admit.batch.environment import native
 from admit.batch.tracker import Tracked, Tracker
 from admit.batch.waiting import exit_status_of, wait_for
 from admit.errors import BadRequest
-from admit.job.command import default_name
 from admit.library.api import log_message
 from admit.machine.machine import Machine
 from admit.model.request import parse_request
 from admit.settings import Settings, load_settings
+from admit.util.job_names import default_name
 from admit.util.moments import parse_begin
 from admit.util.parsing import named
 from admit.util.text import Say, say_nothing

@@ -6,7 +6,8 @@ import time
 from dataclasses import replace
 
 from admit.admission import eligibility
-from admit.admission.asker import Asker, find_parent, new_claim
+from admit.admission.asker import Asker, new_claim
+from admit.admission.nesting import find_place
 from admit.batch import launch
 from admit.batch.environment import PLACEMENT, Environment, native, packed, portable
 from admit.batch.folder import JobFolder
@@ -85,11 +86,12 @@ def _check_request(machine: Machine, job: JobRecord, asker: Asker) -> None:
     The driver and Redis are slow to load, so they are asked only where they might refuse it.
     """
     request, host = job.request, machine.settings.host
-    parent, found = find_parent(machine, asker), None
+    parent, asker = find_place(machine, request, asker)
+    found = None
     with contextlib.suppress(Impossible):
         if cached := InventoryFile(machine.settings).load().devices:
             found = eligibility.candidates(request, asker, parent, cached, host)
     found = found or eligibility.candidates(request, asker, parent, machine.probe.read(), host)
     if request.priority == "high" or request.fewest != 1 or request.time_limit:
         claim = new_claim(machine, request, asker, parent, job.submitted_at)
-        eligibility.check_policy(claim, found, read_policy(machine))
+        eligibility.check_policy(claim, found, read_policy(machine), asker)

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from admit.admission.asker import Asker
+from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.batch.environment import Environment, afresh, portable
 from admit.batch.intake import Intake
 from admit.errors import BadRequest, ConfigError
@@ -42,13 +44,24 @@ def submit(
 ) -> JobRecord:
     """Queue a command with this process's folder, environment and umask."""
     job = new_job(machine, command, request, options)
-    environment, addresses = destination(machine, options)
-    return send(machine, job, environment, None, addresses)
+    environment, addresses = destination(machine, options, request.no_nest)
+    job = send(machine, job, environment, None, addresses)
+    if LEASE in environment and options.needs_gpu and options.reservation is None:
+        posted = machine.folder.scan().holders.get(environment[LEASE].strip())
+        if note := nesting_note(posted.claim if posted else None, Asker(environment)):
+            machine.say(note)
+    return job
 
 
-def destination(machine: Machine, options: Options) -> tuple[Environment, tuple[str, ...]]:
+def destination(
+    machine: Machine, options: Options, no_nest: bool = False
+) -> tuple[Environment, tuple[str, ...]]:
     """A job's environment, and its hosts as `send` takes them."""
+    if no_nest and options.reservation is not None:
+        raise in_contradicts_no_nest()
     environment = _environment(machine, options.reservation)
+    if no_nest:
+        environment = afresh(environment)
     stays_here = LEASE in environment  # whatever the setting `on` says
     addresses = hosts_meant(machine.settings, options.on or [HERE] * stays_here)
     if stays_here and addresses:

@@ -276,6 +276,9 @@ class ClaimFolder:
         ended = claim.with_ending(now, "released" if canceller == posted.uid else "cancelled")
         scan.dead[claim.id] = posted._replace(claim=ended)
         if ended.ended == "died" and not claim.ended:  # a lock, once dropped, is never taken again
+            # A program that is its own holder dies of its ending. A copied file proves nothing.
+            if claim.being_ended and claim.folder == self.identity:
+                scan.dead[claim.id] = posted._replace(claim=replace(ended, ended=claim.being_ended))
             self._parsed[name] = scan.dead[claim.id]
             self._known_dead.add(name)
 

@@ -79,6 +79,8 @@ def request_options(command: _Function) -> _Function:
     command = click.option("--no-wait", is_flag=True, help="Give up at once: --max-wait 0.")(
         command
     )
+    text = "Inside a job or a reservation, ask for GPUs of its own instead of drawing from those."
+    command = click.option("--no-nest", is_flag=True, help=text)(command)
     text = "Use GPUs that nobody else wants, outside any quota, and be ended when someone does."
     command = click.option("--preemptible", is_flag=True, help=text)(command)
     for flag, metavar, text in reversed(_REQUEST):

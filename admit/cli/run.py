@@ -33,14 +33,18 @@ def run(command: tuple[str, ...], quiet: bool, reservation: str | None, **option
       admit run --mig any --no-wait --fallback cpu -- python evaluate.py
       admit run --share 10G -- python serve.py
     """
-    from admit.job.command import Command, default_name
+    from admit.job.command import Command
     from admit.job.run import run_job
+    from admit.util.job_names import default_name
 
     request = request_from(options, default_name(command))
     machine, checked = open_machine(quiet), Command(command)
     if reservation is not None:
+        from admit.admission.nesting import in_contradicts_no_nest
         from admit.manage.reservations import reservation_to_run_in
 
+        if request.no_nest:
+            raise in_contradicts_no_nest()
         os.environ["ADMIT_LEASE"] = reservation_to_run_in(machine, reservation).id
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    return run_job(machine, request, checked)
+    return run_job(machine, request, checked, means_to_nest=reservation is not None)

@@ -52,7 +52,7 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
       admit submit --begin 22:00 --retries 2 --time-limit 8h -- ./nightly.sh
     """
     from admit.batch import submission
-    from admit.job.command import default_name
+    from admit.util.job_names import default_name
 
     own = {
         key: options.pop(key)

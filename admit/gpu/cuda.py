@@ -20,12 +20,16 @@ class StartedCuda:
     """This process, as NVML numbers it."""
 
 
+def is_started() -> bool:
+    return _ask_the_driver() is not None
+
+
 def may_have_started(settings: Settings) -> bool:
     """Whether CUDA may have started in this process, so that `started_cuda` needs readings.
 
     Under the simulator only a reading can tell.
     """
-    return bool(settings.simulate) or _ask_the_driver() is not None
+    return bool(settings.simulate) or is_started()
 
 
 def started_cuda(devices: Sequence[Device], last_set: str | None) -> StartedCuda | None:

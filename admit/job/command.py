@@ -55,12 +55,6 @@ class Command:
             raise CommandError(cause, "check that it runs here", status) from None
 
 
-def default_name(words: Sequence[str]) -> str:
-    """The script's or the program's name. Other arguments may be secret, and are never shown."""
-    scripts = (w for w in words[:8] if w.endswith((".py", ".sh")) and "=" not in w and " " not in w)
-    return os.path.basename(next(scripts, words[0]))[:100]
-
-
 def original_environment() -> dict[str, str]:
     """This process's environment, less the LC_CTYPE that Python adds under the C locale."""
     environment = dict(os.environ)

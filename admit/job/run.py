@@ -2,6 +2,7 @@
 
 import os
 import threading
+from dataclasses import replace
 
 from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
@@ -18,7 +19,9 @@ from admit.machine.machine import Machine
 from admit.model.request import Request
 
 
-def run_job(machine: Machine, request: Request, command: Command) -> int:
+def run_job(
+    machine: Machine, request: Request, command: Command, means_to_nest: bool = False
+) -> int:
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
     environment = original_environment()
     supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
@@ -27,8 +30,9 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
             f"warning: {os.path.basename(command.path)} hands its work to a daemon, and the lease "
             "ends when it returns; keep it in the foreground, or use `admit reserve`"
         )
+    asker = Asker(environment, no_nest_option=None) if means_to_nest else Asker(environment)
     with machine:
-        if not (holder := _start_on_gpus(machine, request, supervisor, environment)):
+        if not (holder := _start_on_gpus(machine, request, supervisor, asker)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
             supervisor.start(environment | NO_GPU_VARIABLES, None)
@@ -46,7 +50,7 @@ def run_job(machine: Machine, request: Request, command: Command) -> int:
 
 
 def _start_on_gpus(
-    machine: Machine, request: Request, supervisor: Supervisor, environment: dict[str, str]
+    machine: Machine, request: Request, supervisor: Supervisor, asker: Asker
 ) -> Holder | None:
     """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
     hints = Hints(machine, request)
@@ -55,7 +59,7 @@ def _start_on_gpus(
         machine.say(line)
         hints.begin(waiter.entry.claim)
 
-    waiter = Waiter(machine, request, Asker(environment, on_wait=on_wait))
+    waiter = Waiter(machine, request, replace(asker, on_wait=on_wait))
     try:
         with CpuFallback(request, machine.say), waiter:
             with hints:
@@ -64,8 +68,9 @@ def _start_on_gpus(
                 f"{holder.claim.id} runs on {holder.describe()}{holder.pools_limit(request)}"
             )
             holder.keep(supervisor.end)
-            supervisor.start(environment | holder.variables, holder)
+            supervisor.start({**asker.environment, **holder.variables}, holder)
             return holder
     except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
-        raise Unavailable(refusal.cause, refusal.fix or hints.best(waiter.entry.claim)) from None
+        fix = refusal.fix or waiter.nesting_note or hints.best(waiter.entry.claim)
+        raise Unavailable(refusal.cause, fix) from None
     return None

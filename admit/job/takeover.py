@@ -80,6 +80,7 @@ class Takeover:
         ending: Ending | None = None
         why: str | None = None
         bell: Bell | None = None
+        begun = self._ending_begun()
         while self._is_at_work(ending is not None):
             with contextlib.suppress(AdmitError):  # `admit cancel` looks for a listener
                 bell = bell or self._machine.folder.new_bell(self._claim.id)
@@ -87,12 +88,17 @@ class Takeover:
             self._renew_if_due()
             if ending:
                 ending.step()
-            elif why := self._why_it_must_end():
+            elif why := begun or self._why_it_must_end():
                 ending = Ending(self._members.everyone, self._claim.request.kill_after)
             time.sleep(STEP_SECONDS if ending else min(_TICK_SECONDS, self._claim.ttl / 6))
         if bell:
             bell.remove()
-        self._end_claim(why or (None if self._state == RUNNING else self._state))
+        self._end_claim(begun or why or (None if self._state == RUNNING else self._state))
+
+    def _ending_begun(self) -> str | None:
+        """Why the holder was ending the job when it died, if it was."""
+        assert self._descriptor is not None
+        return claim_file.parse(os.pread(self._descriptor, claim_file.MAX_BYTES, 0)).being_ended
 
     def _is_at_work(self, ending: bool) -> bool:
         if self._state != RUNNING or not any(map(tree.is_running, self._named)):
@@ -115,7 +121,7 @@ class Takeover:
         machine = self._machine
         with contextlib.suppress(AdmitError):
             if posted := machine.folder.scan().dead.get(self._claim.id):
-                if posted.claim.ended == "died":
+                if posted.claim.ended_at is None:  # the holder wrote no ending
                     end = {"ended": ending or "died", "ended_at": clock_steps.now_for(self._claim)}
                     with contextlib.suppress(AdmitError):
                         machine.folder.amend(posted, **end)

@@ -13,6 +13,7 @@ from admit.admission.environment import NO_GPU_VARIABLES
 from admit.admission.holder import Holder
 from admit.errors import AdmitError, Shortage
 from admit.gpu.visible import ORDER, VISIBLE
+from admit.library.caller import Caller, present_caller
 from admit.library.notebook import present_cell
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
@@ -28,7 +29,8 @@ class ProcessState:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.held: list[Lease] = []
+        self.held: dict[Lease, Caller] = {}
+        """Each with whoever acquired it or, later, entered its `with` block."""
         self.setting_environment = False
         """True from the start of a wait that will set the environment, until its release."""
         self.replaced: dict[str, str | None] = {}
@@ -43,10 +45,14 @@ class ProcessState:
             merged = {**os.environ, **self.replaced}
         return {name: value for name, value in merged.items() if value is not None}
 
-    def held_by_this_thread(self) -> list[Claim]:
+    def held_up_by(self, caller: Caller, blocks_its_thread: bool) -> list[Claim]:
+        """The leases that can't be released while this caller waits."""
         with self.lock:
-            mine = [lease for lease in self.held if lease._thread is threading.current_thread()]
-        return [lease._holder.claim for lease in mine if lease._holder]
+            return [
+                lease._holder.claim
+                for lease, holder in self.held.items()
+                if lease._holder and caller.holds_up(holder, blocks_its_thread)
+            ]
 
     def lease_of_earlier_cell(self, request: Request) -> "Lease | None":
         """The lease that an earlier run of a notebook's cell took with this same request.
@@ -82,10 +88,11 @@ class Lease:
         self,
         machine: Machine,
         request: Request,
+        caller: Caller,
         holder: Holder | None,
         ordinals: Mapping[str, int],
         set_env: bool,
-        cuda_has_started: bool = False,
+        keeps_visible: bool = False,
     ) -> None:
         devices = holder.devices if holder else []
         self.id: str | None = holder.claim.id if holder else None
@@ -104,18 +111,17 @@ class Lease:
         self._cell, self._is_in_block = present_cell(), False
         self._outlasts_blocks = False
         """Set once a later cell has been given it, whose `with` must not end the earlier's use."""
-        self._pid, self._thread = os.getpid(), threading.current_thread()
+        self._pid = os.getpid()
         self._ending = "released"
         if holder:
             holder.keep(self._end_process)
             holder.begin(self._pid)
         with process.lock:
-            process.held.append(self)
+            process.held[self] = caller
             process.has_leased = True
             if set_env:
                 variables = dict(self.env)
-                if cuda_has_started:
-                    # Leave these alone: CUDA won't read them again, and PyTorch would miscount.
+                if keeps_visible:
                     del variables[VISIBLE]
                     variables.pop(ORDER, None)
                 process.replaced = {name: os.environ.get(name) for name in variables}
@@ -142,7 +148,7 @@ class Lease:
         with process.lock:
             if self._pid != os.getpid() or self not in process.held:
                 return
-            process.held.remove(self)
+            del process.held[self]
             if self._set_env:
                 for name, value in process.replaced.items():
                     if value is None:
@@ -156,7 +162,9 @@ class Lease:
         self._machine.close()
 
     def __enter__(self) -> "Lease":
-        self._is_in_block = not self._outlasts_blocks
+        with process.lock:
+            if self in process.held and not self._outlasts_blocks:
+                self._is_in_block, process.held[self] = True, present_caller()
         return self
 
     def __exit__(self, error: object, *details: object) -> None:

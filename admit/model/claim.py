@@ -74,8 +74,14 @@ class Claim:
     ended: str | None = None
     """How it ended: one of `ENDINGS`."""
     ended_at: float | None = None
+    being_ended: str | None = None
+    """Once its job has been told to end, why: one of `ENDINGS`. It stands if the holder dies."""
     ancestors: tuple[str, ...] = ()
     """The ids of the claims it is nested in, outermost first."""
+    asked_from: tuple[str, ...] = ()
+    """The ids of the leases around it that it, or an ancestor, has left by `no_nest`."""
+    allowed: str | None = None
+    """The CUDA_VISIBLE_DEVICES that its outermost asker inherited, for `no_nest` to go back to."""
     folder: str = ""
     """The identity of its claim folder."""
     namespace: str | None = None

@@ -44,6 +44,7 @@ class Request:
     idle_timeout: float | None = None
     kill_after: float = 30.0
     preemptible: bool = False
+    no_nest: bool = False
 
     def wants(self) -> str:
         """The request in a few words, as in `1-4 GPUs`."""
@@ -159,4 +160,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "idle_timeout": parse_limit,
     "kill_after": parse_duration,
     "preemptible": _true_or_false,
+    "no_nest": _true_or_false,
 }

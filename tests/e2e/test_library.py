@@ -2,12 +2,21 @@
 
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from support import ROOT, until
 from support.host import job
 from support.library import program
+
+
+def build_libcuda(host):
+    """The path of a small libcuda, and the variables that give it this host's cards."""
+    library = host.folder / "libcuda.so.1"
+    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
+    subprocess.run([*build, ROOT / "tests/support/libcuda.c"], check=True)
+    return library, {"TEST_UUIDS": "".join(uuid[4:].replace("-", "") for uuid in host.uuids)}
 
 
 def test_a_lease_sets_the_environment_and_its_release_restores_it(make_host, any_redis):
@@ -142,9 +151,7 @@ def test_a_process_that_has_a_context_stays_on_its_card(host):
 @pytest.mark.parametrize(("visible", "ordinal"), [(None, 2), ("3,2", 1)])
 def test_where_cuda_has_started_the_ordinals_are_the_true_ones(make_host, visible, ordinal):
     host = make_host(4)
-    library = host.folder / "libcuda.so.1"
-    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
-    subprocess.run([*build, ROOT / "tests/support/libcuda.c"], check=True)
+    library, cards = build_libcuda(host)
     code = f"""
     import ctypes
     cuda = ctypes.CDLL("{library}")
@@ -155,8 +162,60 @@ def test_where_cuda_has_started_the_ordinals_are_the_true_ones(make_host, visibl
     with admit.acquire(devices=2) as lease:
         assert lease.torch_device == "cuda:{ordinal}"
     """
-    digits = "".join(uuid[4:].replace("-", "") for uuid in host.uuids)
-    host.python(program(code), env={"TEST_UUIDS": digits, "CUDA_VISIBLE_DEVICES": visible})
+    host.python(program(code), env=cards | {"CUDA_VISIBLE_DEVICES": visible})
+
+
+def test_once_cuda_has_started_the_variable_never_contradicts_it(make_host):
+    host = make_host(4)
+    library, cards = build_libcuda(host)
+    code = f"""
+    import ctypes, logging
+    said = []
+    logging.getLogger("admit").addFilter(lambda record: said.append(record.getMessage()))
+    with admit.acquire(2, devices=[2, 3]):
+        ctypes.CDLL("{library}").cuInit(0)  # as `torch.cuda.is_available()` does
+    with admit.acquire(2):
+        assert (os.environ["CUDA_VISIBLE_DEVICES"], said) == ("2,3", [])
+    for device, warning in (3, "use lease.torch_device (cuda:1)"), (2, "or forkserver"):
+        with admit.acquire(devices=device):
+            assert "CUDA_VISIBLE_DEVICES" not in os.environ
+            assert warning in said.pop()
+    with admit.acquire(devices=0, fallback="cpu"):
+        assert 'plain "cuda" is still a card' in said.pop()
+    """
+    host.python(program(code), env=cards)
+
+
+def test_a_forkserver_child_has_the_present_lease(host):
+    code = """
+    import multiprocessing
+    AT_IMPORT = os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    def show():
+        print(AT_IMPORT, os.environ.get("ADMIT_LEASE"), flush=True)
+
+    def in_a_child():
+        child = multiprocessing.get_context("forkserver").Process(target=show)
+        child.start()
+        child.join()
+
+    if __name__ == "__main__":
+        for device in (0, 1):
+            with admit.acquire(devices=device) as lease:
+                print(device, lease.id, file=sys.stderr)
+                in_a_child()
+        in_a_child()
+    """
+    process = host.python(program(code))
+    assert process.out == process.err + "None None\n"
+
+
+def test_a_module_is_named_as_it_was_run(host):
+    (host.folder / "pkg").mkdir()
+    code = "import admit; admit.acquire(); print(admit.devices()[0].leases[0].name)"
+    (host.folder / "pkg/train.py").write_text(code)
+    process = host.spawn(sys.executable, "-m", "pkg.train", "secret.py")
+    assert (process.ends(), process.out) == (0, "pkg.train\n")
 
 
 def test_a_pool_with_more_workers_than_cards_finishes(host):

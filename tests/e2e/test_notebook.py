@@ -47,3 +47,16 @@ def test_a_cell_that_fell_back_tries_again_and_a_block_keeps_its_lease_to_itself
     assert states() == ["free"]
     """
     make_host(1).python(program(KERNEL + code))
+
+
+def test_a_kernel_is_named_after_its_notebook(host):
+    code = """
+    def name():
+        with admit.acquire():
+            return admit.devices()[0].leases[0].name
+
+    assert name() == "analysis.ipynb"
+    del os.environ["JPY_SESSION_NAME"]
+    assert name() == f"notebook-{os.getpid()}"
+    """
+    host.python(program(KERNEL + code), env={"JPY_SESSION_NAME": "/home/ana/analysis.ipynb"})
