@@ -30,7 +30,7 @@ class _PresentVariables:
 
 @functools.cache
 def pass_variables_to_children() -> None:
-    """From now on, add them to what each child unpickles before it imports the main module.
+    """From now on, add them to what each child unpickles before anything else.
 
     multiprocessing has no hook for that, so this wraps the function that gathers it.
     """

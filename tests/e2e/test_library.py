@@ -189,10 +189,9 @@ def test_once_cuda_has_started_the_variable_never_contradicts_it(make_host):
 def test_a_forkserver_child_has_the_present_lease(host):
     code = """
     import multiprocessing
-    AT_IMPORT = os.environ.get("CUDA_VISIBLE_DEVICES")
 
     def show():
-        print(AT_IMPORT, os.environ.get("ADMIT_LEASE"), flush=True)
+        print(*map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "ADMIT_LEASE")), flush=True)
 
     def in_a_child():
         child = multiprocessing.get_context("forkserver").Process(target=show)

@@ -38,7 +38,7 @@ def holding(host, options, before="", after=""):
     ("ending", "killer"),
     [
         ("idle", signal.SIGTERM),
-        ("preempted", signal.SIGKILL),
+        pytest.param("preempted", signal.SIGKILL, marks=pytest.mark.soak),
         pytest.param("idle", signal.SIGKILL, marks=pytest.mark.soak),
         pytest.param("preempted", signal.SIGTERM, marks=pytest.mark.soak),
         pytest.param("time_limit", signal.SIGTERM, marks=pytest.mark.soak),

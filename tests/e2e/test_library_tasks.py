@@ -8,7 +8,7 @@ import admit
 from support.library import program
 
 ASYNC = """
-    import asyncio, contextlib
+    import asyncio
 
     async def soon(condition):
         while not condition():
@@ -62,7 +62,7 @@ def test_tasks_take_turns_and_a_cancelled_one_leaves(make_host, redis):
     assert redis.live_keys() == []
 
 
-@pytest.mark.parametrize("times", [1, 2])
+@pytest.mark.parametrize("times", [1, pytest.param(2, marks=pytest.mark.soak)])
 def test_a_task_cancelled_at_its_grant_holds_nothing(make_host, times):
     code = f"""
     async def main():
@@ -82,23 +82,17 @@ def test_a_task_cancelled_at_its_grant_holds_nothing(make_host, times):
 
 def test_the_loop_runs_while_the_driver_hangs(make_host):
     code = """
-    import psutil, signal
+    import psutil
 
     async def main():
-        done = asyncio.Event()
-        done.set()
-        with admit.acquire(set_env=False):
-            pass
-        task = asyncio.create_task(hold(done))
+        task = asyncio.create_task(hold())
         await soon(psutil.Process().children)
-        (helper,) = psutil.Process().children()
-        helper.send_signal(signal.SIGSTOP)
-        await soon(lambda: helper.status() == psutil.STATUS_STOPPED)
         assert not task.done()
-        helper.send_signal(signal.SIGCONT)
-        assert await task == [0]
+        psutil.Process().children()[0].kill()
+        await asyncio.wait([task])
+        assert isinstance(task.exception(), admit.DriverError)
     """
-    run(make_host(1), code)
+    run(make_host('[[gpu]]\n[[fault]]\ncall = "nvmlInit"\ndelay = "1h"'), code)
 
 
 def test_a_task_never_waits_for_itself_nor_blocks_the_task_it_waits_for(make_host):

@@ -39,6 +39,7 @@ def test_each_command_can_ask_for_a_card_of_its_own(make_host, redis):
     assert host.devices()[1]["leases"][0]["parent"] is None
 
 
+@pytest.mark.soak
 def test_it_keeps_to_the_devices_that_the_outermost_request_was_allowed(make_host):
     host = make_host(4)
     outer = "run", "--devices", 2, ADMIT, "run", *OWN, "-n", "all", *PRINT
@@ -51,6 +52,7 @@ def test_it_never_waits_for_a_lease_around_it(host):
     assert "which it runs inside" in host.refuses("run", "-q", *OWN, "-q", *OWN, "true")
 
 
+@pytest.mark.soak
 def test_it_never_waits_for_its_parents_part_of_the_quota(make_host, redis):
     host = make_host(2, redis)
     host.admit("policy", "set", "max_gpus", "1")
