@@ -46,7 +46,10 @@ def take(
         started_at = time.time()
         if machine.has_redis and not reconciled.outage:
             leased = True  # set first: Redis may grant it though its reply is lost
-            if not _lease(machine, replace(claim, started_at=started_at), devices, on_refusal):
+            rules = reconciled.rules if reconciled.is_presumed else None
+            if not _lease(
+                machine, replace(claim, started_at=started_at), devices, on_refusal, rules
+            ):
                 return None
         if claim.request.ids == "auto":
             machine.probe.check_cards_before(max(device.index for device in devices))
@@ -97,11 +100,16 @@ def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> b
 
 
 def _lease(
-    machine: Machine, claim: Claim, devices: Sequence[Device], on_refusal: Callable[[str], None]
+    machine: Machine,
+    claim: Claim,
+    devices: Sequence[Device],
+    on_refusal: Callable[[str], None],
+    presumed_rules: str | None,
 ) -> bool:
     """Take the leases in Redis. In an outage it returns True if `on_outage` says to go on."""
+    capacities = [device.capacity or 0 for device in devices]
     try:
-        return machine.leases.commit(claim, [d.capacity or 0 for d in devices], on_refusal)
+        return machine.leases.commit(claim, capacities, on_refusal, presumed_rules)
     except StoreDown as outage:
         if machine.settings.on_outage != "local":
             raise

@@ -8,7 +8,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -208,8 +208,11 @@ class Holder:
                     self._stand_in.take_over()
                 self._file.close()
 
-    def release(self, ending: str) -> None:
-        """Give the devices up. Only the first call counts, and it never raises."""
+    def release(self, ending: str, on_unlocked: Callable[[], None] = lambda: None) -> None:
+        """Give the devices up. Only the first call counts, and it never raises.
+
+        `on_unlocked` is called when the folder shows them free, without waiting for Redis.
+        """
         machine = self._machine
         with self._lock:
             if not self._stop():
@@ -218,6 +221,7 @@ class Holder:
                 self._file.amend(ended=ending, ended_at=clock_steps.now_for(self.claim))
             self._file.unlock()
             self._file.close()
+        on_unlocked()
         try:
             if self.claim.namespace:
                 machine.leases.release(self.claim)

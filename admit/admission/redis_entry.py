@@ -4,9 +4,10 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from admit.admission.grant import GOING_ON_LOCALLY
+from admit.admission.lookout import any_free_card_will_do
 from admit.claims.folder import FolderScan
 from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
 from admit.machine.machine import Machine
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
     from admit.store.listener import ReleaseListener
 
 
+class LastLook(NamedTuple):
+    """What one wait last read in Redis, for the next wait of the same sweep to start from."""
+
+    reconciled: Reconciled
+    read_again_at: float
+
+
 class RedisEntry:
     """One waiter's record in Redis, and what that waiter last read there.
 
@@ -28,11 +36,12 @@ class RedisEntry:
     own thread; the listener that it may start has another, which only rings the waiter's bell.
     """
 
-    def __init__(self, machine: Machine, clock: Clock) -> None:
+    def __init__(self, machine: Machine, clock: Clock, earlier: LastLook | None = None) -> None:
         self._machine, self._clock = machine, clock
-        self.last = Reconciled([])
+        self.last, self._read_again_at = earlier or (Reconciled([]), -math.inf)
         """The latest reading. In an outage it keeps the policy of the one before."""
-        self._read_again_at = -math.inf
+        self._may_presume = earlier is not None
+        self._has_looked = False
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
         self._shown: tuple[str, int] | None = None
@@ -51,11 +60,37 @@ class RedisEntry:
         now = self._clock.monotonic()
         jobs = [held for held in scan.held if held.has_process]
         full = held_whole(jobs, claim.ancestors).issuperset(claim.candidates)
-        if not full or scan.held != self.last.holders or now >= self._read_again_at:
+        is_news = scan.held != self.last.holders or not self._has_looked
+        is_due, self._has_looked = now >= self._read_again_at, True
+        if is_news and not (full and is_due) and self._can_presume(claim, scan):
+            self.last = replace(self.last, holders=scan.held, standing=(), is_presumed=True)
+        elif not full or is_news or is_due:
             self._read_afresh(claim, scan)
         avoided = (uuid for uuid, until in self._avoided_until.items() if now < until)
         unknown = [Claim.of_unknown_holder(uuid, uuid) for uuid in avoided]
         return replace(self.last, holders=self.last.holders + unknown) if unknown else self.last
+
+    @property
+    def last_look(self) -> LastLook:
+        return LastLook(self.last, self._read_again_at)
+
+    def stop_presuming(self) -> None:
+        self._may_presume = False
+
+    def _can_presume(self, claim: Claim, scan: FolderScan) -> bool:
+        """Whether to plan by the folder and the last look, which saves a round trip to Redis.
+
+        That is safe where the only harm of old news is a commit that Redis refuses: the waiter has
+        no rival, would not give up, and has nobody to preempt.
+        """
+        return (
+            self._may_presume
+            and bool(self.last.rules)
+            and any_free_card_will_do(claim)
+            and claim.request.max_wait is None
+            and all(waiter.holder_pid == claim.holder_pid for waiter in scan.waiters)
+            and (claim.request.preemptible or not any(c.request.preemptible for c in scan.held))
+        )
 
     def note_refusal(self, uuid: str) -> None:
         """Note that Redis would not lease a device, and after two refusals plan without it.

@@ -20,7 +20,7 @@ from admit.admission.holder import Holder, Terms
 from admit.admission.lookout import Lookout
 from admit.admission.nesting import find_place, nesting_note, parent_has_ended, say_once
 from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
-from admit.admission.redis_entry import RedisEntry
+from admit.admission.redis_entry import LastLook, RedisEntry
 from admit.errors import (
     Cancelled,
     ConfigError,
@@ -60,15 +60,22 @@ class Waiter:
     To hold several waits in one thread, call `step` on each in place of `wait`, and then
     `sleep_until_change` on their entries. They may share a `Machine`.
 
+    A caller that asks again and again can pass the `last_look` of its `earlier` wait.
+
     All of it is for one thread, except `wake`.
     """
 
     def __init__(
-        self, machine: Machine, request: Request, asker: Asker, clock: Clock = time
+        self,
+        machine: Machine,
+        request: Request,
+        asker: Asker,
+        clock: Clock = time,
+        earlier: LastLook | None = None,
     ) -> None:
         self._machine, self._request, self._asker, self._clock = machine, request, asker, clock
         self._deadline = Deadline(request, clock)
-        self._redis = RedisEntry(machine, clock)
+        self._redis = RedisEntry(machine, clock, earlier)
         self._lookout = Lookout(machine, self._candidates, clock)
         self._decider = Decider(machine, self._lookout, clock)
         self._parent: Claim | None = None
@@ -76,6 +83,7 @@ class Waiter:
         self._holder: Holder | None = None
         self._reason = ""
         self._policy_checked = False
+        self._follows_a_wait = earlier is not None
         self.could_preempt = False
         """Whether its last plan found victims. It names them unless its job is on offer."""
 
@@ -116,6 +124,10 @@ class Waiter:
     def reason(self) -> str:
         """Why it waits. Empty until it has had to wait."""
         return self._reason
+
+    @property
+    def last_look(self) -> LastLook:
+        return self._redis.last_look
 
     @property
     def nesting_note(self) -> str:
@@ -169,7 +181,8 @@ class Waiter:
         if not asker.sweep and not asker.submitted:  # those give it themselves, and only once
             eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         clean_up(machine, scan)
-        publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
+        if not self._follows_a_wait:  # its grants and releases have kept the standing current
+            publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
         claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))
         entry = self._entry = QueueEntry(folder, claim, self._clock)
         machine.helper.pulses.add(entry.beat)
@@ -217,7 +230,8 @@ class Waiter:
         elif (delay := not_before(situation.claim, decision.plan) - self._clock.time()) > 0:
             self.entry.sleep(delay, clearing=True)
         elif not self._try_grant(situation, granted):
-            self._look_again(after_lost_race=True)
+            self._redis.stop_presuming()
+            self._look_again(after_lost_race=not situation.reconciled.is_presumed)
         return True
 
     def _take_stock(self) -> tuple[Position, Situation]:

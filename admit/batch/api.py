@@ -9,7 +9,6 @@ from typing import Any
 
 from admit.batch import launch, submission
 from admit.batch.cancel import cancel_jobs
-from admit.batch.environment import native
 from admit.batch.tracker import Tracked, Tracker
 from admit.batch.waiting import exit_status_of, wait_for
 from admit.errors import BadRequest
@@ -20,7 +19,7 @@ from admit.settings import Settings, load_settings
 from admit.util.job_names import default_name
 from admit.util.moments import parse_begin
 from admit.util.parsing import named
-from admit.util.text import Say, say_nothing
+from admit.util.text import Say, native, say_nothing
 from admit.util.units import Duration, parse_duration
 
 

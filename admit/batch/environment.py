@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.model.claim import LEASE
-from admit.util.text import native as native
-from admit.util.text import portable as portable
+from admit.util.text import native, portable
 
 Environment = dict[str, str]
 

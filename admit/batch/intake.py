@@ -9,7 +9,7 @@ from admit.admission import eligibility
 from admit.admission.asker import Asker, new_claim
 from admit.admission.nesting import find_place
 from admit.batch import launch
-from admit.batch.environment import PLACEMENT, Environment, native, packed, portable
+from admit.batch.environment import PLACEMENT, Environment, packed
 from admit.batch.folder import JobFolder
 from admit.batch.spool import OPEN
 from admit.errors import AdmitError, ConfigError, Impossible
@@ -18,7 +18,7 @@ from admit.job.command import Command
 from admit.machine.machine import Machine
 from admit.machine.permissions import read_policy
 from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
-from admit.util.text import quoted
+from admit.util.text import native, portable, quoted
 
 
 class Intake:

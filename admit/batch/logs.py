@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import BinaryIO
 
-from admit.batch.environment import native
 from admit.batch.tracker import Tracked, Tracker
 from admit.batch.waiting import watch
 from admit.errors import AdmitError
+from admit.util.text import native
 
 _PAUSE_SECONDS = 0.1
 _ENDING_CHECK_SECONDS = 0.3

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from admit.batch.environment import native
 from admit.batch.revival import revive_elsewhere, revive_here, runners_of_user
 from admit.batch.tidy import tidy_if_due
 from admit.batch.tracker import Tracked, Tracker
@@ -20,6 +19,7 @@ from admit.model.job import FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
 from admit.model.policy import Policy
 from admit.planner import queue
 from admit.util.moments import format_moment
+from admit.util.text import native
 from admit.util.users import current_user
 from admit.views.recent_use import pool_policy
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from admit.admission.asker import Asker
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
-from admit.batch.environment import Environment, afresh, portable
+from admit.batch.environment import Environment, afresh
 from admit.batch.intake import Intake
 from admit.errors import BadRequest, ConfigError
 from admit.job.command import original_environment
@@ -19,6 +19,7 @@ from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.util.ids import new_id
 from admit.util.parsing import named
+from admit.util.text import portable
 from admit.util.users import current_user
 
 HERE, ANY = "here", "any"

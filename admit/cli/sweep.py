@@ -135,7 +135,7 @@ def sweep(
         if hand_to_running(machine, request.name, definition):
             return 0
         run = Run.here(flags)
-        if detach or _goes_to_other_hosts(machine, on):
+        if detach or _goes_to_other_hosts(machine, on, request.no_nest):
             from admit.batch.sweeps.plan import make_plan
             from admit.batch.sweeps.sending import send_sweep
             from admit.cli.render.sweep_submission import show_sent
@@ -191,7 +191,7 @@ def _resume(typed: str, flags: dict[str, Any]) -> tuple[str, "Definition", dict[
 
 
 def _print_commands(definition: "Definition", first: int, gpus: int | None) -> int:
-    from admit.sweep.trials.placeholders import GPU_COUNT
+    from admit.admission.environment import GPU_COUNT
 
     shown = printable if sys.stdout.isatty() else str  # a pipe gets commands that run
     for trial in range(first, definition.total):
@@ -200,9 +200,9 @@ def _print_commands(definition: "Definition", first: int, gpus: int | None) -> i
     return 0
 
 
-def _goes_to_other_hosts(machine: "Machine", on: tuple[str, ...]) -> bool:
+def _goes_to_other_hosts(machine: "Machine", on: tuple[str, ...], no_nest: bool) -> bool:
     if not on and not machine.settings.on:
         return False
     from admit.batch.submission import Options, destination
 
-    return bool(destination(machine, Options(on=on))[1])
+    return bool(destination(machine, Options(on=on), no_nest)[1])

@@ -17,6 +17,7 @@ from admit.admission.asker import Asker
 from admit.admission.environment import NO_GPU_VARIABLES
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
+from admit.admission.redis_entry import LastLook
 from admit.admission.waiter import Waiter
 from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, CommandError, Shortage
@@ -77,7 +78,7 @@ class Dispatcher:
     The thread that calls `run` takes the signals and ends trials. The thread `dispatch` waits for
     devices and starts trials, and each trial has a thread `trial` that waits for its end. `poke`,
     `close`, `stop` and `end_trial` are safe from any thread. `_changed` guards `_stage`,
-    `_running`, `_result` and `_giving_way`.
+    `_running`, `_releasing`, `_result` and `_giving_way`.
     """
 
     def __init__(
@@ -100,7 +101,10 @@ class Dispatcher:
         """It holds the place in the queue until the next begins, so that nobody slips in."""
         self._oldest_at: float | None = None
         """Of a wait that was called off. Only a grant starts a sweep's promotion afresh."""
+        self._last_look: LastLook | None = None
         self._giving_way = False
+        self._releasing = 0
+        """How many trials have ended, and have yet to tell Redis."""
 
     def run(self, tick: Callable[[], None] = lambda: None) -> Dispatched:
         """Return when the source is spent, or it was stopped, and no trial runs.
@@ -200,7 +204,7 @@ class Dispatcher:
         self._last_wait.close()
         self._machine.helper.close()
         with self._changed:
-            self._changed.wait_for(lambda: not self._running)
+            self._changed.wait_for(lambda: not self._running and not self._releasing)
         self._events.put(None)
 
     def _wait_for_work(self) -> Request | None:
@@ -230,7 +234,7 @@ class Dispatcher:
 
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
         asker.oldest_at, asker.more_trials = self._oldest_at, self._more_trials()
-        waiter, holder = Waiter(self._machine, request, asker), None
+        waiter, holder = Waiter(self._machine, request, asker, earlier=self._last_look), None
         try:
             with contextlib.ExitStack() as wait:
                 self._waiter = wait.enter_context(waiter)
@@ -240,7 +244,7 @@ class Dispatcher:
                     _ = waiter.entry
                 with contextlib.suppress(_CalledOff):
                     holder = waiter.wait()
-                self._oldest_at = waiter.entry.claim.oldest_at
+                self._oldest_at, self._last_look = waiter.entry.claim.oldest_at, waiter.last_look
                 if holder:
                     self._setbacks.note_grant()
                     if not self._giving_way and self._start(holder):
@@ -361,11 +365,23 @@ class Dispatcher:
             self.close(error)
         finally:
             over.set()
-            if holder:
-                holder.release(ending)
             with self._changed:
-                del self._running[token]
-            self.poke()
+                self._releasing += 1
+            if holder:
+                holder.release(ending, lambda: self._make_room(token))
+            self._make_room(token)
+            with self._changed:
+                self._releasing -= 1
+                self._changed.notify_all()
+
+    def _make_room(self, token: str) -> None:
+        """Begin on the next trial, while the last one's release is still on its way to Redis."""
+        with self._changed:
+            if not self._running.pop(token, None):
+                return
+        self.poke()
+        if waiter := self._waiter:
+            waiter.wake()
 
     def _give_way(self) -> None:
         """Arrive in the queue anew, so that an equal who waits gets the card that comes free."""

@@ -43,6 +43,10 @@ class Reconciled:
     """This user's, as `RedisView` has it."""
     outage: StoreDown | None = None
     """Set if Redis is down. The result then has the folder's holders, and nothing else."""
+    rules: str = ""
+    """As `RedisView` has it. Empty if Redis had any claim that the folder lacked."""
+    is_presumed: bool = False
+    """Whether Redis was not read again, and is taken to have no news. The commit checks that."""
 
 
 def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Reconciled:
@@ -70,6 +74,7 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
         policy=view.policy,
         redis_ahead=redis_ahead,
         standing=view.standing,
+        rules="" if others or drains else view.rules,
     )
 
 

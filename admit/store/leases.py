@@ -37,6 +37,8 @@ class RedisView:
     """On Redis's clock."""
     standing: Sequence[str | None] = ()
     """That of the first of the users asked about, for `recent_use.parse_standing`."""
+    rules: str = ""
+    """A digest of the policy and the drains, for `Leases.commit`."""
 
 
 class Renewal(NamedTuple):
@@ -70,21 +72,29 @@ class Leases:
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
         now, standing = view["now"] / 1000, view.get("standing", ())
-        return RedisView(claims, view["missing"], view["cancelled"], policy, drains, now, standing)
+        missing, cancelled, rules = view["missing"], view["cancelled"], view.get("rules", "")
+        return RedisView(claims, missing, cancelled, policy, drains, now, standing, rules)
 
     def commit(
         self,
         claim: Claim,
         capacities: Sequence[int],
         on_refusal: Callable[[str], None] = lambda uuid: None,
+        presumed_rules: str | None = None,
     ) -> bool:
-        """Lease all the claim's devices or none. `on_refusal` gets the UUID of one in the way."""
+        """Lease all the claim's devices or none. `on_refusal` gets the UUID of one in the way.
+
+        Given the `rules` of an earlier look, it refuses if those have changed, or if anyone else
+        holds or wants one of the devices.
+        """
         keys = self._keys
         wanted = [*self._registry(claim), keys.usage(claim.user), keys.policy]
         sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
         terms = claim.id, claim.token, _ms(claim.ttl), _text(claim), _weight(claim), claim.user
         wanted += keys.per_device(claim.devices)
-        verdict, _, number = self.connection.run("commit", wanted, *terms, *sizes).partition(" ")
+        presumed = (keys.drains(claim.host), presumed_rules) if presumed_rules else ()
+        reply = self.connection.run("commit", wanted, *terms, *sizes, *presumed)
+        verdict, _, number = reply.partition(" ")
         if number:
             on_refusal(claim.devices[int(number)])
         return bool(verdict == "ok")

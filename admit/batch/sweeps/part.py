@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from admit.batch.environment import native
 from admit.batch.folder import JobFolder
 from admit.batch.spool import Spool
 from admit.batch.sweeps.plan import Plan
@@ -15,6 +14,7 @@ from admit.model.request import Request
 from admit.settings import Settings, load_settings
 from admit.sweep.options import Part
 from admit.util import records
+from admit.util.text import native
 
 
 class Orders(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from admit.batch import offers, ssh, submission
-from admit.batch.environment import Environment, portable
+from admit.batch.environment import Environment
 from admit.batch.intake import Intake
 from admit.batch.sweeps.plan import Plan
 from admit.errors import AdmitError
@@ -25,6 +25,7 @@ from admit.sweep.saved import Run
 from admit.sweep.status import read_sweep
 from admit.util import records
 from admit.util.ids import new_id
+from admit.util.text import portable
 from admit.util.users import current_user
 
 _MOST_RESUMPTIONS = 100
@@ -51,7 +52,9 @@ def send_sweep(
     run: Run,
 ) -> Sent:
     """Have these hosts run a sweep. It raises only if none will."""
-    environment, addresses = submission.destination(machine, submission.Options(on=on))
+    environment, addresses = submission.destination(
+        machine, submission.Options(on=on), request.no_nest
+    )
     job = _part(machine, request, plan, definition)
     if machine.has_redis:
         machine.connection.now()  # nothing can be settled in an outage, so no host is asked

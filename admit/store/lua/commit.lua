@@ -1,12 +1,23 @@
 -- Lease all of a claim's devices, or none.
 -- KEYS: claims, deadlines, released, usage, policy, then (lease, device) pairs
 -- ARGV: id, token, ttl in ms, record, the GPUs it counts as, user, then for each device the bytes
---       of its share (0 for no share) and the bytes that all shares may have
--- Returns 'ok', or why not: 'released', 'quota', or 'taken N' or 'full N' for device number N.
+--       of its share (0 for no share) and the bytes that all shares may have. A caller that has not
+--       looked first adds the host's drains key, and the `rules` of its last look.
+-- Returns 'ok', or why not: 'released', 'quota', 'stale' (it must look), or 'taken N' or 'full N' for device number N.
 local claims, deadlines, released, usage, policy = unpack(KEYS, 1, 5)
 local id, token, ttl, record, weight, user = unpack(ARGV, 1, 6)
 
 if redis.call('EXISTS', released) == 1 then return 'released' end
+
+local drains, rules = ARGV[#KEYS + 2], ARGV[#KEYS + 3]
+if rules then
+  if rules ~= digest_of_rules(redis.call('HGETALL', policy), redis.call('HVALS', drains)) then return 'stale' end
+  for i = 7, #KEYS, 2 do
+    for _, entry in ipairs((entries_of(KEYS[i]))) do
+      if entry.id ~= id then return 'stale' end -- someone holds it, or waits for it
+    end
+  end
+end
 
 for i = 6, #KEYS, 2 do
   local owner = redis.call('GET', KEYS[i])

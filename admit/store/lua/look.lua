@@ -4,7 +4,8 @@
 -- ARGV: how many users, then the ids of the claims that the caller already knows
 -- Returns JSON: records (by id, of the claims it doesn't know), tokens (of the leases that
 --   none of its ids explains, by device number), missing and cancelled (among the ids it knows), policy,
---   usage (in the order of the keys), standing (of the first user), drains, and now (in ms).
+--   usage (in the order of the keys), standing (of the first user), drains, rules (a digest of
+--   the policy and the drains), and now (in ms).
 local claims, deadlines, cancels, policy, drains = unpack(KEYS, 1, 5)
 local users = tonumber(ARGV[1])
 local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}, now = now}
@@ -40,4 +41,5 @@ if #view.policy > 0 then
 end
 if users > 0 then view.standing = standing(KEYS[6], false) end
 view.drains = redis.call('HVALS', drains)
+view.rules = digest_of_rules(view.policy, view.drains)
 return cjson.encode(view)

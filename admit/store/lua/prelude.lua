@@ -93,6 +93,11 @@ local function any_lapsed(deadlines)
   return #redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
 end
 
+-- A digest of a policy and of a host's drains, each given as a list. It shows whether they changed.
+local function digest_of_rules(policy, drains)
+  return redis.sha1hex(table.concat(policy, '\n') .. table.concat(drains, '\n'))
+end
+
 -- Add an entry to the history, and trim that by age and by length.
 local function remember(history, ...)
   redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from admit.admission.environment import GPU_COUNT
 from admit.gpu.visible import VISIBLE
 
 TRIAL, GPU = "trial", "gpu"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:[.-][A-Za-z0-9_]+)*"
-GPU_COUNT = "ADMIT_GPU_COUNT"
 ONE_GPU: Mapping[str, str] = {GPU_COUNT: "1"}
 """Stands in for a lease's variables, to show a command that has no lease."""
 
