@@ -6,6 +6,7 @@ import json
 import signal
 import sys
 
+import pytest
 from hydra_plugins.admit_launcher.launcher import AdmitLauncherConf
 
 import admit
@@ -15,7 +16,7 @@ from . import recipes
 
 OUTCOMES = """
 import json, os, sys, threading, hydra
-from admit.sweep import hydra_batch
+from admit.sweep.hydra.multirun import Multirun
 
 class Odd(Exception):
     def __init__(self, one, two):
@@ -24,7 +25,7 @@ class Odd(Exception):
 class Mine(Exception):
     pass
 
-def spy(*arguments, launch=hydra_batch.launch):
+def spy(*arguments, launch=Multirun.launch):
     jobs = launch(*arguments)
     seen = [[job.status.name, repr(job._return_value)] for job in jobs]
     print(json.dumps([type(jobs[1]._return_value) is Mine, *seen]))
@@ -42,7 +43,7 @@ def main(cfg):
         return threading.Lock()
     return {"cards": os.environ["ADMIT_GPU_COUNT"], "job": os.environ["ADMIT_TRIAL"]}
 
-hydra_batch.launch = spy
+Multirun.launch = spy
 main()
 """
 
@@ -69,9 +70,11 @@ def test_8_trials_on_2_gpus_never_overlap_and_start_as_cards_come_free(make_host
     host.assert_clean()
 
 
-def test_values_and_exceptions_reach_the_sweeper(host):
+@pytest.mark.parametrize("restart", [True, pytest.param(False, marks=pytest.mark.soak)])
+def test_values_and_exceptions_reach_the_sweeper(host, restart):
     (host.folder / "app.py").write_text(OUTCOMES)
     options = "hydra/launcher=admit", "hydra.launcher.n=2", "hydra.launcher.quiet=true"
+    options += (f"hydra.launcher.restart={restart}",)
     process = host.spawn(sys.executable, "app.py", "-m", *options, "+end=ok,raise,odd,killed,lock")
     assert process.ends() == 1
     same_class, returned, raised, odd, killed, unpicklable = json.loads(process.out)
@@ -114,5 +117,8 @@ def test_a_bad_option_is_one_message(host):
 
 def test_the_keys_are_the_librarys_keywords_and_the_manual_has_the_rest():
     keys = {field.name for field in dataclasses.fields(AdmitLauncherConf)} - {"_target_"}
-    assert keys ^ set(inspect.signature(admit.acquire).parameters) == {"parallel", "set_env"}
-    assert "hydra.launcher.parallel" in (ROOT / "docs/sweeps.md").read_text()
+    keywords = set(inspect.signature(admit.acquire).parameters)
+    assert keywords - keys == {"set_env"}
+    assert keys - keywords == {"parallel", "quiet", "restart"}
+    manual = (ROOT / "docs/hydra.md").read_text()
+    assert all(f"`hydra.launcher.{key}`" in manual for key in keys - keywords)

@@ -1,4 +1,4 @@
-"""Hydra imports every plugin at every start, so admit is loaded only when a multirun launches."""
+"""Hydra imports every plugin at every start, so admit is loaded only when a multirun begins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 @dataclass
 class AdmitLauncherConf:
-    """Apart from `parallel` and `quiet`, these are the keywords of `admit.acquire`."""
+    """Apart from `parallel`, `quiet` and `restart`, these are the keywords of `admit.acquire`."""
 
     _target_: str = f"{__name__}.AdmitLauncher"
     n: Any = 1
@@ -37,6 +37,7 @@ class AdmitLauncherConf:
     preemptible: bool = False
     parallel: int | None = None
     quiet: bool = False
+    restart: bool = True
 
 
 ConfigStore.instance().store(
@@ -51,11 +52,11 @@ class AdmitLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self._application = hydra_context, task_function, config
+        from admit.sweep.hydra.multirun import Multirun
+
+        self._multirun = Multirun(hydra_context, task_function, config, self._options)
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
-        from admit.sweep.hydra_batch import launch
-
-        return launch(*self._application, self._options, job_overrides, initial_job_idx)
+        return self._multirun.launch(job_overrides, initial_job_idx)
