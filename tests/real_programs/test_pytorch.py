@@ -1,4 +1,4 @@
-"""The recipes for torchrun, Lightning and checkpoints."""
+"""The recipes for torchrun, Lightning and checkpoints, and TorchScript under Hydra."""
 
 import json
 import shutil
@@ -72,6 +72,27 @@ def test_lightnings_ranks_get_their_own_jobs_settings_folder_and_cards(make_host
     assert len(list(out.glob("[0-2]/lightning_logs/*/checkpoints/*.ckpt"))) == 3
     assert not (host.folder / "outputs").exists()
     host.assert_clean()
+
+
+SCRIPTED = """
+import hydra, torch
+
+def double(x: torch.Tensor):
+    return 2 * x
+
+@hydra.main(version_base=None)
+def main(cfg):
+    print("doubled", torch.jit.script(double)(torch.tensor(cfg.a)).item())
+
+main()
+"""
+
+
+def test_torchscript_finds_its_source_in_a_hydra_job(host):
+    (host.folder / "app.py").write_text(SCRIPTED)
+    process = host.spawn("python", "app.py", "-m", "hydra/launcher=admit", "+a=4")
+    assert process.ends(180) == 0, process.err
+    assert "doubled 8" in process.out
 
 
 def test_a_preempted_job_saves_with_its_workers_alive_and_resumes(make_host):

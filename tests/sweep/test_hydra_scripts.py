@@ -331,7 +331,7 @@ def test_a_caller_that_is_not_the_users_script_is_not_started_again(host, caller
 def test_a_task_that_can_be_neither_restarted_nor_pickled_is_one_message(host):
     write(host, {"app.py": script("lock.locked()", UNPICKLABLE)})
     process = python(host, "app.py", "-m", OURS, "hydra.launcher.restart=false", status=1)
-    assert process.err.startswith("admit: the task can't be pickled (cannot pickle")
+    assert "admit: the task can't be pickled (cannot pickle" in process.err
     assert "Traceback" not in process.err
     host.assert_clean()
 

@@ -4,6 +4,7 @@ import logging
 import os
 
 import pytest
+from hydra.core.plugins import Plugins
 from hydra.test_utils import launcher_common_tests as suites
 
 
@@ -17,6 +18,7 @@ def on_a_simulated_host(host, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in host.env.items():
         monkeypatch.setenv(name, value)
+    Plugins.instance()  # before the suites note what to restore, since a plugin registers only once
     root = logging.getLogger()
     level = root.level
     monkeypatch.setattr(root, "handlers", [])

@@ -55,7 +55,7 @@ class Batch:
         number = self._first_number + index
         config = self._compose(self._overrides[index])
         with open_dict(config):
-            config.hydra.job.id = config.hydra.job.num = number
+            config.hydra.job.id, config.hydra.job.num = str(number), number
         self._keep_to_the_lease(config.hydra.job, variables)
         self._say(
             f"#{number} runs on {where}: {' '.join(filter_overrides(self._overrides[index]))}"

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
 import cloudpickle
@@ -46,6 +47,7 @@ class ByRestart:
     def begin_batch(self) -> None:
         # A callback's `on_multirun_start` may have set up either, and no job runs that again.
         self._shared = {
+            "context": pickled({**vars(self._context), "config_loader": None, "callbacks": None}),
             "multirun_config": pickled(self._multirun_config),
             "callbacks": [_pickled_or_none(each) for each in self._context.callbacks.callbacks],
             "resolvers": {
@@ -89,7 +91,7 @@ class ByPickle:
         callbacks = copy.copy(context.callbacks)
         if is_under_hydras_main(task_function):
             callbacks.callbacks = [AsSingleRun(), *callbacks.callbacks]
-        self._context, self._task = HydraContext(context.config_loader, callbacks), task_function
+        self._context, self._task = replace(context, callbacks=callbacks), task_function
 
     def begin_batch(self) -> None:
         try:

@@ -3,10 +3,12 @@
 import pickle
 import sys
 import traceback
+from dataclasses import fields
+from types import FrameType
 from typing import Any, NoReturn
 
 import cloudpickle
-from hydra.core.utils import JobStatus, run_job, setup_globals
+from hydra.core.utils import JobReturn, JobStatus, run_job, setup_globals
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
@@ -17,12 +19,22 @@ def run_and_exit(
     """Run the job, and write its `JobReturn` and any traceback to the descriptor `result`."""
     setup_globals()
     job = run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
-    trace = _traceback_of(job._return_value) if job.status == JobStatus.FAILED else None
+    trace = _traceback_of(job) if job.status == JobStatus.FAILED else None
     if trouble := _why_it_cannot_travel(job._return_value, bool(trace)):
         job.status, job.return_value = JobStatus.FAILED, RuntimeError(trouble)
     with open(result, "wb") as file:
-        file.write(pickled((job, trace)))
+        file.write(pickled((_ByItsFields(job), trace)))
     sys.exit(int(job.status == JobStatus.FAILED))
+
+
+class _ByItsFields:
+    """Unpickles as a `JobReturn`. Hydra 1.4's own way copies the class of a script's exception."""
+
+    def __init__(self, job: JobReturn) -> None:
+        self._job = job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JobReturn, tuple(getattr(self._job, field.name) for field in fields(JobReturn))
 
 
 def pickled(value: Any) -> bytes:
@@ -36,14 +48,25 @@ def pickled(value: Any) -> bytes:
         return bytes(cloudpickle.dumps(value))
 
 
-def _traceback_of(error: BaseException) -> str:
-    """An exception's traceback as text, with the script's file name, which cloudpickle drops."""
+def _traceback_of(job: JobReturn) -> str:
+    """A failed job's traceback as text, with the script's file name, which cloudpickle drops."""
+    error = job._return_value
+    frames = [
+        (_file_of(frame), frame.f_code.co_name, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    if hasattr(job, "_remote_traceback"):  # Hydra 1.4 keeps a copy of its own
+        job._remote_traceback = frames
     summary = traceback.TracebackException.from_exception(error)
-    for index, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
-        if frame.f_code.co_filename == "<dynamic-code>" and index < len(summary.stack):
-            path = frame.f_globals.get("__file__", frame.f_code.co_filename)
-            summary.stack[index] = traceback.FrameSummary(path, line, frame.f_code.co_name)
+    for index, (shown, (path, name, line)) in enumerate(zip(summary.stack, frames, strict=False)):
+        if shown.filename != path:
+            summary.stack[index] = traceback.FrameSummary(path, line, name)
     return "".join(summary.format())
+
+
+def _file_of(frame: FrameType) -> str:
+    name = frame.f_code.co_filename
+    return frame.f_globals.get("__file__", name) if name == "<dynamic-code>" else name
 
 
 def _why_it_cannot_travel(value: Any, raised: bool) -> str | None:

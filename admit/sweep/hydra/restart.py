@@ -110,7 +110,8 @@ def _run_job(
             "delete that line, since any worker that the job spawns would obey it"
         )
         config.hydra.job.env_set[name] = job["lease"][name]  # for ranks, which run the script too
-    context = HydraContext(hydra.config_loader, _callbacks(job))
+    own = {"config_loader": hydra.config_loader, "callbacks": _callbacks(job)}
+    context = HydraContext(**pickle.loads(job["context"]) | own)  # Hydra 1.4's has more fields
     run_and_exit(context, task_function, config, result)
 
 
