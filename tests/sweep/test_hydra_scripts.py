@@ -236,6 +236,7 @@ def test_a_script_that_changes_folder_does_so_once(host, command):
     assert notes(host) == [[str(host.folder / "data"), False]]
 
 
+@soak
 def test_helpers_that_the_script_stops_after_its_multirun_do_not_keep_a_job_alive(host):
     bottom = """
         import multiprocessing, threading
