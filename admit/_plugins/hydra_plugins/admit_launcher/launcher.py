@@ -35,6 +35,7 @@ class AdmitLauncherConf:
     idle_timeout: Any = None
     kill_after: Any = None
     preemptible: bool = False
+    no_nest: bool = False
     parallel: int | None = None
     quiet: bool = False
     restart: bool = True
