@@ -110,6 +110,10 @@ class Holder:
         """The claim's locked file. The job inherits it, so the lock outlasts a killed holder."""
         return self._file.descriptor
 
+    @property
+    def stand_in_pid(self) -> int | None:
+        return stand_in.pid if (stand_in := self._stand_in) else None
+
     def describe(self) -> str:
         """The devices in a few words, as in `10G of GPU 3`."""
         labels = ",".join(device.label for device in self.devices)

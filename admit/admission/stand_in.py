@@ -64,6 +64,10 @@ class StandIn:
             on_failure.pop_all()
         self._socket.setblocking(False)
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def tell(self, state: str, pids: Iterable[int] = ()) -> None:
         """Report the job's pids, which also shows that the holder is well.
 

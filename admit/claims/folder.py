@@ -179,6 +179,10 @@ class ClaimFolder:
         unresponsive = min(abs(age), abs(age - posted.clock_step)) > UNRESPONSIVE_AFTER
         return replace(posted.claim, unresponsive=True) if unresponsive else posted.claim
 
+    def count_waiters(self) -> int:
+        """How many waiters' files there are, alive or not. It opens none."""
+        return sum(name.endswith(".wait") for name in self._names())
+
     def changed_at(self) -> int:
         """When a file last came or went, in nanoseconds. It costs one `fstat`."""
         return os.fstat(self._descriptor).st_mtime_ns

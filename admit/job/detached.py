@@ -49,6 +49,8 @@ class TrialProcess:
 
     _last_listed: ClassVar[frozenset[tuple[str, int]]] = frozenset()
     """The processes of the host when any trial last looked, by name and inode in /proc."""
+    _unreaped: ClassVar[dict[int, Holder | None]] = {}
+    """Each trial's holder, by the trial's pid."""
 
     def __init__(
         self,
@@ -72,6 +74,7 @@ class TrialProcess:
             environment, start_new_session=True, **popen
         )
         self._pid = self._process.pid
+        self._unreaped[self._pid] = self._holder
         if self._holder:
             self._holder.begin(self._pid, session=self._pid)
 
@@ -91,6 +94,7 @@ class TrialProcess:
             pause = min(pause * 1.5, 0.05 if self._asked_to_end else _LONGEST_PAUSE)
         if self._left:
             say(f"{self._left} detached from the trial, and has no lease from now on")
+        del self._unreaped[self._pid]
         status = self._process.wait()
         if self._asked_to_end:
             return Outcome(self._asked_to_end[0], status, self._asked_to_end[1])
@@ -164,16 +168,21 @@ class TrialProcess:
     def _other_pids(self) -> list[int]:
         """The pids of the trial's other processes.
 
-        They are in its session, or their environment names its lease. Processes that were there
-        before the trial are skipped, which keeps this cheap on a busy host.
+        They are in its session, or their environment names its lease. To keep this cheap on a
+        busy host, it skips processes that were there before the trial, and the sessions of other
+        trials and of stand-ins.
         """
         with os.scandir("/proc") as entries:
             listed = frozenset((e.name, e.inode()) for e in entries if e.name.isdigit())
         TrialProcess._last_listed = listed
         lease = self._holder.claim.id if self._holder else None
+        trials = self._unreaped.copy()
+        others = {*trials, *(holder.stand_in_pid for holder in trials.values() if holder)}
         found = []
         for pid in {int(name) for name, _ in listed - self._older} - {self._pid}:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                if os.getsid(pid) == self._pid or (lease and variable_of(pid, LEASE) == lease):
+                if (session := os.getsid(pid)) == self._pid or (
+                    lease and session not in others and variable_of(pid, LEASE) == lease
+                ):
                     found.append(pid)
         return found

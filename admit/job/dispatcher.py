@@ -386,9 +386,9 @@ class Dispatcher:
     def _give_way(self) -> None:
         """Arrive in the queue anew, so that an equal who waits gets the card that comes free."""
         with self._changed, contextlib.suppress(AdmitError):
-            waiters = self._queue_folder.scan().waiters
-            if self._waiter and any(claim.holder_pid != os.getpid() for claim in waiters):
-                self._giving_way = True
+            if self._waiter and self._queue_folder.count_waiters() > 1:
+                waiters = self._queue_folder.scan().waiters
+                self._giving_way |= any(claim.holder_pid != os.getpid() for claim in waiters)
 
 
 def _require_spare_descriptors() -> None:

@@ -79,8 +79,14 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
 
 
 def clean_up(machine: Machine, scan: FolderScan) -> None:
-    """Remove this user's ended claims and stray files. Root removes everyone's."""
+    """Remove this user's ended claims and stray files. Root removes everyone's.
+
+    It leaves a claim that another thread is still releasing, which saves asking Redis twice.
+    """
     for posted in list(scan.dead.values()):
+        claim = posted.claim
+        if claim.holder_pid == os.getpid() and machine.folder.holder_is_alive(claim.id):
+            continue
         if os.geteuid() in (0, posted.uid):
             with contextlib.suppress(StoreError):
                 remove_ended(machine, posted)

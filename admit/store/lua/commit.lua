@@ -3,7 +3,8 @@
 -- ARGV: id, token, ttl in ms, record, the GPUs it counts as, user, then for each device the bytes
 --       of its share (0 for no share) and the bytes that all shares may have. A caller that has not
 --       looked first adds the host's drains key, and the `rules` of its last look.
--- Returns 'ok', or why not: 'released', 'quota', 'stale' (it must look), or 'taken N' or 'full N' for device number N.
+-- Returns 'ok', or why not: 'released', 'quota', 'stale' (it must look), or 'taken N' or 'full N'
+--   for device number N.
 local claims, deadlines, released, usage, policy = unpack(KEYS, 1, 5)
 local id, token, ttl, record, weight, user = unpack(ARGV, 1, 6)
 
