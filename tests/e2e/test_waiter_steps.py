@@ -14,6 +14,7 @@ from admit.model import timings
 from admit.model.policy import HOLD_AFTER
 from admit.model.request import parse_request
 from support import until
+from support.proxy import Proxy, is_commit
 
 
 class SetClock:
@@ -35,11 +36,11 @@ class Waits:
         self.machine = Machine(settings, self.said.append)
         self.open, self.holders = {}, {}
 
-    def ask(self, name, **options):
+    def ask(self, name, earlier=None, **options):
         if isinstance(self.clock, SetClock):
             self.clock.seconds += 0.001  # arrivals are in order
         request = parse_request(name=name, **options)
-        waiter = self.open[name] = Waiter(self.machine, request, Asker({}), self.clock)
+        waiter = self.open[name] = Waiter(self.machine, request, Asker({}), self.clock, earlier)
         self.step(name)
         return waiter
 
@@ -93,6 +94,55 @@ def test_one_thread_holds_many_waits_and_serves_them_in_order(make_host, make_wa
             sleep_until_change([waiter.entry for waiter in waits.open.values()])
             waits.step()
     assert list(waits.holders) == names
+
+
+def after_one_job(make_waits, host, redis, clock=None):
+    """A host's waits, after one has held a card and released it, and that one's last look."""
+    waits = make_waits(host, clock, redis_url=redis.url)
+    look = waits.ask("first").last_look
+    waits.release("first")
+    return waits, look
+
+
+def test_a_wait_that_follows_another_asks_redis_only_to_commit(make_host, make_waits, redis):
+    with contextlib.closing(Proxy(redis)) as network:
+        waits, look = after_one_job(make_waits, make_host(1), network)
+        requests = []
+        network.holds = lambda request: bool(requests.append(request))
+        with Waiter(waits.machine, parse_request(), Asker({}), waits.clock, look) as waiter:
+            waits.holders["second"] = waiter.step()
+            assert all(map(is_commit, requests))
+            assert len(redis.leases()) == 1
+
+
+@pytest.mark.parametrize("news", ["drain", "holder", "waiter"])
+def test_a_wait_that_follows_another_still_hears_from_other_folders(
+    make_host, make_waits, redis, news
+):
+    host = make_host("[[gpu]]\n[[gpu]]", redis)
+    other = make_host(redis=redis, like=host)
+    other.env["ADMIT_HOST"] = host.name
+    redis.client.hset(redis.keys.policy, "hold_after", "0")
+    host.hold("blocker", "--devices", 1)
+    waits, look = after_one_job(make_waits, host, redis, time)
+    if news == "drain":
+        other.admit("drain")
+    elif news == "holder":
+        other.hold("job", "--devices", 0, "--share", "1G")
+    else:
+        other.wait_in_line("job", "-n", 2)
+        until(lambda: redis.client.hlen(redis.keys.device(host.uuids[0])))
+    second = waits.ask("second", look)
+    until(lambda: waits.step() or second.reason or "second" in waits.holders)
+    assert "second" not in waits.holders
+
+
+def test_a_wait_that_follows_another_obeys_a_new_policy(make_host, make_waits, redis):
+    waits, look = after_one_job(make_waits, make_host(1), redis)
+    redis.client.hset(redis.keys.policy, "default_time", "60")
+    waits.ask("second", look)
+    waits.pass_time(1)
+    assert waits.holders["second"].claim.request.time_limit == 60
 
 
 def test_a_step_with_nothing_due_asks_the_driver_nothing(make_host, make_waits):

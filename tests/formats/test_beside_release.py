@@ -7,7 +7,13 @@ from exporter.harness import Exporter
 
 import admit
 from support.host import job, playing
-from support.release import BEFORE_FAIR_SHARE, BEFORE_SUBMIT, FIRST_RELEASE, source_of
+from support.release import (
+    BEFORE_EXTENSION,
+    BEFORE_FAIR_SHARE,
+    BEFORE_SUBMIT,
+    FIRST_RELEASE,
+    source_of,
+)
 from support.sshd import Network
 from support.submitting import becomes, submit, submit_held
 
@@ -91,3 +97,30 @@ def test_all_go_by_arrival_while_an_earlier_waiter_is_queued(make_host, redis, s
     host.assert_clean()
     tags = [run.tag for run in host.ledger.runs()]
     assert tags == ["holder", "heavy1", "light1", "old", "fresh", "heavy2"]
+
+
+@pytest.mark.parametrize(
+    "release", [FIRST_RELEASE, pytest.param(BEFORE_EXTENSION, marks=pytest.mark.soak)]
+)
+def test_a_sweep_is_shared_and_grows_once_the_earlier_runner_has_left(
+    make_host, redis, scratch, release
+):
+    old_host, new_host = make_host(1, redis), make_host(1, redis)
+    old_host.env["PYTHONPATH"] = str(source_of(release, scratch / "release"))
+
+    def sweep(count, *options):
+        command = job(tag="{x}", until=old_host.folder / "all.done")
+        return "sweep", "--name", "s", "--grid", f"x=1..{count}", *options, "--", *command
+
+    earlier = old_host.start(*sweep(2))
+    old_host.running("1")
+    present = new_host.start(*sweep(2))
+    new_host.running("2")
+    assert "earlier admit" in new_host.refuses(*sweep(3, "--extend"))
+    old_host.finish("all")
+    assert (earlier.ends(), present.ends()) == (0, 0)
+    new_host.admit(*sweep(3, "--extend"))
+    assert [run.tag for run in new_host.ledger.runs()] == ["2", "3"]
+    trials = json.loads(new_host.admit("results", "s", "--json").out)["trials"]
+    assert [trial["state"] for trial in trials] == ["done"] * 3
+    assert old_host.status("--sweep", "s")["counts"]["done"] == 3

@@ -9,6 +9,7 @@ from support import ROOT, until
 from support.host import job
 from support.installing import Environment
 from support.release import (
+    BEFORE_EXTENSION,
     BEFORE_FAIR_SHARE,
     BEFORE_SUBMIT,
     BEFORE_THE_FOLDERS,
@@ -17,7 +18,7 @@ from support.release import (
 )
 from support.submitting import crashes_of_runners
 
-LATER_RELEASES = BEFORE_THE_FOLDERS, BEFORE_SUBMIT, BEFORE_FAIR_SHARE
+LATER_RELEASES = BEFORE_THE_FOLDERS, BEFORE_SUBMIT, BEFORE_FAIR_SHARE, BEFORE_EXTENSION
 # What a running holder loads only if another user cancels its job, or some other lease lapses.
 LATE_LOADS = """
 import os, time
@@ -101,9 +102,12 @@ def test_jobs_end_as_they_should_after_an_upgrade_in_place(make_host, redis, tmp
 
 
 @pytest.mark.soak
-def test_an_earlier_runner_starts_its_first_job_after_an_upgrade(make_host, redis, tmp_path):
+@pytest.mark.parametrize("release", [BEFORE_FAIR_SHARE, BEFORE_EXTENSION])
+def test_an_earlier_runner_starts_its_first_job_after_an_upgrade(
+    make_host, redis, tmp_path, release
+):
     environment = Environment(tmp_path / "env", borrow=True)
-    environment.install(source_of(BEFORE_FAIR_SHARE, tmp_path / "release"))
+    environment.install(source_of(release, tmp_path / "release"))
     admit, host = environment.programs / "admit", make_host(1, redis)
     gate = "-n0", "sh", "-c", "touch began; until [ -e open ]; do sleep 0.1; done"
     assert host.spawn(admit, "submit", "--name", "gate", *gate).ends() == 0

@@ -14,6 +14,8 @@ BEFORE_SUBMIT = "1702f92"
 """The last released commit with no submitted jobs."""
 BEFORE_FAIR_SHARE = "e576536"
 """The last released commit whose queue goes by priority and arrival alone."""
+BEFORE_EXTENSION = "99b0685"
+"""The last released commit whose sweeps can't grow, and keep no definition."""
 
 
 def source_of(commit, folder):

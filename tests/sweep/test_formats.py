@@ -33,6 +33,20 @@ def test_a_journal_of_format_1_resumes(host):
     assert [trial["attempt"] for trial in status(host)["trials"]] == [1, 1, 2, 2, 1]
 
 
+def test_an_extended_sweep_of_format_1_has_its_values_and_resumes(host):
+    """Its table had the rows b and c, and then a was put before them. Only b succeeded."""
+    journal = write_journal(host, (FORMATS / "journal-extended-1.jsonl").read_text())
+    journal.with_name("definition").write_text((FORMATS / "definition-1").read_text())
+    run = (FORMATS / "run-1.json").read_text().replace("/home/user1/project", str(host.folder))
+    journal.with_name("elsewhere.run").write_text(run)
+    trials = json.loads(host.admit("results", "s", "--json").out)["trials"]
+    found = [(trial["values"]["x"], trial["state"]) for trial in trials]
+    assert found == [("b", "done"), ("c", "failed"), ("a", "failed")]
+    (host.folder / "fixed").touch()
+    host.admit("sweep", "--resume", "s", "--retry-failed", cwd="/")
+    assert sorted(path.name for path in host.folder.glob("ran-*")) == ["ran-a", "ran-c"]
+
+
 def test_redis_keys_of_format_1_resume(puppet, redis):
     for key, (kind, value) in json.loads((FORMATS / "redis-1.json").read_text()).items():
         if kind == "hash":
