@@ -19,7 +19,8 @@ from admit.settings import Settings, load_settings
 from admit.util.job_names import default_name
 from admit.util.moments import parse_begin
 from admit.util.parsing import named
-from admit.util.text import Say, native, say_nothing
+from admit.util.portable_text import native
+from admit.util.text import Say, say_nothing
 from admit.util.units import Duration, parse_duration
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.model.claim import LEASE
-from admit.util.text import native, portable
+from admit.util.portable_text import native, portable
 
 Environment = dict[str, str]
 

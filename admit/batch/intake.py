@@ -18,7 +18,8 @@ from admit.job.command import Command
 from admit.machine.machine import Machine
 from admit.machine.permissions import read_policy
 from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
-from admit.util.text import native, portable, quoted
+from admit.util.portable_text import native, portable
+from admit.util.text import quoted
 
 
 class Intake:

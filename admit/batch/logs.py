@@ -8,7 +8,7 @@ from typing import BinaryIO
 from admit.batch.tracker import Tracked, Tracker
 from admit.batch.waiting import watch
 from admit.errors import AdmitError
-from admit.util.text import native
+from admit.util.portable_text import native
 
 _PAUSE_SECONDS = 0.1
 _ENDING_CHECK_SECONDS = 0.3

@@ -19,7 +19,7 @@ from admit.model.job import FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
 from admit.model.policy import Policy
 from admit.planner import queue
 from admit.util.moments import format_moment
-from admit.util.text import native
+from admit.util.portable_text import native
 from admit.util.users import current_user
 from admit.views.recent_use import pool_policy
 

@@ -19,7 +19,7 @@ from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.util.ids import new_id
 from admit.util.parsing import named
-from admit.util.text import portable
+from admit.util.portable_text import portable
 from admit.util.users import current_user
 
 HERE, ANY = "here", "any"

@@ -9,7 +9,8 @@ import click
 from admit.cli.options import open_machine, request_from, request_options, setting_options
 from admit.cli.output import say
 from admit.errors import AdmitError, BadRequest
-from admit.util.text import native, printable, quoted, say_nothing
+from admit.util.portable_text import native
+from admit.util.text import printable, quoted, say_nothing
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine

@@ -58,7 +58,7 @@ class SweepPart:
 
 @dataclass(frozen=True)
 class JobRecord:
-    """What was submitted, but for the environment. See `util.text.portable` for text."""
+    """What was submitted, but for the environment. See `util.portable_text` for text."""
 
     id: str
     user: str

@@ -7,7 +7,7 @@ from admit.errors import StoreError
 from admit.machine.machine import Machine
 from admit.sweep.saved import SavedSweep
 from admit.sweep.status import read_sweep
-from admit.util.text import native
+from admit.util.portable_text import native
 from admit.util.users import current_user
 
 

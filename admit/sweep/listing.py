@@ -14,7 +14,7 @@ from admit.sweep.results import from_journals
 from admit.sweep.saved import SavedSweep, with_text
 from admit.sweep.state.journal import read_header, sweep_folder
 from admit.sweep.status import SweepStatus, read_sweep
-from admit.util.text import native
+from admit.util.portable_text import native
 from admit.util.users import current_user
 
 _MOST_FROM_REDIS = 1000

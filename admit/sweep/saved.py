@@ -20,7 +20,7 @@ from admit.sweep.definition import Definition, Source, trials_of
 from admit.sweep.state.journal import journal_path, sweep_folder
 from admit.util import records
 from admit.util.files import write_private
-from admit.util.text import native, portable
+from admit.util.portable_text import native, portable
 
 _OF_ONE_HOST = "devices", "exclude"
 

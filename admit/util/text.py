@@ -1,6 +1,5 @@
 """Small pieces of the sentences that admit says."""
 
-import os
 from collections.abc import Callable, Iterable
 
 Say = Callable[[str], None]
@@ -28,16 +27,6 @@ def quoted(value: object) -> str:
     """A user's value as an error message repeats it: quoted, on one line and short."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def portable(text: str) -> str:
-    """An argument, path or variable as text that stands for the same bytes in any locale."""
-    return os.fsencode(text).decode("utf-8", "surrogateescape")
-
-
-def native(text: str) -> str:
-    """The reverse of `portable`."""
-    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def counted(count: int, noun: str) -> str:

@@ -42,6 +42,7 @@ OPTIONS = {
     "idle_timeout": ["1m"],
     "kill_after": ["1s", "1d"],
     "preemptible": [True],
+    "no_nest": [True],
 }
 USES = {
     "free": {},

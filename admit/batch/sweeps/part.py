@@ -14,7 +14,7 @@ from admit.model.request import Request
 from admit.settings import Settings, load_settings
 from admit.sweep.options import Part
 from admit.util import records
-from admit.util.text import native
+from admit.util.portable_text import native
 
 
 class Orders(NamedTuple):

@@ -8,7 +8,7 @@ from admit.model.sweep import Ticket
 from admit.sweep.definition import Definition, Source
 from admit.sweep.options import SweepOptions
 from admit.sweep.saved import restore, with_text
-from admit.util.text import native, portable
+from admit.util.portable_text import native, portable
 
 MAX_COMMAND_BYTES = 8 << 20
 """Of a `--file` or a `--table`. Each host's runner, and the sender, hold a copy in memory."""
@@ -16,7 +16,7 @@ MAX_COMMAND_BYTES = 8 << 20
 
 @dataclass(frozen=True)
 class Plan:
-    """The field names are JSON keys. See `util.text.portable` for text."""
+    """The field names are JSON keys. See `util.portable_text` for text."""
 
     command: tuple[str, ...]
     grid: tuple[str, ...]

@@ -25,7 +25,7 @@ from admit.sweep.saved import Run
 from admit.sweep.status import read_sweep
 from admit.util import records
 from admit.util.ids import new_id
-from admit.util.text import portable
+from admit.util.portable_text import portable
 from admit.util.users import current_user
 
 _MOST_RESUMPTIONS = 100

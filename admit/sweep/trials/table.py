@@ -12,7 +12,8 @@ from admit.errors import BadRequest
 from admit.sweep.trials.base import MAX_TRIALS, Template
 from admit.sweep.trials.placeholders import GPU, TRIAL
 from admit.sweep.trials.rows import Rows, file_name, read_lines
-from admit.util.text import Say, native, quoted
+from admit.util.portable_text import native
+from admit.util.text import Say, quoted
 
 _SEPARATORS = ",\t;|"
 _HEADINGS_WITHIN = 30
