@@ -82,10 +82,15 @@ class Dispatcher:
     """
 
     def __init__(
-        self, machine: Machine, request: Request, source: TrialSource, parallel: int | None
+        self,
+        machine: Machine,
+        request: Request,
+        source: TrialSource,
+        parallel: int | None,
+        no_nest_option: str = "--no-nest",
     ) -> None:
         self._machine, self._request, self._source = machine, request, source
-        self._parallel = parallel
+        self._parallel, self._no_nest_option = parallel, no_nest_option
         self._environment = original_environment()
         self._setbacks = Setbacks(request)
         # The machine's own folder object belongs to the thread that waits.
@@ -234,6 +239,7 @@ class Dispatcher:
 
         asker = Asker(self._environment, sweep=request.name, on_wake=on_wake, on_wait=self._tell)
         asker.oldest_at, asker.more_trials = self._oldest_at, self._more_trials()
+        asker.no_nest_option = self._no_nest_option
         waiter, holder = Waiter(self._machine, request, asker, earlier=self._last_look), None
         try:
             with contextlib.ExitStack() as wait:

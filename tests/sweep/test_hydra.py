@@ -108,6 +108,15 @@ def test_a_preempted_job_runs_again(make_host):
     assert "and will run again" in process.out
 
 
+def test_a_multirun_inside_a_lease_names_the_key_that_leaves_it(host):
+    recipes.install(host, "Hydra")
+    command = "run", "--", sys.executable, "train.py", "-m", "hydra/launcher=admit"
+    assert "hydra.launcher.no_nest=true" in host.admit(*command, "lr=0").out
+    host.admit(*command, "hydra.launcher.no_nest=true", "lr=1")
+    nested, apart = host.ledger.runs()
+    assert nested.uuids != apart.uuids
+
+
 def test_a_bad_option_is_one_message(host):
     process = multirun(host, "lr=1", "hydra.launcher.share=10")
     assert process.ends() == 1

@@ -68,7 +68,8 @@ class Multirun:
             batch = Batch(
                 self._compose, self._handover, job_overrides, first_number, say, self._warn
             )
-            result = Dispatcher(machine, request, batch, self._options["parallel"]).run()
+            parallel, no_nest = self._options["parallel"], "hydra.launcher.no_nest=true"
+            result = Dispatcher(machine, request, batch, parallel, no_nest).run()
         if result.signal:
             signal.raise_signal(result.signal)  # now for the program's own handler
             raise AdmitError(f"the jobs were stopped by signal {result.signal}")
