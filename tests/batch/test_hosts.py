@@ -114,6 +114,9 @@ def test_a_cancel_from_afar(make_lab, redis):
     assert becomes(login, running, "cancelled")["signal"] == 15
     until(lambda: ended.exists() and ended.read_text() == "cancelled\n" * 2)
     for host in lab.hosts:
+        # A holder that Redis has just kept waiting leaves its release to the next command.
+        until(lambda host=host: not host.processes(), what=host.processes)
+        assert host.states() == ["free"]
         host.assert_clean()
     assert (runs(lab, "never"), ended.read_text()) == ([], "cancelled\n" * 2)
 
