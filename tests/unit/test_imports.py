@@ -104,7 +104,12 @@ def test_only_one_folder_imports(library, folder):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["-c", "import admit; admit.acquire"], ["-m", "admit", "--help"]]
+    "arguments",
+    [
+        ["-c", "import admit; admit.acquire"],
+        ["-c", "import admit.cli.render.sweep_submission"],
+        ["-m", "admit", "--help"],
+    ],
 )
 def test_the_slow_libraries_are_not_loaded_up_front(arguments):
     command = [sys.executable, "-X", "importtime", *arguments]

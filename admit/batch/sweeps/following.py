@@ -19,7 +19,6 @@ from admit.job.signals import signals_into
 from admit.machine.machine import Machine
 from admit.model import job
 from admit.model.sweep import FAILED, PENDING, RUNNING, Attempt, ReportReply
-from admit.store.sweeps import SweepStore
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.definition import Definition
 from admit.sweep.logs import Tail
@@ -53,9 +52,11 @@ class Follower:
         self.machine, self._name, self._sent, self._audience = machine, name, sent, audience
         self.definition, self.latest = definition, ReportReply(sent.counts)
         self._has_ended = threading.Event()
-        self._store = (
-            SweepStore(machine.connection, current_user(), name) if machine.has_redis else None
-        )
+        self._store = None
+        if machine.has_redis:
+            from admit.store.sweeps import SweepStore
+
+            self._store = SweepStore(machine.connection, current_user(), name)
         self._tracker, self._total = Tracker(machine), sum(sent.counts.values())
         self._patience = max(requeue_after, _LEAST_PATIENCE)
         self._trials: dict[int, TrialStatus] = {}

@@ -61,11 +61,11 @@ def read_table(path: str, command: Sequence[str], say: Say) -> Iterator[bytes]:
     skipped, separator, headings = _find_headings(top, names, name)
     columns = _columns(headings, names, name)
     reader = _reader(itertools.chain(top[skipped:], lines), separator)
-    count, has_date = 0, False
+    count, has_date, heading_names = 0, False, list(map(_as_a_name, headings))
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if not any(cells) or list(map(_as_a_name, cells)) == list(map(_as_a_name, headings)):
+            if not any(cells) or list(map(_as_a_name, cells)) == heading_names:
                 continue  # files joined by `cat` repeat their headings
             if cells[0].startswith("# ") and not any(cells[1:]):
                 continue
