@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from admit.admission.environment import GPU_COUNT
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.model.claim import LEASE
 from admit.util.portable_text import native, portable
@@ -27,7 +28,7 @@ _OF_THIS_HOST = re.compile(
 
 def afresh(environment: Mapping[str, str]) -> Environment:
     """The environment without what a job or a lease around this process has added."""
-    if "ADMIT_GPU_COUNT" not in environment and LEASE not in environment:
+    if GPU_COUNT not in environment and LEASE not in environment:
         return dict(environment)  # CUDA_VISIBLE_DEVICES is then the user's own choice
     return {k: v for k, v in environment.items() if not _OF_THE_ENCLOSING_JOB.fullmatch(k)}
 

@@ -39,6 +39,11 @@ def format_moment(moment: float) -> str:
     return time.strftime("%H:%M" if today else "%Y-%m-%d %H:%M", time.localtime(moment))
 
 
+def format_iso(moment: float) -> str:
+    """For a CSV cell: ISO 8601 to the second, with this host's offset."""
+    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
+
+
 def _moment_in(value: str, now: datetime) -> datetime:
     text = " ".join(value.split()).upper()
     with contextlib.suppress(ValueError, OverflowError):  # BadRequest is one too

@@ -11,6 +11,7 @@ from rich.console import Group, RenderableType
 
 from admit.cli.render.tables import cell, new_table, show
 from admit.model.history import AuditEvent
+from admit.util.moments import format_iso
 from admit.util.text import spreadsheet_text
 from admit.util.units import format_duration
 from admit.views.report import Report
@@ -34,7 +35,8 @@ def print_csv(report: Report, events: bool) -> None:
     if events:
         lines = [("time", "user", "action", "detail")]
         lines += [
-            (_iso(event.time), event.user, event.action, event.detail) for event in report.events
+            (format_iso(event.time), event.user, event.action, event.detail)
+            for event in report.events
         ]
     else:
         columns = list(dict.fromkeys([*_CSV_COLUMNS, *report.total.endings]))
@@ -99,7 +101,3 @@ def _events(events: Sequence[AuditEvent]) -> RenderableType:
 
 def _minute(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
-
-
-def _iso(moment: float) -> str:
-    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")

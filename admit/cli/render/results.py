@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from admit.cli.output import say
@@ -12,7 +11,7 @@ from admit.model.sweep import STATES
 from admit.sweep.results import TrialResult
 from admit.sweep.status import SweepStatus
 from admit.sweep.wording import tally
-from admit.util.moments import format_moment
+from admit.util.moments import format_iso, format_moment
 from admit.util.text import printable, quoted
 from admit.util.units import format_duration
 
@@ -109,6 +108,4 @@ def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def _iso(moment: float | None) -> str | None:
-    if moment is None:
-        return None
-    return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
+    return None if moment is None else format_iso(moment)

@@ -98,6 +98,11 @@ local function digest_of_rules(policy, drains)
   return redis.sha1hex(table.concat(policy, '\n') .. table.concat(drains, '\n'))
 end
 
+-- Whether a sweep's digest is in a list of them, which has spaces between.
+local function is_among(one, digests)
+  return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
+end
+
 -- Add an entry to the history, and trim that by age and by length.
 local function remember(history, ...)
   redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)

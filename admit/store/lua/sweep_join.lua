@@ -5,16 +5,13 @@
 --   may_create (false if the journal has another definition), has_results, keep_ms, alive_ms and,
 --   from a part of a submitted sweep, ticket_at (when that was submitted)
 -- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy', 'fixed' if a runner can't follow an
---   extension or, for a ticket, 'void'), epoch, digest, now, and others (the hosts of the other runners that are alive).
+--   extension or, for a ticket, 'void'), epoch, digest, now, and others (the hosts of the other
+--   runners that are alive).
 local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
 local format, digest, epoch, earlier = unpack(redis.call('HMGET', meta, 'format', 'digest', 'epoch', 'earlier'))
 epoch = tonumber(epoch)
-
-local function is_among(one, digests)
-  return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
-end
 
 local function runner_of(id)
   local ok, runner = pcall(cjson.decode, redis.call('HGET', runners, id) or '')

@@ -44,10 +44,6 @@ local function read(hash, field)
   return ok and type(record) == 'table' and record or nil
 end
 
-local function is_among(one, digests)
-  return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
-end
-
 ---- Attempts ----
 
 -- By state, the sorted set that lists the trials in it.
