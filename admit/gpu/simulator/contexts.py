@@ -32,9 +32,7 @@ class Context(NamedTuple):
 def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97) -> int:
     """Show this process on a device until it ends. Touch the descriptor to show work."""
     for shared in (folder.parent, folder, folder / "ended"):
-        with contextlib.suppress(FileExistsError):
-            shared.mkdir()
-            shared.chmod(0o1777)
+        _make_for_all_users(shared)
     draft = folder / f"draft-{os.urandom(4).hex()}"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
     os.fchmod(descriptor, 0o644)
@@ -43,6 +41,19 @@ def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97
     facts = os.getpid(), memory, round(utilization * 100), time.time_ns()
     draft.rename(folder / ".".join((uuid, *map(str, facts))))
     return descriptor
+
+
+def _make_for_all_users(folder: Path) -> None:
+    """Make a folder under another name first, so that no user finds it before they may write."""
+    if folder.exists():
+        return
+    draft = folder.with_name(f"draft-{os.urandom(4).hex()}")
+    draft.mkdir()
+    draft.chmod(0o1777)
+    try:
+        draft.rename(folder)
+    except OSError:  # another process has made it meanwhile
+        draft.rmdir()
 
 
 def contexts_on(folder: Path | str, uuid: str) -> list[Context]:
