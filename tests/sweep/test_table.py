@@ -66,6 +66,13 @@ def test_a_date_that_a_spreadsheet_may_have_made_is_named_once(table):
     assert ["line 2" in warning for warning in said] == [True]
 
 
+@pytest.mark.parametrize(("label", "warnings"), [("Total", 1), ("GRAND TOTAL:", 1), ("sum", 0)])
+def test_a_row_that_may_sum_up_the_others_is_named(table, label, warnings):
+    said = []
+    assert table(f"model name,lr\na,1\n{label},1\n", say=said.append).total == 2
+    assert ["line 3" in warning for warning in said] == [True] * warnings
+
+
 def test_an_unused_column_is_named_and_is_no_part_of_the_sweep(table):
     said = []
     noted = table(

@@ -35,6 +35,8 @@ _FORMATTED = {
 }
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _LIKE_A_DATE = re.compile(rf"\d\d?[- ]{_MONTH}(?:[- ]\d+)?|{_MONTH}[- ]\d+(?:, \d+)?")
+# In small letters, "sum" and "average" are common values of a trial.
+_LIKE_A_TOTAL = re.compile(r"(?:(?i:(?:sub|grand )?totals?)|Sum|Average):?")
 _WIDE_NUMBER = re.compile(r"[-+\uff0d]?[\d.\uff0e]+")
 
 
@@ -61,7 +63,8 @@ def read_table(path: str, command: Sequence[str], say: Say) -> Iterator[bytes]:
     skipped, separator, headings = _find_headings(top, names, name)
     columns = _columns(headings, names, name)
     reader = _reader(itertools.chain(top[skipped:], lines), separator)
-    count, has_date, heading_names = 0, False, list(map(_as_a_name, headings))
+    heading_names = list(map(_as_a_name, headings))
+    count, has_date, has_total = 0, False, False
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -78,6 +81,12 @@ def read_table(path: str, command: Sequence[str], say: Say) -> Iterator[bytes]:
                 say(
                     f"warning: {where} has {quoted(date)}, which is passed as it is; if a "
                     "spreadsheet made that date, format the column as text and type it again"
+                )
+            if not has_total and _LIKE_A_TOTAL.fullmatch(label := next(filter(None, cells))):
+                has_total = True
+                say(
+                    f"warning: {where} begins with {quoted(label)}, and runs as a trial; if it "
+                    "sums up the other rows, remove it"
                 )
             yield json.dumps(values).encode()
     except csv.Error as error:
