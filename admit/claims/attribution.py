@@ -47,6 +47,11 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
     return attributed
 
 
+def job_of(pid: int, leases: Sequence[Claim]) -> Claim | None:
+    """The lease, of whatever devices, that a process was started under."""
+    return _nearest_claim(pid, leases, by_user=False)
+
+
 def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
     """The id of the claim that a process belongs to: of nested claims, the outermost.
 
@@ -58,7 +63,7 @@ def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:
     return next((outer for outer in claim.ancestors if outer in present), claim.id)
 
 
-def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
+def _nearest_claim(pid: int, holders: Sequence[Claim], by_user: bool = True) -> Claim | None:
     """The innermost claim that a process belongs to, by the strongest sign that it has.
 
     In order: it descends from a job's command, its environment names the lease, it descends from a
@@ -73,7 +78,7 @@ def _nearest_claim(pid: int, holders: Sequence[Claim]) -> Claim | None:
             return commands[ancestor]
         ancestors.append(ancestor)
     named = variable_of(pid, LEASE)  # this also finds a process that has left its job's tree
-    user = user_of(pid)
+    user = user_of(pid) if by_user else None
     signs = itertools.chain(
         (claim for claim in holders if claim.id == named),
         (claim for ancestor in ancestors for claim in here if claim.holder_pid == ancestor),

@@ -29,6 +29,20 @@ class KeptDevice:
 
 
 @dataclass(frozen=True)
+class Stranger:
+    """A process on a device that belongs to none of its leases: outside use, or an intruder."""
+
+    device: str
+    pid: int
+    user: str | None = None
+    program: str | None = None
+    memory: int | None = None
+    started_at: float | None = None
+    strayed_from: str | None = None
+    """The id of the lease, of other devices, that it was started under."""
+
+
+@dataclass(frozen=True)
 class Readings:
     """One host's devices and leases, as its exporter publishes them to Redis."""
 
@@ -41,6 +55,9 @@ class Readings:
     fresh_for: float = 30.0
     """With no newer readings after this many seconds, the host is silent."""
     kept: tuple[KeptDevice, ...] = ()
+    strangers: tuple[Stranger, ...] = ()
+    version: str | None = None
+    """The exporter's release of admit. Earlier ones don't say."""
 
 
 class Published(NamedTuple):

@@ -9,7 +9,7 @@ from admit.model.request import Request
 from admit.planner import placement, usage
 from admit.planner.selection import is_named
 from admit.util.text import counted
-from admit.util.units import format_size
+from admit.util.units import Size, format_size
 
 FREE, LEASED, BUSY, DRAINED, UNHEALTHY = STATES = "free", "leased", "busy", "drained", "unhealthy"
 
@@ -68,6 +68,17 @@ class Holdings:
                 return State(LEASED, f"{_held_by(rivals)} with too little room")
             return State(BUSY, f"under {format_size(usage.declared_bytes(claim, device))} free")
         return USABLE
+
+    def share_room(self, uuid: str) -> int | None:
+        """The bytes of the largest share that a newcomer could have of a device, if known.
+
+        The queue plays no part, so a device that is kept for a waiter has room too.
+        """
+        device = self.devices[uuid]
+        smallest = Claim("", request=Request(share=Size(1), max_used=device.max_used))
+        if self.state_for(smallest, uuid).name != FREE:
+            return 0
+        return self._room(smallest, device) if device.capacity else None
 
     def is_clearing(self, uuid: str, state: State) -> bool:
         """Whether a device in this state is busy only with what a finished job has left."""

@@ -24,6 +24,16 @@ def identity(pid: int) -> str | None:
     return None if state in (b"Z", b"X") else f"{pid} {started} {boot_id()}"
 
 
+def started_at(pid: int) -> float | None:
+    """When a process began, in seconds since 1970. None if it has ended, or is hidden."""
+    import psutil
+
+    try:
+        return psutil.Process(pid).create_time()
+    except (psutil.Error, ValueError):
+        return None
+
+
 def is_alive(known_as: str | None) -> bool:
     pid = (known_as or "").partition(" ")[0]
     return pid.isdecimal() and identity(int(pid)) == known_as

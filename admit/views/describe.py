@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 from admit.model.claim import Claim
 from admit.model.device import UNIDENTIFIED, Device
-from admit.model.policy import Policy
 from admit.planner import usage
-from admit.planner.holdings import FREE
-from admit.planner.plan import plan
+from admit.planner.holdings import FREE, Holdings
 from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
 
 if TYPE_CHECKING:
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
 
 # A claim younger than this may be absent from Redis and not stale, as just after an outage.
 _REGISTERS_WITHIN = 2.0
-_NO_POLICY = Policy()
 
 
 def find_stale(
@@ -46,7 +43,8 @@ def describe_devices(
     kept_for: Mapping[str, str] | None = None,
 ) -> list[DeviceStatus]:
     """`kept_for` has the id of each kept device's keeper, by UUID."""
-    states = plan(devices, holders, _NO_POLICY, time.time()).states
+    holdings, kept_for = Holdings(devices, holders), kept_for or {}
+    states = holdings.states()
     leases = sorted((c for c in holders if c.holds_lease), key=lambda c: (c.since, c.id))
     seen = {(observation.claim, observation.device): observation for observation in observations}
     return [
@@ -69,9 +67,8 @@ def describe_devices(
             ],
             label=device.label,
             profile=device.profile,
-            kept_for=(kept_for or {}).get(device.uuid)
-            if states[device.uuid].name == FREE
-            else None,
+            kept_for=kept_for.get(device.uuid) if states[device.uuid].name == FREE else None,
+            share_room_bytes=0 if device.uuid in kept_for else holdings.share_room(device.uuid),
         )
         for device in devices
     ]

@@ -35,6 +35,20 @@ class LeaseStatus:
 
 
 @dataclass(frozen=True)
+class StrangerStatus:
+    """A process that belongs to none of its device's leases: outside use, or an intruder."""
+
+    pid: int
+    user: str | None
+    program: str | None
+    memory_used_bytes: int | None
+    started_at: float | None
+    strayed_from: str | None
+    """The id of the lease, of other devices, that it was started under."""
+    strayed_from_name: str | None
+
+
+@dataclass(frozen=True)
 class DeviceStatus:
     uuid: str | None
     index: int | None
@@ -55,6 +69,9 @@ class DeviceStatus:
     profile: str | None
     kept_for: str | None = None
     """For a free device that is kept for a waiter, that waiter's id."""
+    strangers: list[StrangerStatus] = field(default_factory=list)
+    share_room_bytes: int | None = None
+    """The largest share that a newcomer would be granted here now. None if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +116,34 @@ class HostStatus:
     """When its devices were read; None for another host that has no exporter."""
     silent: bool
     """Its exporter has stopped writing, so only its claims are known."""
+    version: str | None = None
+    """Its release of admit: this command's, or that of another host's exporter if it says."""
+
+
+@dataclass(frozen=True)
+class DrainStatus:
+    host: str
+    devices: list[str] | None
+    """As `admit undrain` names them. None for the whole host."""
+    user: str
+    reason: str | None
+    since: float
+    fault: bool
+    """Whether the exporter made it, after a critical XID."""
+
+
+@dataclass(frozen=True)
+class SweepStatus:
+    """A sweep that is running, or was a short while ago, with its trials by state."""
+
+    user: str
+    name: str
+    pending: int
+    running: int
+    done: int
+    failed: int
+    hosts: list[str]
+    """Those on which its trials have run."""
 
 
 @dataclass(frozen=True)
@@ -106,3 +151,5 @@ class Status:
     hosts: list[HostStatus]
     queue: list[WaiterStatus]
     runners: list[RunnerStatus] = field(default_factory=list)
+    drains: list[DrainStatus] = field(default_factory=list)
+    sweeps: list[SweepStatus] = field(default_factory=list)

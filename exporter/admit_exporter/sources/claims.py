@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import admit
 from admit.claims.attribution import attribute
 from admit.claims.folder import FolderScan
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
+from admit.machine.strangers import find_strangers
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
@@ -123,6 +125,7 @@ class ClaimsReader:
         kept_for = self._kept_for(devices, holders + waiters, scan, foreign_waiters)
         readings = self._readings(gpus, devices, scan.held, waiters, from_redis)
         kept = tuple(KeptDevice(uuid, keeper.id) for uuid, keeper in kept_for.items())
+        strangers = tuple(find_strangers([occupancy.device for occupancy in devices], holders))
         return ClaimsReading(
             devices=devices,
             waiters=waiters,
@@ -131,7 +134,7 @@ class ClaimsReader:
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
             recent_use=[] if self._machine.has_redis else self._recent_use(scan, waiters),
-            readings=replace(readings, kept=kept),
+            readings=replace(readings, kept=kept, strangers=strangers),
             measured=self._accounts.measured(),
             is_drained_and_empty=not any(claim.holds_lease for claim in holders)
             and any(c.is_drain and c.request.devices is None for c in holders),
@@ -235,4 +238,5 @@ class ClaimsReader:
             ),
             simulated=bool(settings.simulate),
             fresh_for=self._options.fresh_for,
+            version=admit.__version__,
         )

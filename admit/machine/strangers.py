@@ -1,0 +1,54 @@
+"""Finding the processes that are on a device with no lease of it, and whose they are."""
+
+from collections.abc import Sequence
+
+from admit.claims.attribution import job_of, pid_namespace, user_of
+from admit.model.claim import Claim
+from admit.model.device import Device, Process, is_overlooked
+from admit.model.readings import Stranger
+from admit.model.request import Request
+from admit.planner import usage
+from admit.util.processes import started_at
+
+MOST_ON_A_DEVICE = 16
+"""Only so many are named, largest first, since each host's readings are stored in Redis."""
+
+
+def find_strangers(devices: Sequence[Device], holders: Sequence[Claim]) -> list[Stranger]:
+    """The outside use and the intruders on devices whose processes have been attributed."""
+    leases = [claim for claim in holders if claim.holds_lease]
+    found = []
+    for device in devices:
+        largest_first = sorted(unleased(device, holders), key=lambda p: (-(p.memory or 0), p.pid))
+        for process in largest_first[:MOST_ON_A_DEVICE]:
+            job = job_of(process.pid, leases)
+            found.append(
+                Stranger(
+                    device=device.uuid,
+                    pid=process.pid,
+                    user=job.user if job else user_of(process.pid),
+                    program=process.name,
+                    memory=process.memory,
+                    started_at=started_at(process.pid),
+                    strayed_from=job.id if job else None,
+                )
+            )
+    return found
+
+
+def unleased(device: Device, holders: Sequence[Claim]) -> list[Process]:
+    """The device's processes that belong to none of its leases, and that count as use of it."""
+    leases = [claim for claim in holders if claim.holds_lease and claim.covers(device.uuid)]
+    if not can_tell_apart(leases):
+        return []
+    own_pids = {pid for claim in holders for pid in claim.own_pids}
+    others = [p for p in device.processes or () if not p.claim and p.pid not in own_pids]
+    workers = [process for process in others if not is_overlooked(process)]
+    if workers or leases or not usage.outside_use(device, Request(max_used=device.max_used)):
+        return workers
+    return [process for process in others if not process.ignored]  # a renderer, or a huge desktop
+
+
+def can_tell_apart(leases: Sequence[Claim]) -> bool:
+    """Whether their processes can be known here. One in a container has other numbers for them."""
+    return all(claim.pid_namespace in (None, pid_namespace()) for claim in leases)
