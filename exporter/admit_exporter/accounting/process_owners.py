@@ -1,43 +1,59 @@
 """Whose processes are on a device: its holders', intruders', or outsiders'."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from admit.claims.attribution import pid_namespace, user_of
+from admit.claims.attribution import user_of
+from admit.machine.strangers import can_tell_apart, unleased
 from admit.model.claim import Claim
-from admit.model.device import Device, Process, is_overlooked
+from admit.model.device import Device
+from admit.model.readings import Stranger
 
 UNKNOWN_USER = "unknown"
 
 
 class Use(NamedTuple):
-    memory_by_user: Counter[str]
-    outside_by_user: Counter[str]
+    """A device's processes, summed by user. Memory is None where the driver does not give it."""
+
+    memory_by_user: Mapping[str, int | None]
+    outside_memory_by_user: Mapping[str, int | None]
+    outside_processes_by_user: Counter[str]
     intruders: int | None
     """None where a holder's processes can't be told from others'."""
 
 
-def use_of(device: Device, holders: Sequence[Claim], own_pids: Collection[int], busy: bool) -> Use:
-    """Sum a device's memory by user. Its processes must have been attributed to `holders`."""
-    users = {claim.id: claim.user for claim in holders}
-    # A holder in a container of its own knows its processes by other numbers.
-    traceable = all(claim.pid_namespace in (None, pid_namespace()) for claim in holders)
-    everyone, outside, strangers = Counter[str](), Counter[str](), 0
-    for process in device.processes or ():
-        user = users.get(process.claim or "") or user_of(process.pid) or UNKNOWN_USER
-        everyone[user] += _memory_of(process, device)
-        if not (process.claim or is_overlooked(process) or process.pid in own_pids) and traceable:
-            outside[user] += _memory_of(process, device)
-            strangers += 1
+def use_of(
+    device: Device, holders: Sequence[Claim], strangers: Sequence[Stranger], busy: bool
+) -> Use:
+    """Sum a device's processes, which must have been attributed to the host's `holders`.
+
+    Each of the `strangers` counts for the user that `admit status` names.
+    """
+    leases = [claim for claim in holders if claim.holds_lease and claim.covers(device.uuid)]
+    by_lease = {claim.id: claim.user for claim in leases}
+    by_pid = {stranger.pid: stranger.user for stranger in strangers}
+    processes, outside = device.processes or (), unleased(device, holders)
+    users = {
+        p.pid: by_lease.get(p.claim or "") or by_pid.get(p.pid) or user_of(p.pid) or UNKNOWN_USER
+        for p in processes
+    }
+    outside_memory = sum_by_user((users[p.pid], p.memory) for p in outside)
     if busy and not outside:  # memory in use, by processes that can't be seen from here
-        outside[UNKNOWN_USER] = device.memory_used or 0
-    return Use(everyone, outside, strangers if traceable and device.processes is not None else None)
+        outside_memory[UNKNOWN_USER] = device.memory_used
+    is_traceable = device.processes is not None and can_tell_apart(leases)
+    return Use(
+        memory_by_user=sum_by_user((users[p.pid], p.memory) for p in processes),
+        outside_memory_by_user=outside_memory,
+        outside_processes_by_user=Counter(users[p.pid] for p in outside),
+        intruders=len(outside) if is_traceable else None,
+    )
 
 
-def _memory_of(process: Process, device: Device) -> int:
-    """A process's memory. Where the driver doesn't say, an equal part of the unexplained."""
-    if process.memory is not None:
-        return process.memory
-    sizes = [other.memory for other in device.processes or ()]
-    return max((device.memory_used or 0) - sum(filter(None, sizes)), 0) // sizes.count(None)
+def sum_by_user(sizes: Iterable[tuple[str, int | None]]) -> dict[str, int | None]:
+    """Each user's total. It is unknown if any part is, since the rest would pass for the whole."""
+    totals: dict[str, int | None] = {}
+    for user, size in sizes:
+        before = totals.get(user, 0)
+        totals[user] = None if before is None or size is None else before + size
+    return totals

@@ -1,7 +1,7 @@
 """Devices' states, leases, the queue, submitted jobs, and the totals by user."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from prometheus_client.utils import floatToGoString
@@ -10,6 +10,7 @@ from admit.model.claim import Claim
 from admit.planner.holdings import DRAINED, STATES, UNHEALTHY
 from admit.views.schema import RunnerStatus
 from admit_exporter.accounting.accounts import WAIT_BUCKETS, Totals
+from admit_exporter.accounting.process_owners import sum_by_user
 from admit_exporter.collectors.base import Collector, Labels, labelled
 from admit_exporter.sources.claims import ClaimsReading, Held, Occupancy
 from admit_exporter.sources.nvml import Gpus
@@ -22,6 +23,8 @@ _HELP = {
     "admit_device_kept": "Whether the device is free, but kept for a request that waits.",
     "admit_device_keeper_info": "For whom the device is kept.",
     "admit_device_reason_info": "Why the device is drained or unhealthy.",
+    "admit_device_share_room_bytes": "The largest share of the device that would be granted now.",
+    "admit_outside_processes": "Processes that belong to no lease of the device.",
     "admit_outside_use_memory_bytes": "Memory of processes that belong to no lease.",
     "admit_leases_ended_total": "Leases that ended on the device.",
     "admit_lease_lost_timestamp_seconds": "When a lease last ended with no release.",
@@ -81,6 +84,9 @@ class ClaimsCollector(Collector):
             for name in STATES:
                 self.add("admit_device_state", name == state.name, labels, state=name)
             self.add("admit_device_kept", keeper is not None, labels)
+            room = 0 if keeper else occupancy.share_room
+            if not room or occupancy.device.uuid in self._readable:
+                self.add("admit_device_share_room_bytes", room, labels)
             if keeper:
                 who = labelled(user=keeper.user, name=keeper.name)
                 self.add("admit_device_keeper_info", 1, labels | who)
@@ -97,7 +103,9 @@ class ClaimsCollector(Collector):
             if occupancy.device.uuid in self._readable:
                 self._use(occupancy, leases, lease_labels)
         if occupancy.device.uuid in self._readable:
-            for user, memory in occupancy.use.outside_by_user.items():
+            for user, count in occupancy.use.outside_processes_by_user.items():
+                self.add("admit_outside_processes", count, labels | labelled(user=user))
+            for user, memory in occupancy.use.outside_memory_by_user.items():
                 self.add("admit_outside_use_memory_bytes", memory, labels | labelled(user=user))
 
     def _leases(self, leases: Sequence[Held], labels: Labels) -> None:
@@ -131,20 +139,23 @@ class ClaimsCollector(Collector):
         last_active = _least(held.observation.last_active for held in leases)
         self.add("admit_lease_last_active_timestamp_seconds", last_active, labels)
         self.add("admit_lease_intruders", occupancy.use.intruders, labels)
-        used = _sum(held.status.memory_used_bytes for held in leases)
-        self.add("admit_lease_memory_used_bytes", used, labels)
-        if any(held.status.share_bytes for held in leases):
-            self.add("admit_lease_over_share", any(h.status.over_share for h in leases), labels)
+        ids, processes = {held.claim.id for held in leases}, occupancy.device.processes
+        sizes = [process.memory for process in processes or () if process.claim in ids]
+        is_known = processes is not None and None not in sizes
+        if is_known:
+            used = _sum(held.status.memory_used_bytes for held in leases)
+            self.add("admit_lease_memory_used_bytes", used, labels)
+        is_over = any(held.status.over_share for held in leases)
+        if any(held.status.share_bytes for held in leases) and (is_known or is_over):
+            self.add("admit_lease_over_share", is_over, labels)
 
     def _memory_by_user(self, occupancies: Sequence[Occupancy]) -> None:
-        by_gpu: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        by_gpu: defaultdict[str, list[tuple[str, int | None]]] = defaultdict(list)
         for occupancy in occupancies:
             if occupancy.device.uuid in self._readable:
-                by_gpu[occupancy.device.parent or occupancy.device.uuid].update(
-                    occupancy.use.memory_by_user
-                )
-        for uuid, users in by_gpu.items():
-            for user, memory in users.items():
+                by_gpu[occupancy.device.gpu] += occupancy.use.memory_by_user.items()
+        for uuid, sizes in by_gpu.items():
+            for user, memory in sum_by_user(sizes).items():
                 self.add("admit_gpu_user_memory_bytes", memory, labelled(uuid=uuid, user=user))
 
     def _queue(self, waiters: Sequence[Claim]) -> None:

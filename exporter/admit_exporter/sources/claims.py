@@ -16,8 +16,8 @@ from admit.machine.strangers import find_strangers
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
-from admit.model.readings import Activity, KeptDevice, LeaseObservation, Readings
-from admit.planner.holdings import BUSY, FREE, State
+from admit.model.readings import Activity, KeptDevice, LeaseObservation, Readings, Stranger
+from admit.planner.holdings import BUSY, FREE, Holdings, State
 from admit.planner.plan import plan
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.views.describe import describe_lease
@@ -49,7 +49,10 @@ class Occupancy(NamedTuple):
     device: Device
     state: State | None
     """None for a leased device that NVML doesn't list."""
+    share_room: int | None
+    """As `Holdings.share_room` has it, so whether or not the device is kept."""
     use: Use
+    strangers: list[Stranger]
     leases: list[Held]
 
 
@@ -125,7 +128,7 @@ class ClaimsReader:
         kept_for = self._kept_for(devices, holders + waiters, scan, foreign_waiters)
         readings = self._readings(gpus, devices, scan.held, waiters, from_redis)
         kept = tuple(KeptDevice(uuid, keeper.id) for uuid, keeper in kept_for.items())
-        strangers = tuple(find_strangers([occupancy.device for occupancy in devices], holders))
+        strangers = tuple(stranger for occupancy in devices for stranger in occupancy.strangers)
         return ClaimsReading(
             devices=devices,
             waiters=waiters,
@@ -173,15 +176,17 @@ class ClaimsReader:
             for uuid in claim.devices if claim.holds_lease else ():
                 leases_on[uuid].append(claim)
         devices = attribute(devices, holders)
-        states = plan(devices, holders, Policy(), now).states
+        holdings = Holdings(devices, holders)
+        states = holdings.states()
         unlisted = [Device(uuid, -1) for uuid in sorted(leases_on.keys() - states.keys())]
-        own_pids = {pid for claim in holders for pid in claim.own_pids}
         found = []
         for device in (*devices, *unlisted):
             state, leases = states.get(device.uuid), leases_on[device.uuid]
-            use = use_of(device, leases, own_pids, busy=state is not None and state.name == BUSY)
+            room = holdings.share_room(device.uuid) if state else None
+            strangers = find_strangers([device], holders)
+            use = use_of(device, holders, strangers, busy=state is not None and state.name == BUSY)
             held = [self._held(claim, device, stale.get(claim.id), now) for claim in leases]
-            found.append(Occupancy(device, state, use, held))
+            found.append(Occupancy(device, state, room, use, strangers, held))
         return found
 
     def _kept_for(
