@@ -17,6 +17,7 @@ from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
 from admit.admission.outgrown import ShareWatch
 from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import RUNNING, StandIn
+from admit.admission.strays import FIRST_GLANCE_SECONDS, watch_for_strays
 from admit.claims import clock_steps
 from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
@@ -66,9 +67,9 @@ class Holder:
 
     `keep` starts up to four threads. `keeper` renews the lease, restores deleted files, reports to
     the stand-in and hears of a cancellation or a preemption. `limit` and `idle` watch the job's
-    limits, and `share` its memory. None of them ends the job itself: that is for `end_job`. The
-    public methods are safe from any thread, and `_lock` guards the claim's file, its bell and the
-    stand-in.
+    limits, and `share` its memory. The keeper later starts `strays`, which looks for the job on
+    other devices. None of them ends the job itself: that is for `end_job`. The public methods are
+    safe from any thread, and `_lock` guards the claim's file, its bell and the stand-in.
     """
 
     def __init__(
@@ -277,6 +278,7 @@ class Holder:
         first_after = min(self._first_renewal_seconds, interval)
         renew_at = time.monotonic() + first_after if self.claim.namespace else math.inf
         folder = ClaimFolder(self._machine.settings.lock_dir)  # this thread's own, to scan
+        seek_strays_at = time.monotonic() + FIRST_GLANCE_SECONDS
         while True:
             rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
             with self._lock:
@@ -298,6 +300,17 @@ class Holder:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
             elif (preemptor := preemptor_of(self.claim, folder)) and not self.over:
                 end_job(PREEMPTED, f"preempted by {preemptor.who}")
+            if time.monotonic() >= seek_strays_at:
+                seek_strays_at = math.inf
+                self._watch_for_strays()
+
+    def _watch_for_strays(self) -> None:
+        machine, claim = self._machine, self.claim
+        others = [d for d in self._terms.everything if not claim.covers(d.uuid) and not d.fault]
+        if others and machine.say is not say_nothing:
+            watch = machine.settings, machine.say, claim.id, others, self._over
+            with contextlib.suppress(Shortage):  # a job can run without its warnings
+                start_thread("strays", lambda: watch_for_strays(*watch))
 
     def _start_stand_in(self) -> None:
         """Start the stand-in. If that fails, only the job's own copy of the lock covers a kill."""

@@ -13,7 +13,7 @@ from admit.claims.attribution import attribute
 from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError
 from admit.gpu.helper_process import HelperProcess
-from admit.gpu.readings import device_from
+from admit.gpu.readings import glance_at
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.planner import usage
@@ -61,7 +61,7 @@ class ShareWatch:
         shares = [share for share in shares if ids.isdisjoint(share.ancestors)]
         if all(share.id != self._id for share in shares):
             return
-        for device in attribute(self._read(), shares):
+        for device in attribute(glance_at(self._devices, self._helper, self._settings), shares):
             here = [share for share in shares if share.covers(device.uuid)]
             for together, used, declared in _outgrown(device, here):
                 if not self._told_of.issuperset(share.id for share in together):
@@ -70,16 +70,6 @@ class ShareWatch:
                         if share.id != self._id:
                             self._folder.ring(share.id)
                     self._warn(together, used, declared, device)
-
-    def _read(self) -> list[Device]:
-        try:
-            cards = [self._helper.call("gpu", i) for i in {d.index for d in self._devices}]
-        finally:
-            self._helper.close()
-            self._helper.reap()
-        uuids = {device.uuid for device in self._devices}
-        mine = (reading for card in cards for reading in card if reading.get("uuid") in uuids)
-        return [device_from(reading, self._settings) for reading in mine]
 
     def _warn(self, together: list[Claim], used: int, declared: int, device: Device) -> None:
         uses = (

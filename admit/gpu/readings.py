@@ -1,9 +1,10 @@
 """Turning a helper's reading into a `Device`, under this user's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from admit.gpu.helper_process import HelperProcess
 from admit.model.device import MPS_SERVER, Device
 from admit.settings import Settings
 from admit.util import records
@@ -27,3 +28,15 @@ def device_from(reading: Mapping[str, Any], settings: Settings) -> Device:
     # In exclusive-process mode the MPS server is the one process, and any number run through it.
     exclusive = device.exclusive_process and all(p.name != MPS_SERVER for p in processes)
     return replace(device, processes=tuple(processes), exclusive_process=exclusive)
+
+
+def glance_at(devices: Sequence[Device], helper: HelperProcess, settings: Settings) -> list[Device]:
+    """Read these devices afresh, and end the helper, so that nothing keeps a hold on the driver."""
+    try:
+        cards = [helper.call("gpu", index) for index in {device.index for device in devices}]
+    finally:
+        helper.close()
+        helper.reap()
+    uuids = {device.uuid for device in devices}
+    wanted = (reading for card in cards for reading in card if reading.get("uuid") in uuids)
+    return [device_from(reading, settings) for reading in wanted]

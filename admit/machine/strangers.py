@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from admit.claims.attribution import job_of, pid_namespace, user_of
-from admit.model.claim import Claim
+from admit.model.claim import CONTEXT, Claim
 from admit.model.device import Device, Process, is_overlooked
 from admit.model.readings import Stranger
 from admit.model.request import Request
@@ -41,7 +41,9 @@ def unleased(device: Device, holders: Sequence[Claim]) -> list[Process]:
     leases = [claim for claim in holders if claim.holds_lease and claim.covers(device.uuid)]
     if not can_tell_apart(leases):
         return []
-    own_pids = {pid for claim in holders for pid in claim.own_pids}
+    # A holder is no intruder, nor is the context that a worker has left for its siblings.
+    excused = [*leases, *(c for c in holders if c.kind == CONTEXT)] if leases else []
+    own_pids = {pid for claim in excused for pid in claim.own_pids}
     others = [p for p in device.processes or () if not p.claim and p.pid not in own_pids]
     workers = [process for process in others if not is_overlooked(process)]
     if workers or leases or not usage.outside_use(device, Request(max_used=device.max_used)):

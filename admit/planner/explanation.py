@@ -8,6 +8,8 @@ from admit.planner import queue
 from admit.planner.plan import Plan
 
 _MOST_NAMED = 3
+IN_THE_QUEUE = " in the queue"
+"""What follows `2 ahead`. A reason can be cut short there."""
 
 
 def rivals_ahead(found: Plan, claim: Claim) -> list[Claim]:
@@ -26,7 +28,7 @@ def explain(found: Plan, claim: Claim, policy: Policy, now: float) -> str:
     first_of_each = {other.user: other for other in reversed(ahead)}
     users = list(dict.fromkeys(other.user for other in ahead))
     causes = {u: queue.why_ahead(first_of_each[u], claim, policy, now) for u in users[:_MOST_NAMED]}
-    reason += f"; {len(ahead)} ahead in the queue"
+    reason += f"; {len(ahead)} ahead{IN_THE_QUEUE}"
     if causes == {claim.user: "came first"}:
         return reason
     more = f" and {len(users) - _MOST_NAMED} more" * (len(users) > _MOST_NAMED)

@@ -16,6 +16,9 @@ from admit.planner.keeping import Keeper, Keeping
 QUOTA_SLACK = 1e-6
 """Allows for rounding, so that seven sevenths of a GPU fit a quota of one."""
 
+_MOST_HOLDERS_NAMED = 2
+_IN_USE = "in use"
+
 
 @dataclass
 class Plan:
@@ -95,6 +98,10 @@ def _prospect(holdings: Holdings, claim: Claim) -> _Prospect:
     if any(holdings.devices[uuid].kind == "mig" for uuid in in_service):
         return _Prospect(states, 1, 1)
     return _Prospect(states, claim.request.fewest or max(len(in_service), 1), claim.request.most)
+
+
+def _is_in_use(state: State) -> bool:
+    return state.name == LEASED or (state.reason or "").startswith(usage.BY_OUTSIDER)
 
 
 class _Allocation:
@@ -268,15 +275,23 @@ class _Allocation:
     def _explain(
         self, claim: Claim, states: dict[str, State], keepers: dict[str, Claim | None]
     ) -> str:
-        """A sentence that groups a waiter's devices by why it can't have them."""
+        """A sentence that groups a waiter's devices by why it can't have them.
+
+        Where many jobs are in its way it names none, since `admit status` lists them.
+        """
         labels: dict[str, list[str]] = {}
+        in_use = {state.reason for state in states.values() if _is_in_use(state)}
         for uuid, state in states.items():
             if state is not UNSEEN:
                 reason = state.reason or FREE
-                if state is USABLE and (keeper := keepers.get(uuid)):
+                if len(in_use) > _MOST_HOLDERS_NAMED and state.reason in in_use:
+                    reason = _IN_USE
+                elif state is USABLE and (keeper := keepers.get(uuid)):
                     reason = f"kept for {keeper.who}"
                 elif state is USABLE and self.keeping.first_keeper(claim.parent, uuid) is claim:
                     reason = "kept for it"
                 labels.setdefault(reason, []).append(self._holdings.devices[uuid].label)
+        if list(labels) == [_IN_USE]:
+            return f"all {len(labels[_IN_USE])} {_IN_USE}"
         parts = [f"GPU {','.join(found)} {reason}" for reason, found in labels.items()]
         return "; ".join(parts) or "its devices are not visible from here"

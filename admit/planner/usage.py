@@ -14,6 +14,7 @@ _UNREPORTED_RESERVE = 1 * GIB
 _LARGEST_DESKTOP = 2 * GIB
 # From this utilisation, a graphics program is a renderer or a game, and no idle desktop.
 _RENDERING = 0.5
+BY_OUTSIDER = "in use outside admit by pid"
 
 
 def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()) -> str | None:
@@ -120,4 +121,4 @@ def _may_count_reserve(device: Device) -> bool:
 
 def _in_use_by(processes: Sequence[Process]) -> str:
     more = " and others" if len(processes) > 1 else ""
-    return f"in use outside admit by pid {min(process.pid for process in processes)}{more}"
+    return f"{BY_OUTSIDER} {min(process.pid for process in processes)}{more}"

@@ -1,20 +1,22 @@
 """Turning devices and claims into their status. It reads nothing but the clock."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.model.claim import Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.planner import usage
-from admit.planner.holdings import FREE, Holdings
-from admit.views.schema import DeviceStatus, LeaseStatus, WaiterStatus
+from admit.planner.holdings import FREE, UNHEALTHY, Holdings, is_drained_by
+from admit.views.schema import DeviceStatus, DrainStatus, LeaseStatus, StrangerStatus, WaiterStatus
 
 if TYPE_CHECKING:
-    from admit.model.readings import LeaseObservation, Registered
+    from admit.model.readings import LeaseObservation, Registered, Stranger
 
 # A claim younger than this may be absent from Redis and not stale, as just after an outage.
 _REGISTERS_WITHIN = 2.0
+_UNLISTED = "lost, or hidden from here: the driver does not list it"
 
 
 def find_stale(
@@ -41,6 +43,7 @@ def describe_devices(
     stale: Mapping[str, str],
     observations: "Sequence[LeaseObservation]" = (),
     kept_for: Mapping[str, str] | None = None,
+    strangers: "Sequence[Stranger]" = (),
 ) -> list[DeviceStatus]:
     """`kept_for` has the id of each kept device's keeper, by UUID."""
     holdings, kept_for = Holdings(devices, holders), kept_for or {}
@@ -68,10 +71,66 @@ def describe_devices(
             label=device.label,
             profile=device.profile,
             kept_for=kept_for.get(device.uuid) if states[device.uuid].name == FREE else None,
+            strangers=[_describe_stranger(s, leases) for s in strangers if s.device == device.uuid],
             share_room_bytes=0 if device.uuid in kept_for else holdings.share_room(device.uuid),
         )
         for device in devices
     ]
+
+
+def describe_unlisted(
+    uuids: Iterable[str], claims: Sequence[Claim], stale: Mapping[str, str], lost: bool
+) -> list[DeviceStatus]:
+    """The status of leased devices that are known by their UUIDs alone.
+
+    They are `lost` if their host's driver has been asked, and does not list them.
+    """
+    # Only a drain of the whole host, or by UUID, can be matched to these.
+    found = []
+    for device in describe_devices([Device(uuid, -1) for uuid in uuids], claims, stale):
+        uuid = device.uuid or ""
+        kind = "mig" if uuid.startswith("MIG-") else "gpu"
+        device = replace(device, index=None, kind=kind, label=uuid[:12], share_room_bytes=None)
+        if lost:
+            device = replace(device, state=UNHEALTHY, reason=_UNLISTED, share_room_bytes=0)
+        found.append(device)
+    return found
+
+
+def describe_drains(
+    host: str, claims: Iterable[Claim], devices: Sequence[Device]
+) -> list[DrainStatus]:
+    """The drains among a host's claims, oldest first."""
+    return [
+        DrainStatus(
+            host=host,
+            devices=_drained_labels(drain, devices),
+            user=drain.user,
+            reason=drain.reason,
+            since=drain.since,
+            fault=drain.fault,
+        )
+        for drain in sorted((c for c in claims if c.is_drain), key=lambda c: (c.since, c.id))
+    ]
+
+
+def _drained_labels(drain: Claim, devices: Sequence[Device]) -> list[str] | None:
+    if (names := drain.request.devices) is None:
+        return None
+    return [device.label for device in devices if is_drained_by(device, drain)] or list(names)
+
+
+def _describe_stranger(stranger: "Stranger", leases: Sequence[Claim]) -> StrangerStatus:
+    home = next((claim for claim in leases if claim.id == stranger.strayed_from), None)
+    return StrangerStatus(
+        pid=stranger.pid,
+        user=stranger.user,
+        program=stranger.program,
+        memory_used_bytes=stranger.memory,
+        started_at=stranger.started_at,
+        strayed_from=stranger.strayed_from,
+        strayed_from_name=(home.name or None) if home else None,
+    )
 
 
 def describe_waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterStatus:

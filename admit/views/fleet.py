@@ -12,7 +12,13 @@ from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
 from admit.planner import queue
 from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
-from admit.views.describe import describe_devices, describe_waiter, find_stale
+from admit.views.describe import (
+    describe_devices,
+    describe_drains,
+    describe_unlisted,
+    describe_waiter,
+    find_stale,
+)
 from admit.views.recent_use import pool_policy
 from admit.views.runners import describe_runner
 from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
@@ -50,10 +56,17 @@ def fleet_status(machine: Machine) -> Status:
     hosts = [
         _describe_host(name, host, unseen[name], holders_on, stale, waiter_ids)
         for name, host in published.items()
-        if host.readings or unseen[name] or name in waiting_on
+        if host.readings or host.drains or unseen[name] or name in waiting_on
     ]
     waiting = [describe_waiter(claim, claim.reason, claim.start_by) for claim in waiters]
-    return Status(hosts, waiting, _runners(machine))
+    drains = [
+        drain
+        for name, host in published.items()
+        for drain in describe_drains(
+            name, host.drains, host.readings.devices if host.readings else ()
+        )
+    ]
+    return Status(hosts, waiting, _runners(machine), drains)
 
 
 def _runners(machine: Machine) -> list[RunnerStatus]:
@@ -77,7 +90,8 @@ def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str
     for name, host in published.items():
         gpus = identified_gpus(host.readings.devices if host.readings else ())
         if gpus and not host.fresh and heard.issuperset(gpus):
-            host = host._replace(readings=None)
+            found[name] = host._replace(readings=None, drains=[])  # they go by its new name
+            continue
         if drained.isdisjoint(gpus):
             drains = [drain for drain in host.drains if is_for(drain, gpus)]
         else:
@@ -133,19 +147,18 @@ def _describe_host(
     if fresh:
         devices = as_held_now(fresh, holders)
         kept_for = {kept.device: kept.claim for kept in fresh.kept if kept.claim in waiter_ids}
-        shown = describe_devices(devices, claims, stale, fresh.sightings, kept_for)
+        shown = describe_devices(devices, claims, stale, fresh.sightings, kept_for, fresh.strangers)
     elif readings:
         shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
     if unseen:
-        # Only a drain of the whole host, or by UUID, can be matched to these.
-        unread = _describe_unread((Device(uuid, -1) for uuid in unseen), claims, stale)
-        shown += map(_known_by_uuid_alone, unread)
+        shown += describe_unlisted(unseen, claims, stale, lost=bool(fresh))
     return HostStatus(
         host=name,
         simulated=readings.simulated if readings else None,
         devices=shown,
         read_at=time.time() - host.age if readings else None,
         silent=bool(readings and not fresh),
+        version=readings.version if readings else None,
     )
 
 
@@ -178,16 +191,11 @@ def _describe_unread(
     devices: Iterable[Device], claims: Sequence[Claim], stale: Mapping[str, str]
 ) -> list[DeviceStatus]:
     """The status of devices with no reading. Their state is unknown unless a claim gives it."""
+    told = LEASED, DRAINED, UNHEALTHY
     return [
-        device if device.state in (LEASED, DRAINED, UNHEALTHY) else replace(device, state=None)
-        for device in describe_devices(list(devices), claims, stale)
+        replace(d, state=d.state if d.state in told else None, share_room_bytes=None)
+        for d in describe_devices(list(devices), claims, stale)
     ]
-
-
-def _known_by_uuid_alone(device: DeviceStatus) -> DeviceStatus:
-    uuid = device.uuid or ""
-    kind = "mig" if uuid.startswith("MIG-") else "gpu"
-    return replace(device, index=None, kind=kind, label=uuid[:12])
 
 
 def _natural_order(host: str) -> list[tuple[str, int]]:

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from admit.claims.attribution import attribute
+import admit
+from admit.claims.attribution import attribute, pid_namespace
 from admit.errors import StoreDown
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import clean_up, reconcile
-from admit.model.device import Device
+from admit.machine.strangers import find_strangers
+from admit.model.claim import EVERY_DEVICE, Claim
+from admit.model.device import UNIDENTIFIED, Device
 from admit.planner.explanation import explain
 from admit.planner.plan import plan, start_by
 from admit.views.describe import (
     describe_devices,
+    describe_drains,
+    describe_unlisted,
     describe_waiter,
     find_stale,
 )
@@ -30,15 +35,21 @@ if TYPE_CHECKING:
 def local_status(machine: Machine) -> Status:
     """This host's devices, queue and runners. With Redis down it warns, and shows the folder's."""
     machine.warm_up()
-    devices = machine.probe.read()
-    uuids = tuple(device.uuid for device in devices)
+    return status_of(machine, machine.probe.read())
+
+
+def status_of(
+    machine: Machine, devices: Sequence[Device], observations: "Sequence[LeaseObservation]" = ()
+) -> Status:
+    """The same for devices that have been read already, so that it puts no load on the driver."""
     scan = machine.folder.scan()
+    devices = _with_lost_card_known(devices, scan.held)
+    uuids = tuple(device.uuid for device in devices)
     reconciled = reconcile(machine, scan, uuids)
     machine.note_outage(reconciled.outage, "showing this host's claims alone")
     clean_up(machine, scan)
     host = machine.settings.host
     stale: dict[str, str] = {}
-    observations: Sequence[LeaseObservation] = ()
     published: Sequence[Device] = ()
     runners_in_redis: Sequence[RunnerNotice] = ()
     if machine.has_redis and not reconciled.outage:
@@ -59,15 +70,39 @@ def local_status(machine: Machine) -> Status:
     found = plan(devices, holders + waiters, policy, now)
     kept_for = {uuid: keeper.id for uuid, keeper in found.kept_for.items()}
     active = _with_mig_activity(devices, published)
-    shown = describe_devices(active, holders, stale, observations, kept_for)
+    shown = describe_devices(
+        active, holders, stale, observations, kept_for, find_strangers(devices, holders)
+    )
+    shown += describe_unlisted(_unlisted(scan.held, devices), holders, stale, lost=True)
+    simulated = bool(machine.settings.simulate)
     return Status(
-        [HostStatus(host, bool(machine.settings.simulate), shown, now, silent=False)],
+        [HostStatus(host, simulated, shown, now, silent=False, version=admit.__version__)],
         [
             describe_waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
             for c in found.queue
         ],
         local_runners(machine, runners_in_redis),
+        describe_drains(host, holders, devices),
     )
+
+
+def _unlisted(held: Sequence[Claim], devices: Sequence[Device]) -> list[str]:
+    """The UUIDs of leased devices that the driver does not list, so that their holders still show.
+
+    Another container's leases are left out, since it may well have other cards.
+    """
+    here = (c for c in held if c.holds_lease and c.pid_namespace in (None, pid_namespace()))
+    listed = {uuid for device in devices for uuid in device.uuids}
+    return sorted({uuid for claim in here for uuid in claim.devices} - listed - {EVERY_DEVICE})
+
+
+def _with_lost_card_known(devices: Sequence[Device], held: Sequence[Claim]) -> Sequence[Device]:
+    """Where just one card is too broken to give its UUID, give it the one that a lease misses."""
+    nameless = [device for device in devices if device.uuid.startswith(UNIDENTIFIED)]
+    missed = _unlisted(held, devices)
+    if len(nameless) != 1 or len(missed) != 1 or not missed[0].startswith("GPU-"):
+        return devices
+    return [replace(d, uuid=missed[0]) if d is nameless[0] else d for d in devices]
 
 
 def _with_mig_activity(devices: Sequence[Device], published: Sequence[Device]) -> list[Device]:

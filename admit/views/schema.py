@@ -52,7 +52,8 @@ class StrangerStatus:
 class DeviceStatus:
     uuid: str | None
     index: int | None
-    """As `nvidia-smi` numbers it; for a MIG instance, its GPU's. Always known on this host."""
+    """As `nvidia-smi` numbers it; for a MIG instance, its GPU's. None for a leased device that
+    no reading lists: it is lost, or its host has no exporter."""
     kind: str
     """`gpu` or `mig`."""
     name: str | None

@@ -129,7 +129,9 @@ def test_watching_the_pool_outlasts_an_outage(make_host, redis):
     redis.start()
     host.hold("train")
     until(lambda: '"train"' in watcher.out)
-    assert json.loads(watcher.out.split("\n")[0]) == {"hosts": [], "queue": [], "runners": []}
+    assert json.loads(watcher.out.split("\n")[0]) == {
+        key: [] for key in ("hosts", "queue", "runners", "drains", "sweeps")
+    }
 
 
 def test_the_pool_needs_redis_and_a_sweep_is_not_a_pool(host):

@@ -13,12 +13,19 @@ from support.release import (
     BEFORE_FAIR_SHARE,
     BEFORE_SUBMIT,
     BEFORE_THE_FOLDERS,
+    BEFORE_THE_PAGE,
     FIRST_RELEASE,
     source_of,
 )
 from support.submitting import crashes_of_runners
 
-LATER_RELEASES = BEFORE_THE_FOLDERS, BEFORE_SUBMIT, BEFORE_FAIR_SHARE, BEFORE_EXTENSION
+LATER_RELEASES = (
+    BEFORE_THE_FOLDERS,
+    BEFORE_SUBMIT,
+    BEFORE_FAIR_SHARE,
+    BEFORE_EXTENSION,
+    BEFORE_THE_PAGE,
+)
 # What a running holder loads only if another user cancels its job, or some other lease lapses.
 LATE_LOADS = """
 import os, time

@@ -16,6 +16,8 @@ BEFORE_FAIR_SHARE = "e576536"
 """The last released commit whose queue goes by priority and arrival alone."""
 BEFORE_EXTENSION = "99b0685"
 """The last released commit whose sweeps can't grow, and keep no definition."""
+BEFORE_THE_PAGE = "af3d1c0"
+"""The last released commit with no projects, and whose exporter names no strangers."""
 
 
 def source_of(commit, folder):

@@ -48,8 +48,8 @@ def test_every_command_and_flag(path, command):
 
 def test_every_setting_and_json_key():
     assert missing([*PARSERS, *(f"ADMIT_{key.upper()}" for key in PARSERS)], REFERENCE) == []
-    kinds = schema.HostStatus, schema.DeviceStatus, schema.LeaseStatus, schema.WaiterStatus
-    assert missing(keys_of(schema.Status, schema.RunnerStatus, *kinds), REFERENCE) == []
+    kinds = filter(dataclasses.is_dataclass, vars(schema).values())
+    assert missing(keys_of(*kinds), REFERENCE) == []
     assert missing(keys_of(JobStatus), REFERENCE) == []
     names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
     assert missing(names, text_of("docs/rules.md")) == []

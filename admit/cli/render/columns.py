@@ -21,14 +21,19 @@ _INDENT = 4
 class Columns:
     """Short cells, then a last column of prose that wraps.
 
-    In a narrow terminal the `spare` columns go, in that order, and then the prose moves to lines
-    of its own.
+    In a narrow terminal the `spare` columns go, in that order, until the prose has
+    `narrowest_prose`. If it is still cramped, it moves to lines of its own.
     """
 
     def __init__(
-        self, *headings: str, right: Collection[str] = (), spare: Sequence[str] = ()
+        self,
+        *headings: str,
+        right: Collection[str] = (),
+        spare: Sequence[str] = (),
+        narrowest_prose: int | None = None,
     ) -> None:
         self._headings, self._right, self._spare = headings[:-1], right, spare
+        self._narrowest_prose = narrowest_prose or _NARROWEST_PROSE
         self._rows: list[tuple[Sequence[Piece], Sequence[Line]]] = []
         self.add([(heading, "bold") for heading in self._headings], [[(headings[-1], "bold")]])
 
@@ -40,7 +45,7 @@ class Columns:
         columns = zip(*(cells for cells, _ in self._rows if cells), strict=True)
         widths = dict(enumerate(max(map(_width, {text for text, _ in c})) for c in columns))
         for heading in self._spare:
-            if width - _span(widths.values()) < _NARROWEST_PROSE:
+            if width - _span(widths.values()) < self._narrowest_prose:
                 del widths[self._headings.index(heading)]
         start = _span(widths.values())
         beside = width - start >= _NARROWEST_PROSE
@@ -65,14 +70,25 @@ class Columns:
 
 
 class Lines:
-    """Lines for rich to print, which `lay_out` makes for the width of the console."""
+    """Lines for rich to print, which `lay_out` makes for the width of the console.
 
-    def __init__(self, lay_out: Callable[[int], Iterable[Line]]) -> None:
-        self._lay_out = lay_out
+    In a terminal `fit` makes them instead, if given, for its width and height.
+    """
+
+    def __init__(
+        self,
+        lay_out: Callable[[int], Iterable[Line]],
+        fit: Callable[[int, int], Iterable[Line]] | None = None,
+    ) -> None:
+        self._lay_out, self._fit = lay_out, fit
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
         coloured = console.is_terminal or console.record
-        for line in self._lay_out(options.max_width):
+        if self._fit and console.is_terminal:
+            lines = self._fit(options.max_width, console.height)
+        else:
+            lines = self._lay_out(options.max_width)
+        for line in lines:
             if coloured:
                 yield from (Segment(text, Style.parse(style)) for text, style in line)
                 yield Segment.line()

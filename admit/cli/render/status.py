@@ -1,74 +1,138 @@
-"""`admit status` for a terminal: every host's devices, the queue, and the submitted jobs."""
+"""`admit status` for a terminal: every host's devices, the queue, and the lists below them."""
 
-import functools
+import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from admit.cli.render.columns import Columns, Line, Lines, Piece, wrap
+from admit.cli.render import status_rows as rows
+from admit.cli.render.columns import Columns, Line, Lines, wrap
 from admit.util.text import counted
-from admit.util.units import format_duration, format_size
-from admit.views.schema import (
-    DeviceStatus,
-    HostStatus,
-    LeaseStatus,
-    RunnerStatus,
-    Status,
-    WaiterStatus,
-)
+from admit.util.units import format_duration
+from admit.views.schema import HostStatus, Status, WaiterStatus
+from admit.views.selection import EVERYTHING, Selection
 
-_COLOURS: dict[str | None, str] = {
-    "free": "green",
-    "kept": "blue",
-    "leased": "cyan",
-    "busy": "yellow",
-    "drained": "magenta",
-    "unhealthy": "red",
-    None: "dim",
-}
-_MOST_WAITERS_SHOWN = _MOST_RUNNERS_SHOWN = 30
-# Shorter pauses are ordinary: an evaluation, or a checkpoint.
-_IDLE_WORTH_SHOWING = 120.0
-_UNKNOWN: Piece = ("-", "")
-
-_size = functools.lru_cache(maxsize=4096)(format_size)
+_MOST_LISTED = 30
+_FEWEST_WAITERS_LISTED = 3
+_SHELLS_LINES = 2
+"""The command that was typed, and the next prompt."""
 
 
-def render_status(status: Status) -> RenderableType:
-    return Lines(functools.partial(_lines, status))
+def render_status(status: Status, selection: Selection = EVERYTHING) -> RenderableType:
+    """The headings count everything in the status, and the rows are those of the selection."""
+
+    def in_full(width: int) -> Iterator[Line]:
+        return _Layout(status, selection, width).lines()
+
+    def on_a_screen(width: int, height: int) -> Sequence[Line]:
+        """One host in full if that fits, or else in brief, with as many waiters as fit."""
+        room = height - _SHELLS_LINES
+        if len(full := list(in_full(width))) <= room or len(status.hosts) != 1:
+            return full
+        for most in range(min(len(status.queue), _MOST_LISTED), -1, -1):
+            brief = list(_Layout(status, selection, width, most_waiters_in_brief=most).lines())
+            if len(brief) <= room:
+                return brief
+            if most <= _FEWEST_WAITERS_LISTED:
+                break
+        return full  # it must be scrolled in any case
+
+    return Lines(in_full, on_a_screen)
 
 
-def _lines(status: Status, width: int) -> Iterator[Line]:
-    now = time.time()
-    if not status.hosts:
-        yield from wrap([("No host is in this pool yet; start admit-exporter on each.", "")], width)
-        yield from _runners(status.runners, width)
-        return
-    several = len(status.hosts) > 1
-    title = _summary(status) if several else _heading(status.hosts[0], now)
-    if status.queue:  # under --watch, the queue itself may be below the screen
-        title[-1] = f"{title[-1][0]}, {_waiting(status.queue)}", title[-1][1]
-    yield from wrap(title, width)
-    devices = Columns(
-        *("GPU", "MODEL", "STATE", "MEMORY", "UTIL", "WHO"),
-        right=("MEMORY", "UTIL"),
-        spare=("MODEL",),
-    )
-    waiters = {waiter.id: waiter for waiter in status.queue}
-    for host in status.hosts:
-        if several:
-            devices.add((), [[], _heading(host, now)])
-        for device in host.devices:
-            devices.add(_cells(device), _who(device, waiters, now))
-    yield from devices.lines(width)
-    if status.queue:
+class _Layout:
+    def __init__(
+        self,
+        status: Status,
+        selection: Selection,
+        width: int,
+        most_waiters_in_brief: int | None = None,
+    ) -> None:
+        self._status, self._selection, self._width = status, selection, width
+        self._shown, self._several = selection.of(status), len(status.hosts) > 1
+        self._brief = most_waiters_in_brief is not None
+        self._most_waiters = (
+            _MOST_LISTED if most_waiters_in_brief is None else most_waiters_in_brief
+        )
+        waiters = {waiter.id: waiter for waiter in status.queue}
+        self._wording = rows.Wording(time.time(), waiters, self._brief)
+
+    def lines(self) -> Iterator[Line]:
+        yield from wrap(self._title(), self._width)
+        for section in (self._devices(), self._queue(), self._lists()):
+            yield from section
+        if self._brief:
+            yield [("Shortened to fit; `admit status | less` shows it all.", "dim")]
+
+    def _title(self) -> Line:
+        status = self._status
+        if not status.hosts:
+            return [("No host is in this pool yet; start admit-exporter on each.", "")]
+        title = _summary(status) if self._several else _heading(status.hosts[0])
+        if status.queue:  # under --watch, the queue itself may be below the screen
+            title[-1] = f"{title[-1][0]}, {_waiting(status.queue)}", title[-1][1]
+        return title if self._several else title + _makeup(status.hosts[0])
+
+    def _devices(self) -> Iterator[Line]:
+        pairs = list(zip(self._status.hosts, self._shown.hosts, strict=True))
+        if self._selection != EVERYTHING:
+            pairs = [(host, shown) for host, shown in pairs if shown.devices]
+            if not pairs:
+                user = self._selection.user
+                nothing = f"{user} is on no device." if user else "No device is free."
+                yield from wrap([(nothing, "")], self._width)
+        if not pairs:
+            return
+        # A host's heading names its model, if it has only one.
+        with_models = any(len(_models(host)) > 1 for host, _ in pairs)
+        models = ("MODEL",) * with_models
+        columns = Columns(
+            *("GPU", *models, "STATE", "MEMORY", "UTIL", "WHO"),
+            right=("MEMORY", "UTIL"),
+            spare=models,
+            narrowest_prose=44 if self._brief else None,
+        )
+        for host, shown in pairs:
+            if self._several:
+                columns.add((), [[], _heading(host) + _makeup(host)])
+            for device in shown.devices:
+                model = [(rows.model_of(device) or "-", "")] * with_models
+                cells = [(device.label, ""), *model, *rows.reading_cells(device)]
+                columns.add(cells, self._wording.who_is_on(device))
+        yield from columns.lines(self._width)
+
+    def _queue(self) -> Iterator[Line]:
+        if not (queue := self._shown.queue):
+            return
+        columns = Columns("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
+        for waiter in queue[: self._most_waiters]:
+            cells = [(waiter.job or waiter.id, "dim"), (self._wording.since(waiter.since), "")]
+            columns.add(cells, [self._wording.waiter(waiter, self._several)])
         yield []
-        yield from _queue(status.queue[:_MOST_WAITERS_SHOWN], several, now).lines(width)
-    if more := sum(waiter.count for waiter in status.queue[_MOST_WAITERS_SHOWN:]):
-        yield [(f"and {more} more; --json lists all", "")]
-    yield from _runners(status.runners, width)
+        yield from columns.lines(self._width)
+        if more := sum(waiter.count for waiter in queue[self._most_waiters :]):
+            yield [(f"and {more} more; --json lists all", "")]
+
+    def _lists(self) -> Iterator[Line]:
+        """Drains, unfinished sweeps and runners. In brief, only the runners that are silent."""
+        shown, since = self._shown, self._wording.since
+        silent_first = sorted(shown.runners, key=lambda runner: not runner.silent)
+        lists = {
+            "drain": [rows.drain_line(drain, since(drain.since)) for drain in shown.drains],
+            "sweep": [rows.sweep_line(s) for s in shown.sweeps if s.pending or s.running],
+            "runner": [rows.runner_line(r) for r in silent_first if r.silent or not self._brief],
+        }
+        if self._brief:
+            lists = {"runner": lists["runner"]}
+        if any(lists.values()):
+            yield []
+        for noun, entries in lists.items():
+            for words in itertools.islice(entries, _MOST_LISTED):
+                yield from wrap(words, self._width)
+            if (more := len(entries) - _MOST_LISTED) > 0:
+                yield [(f"and {counted(more, f'more {noun}')}; --json lists all", "")]
 
 
 def _waiting(queue: Sequence[WaiterStatus]) -> str:
@@ -79,129 +143,36 @@ def _waiting(queue: Sequence[WaiterStatus]) -> str:
     return f"{sum(waiter.count for waiter in queue)} waiting{warning}"
 
 
-def _state(device: DeviceStatus) -> str | None:
-    """A kept device is `free` in the JSON, but a newcomer can't count on it."""
-    return "kept" if device.kept_for else device.state
-
-
 def _summary(status: Status) -> Line:
-    states = Counter(_state(device) for host in status.hosts for device in host.devices)
-    parts = [f"{states[state]} {state or 'unknown'}" for state in _COLOURS if states[state]]
+    states = Counter(rows.state_of(device) for host in status.hosts for device in host.devices)
+    parts = [f"{states[state]} {state or 'unknown'}" for state in rows.COLOURS if states[state]]
     silent = sum(host.silent for host in status.hosts)
     hosts = f"{len(status.hosts)} hosts" + (f" ({silent} silent):" if silent else ":")
     return [(hosts, "bold red" if silent else "bold"), (", ".join(parts) or "no known device", "")]
 
 
-def _heading(host: HostStatus, now: float) -> Line:
+def _heading(host: HostStatus) -> Line:
     name = (f"{host.host}{' (simulated)' if host.simulated else ''}:", "bold")
     if host.read_at is None:
         return [name, ("no exporter, so only its leases and waiters are known", "yellow")]
     if host.silent:
-        since = format_duration(round(now - host.read_at))
+        since = format_duration(round(time.time() - host.read_at))
         return [name, (f"silent for {since}; the host or its exporter is down", "red")]
     if not host.devices:
         return [name, ("no GPU that can be read", "red")]
-    states = Counter(map(_state, host.devices))
+    states = Counter(map(rows.state_of, host.devices))
     kept = f", {states['kept']} kept" if states["kept"] else ""
-    return [name, (f"{states['free']} of {len(host.devices)} free{kept}", "")]
+    listed = sum(device.index is not None for device in host.devices)
+    return [name, (f"{states['free']} of {listed} free{kept}", "")]
 
 
-def _cells(device: DeviceStatus) -> list[Piece]:
-    used, total = device.memory_used_bytes, device.memory_total_bytes
-    model = device.name and device.name.removeprefix("simulated ").removeprefix("NVIDIA ")
-    ratio, state = device.utilization_ratio, _state(device)
-    return [
-        (device.label, ""),
-        (f"MIG {device.profile}" if device.profile else model or "-", ""),
-        (state or "unknown", _COLOURS.get(state, "")),
-        (f"{'-' if used is None else _size(used)}/{_size(total)}", "") if total else _UNKNOWN,
-        _UNKNOWN if ratio is None else (f"{ratio:.0%}", ""),
-    ]
+def _makeup(host: HostStatus) -> Line:
+    """Its one model of GPU and its release of admit, where those are known."""
+    facts = list(models) if len(models := _models(host)) == 1 else []
+    if host.read_at is not None:
+        facts.append(f"admit {host.version}" if host.version else "an earlier admit")
+    return [(f"({', '.join(facts)})", "dim")] if facts else []
 
 
-def _who(device: DeviceStatus, waiters: Mapping[str, WaiterStatus], now: float) -> list[Line]:
-    who = [_lease(lease, now) for lease in device.leases]
-    if keeper := waiters.get(device.kept_for or ""):
-        named = _named(keeper.user, keeper.name)
-        who.append([("for", ""), *named, (keeper.job or keeper.id, "dim")])
-    if device.state != "leased" and device.reason:
-        who.append([(device.reason, _COLOURS.get(device.state, ""))])
-    return who
-
-
-def _lease(lease: LeaseStatus, now: float) -> Line:
-    line = [("+", "dim")] if lease.parent else []
-    line += _named(lease.user, lease.name)
-    if lease.share_bytes:
-        line.append((f"share {_size(lease.share_bytes)}", ""))
-    if lease.preemptible:
-        line.append(("preemptible", "blue"))
-    if lease.until:
-        line.append((f"reserved, {format_duration(round(lease.until - now))} left", ""))
-    elif lease.started_at:
-        limit = f", ends within {_time_to(lease.ends_by, now)}" if lease.ends_by else ""
-        line.append((format_duration(round(now - lease.started_at)) + limit, ""))
-    line.append((lease.job or lease.id, "dim"))
-    if lease.over_share:
-        line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
-    quiet = round(lease.idle_seconds or 0)
-    if lease.stale and lease.stale != "idle":
-        line.append((f"stale: {lease.stale}", "red"))
-    if lease.stale == "idle":
-        line.append((f"stale: idle for {format_duration(quiet)}", "red"))
-    elif quiet >= _IDLE_WORTH_SHOWING:
-        line.append((f"idle for {format_duration(quiet)}", "yellow"))
-    if lease.note:
-        line.append((lease.note, "yellow"))
-    return line
-
-
-def _queue(queue: Sequence[WaiterStatus], with_hosts: bool, now: float) -> Columns:
-    columns = Columns("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
-    for waiter in queue:
-        waited = format_duration(round(now - waiter.since))
-        priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
-        words = [*_named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
-        if with_hosts:
-            words.append((f"on {waiter.host}", ""))
-        if waiter.count > 1:
-            words.append((f"and {waiter.count - 1} more like it", ""))
-        if waiter.preemptible:
-            words.append(("preemptible", "blue"))
-        if waiter.start_by and waiter.start_by >= now + 1:  # else no holder is in its way
-            words.append((f"could start within {_time_to(waiter.start_by, now)}", "cyan"))
-        if waiter.reason:
-            words.append((f"({waiter.reason})", "dim"))
-        columns.add([(waiter.job or waiter.id, "dim"), (waited, "")], [words])
-    return columns
-
-
-def _runners(runners: Sequence[RunnerStatus], width: int) -> Iterator[Line]:
-    """A line for each runner. The silent come first, so that a long list does not hide them."""
-    if runners:
-        yield []
-    for runner in sorted(runners, key=lambda runner: not runner.silent)[:_MOST_RUNNERS_SHOWN]:
-        yield from wrap(_runner(runner), width)
-    if (more := len(runners) - _MOST_RUNNERS_SHOWN) > 0:
-        yield [(f"and {counted(more, 'more runner')}; --json lists all", "")]
-
-
-def _runner(runner: RunnerStatus) -> Line:
-    counts = f"submitted to {runner.host}: {runner.queued} queued, {runner.running} running"
-    if not runner.silent:
-        return [(runner.user, "bold"), (counts, "")]
-    return [
-        (runner.user, "bold red"),
-        (f"{counts};", "red"),
-        (f"the runner has been silent for {format_duration(round(runner.silent_seconds))}.", "red"),
-        (f"To restart it, {runner.user} runs `admit jobs` there,", "red"),
-        ("or on a host that reaches it by SSH", "red"),
-    ]
-
-
-def _time_to(moment: float, now: float) -> str:
-    return format_duration(max(round(moment - now), 0))
-
-
-def _named(user: str, name: str | None) -> Line:
-    return [(user, "bold"), (name, "")] if name else [(user, "bold")]
+def _models(host: HostStatus) -> set[str]:
+    return set(filter(None, map(rows.model_of, host.devices)))

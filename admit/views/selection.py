@@ -1,0 +1,76 @@
+"""The part of a status that `--user`, `--host` and `--free` leave."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from admit.errors import BadRequest
+from admit.planner.holdings import FREE
+from admit.util.text import choose_from, quoted
+from admit.views.schema import DeviceStatus, Status
+
+_MOST_SUGGESTED = 10
+
+
+def of_hosts(status: Status, names: Sequence[str]) -> Status:
+    """The status of these hosts alone. Raises BadRequest for a name that it doesn't have."""
+    known = [host.host for host in status.hosts]
+    hosts = {host for name in names for host in _hosts_named(name, known)}
+    return Status(
+        [host for host in status.hosts if host.host in hosts],
+        [waiter for waiter in status.queue if waiter.host in hosts],
+        [runner for runner in status.runners if runner.host in hosts],
+        [drain for drain in status.drains if drain.host in hosts],
+        [sweep for sweep in status.sweeps if hosts.intersection(sweep.hosts)],
+    )
+
+
+def _hosts_named(name: str, known: Sequence[str]) -> list[str]:
+    if found := [host for host in known if is_host(name, host)]:
+        return found
+    fix = choose_from(name, known) if known else ""
+    if not fix.endswith("?") and not 0 < len(known) <= _MOST_SUGGESTED:
+        fix = "`admit status --all` lists the hosts"
+    raise BadRequest(f"the pool has no host {quoted(name)}", fix)
+
+
+def is_host(typed: str, host: str) -> bool:
+    """Whether a name means this host, in any letter case and with or without its domain."""
+    typed, host = typed.lower(), host.lower()
+    return host == typed or host.startswith(f"{typed}.") or typed.startswith(f"{host}.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which devices and requests are wanted: a user's, the free ones, or else all."""
+
+    user: str | None = None
+    free: bool = False
+
+    def of(self, status: Status) -> Status:
+        """Every host stays in it, though it may be left with no device."""
+        if self == EVERYTHING:
+            return status
+        queue = [waiter for waiter in status.queue if self._is_user(waiter.user)]
+        keepers = {waiter.id for waiter in queue}
+        return Status(
+            [
+                replace(host, devices=[d for d in host.devices if self._wants(d, keepers)])
+                for host in status.hosts
+            ],
+            queue,
+            [runner for runner in status.runners if self._is_user(runner.user)],
+            [drain for drain in status.drains if self._is_user(drain.user)],
+            [sweep for sweep in status.sweeps if self._is_user(sweep.user)],
+        )
+
+    def _wants(self, device: DeviceStatus, keepers: set[str]) -> bool:
+        if self.free:
+            return device.state == FREE and not device.kept_for
+        users = (*(lease.user for lease in device.leases), *(s.user for s in device.strangers))
+        return device.kept_for in keepers or any(map(self._is_user, users))
+
+    def _is_user(self, user: str | None) -> bool:
+        return bool(self.user and user and user.lower() == self.user.lower())
+
+
+EVERYTHING = Selection()
