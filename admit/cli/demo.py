@@ -20,6 +20,8 @@ class _TimeIsUp(Exception):
 def demo(duration: str | None) -> None:
     """Run a small lab on simulated GPUs, with Redis, exporters and a changing load.
 
+    It prints the address of a page that shows the lab in a browser.
+
     It needs redis-server or valkey-server, and starts Prometheus too if that is on PATH. It
     listens on loopback only, uses none of your settings or GPUs, and leaves nothing behind.
     """
@@ -64,11 +66,12 @@ def _watch(lab: "Lab", deadline: float) -> None:
 
 
 def _directions(lab: "Lab") -> Iterator[str]:
+    first, *others = lab.exporters.values()
+    yield f"Page        http://{first}/"
     if lab.prometheus:
         yield f"Prometheus  http://{lab.prometheus}/alerts"
     else:
         yield "Prometheus  not on PATH, so not started"
-    first, *others = lab.exporters.values()
     yield f"Exporters   http://{first}/metrics, {', '.join(others)}"
     yield f"Join in     {lab.wrapper('node1')} run -- sleep 30"
     yield "Ctrl-C ends the demo."

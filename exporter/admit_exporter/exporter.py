@@ -10,11 +10,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.device import identified_gpus
+from admit.model.readings import Readings
 from admit.settings import Settings
+from admit_exporter.accounting.first_zeros import FirstZeros
 from admit_exporter.collectors.base import Collector
 from admit_exporter.collectors.claims import ClaimsCollector
 from admit_exporter.collectors.dcgm import DcgmCollector
@@ -23,6 +27,7 @@ from admit_exporter.collectors.nvml import NvmlCollector
 from admit_exporter.collectors.pool import PoolCollector
 from admit_exporter.collectors.renderer import Renderer
 from admit_exporter.options import Options
+from admit_exporter.page.status import StatusReader
 from admit_exporter.sources.base import Health, Source
 from admit_exporter.sources.claims import ClaimsReader, ClaimsReading
 from admit_exporter.sources.nvml import GpuReader, Gpus
@@ -40,6 +45,7 @@ class Snapshot:
 
     def __init__(self, text: bytes, sources: dict[str, Health], fresh_until: float) -> None:
         self.text, self.sources, self.fresh_until = text, sources, fresh_until
+        self.was_scraped = False
 
     @functools.cached_property
     def gzipped(self) -> bytes:
@@ -56,7 +62,7 @@ class Exporter:
 
     The main thread calls `cycle`, each source reads on a thread of its own, and the server's
     threads call `snapshot`. Readings never change once made, so they cross threads with no lock.
-    `_writing` guards the snapshot and the renderer.
+    `_writing` guards the snapshot, the renderer and the first zeros.
     """
 
     def __init__(self, settings: Settings, options: Options) -> None:
@@ -73,9 +79,10 @@ class Exporter:
         self._claims = Source(
             "claims", self._read_claims, options.fresh_for, self._reader.glance, _GLANCE_SECONDS
         )
-        self._renderer = Renderer()
+        self._renderer, self._first_zeros = Renderer(), FirstZeros()
         self._writing = threading.Lock()
         self._snapshot = Snapshot(b"", {}, 0.0)
+        self.status = StatusReader(settings, options.interval, self._readings)
 
     def cycle(self) -> None:
         self._nvml.refresh()
@@ -94,6 +101,7 @@ class Exporter:
             self._redis.wait(max(deadline, time.monotonic() + _PUBLISHING_SECONDS))
         with self._writing:
             self._snapshot = self._take_snapshot()
+        self.status.forget_if_old()
 
     def snapshot(self) -> Snapshot:
         """The current snapshot, rewritten first if a reading on it has grown too old."""
@@ -124,6 +132,12 @@ class Exporter:
         self._gpu_reader.let_go = claims.is_drained_and_empty
         return claims
 
+    def _readings(self) -> Readings:
+        """This host as last read. Raises AdmitError while its claim folder can't be read."""
+        if claims := self._claims.fresh:
+            return claims.readings
+        raise AdmitError("the claims source is down")
+
     def _publish(self) -> None:
         if self._redis_reader and self._from_redis() and (claims := self._claims.fresh):
             self._redis_reader.publish(claims.readings, claims.measured)
@@ -132,6 +146,8 @@ class Exporter:
         sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
         health = {source.name: source.health for source in sources}
         lapses = [source.fresh_until for source in sources if health[source.name].up]
+        if self._snapshot.was_scraped:
+            self._first_zeros.note_scrape()
         text = self._renderer.render(self._collectors(health))
         return Snapshot(text, health, min(lapses, default=float("inf")))
 
@@ -141,7 +157,8 @@ class Exporter:
         from_redis, claims = self._from_redis(), self._claims.fresh
         yield NvmlCollector(host, gpus, xids, options.critical_xids)
         if claims:
-            yield ClaimsCollector(host, claims, gpus, from_redis)
+            totals = self._first_zeros.to_serve(claims.totals)
+            yield ClaimsCollector(host, replace(claims, totals=totals), gpus, from_redis)
         yield PoolCollector(host, from_redis, claims)
         yield SelfCollector(host, health, bool(self._settings.simulate))
         if options.dcgm_names:

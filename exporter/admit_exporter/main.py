@@ -48,6 +48,7 @@ _log = logging.getLogger("admit_exporter")
 @click.option(
     "--dcgm-names", is_flag=True, help="Also serve dcgm-exporter's names, units and labels."
 )
+@click.option("--no-page", is_flag=True, help="Serve neither the page at / nor /status.json.")
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
 @click.option("--tls-client-ca", metavar="FILE", help="Require a client certificate from this CA.")
@@ -57,11 +58,14 @@ def cli(
     idle_after: str,
     critical_xids: str,
     dcgm_names: bool,
+    no_page: bool,
     tls_cert: str | None,
     tls_key: str | None,
     tls_client_ca: str | None,
 ) -> None:
     """Serve this host's GPUs, leases and queue to Prometheus, and to `admit status --all`.
+
+    A browser gets a read-only page at /, of the whole pool if there is a Redis.
 
     It needs no root, and reads the same settings as admit: $ADMIT_REDIS_URL, $ADMIT_LOCK_DIR,
     $ADMIT_HOST and the config files.
@@ -81,16 +85,19 @@ def cli(
     settings = load_settings(lambda warning: _log.warning("%s", warning))
 
     from admit_exporter.exporter import Exporter
+    from admit_exporter.page.routes import Page
     from admit_exporter.server import Server, tls_context
 
     exporter = Exporter(settings, options)
-    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.snapshot)
+    page = None if no_page else Page(exporter.status)
+    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.snapshot, page)
     try:
         due = time.monotonic()
         exporter.cycle()  # early scrapes wait in the backlog, and so get a whole snapshot
         start_thread("server", lambda: server.serve_forever(poll_interval=3600))
         simulated = " (simulated GPUs)" if settings.simulate else ""
-        _log.info("serving %s/metrics%s", server.url, simulated)
+        and_page = f" and the page at {server.url}/" if page else ""
+        _log.info("serving %s/metrics%s%s", server.url, simulated, and_page)
         while True:
             # After a slow cycle there is no catching up, and still a pause.
             due = max(due + options.interval, time.monotonic() + options.interval / 2)

@@ -1,4 +1,4 @@
-"""Serving `/metrics` and `/healthz`. The client library's own server has no limits or health."""
+"""Serving `/metrics`, `/healthz` and the page. The client library's own server has no limits."""
 
 import contextlib
 import errno
@@ -14,26 +14,65 @@ from typing import Any, NoReturn
 from admit.errors import ConfigError
 from admit.util.address import Address
 from admit_exporter.exporter import Snapshot
+from admit_exporter.page.routes import Page
+from admit_exporter.reply import Reply
 
 MOST_CONNECTIONS = 64
+"""Of scrapers, and as many again of clients that have not yet asked for anything."""
+MOST_VIEWERS = 128
+"""Requests for the page that are being answered at once."""
+_SECONDS_TO_SEND_A_VIEWER = 30
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
-_PLAIN = "text/plain; charset=utf-8"
+_TOO_MANY_VIEWERS = Reply(
+    HTTPStatus.TOO_MANY_REQUESTS,
+    f"admit-exporter is answering {MOST_VIEWERS} viewers already; try again\n".encode(),
+    headers={"Retry-After": "5"},
+)
+
+
+class _Connections:
+    """Open connections of one kind. One too many cuts the oldest off. Safe from any thread."""
+
+    def __init__(self) -> None:
+        self._open: dict[socket.socket, None] = {}
+        self._lock = threading.Lock()
+
+    def add(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._open[connection] = None
+            if len(self._open) > MOST_CONNECTIONS:
+                oldest = next(iter(self._open))
+                del self._open[oldest]
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)
+
+    def remove(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._open.pop(connection, None)
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Serves the latest snapshot over HTTP, with a thread for each connection."""
+    """Serves the latest snapshot and the page over HTTP, with a thread for each connection.
+
+    Scrapers, viewers and newcomers each have a limit of their own. So neither viewers, nor clients
+    that connect and say nothing, can lock Prometheus out.
+    """
 
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
 
     def __init__(
-        self, address: Address, tls: ssl.SSLContext | None, snapshot: Callable[[], Snapshot]
+        self,
+        address: Address,
+        tls: ssl.SSLContext | None,
+        snapshot: Callable[[], Snapshot],
+        page: Page | None,
     ) -> None:
         self.address_family = address.family
-        self.snapshot, self._tls = snapshot, tls
-        self._open: dict[socket.socket, None] = {}
-        self._lock = threading.Lock()
+        self.snapshot, self.page, self._tls = snapshot, page, tls
+        self.newcomers, self.scrapers = _Connections(), _Connections()
+        self.viewers = threading.Semaphore(MOST_VIEWERS)
         try:
             super().__init__(address, _Handler)
         except (OSError, TypeError) as error:  # the second is for a name that can't be encoded
@@ -53,14 +92,7 @@ class Server(socketserver.ThreadingTCPServer):
         connection, client = super().get_request()
         if self._tls:  # the handshake is left to the connection's own thread
             connection = self._tls.wrap_socket(connection, True, do_handshake_on_connect=False)
-        with self._lock:
-            # Clients that connect and say nothing must not lock Prometheus out.
-            if len(self._open) >= MOST_CONNECTIONS:
-                oldest = next(iter(self._open))
-                del self._open[oldest]
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)
-            self._open[connection] = None
+        self.newcomers.add(connection)
         return connection, client
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -68,8 +100,11 @@ class Server(socketserver.ThreadingTCPServer):
             with contextlib.suppress(OSError):  # the client went away, or failed the handshake
                 super().finish_request(request, client_address)
         finally:
-            with self._lock:
-                self._open.pop(request, None)
+            self.forget(request)
+
+    def forget(self, connection: socket.socket) -> None:
+        self.newcomers.remove(connection)
+        self.scrapers.remove(connection)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -80,40 +115,63 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 300
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0].rstrip("/")
-        if path == "/metrics":
+        path, page = self.path.partition("?")[0].rstrip("/"), self.server.page
+        takes_gzip = "gzip" in self.headers.get("Accept-Encoding", "")
+        if path in ("/metrics", "/healthz"):
+            self.server.newcomers.remove(self.request)
+            self.server.scrapers.add(self.request)
             snapshot = self.server.snapshot()
-            if "gzip" in self.headers.get("Accept-Encoding", ""):
-                self._answer(HTTPStatus.OK, snapshot.gzipped, _EXPOSITION, "gzip")
-            else:
-                self._answer(HTTPStatus.OK, snapshot.text, _EXPOSITION)
-        elif path == "/healthz":
-            snapshot = self.server.snapshot()
-            lines = (
-                f"{name}: {'up' if h.up else 'down'}\n" for name, h in snapshot.sources.items()
-            )
-            status = HTTPStatus.OK if snapshot.healthy else HTTPStatus.SERVICE_UNAVAILABLE
-            self._answer(status, "".join(lines).encode())
+            self._send(_metrics(snapshot, takes_gzip) if path == "/metrics" else _health(snapshot))
+        elif page and page.has(path):
+            self._serve_viewer(lambda: page.reply(path, takes_gzip))
         else:
             status = HTTPStatus.NOT_FOUND if path else HTTPStatus.OK
-            self._answer(status, b"admit-exporter serves /metrics and /healthz\n")
+            routes = "/, /status.json, " * bool(page) + "/metrics and /healthz"
+            self._send(Reply(status, f"admit-exporter serves {routes}\n".encode()))
 
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
         """Scrapes are not news."""
 
-    def _answer(
-        self, status: HTTPStatus, body: bytes, kind: str = _PLAIN, encoding: str = ""
-    ) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(len(body)))
-        if encoding:
-            self.send_header("Content-Encoding", encoding)
+    def _serve_viewer(self, reply: Callable[[], Reply]) -> None:
+        """Answer one request and hang up, since a browser would keep several connections idle."""
+        self.server.forget(self.request)
+        self.close_connection = True
+        self.request.settimeout(_SECONDS_TO_SEND_A_VIEWER)
+        if not self.server.viewers.acquire(blocking=False):
+            self._send(_TOO_MANY_VIEWERS)
+            return
+        try:
+            self._send(reply())
+        finally:
+            self.server.viewers.release()
+
+    def _send(self, reply: Reply) -> None:
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.kind)
+        self.send_header("Content-Length", str(len(reply.body)))
+        self.send_header("X-Content-Type-Options", "nosniff")
+        for name, value in reply.headers.items():
+            self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("Connection", "close")
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body)
+            self.wfile.write(reply.body)
+
+
+def _metrics(snapshot: Snapshot, takes_gzip: bool) -> Reply:
+    snapshot.was_scraped = True
+    if takes_gzip:
+        return Reply(HTTPStatus.OK, snapshot.gzipped, _EXPOSITION, {"Content-Encoding": "gzip"})
+    return Reply(HTTPStatus.OK, snapshot.text, _EXPOSITION)
+
+
+def _health(snapshot: Snapshot) -> Reply:
+    lines = (f"{name}: {'up' if h.up else 'down'}\n" for name, h in snapshot.sources.items())
+    status = HTTPStatus.OK if snapshot.healthy else HTTPStatus.SERVICE_UNAVAILABLE
+    return Reply(status, "".join(lines).encode())
 
 
 def tls_context(cert: str | None, key: str | None, client_ca: str | None) -> ssl.SSLContext | None:

@@ -55,7 +55,8 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
 
     until(lambda: not missing(), 90, lambda: f"no {missing()} in {demo.out[-3000:]}{demo.err}")
 
-    prometheus, *exporters = re.findall(r"127\.0\.0\.1:\d+", demo.out)[:4]
+    page, prometheus, *exporters = re.findall(r"127\.0\.0\.1:\d+", demo.out)[:5]
+    assert f"Page        http://{page}/\n" in demo.out
     for address in exporters:
         with open_url(f"http://{address}/metrics") as response:
             assert b"admit_device_state" in response.read()

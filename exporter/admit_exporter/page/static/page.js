@@ -1,0 +1,93 @@
+// The page's start: it joins the feed, the filters and the drawing.
+
+import { h, patch } from "./dom.js";
+import { follow } from "./feed.js";
+import { addressWith, chosen, meant, onHost, usersIn } from "./filters.js";
+import { lab } from "./lab.js";
+import { tally } from "./offers.js";
+import { showMore } from "./paging.js";
+import { counted, duration, number } from "./words.js";
+
+const MOST_FULL_TILES = 64;
+const element = (id) => document.getElementById(id);
+
+let latest = null;
+let failure = "";
+let freeCount = 0;
+
+function draw() {
+  if (!latest) return;
+  const focused = document.activeElement;
+  const { hosts } = latest.status;
+  const user = fillFilter("user", "Everyone", usersIn(latest.status));
+  const host = fillFilter("host", "All", hosts.map((host) => host.host));
+  const status = onHost(latest.status, host);
+  const isLarge = !user && devicesOf(status.hosts) > MOST_FULL_TILES;
+  element("compact").checked = chosen("view") ? chosen("view") === "compact" : isLarge;
+  element("lab").classList.toggle("compact", element("compact").checked);
+  patch(element("lab"), lab(status, { user, host }, latest.readAt));
+  const scope = latest.isOfPool ? counted(hosts.length, "host") : "This host alone";
+  patch(element("scope"), [`${scope} · ${counted(devicesOf(hosts), "device")}`]);
+  freeCount = tally(status.hosts).get("free");
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // it was moved
+}
+
+const devicesOf = (hosts) => hosts.reduce((sum, host) => sum + host.devices.length, 0);
+
+/** Offer these names in a filter, and return the chosen one. That stays even if it has left. */
+function fillFilter(id, everything, names) {
+  const name = meant(chosen(id), names);
+  const values = [...new Set(["", ...names, name])];
+  const option = (value) => h("option", { key: value, value }, value || everything);
+  patch(element(id), values.map(option));
+  if (element(id).value !== name) element(id).value = name;
+  return name;
+}
+
+/** The notice has no figure that ticks, since a screen reader reads it out at each change. */
+function drawFreshness() {
+  const doubt = failure || (latest?.isOld ? "The exporter has not answered for a while." : "");
+  const upshot = latest ? "What is shown is old, and may no longer be true." : "";
+  patch(element("notice"), [
+    doubt && h("p.lost", h("b", doubt), ` ${upshot} Trying again.`),
+    latest?.status.outage &&
+      h("p", h("b", "Redis can't be read."), " This is one host alone, and not the whole pool."),
+  ]);
+  patch(element("age"), [latest ? `Updated ${duration(latest.age)} ago` : "No data yet"]);
+  document.body.classList.toggle("old", Boolean(doubt));
+  const news = doubt ? "No answer" : latest && `${number(freeCount)} free`;
+  document.title = news ? `${news} · admit` : "admit";
+}
+
+function choose(name, value) {
+  history.pushState(null, "", addressWith(name, value));
+  draw();
+}
+
+for (const id of ["user", "host"]) {
+  element(id).addEventListener("change", (event) => choose(id, event.target.value));
+}
+element("compact").addEventListener("change", (event) => {
+  choose("view", event.target.checked ? "compact" : "full");
+});
+element("lab").addEventListener("click", (event) => {
+  const { more, host } = event.target.closest("[data-more], [data-host]")?.dataset ?? {};
+  if (more) {
+    showMore(more);
+    draw();
+  } else if (host && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    choose("host", host);
+    scrollTo(0, 0);
+  }
+});
+addEventListener("popstate", draw);
+setInterval(drawFreshness, 1000);
+follow((answer, whyNot) => {
+  failure = whyNot;
+  if (answer) {
+    latest = answer;
+    draw();
+  }
+  drawFreshness();
+});

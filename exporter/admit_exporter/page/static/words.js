@@ -1,0 +1,55 @@
+// Numbers and names, worded as `admit status` words them.
+
+import { h } from "./dom.js";
+
+export const GIB = 2 ** 30;
+export const STATES = ["free", "kept", "leased", "busy", "drained", "unhealthy", "unknown"];
+const UNITS = [["d", 86400, Infinity], ["h", 3600, 24], ["m", 60, 60], ["s", 1, 60]];
+
+/** A kept device is `free` in the JSON, but a newcomer can't count on it. */
+export const stateOf = (device) => (device.kept_for ? "kept" : (device.state ?? "unknown"));
+
+export const labelOf = (device) => (device.index === null ? device.label : `GPU ${device.label}`);
+
+export const labelsOf = (devices) =>
+  [labelOf(devices[0]), ...devices.slice(1).map((device) => device.label)].join(", ");
+
+export const modelOf = (device) =>
+  device.profile
+    ? `MIG ${device.profile}`
+    : (device.name ?? "").replace(/^simulated /, "").replace(/^NVIDIA /, "");
+
+export const number = (count) => count.toLocaleString("en");
+
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const size = (bytes) =>
+  bytes >= GIB ? `${Number((bytes / GIB).toFixed(1))}G` : `${Math.round(bytes / 2 ** 20)}M`;
+
+/** A device's room for a share, or "" if under 1G. It is rounded down, so that it can be asked for. */
+export const roomOf = (device) =>
+  stateOf(device) !== "free" && device.share_room_bytes >= GIB
+    ? `${Math.floor(device.share_room_bytes / GIB)}G`
+    : "";
+
+/** The two largest units, as in `1h30m`. */
+export function duration(seconds) {
+  const whole = Math.max(Math.round(seconds), 0);
+  const parts = UNITS.map(([unit, length, most]) => [Math.floor(whole / length) % most, unit]);
+  const first = parts.findIndex(([count]) => count);
+  const shown = parts.slice(first, first + 2).filter(([count]) => count);
+  return shown.flat().join("") || "0s";
+}
+
+/** The true parts, with a dot between. Each is a text node, so one can change beside a selection. */
+export const dotted = (...parts) =>
+  parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
+
+/** A user and the name of their work. `bdi` keeps right-to-left text from moving its neighbours. */
+export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi", name)]];
+
+export const staleness = (lease) =>
+  lease.stale === "idle" ? `idle for ${duration(lease.idle_seconds)}` : lease.stale;
+
+export const overrun = (lease) =>
+  `uses ${size(lease.memory_used_bytes)} of a ${size(lease.share_bytes)} share`;
