@@ -63,6 +63,8 @@ def new_claim(
     """The claim that will stand for the request in the queue. It has no candidates yet."""
     if request.max_used is None:
         request = replace(request, max_used=machine.settings.max_used)
+    if parent:  # reports count its hours as part of the parent's
+        request = replace(request, project=parent.request.project)
     job, since, count, is_offered, may_keep = asker.submitted or (None, now, 1, False, True)
     return Claim(
         new_id(),

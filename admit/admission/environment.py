@@ -1,14 +1,32 @@
-"""The variables that put a job on its devices."""
+"""The variables that put a job on its devices, and the one that names its project."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from admit.gpu.visible import ORDER, VISIBLE, cuda_uuid, cuda_variables
 from admit.model.claim import LEASE, Claim
 from admit.model.device import Device
+from admit.model.request import parse_project
+from admit.util.parsing import named
 
 GPU_UUIDS, GPU_COUNT, MEMORY_BYTES = "ADMIT_GPU_UUIDS", "ADMIT_GPU_COUNT", "ADMIT_MEMORY_BYTES"
-JOB_VARIABLES = VISIBLE, ORDER, LEASE, GPU_UUIDS, GPU_COUNT, MEMORY_BYTES
+PROJECT = "ADMIT_PROJECT"
+JOB_VARIABLES = VISIBLE, ORDER, LEASE, GPU_UUIDS, GPU_COUNT, MEMORY_BYTES, PROJECT
 NO_GPU_VARIABLES = {VISIBLE: "", GPU_UUIDS: "", GPU_COUNT: "0"}
+
+
+def project_meant(given: object) -> object:
+    """The project that was given with a request or, for None, the one that this process inherited.
+
+    Only the process that makes the request calls this. A runner or another host has variables of
+    its own, and goes by the request.
+    """
+    return named(PROJECT, parse_project, os.environ.get(PROJECT, "")) if given is None else given
+
+
+def project_variable(project: str, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What makes the requests that a job makes count towards its project."""
+    return {PROJECT: project} if project or PROJECT in inherited else {}
 
 
 def job_variables(
@@ -24,4 +42,6 @@ def job_variables(
         variables[MEMORY_BYTES] = str(min(claim.share_bytes))
     elif claim.request.no_nest and MEMORY_BYTES in inherited:  # the enclosing share's is untrue
         variables[MEMORY_BYTES] = str(min(device.capacity or 0 for device in granted))
+    if not claim.is_reservation:  # a shell keeps what is exported long after the reservation's end
+        variables |= project_variable(claim.request.project, inherited)
     return variables

@@ -26,6 +26,8 @@ def find_place(machine: Machine, request: Request, asker: Asker) -> tuple[Claim 
         return None, _outside(machine, asker, enclosing)
     if named and not enclosing:
         raise parent_has_ended(named)
+    if enclosing and request.project.casefold() not in ("", enclosing.request.project.casefold()):
+        say_once(machine.say, _other_project(enclosing, request))
     return enclosing, asker
 
 
@@ -52,10 +54,20 @@ def nesting_note(parent: Claim | None, asker: Asker) -> str:
     )
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def say_once(say: Say, line: str) -> None:
-    """Say it, unless it was the last so said. A sweep or a program may ask many times."""
+    """Say it, unless it is one of the last two so said. A sweep or a program may ask many times."""
     say(line)
+
+
+def _other_project(parent: Claim, request: Request) -> str:
+    counted = (
+        f"project {quoted(parent.request.project)}" if parent.request.project else "no project"
+    )
+    return (
+        f"its hours are part of {parent.id}'s, so they count towards {counted}, "
+        f"not {quoted(request.project)}"
+    )
 
 
 def _live_lease(machine: Machine, claim_id: str) -> Claim | None:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from admit.admission.environment import project_meant
 from admit.batch import launch, submission
 from admit.batch.cancel import cancel_jobs
 from admit.batch.tracker import Tracked, Tracker
@@ -104,6 +105,7 @@ def submit(
         reservation=reservation,
     )
     request["name"] = request.get("name") or default_name(command)
+    request["project"] = project_meant(request.get("project"))
     checked = parse_request(n=n if options.needs_gpu else None, **request)
     say = say_nothing if quiet else log_message
     with Machine(load_settings(say), say) as machine:

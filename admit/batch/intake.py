@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from admit.admission import eligibility
 from admit.admission.asker import Asker, new_claim
+from admit.admission.environment import project_variable
 from admit.admission.nesting import find_place
 from admit.batch import launch
 from admit.batch.environment import PLACEMENT, Environment, packed
@@ -48,7 +49,8 @@ class Intake:
 
     def queue(self, offers: tuple[Offer, ...]) -> None:
         """Put the job on disk, from when it is never forgotten, and see that it has a runner."""
-        job, settings, environment = self._job, self._machine.settings, self._environment
+        job, settings = self._job, self._machine.settings
+        environment = self._environment | project_variable(job.project, self._environment)
         job = replace(
             job,
             offers=offers,

@@ -26,6 +26,8 @@ class _Invitation:
         self._call: ssh.Call | None = None
         self.offer: Offer | None = None
         """Set once the host has said that it could run the job."""
+        self.drops_project = False
+        """Whether the host has an earlier release, which knows no projects."""
 
     def check(
         self, job: JobRecord, environment: Environment, stdin: str | None, pool: records.Record
@@ -55,6 +57,7 @@ class _Invitation:
                 if asked["epoch"] in (None, pool["epoch"]):
                     raise
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
+        self.drops_project = reply.get("project", "") != job.project
 
     def queue(self, offers: tuple[Offer, ...]) -> None:
         if self._call:
@@ -115,6 +118,11 @@ def offer(
             raise
     for refusal in refusals + failures:
         machine.say(f"not queued on {refusal}")
+    if earlier := sorted(i.address for i in willing.values() if i.drops_project):
+        machine.say(
+            f"warning: on {', '.join(earlier)} it would count towards no project; "
+            "upgrade admit there"
+        )
     with contextlib.suppress(AdmitError, OSError):  # this host may never have a runner to do it
         tidy_if_due(machine)
     return job

@@ -78,7 +78,7 @@ class _FarEnd:
         self._require_same_pool(question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
         self._intake = Intake(self._machine, job, environment, job_input.stdin)
-        return records.to_record(self._intake.offer)
+        return {**records.to_record(self._intake.offer), "project": job.project}
 
     def _queue(self, question: Record) -> Record:
         if not self._intake:

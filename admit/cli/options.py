@@ -42,6 +42,7 @@ _REQUEST = (
     ("--fallback", "cpu", "Go on with no GPU instead of failing or giving up."),
     ("--priority", "low|normal|high", "Place in the queue.  [normal]"),
     ("--name", "TEXT", "A label for status and dashboards."),
+    ("--project", "TEXT", "What its hours are for, in reports.  [$ADMIT_PROJECT]"),
     ("--ids", "auto|index|uuid", "The form of CUDA_VISIBLE_DEVICES.  [auto]"),
     ("--time-limit", "TIME", "End it after this long; a job exits with status 124."),
     ("--idle-timeout", "TIME", "End it after this long with no work on its devices."),
@@ -106,6 +107,7 @@ def quiet_option(command: _Function) -> _Function:
 
 
 def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
+    from admit.admission.environment import project_meant
     from admit.model.request import parse_request
 
     options = {name: value for name, value in options.items() if value not in (None, ())}
@@ -113,6 +115,7 @@ def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
         if "max_wait" in options:
             raise BadRequest("--no-wait and --max-wait contradict each other", "give one")
         options["max_wait"] = 0
+    options["project"] = project_meant(options.get("project"))
     return parse_request(_flag, **{"name": default_name} | options)
 
 

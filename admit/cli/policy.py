@@ -28,6 +28,7 @@ def policy(context: click.Context) -> None:
       promote_after  a user's oldest request rises one priority in this time  [1d]
       default_time   the time limit of a job that gives none
       max_time       the longest time limit
+      keep_history   how far back reports can go; lowering it deletes the rest  [90d]
       admins         who may --force, drain, set policy and use --priority high  [anyone]
 
     \b

@@ -1,46 +1,75 @@
+import time
+
 import click
 
 from admit.cli.options import open_machine, setting_options
 from admit.errors import BadRequest
 
 
+def _complete_grouping(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    from admit.views.report import GROUPINGS
+
+    before, comma, last = typed.rpartition(",")
+    return [before + comma + key for key in GROUPINGS if key.startswith(last)]
+
+
 @click.command(short_help="Show who used the GPUs, and how well.")
-@click.option("--since", metavar="TIME", default="7d", help="How far back, or a date.  [7d]")
+@click.option(
+    "--since", metavar="TIME", help="How far back, a month or a date.  [7d before --until]"
+)
+@click.option("--until", metavar="TIME", help="Up to, but not including, this.  [now]")
 @click.option(
     "--by",
-    type=click.Choice(["user", "host", "name"], case_sensitive=False),
-    default="user",
-    help="What a row is.  [user]",
+    metavar="KEYS",
+    multiple=True,
+    shell_complete=_complete_grouping,
+    help="What a row is: user, project, host, name, or several with commas.  [user]",
 )
+@click.option("--leases", is_flag=True, help="List each lease.")
 @click.option("--events", is_flag=True, help="List who cancelled, drained or changed policy.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the events.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @setting_options()
-def report(since: str, by: str, events: bool, as_json: bool, as_csv: bool) -> None:
+def report(
+    since: str | None,
+    until: str | None,
+    by: tuple[str, ...],
+    leases: bool,
+    events: bool,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
     """Show GPU-hours leased and active, waits, and how leases ended, across the pool.
 
     Leased hours include preemptible ones, which also have a column if there are any.
-    Active hours are known only for hosts that run admit-exporter. History goes back 90 days.
+    Active hours are known only for hosts that run admit-exporter. History goes back as far as the
+    policy keep_history says, 90 days by default.
 
     \b
     Examples:
       admit report --since 30d --by host
-      admit report --since 2026-01-01 --csv > usage.csv
+      admit report --since 2026-01 --until 2026-02 --by project,user --csv > january.csv
+      admit report --since 1d --leases
       admit report --events
     """
     from admit.cli.render import report as formats
-    from admit.util.moments import parse_since
-    from admit.util.parsing import named
-    from admit.views.report import make_report
+    from admit.views.period import parse_period
+    from admit.views.report import make_report, parse_groupings
 
     if as_json and as_csv:
         raise BadRequest("--json and --csv contradict each other", "give one")
-    moment = named("--since", parse_since, since)
+    if leases and events and not as_json:
+        raise BadRequest("--leases and --events are two lists", "give one, or add --json")
+    groupings = parse_groupings(by or ["user"])
+    parse_period(since, until, time.time())  # a slip is told even where Redis is away
     with open_machine() as machine:
-        result = make_report(machine, moment, by)
+        now = machine.connection.now()
+        result = make_report(machine, parse_period(since, until, now), groupings, now)
     if as_json:
-        formats.print_json(result)
+        formats.print_json(result, leases)
     elif as_csv:
-        formats.print_csv(result, events)
+        formats.print_csv(result, events, leases)
+        if result.lacks_its_start:
+            machine.say(formats.history_note(result))
     else:
-        formats.print_tables(result, events)
+        formats.print_tables(result, events, leases)

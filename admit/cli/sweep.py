@@ -124,6 +124,8 @@ def sweep(
         options |= {key: _as_click_gives_it(key, flags[key]) for key in flags.keys() & options}
     on, sweep_options = options.pop("on"), SweepOptions.take_from(options)
     request = request_from(options)
+    if request.project:  # even from the variable, which the shell that resumes it may lack
+        flags["project"] = request.project
     definition = resumed or define(source, say_nothing if quiet else say)
     if dry_run and not sweep_options.extend:
         return _print_commands(definition, 0, request.fewest)

@@ -4,6 +4,7 @@ import logging
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
+from admit.admission.environment import project_meant
 from admit.library.asking import Asking
 from admit.library.lease import Lease
 from admit.library.notebook import notebook_name
@@ -36,6 +37,7 @@ def acquire(
     fallback: Literal["cpu"] | None = None,
     priority: Literal["low", "normal", "high"] | None = None,
     name: str | None = None,
+    project: str | None = None,
     ids: Literal["auto", "index", "uuid"] | None = None,
     time_limit: Duration | None = None,
     idle_timeout: Duration | None = None,
@@ -72,6 +74,7 @@ def acquire_async(
     fallback: Literal["cpu"] | None = None,
     priority: Literal["low", "normal", "high"] | None = None,
     name: str | None = None,
+    project: str | None = None,
     ids: Literal["auto", "index", "uuid"] | None = None,
     time_limit: Duration | None = None,
     idle_timeout: Duration | None = None,
@@ -95,12 +98,14 @@ def acquire_async(
 def devices() -> list[DeviceStatus]:
     """This host's GPUs and MIG instances, with their states and holders."""
     with Machine(load_settings(log_message), log_message) as machine:
-        return local_status(machine).hosts[0].devices
+        # One with no index is a leased card that the driver no longer lists.
+        return [d for d in local_status(machine).hosts[0].devices if d.index is not None]
 
 
 def _checked(set_env: bool, quiet: bool, **options: Any) -> tuple[Request, bool, Say]:
     if options["name"] is None:
         options["name"] = (notebook_name() or name_of_this_program())[:LONGEST]
+    options["project"] = project_meant(options["project"])
     return parse_request(**options), set_env, say_nothing if quiet else log_message
 
 

@@ -4,6 +4,8 @@ from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_admin
 from admit.model.policy import STORED_FORM, Policy, parse_field, show_value
+from admit.store.history import fill_archive, history_begins
+from admit.util.moments import format_moment
 from admit.util.parsing import named
 from admit.util.users import current_user
 
@@ -24,5 +26,12 @@ def change_policy(machine: Machine, typed_key: str, typed: str | None, user: str
     else:
         shown = show_value(key, after.in_force(user)[key])
     outcome = f"{key}{f' for {user}' * bool(user)} is now {shown}"
+    if key != "keep_history":
+        machine.registry.set_policy(field, value, outcome)
+        return outcome
+    begins, now = history_begins(machine.connection), machine.connection.now()
     machine.registry.set_policy(field, value, outcome)
+    fill_archive(machine.connection)
+    if begins and begins < (oldest := now - (after.keep_history() or now)):
+        return f"{outcome}; the history before {format_moment(oldest)} is deleted"
     return outcome

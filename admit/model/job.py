@@ -90,6 +90,10 @@ class JobRecord:
         return self.request.name
 
     @property
+    def project(self) -> str:
+        return (self.sweep or self).request.project
+
+    @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(offer.host for offer in self.offers)
 

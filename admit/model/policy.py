@@ -11,9 +11,10 @@ from admit.util.text import quoted
 from admit.util.units import format_duration, parse_duration
 
 HOLD_AFTER = 600.0
+KEEP_HISTORY = 90 * 86400.0
 UNLIMITED = "none"
 """A per-user value that lifts the pool's limit."""
-FOR_THE_POOL = "half_life", "admins"
+FOR_THE_POOL = "half_life", "keep_history", "admins"
 """The keys that can't have a value for one user."""
 
 
@@ -59,6 +60,9 @@ class Policy:
 
     def max_time(self, user: str) -> float | None:
         return self._number("max_time", user)
+
+    def keep_history(self, user: str = "") -> float | None:
+        return self._period("keep_history", "", KEEP_HISTORY)
 
     def usual_time_limit(self, user: str) -> float | None:
         """The time limit of a job that asks for none."""
@@ -136,6 +140,14 @@ def _weight(text: str) -> str:
     return str(float(text))
 
 
+def _time_to_keep(text: str) -> float:
+    """A period, but not `6m`: meant as months, it would delete nearly all of the history."""
+    if long := re.fullmatch(r"([0-9]{1,4})\s*(m|mo|months?|y|years?)", text.strip().lower()):
+        days = int(long[1]) * (366 if long[2].startswith("y") else 31)
+        raise BadRequest(f"{quoted(text)} is not in days or weeks", f"write {days}d")
+    return parse_period(text)
+
+
 def _users(text: str) -> str:
     if not (users := re.findall(r"[^\s,]+", text)):
         raise BadRequest("the list is empty", "name some users, or use `admit policy unset admins`")
@@ -156,6 +168,7 @@ STORED_FORM: dict[str, Callable[[str], str]] = {
     "promote_after": _or_unlimited(parse_period),
     "default_time": _or_unlimited(parse_limit),
     "max_time": _or_unlimited(parse_limit),
+    "keep_history": _or_unlimited(_time_to_keep),
     "admins": _users,
 }
 """For each key, how a value as typed becomes the value in Redis."""

@@ -45,6 +45,8 @@ class Request:
     kill_after: float = 30.0
     preemptible: bool = False
     no_nest: bool = False
+    project: str = ""
+    """What its hours are for, in reports. It plays no part in the queue."""
 
     def wants(self) -> str:
         """The request in a few words, as in `1-4 GPUs`."""
@@ -116,6 +118,13 @@ def parse_candidates(value: DeviceList) -> tuple[str, ...]:
     return names
 
 
+def parse_project(value: object) -> str:
+    """Any text, less the byte-order mark and the spaces that would split a report's row in two."""
+    if "\0" in str(value):  # no variable can hold it
+        raise BadRequest(f"{quoted(value)} is not a name", "take the null character out")
+    return parse_label(" ".join(str(value).replace("\ufeff", "").split()))
+
+
 def _mig_profile(value: object) -> str:
     word = str(value).strip().lower()
     if not re.fullmatch(r"any|([0-9]c\.)?[0-9]g\.[0-9]{1,4}gb([+-][a-z.]{1,10})?", word):
@@ -161,4 +170,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "kill_after": parse_duration,
     "preemptible": _true_or_false,
     "no_nest": _true_or_false,
+    "project": parse_project,
 }

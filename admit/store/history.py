@@ -16,11 +16,31 @@ _PAGE = 1000
 def read_history(connection: Connection, since: float) -> Iterator[LeaseRecord | AuditEvent]:
     """Oldest first. A lease that expired and then came back is there twice."""
     start = str(max(math.floor(since * 1000), 0))
-    while page := connection.call("XRANGE", connection.keys.history, start, "+", "COUNT", _PAGE):
-        for entry_id, fields in page:
-            with contextlib.suppress(ValueError, KeyError):  # junk, or a kind from a later release
-                yield parse_entry(entry_id, fields)
-        start = f"({page[-1][0]}"
+    # The archive's entries have the ids that they had in the history, which goes on from its last.
+    for stream in connection.keys.archive, connection.keys.history:
+        while page := connection.call("XRANGE", stream, start, "+", "COUNT", _PAGE):
+            for entry_id, fields in page:
+                with contextlib.suppress(ValueError, KeyError):  # junk, or a later release's kind
+                    yield parse_entry(entry_id, fields)
+            start = f"({page[-1][0]}"
+
+
+def history_begins(connection: Connection) -> float | None:
+    """When the oldest entry that is still kept was made. None if there is none."""
+    streams = connection.keys.archive, connection.keys.history
+    firsts = (connection.call("XRANGE", stream, "-", "+", "COUNT", 1) for stream in streams)
+    return min((_time_of(page[0][0]) for page in firsts if page), default=None)
+
+
+def fill_archive(connection: Connection) -> None:
+    """Put what a longer `keep_history` is to keep where no earlier release trims it."""
+    while connection.run("archive", [connection.keys.history]):
+        pass
+
+
+def read_projects(connection: Connection) -> dict[str, str]:
+    """By id, for the leases that still run and those that an earlier release has recorded."""
+    return dict(connection.call("HGETALL", connection.keys.projects))
 
 
 def read_activities(connection: Connection) -> dict[str, Activity]:
@@ -31,7 +51,7 @@ def read_activities(connection: Connection) -> dict[str, Activity]:
 
 def parse_entry(entry_id: str, fields: Mapping[str, str]) -> LeaseRecord | AuditEvent:
     """Raises ValueError or KeyError for one that it can't read."""
-    recorded_at = int(entry_id.partition("-")[0]) / 1000
+    recorded_at = _time_of(entry_id)
     if "act" in fields:
         return records.from_record(AuditEvent, records.loads(fields["act"]) | {"time": recorded_at})
     claim = Claim.from_record(records.loads(fields["lease"]))
@@ -41,6 +61,10 @@ def parse_entry(entry_id: str, fields: Mapping[str, str]) -> LeaseRecord | Audit
         last_renewal = float(fields["deadline"]) / 1000 - claim.ttl
         end = min(last_renewal + claim.ttl / 3, recorded_at) - claim.redis_ahead
     return LeaseRecord(claim, end, _activity(fields.get("activity", "")))
+
+
+def _time_of(entry_id: str) -> float:
+    return int(entry_id.partition("-")[0]) / 1000
 
 
 def _activity(text: str) -> Activity:

@@ -18,8 +18,18 @@ class Keys:
         """Hash: id to what its host's exporter has measured; see `Activity`."""
         self.hosts = f"{prefix}hosts"
         """Sorted set: each host with an exporter by when it last wrote, on Redis's clock in ms."""
+        self.forgotten = f"{prefix}forgotten"
+        """Sorted set: each host that `admit forget` has retired by when, in the same way."""
         self.history = f"{prefix}history"
         """Stream: leases that ended, and what people did."""
+        self.archive = f"{prefix}archive"
+        """Stream: while `keep_history` is over 90 days, a copy of the history that is kept so long.
+
+        An earlier release trims the history itself to 90 days. The string `archive:last` is the id
+        of the last entry that was copied.
+        """
+        self.projects = f"{prefix}projects"
+        """Hash: a lease's id to its project. It stays if an earlier release records the lease."""
         self.policy = f"{prefix}policy"
         """Hash: see `admit.model.policy`."""
         self.recent_use = f"{prefix}recent-use"

@@ -165,8 +165,9 @@ class Leases:
         record = ""
         if claim.is_started:
             # The history is long, so it leaves out what only a live claim needs.
-            request = Request(preemptible=True) if _is_preemptible(claim) else Request()
-            brief = replace(claim, request=request, token="", folder="", own_pids=())
+            brief = replace(
+                claim, request=_for_reports(claim.request), token="", folder="", own_pids=()
+            )
             brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)
             record = _text(
                 replace(brief, unattended=None, pid=None, holder_pid=None, pid_namespace=None)
@@ -202,6 +203,12 @@ def _weight(claim: Claim) -> float:
 
 def _is_preemptible(claim: Claim) -> bool:
     return getattr(claim.request, "preemptible", False)  # an earlier release's request lacks it
+
+
+def _for_reports(request: Request) -> Request:
+    """The request with only what a report needs. An earlier release's has neither of those."""
+    kept = (name for name in ("preemptible", "project") if hasattr(request, name))
+    return Request(**{name: getattr(request, name) for name in kept})
 
 
 def _shares(claim: Claim) -> tuple[int, ...]:

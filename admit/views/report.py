@@ -1,25 +1,28 @@
 """What `admit report` shows. The field names are the JSON keys."""
 
 import statistics
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
-from admit.store.history import read_activities, read_history
+from admit.store.history import history_begins, read_activities, read_history, read_projects
+from admit.util.parsing import named, one_of
+from admit.views.period import Period
 
 RUNNING = "running"
+GROUPINGS = "user", "project", "host", "name"
 
 
 @dataclass(frozen=True)
 class Row:
     key: str
-    """The user, host or name."""
+    """The user, project, host or name. For several of those, all with commas between."""
     leases: int
     leased_gpu_hours: float
     measured_gpu_hours: float
@@ -31,6 +34,36 @@ class Row:
     endings: dict[str, int]
     preemptible_gpu_hours: float
     """The part of the leased hours that was preemptible, whether or not it was preempted."""
+    keys: dict[str, str]
+    """The parts of `key`, by what each is. Empty for the total."""
+
+
+class LeaseRow(NamedTuple):
+    """One lease. Its hours, wait and ending are those within the period.
+
+    It is a tuple, since there can be half a million.
+    """
+
+    id: str
+    user: str
+    project: str
+    name: str
+    host: str
+    kind: str
+    gpus: float
+    """How many it counts as."""
+    started_at: float
+    ended_at: float | None
+    """None if it still ran at the period's end."""
+    ending: str
+    wait_seconds: float | None
+    """None if it started before the period."""
+    leased_gpu_hours: float
+    measured_gpu_hours: float
+    active_gpu_hours: float | None
+    preemptible: bool
+    job: str | None
+    sweep: str | None
 
 
 @dataclass(frozen=True)
@@ -41,85 +74,126 @@ class Report:
     rows: list[Row]
     total: Row
     events: list[AuditEvent]
+    history_begins: float | None
+    """No lease that ended before this is known. None while the history is empty."""
+    leases: list[LeaseRow]
+    """In the order of their starts."""
+
+    @property
+    def lacks_its_start(self) -> bool:
+        """Whether the history begins too late to cover the whole period."""
+        return self.history_begins is not None and self.history_begins > self.since
 
 
-class _Use(NamedTuple):
-    """The little that is kept of each lease, since there can be half a million."""
-
-    key: str
-    leased: float
-    measured: float
-    active: float
-    wait: float | None
-    ending: str
-    preemptible: bool
+def parse_groupings(typed: Sequence[str]) -> tuple[str, ...]:
+    """What a row is, from lists like `project,user`."""
+    words = ",".join(typed).replace(",", " ").split()
+    if not words:
+        raise BadRequest("--by: the list is empty", f"use some of {', '.join(GROUPINGS)}")
+    return tuple(dict.fromkeys(named("--by", one_of(*GROUPINGS), word) for word in words))
 
 
-def make_report(machine: Machine, since: float, by: str) -> Report:
+def make_report(machine: Machine, period: Period, by: Sequence[str], now: float) -> Report:
+    """Hosts' clocks differ, so `period`, `now` and all the report's times are on Redis's."""
+    connection = machine.connection
     machine.leases.record_expiries()
-    # Hosts' clocks differ, so everything is reckoned on Redis's.
-    now = machine.connection.now()
-    since += now - time.time()
     # The running are read first, so that one which ends meanwhile is seen twice, not missed.
-    activities = read_activities(machine.connection)
+    activities, projects = read_activities(connection), read_projects(connection)
     claims = (entry.claim for entry in machine.registry.everything())
     running = [
         LeaseRecord(claim, now - claim.redis_ahead, activities.get(claim.id, Activity()))
         for claim in claims
         if claim.holds_lease
     ]
-    uses = {record.claim.id: _use(record, since, by) for record in running}
-    still_running, events = set(uses), []
-    for entry in read_history(machine.connection, since):
+    found = {record.claim.id: _lease_row(record, period, projects) for record in running}
+    still_running, events = set(found), []
+    # It reads on past the period's end, since a lease is in the history from its own end.
+    for entry in read_history(connection, period.since):
         if isinstance(entry, AuditEvent):
-            events.append(entry)
+            events += [entry] * (period.since <= entry.time < period.until)
         elif entry.claim.ended != "expired" or entry.claim.id not in still_running:
-            uses[entry.claim.id] = _use(entry, since, by)
-    counted = [use for use in uses.values() if use]
-    return Report(since, now, by, _rows(counted), _row("total", counted), events)
+            found[entry.claim.id] = _lease_row(entry, period, projects)
+    leases = sorted(filter(None, found.values()), key=lambda lease: lease.started_at)
+    rows, total = _rows(leases, by), _row("total", {}, leases)
+    until, begins = min(period.until, now), history_begins(connection)
+    return Report(period.since, until, ",".join(by), rows, total, events, begins, leases)
 
 
-def _use(record: LeaseRecord, since: float, by: str) -> _Use | None:
-    """The part of a lease that lies after `since`. None for a nested one: its parent counts."""
-    claim, start = record.claim, record.claim.started_at
-    since -= claim.redis_ahead
-    if claim.parent or start is None or record.end < since:
+def _lease_row(record: LeaseRecord, period: Period, projects: dict[str, str]) -> LeaseRow | None:
+    """The part of a lease that lies in the period. None for a nested one: its parent counts."""
+    claim = record.claim
+    if claim.parent or claim.started_at is None:
         return None
-    whole = max(record.end - start, 0) * claim.weight
-    leased = max(record.end - max(start, since), 0) * claim.weight
+    start = claim.started_at + claim.redis_ahead
+    end = max(record.end + claim.redis_ahead, start)
+    if end < period.since or start >= period.until:
+        return None
+    whole = (end - start) * claim.weight
+    leased = (min(end, period.until) - max(start, period.since)) * claim.weight
     active, measured = record.activity.active_gpu_seconds, record.activity.measured_gpu_seconds
     if measured is None:
         measured = 0 if active is None else whole
     measured, part = min(measured, whole), leased / whole if whole else 0
-    wait = max(start - claim.since, 0) if start >= since else None
-    active = min(active or 0, measured)
-    key, ending, preemptible = (
-        str(getattr(claim, by)),
-        claim.ended or RUNNING,
-        claim.request.preemptible,
+    ending = claim.ended if end < period.until else None
+    return LeaseRow(
+        claim.id,
+        claim.user,
+        claim.request.project or projects.get(claim.id, ""),
+        claim.name,
+        claim.host,
+        claim.kind,
+        claim.weight,
+        started_at=start,
+        ended_at=end if ending else None,
+        ending=ending or RUNNING,
+        wait_seconds=max(claim.started_at - claim.since, 0) if start >= period.since else None,
+        leased_gpu_hours=leased / 3600,
+        measured_gpu_hours=measured * part / 3600,
+        active_gpu_hours=min(active or 0, measured) * part / 3600 if measured else None,
+        preemptible=claim.request.preemptible,
+        job=claim.job,
+        sweep=claim.sweep,
     )
-    return _Use(key, leased, measured * part, active * part, wait, ending, preemptible)
 
 
-def _rows(uses: Iterable[_Use]) -> list[Row]:
+def _rows(leases: Sequence[LeaseRow], by: Sequence[str]) -> list[Row]:
+    """The most hours first. With several keys, the rows that share the first stay together."""
+    spelling = _usual_spellings(lease.project for lease in leases)
     groups = defaultdict(list)
-    for use in uses:
-        groups[use.key].append(use)
-    rows = (_row(key, group) for key, group in groups.items())
-    return sorted(rows, key=lambda row: (-row.leased_gpu_hours, row.key))
+    for lease in leases:
+        values = (spelling[lease.project] if k == "project" else getattr(lease, k) for k in by)
+        groups[tuple(values)].append(lease)
+    rows = [
+        _row(",".join(values), dict(zip(by, values, strict=True)), group)
+        for values, group in groups.items()
+    ]
+    hours: defaultdict[str, float] = defaultdict(float)
+    for row in rows:
+        hours[row.keys[by[0]]] += row.leased_gpu_hours
+    rows.sort(key=lambda row: (-row.leased_gpu_hours, row.key))
+    return sorted(rows, key=lambda row: (-hours[row.keys[by[0]]], row.keys[by[0]]))
 
 
-def _row(key: str, uses: Sequence[_Use]) -> Row:
-    waits = [use.wait for use in uses if use.wait is not None]
-    measured = sum(use.measured for use in uses)
+def _usual_spellings(projects: Iterable[str]) -> dict[str, str]:
+    """For each name, the most used of those that differ from it only in letter case."""
+    usual: dict[str, str] = {}
+    return {
+        name: usual.setdefault(name.casefold(), name) for name, _ in Counter(projects).most_common()
+    }
+
+
+def _row(key: str, keys: dict[str, str], leases: Sequence[LeaseRow]) -> Row:
+    waits = [lease.wait_seconds for lease in leases if lease.wait_seconds is not None]
+    measured = sum((lease.measured_gpu_hours for lease in leases), 0.0)
     return Row(
         key,
-        leases=len(uses),
-        leased_gpu_hours=sum(use.leased for use in uses) / 3600,
-        measured_gpu_hours=measured / 3600,
-        active_gpu_hours=sum(use.active for use in uses) / 3600 if measured else None,
+        leases=len(leases),
+        leased_gpu_hours=sum((lease.leased_gpu_hours for lease in leases), 0.0),
+        measured_gpu_hours=measured,
+        active_gpu_hours=sum(x.active_gpu_hours or 0.0 for x in leases) if measured else None,
         median_wait_seconds=statistics.median(waits) if waits else None,
         max_wait_seconds=max(waits, default=None),
-        endings=dict.fromkeys((RUNNING, *ENDINGS), 0) | Counter(use.ending for use in uses),
-        preemptible_gpu_hours=sum(use.leased for use in uses if use.preemptible) / 3600,
+        endings=dict.fromkeys((RUNNING, *ENDINGS), 0) | Counter(lease.ending for lease in leases),
+        preemptible_gpu_hours=sum((x.leased_gpu_hours for x in leases if x.preemptible), 0.0),
+        keys=keys,
     )

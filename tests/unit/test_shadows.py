@@ -37,6 +37,7 @@ OPTIONS = {
     "fallback": ["cpu"],
     "priority": ["low", "high"],
     "name": ["other"],
+    "project": ["vision"],
     "ids": ["uuid"],
     "time_limit": ["1m", "1d"],
     "idle_timeout": ["1m"],

@@ -59,8 +59,9 @@ class Line:
     def __init__(self, machine: Machine, kind: Kind) -> None:
         self._machine = machine
         self.is_contested, self.is_on_offer = kind.is_contested, kind.is_on_offer
-        # Without `max_used`, which each host fills in from its own settings.
-        asked = records.to_record(replace(kind.request, max_used=None))
+        # Without `max_used`, which each host fills in from its own settings, or the project, which
+        # an earlier release drops.
+        asked = records.to_record(replace(kind.request, max_used=None, project=""))
         self._digest = f"{zlib.crc32(records.dumps(asked).encode()):08x}"
         self.jobs: list[Ready] = []
         self.waiter: Waiter | None = None

@@ -70,10 +70,29 @@ local function leave(first, id, token)
   end
 end
 
+-- Another key of the same namespace. An earlier release may load these files after an upgrade, and
+-- passes only the keys that it always has.
+local function beside(key, name)
+  return string.match(key, '^.-}:') .. name
+end
+
+-- The project in a claim's record, or nil. Within a JSON string these quotes would be escaped.
+local function project_in(record)
+  if not string.find(record, '"project":', 1, true) then return nil end
+  local _, claim = pcall(cjson.decode, record) -- it refuses text that is not Unicode
+  return claim.request and claim.request.project
+end
+
 -- Store a claim's record, and set when it lapses.
 local function register(claims, deadlines, id, record, ttl)
   -- Skip an unchanged record: rewriting it at each renewal would fill the append-only file.
-  if redis.call('HGET', claims, id) ~= record then redis.call('HSET', claims, id, record) end
+  if redis.call('HGET', claims, id) ~= record then
+    redis.call('HSET', claims, id, record)
+    -- Keep a lease's project apart too. Whoever notices a lapse, a death or the end of a reservation
+    -- records it, and an earlier release leaves the project out.
+    local project = string.find(record, '"started_at":', 1, true) and project_in(record)
+    if project then redis.call('HSET', beside(claims, 'projects'), id, project) end
+  end
   redis.call('ZADD', deadlines, whole(now + ttl), id)
 end
 
@@ -103,10 +122,43 @@ local function is_among(one, digests)
   return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
 end
 
--- Add an entry to the history, and trim that by age and by length.
+-- For how many ms the history is kept, by the policy `keep_history`. Junk counts as the default.
+local function keep_ms(history)
+  local value = redis.call('HGET', beside(history, 'policy'), 'keep_history')
+  if value == 'none' then return now end
+  local seconds = tonumber(value) or 0
+  return seconds > 0 and math.min(seconds * 1000, now) or HISTORY_MS
+end
+
+-- Copy the oldest entries that the archive lacks, whichever release wrote them. It copies at most
+-- `most`, and returns whether that was all.
+local function copy_to_archive(history, most)
+  local archive, cursor = beside(history, 'archive'), beside(history, 'archive:last')
+  local entries = redis.call('XRANGE', history, '(' .. (redis.call('GET', cursor) or 0), '+', 'COUNT', most)
+  for _, entry in ipairs(entries) do
+    redis.pcall('XADD', archive, entry[1], unpack(entry[2])) -- it refuses an id that it has had
+  end
+  if #entries > 0 then redis.call('SET', cursor, entries[#entries][1]) end
+  return #entries < most
+end
+
+local function trim(stream, keep)
+  redis.call('XTRIM', stream, 'MINID', whole(now - keep))
+  redis.call('XTRIM', stream, 'MAXLEN', '~', HISTORY_ENTRIES)
+end
+
+-- Add an entry to the history, and trim that by age and by length. An earlier release trims it to
+-- HISTORY_MS whatever the policy, so what must last longer is kept in the archive too.
 local function remember(history, ...)
-  redis.call('XADD', history, 'MINID', whole(now - HISTORY_MS), '*', ...)
-  redis.call('XTRIM', history, 'MAXLEN', '~', HISTORY_ENTRIES)
+  local keep, archive = keep_ms(history), beside(history, 'archive')
+  redis.call('XADD', history, '*', ...)
+  if keep <= HISTORY_MS then
+    trim(history, keep)
+    redis.call('UNLINK', archive, beside(history, 'archive:last'))
+  elseif copy_to_archive(history, 100) then
+    trim(history, HISTORY_MS)
+    trim(archive, keep)
+  end
 end
 
 -- Names this run of Redis's history. It changes at a restart, a restore or a failover, after which
@@ -116,7 +168,7 @@ local function epoch()
   return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or 'unknown'
 end
 
--- Note that a job has changed, and keep it for as long as the history.
+-- Note that a job has changed, and keep it for 90 days.
 local function announce(job, news, id)
   redis.call('PEXPIRE', job, whole(HISTORY_MS))
   redis.call('ZADD', news, whole(now), id)

@@ -17,6 +17,7 @@ if redis.call('HGET', usage, id) then use, held = use_until_now(usage, id) end
 
 redis.call('ZREM', deadlines, id)
 for _, hash in ipairs({claims, usage, activity}) do redis.call('HDEL', hash, id) end
+if record == '' or project_in(record) then redis.call('HDEL', beside(claims, 'projects'), id) end
 leave(9, id, token)
 if use then store_use(usage, use, held) end
 if mode == 'ended' or mode == 'died' then redis.call('HDEL', cancels, id) end

@@ -11,6 +11,7 @@ from hydra.errors import CompactHydraException
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
+from admit.admission.environment import project_meant
 from admit.errors import AdmitError, BadRequest
 from admit.job.dispatcher import Dispatcher
 from admit.machine.machine import Machine
@@ -108,6 +109,7 @@ def _request_from(options: Mapping[str, Any]) -> Request:
         for key, value in options.items()
         if key not in _LAUNCHERS_OWN
     }
+    keywords["project"] = project_meant(keywords.get("project"))
     return parse_request(lambda key: f"hydra.launcher.{key}", **keywords)
 
 

@@ -31,6 +31,7 @@ class AdmitLauncherConf:
     fallback: Any = None
     ids: Any = None
     name: Any = "${hydra.job.name}"
+    project: Any = None
     time_limit: Any = None
     idle_timeout: Any = None
     kill_after: Any = None
