@@ -1,10 +1,13 @@
-"""From a frozen holder to a webhook, through the exporter, Prometheus and Alertmanager."""
+"""From a frozen holder to a chat and a mailbox, through Prometheus and Alertmanager."""
 
+import contextlib
 import http.server
 import json
 import signal
+import socketserver
 import sys
 import threading
+from urllib.request import Request
 
 import pytest
 import yaml
@@ -15,49 +18,105 @@ from admit.util.users import current_user
 from support import until
 
 from .programs import DEPLOY
-from .prometheus import series
+from .prometheus import open_url, series
 
 
 class Webhook(http.server.BaseHTTPRequestHandler):
+    """At /slack it answers as Slack does, which refuses a message that has nothing to show."""
+
     def do_POST(self):
         notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.alerts += notice["alerts"]
-        self.send_response(200)
+        self.server.alerts += notice.get("alerts", [])
+        self.server.chat += notice.get("attachments", [])
+        refused = self.path == "/slack" and not notice.keys() & {"text", "blocks", "attachments"}
+        self.send_response(400 if refused else 200)
         self.end_headers()
+        self.wfile.write(b"no_text" if refused else b"ok")
+
+
+class MailServer(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.startswith(b"RCPT"):
+                self.server.recipients.append(line.decode().split(":")[1].strip("<>\r\n"))
+            if line.startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                b"".join(iter(self.rfile.readline, b".\r\n"))
+            self.wfile.write(b"221 bye\r\n" if line.startswith(b"QUIT") else b"250 ok\r\n")
+
+
+@contextlib.contextmanager
+def serving(handler):
+    with socketserver.TCPServer(("127.0.0.1", 0), handler) as server:
+        server.address = "{}:{}".format(*server.server_address)
+        server.alerts, server.chat, server.recipients = [], [], []
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture
 def webhook():
-    with http.server.HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.alerts = []
-        threading.Thread(target=server.serve_forever).start()
+    with serving(Webhook) as server:
         yield server
-        server.shutdown()
 
 
-def start_alertmanager(host, webhook):
-    """The shipped example, with no mail, no pause between notices, and this test's webhook."""
+@pytest.fixture
+def mail():
+    with serving(MailServer) as server:
+        yield server
+
+
+def start_alertmanager(host, webhook, mail):
+    """The shipped example with this test's servers, no pauses, and a webhook for whole alerts."""
     settings = yaml.safe_load((DEPLOY / "alertmanager.yml").read_text())
-    del settings["global"]
+    settings["global"] |= {"smtp_smarthost": mail.address, "smtp_require_tls": False}
     settings["route"] |= {"group_wait": "0s", "group_interval": "1s"}
-    admins, user = settings["receivers"]
-    admins["webhook_configs"][0]["url"] = f"http://127.0.0.1:{webhook.server_port}/"
-    del user["email_configs"]
+    admins = settings["receivers"][0]
+    admins["slack_configs"][0]["api_url"] = f"http://{webhook.address}/slack"
+    admins["webhook_configs"] = [{"url": f"http://{webhook.address}/"}]
     (host.folder / "alertmanager.yml").write_text(yaml.safe_dump(settings))
     address = free_address()
     flags = ["--config.file=alertmanager.yml", "--storage.path=alertmanager"]
     flags += [f"--web.listen-address={address}", "--cluster.listen-address="]
-    host.spawn("prometheus-alertmanager", *flags)
+    host.spawn("prometheus-alertmanager", *flags).says("Listening on")
     return address
 
 
+def test_slack_gets_plain_text_and_only_the_user_gets_mail(host, webhook, mail):
+    users = "intruder", "unknown", "a@other.example, b"
+    labels = {"alertname": "AdmitIntruder", "notify": "user", "host": "node1"}
+    annotations = {"summary": "On GPU 1", "description": '"<!channel> & co"', "runbook_url": "x.md"}
+    alerts = [{"labels": labels | {"user": user}, "annotations": annotations} for user in users]
+    url = f"http://{start_alertmanager(host, webhook, mail)}/api/v2/alerts"
+    open_url(Request(url, json.dumps(alerts).encode(), {"Content-Type": "application/json"}))
+
+    lines = ['On GPU 1. "&lt;!channel&gt; &amp; co" x.md'] * len(users)
+    until(
+        lambda: lines in [m["text"].splitlines() for m in webhook.chat], what=lambda: webhook.chat
+    )
+    message = webhook.chat[-1]
+    assert message["title"] == message["fallback"] == "FIRING: AdmitIntruder"
+    assert "text" not in message["mrkdwn_in"]
+    assert until(lambda: mail.recipients) == ["intruder@lab.example"]
+    groups = json.load(open_url(f"{url}/groups?receiver=user"))
+    assert [group["labels"] for group in groups] == [{"user": "intruder"}]
+
+
 @pytest.mark.timeout(180)
-def test_a_frozen_holder_raises_an_alert_that_resolves_when_it_wakes(make_host, redis, webhook):
+def test_a_frozen_holder_raises_an_alert_that_resolves_when_it_wakes(
+    make_host, redis, webhook, mail
+):
     host = make_host(2, redis)
     exporter, prometheus = free_address(), free_address()
     host.spawn(sys.executable, "-m", "admit_exporter", "--listen", exporter, "--interval", "1s")
     alerting = {
-        "alertmanagers": [{"static_configs": [{"targets": [start_alertmanager(host, webhook)]}]}]
+        "alertmanagers": [
+            {"static_configs": [{"targets": [start_alertmanager(host, webhook, mail)]}]}
+        ]
     }
     host.spawn(*prometheus_command(host.folder, prometheus, [exporter], alerting=alerting))
     host.hold("bystander", "--devices", "0")
@@ -81,6 +140,8 @@ def test_a_frozen_holder_raises_an_alert_that_resolves_when_it_wakes(make_host, 
 
     holder.send_signal(signal.SIGCONT)
     assert until(lambda: notices("resolved"))[0]["labels"] == alert["labels"]
+    until(lambda: "RESOLVED: AdmitLeaseOrphaned" in [message["title"] for message in webhook.chat])
+    assert set(mail.recipients) == {f"{user}@lab.example"}
     assert "AdmitLeaseLost" not in {alert["labels"]["alertname"] for alert in webhook.alerts}
     assert {alert["labels"]["device"] for alert in webhook.alerts} == {"1"}
     assert host.running("victim").end is None
