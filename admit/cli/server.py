@@ -15,10 +15,12 @@ from admit.errors import AdmitError, BadRequest
 )
 @click.option("--detach", is_flag=True, help="Return once it is up, and leave it running.")
 @click.option("--stop", is_flag=True, help="Stop the one that is running.")
-def server(listen: str | None, detach: bool, stop: bool) -> None:
+@click.option("--keep-config", is_flag=True, help="Don't put its URL in your config file.")
+def server(listen: str | None, detach: bool, stop: bool, keep_config: bool) -> None:
     """Run the redis-server or valkey-server on PATH, and put its URL in your config file.
 
     It gets a generated password, an append-only file and no eviction. Stopping it ends no job.
+    `admit setup --user` has it start at boot.
 
     \b
     Examples:
@@ -31,7 +33,7 @@ def server(listen: str | None, detach: bool, stop: bool) -> None:
     from admit.util.address import is_loopback
     from admit.util.parsing import named
 
-    if stop and (listen or detach):
+    if stop and (listen or detach or keep_config):
         raise BadRequest("--stop takes no other option", "give it alone")
     address = None if listen is None else named("--listen", parse_listen, listen)
     redis = Server(open_machine().settings, address)
@@ -42,8 +44,11 @@ def server(listen: str | None, detach: bool, stop: bool) -> None:
     process = redis.start(detach)
     leave_running = False
     try:
-        kept = ", and the one it had is now a comment" if redis.save_url() else ""
-        say(f"Redis listens on {redis.address}; its URL is in {user_config()}{kept}")
+        if keep_config:
+            say(f"Redis listens on {redis.address}")
+        else:
+            kept = ", and the one it had is now a comment" if redis.save_url() else ""
+            say(f"Redis listens on {redis.address}; its URL is in {user_config()}{kept}")
         if is_loopback(redis.address.host):
             say("only this machine can reach it; for others, add --listen 0.0.0.0:PORT")
         if os.environ.get("ADMIT_REDIS_URL", redis.url) != redis.url:

@@ -21,7 +21,14 @@ import psutil
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.settings import Settings, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
-from admit.util.address import LOOPBACK, Address, is_loopback, parse_address
+from admit.util.address import (
+    LOOPBACK,
+    Address,
+    check_can_listen,
+    is_loopback,
+    parse_address,
+    reached_from_here,
+)
 from admit.util.files import read_small_text, write_private
 
 DEFAULT_PORT = 19379
@@ -52,6 +59,7 @@ class Server:
         self._password = earlier.get("requirepass") or secrets.token_hex(24)
         last = Address(earlier.get("bind", LOOPBACK), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last
+        self.is_configured = bool(earlier)
 
     @functools.cached_property
     def url(self) -> str:
@@ -62,14 +70,17 @@ class Server:
         """Whether the URL is one that this server has given out."""
         return self._password in url
 
+    def configure(self) -> None:
+        """Save the password and the address for the next start."""
+        write_private(self._config, self._configuration())
+
     def start(self, detach: bool) -> "subprocess.Popen[bytes]":
         """Start it, and return once it answers."""
-        program = _find_program()
-        _check_version(program)
+        program = find_redis()
         lock = self._lock()
         try:
-            self._check_address()
-            write_private(self._config, self._configuration())
+            check_can_listen(self.address, "give another with --listen")
+            self.configure()
             with self.log.open("wb") as log:
                 process = subprocess.Popen(
                     [program, str(self._config)],
@@ -121,8 +132,7 @@ class Server:
         return f"redis://:{self._password}@{Address(host, self.address.port)}/0"
 
     def _connect(self) -> Connection:
-        loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-        return Connection(self._url(loopback.get(self.address.host, self.address.host)), "server")
+        return Connection(self._url(reached_from_here(self.address).host), "server")
 
     def _configuration(self) -> str:
         return (
@@ -161,15 +171,6 @@ class Server:
         except _AlreadyRunning:
             return True
         return False
-
-    def _check_address(self) -> None:
-        try:
-            socket.create_server(self.address, family=self.address.family).close()
-        except (OSError, TypeError) as error:  # the second is for a name that can't be encoded
-            why = (getattr(error, "strerror", None) or str(error)).partition(" (")[0]
-            raise AdmitError(
-                f"can't listen on {self.address}: {why}", "give another with --listen"
-            ) from None
 
     def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -218,13 +219,20 @@ def _check_version(program: str) -> None:
         )
 
 
-def _find_program() -> str:
+def find_redis() -> str:
+    if not (program := find_program("redis-server", "valkey-server")):
+        raise AdmitError(
+            "no redis-server or valkey-server on PATH",
+            "without root, `conda install -c conda-forge redis-server` provides one",
+        )
+    _check_version(program)
+    return program
+
+
+def find_program(*names: str) -> str | None:
     # Beside the interpreter too, for a conda environment that has not been activated.
     path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
-    for name in ("redis-server", "valkey-server"):
+    for name in names:
         if program := shutil.which(name, path=path):
             return os.path.abspath(program)
-    raise AdmitError(
-        "no redis-server or valkey-server on PATH",
-        "without root, `conda install -c conda-forge redis-server` provides one",
-    )
+    return None

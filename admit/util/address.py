@@ -4,7 +4,7 @@ import re
 import socket
 from typing import NamedTuple
 
-from admit.errors import BadRequest
+from admit.errors import AdmitError, BadRequest
 from admit.util.text import quoted
 
 LOOPBACK, EVERY_INTERFACE = "127.0.0.1", "0.0.0.0"
@@ -40,3 +40,17 @@ def parse_address(text: str, default_port: int) -> Address:
 
 def is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith(("127.", "localhost."))
+
+
+def reached_from_here(address: Address) -> Address:
+    """Where a client on the same machine connects to a server that listens on `address`."""
+    loopback = {EVERY_INTERFACE: LOOPBACK, "::": "::1"}
+    return address._replace(host=loopback.get(address.host, address.host))
+
+
+def check_can_listen(address: Address, fix: str) -> None:
+    try:
+        socket.create_server(address, family=address.family).close()
+    except (OSError, TypeError) as error:  # the second is for a name that can't be encoded
+        why = (getattr(error, "strerror", None) or str(error)).partition(" (")[0]
+        raise AdmitError(f"can't listen on {address}: {why}", fix) from None

@@ -1,4 +1,4 @@
-# For deploy/compose.yml. To use your own Prometheus, take rule_files and the job named admit.
+# For deploy/compose.yml and `admit setup`. To use your own Prometheus, take rule_files and the job admit.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -18,4 +18,4 @@ alerting:
 scrape_configs:
   - job_name: admit # AdmitExporterDown looks for this name
     file_sd_configs:
-      - files: [targets.yml]
+      - files: [targets.yml, targets-*.yml]

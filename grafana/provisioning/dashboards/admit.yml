@@ -4,4 +4,4 @@ providers:
     folder: admit
     type: file
     options:
-      path: /etc/grafana/admit # a copy of grafana/dashboards
+      path: /etc/grafana/admit # the dashboards' JSON files

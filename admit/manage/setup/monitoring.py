@@ -1,0 +1,111 @@
+"""The monitoring folder: what Prometheus, Alertmanager and Grafana read.
+
+Its files are those that deploy/compose.yml mounts, with this lab's addresses and paths put in.
+`shipped/` links to them, but for prometheus.yml and alertmanager.yml. Those are copies, which a
+test compares: an admin may put passwords in deploy/'s, and a link would install them on every host.
+"""
+
+import json
+import secrets
+from pathlib import Path
+
+from admit.manage.setup.choices import Choices
+from admit.manage.setup.owned_files import write_owned
+from admit.manage.setup.targets import Target, targets_of
+from admit.settings import Settings
+from admit.util.address import reached_from_here
+from admit.util.files import write_private
+from admit.util.text import Say, counted
+
+PROMETHEUS_CONFIG = "prometheus/prometheus.yml"
+ALERTMANAGER_CONFIG = "alertmanager.yml"
+GRAFANA_CONFIG = "grafana/grafana.ini"
+GRAFANA_PASSWORD = "grafana/admin.password"
+_SHIPPED = Path(__file__).with_name("shipped")
+
+
+def write_folder(settings: Settings, choices: Choices, say: Say) -> None:
+    choices.check_folder()
+    folder = choices.folder
+    targets = targets_of(settings, choices.addresses["exporter"], say)
+    texts = {folder / name: text for name, text in _texts(choices, targets).items()}
+    # Alertmanager's settings will hold the chat's secret address.
+    changed = write_owned(folder / ".written.json", texts, say, [folder / ALERTMANAGER_CONFIG])
+    if not (folder / GRAFANA_PASSWORD).exists():
+        write_private(folder / GRAFANA_PASSWORD, secrets.token_hex(24))
+    choices.remember_for_folder()
+    done = f"wrote {counted(len(changed), 'file')} in" if changed else "nothing to change in"
+    say(f"{done} {folder}, for {counted(len(targets), 'host')}")
+
+
+def has_example_receivers(folder: Path) -> bool:
+    """Whether Alertmanager's settings are still as they were shipped, and so reach nobody."""
+    return (folder / ALERTMANAGER_CONFIG).read_bytes() == _shipped("alertmanager.yml").encode()
+
+
+def _texts(choices: Choices, targets: list[Target]) -> dict[str, str]:
+    prometheus, alertmanager = (
+        reached_from_here(choices.addresses[name]) for name in ("prometheus", "alertmanager")
+    )
+    # Grafana takes a single $ for the start of a variable.
+    dashboards = str(choices.folder / "grafana/dashboards").replace("$", "$$")
+    return {
+        PROMETHEUS_CONFIG: _shipped("prometheus.yml").replace(
+            "alertmanager:9093", _yaml(alertmanager)
+        ),
+        "prometheus/recording.yml": _shipped("recording.yml"),
+        "prometheus/alerts.yml": _shipped("alerts.yml"),
+        "prometheus/targets.yml": _targets_text(targets),
+        ALERTMANAGER_CONFIG: _shipped("alertmanager.yml"),
+        GRAFANA_CONFIG: _grafana_settings(choices),
+        "grafana/provisioning/datasources/admit.yml": _shipped("grafana-datasources.yml").replace(
+            "http://prometheus:9090", _yaml(f"http://{prometheus}")
+        ),
+        "grafana/provisioning/dashboards/admit.yml": _shipped("grafana-dashboards.yml").replace(
+            "/etc/grafana/admit", _yaml(dashboards)
+        ),
+        **{
+            f"grafana/dashboards/{path.name}": _shipped(f"dashboards/{path.name}")
+            for path in sorted(_SHIPPED.glob("dashboards/*.json"))
+        },
+    }
+
+
+def _shipped(name: str) -> str:
+    return (_SHIPPED / name).read_text(encoding="utf-8")
+
+
+def _yaml(value: object) -> str:
+    return json.dumps(str(value), ensure_ascii=False)  # a JSON string is one in YAML too
+
+
+def _targets_text(targets: list[Target]) -> str:
+    lines = [
+        "# Written by `admit setup` from the setting hosts. Prometheus notices a change by itself.",
+        "# For other hosts, add a file like this one beside it, named targets-NAME.yml.",
+    ]
+    for address, instance in targets:
+        lines.append(f"- targets: [{_yaml(address)}]")
+        if instance != address:
+            lines.append(f"  labels: {{instance: {_yaml(instance)}}}")
+    return "\n".join(lines) + "\n"
+
+
+def _grafana_settings(choices: Choices) -> str:
+    # Without the three quotes, a # or ; in a path would begin a comment.
+    folder, address = choices.folder, choices.addresses["grafana"]
+    return f'''\
+[server]
+http_addr = {address.host}
+http_port = {address.port}
+
+[paths]
+provisioning = """{folder}/grafana/provisioning"""
+
+[security]
+# Of the user admin. Grafana reads it only at its first start.
+admin_password = """$__file{{{folder / GRAFANA_PASSWORD}}}"""
+
+[dashboards]
+default_home_dashboard_path = """{folder}/grafana/dashboards/fleet.json"""
+'''

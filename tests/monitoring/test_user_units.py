@@ -1,0 +1,156 @@
+"""`admit setup --user`. systemd checks the units, and a stand-in runs their commands."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from admit.manage.setup import units
+from admit.manage.setup.services import Service
+from support import ROOT, until
+from support.installing import Environment, pip
+
+from .programs import output_of
+from .prometheus import ask, series
+from .setting_up import free_addresses, listen_flags, prepare, stop_units, write_program
+
+ODD = """50%h of "it's" #1; $HOME ü"""
+
+
+@pytest.fixture
+def host(host):
+    yield prepare(host)
+    stop_units(host)
+    host.admit("server", "--stop")
+
+
+def enabled(host):
+    wanted = host.folder / "config/systemd/user/default.target.wants"
+    return {path.name.split("-")[1]: path.resolve(strict=True) for path in wanted.iterdir()}
+
+
+def verify(host, *files, **variables):
+    variables |= {"XDG_RUNTIME_DIR": str(host.folder), "HOME": str(host.folder)}
+    command = "systemd-analyze", "--user", "--man=no", "verify", *files
+    return output_of(*command, env=host.env | variables)
+
+
+@pytest.mark.timeout(300)
+def test_a_lab_runs_from_a_wheel_with_no_checkout(host, tmp_path):
+    pip("wheel", "--no-deps", "-w", tmp_path, ROOT)
+    environment = Environment(tmp_path / "env", borrow=True)
+    environment.install(*tmp_path.glob("admit-*.whl"))
+    config = host.folder / "config/admit/config.toml"
+    config.parent.mkdir(parents=True)
+    config.write_text('hosts = ["alice@node1"]\n')
+    (host.folder / "ssh_config").write_text("Host node1\n  HostName 127.0.0.1\n")
+    at = free_addresses("exporter", "redis", "prometheus", "alertmanager", "grafana")
+    folder = host.folder / ODD
+    flags = "--user", "--servers", "--dir", folder, "--data", folder / "data", *listen_flags(at)
+    setup = host.spawn(environment.programs / "admit", "setup", *flags)
+    assert setup.ends(180) == 0, setup.err
+
+    files = enabled(host)
+    assert files.keys() == {"exporter", "redis", "prometheus", "alertmanager"}
+    assert "no grafana on PATH" in setup.err
+    assert "admit-" not in verify(host, *files.values())
+    written = [*files.values(), *(path for path in folder.rglob("*.yml"))]
+    for text in (path.read_text() for path in written):
+        assert f"{ROOT}/admit" not in text
+        assert f"{ROOT}/deploy" not in text
+    assert f"ExecStart={environment.programs}/admit-exporter " in files["exporter"].read_text()
+    assert f"enable-linger {os.geteuid()}" in (host.folder / "loginctl.log").read_text()
+    assert len(list(folder.glob("grafana/dashboards/*.json"))) == 3
+
+    host.hold("train")
+    rules = until(lambda: ask(at["prometheus"], "rules"))["groups"]
+    shipped = "".join(
+        (ROOT / "admit/demo" / f"{n}.yml").read_text() for n in ("alerts", "recording")
+    )
+    names = re.findall(r"^ *- (?:alert|record): (\S+)", shipped, re.M)
+    assert sorted(rule["name"] for group in rules for rule in group["rules"]) == sorted(names)
+    redis_up = 'admit_source_up{source="redis"} == 1'
+    ((labels, _),) = until(lambda: series(at["prometheus"], redis_up), 90)
+    assert labels["host"] == host.name
+    assert labels["instance"] == at["exporter"].replace("127.0.0.1", "node1")
+    (told,) = until(lambda: ask(at["prometheus"], "alertmanagers")["activeAlertmanagers"])
+    assert told["url"].startswith(f"http://{at['alertmanager']}/")
+
+    # A later run restarts the same services with no flag, and reports one that a typo stops.
+    (folder / "alertmanager.yml").write_text("rout: {}")
+    said = host.admit("setup", "--user", status=125).err
+    assert "alertmanager did not start; see `journalctl --user-unit admit-alertmanager-" in said
+    for service in ("exporter", "redis", "prometheus"):
+        assert f"{service} listens on {at[service]}" in said
+    assert host.running("train").end is None
+
+
+def test_a_unit_takes_over_a_detached_redis_and_leaves_the_config_file_alone(host):
+    host.env["ADMIT_SIMULATE"] = "0"
+    address = free_addresses("redis")["redis"]
+    host.admit("server", "--detach", "--listen", address)
+    host.admit("policy", "set", "max_gpus", "3")
+    config = host.folder / "config/admit/config.toml"
+    config.write_text(mine := config.read_text().replace("127.0.0.1", "localhost"))
+
+    said = host.admit("setup", "--user").err
+    assert f"redis listens on {address}" in said
+    assert "only this machine can reach Redis" in said
+    assert list(enabled(host)) == ["redis"]
+    assert config.read_text() == mine
+    assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
+    assert re.search(r":(\w{48})@", mine)[1] not in enabled(host)["redis"].read_text() + said
+
+
+def test_with_no_systemd_to_reach_it_writes_the_units_and_says_so(host, make_redis):
+    write_program(host, "systemctl", "echo Failed to connect to bus >&2; exit 1")
+    write_program(host, "loginctl", "echo Access denied >&2; exit 1")
+    config = host.folder / "config/admit/config.toml"
+    config.parent.mkdir(parents=True)
+    config.write_text(mine := f'redis_url = "{make_redis().url}"')
+    said = host.admit("setup", "--user", "--servers").err
+    for words in ("none is started here", "`loginctl enable-linger ", "connect to bus); log in"):
+        assert words in said
+    assert "redis" not in enabled(host)
+    assert "--listen 0.0.0.0:19400" in enabled(host)["exporter"].read_text()
+    assert config.read_text() == mine
+
+
+def test_a_taken_port_is_named(host, make_redis):
+    taken = f"127.0.0.1:{make_redis().port}"
+    line = host.refuses("setup", "--user", f"--listen=exporter={taken}")
+    assert f"can't listen on {taken}: Address already in use; free it, or add --listen" in line
+
+
+def test_in_a_shared_home_each_unit_starts_on_one_machine(host, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", host.env["XDG_CONFIG_HOME"])
+    here, files = os.uname(), {}
+    for name in (here.nodename, "other", "*", "!other", "%H", "a b/c"):
+        monkeypatch.setattr(
+            os, "uname", lambda name=name: os.uname_result([*here[:1], name, *here[2:]])
+        )
+        units.write_units([Service("exporter", None, ["/bin/true"])], pytest.fail)
+        files[name] = units.units_folder() / units.unit_name("exporter")
+    assert len(set(files.values())) == len(files)
+    assert "admit-" not in verify(host, *files.values())
+
+    def starts_here(file):
+        condition = re.search("^ConditionHost=.*", file.read_text(), re.M)[0]
+        command = ["systemd-analyze", "condition", condition]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+    assert [name for name, file in files.items() if starts_here(file)] == [here.nodename]
+
+
+def test_systemd_reads_odd_names_as_they_are(host, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", host.env["XDG_CONFIG_HOME"])
+    (program := host.folder / ODD).symlink_to(sys.executable)
+    units.write_units([Service("exporter", None, [str(program), "a\\n"], {"A": ODD})], pytest.fail)
+    dump = verify(host, *enabled(host).values(), SYSTEMD_LOG_LEVEL="debug")
+    assert f"Environment: A={ODD}\n" in dump
+    # It shows the words as a shell would take them. It turns $$ into $ only when it runs them.
+    line = re.search(r"Command Line: /usr/bin/env (.*)", dump)[1]
+    words = output_of("sh", "-c", f"printf '%s\\n' {line}").replace("$$", "$")
+    assert words.splitlines() == [str(program), "a\\n"]
