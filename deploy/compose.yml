@@ -1,9 +1,11 @@
 # Redis, Prometheus, Alertmanager and Grafana for one pool. See docs/deployment.md.
 #
 #   deploy/make-secrets deploy/secrets THIS_HOST
+#   echo ADMIT_BIND=THIS_HOSTS_ADDRESS > deploy/.env
 #   docker compose -f deploy/compose.yml up -d
 #
 # Redis and Grafana ask for a password. The other two have none, so they stay on loopback.
+# Docker's ports bypass the host's firewall, so ADMIT_BIND has no default.
 name: admit
 
 x-service: &service
@@ -17,7 +19,8 @@ services:
     image: redis:7.2-alpine
     user: redis
     command: [redis-server, /etc/admit/redis/redis.conf, --aclfile, /run/secrets/users.acl]
-    ports: ["19379:19379"]
+    ports:
+      - "${ADMIT_BIND:?choose the address for Redis and Grafana, since Docker bypasses the firewall. Put ADMIT_BIND=ADDRESS in deploy/.env, or ADMIT_BIND=0.0.0.0 for every network}:19379:19379"
     secrets: [users.acl]
     ulimits:
       nofile: 65536
@@ -55,7 +58,7 @@ services:
     environment:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/grafana.password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/admit/fleet.json
-    ports: ["3000:3000"]
+    ports: ["${ADMIT_BIND}:3000:3000"]
     secrets: [grafana.password]
     volumes:
       - ../grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro

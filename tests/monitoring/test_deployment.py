@@ -55,14 +55,26 @@ def test_the_users_and_the_claim_folder_are_made(tmp_path):
 
 
 @pytest.fixture
-def compose(tmp_path):
-    """The Compose file as Compose understands it, in a checkout that has its secrets."""
+def compose_command(tmp_path):
+    """What prints the Compose file as Compose understands it, in a checkout with its secrets."""
+    admins_own = shutil.ignore_patterns("secrets", ".env")
     for name in ("deploy", "grafana"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("secrets"))
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=admins_own)
     make_secrets(tmp_path / "deploy/secrets", "head")
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    command = [*program, "-f", tmp_path / "deploy/compose.yml", "config"]
-    return yaml.safe_load(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return [*program, "-f", tmp_path / "deploy/compose.yml", "config"]
+
+
+@pytest.fixture
+def compose(compose_command, tmp_path):
+    (tmp_path / "deploy/.env").write_text("ADMIT_BIND=192.0.2.10\n")
+    return yaml.safe_load(subprocess.check_output(compose_command))
+
+
+def test_compose_starts_nothing_until_an_address_is_chosen(compose_command):
+    done = subprocess.run(compose_command, capture_output=True, text=True)
+    assert done.returncode
+    assert "Put ADMIT_BIND=ADDRESS in deploy/.env" in done.stderr
 
 
 def test_compose_mounts_only_files_that_exist(compose):
@@ -73,10 +85,10 @@ def test_compose_mounts_only_files_that_exist(compose):
     assert [path for path in paths if not Path(path).exists()] == []
 
 
-def test_compose_opens_only_what_has_a_password(compose):
+def test_compose_opens_only_what_has_a_password_and_only_on_that_address(compose):
     for name, service in compose["services"].items():
-        local = all(port.get("host_ip") == "127.0.0.1" for port in service["ports"])
-        assert local or service.get("secrets"), name
+        expected = "192.0.2.10" if service.get("secrets") else "127.0.0.1"
+        assert {port.get("host_ip") for port in service["ports"]} == {expected}, name
 
 
 def test_the_image_is_built_from_what_its_context_lets_in():
