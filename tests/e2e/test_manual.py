@@ -1,12 +1,14 @@
 """The manual's examples, run as they are written."""
 
 import re
+import shlex
 
 import pytest
 
-from support import free_port
+from admit.cli.setup import setup
+from support import ROOT, free_port
 from support.host import job
-from support.manual import examples
+from support.manual import examples, text_of
 
 TRAIN = f"""
 import subprocess
@@ -36,8 +38,6 @@ def run(host, language, code, **options):
 def test_every_example_runs(make_host, redis, page):
     host = make_host(4, redis)
     (host.folder / "train.py").write_text(TRAIN)
-    if page == "docs/lab.md":
-        del host.env["ADMIT_REDIS_URL"]  # it starts its own
     try:
         for language, code in examples(page):
             if "tests/run" not in code:  # the block that installs and tests
@@ -46,6 +46,20 @@ def test_every_example_runs(make_host, redis, page):
         host.admit("server", "--stop")
     assert host.ledger.runs()
     assert host.ledger.overlaps() == 0
+
+
+@pytest.mark.parametrize("page", ["docs/lab.md", "docs/deployment.md"])
+def test_a_lab_takes_ten_steps_and_one_a_host(page):
+    """A step is one command or one edit."""
+    steps = re.search(r"^## The steps\n.*?^```bash\n(.*?)^```", text_of(page), re.M | re.S)[1]
+    *once, each = steps.splitlines()
+    assert len(once) <= 10
+    assert each.endswith("# for each GPU host")
+    assert not re.search("&&|;|for each", "\n".join(once))
+    for path in re.findall(r"deploy/(?!secrets|\.env)\S+", steps):
+        assert (ROOT / path).exists()
+    for flags in re.findall(r"admit setup(.*)", steps):
+        setup.make_context("setup", shlex.split(flags, comments=True))
 
 
 def test_the_checkpoint_recipe_finishes_in_several_attempts(host):

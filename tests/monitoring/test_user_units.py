@@ -103,6 +103,11 @@ def test_a_unit_takes_over_a_detached_redis_and_leaves_the_config_file_alone(hos
     assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
     assert re.search(r":(\w{48})@", mine)[1] not in enabled(host)["redis"].read_text() + said
 
+    moved = free_addresses("redis")
+    host.admit("setup", "--user", *listen_flags(moved))
+    assert f"@{moved['redis']}/" in config.read_text()
+    assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
+
 
 def test_with_no_systemd_to_reach_it_writes_the_units_and_says_so(host, make_redis):
     write_program(host, "systemctl", "echo Failed to connect to bus >&2; exit 1")
