@@ -1,4 +1,4 @@
-"""`admit cancel` for ids, names and `--mine`. Plain claims are left to `manage.cancel`."""
+"""`admit cancel` for ids and names. Plain claims are left to `manage.cancel`."""
 
 import contextlib
 from collections.abc import Sequence
@@ -10,9 +10,7 @@ from admit.errors import AdmitError, StoreDown
 from admit.machine.permissions import require_right_to_end
 from admit.manage.cancel import claims_beginning, end, find_claim, is_id_beginning, live_claims
 from admit.model.claim import Claim
-from admit.model.job import QUEUED, part_name
-from admit.sweep.cancel import cancel_sweep
-from admit.sweep.progress import active_sweeps
+from admit.model.job import QUEUED
 from admit.util.users import current_user
 
 Target = Tracked | Claim
@@ -55,27 +53,6 @@ def cancel(tracker: Tracker, targets: Sequence[Target], force: bool) -> list[str
     said = [end(machine, claim, force) for claim in claims if claim.waiting]
     said += cancel_jobs(tracker, jobs, force)
     return said + [end(machine, claim, force) for claim in claims if not claim.waiting]
-
-
-def cancel_mine(tracker: Tracker, only_queued: bool, force: bool) -> list[str]:
-    """End the user's jobs, submitted or not, and their sweeps. Reservations stay."""
-    machine, me = tracker.machine, current_user()
-    if machine.has_redis:
-        tracker.store.epoch()  # in an outage, what is on other hosts would be missed
-    targets: list[Target] = [j for j in tracker.everything() if not j.is_over]
-    targets += (
-        c
-        for c in live_claims(machine)
-        if c.user == me and c.has_process and not c.job and not c.sweep
-    )
-    if only_queued:
-        waiting = (t for t in targets if (t.waiting if isinstance(t, Claim) else t.state == QUEUED))
-        return cancel(tracker, list(waiting), force)
-    sweeps = [s.name for s in active_sweeps(machine) if s.user == me and s.is_unfinished]
-    # Their parts stop by themselves, and a signal on top of that could cut a hook off.
-    parts = set(map(part_name, sweeps))
-    others = [t for t in targets if isinstance(t, Claim) or t.summary.name not in parts]
-    return [cancel_sweep(machine, name, force) for name in sweeps] + cancel(tracker, others, force)
 
 
 def cancel_jobs(tracker: Tracker, jobs: Sequence[Tracked], force: bool) -> list[str]:

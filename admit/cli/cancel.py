@@ -1,7 +1,11 @@
+from collections.abc import Sequence
+
 import click
 
 from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
+from admit.cli.output import say
 from admit.errors import BadRequest
+from admit.util.text import Say
 
 _MOST_LINES = 20
 
@@ -9,44 +13,74 @@ _MOST_LINES = 20
 @click.command(short_help="End jobs, waits or a sweep.")
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=complete_id)
 @click.option("--mine", is_flag=True, help="All your jobs and sweeps instead.")
-@click.option("--queued", is_flag=True, help="With --mine: only the jobs that have not started.")
+@click.option(
+    "--user", metavar="NAME", help="All this user's jobs, sweeps and reservations instead."
+)
+@click.option(
+    "--queued", is_flag=True, help="With --mine or --user: only the jobs that have not started."
+)
 @click.option("--sweep", metavar="NAME", help="Stop this sweep on every machine instead.")
 @click.option("--force", is_flag=True, help="Even if it is someone else's, or its host is silent.")
 @quiet_option
 @setting_options()
 def cancel(
-    ids: tuple[str, ...], mine: bool, queued: bool, sweep: str | None, force: bool, quiet: bool
+    ids: tuple[str, ...],
+    mine: bool,
+    user: str | None,
+    queued: bool,
+    sweep: str | None,
+    force: bool,
+    quiet: bool,
 ) -> None:
     """End jobs, waits or a sweep, on any machine of the pool.
 
     A job gets SIGTERM, then SIGKILL after its --kill-after. The first four characters of an id are
     enough, and so is the name of a job of yours. A sweep keeps its results, and running it again
-    resumes it.
+    resumes it. Only the admins may give --user another's name.
 
     \b
     Examples:
       admit cancel 3f9c train.py
       admit cancel --mine --queued
+      admit cancel --user ci
       admit cancel --sweep lr
     """
-    if bool(ids) + mine + (sweep is not None) != 1:
-        raise BadRequest("say what to cancel", "give ids or names, or --mine, or --sweep NAME")
-    if queued and not mine:
-        raise BadRequest("--queued goes with --mine", "add that, or leave it out")
+    if bool(ids) + mine + (user is not None) + (sweep is not None) != 1:
+        raise BadRequest(
+            "say what to cancel", "give ids or names, or --mine, or --user NAME, or --sweep NAME"
+        )
+    if queued and not mine and user is None:
+        raise BadRequest("--queued goes with --mine or --user", "add one, or leave it out")
     from admit.batch import cancel as cancelling
+    from admit.batch.cancel_all import CancelAll
     from admit.batch.tracker import Tracker
+    from admit.model.policy import parse_user
     from admit.sweep.cancel import cancel_sweep
+    from admit.util.users import current_user
 
+    whose = current_user() if user is None else parse_user(user)
     with open_machine(quiet) as machine:
         tracker = Tracker(machine)
         if sweep is not None:
-            said = [cancel_sweep(machine, sweep, force)]
-        elif mine:
-            said = cancelling.cancel_mine(tracker, queued, force) or ["you have nothing to cancel"]
-        else:
+            machine.say(cancel_sweep(machine, sweep, force))
+        elif ids:
             targets = [cancelling.find_target(tracker, typed) for typed in ids]
-            said = cancelling.cancel(tracker, targets, force)
-        for line in said[:_MOST_LINES]:
-            machine.say(line)
-        if len(said) > _MOST_LINES:
-            machine.say(f"and {len(said) - _MOST_LINES:,} more")
+            _say_some(machine.say, cancelling.cancel(tracker, targets, force))
+        else:
+            everything = CancelAll(tracker, whose, queued, force)
+            try:
+                everything.run(with_reservations=not mine)
+            finally:
+                _say_some(machine.say, everything.said)
+            if failures := everything.failures:
+                _say_some(say, list(map(str, failures[:-1])))
+                raise failures[-1]
+            if not everything.said:
+                machine.say(everything.why_nothing())
+
+
+def _say_some(tell: Say, lines: Sequence[str]) -> None:
+    for line in lines[:_MOST_LINES]:
+        tell(line)
+    if len(lines) > _MOST_LINES:
+        tell(f"and {len(lines) - _MOST_LINES:,} more")

@@ -117,9 +117,13 @@ def parse_field(typed_key: str, typed_user: str | None) -> tuple[str, str]:
     if key in FOR_THE_POOL:
         what = "list" if key == "admins" else "value"
         raise BadRequest(f"{key} is one {what} for the pool", "leave --user out")
-    if not re.fullmatch(r"[^\s,]+", user := named("--user", parse_label, typed_user)):
-        raise BadRequest(f"--user: {quoted(typed_user)} is not a user's name", "give one")
-    return key, f"{key}:{user}"
+    return key, f"{key}:{parse_user(typed_user)}"
+
+
+def parse_user(typed: str) -> str:
+    if not re.fullmatch(r"[^\s,]+", user := named("--user", parse_label, typed)):
+        raise BadRequest(f"--user: {quoted(typed)} is not a user's name", "give one")
+    return user
 
 
 def show_value(key: str, number: float | None) -> str:
