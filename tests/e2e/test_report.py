@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -14,12 +15,13 @@ from admit.store.leases import Leases
 from support import until
 from support.host import job
 from support.plain import gpu, holder
+from support.release import BEFORE_THE_PAGE, source_of
 
 HOUR = 3600
 
 
-def report(host, *arguments):
-    return json.loads(host.admit("report", "--json", *arguments).out)
+def report(host, *arguments, **options):
+    return json.loads(host.admit("report", "--json", *arguments, **options).out)
 
 
 def record(redis, hours_ago, hours, activity=None, ended="finished", **changes):
@@ -29,7 +31,7 @@ def record(redis, hours_ago, hours, activity=None, ended="finished", **changes):
     leases.commit(claim, [0])
     if activity:
         redis.client.hset(redis.keys.activity, claim.id, json.dumps(activity))
-    leases.release(replace(claim, ended=ended, ended_at=start + hours * HOUR))
+    leases.release(replace(claim, ended=ended, ended_at=claim.started_at + hours * HOUR))
 
 
 # A lease also covers its job's start and exit, which the job's own log can't see.
@@ -82,6 +84,115 @@ def test_preemptible_work_is_counted_and_its_csv_columns_come_last(make_host, re
     table = " ".join(host.admit("report").out.split())
     assert "LEASED PREEMPTIBLE" in table
     assert "user1 3 7.00 6.00 - 1m 1m 2 finished, 1 preempted" in table
+
+
+def test_periods_that_meet_add_up(make_host, redis):
+    def record_between(start, end, activity=None, **changes):
+        start, end = (
+            datetime.fromisoformat(f"2025-{d}T00:00+00:00").timestamp() for d in (start, end)
+        )
+        record(redis, 0, (end - start) / HOUR, activity, started_at=start, since=start, **changes)
+
+    def total(since, until):
+        shown = report(host, "--since", since, "--until", until, env={"TZ": "UTC"})
+        row = shown["total"]
+        hours = [row[f"{name}_gpu_hours"] or 0 for name in ("leased", "active")]
+        return shown, [*hours, row["endings"]["finished"], row["endings"]["running"]]
+
+    host, seen = make_host(1, redis), {"active_gpu_seconds": 36 * HOUR}
+    record_between("01-31", "02-03", seen)
+    record_between("01-10", "02-01", weight=0.5)
+    record_between("02-01", "02-02")
+    record_between("03-01", "03-02")
+    host.admit("drain")
+    (january, first), (february, second) = total("2025-01", "2025-02"), total("2025-2", "2025-03")
+    assert first == pytest.approx([24 + 22 * 12, 12, 0, 2])
+    assert second == pytest.approx([48 + 24, 24, 3, 0])
+    assert total("2025-01-01", "2025-03-01 0:00Z")[1] == pytest.approx([360, 36, 3, 0])
+    assert (january["until"], january["events"]) == (february["since"], [])
+    assert "not after --since" in host.refuses("report", "--since=1d", "--until=2d", status=2)
+
+
+def test_rows_by_several_keys_and_a_row_a_lease(make_host, redis):
+    for hours, user, project in (
+        (4, "user1", "speech"),
+        (3, "user2", "Vision"),
+        (2, "user1", "Vision"),
+        (0.5, "user1", "vision"),
+        (1, "user1", "=a,\x1b"),
+        (0.25, "user2", ""),
+    ):
+        record(redis, 10 - hours, hours, user=user, request=Request(project=project))
+    host = make_host(1, redis)
+    shown = report(host, "--by", "Project, user")
+    assert (shown["by"], "leases" in shown) == ("project,user", False)
+    assert shown["rows"][0]["keys"] == {"project": "Vision", "user": "user2"}
+    assert [(row["key"], round(row["leased_gpu_hours"], 2)) for row in shown["rows"]] == [
+        ("Vision,user2", 3),
+        ("Vision,user1", 2.5),
+        ("speech,user1", 4),
+        ("=a,\x1b,user1", 1),
+        (",user2", 0.25),
+    ]
+    lines = list(csv.reader(io.StringIO(host.admit("report", "--by=project,user", "--csv").out)))
+    assert (lines[0][:3], lines[4][:3]) == (
+        ["project", "user", "leases"],
+        [r"'=a,\x1b", "user1", "1"],
+    )
+    table = " ".join(host.admit("report", "--by", "project,user").out.split())
+    assert "- user2 1 0.25 - 1m 1m 1 finished total 6 10.75" in table
+
+    leases = list(csv.DictReader(io.StringIO(host.admit("report", "--leases", "--csv").out)))
+    assert [float(lease["leased_gpu_hours"]) for lease in leases] == [0.25, 0.5, 1, 2, 3, 4]
+    start, end = (datetime.fromisoformat(leases[2][key]) for key in ("started_at", "ended_at"))
+    assert (leases[2]["project"], end - start) == (r"'=a,\x1b", timedelta(hours=1))
+    row = next(r for r in host.admit("report", "--leases").out.splitlines() if leases[2]["id"] in r)
+    assert row.split()[1:3] + row.split()[-6:-1] == [
+        "user1",
+        r"=a,\x1b",
+        "1",
+        "1.00",
+        "-",
+        "1m",
+        "finished",
+    ]
+    assert "did you mean project?" in host.refuses("report", "--by", "user,projet", status=2)
+
+
+def test_a_report_says_where_its_history_begins(make_host, redis):
+    host = make_host(1, redis)
+    assert report(host)["history_begins"] is None
+    begins = round(time.time()) - 30 * 24 * HOUR
+    redis.client.xadd(redis.keys.history, {"later-kind": 1}, id=f"{begins}000-0")
+    assert report(host)["history_begins"] == begins
+    note = f"history begins {datetime.fromtimestamp(begins):%F %R}"
+    assert note in host.admit("report", "--since", "180d").out
+    assert note in host.admit("report", "--since", "180d", "--csv").err
+    assert "history" not in host.admit("report", "--since", "29d").out
+
+
+def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch):
+    old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
+    host, begins = make_host(1, redis), round(time.time()) - 200 * 24 * HOUR
+    act = json.dumps({"user": "user1", "action": "drain", "detail": ""})
+    with redis.client.pipeline() as entries:
+        for number in range(2500):
+            entries.xadd(redis.keys.history, {"act": act}, id=f"{begins}000-{number}")
+        entries.execute()
+    host.admit("policy", "set", "keep_history", "400d")
+    host.admit("run", "true", env=old)
+    assert redis.client.xlen(redis.keys.history) == 2
+    shown = report(host, "--since", "300d")
+    assert (shown["history_begins"], len(shown["events"]), shown["total"]["leases"]) == (
+        begins,
+        2501,
+        1,
+    )
+    assert "max_gpus" in host.admit("policy", "show", env=old).out
+
+    assert "write 186d" in host.refuses("policy", "set", "keep_history", "6m", status=2)
+    assert "is deleted" in host.admit("policy", "unset", "keep_history").err
+    assert len(report(host, "--since", "300d")["events"]) == 2
 
 
 def test_running_dead_and_expired_leases_count_once_each(make_host, redis):

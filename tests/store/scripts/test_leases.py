@@ -8,8 +8,9 @@ import pytest
 
 from admit.model.claim import DRAIN, SHARED_TOKEN
 from admit.model.history import AuditEvent
+from admit.model.request import Request
 from admit.store.connection import Connection
-from admit.store.history import read_history
+from admit.store.history import fill_archive, read_history
 from admit.store.leases import Leases
 from admit.store.registry import Registry
 from support import until
@@ -192,3 +193,31 @@ def test_the_history_forgets_after_90_days(redis, leases, registry):
     registry.record("cancel", "")
     assert redis.client.xlen(redis.keys.history) == 2
     assert history(leases) == ["cancel"]
+
+
+@pytest.mark.parametrize(
+    ("keep", "days_left"),
+    [
+        ("864000.0", [9]),
+        ("junk", [89, 9]),
+        ("17280000.0", [199, 89, 9]),
+        ("none", [201, 199, 89, 9]),
+    ],
+)
+def test_the_history_is_kept_as_the_policy_says(redis, leases, registry, keep, days_left):
+    for days in (201, 199, 89, 9):
+        act = {"act": f'{{"user": "", "action": "{days}", "detail": ""}}'}
+        redis.client.xadd(redis.keys.history, act, id=f"{round(time.time() - days * 86400)}000-0")
+    registry.set_policy("keep_history", keep, "")
+    fill_archive(leases.connection)
+    commit(leases, claim := holder([A]))
+    finish(leases, claim)
+    assert history(leases) == [*map(str, days_left), "policy", "finished"]
+
+
+def test_a_lease_whose_record_redis_cannot_parse_is_still_granted(redis, leases):
+    claim = holder([A], name="\udcff", request=Request(project="vision"))
+    assert commit(leases, claim)
+    finish(leases, claim)
+    (record,) = read_history(leases.connection, 0)
+    assert record.claim.request == Request(project="vision")
