@@ -85,7 +85,7 @@ def test_the_acl_allows_the_commands_that_admit_sends_and_no_others(redis):
     first_word = r"""(?:\(|\[|= )\s*["']([A-Z]+)["']\s*[,)]"""
     words = {word.lower() for file in files for word in re.findall(first_word, file.read_text())}
     sent = words & set(redis.client.command())
-    sent -= {"shutdown", "memory"}  # for `admit server`'s own Redis, and a column's heading
+    sent -= {"shutdown", "memory", "wait"}  # for `admit server`'s own Redis, and columns' headings
     sent |= {"select", "subscribe", "unsubscribe"}  # redis-py's
     rules = re.search(
         r"^user admit .*?\n\n", (DEPLOY / "redis/users.rules").read_text(), re.M | re.S
