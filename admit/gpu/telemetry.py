@@ -94,6 +94,7 @@ def _health(gpu: Handle) -> Values:
     if (reasons := _get("CurrentClocksEventReasons", gpu)) is None:
         reasons = _get("CurrentClocksThrottleReasons", gpu)
     if reasons is not None:
+        values["throttle_reasons"] = reasons
         values |= {
             f"throttled:{name}": int(bool(reasons & bit)) for name, bit in _THROTTLES.items()
         }

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from admit.model.claim import ENDINGS
 from admit.model.readings import Activity
 from admit_exporter.accounting.accounts import Accounts
 from admit_exporter.accounting.activity import Span, extended, spans_of
@@ -70,6 +71,16 @@ def test_idleness_is_inherited_only_from_a_recent_exporter(stopped_at, last_acti
     accounts.inherit(claim.id, Activity(4, 9, 5, (5,), stopped_at))
     assert accounts.measured()[claim.id] == Activity(4, 19, last_active, (last_active,), 110)
     assert seconds(accounts, 110) == [10, 0, 0]
+
+
+def test_endings_that_stay_at_zero_go_an_hour_after_the_lease():
+    claim = holder([CARD], started_at=102)
+    accounts = watch(claim, Span(100, 9000, True))
+    assert len(accounts.totals(9000).endings) == len(ENDINGS)
+    accounts.end(replace(claim, ended="failed", ended_at=9005))
+    accounts.count({}, 9010)
+    assert len(accounts.totals(9010 + 3500).endings) == len(ENDINGS)
+    assert dict(accounts.totals(9010 + 3700).endings) == {(CARD.uuid, "user1", "failed"): 1}
 
 
 def test_a_user_who_has_left_is_forgotten():

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from admit.model.claim import ENDINGS
 from exporter.harness import GIB
 from support import until
 from support.host import job
@@ -94,7 +95,8 @@ def test_each_ending_is_counted_once_with_its_reason(make_host, any_redis, expor
     killed = host.hold("killed")
     host.admit("reserve", "--for", "1h")
     scrape = exporter.shows(lambda s: len(s.find("admit_lease_start_timestamp_seconds")) == 4)
-    assert scrape.value("admit_leases_ended_total", device="0", reason="died") == 0
+    counters = scrape.find("admit_leases_ended_total", device="0")
+    assert {s.labels["reason"]: s.value for s in counters} == dict.fromkeys(ENDINGS, 0)
     host.finish("well", "badly")
     os.killpg(killed.pid, signal.SIGKILL)
     host.admit("release")
@@ -126,6 +128,18 @@ def test_leases_shorter_than_a_reading_are_accounted_and_leave_no_series(make_ho
     assert scrape.total("admit_leased_gpu_seconds_total") == pytest.approx(held, abs=0.01)
     assert 0.3 < scrape.total("admit_active_gpu_seconds_total") <= held + 0.01
     assert scrape.value("admit_queue_wait_seconds_count") == 12
+
+
+def test_a_lease_that_ends_between_two_scrapes_is_first_served_as_zero(make_host, redis, export):
+    host = make_host(1, redis)
+    exporter = export(host)
+    host.admit("run", "--", "false", status=1)
+    for _ in range(3):  # cycles, as seen without a scrape
+        before = redis.client.zscore(redis.keys.hosts, host.name)
+        until(lambda before=before: redis.client.zscore(redis.keys.hosts, host.name) != before)
+    assert exporter.get("/healthz")[0] == 200
+    assert exporter.scrape().value("admit_leases_ended_total", reason="failed") == 0
+    exporter.shows(lambda s: s.endings == {"failed": 1})
 
 
 def test_a_short_lease_is_seen_between_readings_without_redis(make_host, export):
@@ -196,6 +210,29 @@ def test_intruders_and_outsiders_are_named_by_an_exporter_with_no_privilege(
         ("2", "unknown", 3),
     ]
     assert scrape.value("admit_gpu_user_memory_bytes", user=str(holder)) == 4 * GIB
+    counts = [(s.labels["device"], s.value) for s in scrape.find("admit_outside_processes")]
+    assert counts == [("0", 1), ("1", 1)]
+
+
+def test_memory_that_the_driver_does_not_give_is_absent(make_host, export):
+    machine = '[[gpu]]\nprocess = [{}]\n[[gpu]]\nmemory = "0"\nprocess = [{{pid = 4194305}}]'
+    host = make_host(machine.format(""))
+    holder = host.hold("tenant", "--share", "8G", "--devices", "0")
+    sizes = f'{{pid = {holder.pid}}}, {{pid = 4194306}}, {{pid = 4194307, memory = "1G"}}'
+    host.set_machine(machine.format(sizes))
+    scrape = export(host, "--dcgm-names").shows(lambda s: s.value("admit_lease_intruders") == 2)
+    assert [s.value for s in scrape.find("admit_outside_processes", user="unknown")] == [2, 1]
+    for name in (
+        "admit_outside_use_memory_bytes",
+        "admit_gpu_user_memory_bytes",
+        "admit_lease_memory_used_bytes",
+        "admit_lease_over_share",
+    ):
+        assert scrape.find(name) == []
+    unified = [s for s in scrape.samples if host.uuids[1] in s.labels.values()]
+    assert [
+        s.name for s in unified if "_FB_" in s.name or ("memory" in s.name and "bytes" in s.name)
+    ] == []
 
 
 def test_like_shares_merge_and_one_that_outgrows_its_declaration_shows(make_host, export):
@@ -213,6 +250,8 @@ def test_like_shares_merge_and_one_that_outgrows_its_declaration_shows(make_host
     assert scrape.value("admit_lease_info", name="modest", kind="share") == 1
     assert scrape.value("admit_lease_over_share", name="modest") == 0
     assert scrape.value("admit_lease_gpus", name="modest") == pytest.approx(0.25)
+    room = scrape.value("admit_device_share_room_bytes")
+    assert 0 < room == host.devices()[0]["share_room_bytes"]
 
 
 def test_a_nested_lease_is_not_counted_twice(make_host, export):

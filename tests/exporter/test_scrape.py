@@ -121,6 +121,7 @@ def test_dcgm_names_have_dcgm_units_and_labels(make_host, export):
     )
     expected = {"FB_USED": 4096, "FB_RESERVED": 479, "FB_FREE": 81559 - 4096 - 479}
     expected |= {"SM_CLOCK": 1980, "GPU_TEMP": 61, "UNCORRECTABLE_REMAPPED_ROWS": 1}
+    expected |= {"FAN_SPEED": 40, "CLOCK_THROTTLE_REASONS": 0x4, "CLOCKS_EVENT_REASONS": 0x4}
     assert {name: scrape.value(f"DCGM_FI_DEV_{name}", gpu="0") for name in expected} == expected
     joules = scrape.value("admit_gpu_energy_joules_total", uuid=host.uuids[0])
     assert scrape.value("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", gpu="0") == pytest.approx(

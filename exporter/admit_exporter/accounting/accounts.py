@@ -14,6 +14,8 @@ LOSSES = ("died", "expired")
 WAIT_BUCKETS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 14400, 43200, 86400, float("inf"))
 # A user's series go after this long with no lease.
 _KEEP_USERS_SECONDS = 86400
+# A user's endings that are still 0 on a device go after this long with no lease of it.
+_KEEP_ZEROS_SECONDS = 3600
 # Endings are remembered so as to count each once: most come from both the folder and Redis.
 _ENDINGS_REMEMBERED = 5000
 
@@ -76,6 +78,8 @@ class Accounts:
         self._totals = Totals()
         self._tallies: dict[str, _Tally] = {}
         self._user_seen_at: dict[str, float] = {}
+        self._leased_at: dict[tuple[str, str], float] = {}
+        """By UUID and user, when they last held the device."""
         self._closed: dict[str, bool] = {}
         """By id, whether its ending has been counted."""
         self._lost: dict[EndingKey, str] = {}
@@ -146,7 +150,7 @@ class Accounts:
                 for uuid in tally.quiet:
                     self._count_device(tally, uuid, work.get(uuid, ()), end)
                 tally.counted_to = end
-            self._note_user(tally.claim.user, until)
+            self._note_holding(tally.claim, until)
             if tally.ended_at and tally.ended_at <= until:
                 del self._tallies[claim_id]
 
@@ -154,7 +158,11 @@ class Accounts:
         oldest = now - _KEEP_USERS_SECONDS
         self._user_seen_at = {u: time for u, time in self._user_seen_at.items() if time > oldest}
         self._totals = self._totals.of_users(self._user_seen_at)
-        return self._totals.of_users(self._user_seen_at)
+        oldest = now - _KEEP_ZEROS_SECONDS
+        self._leased_at = {key: time for key, time in self._leased_at.items() if time > oldest}
+        totals = self._totals.of_users(self._user_seen_at)
+        totals.endings.update({EndingKey(*key, r): 0 for key in self._leased_at for r in ENDINGS})
+        return totals
 
     def idleness(self, claim_id: str, uuid: str, now: float) -> tuple[float, float] | None:
         """When the device last worked, and the seconds without work since; None if unknown now."""
@@ -181,13 +189,10 @@ class Accounts:
     def _open(self, claim: Claim, first: float) -> None:
         quiet = {uuid: _Quiet(first) for uuid in claim.devices}
         self._tallies[claim.id] = _Tally(claim, first, first, quiet)
-        self._note_user(claim.user, first)
+        self._note_holding(claim, first)
         totals = self._totals
         for table in (totals.leased, totals.active, totals.unmeasured):
             table.setdefault(claim.user, 0.0)
-        totals.endings.update(
-            {EndingKey(u, claim.user, r): 0 for u in claim.devices for r in LOSSES}
-        )
 
     def _count_device(self, tally: _Tally, uuid: str, spans: Sequence[Span], until: float) -> None:
         quiet, active, measured = tally.quiet[uuid], 0.0, 0.0
@@ -228,6 +233,10 @@ class Accounts:
             if self._lost.get(ending := EndingKey(uuid, claim.user, "expired")) == claim.id:
                 del self._lost[ending]
                 self._totals.lost_at.pop(ending, None)
+
+    def _note_holding(self, claim: Claim, time: float) -> None:
+        self._note_user(claim.user, time)
+        self._leased_at |= {(uuid, claim.user): time for uuid in claim.devices}
 
     def _note_user(self, user: str, time: float) -> None:
         self._user_seen_at[user] = max(time, self._user_seen_at.get(user, 0))

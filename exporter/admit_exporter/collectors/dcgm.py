@@ -1,4 +1,4 @@
-"""The same readings under dcgm-exporter's names, units and labels."""
+"""The same readings under dcgm-exporter's names, units and labels, as of 4.6.0-4.8.3."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,9 @@ from admit_exporter.sources.nvml import Card, Gpus, XidCount
 _FIELDS = {
     "DEV_SM_CLOCK": ("clock_hertz:sm", "MHz", 1e6),
     "DEV_MEM_CLOCK": ("clock_hertz:memory", "MHz", 1e6),
+    "DEV_CLOCKS_EVENT_REASONS": ("throttle_reasons", "NVML's bits", 1),
+    "DEV_CLOCK_THROTTLE_REASONS": ("throttle_reasons", "NVML's bits", 1),  # its older name
+    "DEV_FAN_SPEED": ("fan_speed_ratio", "percent", 0.01),
     "DEV_GPU_TEMP": ("temperature_celsius", "degrees Celsius", 1),
     "DEV_MEMORY_TEMP": ("memory_temperature_celsius", "degrees Celsius", 1),
     "DEV_POWER_USAGE": ("power_watts", "W", 1),
