@@ -90,10 +90,13 @@ class Describer:
             return f"waits to hear from {', '.join(job.unheard)}, as Redis may have lost news of it"
         taker = job.listing and job.listing.taken_by
         hosts = (taker,) if taker and not job.attempt else job.hosts
-        runners = [self._runners[host] for host in hosts if host in self._runners]
-        if sum(runner.is_silent for runner in runners) == len(hosts) > 0:
+        left = [host for host in hosts if host in self._runners or host not in self._forgotten]
+        if hosts and not left:
+            return f"{', '.join(hosts)} was forgotten; end it with `admit cancel --force`"
+        runners = [self._runners[host] for host in left if host in self._runners]
+        if sum(runner.is_silent for runner in runners) == len(left) > 0:
             since = format_moment(time.time() - min(r.silent_seconds for r in runners))
-            return f"silent since {since}: {', '.join(hosts)}"
+            return f"silent since {since}: {', '.join(left)}"
         if job.state == RUNNING:
             return None
         if held := self._held_by(job):
@@ -163,6 +166,19 @@ class Describer:
                 found += runners_of_user(self._tracker)
         found.sort(key=lambda runner: -runner.silent_seconds)
         return {runner.host: runner for runner in found if runner.user == current_user()}
+
+    @functools.cached_property
+    def _forgotten(self) -> set[str]:
+        """The hosts that have been retired, and have not reported since."""
+        machine = self._machine
+        if machine.has_redis:
+            from admit.store.fleet import Fleet
+            from admit.store.forgotten import read_forgotten
+
+            with contextlib.suppress(StoreDown):
+                if retired := set(read_forgotten(machine.connection)):
+                    return retired - {machine.settings.host, *Fleet(machine.connection).hosts()}
+        return set()
 
 
 class _HostQueue:

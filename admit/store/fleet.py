@@ -52,6 +52,11 @@ class Fleet:
         if answer > 0:
             Leases(self._redis).record_expiries()
 
+    def forget(self, host: str) -> None:
+        """Drop a host's readings, until it publishes again."""
+        self._redis.call("UNLINK", self._keys.readings(host), self._keys.publisher(host))
+        self._redis.call("ZREM", self._keys.hosts, host)
+
     def hosts(self) -> list[str]:
         """The names of the hosts whose exporter has written in the last week."""
         return list(self._redis.call("ZRANGE", self._keys.hosts, 0, -1))

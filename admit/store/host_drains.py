@@ -55,6 +55,20 @@ def drained_gpus(connection: Connection) -> set[str]:
     return set(connection.call("HGETALL", connection.keys.drained_gpus))
 
 
+def drained_hosts(connection: Connection) -> set[str]:
+    """The names under which those machines' drains are filed."""
+    return set(_parse_notes(connection.call("HVALS", connection.keys.drained_gpus)).values())
+
+
+def drop_stale_notes(connection: Connection) -> None:
+    """Remove the notes whose drains have all ended. A host does that itself, unless it has gone."""
+    keys = connection.keys
+    for gpu, note in connection.call("HGETALL", keys.drained_gpus).items():
+        filed = _parse_notes([note]).items()
+        if not any(connection.call("HGET", keys.drains(host), drain) for drain, host in filed):
+            connection.call("HDEL", keys.drained_gpus, gpu)
+
+
 def is_for(drain: Claim, gpus: Sequence[str]) -> bool:
     """Whether a drain may be for the machine with these cards. True where that is unknown."""
     return not (drain.gpus and gpus) or not set(drain.gpus).isdisjoint(gpus)

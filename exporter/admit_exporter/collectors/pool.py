@@ -1,4 +1,4 @@
-"""What is true of the whole pool: quotas, recent use and sweeps."""
+"""What is true of the whole pool: quotas, recent use, sweeps and retired hosts."""
 
 from admit_exporter.collectors.base import Collector, labelled
 from admit_exporter.sources.claims import ClaimsReading
@@ -11,6 +11,7 @@ _HELP = {
     "admit_user_weight": "Pool-wide: what the user's recent use is divided by in the queue.",
     "admit_sweep_trials": "Pool-wide: the trials of an active sweep.",
     "admit_sweep_host_trials": "The trials of an active sweep that ran or run on this host.",
+    "admit_host_forgotten_timestamp_seconds": "Pool-wide: when `admit forget` retired a host.",
 }
 
 
@@ -28,6 +29,9 @@ class PoolCollector(Collector):
         for use in from_redis.recent_use if from_redis else claims.recent_use if claims else ():
             self.add("admit_user_recent_use_gpu_seconds", use.gpu_seconds, labelled(user=use.user))
             self.add("admit_user_weight", use.weight, labelled(user=use.user))
+        forgotten = from_redis.forgotten if from_redis else claims.forgotten if claims else {}
+        for name, moment in forgotten.items():
+            self.add("admit_host_forgotten_timestamp_seconds", moment, labelled(forgotten=name))
         for sweep in from_redis.sweeps if from_redis else claims.sweeps if claims else ():
             labels = labelled(user=sweep.user, sweep=sweep.name)
             for state, count in sweep.counts.items():

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import admit
 from admit.claims.attribution import attribute
 from admit.claims.folder import FolderScan
+from admit.claims.forgotten import read_forgotten
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.strangers import find_strangers
@@ -69,6 +70,8 @@ class ClaimsReading:
     sweeps: Sequence[SweepProgress]
     """With no Redis."""
     recent_use: Sequence[RecentUse]
+    """With no Redis."""
+    forgotten: Mapping[str, float]
     """With no Redis."""
     readings: Readings
     measured: Mapping[str, Activity]
@@ -137,6 +140,7 @@ class ClaimsReader:
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
             recent_use=[] if self._machine.has_redis else self._recent_use(scan, waiters),
+            forgotten={} if self._machine.has_redis else read_forgotten(folder),
             readings=replace(readings, kept=kept, strangers=strangers),
             measured=self._accounts.measured(),
             is_drained_and_empty=not any(claim.holds_lease for claim in holders)

@@ -12,7 +12,8 @@ from admit.model.claim import Claim
 from admit.model.job import RunnerNotice
 from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
-from admit.store.fleet import Fleet
+from admit.store.fleet import REMEMBERED_SECONDS, Fleet
+from admit.store.forgotten import read_forgotten
 from admit.store.jobs import read_runners
 from admit.store.recent_use import read_standings
 from admit.sweep.progress import SweepProgress, active_sweeps
@@ -22,6 +23,7 @@ from admit.views.recent_use import RecentUse, describe_recent_use
 _MOST_UNREAD_ENDINGS = 5000
 _FIND_RUNNERS_SECONDS = _FIND_HOSTS_SECONDS = 60.0
 _HOSTS_THAT_REPORT_EVERYONE = 3
+_ALL_REPORT_FORGOTTEN_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class RedisReading:
     runners: Sequence[RunnerNotice] = ()
     """This host's. After a reboot the claim folder no longer has them."""
     recent_use: Sequence[RecentUse] = ()
+    forgotten: Mapping[str, float] = field(default_factory=dict)
+    """By name, when each lately retired host was forgotten."""
 
 
 class RedisReader:
@@ -103,7 +107,13 @@ class RedisReader:
             inherited=self._inherited,
             runners=self._runners(),
             recent_use=self._recent_use(reconciled.policy, users),
+            forgotten=self._forgotten(),
         )
+
+    def _forgotten(self) -> dict[str, float]:
+        """Those of the last hour or, on the first few live hosts, of the last week."""
+        seconds = REMEMBERED_SECONDS if self._reports_everyone else _ALL_REPORT_FORGOTTEN_SECONDS
+        return read_forgotten(self._machine.connection, seconds)
 
     def _recent_use(self, policy: Policy, users_here: Sequence[str]) -> list[RecentUse]:
         """That of the users who hold or wait here or, on the first few live hosts, everyone's.
