@@ -106,26 +106,54 @@ tests:
               runbook_url: docs/alerts.md#admitshareexceeded
       - {alertname: AdmitShareExceeded, eval_time: 4m, exp_alerts: []}
 
-  - name: an intruder is named
+  - name: an intruder gets the alert, which names the holders, with an earlier exporter or with memory unknown
     interval: 1m
     input_series:
-      - series: admit_lease_intruders{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+      - series: admit_lease_intruders{host="old",uuid="GPU-a",device="3",user="vision",name="train"}
         values: 0 2 2 2 0
-      - series: admit_lease_intruders{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
-        values: 0x4
-      - series: admit_outside_use_memory_bytes{host="node1",uuid="GPU-a",device="3",user="guest"}
+      - series: admit_outside_use_memory_bytes{host="old",uuid="GPU-a",device="3",user="guest"}
         values: 2147483648x4
+      - series: admit_lease_intruders{host="old",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 0x4
+      - series: admit_lease_intruders{host="node2",uuid="GPU-c",device="0",user="vision",name="small"}
+        values: 0 1 1 1 0
+      - series: admit_lease_intruders{host="node2",uuid="GPU-c",device="0",user="speech",name="small"}
+        values: 0 1 1 1 0
+      - series: admit_outside_processes{host="node2",uuid="GPU-c",device="0",user="robotics"}
+        values: _ 1 1 1 stale
     alert_rule_test:
       - {alertname: AdmitIntruder, eval_time: 2m, exp_alerts: []}
       - alertname: AdmitIntruder
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: vision, name: train, severity: warning, notify: user}
+          - exp_labels: {host: old, uuid: GPU-a, device: "3", user: guest, severity: warning, notify: user}
             exp_annotations:
-              summary: Someone else is on node1 GPU 3, which vision has leased
-              description: "Processes that belong to no lease: 2. guest uses 2GiB."
+              summary: guest is on old GPU 3, which is leased to vision
+              description: "Their processes there belong to none of its leases, and hold 2GiB. They slow the holder's job, and can run it out of memory."
+              runbook_url: docs/alerts.md#admitintruder
+          - exp_labels: {host: node2, uuid: GPU-c, device: "0", user: robotics, severity: warning, notify: user}
+            exp_annotations:
+              summary: robotics is on node2 GPU 0, which is leased to speech and vision
+              description: "Their processes there belong to none of its leases. They slow the holder's job, and can run it out of memory."
               runbook_url: docs/alerts.md#admitintruder
       - {alertname: AdmitIntruder, eval_time: 4m, exp_alerts: []}
+
+  - name: outside use whose memory is unknown, or is known only now and then
+    interval: 1m
+    input_series:
+      - series: admit_outside_processes{host="node1",uuid="GPU-a",device="3",user="guest"}
+        values: 1x62
+      - series: admit_outside_use_memory_bytes{host="node1",uuid="GPU-a",device="3",user="guest"}
+        values: 2147483648x30 stale
+    alert_rule_test:
+      - alertname: AdmitOutsideUse
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {host: node1, uuid: GPU-a, device: "3", user: guest, severity: info, notify: user}
+            exp_annotations:
+              summary: guest has used node1 GPU 3 outside admit for over an hour
+              description: "The processes count in no queue, quota or report."
+              runbook_url: docs/alerts.md#admitoutsideuse
 
   - name: an hour of outside use, which on a leased device is an intruder's instead
     interval: 1m
@@ -426,7 +454,7 @@ tests:
           - exp_labels: {host: node1, instance: "node1:19400", severity: critical}
             exp_annotations:
               summary: node1 is gone
-              description: "It has reported nothing for 15 minutes. If the machine is down, so are its jobs."
+              description: "It has reported nothing since 1970-01-01 00:00 UTC. If the machine is down, so are its jobs. If it has been retired, run `admit forget node1`."
               runbook_url: docs/alerts.md#admithostgone
       - {alertname: AdmitHostGone, eval_time: 20m, exp_alerts: []}
 
@@ -467,3 +495,151 @@ tests:
       - expr: sum by (device) (device:admit_memory_used_bytes:max)
         eval_time: 0m
         exp_samples: [{labels: '{device="3:1"}', value: 500}]
+
+  # ALERTS_FOR_STATE is when an alert's `for` began. Minute 41's scrape fails, and so do all from minute 46.
+  - name: a failed scrape ends no alert and restarts no clock, but a silent host's alerts do end
+    interval: 1m
+    input_series:
+      - series: admit_exporter_build_info{host="node1"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="silent"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="orphaned"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="idle"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_info{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_over_share{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_intruders{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_lease_lost_timestamp_seconds{host="node1",uuid="GPU-a",device="3",user="speech",reason="died"}
+        values: 2400x40 stale 2400x3 stale
+      - series: admit_outside_processes{host="node1",uuid="GPU-a",device="3",user="guest"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_outside_processes{host="node1",uuid="GPU-b",device="4",user="guest"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node1",user="speech"}
+        values: 0x40 stale 0x3 stale
+      - series: admit_device_state{host="node1",uuid="GPU-c",device="5",state="free"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_runner_silent{host="node1",user="vision"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_runner_silence_seconds{host="node1",user="vision"}
+        values: 600x40 stale 600x3 stale
+      - series: admit_device_state{host="node1",uuid="GPU-a",device="3",state="unhealthy"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_gpu_info{host="node1",uuid="GPU-a",index="3"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_gpu_xid_last_timestamp_seconds{host="node1",uuid="GPU-a",xid="79",critical="true"}
+        values: 0x40 stale 0x3 stale
+      - series: admit_gpu_info{host="node1",uuid="GPU-d",index="6"}
+        values: 1x40 stale 1x3 stale
+      - series: admit_gpu_up{host="node1",uuid="GPU-d"}
+        values: 0x40 stale 0x3 stale
+      - series: admit_source_up{host="node1",source="redis"}
+        values: 0x40 stale 0x3 stale
+      - series: admit_source_up{host="node1",source="claims"}
+        values: 0x40 stale 0x3 stale
+      - series: admit_lease_stale{host="node1",uuid="GPU-e",device="7",user="vision",name="just-ended",reason="idle"}
+        values: 1x39 stale
+    promql_expr_test:
+      - {expr: count(ALERTS_FOR_STATE), eval_time: 40m, exp_samples: [{labels: "{}", value: 14}]}
+      - {expr: 'count(ALERTS_FOR_STATE{alertname!="AdmitHostGone"})', eval_time: 41m, exp_samples: [{labels: "{}", value: 14}]}
+      - expr: ALERTS_FOR_STATE > 0
+        eval_time: 43m
+        exp_samples:
+          - {labels: 'ALERTS_FOR_STATE{alertname="AdmitLongWait",host="node1",user="speech",severity="info",notify="user"}', value: 1830}
+      - {expr: count(ALERTS_FOR_STATE), eval_time: 43m, exp_samples: [{labels: "{}", value: 14}]}
+      - {expr: count by (alertname) (ALERTS), eval_time: 48m, exp_samples: [{labels: '{alertname="AdmitHostGone"}', value: 1}]}
+
+  # Nothing marks the old series as ended, as when Prometheus has restarted too.
+  - name: a card whose index changed goes by its new one, and counts once
+    interval: 1m
+    input_series:
+      - {series: 'admit_gpu_info{host="node1",uuid="GPU-a",index="3",name="H100"}', values: "1"}
+      - {series: 'admit_gpu_info{host="node1",uuid="GPU-a",index="2",name="H100"}', values: _ _ 1 1}
+      - {series: 'gpu:admit_gpu_info:device{host="node1",uuid="GPU-a",device="7"}', values: "1"}
+      - {series: 'device:admit_device_info:device{host="node1",uuid="GPU-a",device="7"}', values: "1"}
+      - {series: 'admit_device_state{host="node1",uuid="GPU-a",device="3",state="leased"}', values: "1"}
+      - {series: 'admit_device_state{host="node1",uuid="GPU-a",device="2",state="leased"}', values: _ _ 1 1}
+      - {series: 'admit_lease_gpus{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_gpus{host="node1",uuid="GPU-a",device="2",user="vision",name="train"}', values: _ _ 1 1}
+      - {series: 'admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="idle"}', values: "1"}
+      - {series: 'admit_lease_stale{host="node1",uuid="GPU-a",device="2",user="vision",name="train",reason="idle"}', values: _ _ 1 1}
+      - {series: 'admit_gpu_memory_used_bytes{host="node1",uuid="GPU-a"}', values: 900x3}
+      - {series: 'admit_gpu_memory_total_bytes{host="node1",uuid="GPU-a"}', values: 1000x3}
+      - {series: 'admit_gpu_utilization_ratio{host="node1",uuid="GPU-a"}', values: 1x3}
+      - {series: 'admit_gpu_xid_last_timestamp_seconds{host="node1",uuid="GPU-a",xid="79",critical="true"}', values: 0x3}
+    promql_expr_test:
+      - expr: count by (alertname, device) (ALERTS)
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="AdmitCriticalXid",device="2"}', value: 1}
+          - {labels: '{alertname="AdmitLeaseIdle",device="2"}', value: 1}
+      - expr: count by (device) ({__name__=~"device:.*:(max|model)"})
+        eval_time: 3m
+        exp_samples: [{labels: '{device="2"}', value: 4}]
+      - expr: user:admit_lease_gpus:sum + user:admit_lease_charged_gpus:sum
+        eval_time: 3m
+        exp_samples: [{labels: '{user="vision"}', value: 2}]
+
+  - name: an XID is told of when its card has left the driver's list
+    interval: 1m
+    input_series:
+      - {series: 'admit_gpu_xid_last_timestamp_seconds{host="node1",uuid="GPU-a",xid="79",critical="true"}', values: 0 0}
+    promql_expr_test:
+      - expr: count by (alertname, device) (ALERTS)
+        eval_time: 1m
+        exp_samples: [{labels: '{alertname="AdmitCriticalXid",device="GPU-a"}', value: 1}]
+
+  - name: an exporter that is scraped twice counts once, and alerts keep a target's own labels
+    interval: 1m
+    input_series:
+      - {series: 'admit_lease_gpus{instance="a:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_gpus{instance="b:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_stale{instance="a:1",rack="r1",host="node1",user="vision",reason="idle"}', values: "1"}
+      - {series: 'admit_lease_stale{instance="b:1",rack="r1",host="node1",user="vision",reason="idle"}', values: "1"}
+      - {series: 'admit_sweep_trials{instance="a:1",host="node1",user="vision",sweep="lr",state="done"}', values: "6"}
+      - {series: 'admit_sweep_trials{instance="a:1",host="node1",user="vision",sweep="lr",state="pending"}', values: "4"}
+      - {series: 'admit_sweep_trials{instance="b:1",host="node1",user="vision",sweep="lr",state="done"}', values: "7"}
+      - {series: 'admit_sweep_trials{instance="b:1",host="node1",user="vision",sweep="lr",state="pending"}', values: "3"}
+    promql_expr_test:
+      - {expr: sum(user:admit_lease_gpus:sum), eval_time: 0m, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: sum(user:admit_lease_charged_gpus:sum), eval_time: 0m, exp_samples: [{labels: "{}", value: 1}]}
+      - {expr: sum(sweep:admit_sweep_trials:max), eval_time: 0m, exp_samples: [{labels: "{}", value: 10}]}
+      - {expr: count by (rack) (ALERTS), eval_time: 0m, exp_samples: [{labels: '{rack="r1"}', value: 1}]}
+
+  # node1 has had two addresses, and one is still a target. node2 was forgotten, came back and went again.
+  # node3 was renamed gpu3, which then went.
+  - name: a forgotten host's alerts end for good, though word of it lasts only a minute
+    interval: 1m
+    input_series:
+      - {series: 'admit_exporter_build_info{host="node1",instance="old:19400"}', values: 1 stale}
+      - {series: 'admit_exporter_build_info{host="node1",instance="node1:19400"}', values: _ 1 stale}
+      - {series: 'up{job="admit",instance="node1:19400"}', values: 1 1 0x40}
+      - {series: 'admit_host_forgotten_timestamp_seconds{host="node4",forgotten="node1"}', values: _x20 1200 stale}
+      - {series: 'admit_exporter_build_info{host="node2",instance="node2:19400"}', values: _ 1 stale}
+      - {series: 'admit_host_forgotten_timestamp_seconds{host="node4",forgotten="node2"}', values: 30x40}
+      - {series: 'admit_exporter_build_info{host="node3",instance="node3:19400"}', values: 1 stale}
+      - {series: 'admit_exporter_build_info{host="gpu3",instance="node3:19400"}', values: _ 1x30 stale}
+      - {series: 'up{job="admit",instance="node3:19400"}', values: 1x31 0x10}
+      - {series: 'admit_host_forgotten_timestamp_seconds{host="node4",forgotten="node3"}', values: _x20 1200 stale}
+    promql_expr_test:
+      - expr: count by (alertname, host) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="AdmitHostGone",host="node1"}', value: 1}
+          - {labels: '{alertname="AdmitExporterDown",host="node1"}', value: 1}
+          - {labels: '{alertname="AdmitHostGone",host="node2"}', value: 1}
+          - {labels: '{alertname="AdmitHostGone",host="node3"}', value: 1}
+      - expr: count by (alertname, host) (ALERTS)
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="AdmitHostGone",host="node2"}', value: 1}
+          - {labels: '{alertname="AdmitHostGone",host="gpu3"}', value: 1}
+          - {labels: '{alertname="AdmitExporterDown",host="node3"}', value: 1}
+      - expr: max by (host) (host:admit_last_seen_timestamp_seconds:max)
+        eval_time: 40m
+        exp_samples: [{labels: '{host="node2"}', value: 60}, {labels: '{host="gpu3"}', value: 1860}]

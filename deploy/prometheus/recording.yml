@@ -1,10 +1,11 @@
 # The dashboards and the alerts read these, so load this file wherever you use either.
 # Each rule gives one series where an exporter is scraped twice, or a card has a new index while its old series
-# linger. `topk(1, timestamp(...))` picks the newest of those. Rules read earlier ones, so their order matters.
+# linger, as even recorded ones do after a restart of Prometheus. `topk(1, timestamp(...))` picks the newest.
+# Rules read earlier ones, so their order matters.
 groups:
   - name: admit-recording
     rules:
-      # When each host was last scraped, or 0 once `admit forget` has retired it. The two rules copy each other, so
+      # When each host was last scraped, or -1 once `admit forget` has retired it. The two rules copy each other, so
       # a silent host stays for ever, unless Prometheus itself is down for longer than the range.
       - record: instance:admit_last_seen_timestamp_seconds:previous
         expr: last_over_time(instance:admit_last_seen_timestamp_seconds:max[3d])
@@ -12,15 +13,15 @@ groups:
         expr: |
           max by (host, instance) (timestamp(admit_exporter_build_info))
             or on (host) (
-              0 * (
+              -1 + 0 * (
                 instance:admit_last_seen_timestamp_seconds:previous < on (host) group_left ()
                   max by (host) (label_replace(admit_host_forgotten_timestamp_seconds, "host", "$1", "forgotten", "(.*)"))
               )
-              or instance:admit_last_seen_timestamp_seconds:previous > 0
+              or instance:admit_last_seen_timestamp_seconds:previous >= 0
               or instance:admit_last_seen_timestamp_seconds:previous and on (instance) up == 0
             )
       - record: host:admit_last_seen_timestamp_seconds:max
-        expr: max by (host) (instance:admit_last_seen_timestamp_seconds:max > 0)
+        expr: max by (host) (instance:admit_last_seen_timestamp_seconds:max >= 0)
 
       # Each device that can be leased, whether a whole GPU or a MIG instance, with its present label `device`.
       - record: device:admit_device_info:device
@@ -89,7 +90,7 @@ groups:
 
       - record: device:admit_device_info:model
         expr: |
-          device:admit_device_info:device
+          group by (host, uuid, device) (topk by (host, uuid) (1, timestamp(device:admit_device_info:device)))
             * on (host, uuid) group_left (model)
           group by (host, uuid, model) (
             label_replace(topk by (host, uuid) (1, timestamp(admit_gpu_info)), "model", "$1", "name", "(.*)")
@@ -98,12 +99,15 @@ groups:
       - record: device:admit_memory_used_bytes:max
         expr: |
           max by (host, uuid) (admit_gpu_memory_used_bytes or admit_mig_memory_used_bytes)
-            * on (host, uuid) group_left (device) device:admit_device_info:device
+            * on (host, uuid) group_left (device)
+          group by (host, uuid, device) (topk by (host, uuid) (1, timestamp(device:admit_device_info:device)))
       - record: device:admit_memory_total_bytes:max
         expr: |
           max by (host, uuid) (admit_gpu_memory_total_bytes or admit_mig_memory_total_bytes)
-            * on (host, uuid) group_left (device) device:admit_device_info:device
+            * on (host, uuid) group_left (device)
+          group by (host, uuid, device) (topk by (host, uuid) (1, timestamp(device:admit_device_info:device)))
       - record: device:admit_utilization_ratio:max
         expr: |
           max by (host, uuid) (admit_gpu_utilization_ratio or admit_mig_activity_ratio{unit="engine"})
-            * on (host, uuid) group_left (device) device:admit_device_info:device
+            * on (host, uuid) group_left (device)
+          group by (host, uuid, device) (topk by (host, uuid) (1, timestamp(device:admit_device_info:device)))
