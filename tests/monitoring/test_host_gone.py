@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from admit.demo.prometheus import prometheus_command
-from support import free_address, until
+from admit.demo.sandbox import free_address
+from support import until
 
 from .prometheus import ask, series
 
