@@ -54,6 +54,7 @@ def test_a_kept_device_is_shown_as_kept_and_offered_nowhere(make_host, redis):
     )
     assert (scrape.states, scrape.value("admit_device_kept", device="0")) == (["leased", "free"], 0)
     assert scrape.value("admit_device_keeper_info", user="speech", name="wide") == 1
+    assert [s.value for s in scrape.find("admit_device_share_room_bytes")] == [0, 0]
     assert scrape.value(RECENT_USE, user="speech") == 0
     assert scrape.value("admit_user_weight", user="vision") == 2
 
