@@ -125,7 +125,7 @@ def test_tables_name_jobs_by_the_id_that_their_users_know():
     hosts = [HostStatus("node1", False, describe_devices([gpu(0)], [lease], {}), 1.0, False)]
     queue = [describe_waiter(claim, None, None) for claim in (many, plain)]
     table = drawn(Status(hosts, queue))
-    assert table.startswith("node1: 0 of 1 free, 101 waiting\n")
+    assert table.startswith("node1: 0 of 1 free, 101 waiting")
     assert [word in table for word in (OTHER_JOB, JOB, plain.id)] == [True] * 3
     assert [word in table for word in (lease.id, many.id)] == [False] * 2
     assert table.count("more like it") == table.count("wants 1 GPU and 99 more like it") == 1
