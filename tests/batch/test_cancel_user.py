@@ -87,6 +87,7 @@ def test_a_trial_whose_sweep_was_killed_is_ended_by_its_stand_in(make_host, redi
     until(lambda: host.states() == ["free"])
 
 
+@pytest.mark.soak
 def test_with_no_redis_it_says_what_is_left(make_host, users):
     host = make_host(1)
     owner, admin = users

@@ -175,6 +175,7 @@ def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch)
     old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
     host, begins = make_host(1, redis), round(time.time()) - 200 * 24 * HOUR
     act = json.dumps({"user": "user1", "action": "drain", "detail": ""})
+    redis.client.config_set("stream-node-max-entries", 1)  # or Redis 6.2.6 trims too much
     with redis.client.pipeline() as entries:
         for number in range(2500):
             entries.xadd(redis.keys.history, {"act": act}, id=f"{begins}000-{number}")

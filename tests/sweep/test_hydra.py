@@ -117,6 +117,16 @@ def test_a_multirun_inside_a_lease_names_the_key_that_leaves_it(host):
     assert nested.uuids != apart.uuids
 
 
+def test_a_multirun_has_the_variables_project_and_ends_with_its_users_work(host):
+    host.env["ADMIT_PROJECT"] = "vision"
+    (host.folder / "gate").touch()
+    process = multirun(host, "lr=1,2,3,4")
+    until(lambda: len(host.ledger.runs()) == 2 and host.scan().waiters)
+    assert [claim.request.project for claim in host.scan().held] == ["vision"] * 2
+    assert "warning" not in host.admit("cancel", "--mine").err
+    assert (process.ends(), len(host.ledger.runs())) == (1, 2)
+
+
 def test_a_bad_option_is_one_message(host):
     process = multirun(host, "lr=1", "hydra.launcher.share=10")
     assert process.ends() == 1

@@ -35,7 +35,8 @@ def print_json(report: Report, leases: bool) -> None:
         shown["leases"] = [lease._asdict() for lease in report.leases]
     else:
         del shown["leases"]
-    print(json.dumps(shown, indent=2))
+    json.dump(shown, sys.stdout, indent=2)  # piece by piece, since it can be very long
+    print()
 
 
 def print_csv(report: Report, events: bool, leases: bool) -> None:

@@ -205,6 +205,8 @@ def test_the_history_forgets_after_90_days(redis, leases, registry):
     ],
 )
 def test_the_history_is_kept_as_the_policy_says(redis, leases, registry, keep, days_left):
+    # Redis 6.2.6 trims too much from a node of a stream whose entries are over 24 days apart.
+    redis.client.config_set("stream-node-max-entries", 1)
     for days in (201, 199, 89, 9):
         act = {"act": f'{{"user": "", "action": "{days}", "detail": ""}}'}
         redis.client.xadd(redis.keys.history, act, id=f"{round(time.time() - days * 86400)}000-0")
