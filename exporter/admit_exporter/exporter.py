@@ -132,10 +132,10 @@ class Exporter:
         self._gpu_reader.let_go = claims.is_drained_and_empty
         return claims
 
-    def _readings(self) -> Readings:
-        """This host as last read. Raises AdmitError while its claim folder can't be read."""
+    def _readings(self) -> tuple[Readings, float | None]:
+        """This host as last read, and when. Raises AdmitError if its claims can't be read."""
         if claims := self._claims.fresh:
-            return claims.readings
+            return claims.readings, self._claims.health.last_success
         raise AdmitError("the claims source is down")
 
     def _publish(self) -> None:

@@ -1,10 +1,12 @@
 """`admit demo`, as someone who tries it."""
 
+import contextlib
 import re
 import signal
 
 import psutil
 import pytest
+from page.browser import Tab, chromium
 
 from support import until
 
@@ -60,6 +62,11 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
     for address in exporters:
         with open_url(f"http://{address}/metrics") as response:
             assert b"admit_device_state" in response.read()
+    with chromium() as browser, contextlib.closing(Tab(browser)) as tab:
+        tab.open(f"http://{page}/").shows("#sweeps", " of 36").shows("#runners", "vision on node2")
+        tab.shows("#troubles", "silent runner").shows("#queue", "vision export")
+        tab.shows(".tiles", "guest python").shows(".tiles", "reserved, ").fits("demo")
+        assert len(tab.texts(".tile")) == 15
     until(lambda: series(prometheus, "sum(up)") == [({}, 3)])
     submitted = until(lambda: detached(temporary), what=lambda: demo.out[-3000:] + demo.err)
     processes = psutil.Process(demo.pid).children(recursive=True) + submitted

@@ -1,5 +1,6 @@
 """What `/status.json` serves. It is read only when a viewer asks, and shared by all who do."""
 
+import gc
 import gzip
 import json
 import logging
@@ -40,11 +41,16 @@ class Report:
 class StatusReader:
     """Reads the pool or, with no Redis or in an outage, this host. It never asks the driver.
 
+    `readings` gives this host as the exporter last read it, and when that was.
+
     Viewers' threads call `latest`, and the main thread `forget_if_old`. `_reading` guards the rest.
     """
 
     def __init__(
-        self, settings: Settings, interval: float, readings: Callable[[], Readings]
+        self,
+        settings: Settings,
+        interval: float,
+        readings: Callable[[], tuple[Readings, float | None]],
     ) -> None:
         self._interval, self._readings = interval, readings
         self._pool = Machine(settings)
@@ -62,10 +68,11 @@ class StatusReader:
             return self._report
 
     def forget_if_old(self) -> None:
-        """Free a report that will not be served again. It never waits."""
+        """Free a report that will not be served again. It never waits for a viewer."""
         if self._reading.acquire(blocking=False):
             if self._report and time.monotonic() >= self._report.due:
                 self._report = None
+                gc.collect()  # a few spare objects would keep tens of megabytes in use
             self._reading.release()
 
     def _read(self) -> Report:
@@ -93,11 +100,12 @@ class StatusReader:
             return None
 
     def _of_host(self) -> Status:
-        machine, readings = self._host, self._readings()
+        machine, (readings, read_at) = self._host, self._readings()
         machine.folder.open()  # again, in case it has been deleted
         holders = {claim.id: claim for claim in machine.folder.scan().held}
         devices = as_held_now(readings, holders)
-        return with_sweeps(status_of(machine, devices, readings.sightings), machine)
+        status = with_sweeps(status_of(machine, devices, readings.sightings), machine)
+        return replace(status, hosts=[replace(status.hosts[0], read_at=read_at)])
 
     def _complain(self, error: Exception) -> None:
         if self._complaint != (complaint := str(error) or type(error).__name__):

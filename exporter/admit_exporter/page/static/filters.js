@@ -9,7 +9,7 @@ export function addressWith(name, value) {
   const query = new URLSearchParams(location.search);
   if (value) query.set(name, value);
   else query.delete(name);
-  return String(query) ? `?${query}` : location.pathname;
+  return String(query) ? `?${query}` : "./";
 }
 
 export const hostLink = (host) =>

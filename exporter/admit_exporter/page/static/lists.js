@@ -17,7 +17,7 @@ export function waiterRow(waiter, now) {
     words.named(waiter.user, waiter.name),
     words.duration(now - waiter.since),
     h("p", `wants ${waiter.wants} on `, hostLink(waiter.host), facts.length > 0 && " · ", facts),
-    h("p.quiet", waiter.reason, " ", h("code", waiter.job ?? waiter.id)),
+    h("p.quiet.reason", waiter.reason),
   );
 }
 
@@ -39,10 +39,7 @@ export function sweepRow(sweep) {
     words.named(sweep.user, sweep.name),
     `${words.number(sweep.done + sweep.failed)} of ${words.number(total)}`,
     h("p.bar", states.map((state) => h(`span.${state}`, { fill: sweep[state] / total }))),
-    h(
-      "p.quiet",
-      words.dotted(...counts, sweep.hosts.length > 1 && words.counted(sweep.hosts.length, "host")),
-    ),
+    h("p.quiet", words.dotted(...counts)),
   );
 }
 
@@ -52,13 +49,13 @@ export function drainRow(drain, now) {
     `${drain.host} ${drain.since}`,
     [hostLink(drain.host), " ", what],
     words.duration(now - drain.since),
-    h("p.quiet", words.dotted(drain.reason, drain.fault ? "after a fault" : `by ${drain.user}`)),
+    h("p.quiet.reason", words.dotted(drain.reason, drain.fault ? "after a fault" : `by ${drain.user}`)),
   );
 }
 
 export function troubleRow({ key, host, devices, kind, what }) {
   const place = [hostLink(host), devices.length > 0 && ` ${words.labelsOf(devices)}`];
-  return row(key, place, h("span.alarm", kind), h("p", what));
+  return row(key, place, h("span.alarm", kind), h("p.reason", what));
 }
 
 /** What someone should look at. One lease's trouble, or one fault, is listed once for a host. */
@@ -70,15 +67,16 @@ export function troublesIn(status, now) {
     if (device) found.get(key).devices.push(device);
   };
   for (const host of status.hosts) {
-    if (troubleOf(host, now)) note(host.host, null, "unread", "", troubleOf(host, now));
+    const [kind, what] = troubleOf(host, now) ?? [];
+    if (kind) note(host.host, null, kind, "", what);
     for (const device of host.devices) {
       for (const trouble of troublesOn(device)) note(host.host, device, ...trouble);
     }
   }
   for (const { user, host, silent_seconds } of status.runners.filter((runner) => runner.silent)) {
-    note(host, null, "runner", user, [
+    note(host, null, "silent runner", user, [
       words.named(user),
-      `'s runner has been silent for ${words.duration(silent_seconds)}; `,
+      `'s queued jobs may not start. Silent for ${words.duration(silent_seconds)}; `,
       h("code", "admit jobs"),
       " there restarts it",
     ]);
@@ -91,8 +89,9 @@ function* troublesOn(device) {
   if (device.state === "unhealthy") yield ["unhealthy", device.reason, device.reason];
   for (const lease of device.leases) {
     const who = words.named(lease.user, lease.name);
-    if (lease.stale) yield ["stale", lease.id, [who, " is ", words.staleness(lease)]];
-    if (lease.over_share) yield ["over", lease.id, [who, " ", words.overrun(lease)]];
+    const id = [" ", h("code.quiet", lease.job ?? lease.id)]; // what `admit cancel` takes
+    if (lease.stale) yield ["stale", lease.id, [who, ": ", words.staleness(lease), id]];
+    if (lease.over_share) yield ["over its share", lease.id, [who, " ", words.overrun(lease), id]];
   }
   for (const { pid, user, program } of device.leases.length ? device.strangers : []) {
     const who = words.named(user ?? "unknown user", program);

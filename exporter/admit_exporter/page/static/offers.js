@@ -5,7 +5,7 @@ import { hostLink } from "./filters.js";
 import { paged } from "./paging.js";
 import * as words from "./words.js";
 
-const FIRST_PLACES = 3;
+const FIRST_PLACES = 4;
 
 export function offers(hosts, now) {
   const free = [...freeByModel(hosts)].sort(([, a], [, b]) => b.count - a.count);
@@ -43,7 +43,7 @@ function freeByModel(hosts) {
 }
 
 function freeOffer([model, { count, example, places }]) {
-  const memory = example.memory_total_bytes && `${words.size(example.memory_total_bytes)} each`;
+  const memory = example.memory_total_bytes && words.size(example.memory_total_bytes);
   const mostFirst = [...places].sort(([, a], [, b]) => b.length - a.length);
   return h(
     "li.offer",
@@ -60,14 +60,14 @@ function shareOffer(rooms) {
   return h(
     "li.offer.share",
     { "data-state": "leased" },
-    h("p.figure", h("strong", words.roomOf(rooms[0].device)), " at most"),
-    h("h3", "Room for a share ", h("code.quiet", "--share")),
+    h("p.figure", h("strong", words.roomOf(rooms[0].device)), " room"),
+    h("h3", "For a ", h("code", "--share")),
     paged("ul", "shares", FIRST_PLACES, rooms, ({ host, device }) =>
       h(
         "li",
         { key: device.uuid },
         hostLink(host),
-        ` ${words.labelOf(device)} has ${words.roomOf(device)}`,
+        ` ${words.labelOf(device)} (${words.roomOf(device)})`,
       ),
     ),
   );
@@ -79,7 +79,7 @@ function nothingFree(hosts, now) {
   const soonest = ends.reduce((a, b) => Math.min(a, b), Infinity);
   return h(
     "li.offer.none",
-    h("p.figure", h("strong", "Nothing"), " is free"),
+    h("p.figure", h("strong", "Nothing"), " is free", hosts.length === 1 && [" on ", h("bdi", hosts[0].host)]),
     soonest < Infinity && h("p", `A GPU is released within ${words.duration(soonest - now)}.`),
     h("p.quiet", h("code", "admit run"), " and ", h("code", "admit submit"), " wait their turn."),
   );

@@ -19,8 +19,8 @@ function draw() {
   if (!latest) return;
   const focused = document.activeElement;
   const { hosts } = latest.status;
-  const user = fillFilter("user", "Everyone", usersIn(latest.status));
-  const host = fillFilter("host", "All", hosts.map((host) => host.host));
+  const user = fillFilter("user", usersIn(latest.status));
+  const host = fillFilter("host", hosts.map((host) => host.host));
   const status = onHost(latest.status, host);
   const isLarge = !user && devicesOf(status.hosts) > MOST_FULL_TILES;
   element("compact").checked = chosen("view") ? chosen("view") === "compact" : isLarge;
@@ -35,10 +35,10 @@ function draw() {
 const devicesOf = (hosts) => hosts.reduce((sum, host) => sum + host.devices.length, 0);
 
 /** Offer these names in a filter, and return the chosen one. That stays even if it has left. */
-function fillFilter(id, everything, names) {
+function fillFilter(id, names) {
   const name = meant(chosen(id), names);
   const values = [...new Set(["", ...names, name])];
-  const option = (value) => h("option", { key: value, value }, value || everything);
+  const option = (value) => h("option", { key: value, value }, value || "All");
   patch(element(id), values.map(option));
   if (element(id).value !== name) element(id).value = name;
   return name;

@@ -6,6 +6,7 @@ import * as words from "./words.js";
 
 // Shorter pauses are ordinary: an evaluation, or a checkpoint.
 const IDLE_WORTH_SHOWING = 120;
+const AGE_WORTH_SHOWING = 30;
 const MOST_STRANGERS_SHOWN = 3;
 
 /** `devices` are those of the host's that pass the filter, and `waiters` the queue by id. */
@@ -15,6 +16,7 @@ export function hostPanel(host, devices, waiters, now) {
   const trouble = troubleOf(host, now);
   const about = words.dotted(
     models.size === 1 && [...models][0],
+    now - host.read_at >= AGE_WORTH_SHOWING && `read ${words.duration(now - host.read_at)} ago`,
     host.simulated && "simulated",
     host.version && `admit ${host.version}`,
   );
@@ -24,21 +26,21 @@ export function hostPanel(host, devices, waiters, now) {
     h(
       "div.heading",
       h("h3", hostLink(host.host)),
-      trouble ? h("p.alarm", trouble) : h("p", `${free} of ${host.devices.length} free`),
-      h("p.quiet.detail", about),
+      trouble ? h("p.alarm", trouble.join(": ")) : h("p", `${free} of ${host.devices.length} free`),
+      !trouble && h("p.quiet", about),
     ),
     devices.length > 0 &&
       h("ul.tiles", devices.map((device) => tile(device, models.size > 1, waiters, now))),
   );
 }
 
-/** Why a host's devices are not known, or "" if they are. */
+/** If a host's devices are not known, a short name for that and an explanation. */
 export function troubleOf(host, now) {
-  if (host.read_at === null) return "no exporter, so only its leases and waiters are known";
+  if (host.read_at === null) return ["no exporter", "only its leases and waiters are known"];
   if (host.silent) {
-    return `silent for ${words.duration(now - host.read_at)}; the host or its exporter is down`;
+    return ["silent", `no word for ${words.duration(now - host.read_at)}; it or its exporter is down`];
   }
-  return host.devices.length ? "" : "no GPU that can be read";
+  return host.devices.length ? null : ["no GPU", "none can be read"];
 }
 
 function tile(device, withModel, waiters, now) {
@@ -53,14 +55,14 @@ function tile(device, withModel, waiters, now) {
   return h(
     "li.tile",
     { key: device.uuid, "data-state": state },
-    h("p.top", h("b", words.labelOf(device)), " ", h("span.state", state)),
+    h("p.top", h("b", device.index !== null && h("span.detail", "GPU "), device.label), " ", h("span.state", state)),
     withModel && h("p.quiet.detail", words.modelOf(device)),
     leases.map((lease) => holder(lease, now)),
-    keeper && h("p.who", "for ", words.named(keeper.user, keeper.name)),
+    keeper && h("p.who", h("span.detail", "for "), words.named(keeper.user, keeper.name)),
     strangers.slice(0, MOST_STRANGERS_SHOWN).map((one) => stranger(one, leases.length > 0, now)),
     unshown > 0 && h("p.quiet", `and ${unshown} more`),
-    saysWhy && device.reason && h("p.reason", device.reason),
-    room && h("p.room", `room for ${room}`),
+    saysWhy && device.reason && h("p.reason.detail", device.reason),
+    room && h("p.room", `room: ${room}`),
     h(
       "div.gauges",
       gauge("Mem", total ? used / total : 0, memory || "?"),
@@ -84,9 +86,9 @@ function holder(lease, now) {
     "div.holder",
     { key: lease.id },
     h("p.who", words.named(lease.user, lease.name)),
-    h("p.quiet.detail", facts, " ", h("code", lease.job ?? lease.id)),
+    h("p.quiet.detail", facts),
     lease.stale && h("p.alarm", "stale", h("span.detail", ": ", words.staleness(lease))),
-    lease.over_share && h("p.alarm", "over", h("span.detail", ": ", words.overrun(lease))),
+    lease.over_share && h("p.alarm", "over", h("span.detail", " its share: ", words.overrun(lease))),
     isQuiet && h("p.caution.detail", `idle for ${words.duration(lease.idle_seconds)}`),
     lease.note && h("p.caution.detail", lease.note),
   );

@@ -32,9 +32,9 @@ export const roomOf = (device) =>
     ? `${Math.floor(device.share_room_bytes / GIB)}G`
     : "";
 
-/** The two largest units, as in `1h30m`. */
+/** The two largest units, as in `1h30m`. Past ten minutes, seconds would only be a flicker. */
 export function duration(seconds) {
-  const whole = Math.max(Math.round(seconds), 0);
+  const whole = seconds < 600 ? Math.max(Math.round(seconds), 0) : Math.round(seconds / 60) * 60;
   const parts = UNITS.map(([unit, length, most]) => [Math.floor(whole / length) % most, unit]);
   const first = parts.findIndex(([count]) => count);
   const shown = parts.slice(first, first + 2).filter(([count]) => count);
@@ -46,10 +46,10 @@ export const dotted = (...parts) =>
   parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
 
 /** A user and the name of their work. `bdi` keeps right-to-left text from moving its neighbours. */
-export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi", name)]];
+export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi.detail", name)]];
 
 export const staleness = (lease) =>
   lease.stale === "idle" ? `idle for ${duration(lease.idle_seconds)}` : lease.stale;
 
 export const overrun = (lease) =>
-  `uses ${size(lease.memory_used_bytes)} of a ${size(lease.share_bytes)} share`;
+  `uses ${size(lease.memory_used_bytes)} of ${size(lease.share_bytes)}`;

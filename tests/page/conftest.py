@@ -1,0 +1,3 @@
+from exporter.conftest import export
+
+__all__ = ["export"]
