@@ -101,6 +101,7 @@ def test_with_no_redis_it_says_what_is_left(make_host, users):
     until(lambda: [found["state"] for found in jobs(host, **mine)] == expected)
 
 
+@pytest.mark.soak
 def test_ones_own_name_needs_no_admin_and_takes_reservations_too(make_host, redis):
     host = make_host(2, redis)
     redis.client.hset(redis.keys.policy, "admins", "admin")
