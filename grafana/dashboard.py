@@ -35,6 +35,7 @@ def new_dashboard(
     description: str,
     variables: Sequence[dashboard.QueryVariable],
     rows: Mapping[str, Sequence[Builder[model.Panel]]],
+    period: str = "6h",
 ) -> dashboard.Dashboard:
     """Panels flow from left to right, and the widths on each line add up to 24."""
     siblings = dashboard.DashboardLink("admit").type(model.DashboardLinkType.DASHBOARDS)
@@ -45,7 +46,7 @@ def new_dashboard(
         .description(description)
         .tags([_TAG])
         .link(siblings.tags([_TAG]).keep_time(True))
-        .time("now-6h", "now")
+        .time(f"now-{period}", "now")
         .refresh("30s")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .variables([source, *variables])

@@ -4,130 +4,85 @@ from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
+from grafana.availability import ON_EACH, counts, hosts, hosts_in_trouble, utilisation, where_to_run
 from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
-from grafana.panels import STATE_COLOURS, count, device_timeline, devices_in, graph
+from grafana.panels import device_timeline, graph
+from grafana.queries import (
+    BOTH,
+    HOST_NAMES,
+    HOSTS,
+    LEASE,
+    USERS,
+    leases,
+    outsiders,
+    present,
+)
 from grafana.tables import DURATION, RATIO, Column, table
+from grafana.waste import wasted_cards
 
-HOSTS = 'host=~"$host"'
-USERS = 'user=~"$user"'
-BOTH = f"{HOSTS},{USERS}"
-_ON_EACH = "A submitted job that is offered to several hosts counts on each."
-_STATES = {
-    "free": "Devices that admit would grant now. A MIG instance is one device.",
-    "kept": "Idle devices that are saved for a request that has waited long, and needs more.",
-    "leased": "Devices held through admit, by a job, shares or a reservation.",
-    "busy": "Devices in use by someone outside admit.",
-    "drained": "Devices that a person took out of service.",
-    "unhealthy": "Devices that are lost, or need a reset or repair.",
-}
-_NARROW = ("kept", "busy")
+# Grafana would ask for a point a pixel for every device, which is megabytes in a large pool.
+_TIMELINE_POINTS = 100
 
 
 def build() -> Dashboard:
     people = "admit_lease_info|admit_queue_user_waiters|admit_submitted_jobs"
-    people += "|admit_leased_gpu_seconds_total|admit_user_weight"
+    people += "|admit_leased_gpu_seconds_total|admit_user_weight|admit_outside_processes"
+    timeline = device_timeline(HOSTS, "{{host}} {{device}}").max_data_points(_TIMELINE_POINTS)
     return new_dashboard(
         "Fleet",
         "Who holds each GPU, whether they use it, and who waits.",
-        [choice("host", "admit_exporter_build_info"), choice("user", f'{{__name__=~"{people}"}}')],
+        [choice("host", HOST_NAMES), choice("user", f'{{__name__=~"{people}"}}')],
         {
             "Now": [
-                *_counts(),
-                _free(),
-                _idle(),
-                holders("Who holds what", BOTH, "host device user name sweep"),
+                *counts(),
+                where_to_run(),
+                hosts(),
+                wasted_cards(),
+                utilisation(),
+                holders(
+                    "Who holds what", BOTH, "host device user name sweep", "Nobody holds a device."
+                ),
             ],
             "Needs attention": _attention(),
             "Queue": [*_queue(), *_order(), *_submitted()],
-            "Use": [device_timeline(HOSTS, "{{host}} {{device}}"), *_use()],
+            "Use": [timeline, *_use()],
         },
     )
 
 
-def _counts() -> list[Builder[Panel]]:
-    seen = f"admit_exporter_build_info{{{HOSTS}}}"
-    silent = f"group by (host) (last_over_time({seen}[1d])) unless on (host) {seen}"
-    none = f'0 * sum(admit_device_state{{{HOSTS},state="free"}})'
-    return [
-        *(
-            count(
-                state.capitalize(),
-                meaning,
-                f"sum{devices_in(state, HOSTS)} or {none}",
-                STATE_COLOURS[state],
-                width=2 if state in _NARROW else 3,
-            )
-            for state, meaning in _STATES.items()
-        ),
-        count(
-            "Waiting",
-            f"Places in the hosts' queues. {_ON_EACH}",
-            f"sum(admit_queue_waiters{{{HOSTS}}})",
-            "orange",
-        ),
-        count(
-            "Stale",
-            "Devices with a lease that is silent, orphaned or idle.",
-            f"count(group by (uuid) (admit_lease_stale{{{BOTH}}} == 1)) or vector(0)",
-            "red",
-            width=2,
-        ),
-        count(
-            "Silent hosts",
-            "Hosts that reported in the last day and do not now. Other panels leave them out.",
-            f"count({silent}) or vector(0)",
-            "red",
-        ),
-    ]
-
-
-def _free() -> Builder[Panel]:
-    free = devices_in("free", HOSTS)
-    free += " * on (host, uuid) group_left (model) device:admit_device_info:model"
-    memory = f"{free} * on (host, uuid) group_left () device:admit_memory_total_bytes:max"
-    return table(
-        "Where can I run?",
-        "Free devices, by host and model. Those kept for a waiting request are left out.",
-        "host model",
-        [Column("Free", free, combine="sum"), Column("Memory of each", memory, "bytes")],
-        largest_first="Free",
-        width=10,
-    )
-
-
-def _idle() -> Builder[Panel]:
-    quiet = f"time() - admit_lease_last_active_timestamp_seconds{{{BOTH}}}"
-    idle = f'{quiet} > 300 or {quiet} and ignoring (reason) admit_lease_stale{{reason="idle"}} == 1'
-    return table(
-        "Who is wasting a card?",
-        "Leases whose device has done no work for 5 minutes. A100 MIG instances can't tell.",
-        "user name host device",
-        [
-            Column("Idle for", idle, DURATION, red_from=1800),
-            Column("Memory", f"admit_lease_memory_used_bytes and ({idle})", "bytes", "sum"),
-        ],
-        largest_first="Idle for",
-        width=14,
-    )
-
-
 def _attention() -> list[Builder[Panel]]:
-    declared = f"admit_lease_share_bytes{{{BOTH}}}"
-    used = f"admit_lease_memory_used_bytes and {declared}"
+    declared = leases("share_bytes", BOTH)
+    used = f"{leases('memory_used_bytes', BOTH)} and {declared}"
+    outside = present(f"admit_outside_use_memory_bytes{{{BOTH}}}")
     return [
+        hosts_in_trouble(),
+        table(
+            "Out of service",
+            "Drained and unhealthy devices, and why.",
+            "host device state reason",
+            empty="No device is drained or unhealthy.",
+            rows=present(f"admit_device_reason_info{{{HOSTS}}}"),
+            widest="reason",
+            largest_first=["State"],
+            width=15,
+        ),
         table(
             "Stale leases",
             "Silent: renewals were missed. Orphaned: the job lives, but its key in Redis is gone. "
             "Idle: no work for the exporter's --idle-after.",
             "host device user name reason",
-            rows=f"admit_lease_stale{{{BOTH}}} == 1",
+            empty="No lease is silent, orphaned or idle.",
+            rows=present(f"admit_lease_stale{{{BOTH}}} == 1"),
         ),
         table(
-            "Out of service",
-            "Drained and unhealthy devices, and why.",
-            "host device state reason",
-            rows=f"admit_device_reason_info{{{HOSTS}}}",
+            "Use outside admit",
+            "Processes that belong to no lease. On a leased device, these are intruders.",
+            "host device user",
+            [Column("Memory", outside, "bytes")],
+            empty="Nobody is seen on a device without a lease.",
+            rows=outsiders(BOTH),
+            largest_first=["Memory"],
         ),
         table(
             "Shares",
@@ -136,16 +91,11 @@ def _attention() -> list[Builder[Panel]]:
             [
                 Column("Declared", declared, "bytes", "sum"),
                 Column("Used", used, "bytes", "sum"),
-                Column("Of its share", f"({used}) / {declared}", RATIO, decimals=0, red_from=1.001),
+                Column("Of its share", f"({used}) / {declared}", RATIO, red_from=1.001),
             ],
-            largest_first="Of its share",
-        ),
-        table(
-            "Use outside admit",
-            "Processes that belong to no lease. On a leased device, these are intruders.",
-            "host device user",
-            [Column("Memory", f"admit_outside_use_memory_bytes{{{BOTH}}}", "bytes")],
-            largest_first="Memory",
+            empty="No job runs with --share.",
+            largest_first=["Of its share"],
+            width=24,
         ),
     ]
 
@@ -153,31 +103,37 @@ def _attention() -> list[Builder[Panel]]:
 def _queue() -> list[Builder[Panel]]:
     waiters = f"admit_queue_user_waiters{{{BOTH}}}"
     oldest = f"time() - admit_queue_oldest_since_timestamp_seconds{{{BOTH}}}"
-    waits = f"sum by (le) (rate(admit_queue_wait_seconds_bucket{{{HOSTS}}}[1h]))"
+    waits = f"rate(admit_queue_wait_seconds_bucket{{{HOSTS}}}[1h])"
+    waits = f"sum by (le) (max by (host, le) ({waits}))"
     return [
         table(
             "Who is waiting",
             "`admit status` on the host says why.",
             "user host",
             [Column("Requests", waiters), Column("Longest wait", oldest, DURATION, red_from=1800)],
-            largest_first="Longest wait",
-            width=8,
+            empty="Nobody is waiting.",
+            largest_first=["Longest wait"],
+            width=10,
         ),
         graph(
             "Waiting requests",
-            f"The length of the queues, by user. {_ON_EACH}",
+            f"The length of the queues, by user. {ON_EACH}",
             "none",
-            {"{{user}}": f"sum by (user) ({waiters})"},
+            {"{{user}}": f"sum by (user) (max by (host, user) ({waiters}))"},
+            width=7,
             stacked=True,
+            empty="Nobody waited in this period.",
         ),
         graph(
             "Time to start",
             "How long the requests that started in the past hour had waited, for all users.",
             "s",
             {
-                "median": f"histogram_quantile(0.5, {waits})",
-                "90th percentile": f"histogram_quantile(0.9, {waits})",
+                "median": f"histogram_quantile(0.5, {waits}) >= 0",
+                "90th percentile": f"histogram_quantile(0.9, {waits}) >= 0",
             },
+            width=7,
+            empty="Nothing started in this period.",
         ),
     ]
 
@@ -197,14 +153,16 @@ def _order() -> list[Builder[Panel]]:
                 Column("Weight", weight),
                 Column("Counts as", f"{hours} / {weight}", decimals=2),
             ],
-            largest_first="Counts as",
+            empty="Nobody has used a device lately.",
+            largest_first=["Counts as"],
         ),
         table(
             "Kept devices",
             "Idle devices, and the request that each is saved for. Meanwhile, one goes only to a "
             "job that is preemptible, or whose time limit ends before that request could start.",
             "host device user name",
-            rows=f"admit_device_keeper_info{{{BOTH}}}",
+            empty="No device is being kept for a request.",
+            rows=present(f"admit_device_keeper_info{{{BOTH}}}"),
         ),
     ]
 
@@ -215,7 +173,7 @@ def _submitted() -> list[Builder[Panel]]:
     return [
         table(
             "Submitted jobs",
-            f"Queued jobs include those held by --after or --begin. {_ON_EACH} While a runner is "
+            f"Queued jobs include those held by --after or --begin. {ON_EACH} While a runner is "
             "silent, its jobs can't start: its user restarts it by running `admit jobs` there.",
             "user host",
             [
@@ -223,24 +181,29 @@ def _submitted() -> list[Builder[Panel]]:
                 Column("Running", running),
                 Column("Runner silent", silence, DURATION, red_from=0),
             ],
-            largest_first="Runner silent",
+            empty="No submitted job is queued or running.",
+            largest_first=["Runner silent"],
             width=14,
         ),
         graph(
             "Queued jobs",
-            f"Each user's submitted jobs that have not started, by host. {_ON_EACH}",
+            f"Each user's submitted jobs that have not started, by host. {ON_EACH}",
             "none",
-            {"{{user}} on {{host}}": f"sum by (user, host) ({queued})"},
+            {"{{user}} on {{host}}": f"max by (user, host) ({queued})"},
             width=10,
+            empty="No job was submitted in this period.",
         ),
     ]
 
 
 def _use() -> list[Builder[Panel]]:
-    leased, active, unknown = (
-        f"sum by (user) (increase(admit_{kind}_gpu_seconds_total{{{BOTH}}}[$__range])) / 3600"
-        for kind in ("leased", "active", "unmeasured")
-    )
+    def hours(kind: str) -> str:
+        seconds = f"increase(admit_{kind}_gpu_seconds_total{{{BOTH}}}[$__range])"
+        return f"sum by (user) (max by (host, user) ({seconds})) / 3600"
+
+    leased, active, unknown = map(hours, ("leased", "active", "unmeasured"))
+    endings = f"increase(admit_leases_ended_total{{{BOTH}}}[1h])"
+    endings = f"sum by (reason) (max by (host, uuid, device, user, reason) ({endings}))"
     quota = f"user:admit_user_quota_gpus:max{{{USERS}}}"
     held = f"user:admit_lease_charged_gpus:sum and {quota} or 0 * {quota}"
     return [
@@ -253,17 +216,19 @@ def _use() -> list[Builder[Panel]]:
                 Column("Leased", f"{leased} > 0", decimals=1),
                 Column("Active", f"{active} and {leased} > 0", decimals=1),
                 Column("Unmeasured", f"{unknown} and {leased} > 0", decimals=1),
-                Column("Put to use", f"({active}) / ({leased} - {unknown} > 0)", RATIO, decimals=0),
+                Column("Put to use", f"({active}) / ({leased} - {unknown} > 0)", RATIO),
             ],
-            largest_first="Leased",
+            empty="Nobody held a device in this period.",
+            largest_first=["Leased"],
         ),
         graph(
             "GPUs held",
             "A share counts as its fraction of a GPU, and a MIG instance as its slices.",
             "none",
-            {"{{user}}": f"sum by (user) (admit_lease_gpus{{{BOTH}}})"},
+            {"{{user}}": f"sum by (user) (max by ({LEASE}) (admit_lease_gpus{{{BOTH}}}))"},
             width=12,
             stacked=True,
+            empty="Nobody held a device in this period.",
         ),
         table(
             "Quotas",
@@ -273,17 +238,19 @@ def _use() -> list[Builder[Panel]]:
             [
                 Column("Held", held, decimals=1),
                 Column("Quota", quota),
-                Column("Of quota", f"({held}) / ({quota} > 0)", RATIO, decimals=0),
+                Column("Of quota", f"({held}) / ({quota} > 0)", RATIO),
             ],
-            largest_first="Of quota",
+            empty="Nobody who holds or waits has a quota.",
+            largest_first=["Of quota"],
         ),
         graph(
             "How leases ended",
             "Endings in the past hour. Those that died or expired were never released.",
             "none",
-            {"{{reason}}": f"sum by (reason) (increase(admit_leases_ended_total{{{BOTH}}}[1h]))"},
+            {"{{reason}}": f"{endings} > 0"},
             width=12,
             stacked=True,
             colours={"finished": "green", "failed": "orange", "died": "red", "expired": "dark-red"},
+            empty="No lease ended in this period.",
         ),
     ]

@@ -17,6 +17,7 @@ from grafana_foundation_sdk.models import common as style
 from grafana_foundation_sdk.models import dashboard as model
 
 from grafana.dashboard import DATASOURCE
+from grafana.queries import STATES, rewritten, state_codes
 
 STATE_COLOURS = {
     "free": "green",
@@ -26,11 +27,17 @@ STATE_COLOURS = {
     "unhealthy": "red",
     "kept": "light-orange",
 }
+NOT_REPORTED = "No exporter reported in this period."
+# How high a graph's axis goes at least. A graph of zeros would go up to 100 jobs, or 96 bytes.
+_LEAST_SCALES = {"percentunit": 1, "none": 1, "bytes": 2**30, "binBps": 2**20}
 _Panel = TypeVar("_Panel", stat.Panel, statetimeline.Panel, table.Panel, timeseries.Panel)
 
 
-def titled(panel: _Panel, title: str, description: str, width: int, height: int) -> _Panel:
-    panel.title(title).description(description).datasource(DATASOURCE)
+def titled(
+    panel: _Panel, title: str, description: str, empty: str, width: int, height: int
+) -> _Panel:
+    """`empty` is shown when there is no data, and says what that means."""
+    panel.title(title).description(description).no_value(empty).datasource(DATASOURCE)
     return panel.span(width).height(height)
 
 
@@ -49,10 +56,17 @@ def steps(base: str, *above: tuple[float, str]) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(levels)
 
 
-def count(title: str, description: str, expression: str, colour: str, width: int = 3) -> stat.Panel:
+def count(
+    title: str,
+    description: str,
+    expression: str,
+    colour: str,
+    width: int = 3,
+    empty: str = "No report",
+) -> stat.Panel:
     """One number, as of now. It has its colour only when above zero."""
     return (
-        titled(stat.Panel(), title, description, width, 4)
+        titled(stat.Panel(), title, description, empty, width, 3)
         .with_target(query(expression).instant())
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(style.BigValueGraphMode.NONE)
@@ -69,11 +83,14 @@ def graph(
     width: int = 8,
     stacked: bool = False,
     colours: Mapping[str, str] | None = None,
+    *,
+    empty: str,
+    height: int = 8,
 ) -> timeseries.Panel:
     """`lines` has an expression for each legend."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(style.LegendDisplayMode.LIST)
     panel = (
-        titled(timeseries.Panel(), title, description, width, 8)
+        titled(timeseries.Panel(), title, description, empty, width, height)
         .unit(unit)
         .min(0)
         .legend(legend.placement(style.LegendPlacement.BOTTOM))
@@ -85,8 +102,8 @@ def graph(
     )
     for number, (name, expression) in enumerate(lines.items()):
         panel.with_target(query(expression, number).range().legend_format(name))
-    if unit == "percentunit":
-        panel.axis_soft_max(1)
+    if unit in _LEAST_SCALES:
+        panel.axis_soft_max(_LEAST_SCALES[unit])
     if stacked:
         panel.stacking(common.StackingConfig().mode(style.StackingMode.NORMAL)).fill_opacity(50)
     for name, colour in (colours or {}).items():
@@ -95,38 +112,24 @@ def graph(
     return panel
 
 
-def device_states(selector: str) -> str:
-    """One series for each device, whose label `state` is `kept` for a kept one.
-
-    The exporter calls a kept device free. That of release 0.1 has no `admit_device_kept`.
-    """
-    kept = f'label_replace(admit_device_kept{{{selector}}} == 1, "state", "kept", "", "")'
-    return f"({kept} or on (host, uuid) admit_device_state{{{selector}}} == 1)"
-
-
-def devices_in(state: str, selector: str) -> str:
-    """1 for each device in this state, where a kept one is not free."""
-    kept = f"admit_device_kept{{{selector}}} == 1"
-    found = f'admit_device_state{{{selector},state="{state}"}} == 1'
-    special = {"kept": kept, "free": f"{found} unless on (host, uuid) {kept}"}
-    return f"({special.get(state, found)})"
-
-
 def device_timeline(selector: str, legend: str) -> statetimeline.Panel:
     """Each device's state over time. A timeline wants one number for each, so states get codes."""
-    codes = dict(enumerate(STATE_COLOURS.items()))
-    coded = " or ".join(
-        f"{devices_in(state, selector)} * {code}" for code, (state, _) in codes.items()
-    )
-    names = {str(code): model.ValueMappingResult(*look) for code, look in codes.items()}
+    # Prometheus sorts series by their labels in the order of the names, and `by_host` comes
+    # before `device`. In it node2 is node02, which comes before node10.
+    coded = rewritten(state_codes(selector, "host, device"), "by_host", "$1", "host")
+    coded = rewritten(coded, "by_host", "${1}0$2", "host", "(.*[^0-9])([0-9])")
+    names = {
+        str(code): model.ValueMappingResult(state, STATE_COLOURS[state])
+        for code, state in enumerate(STATES)
+    }
     description = "What each device was doing. A gap means that its exporter was not reporting."
     return (
-        titled(statetimeline.Panel(), "Device states", description, 24, 12)
-        .with_target(query(f"max by (host, device) ({coded})").range().legend_format(legend))
+        titled(statetimeline.Panel(), "Device states", description, NOT_REPORTED, 24, 12)
+        .with_target(query(coded).range().legend_format(legend))
         .mappings([model.ValueMap(names)])
         # Under the default scheme, Grafana would merge states by threshold instead.
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED))
         .merge_values(True)
         .show_value(style.VisibilityMode.AUTO)
-        .per_page(32)
+        .per_page(16)
     )

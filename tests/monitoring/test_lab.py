@@ -13,10 +13,14 @@ from admit.demo.sandbox import Sandbox
 from support import until
 from support.acl import denials, redis_under_shipped_acl
 
-from .dashboards import BOARDS, filled, labels_shown, panels, variables
+from .dashboards import BOARDS, filled, labels_shown, panel_titled, panels, variables
 from .prometheus import ask, series
 
 WINDOWS = {"__range": "6h", "__rate_interval": "1m"}
+KEPT = 1  # the state's code
+# These need a host in trouble, or minutes of history. test_dashboard_values.py has cases for them.
+NOT_IN_THE_DEMO = {("Hosts in trouble", "A"), ("Hosts in trouble", "B")}
+NOT_IN_THE_DEMO |= {("Sweeps", "F"), ("Sweeps", "G")}
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def has_data(address, panel, target, values):
 
 def rows(address, board, title, ref="A", **chosen):
     """What one query of one panel gives: each value, by its labels' values."""
-    panel = next(panel for panel in panels(BOARDS[board]) if panel["title"] == title)
+    panel = panel_titled(board, title)
     target = next(target for target in panel["targets"] if target["refId"] == ref)
     everything = dict.fromkeys(("host", "user", "sweep"), ".*")
     found = series(address, filled(target["expr"], WINDOWS | everything | chosen))
@@ -67,6 +71,7 @@ def wait_for_every_query(lab):
         for name, board in BOARDS.items()
         for panel in panels(board)
         for target in panel["targets"]
+        if (panel["title"], target["refId"]) not in NOT_IN_THE_DEMO
     ]
     assert len(empty) > 80
 
@@ -94,20 +99,32 @@ def check_the_answers(lab):
 
         until(lambda: shown() == expected, what=lambda: (title, shown()))
 
+    def last(found):
+        return max(found, default=None)
+
+    def values(found):
+        return list(found.values())
+
     shows("Drained", {"": 1})
     shows("Busy", {"": 1})
     shows("Waiting", {"": 2}, host="node1")
     shows("Kept", {"": 1})
     shows("Kept", {"": 0}, host="node2")
     shows("Kept devices", {"5 node1 grasp robotics": 1})
-    shows("Devices", "kept", "D", "host", lambda found: max(found).split()[-1], host="node1")
-    shows("Device states", 5, view=lambda found: found.get("5 node1"))
+    shows("Devices", KEPT, "A", "host", lambda found: found.get("5"), host="node1")
+    shows("Device states", KEPT, view=lambda found: found.get("node01 5 node1"))
+    shows("GPUs", "5 for robotics: grasp", "G", "host", last, host="node1")
+    shows("GPUs", "3 drained by admin: fan to be replaced", "H", "host", last, host="node2")
+    shows("Hosts", {"node1": 0, "node2": 0, "node3": 0})
+    shows("Hosts", {"node1": 6, "node2": 4, "node3": 5}, "B")
     # Its sweep has one card at a time, which leaves one that is free and not kept.
-    shows("Where can I run?", [1], view=lambda found: list(found.values()), host="node1")
+    shows("Where can I run?", [1], view=values, host="node1")
+    # Beside the two shares, of which one has outgrown its size.
+    shows("Where can I run?", [17 * 2**30], "C", view=values, host="node2")
     shows("Free", {"": 1}, host="node1")
     shows("Recent use", {"speech": 1}, "B", user="speech")
     shows("Where can I run?", 1, view=lambda found: found.get("node3 MIG 2g.20gb"))
-    shows("Who is wasting a card?", {"2 node1 notebook language"}, view=set, host="node1")
+    shows("Who is wasting a card?", [38 * 2**30], "D", view=values, host="node1")
     shows("Stale leases", {"0:0 node3 asr orphaned speech": 1}, user="speech")
     shows("Out of service", {"3 node2 drained by admin: fan to be replaced drained": 1})
     shows("Use outside admit", {"1 node2 guest": 9 * 2**30})
@@ -173,6 +190,19 @@ def use_the_other_commands(lab):
         assert done.returncode == 0, (line, done.stderr)
 
 
+def check_a_dead_driver(lab, sandbox):
+    machine = sandbox.folder / "node1/machine.toml"
+    draft = machine.with_suffix(".draft")
+    draft.write_text(machine.read_text() + "[[fault]]\nerror = 9\n")  # the driver is not loaded
+    draft.replace(machine)
+
+    def shown():
+        trouble = rows(lab.prometheus, "fleet", "Hosts in trouble", host="node1")
+        return set(trouble), rows(lab.prometheus, "fleet", "Where can I run?", host="node1")
+
+    until(lambda: shown() == ({"node1 driver is dead"}, {}), what=shown)
+
+
 @pytest.mark.timeout(240)
 def test_the_dashboards_show_a_lab_that_runs_under_the_shipped_acl(sandbox, make_redis):
     redis = redis_under_shipped_acl(make_redis)
@@ -184,4 +214,5 @@ def test_the_dashboards_show_a_lab_that_runs_under_the_shipped_acl(sandbox, make
 
     check_the_alerts(lab, sandbox)
     use_the_other_commands(lab)
+    check_a_dead_driver(lab, sandbox)
     assert denials(redis) == set()
