@@ -29,11 +29,13 @@ if TYPE_CHECKING:
 
 
 def fleet_status(machine: Machine) -> Status:
+    from admit.store.host_drains import drained_hosts
+
     fleet, registry = _store(machine), machine.registry
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
-    published = fleet.read(sorted({*fleet.hosts(), *(c.host for c in claims)}, key=_natural_order))
-    published = _by_machine(machine, published)
+    names = {*fleet.hosts(), *(c.host for c in claims), *drained_hosts(machine.connection)}
+    published = _by_machine(machine, fleet.read(sorted(names, key=_natural_order)))
     for host in published.values():
         claims += [
             c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
@@ -90,13 +92,17 @@ def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str
     for name, host in published.items():
         gpus = identified_gpus(host.readings.devices if host.readings else ())
         if gpus and not host.fresh and heard.issuperset(gpus):
-            found[name] = host._replace(readings=None, drains=[])  # they go by its new name
-            continue
+            host = host._replace(readings=None)
         if drained.isdisjoint(gpus):
             drains = [drain for drain in host.drains if is_for(drain, gpus)]
         else:
             drains = HostDrains(machine.connection, own_name(name)).among(host.drains, gpus)
         found[name] = host._replace(drains=drains)
+    # A drain that is filed under a machine's earlier name is shown under its present one.
+    placed = {drain.id for host in found.values() if host.readings for drain in host.drains}
+    for name, host in found.items():
+        if not host.readings:
+            found[name] = host._replace(drains=[d for d in host.drains if d.id not in placed])
     return found
 
 
