@@ -101,7 +101,7 @@ class Exporter:
             self._redis.wait(max(deadline, time.monotonic() + _PUBLISHING_SECONDS))
         with self._writing:
             self._snapshot = self._take_snapshot()
-        self.status.forget_if_old()
+        self.status.rest_if_unwatched()
 
     def snapshot(self) -> Snapshot:
         """The current snapshot, rewritten first if a reading on it has grown too old."""

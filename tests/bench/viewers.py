@@ -7,12 +7,11 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 from exporter.harness import Exporter
 from page.pool import fill
 
 from bench import host_with_redis
-from bench.exporter import port_of, seconds_to_scrape
+from bench.exporter import cpu_seconds, family, port_of, seconds_to_scrape
 
 HOSTS, WAITERS, VIEWERS = 1000, 10, 50
 INTERVAL, SECONDS = 10, 60
@@ -32,30 +31,38 @@ def measure():
 
 
 def with_viewers(exporter):
-    process, leaving = psutil.Process(exporter.process.pid), threading.Event()
-    before = process.memory_info().rss / 1e6
+    before, leaving = megabytes_of(exporter), threading.Event()
     with ThreadPoolExecutor(VIEWERS) as pool:
-        process.cpu_percent()
+        used = cpu_seconds(exporter)
         viewers = [pool.submit(view, exporter.url, leaving) for _ in range(VIEWERS)]
         began, scrapes, megabytes = time.monotonic(), [], []
         try:
             while time.monotonic() - began < SECONDS:
                 scrapes.append(seconds_to_scrape(port_of(exporter)))
-                megabytes.append(process.memory_info().rss / 1e6)
+                megabytes.append(megabytes_of(exporter))
                 time.sleep(0.05)
         finally:
             leaving.set()
-        cpu = process.cpu_percent() / 100
+        cpu = (cpu_seconds(exporter) - used) / (time.monotonic() - began)
         readings = len(set().union(*(viewer.result() for viewer in viewers)))
-    time.sleep(2.5 * INTERVAL)
-    after, most = process.memory_info().rss / 1e6, SECONDS // INTERVAL + 1
+    time.sleep(3 * INTERVAL)
+    after, most = megabytes_of(exporter), SECONDS // INTERVAL + 1
     memory = f"{after:.0f} MB, from {before:.0f} MB before and {max(megabytes):.0f} MB meanwhile"
     return [
         (f"readings of the pool in {SECONDS} s", readings, f"{most} at most", readings <= most),
-        ("the exporter's CPU", f"{cpu:.0%} of a core", "under 25%", cpu < 0.25),
-        ("the slowest scrape", f"{max(scrapes) * 1000:.0f} ms", "under 1 s", max(scrapes) < 1),
+        ("CPU of the exporter with its children", f"{cpu:.0%} of a core", "under 25%", cpu < 0.25),
+        (
+            "the slowest scrape",
+            f"{max(scrapes) * 1000:.0f} ms",
+            "under 250 ms",
+            max(scrapes) < 0.25,
+        ),
         ("its memory once they have left", memory, "under 100 MB", after < 100),
     ]
+
+
+def megabytes_of(exporter):
+    return sum(process.memory_info().rss for process in family(exporter)) / 1e6
 
 
 def view(url, leaving):

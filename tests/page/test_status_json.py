@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from admit.model.readings import Readings
@@ -101,6 +102,28 @@ def test_a_viewer_puts_no_load_on_the_driver(make_host, export):
     assert (host.folder / "calls").read_text() == calls != ""
 
 
+def test_the_process_that_reads_the_pool_lives_only_while_it_is_needed(make_host, redis, export):
+    host = make_host(redis=redis)
+    exporter = export(host)
+
+    def readers():
+        children = psutil.Process(exporter.process.pid).children()
+        return [child for child in children if "pool_reader" in " ".join(child.cmdline())]
+
+    def has_a_reader_after_a_view():
+        return get(exporter.url, "/status.json").status == 200 and readers()
+
+    assert readers() == []
+    (first,) = has_a_reader_after_a_view()
+    first.kill()
+    until(lambda: get(exporter.url, "/status.json").status == 200 and not first.is_running())
+    (second,) = readers()
+    until(lambda: not second.is_running())
+    assert has_a_reader_after_a_view()
+    exporter.process.kill()
+    until(lambda: not host.processes(), what=host.processes)
+
+
 def test_a_claim_folder_that_cannot_be_read_is_an_error_and_not_an_empty_host(host, export):
     host.lock_dir.touch()
     exporter = export(host)
@@ -125,6 +148,7 @@ def test_the_files_are_served_under_a_strict_policy_and_no_page_turns_all_off(ho
     assert [get(url, path).status for path in ("/status.json", "/page.js")] == [404, 404]
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("hosts", [20, pytest.param(1000, marks=pytest.mark.soak)])
 def test_fifty_viewers_share_one_reading_an_interval_and_none_cause_none(
     make_host, redis, export, hosts

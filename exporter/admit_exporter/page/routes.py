@@ -54,7 +54,7 @@ class Page:
     def _reply_with_status(self, takes_gzip: bool) -> Reply:
         report = self._status.latest()
         if not report.text:
-            excuse = b"this host's claims can't be read; see admit-exporter's log\n"
+            excuse = b"the status can't be read; see admit-exporter's log\n"
             return Reply(HTTPStatus.SERVICE_UNAVAILABLE, excuse, headers=_HEADERS)
         now = time.monotonic()
         # The page takes every time from these, since a viewer's own clock may be wrong.

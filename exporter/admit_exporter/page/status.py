@@ -1,26 +1,26 @@
 """What `/status.json` serves. It is read only when a viewer asks, and shared by all who do."""
 
-import gc
 import gzip
 import json
 import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from admit.errors import AdmitError, StoreError
+from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.readings import Readings
 from admit.settings import Settings
 from admit.sweep.progress import with_sweeps
-from admit.views.fleet import as_held_now, fleet_status
+from admit.views.fleet import as_held_now
 from admit.views.local import status_of
-from admit.views.schema import Status
+from admit_exporter.page.pool_reader import PoolReader
 
 _log = logging.getLogger(__name__)
-# A large pool takes a second to read, which at a short interval would leave no time for the cycle.
-_REST_PER_SECOND_OF_WORK = 4
+_UNWATCHED_SECONDS = 5.0
+"""For so long after a new report is due, a viewer may yet ask for it."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class StatusReader:
 
     `readings` gives this host as the exporter last read it, and when that was.
 
-    Viewers' threads call `latest`, and the main thread `forget_if_old`. `_reading` guards the rest.
+    Viewers' threads call `latest`, and the main thread `rest_if_unwatched`. `_reading` guards
+    everything here.
     """
 
     def __init__(
@@ -53,9 +54,11 @@ class StatusReader:
         readings: Callable[[], tuple[Readings, float | None]],
     ) -> None:
         self._interval, self._readings = interval, readings
-        self._pool = Machine(settings)
+        self._has_redis, self._pool = bool(settings.redis_url), PoolReader()
         self._host = Machine(replace(settings, redis_url=None))
         self._reading = threading.Lock()
+        # All readings are made on one thread, since malloc keeps freed memory for each thread.
+        self._thread = ThreadPoolExecutor(1, "admit-page")
         self._report: Report | None = None
         self._complaint = ""
 
@@ -64,56 +67,42 @@ class StatusReader:
         with self._reading:
             if not self._report or time.monotonic() >= self._report.due:
                 self._report = None  # so that there are never two in memory
-                self._report = self._read()
+                self._report = self._thread.submit(self._read).result()
             return self._report
 
-    def forget_if_old(self) -> None:
-        """Free a report that will not be served again. It never waits for a viewer."""
+    def rest_if_unwatched(self) -> None:
+        """Once viewers have stopped asking, free all that was kept for them. It never waits."""
         if self._reading.acquire(blocking=False):
-            if self._report and time.monotonic() >= self._report.due:
+            if self._report and time.monotonic() >= self._report.due + _UNWATCHED_SECONDS:
                 self._report = None
-                gc.collect()  # a few spare objects would keep tens of megabytes in use
+                self._pool.stop()
             self._reading.release()
 
     def _read(self) -> Report:
-        read_at, began, worked = time.time(), time.monotonic(), time.thread_time()
-        text, is_of_pool = b"", False
+        read_at, began = time.time(), time.monotonic()
+        text, of_pool = b"", None
         try:
-            status = self._of_pool()
-            is_of_pool = status is not None
-            outage = {"outage": True} if self._pool.has_redis and not is_of_pool else {}
-            keys = vars(status or self._of_host()) | outage
-            text = json.dumps(keys, default=_keys_of, separators=(",", ":")).encode()
+            of_pool = self._pool.read() if self._has_redis else None
+            text = of_pool or self._of_host()
             self._complaint = ""
         except Exception as error:
             self._complain(error)
         gzipped = gzip.compress(text, compresslevel=3)
-        rest = max(self._interval, (time.thread_time() - worked) * _REST_PER_SECOND_OF_WORK)
-        return Report(text, gzipped, is_of_pool, read_at, began, time.monotonic() + rest)
+        due = time.monotonic() + self._interval
+        return Report(text, gzipped, bool(of_pool), read_at, began, due)
 
-    def _of_pool(self) -> Status | None:
-        try:
-            return (
-                with_sweeps(fleet_status(self._pool), self._pool) if self._pool.has_redis else None
-            )
-        except StoreError:  # the `redis` source logs why
-            return None
-
-    def _of_host(self) -> Status:
+    def _of_host(self) -> bytes:
         machine, (readings, read_at) = self._host, self._readings()
         machine.folder.open()  # again, in case it has been deleted
         holders = {claim.id: claim for claim in machine.folder.scan().held}
         devices = as_held_now(readings, holders)
         status = with_sweeps(status_of(machine, devices, readings.sightings), machine)
-        return replace(status, hosts=[replace(status.hosts[0], read_at=read_at)])
+        status = replace(status, hosts=[replace(status.hosts[0], read_at=read_at)])
+        outage = {"outage": True} if self._has_redis else {}
+        return json.dumps(vars(status) | outage, default=vars).encode()
 
     def _complain(self, error: Exception) -> None:
         if self._complaint != (complaint := str(error) or type(error).__name__):
             self._complaint = complaint
             a_bug = not isinstance(error, AdmitError | OSError)
             _log.error("the page has no status: %s", complaint, exc_info=a_bug)
-
-
-def _keys_of(record: object) -> dict[str, object]:
-    """A dataclass's fields. Given `vars` itself, the encoder would let no other thread run."""
-    return vars(record)

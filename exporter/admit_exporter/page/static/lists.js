@@ -38,7 +38,10 @@ export function sweepRow(sweep) {
     `${sweep.user} ${sweep.name}`,
     words.named(sweep.user, sweep.name),
     `${words.number(sweep.done + sweep.failed)} of ${words.number(total)}`,
-    h("p.bar", states.map((state) => h(`span.${state}`, { fill: sweep[state] / total }))),
+    h(
+      "p.bar",
+      states.map((state) => h(`span.${state}`, { fill: sweep[state] / total })),
+    ),
     h("p.quiet", words.dotted(...counts)),
   );
 }
@@ -49,7 +52,10 @@ export function drainRow(drain, now) {
     `${drain.host} ${drain.since}`,
     [hostLink(drain.host), " ", what],
     words.duration(now - drain.since),
-    h("p.quiet.reason", words.dotted(drain.reason, drain.fault ? "after a fault" : `by ${drain.user}`)),
+    h(
+      "p.quiet.reason",
+      words.dotted(drain.reason, drain.fault ? "after a fault" : `by ${drain.user}`),
+    ),
   );
 }
 
@@ -95,7 +101,11 @@ function* troublesOn(device) {
   }
   for (const { pid, user, program } of device.leases.length ? device.strangers : []) {
     const who = words.named(user ?? "unknown user", program);
-    yield ["intruder", pid, [who, ` (pid ${pid}) is on `, words.named(device.leases[0].user), "'s GPU"]];
+    yield [
+      "intruder",
+      pid,
+      [who, ` (pid ${pid}) is on `, words.named(device.leases[0].user), "'s GPU"],
+    ];
   }
 }
 

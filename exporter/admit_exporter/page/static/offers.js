@@ -10,7 +10,9 @@ const FIRST_PLACES = 4;
 export function offers(hosts, now) {
   const free = [...freeByModel(hosts)].sort(([, a], [, b]) => b.count - a.count);
   const rooms = hosts
-    .flatMap(({ host, devices }) => devices.filter(words.roomOf).map((device) => ({ host, device })))
+    .flatMap(({ host, devices }) =>
+      devices.filter(words.roomOf).map((device) => ({ host, device })),
+    )
     .sort((a, b) => b.device.share_room_bytes - a.device.share_room_bytes);
   return h(
     "ul.offers",
@@ -79,7 +81,12 @@ function nothingFree(hosts, now) {
   const soonest = ends.reduce((a, b) => Math.min(a, b), Infinity);
   return h(
     "li.offer.none",
-    h("p.figure", h("strong", "Nothing"), " is free", hosts.length === 1 && [" on ", h("bdi", hosts[0].host)]),
+    h(
+      "p.figure",
+      h("strong", "Nothing"),
+      " is free",
+      hosts.length === 1 && [" on ", h("bdi", hosts[0].host)],
+    ),
     soonest < Infinity && h("p", `A GPU is released within ${words.duration(soonest - now)}.`),
     h("p.quiet", h("code", "admit run"), " and ", h("code", "admit submit"), " wait their turn."),
   );

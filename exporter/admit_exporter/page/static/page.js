@@ -20,7 +20,10 @@ function draw() {
   const focused = document.activeElement;
   const { hosts } = latest.status;
   const user = fillFilter("user", usersIn(latest.status));
-  const host = fillFilter("host", hosts.map((host) => host.host));
+  const host = fillFilter(
+    "host",
+    hosts.map((host) => host.host),
+  );
   const status = onHost(latest.status, host);
   const isLarge = !user && devicesOf(status.hosts) > MOST_FULL_TILES;
   element("compact").checked = chosen("view") ? chosen("view") === "compact" : isLarge;

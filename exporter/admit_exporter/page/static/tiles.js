@@ -30,7 +30,10 @@ export function hostPanel(host, devices, waiters, now) {
       !trouble && h("p.quiet", about),
     ),
     devices.length > 0 &&
-      h("ul.tiles", devices.map((device) => tile(device, models.size > 1, waiters, now))),
+      h(
+        "ul.tiles",
+        devices.map((device) => tile(device, models.size > 1, waiters, now)),
+      ),
   );
 }
 
@@ -38,7 +41,10 @@ export function hostPanel(host, devices, waiters, now) {
 export function troubleOf(host, now) {
   if (host.read_at === null) return ["no exporter", "only its leases and waiters are known"];
   if (host.silent) {
-    return ["silent", `no word for ${words.duration(now - host.read_at)}; it or its exporter is down`];
+    return [
+      "silent",
+      `no word for ${words.duration(now - host.read_at)}; it or its exporter is down`,
+    ];
   }
   return host.devices.length ? null : ["no GPU", "none can be read"];
 }
@@ -55,7 +61,12 @@ function tile(device, withModel, waiters, now) {
   return h(
     "li.tile",
     { key: device.uuid, "data-state": state },
-    h("p.top", h("b", device.index !== null && h("span.detail", "GPU "), device.label), " ", h("span.state", state)),
+    h(
+      "p.top",
+      h("b", device.index !== null && h("span.detail", "GPU "), device.label),
+      " ",
+      h("span.state", state),
+    ),
     withModel && h("p.quiet.detail", words.modelOf(device)),
     leases.map((lease) => holder(lease, now)),
     keeper && h("p.who", h("span.detail", "for "), words.named(keeper.user, keeper.name)),
@@ -88,7 +99,8 @@ function holder(lease, now) {
     h("p.who", words.named(lease.user, lease.name)),
     h("p.quiet.detail", facts),
     lease.stale && h("p.alarm", "stale", h("span.detail", ": ", words.staleness(lease))),
-    lease.over_share && h("p.alarm", "over", h("span.detail", " its share: ", words.overrun(lease))),
+    lease.over_share &&
+      h("p.alarm", "over", h("span.detail", " its share: ", words.overrun(lease))),
     isQuiet && h("p.caution.detail", `idle for ${words.duration(lease.idle_seconds)}`),
     lease.note && h("p.caution.detail", lease.note),
   );

@@ -4,7 +4,12 @@ import { h } from "./dom.js";
 
 export const GIB = 2 ** 30;
 export const STATES = ["free", "kept", "leased", "busy", "drained", "unhealthy", "unknown"];
-const UNITS = [["d", 86400, Infinity], ["h", 3600, 24], ["m", 60, 60], ["s", 1, 60]];
+const UNITS = [
+  ["d", 86400, Infinity],
+  ["h", 3600, 24],
+  ["m", 60, 60],
+  ["s", 1, 60],
+];
 
 /** A kept device is `free` in the JSON, but a newcomer can't count on it. */
 export const stateOf = (device) => (device.kept_for ? "kept" : (device.state ?? "unknown"));
