@@ -115,6 +115,7 @@ def test_a_renamed_machine_keeps_its_lease_and_its_drain(head):
     assert Fleet(machine.connection).hosts() == ["after"]
     assert len(machine.registry.drains("before")) == len(list(machine.registry.everything())) == 1
     assert list(read_forgotten(machine.connection)) == ["before"]
+    assert shown(machine)[0] == ["after"]
 
 
 def test_a_namesake_goes_alone(head):
