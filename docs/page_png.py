@@ -16,6 +16,7 @@ from admit.demo.sandbox import Sandbox
 SIZE = {"width": 1366, "height": 902}
 WANTED = ("notebook: idle", "orphaned", "over its share", "1 kept", r"\d+ failed", "outside use")
 WANTED += ("[23] free",)
+UNKNOWN_LOAD = r"Load\s+\?"
 
 
 def wait_until_busy(lab: Lab, page: Page) -> None:
@@ -23,7 +24,8 @@ def wait_until_busy(lab: Lab, page: Page) -> None:
         time.sleep(1)
         lab.advance()
         text = page.inner_text("body")
-        if all(re.search(pattern, text) for pattern in WANTED):
+        has_all = all(re.search(pattern, text) for pattern in WANTED)
+        if has_all and not re.search(UNKNOWN_LOAD, text):
             return
     raise SystemExit(f"the demo never showed all of {WANTED}; it ended with:\n{text}")
 
