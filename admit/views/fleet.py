@@ -98,11 +98,12 @@ def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str
         else:
             drains = HostDrains(machine.connection, own_name(name)).among(host.drains, gpus)
         found[name] = host._replace(drains=drains)
-    # A drain that is filed under a machine's earlier name is shown under its present one.
+    # A drain that is filed under a machine's earlier name does not bring that name back.
     placed = {drain.id for host in found.values() if host.readings for drain in host.drains}
     for name, host in found.items():
         if not host.readings:
-            found[name] = host._replace(drains=[d for d in host.drains if d.id not in placed])
+            own = (d for d in host.drains if not d.gpus or not heard.issuperset(d.gpus))
+            found[name] = host._replace(drains=[d for d in own if d.id not in placed])
     return found
 
 

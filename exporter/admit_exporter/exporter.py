@@ -45,7 +45,7 @@ class Snapshot:
 
     def __init__(self, text: bytes, sources: dict[str, Health], fresh_until: float) -> None:
         self.text, self.sources, self.fresh_until = text, sources, fresh_until
-        self.was_scraped = False
+        self.reached_prometheus = False
 
     @functools.cached_property
     def gzipped(self) -> bytes:
@@ -146,7 +146,7 @@ class Exporter:
         sources: list[Source[Any]] = list(filter(None, (self._nvml, self._claims, self._redis)))
         health = {source.name: source.health for source in sources}
         lapses = [source.fresh_until for source in sources if health[source.name].up]
-        if self._snapshot.was_scraped:
+        if self._snapshot.reached_prometheus:
             self._first_zeros.note_scrape()
         text = self._renderer.render(self._collectors(health))
         return Snapshot(text, health, min(lapses, default=float("inf")))

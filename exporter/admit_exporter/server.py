@@ -121,6 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.newcomers.remove(self.request)
             self.server.scrapers.add(self.request)
             snapshot = self.server.snapshot()
+            if path == "/metrics" and "X-Prometheus-Scrape-Timeout-Seconds" in self.headers:
+                snapshot.reached_prometheus = True
             self._send(_metrics(snapshot, takes_gzip) if path == "/metrics" else _health(snapshot))
         elif page and page.has(path):
             self._serve_viewer(lambda: page.reply(path, takes_gzip))
@@ -162,7 +164,6 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _metrics(snapshot: Snapshot, takes_gzip: bool) -> Reply:
-    snapshot.was_scraped = True
     if takes_gzip:
         return Reply(HTTPStatus.OK, snapshot.gzipped, _EXPOSITION, {"Content-Encoding": "gzip"})
     return Reply(HTTPStatus.OK, snapshot.text, _EXPOSITION)

@@ -38,3 +38,7 @@ def test_it_installs_and_runs(make_host, redis, tmp_path, source):
         installed = environment.packages / "admit" / name
         assert installed.read_text() == (ROOT / "admit" / name).read_text()
     assert (environment.packages / "hydra_plugins/admit_launcher/launcher.py").exists()
+    static = "admit_exporter/page/static"
+    assert sorted(os.listdir(environment.packages / static)) == sorted(
+        os.listdir(ROOT / "exporter" / static)
+    )

@@ -130,15 +130,19 @@ def test_leases_shorter_than_a_reading_are_accounted_and_leave_no_series(make_ho
     assert scrape.value("admit_queue_wait_seconds_count") == 12
 
 
-def test_a_lease_that_ends_between_two_scrapes_is_first_served_as_zero(make_host, redis, export):
+@pytest.mark.parametrize("has_prometheus", [True, False])
+def test_prometheus_sees_a_zero_even_for_a_lease_between_two_scrapes(
+    make_host, redis, export, has_prometheus
+):
     host = make_host(1, redis)
-    exporter = export(host)
+    exporter, as_prometheus = export(host), {"X-Prometheus-Scrape-Timeout-Seconds": "10"}
+    if has_prometheus:
+        exporter.get("/metrics", **as_prometheus)
+        exporter.after_cycles(1)
     host.admit("run", "--", "false", status=1)
-    for _ in range(3):  # cycles, as seen without a scrape
-        before = redis.client.zscore(redis.keys.hosts, host.name)
-        until(lambda before=before: redis.client.zscore(redis.keys.hosts, host.name) != before)
-    assert exporter.get("/healthz")[0] == 200
-    assert exporter.scrape().value("admit_leases_ended_total", reason="failed") == 0
+    scrape = exporter.after_cycles(3)  # whoever else looks does not use the zero up
+    assert scrape.value("admit_leases_ended_total", reason="failed") == (not has_prometheus)
+    exporter.get("/metrics", **as_prometheus)
     exporter.shows(lambda s: s.endings == {"failed": 1})
 
 
