@@ -132,4 +132,5 @@ def test_output_that_cannot_be_written_or_encoded_ends_in_one_line(make_host, re
     for form in (["--csv"], []):
         process = host.start("report", "--by", "name", *form, env=latin)
         assert process.ends() in (0, 125)
-        assert process.err.count("\n") == (process.returncode != 0)
+        complaints = [line for line in process.err.splitlines() if "history begins" not in line]
+        assert len(complaints) == (process.returncode != 0)

@@ -56,7 +56,7 @@ def test_dns_that_does_not_answer_is_an_outage(monkeypatch):
 def test_the_wrong_kind_of_server_is_no_outage(make_redis, kind):
     if kind == "Redis Cluster":
         # Its bus takes the port 10,000 higher, which must exist.
-        server = make_redis("--cluster-enabled", "yes", port=free_port(below=55536))
+        server = make_redis("--cluster-enabled", "yes", port=free_port())
     else:
         server = make_redis(sentinel=True)
     assert kind in refusal(server.url)

@@ -1,10 +1,14 @@
 """Real servers and processes for the tests. Only the GPUs are simulated."""
 
+import contextlib
+import random
 import socket
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+_PORTS = range(20000, 29000)
+_ports_given = set()
 
 
 def until(condition, seconds=40, what=None):
@@ -19,8 +23,11 @@ def until(condition, seconds=40, what=None):
     return value
 
 
-def free_port(below=65536):
+def free_port():
+    """One below the range that the kernel hands out, so no connection takes it before a server."""
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            if (port := listener.getsockname()[1]) < below:
+        port = random.SystemRandom().choice(_PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            if port not in _ports_given:
+                _ports_given.add(port)
                 return port

@@ -82,7 +82,7 @@ class Host:
             self.simulate = str(self.machine_file)
             self.set_machine(gpus)
         self._address = address_of(self.settings())
-        inherited = ("ADMIT_", "CUDA_", "XDG_", "PYTHONDONTWRITEBYTECODE", "COLUMNS")
+        inherited = ("ADMIT_", "CUDA_", "XDG_", "PYTHONDONTWRITEBYTECODE", "COLUMNS", "LINES")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(inherited)} | {
             "PATH": f"{Path(ADMIT).parent}:{os.environ['PATH']}",
             "XDG_CONFIG_HOME": str(folder / "config"),
