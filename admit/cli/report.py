@@ -53,7 +53,7 @@ def report(
       admit report --events
     """
     from admit.cli.render import report as formats
-    from admit.views.period import parse_period
+    from admit.views.period import period_between
     from admit.views.report import make_report, parse_groupings
 
     if as_json and as_csv:
@@ -61,10 +61,10 @@ def report(
     if leases and events and not as_json:
         raise BadRequest("--leases and --events are two lists", "give one, or add --json")
     groupings = parse_groupings(by or ["user"])
-    parse_period(since, until, time.time())  # a slip is told even where Redis is away
+    period_between(since, until, time.time())  # a slip is told even where Redis is away
     with open_machine() as machine:
         now = machine.connection.now()
-        result = make_report(machine, parse_period(since, until, now), groupings, now)
+        result = make_report(machine, period_between(since, until, now), groupings, now)
     if as_json:
         formats.print_json(result, leases)
     elif as_csv:

@@ -39,12 +39,12 @@ def find_strangers(devices: Sequence[Device], holders: Sequence[Claim]) -> list[
 def unleased(device: Device, holders: Sequence[Claim]) -> list[Process]:
     """The device's processes that belong to none of its leases, and that count as use of it."""
     leases = [claim for claim in holders if claim.holds_lease and claim.covers(device.uuid)]
-    if not can_tell_apart(leases):
+    if not device.processes or not can_tell_apart(leases):
         return []
     # A holder is no intruder, nor is the context that a worker has left for its siblings.
     excused = [*leases, *(c for c in holders if c.kind == CONTEXT)] if leases else []
     own_pids = {pid for claim in excused for pid in claim.own_pids}
-    others = [p for p in device.processes or () if not p.claim and p.pid not in own_pids]
+    others = [p for p in device.processes if not p.claim and p.pid not in own_pids]
     workers = [process for process in others if not is_overlooked(process)]
     if workers or leases or not usage.outside_use(device, Request(max_used=device.max_used)):
         return workers

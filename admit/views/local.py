@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import admit
-from admit.claims.attribution import attribute, pid_namespace
+from admit.claims.attribution import attribute
 from admit.errors import StoreDown
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import clean_up, reconcile
-from admit.machine.strangers import find_strangers
+from admit.machine.strangers import can_tell_apart, find_strangers
 from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.planner.explanation import explain
@@ -91,7 +91,7 @@ def _unlisted(held: Sequence[Claim], devices: Sequence[Device]) -> list[str]:
 
     Another container's leases are left out, since it may well have other cards.
     """
-    here = (c for c in held if c.holds_lease and c.pid_namespace in (None, pid_namespace()))
+    here = (c for c in held if c.holds_lease and can_tell_apart([c]))
     listed = {uuid for device in devices for uuid in device.uuids}
     return sorted({uuid for claim in here for uuid in claim.devices} - listed - {EVERY_DEVICE})
 

@@ -24,7 +24,7 @@ class Period(NamedTuple):
     """Infinite for one that has not ended."""
 
 
-def parse_period(since: str | None, until: str | None, now: float) -> Period:
+def period_between(since: str | None, until: str | None, now: float) -> Period:
     """`now` is on Redis's clock. A date is the same moment whichever host asks, and whenever."""
     end = now if until is None else named("--until", lambda text: _moment(text, now), until)
     if since is None:

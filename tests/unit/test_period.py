@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from admit.errors import BadRequest
-from admit.views.period import parse_period
+from admit.views.period import period_between
 
 DAY = 86400
 NOW = datetime(2026, 6, 15, 12).timestamp()
@@ -24,7 +24,7 @@ MAY = datetime(2026, 5, 1).timestamp()
     ],
 )
 def test_a_period_as_people_write_it(since, until, meant):
-    assert parse_period(since, until, NOW) == meant
+    assert period_between(since, until, NOW) == meant
 
 
 @pytest.mark.parametrize(
@@ -40,4 +40,4 @@ def test_a_period_as_people_write_it(since, until, meant):
 )
 def test_one_that_makes_no_sense(since, until, words):
     with pytest.raises(BadRequest, match=words):
-        parse_period(since, until, NOW)
+        period_between(since, until, NOW)

@@ -1,6 +1,5 @@
 """`admit status` for a terminal: every host's devices, the queue, and the lists below them."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -31,12 +30,11 @@ def render_status(status: Status, selection: Selection = EVERYTHING) -> Renderab
         room = height - _SHELLS_LINES
         if len(full := list(in_full(width))) <= room or len(status.hosts) != 1:
             return full
-        for most in range(min(len(status.queue), _MOST_LISTED), -1, -1):
+        listed = min(len(status.queue), _MOST_LISTED)
+        for most in reversed(range(min(listed, _FEWEST_WAITERS_LISTED), listed + 1)):
             brief = list(_Layout(status, selection, width, most_waiters_in_brief=most).lines())
             if len(brief) <= room:
                 return brief
-            if most <= _FEWEST_WAITERS_LISTED:
-                break
         return full  # it must be scrolled in any case
 
     return Lines(in_full, on_a_screen)
@@ -129,7 +127,7 @@ class _Layout:
         if any(lists.values()):
             yield []
         for noun, entries in lists.items():
-            for words in itertools.islice(entries, _MOST_LISTED):
+            for words in entries[:_MOST_LISTED]:
                 yield from wrap(words, self._width)
             if (more := len(entries) - _MOST_LISTED) > 0:
                 yield [(f"and {counted(more, f'more {noun}')}; --json lists all", "")]
