@@ -9,17 +9,33 @@ from admit.errors import BadRequest
 from admit.util.text import quoted
 from admit.util.units import MAX_SECONDS, parse_duration
 
+_DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})(?:[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})(.*))?)?")
+MOMENT_FORMS = "write 2026-01, 2026-01-31, 2026-01-31 09:00, or 7d"
 _BEGIN_FORMS = "write 22:00, 2027-01-07 09:00, or +2h"
 
 
+def parse_moment(typed: str, now: float) -> float:
+    """The start of a month or a day in this host's time zone, a time of day, or how long ago."""
+    text = " ".join(typed.split()).upper()
+    if text == "NOW":
+        return now
+    if not re.match(r"[0-9]{4}[-/]", text):
+        return now - parse_duration(typed)
+    if date := _DATE.fullmatch(text):
+        year, month, day, hour, rest = date.groups()
+        iso = f"{year}-{month:0>2}-{day or 1:0>2}T{hour or 0:0>2}{rest or ''}"
+        with contextlib.suppress(ValueError, OverflowError):
+            if (moment := datetime.fromisoformat(iso.replace("Z", "+00:00")).timestamp()) > -86400:
+                return moment
+    raise BadRequest(f"{quoted(typed)} is not a date", MOMENT_FORMS)
+
+
 def parse_since(text: str) -> float:
-    """A moment, from how long ago it was or from a local date."""
-    if not re.match(r"\s*[0-9]{4}-[0-9]{1,2}-", text):
-        return time.time() - parse_duration(text)
-    with contextlib.suppress(ValueError, OverflowError):
-        if (moment := datetime.fromisoformat(text.strip()).timestamp()) <= time.time():
-            return moment
-    raise BadRequest(f"{quoted(text)} is not a date in the past", "write 2026-01-31, or 7d")
+    """A moment that is not still to come."""
+    now = time.time()
+    if (moment := parse_moment(text, now)) > now:
+        raise BadRequest(f"{quoted(text)} is not a date in the past", MOMENT_FORMS)
+    return moment
 
 
 def parse_begin(value: str | datetime | timedelta) -> float:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from admit.errors import BadRequest
-from admit.util.moments import parse_begin
+from admit.util.moments import parse_begin, parse_since
 
 
 @pytest.mark.parametrize("hours", [-1, 1])
@@ -34,3 +34,9 @@ def test_a_delay(value):
 def test_what_is_refused(value):
     with pytest.raises(BadRequest):
         parse_begin(value)
+
+
+def test_since_takes_a_month_and_refuses_the_future():
+    assert parse_since("2020-01") == datetime(2020, 1, 1).timestamp()
+    with pytest.raises(BadRequest, match="not a date in the past"):
+        parse_since("2999-01-01")
