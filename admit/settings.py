@@ -10,7 +10,7 @@ from typing import Any
 from admit.errors import BadRequest, ConfigError
 from admit.util.files import read_toml
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
-from admit.util.text import Say, choose_from, quoted, say_nothing
+from admit.util.text import Say, quoted
 from admit.util.units import Size, parse_size
 
 SYSTEM_CONFIG = Path("/etc/admit/config.toml")
@@ -51,15 +51,21 @@ class Settings:
     remote_admit: str | None = None
     on_start: str | None = None
     on_end: str | None = None
+    exporter_password: str | None = field(default=None, repr=False)
     url_is_from_file: bool = field(default=False, compare=False)
     """Not a setting: whether a later reading of the config files could give a newer `redis_url`."""
 
 
-def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
-    """Read the settings. A flag that is None was not given; an empty value is the default."""
-    given: dict[str, tuple[str, object]] = {}
-    for path in (SYSTEM_CONFIG, user_config()):
-        given |= _from_file(path, warn)
+def load_settings(warn: Say | None = None, /, **flags: object) -> Settings:
+    """Read the settings. A flag that is None was not given; an empty value is the default.
+
+    Without `warn` it passes over unknown names. That is for admit's own processes, which must
+    look after a running job whatever is typed into a file meanwhile.
+    """
+    if warn:
+        _refuse_misspelt_variables()
+    system = _from_file(SYSTEM_CONFIG, warn)
+    given = system | _from_file(user_config(), warn)
     url_in_file = given.get("redis_url")
     for key in PARSERS:
         if (variable := f"ADMIT_{key.upper()}") in os.environ:
@@ -72,6 +78,8 @@ def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
             for key, (source, value) in given.items()
             if (text := str(value).strip())
         }
+        if "half_life" in values and given["half_life"] is not system.get("half_life"):
+            values["half_life"] = _own_half_life(values["half_life"], system, warn)
     except BadRequest as error:
         raise ConfigError(error.cause, error.fix) from None
     from_file = url_in_file is not None and url_in_file is given["redis_url"]
@@ -81,7 +89,8 @@ def load_settings(warn: Say = say_nothing, /, **flags: object) -> Settings:
 def as_variables(settings: Settings) -> dict[str, str]:
     """The variables that give a process of admit's own these settings, in whatever folder."""
     variables = {}
-    for key in PARSERS.keys() - ({"redis_url"} if settings.url_is_from_file else set()):
+    left_out = {"exporter_password", *(["redis_url"] if settings.url_is_from_file else [])}
+    for key in PARSERS.keys() - left_out:
         value = getattr(settings, key)
         if isinstance(value, float):
             value = f"{value:f}s"
@@ -93,7 +102,7 @@ def as_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
+def _from_file(path: Path, warn: Say | None) -> dict[str, tuple[str, object]]:
     given: dict[str, tuple[str, object]] = {}
     for written, value in (read_toml(path) or {}).items():
         key = written.strip().lower().replace("-", "_")
@@ -101,8 +110,13 @@ def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
             raise ConfigError(
                 f"{path}: settings have no sections", f"remove {quoted(f'[{written}]')}"
             )
-        if key not in PARSERS:  # it may be a later release's, which shares the file
-            warn(f"warning: {path}: unknown key {quoted(written)}; {choose_from(key, PARSERS)}")
+        if key not in PARSERS:
+            if warn and (meant := _key_meant(key, value)):
+                raise ConfigError(
+                    f"{path}: unknown key {quoted(written)}", f"did you mean {meant}?"
+                )
+            if warn:  # it may be a later release's, which shares the file
+                warn(f"warning: {path}: unknown key {quoted(written)}, which this release ignores")
             continue
         if key in given:
             raise ConfigError(f"{path}: {key} is set twice", "keep one")
@@ -112,6 +126,28 @@ def _from_file(path: Path, warn: Say) -> dict[str, tuple[str, object]]:
             raise ConfigError(f"{path}: {key} takes one value", f'write {key} = "..."')
         given[key] = f"{path}: {key}", value
     return given
+
+
+def _key_meant(unknown: str, value: object) -> str | None:
+    """The known key that an unknown one is nearly, or that its value can only be for."""
+    import difflib
+
+    if re.match(r"(rediss?|redis\+sentinel|unix)://", str(value)) or unknown.startswith("redis"):
+        return "redis_url"
+    name = re.sub(r"^admit_|\W", "", unknown)
+    return next(iter(difflib.get_close_matches(name, PARSERS, n=1, cutoff=0.75)), None)
+
+
+def _refuse_misspelt_variables() -> None:
+    """Refuse one like ADMIT_REDIS_URI. Jobs have many others, so it must be a near miss."""
+    for variable in os.environ:
+        name = variable.removeprefix("ADMIT_").lower()
+        if variable.startswith("ADMIT_") and name not in PARSERS and os.environ[variable]:
+            import difflib
+
+            for meant in difflib.get_close_matches(name, PARSERS, n=1, cutoff=0.85):
+                fix = f"did you mean ADMIT_{meant.upper()}?"
+                raise ConfigError(f"unknown variable {quoted(variable)}", fix)
 
 
 def _folder(text: str) -> Path:
@@ -130,6 +166,20 @@ def _half_life(text: str) -> str:
     if text.lower() != "none":
         parse_period(text)
     return text.lower()
+
+
+def _own_half_life(
+    own: str, system: Mapping[str, tuple[str, object]], warn: Say | None
+) -> str | None:
+    """A user's own `half_life`, unless it would fade their use faster than the host's does."""
+    source, value = system.get("half_life", ("", ""))
+    hosts = named(source, _half_life, str(value)) if value else None
+    shortest = parse_period(hosts if hosts and hosts != "none" else "1d")
+    if own == "none" or parse_period(own) >= shortest:
+        return own
+    if warn:
+        warn(f"your half_life of {own} is not used, since only {SYSTEM_CONFIG} can shorten it")
+    return hosts
 
 
 def _namespace(text: str) -> str:
@@ -185,4 +235,5 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "remote_admit": _command,
     "on_start": _command,
     "on_end": _command,
+    "exporter_password": str,
 }

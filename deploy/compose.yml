@@ -36,6 +36,7 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
     ports: ["127.0.0.1:9090:9090"]
+    secrets: [exporter.password]
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
@@ -69,6 +70,8 @@ services:
 secrets:
   users.acl:
     file: ./secrets/users.acl
+  exporter.password:
+    file: ./secrets/exporter.password
   grafana.password:
     file: ./secrets/grafana.password
 

@@ -1,7 +1,7 @@
 """The process that makes a request, and the claim that stands for it in the queue."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -37,8 +37,8 @@ class Asker:
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     kind: str = JOB
     sweep: str | None = None
-    reachable: Mapping[str, int] | None = None
-    """If CUDA has started here, the only UUIDs it can use."""
+    reachable: Collection[str] | None = None
+    """The only UUIDs that it can use, if CUDA has started here or its workers are tied to some."""
     own_pids: tuple[int, ...] = ()
     workers_of: int | None = None
     own_leases: Sequence[Claim] = ()
@@ -121,4 +121,21 @@ def also_holds(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, 
         if c.pid in above
         or c.id in of_this_thread
         or (c.pid == claim.pid and c.sweep is None and not c.also_holds)
+    )
+
+
+def blocked_leases(claim: Claim, asker: Asker, held: Sequence[Claim]) -> tuple[str, ...]:
+    """The ids of the leases that are sure to last for as long as this request waits.
+
+    A reservation is not one: its owner can release it. Nor is a lease of another thread's, or of a
+    parent program that has not passed it on.
+    """
+    if asker.submitted:
+        return ()
+    around = {*claim.asked_from, *claim.ancestors, *(lease.id for lease in asker.own_leases)}
+    return tuple(
+        c.id
+        for c in held
+        if c.has_process
+        and (c.id in around or (c.id in claim.also_holds and c.pid != c.holder_pid))
     )

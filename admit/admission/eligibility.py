@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from admit.admission.asker import Asker
+from admit.admission.decider import Situation
 from admit.errors import Impossible
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
 from admit.machine.machine import Machine
@@ -12,6 +13,7 @@ from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.planner import usage
+from admit.planner.deadlock import deadlocked_with
 from admit.planner.plan import QUOTA_SLACK
 from admit.planner.selection import eligible
 from admit.util.text import quoted
@@ -110,13 +112,13 @@ def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
         return None
     return (
         f"{pooled.user}'s claim on this host is in a Redis pool, and you have no redis_url, so "
-        "your jobs are outside its rules and reports; copy redis_url from their config file"
+        "your jobs keep its rules but are not in its reports; copy redis_url from their config file"
     )
 
 
 def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: Asker) -> None:
     """Refuse at once what the pool's rules would never allow."""
-    if claim.request.priority == "high" and not policy.is_admin(claim.user):
+    if claim.request.priority == "high" and not policy.trusts(claim.user):
         raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
     longest, asked = policy.max_time(claim.user), claim.request.time_limit
     if longest and asked and asked > longest and not claim.is_reservation:
@@ -139,6 +141,18 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: A
             f"with lease {charged[0].id}, which it runs inside, that is above "
             f"{claim.user}'s quota of {limit:g} GPUs",
             f"leave out {asker.no_nest_option}, or ask an admin to raise max_gpus",
+        )
+
+
+def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:
+    """Raise Impossible if this request must give up, of several that wait for each other."""
+    claim, ahead, reconciled = situation
+    others = [*reconciled.holders, *ahead, *reconciled.foreign_waiters]
+    if claim.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
+        raise Impossible(
+            f"this would wait for ever for lease {leases[0].id} of {leases[0].who}, which in turn "
+            "waits for a lease that this runs inside",
+            "ask for all the devices at once, with -n",
         )
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from admit.gpu.visible import ORDER, VISIBLE, cuda_uuid, cuda_variables
+from admit.gpu.visible import VISIBLE, cuda_uuid, cuda_variables
 from admit.model.claim import LEASE, Claim
 from admit.model.device import Device
 from admit.model.request import parse_project
@@ -11,8 +11,23 @@ from admit.util.parsing import named
 
 GPU_UUIDS, GPU_COUNT, MEMORY_BYTES = "ADMIT_GPU_UUIDS", "ADMIT_GPU_COUNT", "ADMIT_MEMORY_BYTES"
 PROJECT = "ADMIT_PROJECT"
-JOB_VARIABLES = VISIBLE, ORDER, LEASE, GPU_UUIDS, GPU_COUNT, MEMORY_BYTES, PROJECT
-NO_GPU_VARIABLES = {VISIBLE: "", GPU_UUIDS: "", GPU_COUNT: "0"}
+ALLOWED = "ADMIT_ALLOWED_DEVICES"
+"""In a job with no GPU, the CUDA_VISIBLE_DEVICES that it would have had without admit."""
+
+
+def no_gpu_variables(inherited: Mapping[str, str]) -> dict[str, str]:
+    """What the environment of a job with no GPU gains. It hides every card from CUDA."""
+    allowed = with_cards_shown(inherited).get(VISIBLE)
+    kept = {} if allowed is None else {ALLOWED: allowed}
+    return {VISIBLE: "", GPU_UUIDS: "", GPU_COUNT: "0"} | kept
+
+
+def with_cards_shown(environment: Mapping[str, str]) -> Mapping[str, str]:
+    """The environment without `no_gpu_variables`, since a step of such a job may ask for a card."""
+    if environment.get(GPU_COUNT) != "0" or environment.get(VISIBLE) != "":
+        return environment
+    shown = {k: v for k, v in environment.items() if k not in (VISIBLE, GPU_UUIDS, GPU_COUNT)}
+    return shown | ({VISIBLE: shown[ALLOWED]} if ALLOWED in shown else {})
 
 
 def project_meant(given: object) -> object:

@@ -9,6 +9,7 @@ from admit.claims.attribution import attribute
 from admit.claims.claim_file import ClaimFile
 from admit.errors import StoreDown, StoreError
 from admit.machine.machine import Machine
+from admit.machine.other_folders import goes_on_in_an_outage
 from admit.machine.reconcile import Reconciled
 from admit.model.claim import SHARED_TOKEN, Claim
 from admit.model.device import Device
@@ -84,6 +85,7 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
         oldest_at=None,
         held_back=None,
         victims=(),
+        blocks=(),
         is_offered=False,
         may_keep=True,
         devices=tuple(device.uuid for device in devices),
@@ -106,12 +108,12 @@ def _lease(
     on_refusal: Callable[[str], None],
     presumed_rules: str | None,
 ) -> bool:
-    """Take the leases in Redis. In an outage it returns True if `on_outage` says to go on."""
+    """Take the leases in Redis. In an outage it returns True if the request may go on."""
     capacities = [device.capacity or 0 for device in devices]
     try:
         return machine.leases.commit(claim, capacities, on_refusal, presumed_rules)
     except StoreDown as outage:
-        if machine.settings.on_outage != "local":
+        if not goes_on_in_an_outage(machine, claim.devices):
             raise
         machine.note_outage(outage, GOING_ON_LOCALLY)
         return True

@@ -95,7 +95,7 @@ class Holder:
         self.variables = job_variables(claim, self.devices, everything, inherited)
         """What the job's environment gains."""
         self.idle_timeout = _shortest(claim.request.idle_timeout, policy.idle_timeout(claim.user))
-        self._cancellations = Cancellations(machine, policy)
+        self._cancellations = Cancellations(machine)
 
     @property
     def claim(self) -> Claim:
@@ -207,6 +207,8 @@ class Holder:
     def abandon(self) -> None:
         """Stop holding, and leave the claim to its deadline or to its stand-in."""
         with self._lock:
+            if self._kept:
+                self._start_stand_in()  # the keeper may not have got to it yet
             if self._stop():
                 self._bell.remove()
                 if self._stand_in:
@@ -270,8 +272,7 @@ class Holder:
         """The keeper thread's loop. It wakes at a ring, and at least once a second."""
         self._begun.wait()
         self._start_stand_in()
-        if self.claim.namespace:
-            _ = self._machine.registry  # loaded now, since a job may outlast admit's own files
+        self._machine.load_store()
         interval = self.claim.ttl / 3
         retry_interval = min(_TICK_SECONDS, interval)
         # Renew early the first time: Redis lacks the job's pid and, after an outage, its lease.
@@ -315,7 +316,7 @@ class Holder:
     def _start_stand_in(self) -> None:
         """Start the stand-in. If that fails, only the job's own copy of the lock covers a kill."""
         with self._lock, contextlib.suppress(OSError):
-            if not self.over:
+            if not self.over and not self._stand_in:
                 self._stand_in = StandIn(self._machine.settings, self._file, self._session)
                 self._reassure_stand_in()
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from admit.admission.asker import Asker
-from admit.admission.environment import GPU_COUNT, GPU_UUIDS
+from admit.admission.environment import GPU_COUNT, GPU_UUIDS, with_cards_shown
 from admit.errors import BadRequest, Impossible, StoreDown
 from admit.gpu.visible import VISIBLE, visible_devices
 from admit.machine.machine import Machine
@@ -20,6 +20,7 @@ def find_place(machine: Machine, request: Request, asker: Asker) -> tuple[Claim 
 
     It raises Impossible if that lease has ended.
     """
+    asker = replace(asker, environment=with_cards_shown(asker.environment))
     named = asker.environment.get(LEASE, "").strip()
     enclosing = _live_lease(machine, named) if named else None
     if request.no_nest and (named or GPU_COUNT in asker.environment):

@@ -10,7 +10,9 @@ from admit.admission.grant import GOING_ON_LOCALLY
 from admit.admission.lookout import any_free_card_will_do
 from admit.claims.folder import FolderScan
 from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
+from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
+from admit.machine.other_folders import goes_on_in_an_outage, look_for_other_folders
 from admit.machine.reconcile import Reconciled, reconcile
 from admit.model.claim import Claim
 from admit.model.standing import Standing
@@ -39,8 +41,8 @@ class RedisEntry:
     def __init__(self, machine: Machine, clock: Clock, earlier: LastLook | None = None) -> None:
         self._machine, self._clock = machine, clock
         self.last, self._read_again_at = earlier or (Reconciled([]), -math.inf)
-        """The latest reading. In an outage it keeps the policy of the one before."""
-        self._may_presume = earlier is not None
+        """The latest reading."""
+        self._may_presume = self._knows_other_folders = earlier is not None
         self._has_looked = False
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
@@ -151,20 +153,25 @@ class RedisEntry:
             from admit.store.recent_use import parse_standing
 
             self._standing = parse_standing(user, reply)
-            self._machine.folder.standings.publish(self._standing)
+            publish_standing(self._machine, self._standing)
 
     def _read_afresh(self, claim: Claim, scan: FolderScan) -> None:
         machine = self._machine
         found = reconcile(machine, scan, claim.candidates)
         if found.outage:
-            found = replace(found, policy=self.last.policy, redis_ahead=self.last.redis_ahead)
+            found = replace(found, redis_ahead=self.last.redis_ahead)
+        elif machine.has_redis and (
+            not self._knows_other_folders or found.contested != self.last.contested
+        ):
+            self._knows_other_folders = True
+            look_for_other_folders(machine, claim.candidates)
         self._publish(claim.user, found.standing)
         # A commit that timed out may have landed since, and would be in its own waiter's way.
         late = [holder for holder in found.holders if holder.id == claim.id]
         self.last = replace(found, holders=[c for c in found.holders if c.id != claim.id])
         pause = 0 if found.contested or found.outage else RECONCILE_SECONDS_WHEN_FULL
         self._read_again_at = self._clock.monotonic() + pause
-        if found.outage and machine.settings.on_outage != "local":
+        if found.outage and not goes_on_in_an_outage(machine, claim.candidates):
             raise found.outage
         machine.note_outage(found.outage, GOING_ON_LOCALLY)
         for own in late:

@@ -20,6 +20,7 @@ from admit.claims.claim_file import ClaimFile
 from admit.model.claim import LEASE
 from admit.settings import Settings, as_variables
 from admit.util.programs import STAND_IN, TAKEOVER, python_code
+from admit.util.spawning import spawn
 
 RUNNING, DONE = "running", "done"
 TERMS = "STAND_IN_TERMS"
@@ -51,7 +52,7 @@ class StandIn:
             silence = struct.pack("ll", int(seconds), int(fraction * 1e6))
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, silence)
             os.set_blocking(theirs.fileno(), True)  # whatever `socket.setdefaulttimeout` says
-            self._process = subprocess.Popen(
+            self._process = spawn(
                 ["/bin/sh", "-c", _SHELL, STAND_IN],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,

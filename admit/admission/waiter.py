@@ -12,7 +12,7 @@ import time
 from dataclasses import replace
 
 from admit.admission import eligibility
-from admit.admission.asker import Asker, also_holds, new_claim
+from admit.admission.asker import Asker, also_holds, blocked_leases, new_claim
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation
 from admit.admission.grant import take
@@ -184,6 +184,7 @@ class Waiter:
         if not self._follows_a_wait:  # its grants and releases have kept the standing current
             publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
         claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))
+        claim = replace(claim, blocks=blocked_leases(claim, asker, scan.held))
         entry = self._entry = QueueEntry(folder, claim, self._clock)
         machine.helper.pulses.add(entry.beat)
         return entry
@@ -224,6 +225,7 @@ class Waiter:
         if self._follow_new_layout() or (granted and not may_read):
             self._look_again()
         elif not granted:
+            eligibility.check_for_deadlock(situation, decision.devices)
             self._publish(position, decision.plan, may_read)
             self._prepare_to_sleep(situation, decision)
             return decision.clearing or any(map(self._may_be_leaving, situation.reconciled.holders))
@@ -242,8 +244,8 @@ class Waiter:
             self._end_if_cancelled_here()
         reconciled = self._with_parent(self._redis.read(entry.claim, position.scan))
         policy, foreign = reconciled.policy, reconciled.foreign_waiters
-        if not self._policy_checked and not reconciled.outage:
-            self._policy_checked = True
+        if not self._policy_checked:
+            self._policy_checked = not reconciled.outage  # Redis may have newer rules
             found = [d for d in self._machine.probe.devices if d.uuid in entry.claim.candidates]
             eligibility.check_policy(entry.claim, found, policy, self._asker)
         request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
@@ -343,7 +345,9 @@ class Waiter:
             raise outage
         if fails:
             raise StoreError(outage.cause, "start it, or set on_outage to local or wait") from None
-        machine.note_outage(outage, "waiting for it")
+        why = ", since another claim folder reaches these devices too"
+        is_forced = machine.settings.on_outage == "local" and isinstance(outage, StoreDown)
+        machine.note_outage(outage, "waiting for it" + (why if is_forced else ""))
         machine.rest_helper(self, even_if_kept=True)
         self._reason = str(outage)
         self._stand_aside()
@@ -368,8 +372,7 @@ class Waiter:
         _end_if_cancelled_by(self._redis.show_if_due(entry.claim, self._reason, not entry.leader))
 
     def _end_if_cancelled_here(self) -> None:
-        cancellations = Cancellations(self._machine, self._redis.last.policy)
-        _end_if_cancelled_by(cancellations.asked_by(self.entry.claim.id))
+        _end_if_cancelled_by(Cancellations(self._machine).asked_by(self.entry.claim.id))
 
     def _tell(self, reason: str) -> None:
         """Say why it waits, if that has changed."""

@@ -11,7 +11,7 @@ from admit.batch.submission import send
 from admit.batch.tracker import Tracked, Tracker
 from admit.errors import AdmitError, BadRequest
 from admit.job.command import original_environment
-from admit.machine.permissions import read_policy
+from admit.machine.rules import read_policy
 from admit.model.claim import LEASE
 from admit.model.job import QUEUED, JobInput, JobRecord
 from admit.model.request import parse_request
@@ -35,7 +35,7 @@ def update(tracker: Tracker, job: Tracked, changes: dict[str, Any]) -> None:
     _require_queued(job)
     if changes.get("priority") == "high":
         policy = read_policy(tracker.machine)
-        if not policy.is_admin(current_user()):
+        if not policy.trusts(current_user()):
             raise AdmitError(f"only {', '.join(policy.admins)} may use --priority high", "ask one")
     far = [host for host in job.hosts if host != tracker.host]
     addresses = [tracker.require_address(host, job, f"update {job.id} ...") for host in far]

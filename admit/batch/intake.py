@@ -16,8 +16,9 @@ from admit.batch.spool import OPEN
 from admit.errors import AdmitError, ConfigError, Impossible
 from admit.gpu.inventory import InventoryFile
 from admit.job.command import Command
+from admit.job.escapes import check_command
 from admit.machine.machine import Machine
-from admit.machine.permissions import read_policy
+from admit.machine.rules import read_policy
 from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
 from admit.util.portable_text import native, portable
 from admit.util.text import quoted
@@ -74,6 +75,7 @@ def _check_files(job: JobRecord, environment: Environment) -> None:
         )
     words = [job.sweep.program] if job.sweep else job.command
     Command(list(map(native, words)), environment, folder)
+    check_command(list(map(native, words)), folder, needs_gpu=job.needs_gpu)
     if job.log:
         log = native(job.log)
         writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")

@@ -20,6 +20,7 @@ from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError
 from admit.util.files import append_privately
 from admit.util.programs import RUNNER, python_code
+from admit.util.spawning import spawn
 from admit.util.text import Say
 
 _READY_WITHIN = 10.0
@@ -113,8 +114,15 @@ def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "subprocess.Popen
     runner = [sys.executable, "-S", "-X", "utf8", "-c", python_code(RUNNER)]
     runner += [str(spool.path), str(lock.descriptor)]
     with append_privately(spool.path / "runner.log") as log:
-        return subprocess.Popen(
-            ["/bin/sh", "-c", '"$@" &', "sh", *logout.way_out(say), *runner],
+        return spawn(
+            [
+                "/bin/sh",
+                "-c",
+                '"$@" &',
+                "sh",
+                *logout.way_out(say, may_turn_linger_on=True),
+                *runner,
+            ],
             env=environment | dict(spool.variables),
             cwd="/",
             stdin=subprocess.DEVNULL,

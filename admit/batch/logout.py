@@ -1,8 +1,10 @@
 """Outliving a logout on hosts where systemd's logind ends all of a session's processes."""
 
+import contextlib
 import os
 import subprocess
 
+from admit.util.spawning import spawn
 from admit.util.text import Say
 
 WARNING = (
@@ -13,7 +15,7 @@ _MANAGER = "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop
 _OWN_SCOPE = "systemd-run", "--user", "--scope", "--quiet"
 
 
-def way_out(warn: Say) -> tuple[str, ...]:
+def way_out(warn: Say, may_turn_linger_on: bool = False) -> tuple[str, ...]:
     """The words to put before a command for it to outlive this login. It warns if none will do.
 
     A scope of its own helps only with linger. Without, it ends soon after the last logout.
@@ -22,7 +24,10 @@ def way_out(warn: Say) -> tuple[str, ...]:
         return ()
     if _answer("busctl", "get-property", *_MANAGER, "KillUserProcesses") != "b true":
         return ()
-    lingers = _answer("loginctl", "show-user", str(os.geteuid()), "-p", "Linger") == "Linger=yes"
+    user = str(os.geteuid())
+    if may_turn_linger_on:  # logind lets users do that for themselves, unless an admin forbids it
+        _answer("loginctl", "--no-ask-password", "enable-linger", user)
+    lingers = _answer("loginctl", "show-user", user, "-p", "Linger") == "Linger=yes"
     if lingers and _answer(*_OWN_SCOPE, "true") is not None:
         return _OWN_SCOPE
     warn(f"warning: {WARNING}")
@@ -30,9 +35,11 @@ def way_out(warn: Say) -> tuple[str, ...]:
 
 
 def _answer(*words: str) -> str | None:
-    try:
-        return subprocess.check_output(
-            words, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True, timeout=5
-        ).strip()
-    except (OSError, subprocess.SubprocessError):
-        return None
+    quiet = dict.fromkeys(("stdin", "stderr"), subprocess.DEVNULL)
+    with contextlib.suppress(OSError), spawn(words, stdout=subprocess.PIPE, **quiet) as process:
+        try:
+            said = process.communicate(timeout=5)[0].decode(errors="replace").strip()
+            return None if process.returncode else said
+        except subprocess.TimeoutExpired:
+            process.kill()
+    return None

@@ -21,6 +21,7 @@ from admit.errors import AdmitError, ConfigError
 from admit.model.job import FORMAT
 from admit.settings import Settings, is_host_name
 from admit.util import records
+from admit.util.spawning import spawn
 from admit.util.text import quoted
 
 REPLY = b"admit-reply "
@@ -53,7 +54,7 @@ class Call:
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the call)
         try:
             words = [*shlex.split(settings.ssh), "-T", *(f"-o{option}" for option in options)]
-            self._process = subprocess.Popen(
+            self._process = spawn(
                 [*words, "--", address, f"{self._program} _remote"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -17,6 +17,7 @@ from admit.model.claim import LEASE
 from admit.model.job import DONE, Dependency, JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
+from admit.util.files import present_umask
 from admit.util.ids import new_id
 from admit.util.parsing import named
 from admit.util.portable_text import portable
@@ -90,7 +91,7 @@ def new_job(
         time.time(),
         tuple(map(portable, command)),
         portable(folder),
-        _umask(),
+        present_umask(),
         request,
         settings.host,
         options.needs_gpu,
@@ -183,9 +184,3 @@ def _words(lists: Iterable[str]) -> list[str]:
             raise BadRequest("--after names no job", "see whether the submit before it failed")
         words += found
     return words
-
-
-def _umask() -> int:
-    """Read from /proc, since `os.umask` would change it for a moment under other threads."""
-    with open("/proc/self/status", "rb") as status:
-        return int(status.read().partition(b"Umask:")[2].split()[0], 8)

@@ -1,5 +1,6 @@
 """Matching the processes that NVML lists to claims. Their pids are read, never signalled."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from admit.model.claim import LEASE, Claim
-from admit.model.device import Device
+from admit.model.device import Device, Process
 from admit.util.users import SIMULATED_USER, simulated_user, user_name
 
 _DEEPEST_TREE = 64
@@ -41,7 +42,7 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
     for device in devices:
         holders = [claim for claim in claims if claim.holds_lease and claim.covers(device.uuid)]
         if holders and device.processes:
-            owned = (replace(p, claim=_claim_of(p.pid, holders)) for p in device.processes)
+            owned = (_attributed(process, holders) for process in device.processes)
             device = replace(device, processes=tuple(owned))
         attributed.append(device)
     return attributed
@@ -50,6 +51,26 @@ def attribute(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device
 def job_of(pid: int, leases: Sequence[Claim]) -> Claim | None:
     """The lease, of whatever devices, that a process was started under."""
     return _nearest_claim(pid, leases, by_user=False)
+
+
+def _attributed(process: Process, holders: Sequence[Claim]) -> Process:
+    if claim_id := _claim_of(process.pid, holders):
+        return replace(process, claim=claim_id)
+    return replace(process, is_untraceable=process.pid == 1 or _has_ended(process.pid))
+
+
+def _has_ended(pid: int) -> bool:
+    """False for another user's live process, even where /proc hides it."""
+    try:
+        os.getsid(pid)
+    except ProcessLookupError:
+        return True
+    except (OSError, OverflowError):
+        return False
+    # One that is exiting has lost its memory, and with that its command line and environment.
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return not file.read(1)
+    return False
 
 
 def _claim_of(pid: int, holders: Sequence[Claim]) -> str | None:

@@ -41,7 +41,7 @@ class Standings:
         return [name for name, (_, user, _) in self._parsed.items() if user in users]
 
     def own(self) -> Standing | None:
-        return self.read([_own_name()]).get(current_user())
+        return self.read([own_key() + SUFFIX]).get(current_user())
 
     def publish(self, standing: Standing) -> bool:
         """Replace this user's standing if that says something new, and return whether it did.
@@ -51,7 +51,7 @@ class Standings:
         if (last := self.own()) and last.says_the_same(standing):
             return False
         record = {"format": FORMAT, "user": current_user(), **records.to_record(standing)}
-        return claim_file.replace_whole(self._folder, _own_name(), record)
+        return claim_file.replace_whole(self._folder, own_key() + SUFFIX, record)
 
     def _read(self, name: str) -> tuple[str, Standing]:
         path = f"{self._folder}/{name}"
@@ -66,7 +66,7 @@ class Standings:
         return known[1:]
 
 
-def _own_name() -> str:
-    """In the form of an id, so that a draft which a killed writer has left is cleared away."""
+def own_key() -> str:
+    """Names this user's files. It is like an id, so a killed writer's draft is cleared away."""
     played = zlib.crc32((simulated_user() or "").encode(errors="replace"))
-    return f"{os.geteuid() ^ played << 16:012x}{SUFFIX}"
+    return f"{os.geteuid() ^ played << 16:012x}"

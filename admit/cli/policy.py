@@ -15,7 +15,9 @@ def _complete_key(context: click.Context, option: click.Parameter, typed: str) -
 @setting_options()
 @click.pass_context
 def policy(context: click.Context) -> None:
-    """Show or change the rules of the pool. They live in Redis.
+    """Show or change the rules of the pool. They live in Redis, and each host remembers them.
+
+    Whoever first sets a rule in a pool with no admins becomes its admin.
 
     \b
     Keys:
@@ -28,8 +30,8 @@ def policy(context: click.Context) -> None:
       promote_after  a user's oldest request rises one priority in this time  [1d]
       default_time   the time limit of a job that gives none
       max_time       the longest time limit
-      keep_history   how far back reports can go; lowering it deletes the rest  [90d]
-      admins         who may --force, drain, set policy and use --priority high  [anyone]
+      keep_history   how far back reports can go; lowering it deletes the rest  [none]
+      admins         who may --force, drain, set policy and use --priority high, as root may
 
     \b
     Examples:
@@ -75,16 +77,17 @@ def show(as_json: bool) -> None:
 @click.argument("key", shell_complete=_complete_key)
 @click.argument("value", nargs=-1, required=True)
 @_user_option
+@click.option("--force", is_flag=True, help="Shorten keep_history, which deletes what is older.")
 @quiet_option
 @setting_options()
-def set_value(key: str, value: tuple[str, ...], user: str | None, quiet: bool) -> None:
+def set_value(key: str, value: tuple[str, ...], user: str | None, force: bool, quiet: bool) -> None:
     """Set a rule. The value `none` lifts a limit.
 
     \b
     Example:
       admit policy set idle_timeout 2h
     """
-    _change(key, " ".join(value), user, quiet)
+    _change(key, " ".join(value), user, quiet, force)
 
 
 @policy.command()
@@ -102,8 +105,10 @@ def unset(key: str, user: str | None, quiet: bool) -> None:
     _change(key, None, user, quiet)
 
 
-def _change(key: str, value: str | None, user: str | None, quiet: bool) -> None:
+def _change(
+    key: str, value: str | None, user: str | None, quiet: bool, force: bool = False
+) -> None:
     from admit.manage.policy import change_policy
 
     with open_machine(quiet) as machine:
-        machine.say(change_policy(machine, key, value, user))
+        machine.say(change_policy(machine, key, value, user, force))

@@ -1,3 +1,4 @@
+import os
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +23,7 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
       eval "$(admit reserve -n 2 --for 4h --export)"
       CUDA_VISIBLE_DEVICES=$(admit reserve -n 1-all --for 2m --no-wait) ./start.sh
     """
-    from admit.admission.environment import NO_GPU_VARIABLES
+    from admit.admission.environment import no_gpu_variables
     from admit.admission.fallback import CpuFallback
     from admit.job.signals import Interrupts
     from admit.manage import reservations
@@ -40,4 +41,4 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
         with CpuFallback(request, machine.say, "nothing is reserved, so use the CPU"):
             reservations.reserve(machine, request, seconds, lambda held: announce(held.variables))
             return
-        announce(NO_GPU_VARIABLES)
+        announce(no_gpu_variables(os.environ))

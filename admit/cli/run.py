@@ -34,11 +34,13 @@ def run(command: tuple[str, ...], quiet: bool, reservation: str | None, **option
       admit run --share 10G -- python serve.py
     """
     from admit.job.command import Command
+    from admit.job.escapes import check_command
     from admit.job.run import run_job
     from admit.util.job_names import default_name
 
     request = request_from(options, default_name(command))
     machine, checked = open_machine(quiet), Command(command)
+    check_command(command)
     if reservation is not None:
         from admit.admission.nesting import in_contradicts_no_nest
         from admit.manage.reservations import reservation_to_run_in

@@ -19,7 +19,8 @@ from admit.errors import AdmitError, BadRequest
 def server(listen: str | None, detach: bool, stop: bool, keep_config: bool) -> None:
     """Run the redis-server or valkey-server on PATH, and put its URL in your config file.
 
-    It gets a generated password, an append-only file and no eviction. Stopping it ends no job.
+    It gets a generated password with only the rights that admit needs, an append-only file and no
+    eviction. You become the admin of a pool that has none. Stopping it ends no job.
     `admit setup --user` has it start at boot.
 
     \b
@@ -49,6 +50,7 @@ def server(listen: str | None, detach: bool, stop: bool, keep_config: bool) -> N
         else:
             kept = ", and the one it had is now a comment" if redis.save_url() else ""
             say(f"Redis listens on {redis.address}; its URL is in {user_config()}{kept}")
+        say(redis.who_is_admin())
         if is_loopback(redis.address.host):
             say("only this machine can reach it; for others, add --listen 0.0.0.0:PORT")
         if os.environ.get("ADMIT_REDIS_URL", redis.url) != redis.url:

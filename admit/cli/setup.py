@@ -28,16 +28,26 @@ if TYPE_CHECKING:
     help="Another address for exporter, redis, prometheus, alertmanager or grafana.",
 )
 @click.option("--data", metavar="DIR", help="For the monitoring's databases.  [under state_dir]")
+@click.option(
+    "--public/--no-public",
+    default=None,
+    help="With --user: let anyone on the network read this exporter, with no password.",
+)
 @setting_options()
 def setup(
-    folder: str | None, user: bool, servers: bool, listen: tuple[str, ...], data: str | None
+    folder: str | None,
+    user: bool,
+    servers: bool,
+    listen: tuple[str, ...],
+    data: str | None,
+    public: bool | None,
 ) -> int:
     """Write the settings of Prometheus, Alertmanager and Grafana, for the machines in `hosts`.
 
     With --user, start this machine's exporter or servers, now and at each boot, without root.
 
-    Run it again after an upgrade or a change of `hosts`. It remembers --dir, --listen and --data,
-    and replaces no file that you have edited.
+    Run it again after an upgrade or a change of `hosts`. It remembers --dir, --listen, --data and
+    --public, and replaces no file that you have edited.
 
     \b
     Examples:
@@ -46,7 +56,11 @@ def setup(
       admit setup --user              on each GPU host
     """
     from admit.manage.setup.choices import MONITORING, Choices, parse_addresses, parse_folder
-    from admit.manage.setup.monitoring import write_folder
+    from admit.manage.setup.monitoring import (
+        EXPORTER_PASSWORD,
+        write_exporter_password,
+        write_folder,
+    )
     from admit.manage.setup.this_host import install_services, restart_services
     from admit.util.parsing import named
 
@@ -59,15 +73,19 @@ def setup(
             None if folder is None else named("--dir", parse_folder, folder),
             None if data is None else named("--data", parse_folder, data),
             addresses,
+            public,
         )
         if not user:
             write_folder(machine.settings, choices, say)
+            write_exporter_password(machine.settings, choices)
             choices.remember_for_machine()
             _print([*_about_receivers(choices), *_about_starting(choices), *_about_use(choices)])
             return 0
         flags = click.get_current_context().meta.get("settings", {})
         chosen = install_services(machine, choices, servers, flags, say)
     failures = restart_services(machine.settings, chosen, say)
+    if not (failures or choices.is_public) and any(s.name == "exporter" for s in chosen):
+        say(f"the page's password, for any user name, is in {choices.folder / EXPORTER_PASSWORD}")
     for failure in failures:
         say(str(failure))
     if not failures and any(service.name in MONITORING for service in chosen):

@@ -14,11 +14,11 @@ from admit.util.text import printable, quoted, say_nothing
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
-    from admit.sweep.definition import Definition
+    from admit.sweep.definition import Definition, Source
 
 _SOURCES = "grid", "count", "file", "table"
 # They say what to do now, or are kept in another form, so `--resume` doesn't repeat them.
-_NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "extend")
+_NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "extend", "literal")
 
 
 @click.command(
@@ -88,6 +88,7 @@ _NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "exte
     multiple=True,
     help="Start it on all of these: node1,node2, any, or here.  [here]",
 )
+@click.option("--literal", is_flag=True, help="Run it as written, where admit suspects a slip.")
 @click.option("--detach", is_flag=True, help="Return at once; it outlives the terminal.")
 @click.option("--dry-run", is_flag=True, help="Print each trial's command, and run nothing.")
 @request_options
@@ -110,12 +111,13 @@ def sweep(
       admit sweep --resume lr
     """
     from admit.sweep.definition import Source, define
-    from admit.sweep.joining import as_saved, hand_to_running
+    from admit.sweep.joining import as_saved, check_folder, hand_to_running
     from admit.sweep.options import SweepOptions, check_name
     from admit.sweep.saved import Run
 
     source, flags = Source(command, *map(options.pop, _SOURCES)), _typed_flags(options)
-    resumed = None
+    literal, resumed = options.pop("literal"), None
+    _check_end_of_grid(source)
     if (name := options.pop("resume")) is not None:
         if source != Source() or options["name"] is not None or options["extend"]:
             fix = "give only options, or give the whole definition with --name"
@@ -126,7 +128,7 @@ def sweep(
     request = request_from(options)
     if request.project:  # even from the variable, which the shell that resumes it may lack
         flags["project"] = request.project
-    definition = resumed or define(source, say_nothing if quiet else say)
+    definition = resumed or define(source, say_nothing if quiet else say, literal)
     if dry_run and not sweep_options.extend:
         return _print_commands(definition, 0, request.fewest)
     check_name(request.name)
@@ -135,6 +137,8 @@ def sweep(
         definition, known = as_saved(machine, request.name, definition.as_typed(), sweep_options)
         if dry_run:
             return _print_commands(definition, known, request.fewest)
+        if not (resumed or literal or sweep_options.restart):
+            check_folder(machine.settings, request.name)
         if hand_to_running(machine, request.name, definition):
             return 0
         run = Run.here(flags)
@@ -150,6 +154,18 @@ def sweep(
     from admit.cli.render.sweep_progress import run_with_display
 
     return run_with_display(machine.settings, request, definition, sweep_options, run, quiet)
+
+
+def _check_end_of_grid(source: "Source") -> None:
+    """Refuse `--grid x=1 2 -- cmd`, where the second value would be taken for the command."""
+    if source.grid and "--" in source.command:
+        word_before = sys.argv[-len(source.command) - 1]
+        if word_before.endswith(source.grid[-1]):
+            raise BadRequest(
+                f"{quoted(source.command[0])} follows --grid {quoted(source.grid[-1])}, and would "
+                "be taken for the command",
+                "give each --grid one word, as in x=1,2 or x=0..7, and put -- before the command",
+            )
 
 
 def _typed_flags(options: dict[str, Any]) -> dict[str, Any]:

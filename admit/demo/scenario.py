@@ -57,6 +57,7 @@ class Routine:
 
 # Each of these ends before the load begins.
 PREPARATION = (
+    Routine("node1", "admin", "admit policy set admins admin,visitor"),
     Routine("node1", "admin", "admit policy set max_gpus 4"),
     Routine("node1", "admin", "admit policy set hold_after 5s --user robotics"),
     Routine("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),

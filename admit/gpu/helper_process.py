@@ -15,6 +15,7 @@ from typing import Any
 from admit.errors import DriverError, Shortage
 from admit.settings import Settings
 from admit.util.programs import NVML_HELPER, python_code
+from admit.util.spawning import spawn
 
 # Without persistence mode, the first client pays up to this much for each GPU.
 _COLD_START_PER_GPU = 5.0
@@ -66,7 +67,7 @@ class HelperProcess:
         if len(self._killed) >= _MOST_UNKILLABLE:
             raise self._failure("is stuck inside the kernel")
         try:
-            self._process = subprocess.Popen(
+            self._process = spawn(
                 [sys.executable, "-S", "-c", python_code(NVML_HELPER, self._entry)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -2,12 +2,12 @@
 
 import errno
 import os
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from admit.errors import CommandError, Shortage
+from admit.util.spawning import spawn
 from admit.util.text import quoted
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -26,28 +26,16 @@ class Command:
         self.path = _find(self.words[0], os.get_exec_path(environment), folder)
         _check_interpreter(self.path)
 
-    @property
-    def hands_work_to_a_daemon(self) -> bool:
-        """Whether it returns at once and leaves the work to a server, out of the lease's reach."""
-        program, arguments = os.path.basename(self.words[0]), self.words[1:]
-        if program in ("docker", "podman", "nerdctl"):
-            return any(re.fullmatch(r"--detach|-[it]*d[it]*", word) for word in arguments)
-        if program == "screen":
-            return any(re.fullmatch(r"-[a-zA-Z]*d[a-zA-Z]*", word) for word in arguments)
-        return program == "tmux"
-
     def start(self, environment: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
         """Start it, or raise CommandError or Shortage. `options` are Popen's."""
         try:
             try:
-                return subprocess.Popen(
-                    self.words, executable=self.path, env=environment, **options
-                )
+                return spawn(self.words, executable=self.path, env=environment, **options)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or _is_binary(self.path):
                     raise
                 script = ["/bin/sh", self.path, *self.words[1:]]  # a script with no #! line
-                return subprocess.Popen(script, env=environment, **options)
+                return spawn(script, env=environment, **options)
         except OSError as error:
             Shortage.raise_if(error, f"start {quoted(self.words[0])}")
             status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from admit.admission.asker import Asker
-from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.admission.redis_entry import LastLook
@@ -328,7 +328,7 @@ class Dispatcher:
     def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
         """Take a trial from the source, and start its process. None if that came to nothing."""
         where = holder.describe() if holder else "the CPU"
-        variables = holder.variables if holder else NO_GPU_VARIABLES
+        variables = holder.variables if holder else no_gpu_variables(self._environment)
         if not self._is_taking_trials or not (launch := self._source.take(token, where, variables)):
             return None
         environment = {**self._environment, **launch.environment, **variables}

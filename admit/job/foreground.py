@@ -56,7 +56,7 @@ class Supervisor:
         self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
         self._thread = threading.get_ident()
         self.left_running = False
-        """Whether Ctrl-C stopped the wait for processes that the job left in the background."""
+        """Whether it stopped waiting for processes that the claim must still last for."""
         self.daemons = ""
         """The names of the processes that detached themselves, and outlive the lease."""
         # With SIGCHLD ignored there would be no status to collect.
@@ -88,8 +88,12 @@ class Supervisor:
             self._asked_to_end = ending, why
             signal.pthread_kill(self._thread, signal.SIGCHLD)
 
-    def wait(self) -> tuple[str, int]:
-        """Wait for the job. Returns the lease's ending, and a status: negative for a signal."""
+    def wait(self, may_leave: bool = False) -> tuple[str, int]:
+        """Wait for the job. Returns the lease's ending, and a status: negative for a signal.
+
+        With `may_leave`, a job that has succeeded is not waited for while it is only detached
+        processes that may be loading. See `left_running`.
+        """
         load_at = time.monotonic() + preload.AFTER_SECONDS
         while self._reap() and self._status is None:
             if time.monotonic() >= load_at:
@@ -98,7 +102,7 @@ class Supervisor:
             self._take_signal(load_at - time.monotonic())
         assert self._status is not None
         if self._reap():
-            self._wait_for_background("failed" if self._status else "finished")
+            self._wait_for_background(may_leave and not self._status)
         if self._ending is None or not self._asked_to_end:
             return "failed" if self._status else "finished", self._status
         ending = self._asked_to_end[0]
@@ -116,20 +120,26 @@ class Supervisor:
             if pid == self._job.pid:
                 self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
 
-    def _wait_for_background(self, ending: str) -> None:
+    def _wait_for_background(self, may_leave: bool) -> None:
         """Wait for the processes that the command left running, unless Ctrl-C says not to."""
         from admit.job import tree
 
-        members = self._members
+        members, ending = self._members, "failed" if self._status else "finished"
         members.command_ended(cleanly=not self._status)
-        name_at = time.monotonic() + _LINGER_SECONDS
+        name_at, is_named = time.monotonic() + _LINGER_SECONDS, False
         while self._reap() and (left := members.everyone() if self._ending else members.at_work()):
             if self._holder:
                 self._holder.command_ended(ending, (process.pid for process in left))
-            if time.monotonic() >= name_at and self._ending is None:
-                name_at = math.inf
+            has_lingered = time.monotonic() >= name_at and self._ending is None
+            if has_lingered and may_leave and not members.at_work(with_loading=False):
+                names = tree.names(left)
+                self._say(f"{names} detached from the job, and keeps the devices while it works")
+                self.left_running = True
+                return
+            if has_lingered and not is_named:
+                is_named = True
                 self._say(f"the command has ended, but left running {tree.names(left)}; waiting")
-            if self._take_signal(1.0 if name_at == math.inf else 0.05) == signal.SIGINT:
+            if self._take_signal(1.0 if is_named else 0.05) == signal.SIGINT:
                 self._say(f"no longer waiting; the devices stay claimed by {tree.names(left)}")
                 self.left_running = True
                 return

@@ -8,6 +8,13 @@ from typing import NamedTuple
 
 from admit.model.job import JOB_VARIABLE
 from admit.util.files import append_privately
+from admit.util.spawning import spawn
+
+# In any other folder, a hook's relative paths would mean other files.
+_IN_ITS_FOLDER = """
+cd "$1" 2>/dev/null && exec /bin/sh -c "$2"
+printf "admit: a hook of %s is not run, since it can't enter %s\\n" "$ADMIT_JOB" "$1"
+"""
 
 
 class Event(NamedTuple):
@@ -32,9 +39,9 @@ def start_hook(
         "ADMIT_LOG": event.log,
     }
     # The shell changes folder, so that a hung file system holds up only the hook.
-    words = ["/bin/sh", "-c", 'cd "$1"; exec /bin/sh -c "$2"', "hook", folder, command]
+    words = ["/bin/sh", "-c", _IN_ITS_FOLDER, "hook", folder, command]
     with contextlib.suppress(OSError, ValueError), append_privately(output) as file:
-        return subprocess.Popen(
+        return spawn(
             words,
             env={**environment, **variables},
             stdin=subprocess.DEVNULL,

@@ -2,11 +2,13 @@
 
 Launchers like torchrun give each worker a session of its own, and so does a daemon. Such a process
 is the job while the command runs, while admit ends the job, and while it is on the job's devices.
-After a failure it also has a minute to get there. After a clean exit it is taken for a daemon.
+Once the command has ended, it may also be loading, and so counts until it has been quiet for a
+minute. Only then is it taken for a daemon.
 """
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Callable, Iterable
 
@@ -19,7 +21,11 @@ from admit.job import tree
 from admit.settings import Settings
 
 WARM_UP_SECONDS = 60.0
+_QUIET = 0.01
+"""The part of a core under which processes are not loading anything."""
 _READ_EVERY_SECONDS = 2.0
+# Common commands leave these behind, and none would ever use a card.
+_DAEMONS = re.compile(r"ssh(-agent)?|gpg-agent|dirmngr|keyboxd|dbus-.*|sccache|git(-.*)?")
 
 
 class Members:
@@ -38,13 +44,16 @@ class Members:
         self._find, self._session = find, session
         self._settings, self._uuids = settings, set(uuids)
         self._seen: set[psutil.Process] = set()
-        self._all_count_until: float | None = None
+        self._may_load_until: float | None = None
+        self._cpu_seconds: float | None = None
+        """What the detached processes had used when their present minute began."""
         self._on_device: set[int] = set()
         self._read_at = -math.inf
 
     def command_ended(self, cleanly: bool) -> None:
-        if self._all_count_until is None:
-            self._all_count_until = time.monotonic() + (0 if cleanly else WARM_UP_SECONDS)
+        if self._may_load_until is None:
+            may_load = self._uuids or not cleanly
+            self._may_load_until = time.monotonic() + (WARM_UP_SECONDS if may_load else 0)
 
     def everyone(self) -> set[psutil.Process]:
         """All the job's live processes, daemons too. Once seen, one stays known as an orphan."""
@@ -54,16 +63,29 @@ class Members:
         self._seen = found - tree.with_descendants(filter(tree.is_admits_own, found))
         return self._seen
 
-    def at_work(self) -> set[psutil.Process]:
+    def at_work(self, with_loading: bool = True) -> set[psutil.Process]:
         """The processes that the lease must last for: all but the daemons."""
         everyone = self.everyone()
-        if self._all_count_until is None or time.monotonic() < self._all_count_until:
+        if self._may_load_until is None:
             return everyone
         attached = tree.with_descendants(p for p in everyone if tree.in_session(p, self._session))
-        if not (detached := everyone - attached):
-            return everyone
+        if not (detached := {p for p in everyone - attached if not _DAEMONS.fullmatch(_name(p))}):
+            return everyone & attached
+        if with_loading and self._may_be_loading(detached):
+            return everyone & attached | detached
         pids = self._pids_on_device(again=not attached)
         return everyone & (attached | tree.with_descendants(p for p in detached if p.pid in pids))
+
+    def _may_be_loading(self, detached: set[psutil.Process]) -> bool:
+        assert self._may_load_until is not None
+        now = time.monotonic()
+        if self._cpu_seconds is None:
+            self._cpu_seconds = sum(map(_cpu_seconds, detached))
+        elif now >= self._may_load_until and self._uuids:
+            before, self._cpu_seconds = self._cpu_seconds, sum(map(_cpu_seconds, detached))
+            if self._cpu_seconds - before > _QUIET * WARM_UP_SECONDS:
+                self._may_load_until = now + WARM_UP_SECONDS
+        return now < self._may_load_until
 
     def _pids_on_device(self, again: bool) -> set[int]:
         """The pids that NVML lists on the job's devices: as last read, unless `again`.
@@ -87,3 +109,16 @@ class Members:
         finally:
             helper.close()
             helper.reap()
+
+
+def _name(process: psutil.Process) -> str:
+    with contextlib.suppress(psutil.Error):
+        return process.name()
+    return ""
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """Its own, and those of the children that it has waited for."""
+    with contextlib.suppress(psutil.Error):
+        return float(sum(process.cpu_times()[:4]))
+    return 0.0

@@ -1,11 +1,10 @@
 """`admit run`, from the wait to the release."""
 
-import os
 import threading
 from dataclasses import replace
 
 from admit.admission.asker import Asker
-from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.environment import no_gpu_variables
 from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
@@ -25,21 +24,17 @@ def run_job(
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
     environment = original_environment()
     supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
-    if command.hands_work_to_a_daemon:
-        machine.say(
-            f"warning: {os.path.basename(command.path)} hands its work to a daemon, and the lease "
-            "ends when it returns; keep it in the foreground, or use `admit reserve`"
-        )
     asker = Asker(environment, no_nest_option=None) if means_to_nest else Asker(environment)
     with machine:
         if not (holder := _start_on_gpus(machine, request, supervisor, asker)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
-            supervisor.start(environment | NO_GPU_VARIABLES, None)
+            supervisor.start(environment | no_gpu_variables(environment), None)
             return supervisor.wait()[1]
 
         machine.helper.reap()
-        ending, status = supervisor.wait()
+        # The stand-in can see the job out, but it does not reclaim an idle one.
+        ending, status = supervisor.wait(may_leave=not holder.idle_timeout)
         if supervisor.left_running:
             holder.abandon()
         else:

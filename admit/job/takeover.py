@@ -1,4 +1,4 @@
-"""The program that a stand-in becomes when its holder is killed or stopped.
+"""The program that a stand-in becomes when its holder is killed or stopped, or has left.
 
 It renews the lease, so that the job stays in its user's quota, in the report and within reach of
 `admit cancel`. A stopped holder is woken when its job must end. For a killed one, this process ends
@@ -7,6 +7,7 @@ the job and the claim itself. It finds the job by what the holder told it, never
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -84,7 +85,7 @@ class Takeover:
         while self._is_at_work(ending is not None):
             with contextlib.suppress(AdmitError):  # `admit cancel` looks for a listener
                 bell = bell or self._machine.folder.new_bell(self._claim.id)
-            self._mark("orphaned")
+            self._mark(None if self._state == "finished" else "orphaned")
             self._renew_if_due()
             if ending:
                 ending.step()
@@ -106,6 +107,8 @@ class Takeover:
         if self._members.everyone() if ending else self._members.at_work():
             return True
         if self._descriptor is not None:
+            if self._state != RUNNING:  # the holder has named all that is left of the job
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
             os.close(self._descriptor)
             self._descriptor = None
         # A process that bears no sign of the job may still have the lock that it inherited.

@@ -13,8 +13,7 @@ from collections.abc import Iterable
 import psutil
 
 from admit.util.programs import NVML_HELPER, is_own_program
-
-_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+from admit.util.shell import SHELLS
 
 
 def by_pid(pids: Iterable[int]) -> list[psutil.Process]:
@@ -94,11 +93,12 @@ def is_helper(process: psutil.Process) -> bool:
 
 
 def handles_sigterm(process: psutil.Process) -> bool:
-    """Whether it catches SIGTERM, and is no shell.
+    """Whether it may catch SIGTERM, and is no shell.
 
-    A shell runs its trap only once its children have ended, so they can't be spared.
+    A shell runs its trap only once its children have ended, so they can't be spared. A program that
+    turns out not to catch it dies at once, and its children get theirs then.
     """
-    return _catches(process, signal.SIGTERM) and not _is_shell(process)
+    return _catches(process, signal.SIGTERM) is not False and not _is_shell(process)
 
 
 def meant_for(number: int, processes: set[psutil.Process]) -> set[psutil.Process]:
@@ -119,17 +119,18 @@ def meant_for(number: int, processes: set[psutil.Process]) -> set[psutil.Process
     return {process for process in takers if not is_beneath_a_taker(process)}
 
 
-def _catches(process: psutil.Process, number: int) -> bool:
+def _catches(process: psutil.Process, number: int) -> bool | None:
+    """None if that is not known, as under gVisor."""
     try:
         with open(f"/proc/{process.pid}/status", "rb") as file:
             caught = int(file.read().partition(b"SigCgt:")[2].split()[0], 16)
     except (OSError, IndexError):
-        return False
+        return None
     return bool(caught >> (number - 1) & 1)
 
 
 def _is_shell(process: psutil.Process) -> bool:
     try:
-        return os.path.basename(process.exe()).removesuffix(" (deleted)") in _SHELLS
+        return os.path.basename(process.exe()).removesuffix(" (deleted)") in SHELLS
     except (OSError, psutil.Error):
         return False

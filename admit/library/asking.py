@@ -9,12 +9,12 @@ from admit.admission.asker import Asker
 from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
 from admit.admission.waiter import Waiter
-from admit.errors import AdmitError, Cancelled
+from admit.errors import AdmitError, Cancelled, Impossible
 from admit.gpu.cuda import StartedCuda, is_started, may_have_started, started_cuda
 from admit.gpu.visible import ORDER, VISIBLE, visible_devices
 from admit.library.caller import present_caller
-from admit.library.forkserver import pass_variables_to_children
 from admit.library.lease import Lease, process
+from admit.library.workers import Tie, present_tie
 from admit.machine.machine import Machine
 from admit.model.claim import CONTEXT, Claim
 from admit.model.device import Device
@@ -47,8 +47,8 @@ class Asking:
                 )
             process.setting_environment |= set_env
         try:
-            if set_env:
-                pass_variables_to_children()
+            if set_env and (tie := present_tie(process.born_under)):
+                return self._lease_the_same_devices(machine, tie)
             with CpuFallback(request, self._say):
                 return self._lease_devices(machine)
             machine.close()
@@ -74,21 +74,33 @@ class Asking:
         if self._is_called_off:
             raise Cancelled("the task that waited was cancelled")
 
-    def _lease_devices(self, machine: Machine) -> Lease:
+    def _lease_the_same_devices(self, machine: Machine, tie: Tie) -> Lease:
+        request, count = self._request, len(tie.uuids)
+        if not (request.fewest or 1) <= count <= (request.most or count):
+            raise tie.refusal()
+        try:
+            return self._lease_devices(machine, tie)
+        except Impossible as error:
+            raise tie.refusal() from error
+
+    def _lease_devices(self, machine: Machine, tie: Tie | None = None) -> Lease:
         request, set_env, probe = self._request, self._set_env, machine.probe
         machine.warm_up()
         readings = probe.read() if may_have_started(machine.settings) else probe.identify()
         cuda = started_cuda(readings, process.last_visible)
         asker = self._asker(cuda)
-        with Waiter(machine, request, asker) as self._waiter:
+        wanted = request
+        if tie:
+            asker.reachable = [uuid for uuid in tie.uuids if not cuda or uuid in cuda.ordinals]
+            asker.own_pids += tie.pids
+            wanted = replace(request, fewest=len(tie.uuids), most=len(tie.uuids))
+        with Waiter(machine, wanted, asker) as self._waiter:
             holder = self._waiter.wait()
             if limit := holder.pools_limit(request):
                 machine.say(f"{holder.claim.id} has {holder.describe()}{limit}")
             if asker.workers_of and not process.context_note:
                 _prepare_worker(machine, holder)
             ordinals: Mapping[str, int] = {d.uuid: n for n, d in enumerate(holder.devices)}
-            # Once CUDA has started, PyTorch would miscount by a list that differs from CUDA's own.
-            keeps_visible = cuda is not None and cuda.ordinals != ordinals
             if cuda:
                 ordinals = cuda.ordinals
             elif not set_env:
@@ -96,12 +108,10 @@ class Asking:
         self._waiter = None
         try:
             machine.helper.reap()
-            lease = Lease(machine, request, self._caller, holder, ordinals, set_env, keeps_visible)
+            lease = Lease(machine, request, self._caller, holder, ordinals, set_env)
         except BaseException:
             holder.release("failed")
             raise
-        if set_env and keeps_visible:
-            self._warn_of_other_cards(lease, readings)
         return lease
 
     def _asker(self, cuda: StartedCuda | None) -> Asker:
@@ -116,20 +126,6 @@ class Asking:
             on_wake=self._end_if_called_off,
             no_nest_option="no_nest=True",
         )
-
-    def _warn_of_other_cards(self, lease: Lease, readings: Sequence[Device]) -> None:
-        """Warn if plain "cuda" is not the leased card: in this process, or in one it starts."""
-        first_of_a_child = visible_devices(os.environ.get(VISIBLE), readings)[:1]
-        if lease.torch_device != "cuda:0":
-            self._say(
-                f'warning: CUDA had started before this lease, so plain "cuda" is another card; '
-                f"use lease.torch_device ({lease.torch_device}), and lease.env for a subprocess"
-            )
-        elif [device.uuid for device in first_of_a_child] != lease.uuids[:1]:
-            self._say(
-                "warning: CUDA had started before this lease, so a subprocess, or a child by spawn "
-                "or forkserver, would use another card; give it lease.env"
-            )
 
 
 def _ordinals_to_come(readings: Sequence[Device]) -> dict[str, int]:

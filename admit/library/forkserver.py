@@ -1,45 +1,30 @@
-"""Giving the children of multiprocessing's fork server the present lease's variables.
+"""Giving the children of multiprocessing's fork server the present lease's devices.
 
-They are forks of a server, which keeps the environment that it was started with. So without this
-they would all have the devices of whichever lease was held then.
+They are forks of a server, which keeps the environment that it was started with, and whatever its
+imports made of that. So each lease gets a server of its own.
 """
 
-import functools
+import contextlib
 import os
-from typing import Any
+import sys
 
-from admit.admission.environment import JOB_VARIABLES
-
-# This runs in the child before its `sys.path` is set, so it can't be a function of admit's.
-_SET_THEM = """
-import os
-for name, value in variables.items():
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
-"""
+_retired: list[int] = []
 
 
-class _PresentVariables:
-    """Unpickling it sets the lease's variables to what they were when it was pickled."""
+def retire_fork_server() -> None:
+    """Have the next child start a new server. The old one ends when its own children have.
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return exec, (_SET_THEM, {"variables": {n: os.environ.get(n) for n in JOB_VARIABLES}})
-
-
-@functools.cache
-def pass_variables_to_children() -> None:
-    """From now on, add them to what each child unpickles before anything else.
-
-    multiprocessing has no hook for that, so this wraps the function that gathers it.
+    multiprocessing has no public way to do that, and its private one waits for those children.
     """
-    from multiprocessing import spawn
-
-    gather = spawn.get_preparation_data
-
-    @functools.wraps(gather)
-    def with_variables(name: str) -> dict[str, Any]:
-        return gather(name) | {"admit": _PresentVariables()}
-
-    spawn.get_preparation_data = with_variables
+    for pid in list(_retired):
+        with contextlib.suppress(ChildProcessError):
+            if not os.waitpid(pid, os.WNOHANG)[0]:
+                continue
+        _retired.remove(pid)
+    if module := sys.modules.get("multiprocessing.forkserver"):
+        server = module._forkserver
+        with server._lock:
+            if server._forkserver_pid is not None:
+                _retired.append(server._forkserver_pid)
+                os.close(server._forkserver_alive_fd)
+                server._forkserver_pid = server._forkserver_alive_fd = None

@@ -1,20 +1,21 @@
 """A lease held by a Python program, and what that does to its process."""
 
 import atexit
-import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Mapping
 
-from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.errors import AdmitError, Shortage
-from admit.gpu.visible import ORDER, VISIBLE
+from admit.gpu.visible import VISIBLE
+from admit.library import pytorch
 from admit.library.caller import Caller, present_caller
+from admit.library.forkserver import retire_fork_server
 from admit.library.notebook import present_cell
+from admit.library.workers import live_workers
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.request import Request
@@ -38,6 +39,8 @@ class ProcessState:
         self.last_visible: str | None = None
         self.has_leased = False
         self.context_note: object = None
+        self.born_under: dict[object, tuple[str, ...]] = {}
+        """For each worker that has outlived the lease that it was started under, the UUIDs."""
 
     def inherited(self) -> dict[str, str]:
         """The environment as it would be without this process's own lease."""
@@ -92,7 +95,6 @@ class Lease:
         holder: Holder | None,
         ordinals: Mapping[str, int],
         set_env: bool,
-        keeps_visible: bool = False,
     ) -> None:
         devices = holder.devices if holder else []
         self.id: str | None = holder.claim.id if holder else None
@@ -100,7 +102,9 @@ class Lease:
         self.uuids: list[str] = [device.uuid for device in devices]
         self.indices: list[int] = [device.index for device in devices]
         """As `nvidia-smi` numbers them; for a MIG instance, its GPU's."""
-        self.env: dict[str, str] = dict(holder.variables if holder else NO_GPU_VARIABLES)
+        self.env: dict[str, str] = dict(
+            holder.variables if holder else no_gpu_variables(os.environ)
+        )
         """The variables to add to a subprocess's environment, to run it on these devices."""
         self.memory_bytes: int | None = (
             min(holder.claim.share_bytes, default=None) if holder else None
@@ -113,6 +117,11 @@ class Lease:
         """Set once a later cell has been given it, whose `with` must not end the earlier's use."""
         self._pid = os.getpid()
         self._ending = "released"
+        if not self._make_current():
+            machine.say(
+                "warning: CUDA had started before this lease, and not by PyTorch, so its first "
+                f"device is another card; use lease.torch_device ({self.torch_device})"
+            )
         if holder:
             holder.keep(self._end_process)
             holder.begin(self._pid)
@@ -120,13 +129,24 @@ class Lease:
             process.held[self] = caller
             process.has_leased = True
             if set_env:
-                variables = dict(self.env)
-                if keeps_visible:
-                    del variables[VISIBLE]
-                    variables.pop(ORDER, None)
-                process.replaced = {name: os.environ.get(name) for name in variables}
-                process.last_visible = variables.get(VISIBLE, process.last_visible)
-                os.environ.update(variables)
+                self._older_workers = live_workers()
+                process.replaced = {name: os.environ.get(name) for name in self.env}
+                if self._has_own_numbers:
+                    process.last_visible = self.env[VISIBLE]
+                os.environ.update(self.env)
+                retire_fork_server()
+
+    @property
+    def _has_own_numbers(self) -> bool:
+        """Whether CUDA has just its devices, in its order. It may not if it started before."""
+        return self._ordinals == {uuid: ordinal for ordinal, uuid in enumerate(self.uuids)}
+
+    def _make_current(self) -> bool:
+        """Have plain "cuda" mean its first device in this thread. Returns whether it does."""
+        if not self._set_env or self._has_own_numbers or self._pid != os.getpid():
+            return True
+        ordinal = self._ordinals[self.uuids[0]]
+        return pytorch.make_current(ordinal) or ordinal == 0
 
     @property
     def torch_devices(self) -> list[str]:
@@ -150,18 +170,23 @@ class Lease:
                 return
             del process.held[self]
             if self._set_env:
+                born = live_workers() - self._older_workers if self.uuids else set()
+                process.born_under |= dict.fromkeys(born, tuple(self.uuids))
                 for name, value in process.replaced.items():
                     if value is None:
                         os.environ.pop(name, None)
                     else:
                         os.environ[name] = value
                 process.replaced, process.setting_environment = {}, False
+                retire_fork_server()
         if self._holder:
-            _empty_torch_cache()
+            pytorch.empty_cache()
             self._holder.release(self._ending)
         self._machine.close()
 
     def __enter__(self) -> "Lease":
+        if self in process.held:
+            self._make_current()  # each thread has a current device of its own
         with process.lock:
             if self in process.held and not self._outlasts_blocks:
                 self._is_in_block, process.held[self] = True, present_caller()
@@ -196,11 +221,3 @@ class Lease:
             start_thread("ending", end)
         except Shortage:
             end()
-
-
-def _empty_torch_cache() -> None:
-    """Free the memory that PyTorch has merely cached, which would be in the next job's way."""
-    cuda = sys.modules.get("torch.cuda")
-    with contextlib.suppress(Exception):  # after a CUDA error every call raises
-        if cuda and cuda.is_initialized():
-            cuda.empty_cache()

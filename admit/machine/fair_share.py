@@ -38,24 +38,29 @@ def with_standings(
     )
 
 
-def publish_standing(machine: Machine) -> None:
+def publish_standing(machine: Machine, from_redis: Standing | None = None) -> None:
     """Bring this user's standing up to date. It is safe from any thread, and never raises.
 
     With no Redis, call it before an ended claim's file is removed, or that use is not counted.
+    Another pool's smaller figure, as from a second namespace, does not replace the host's.
     """
     folder = ClaimFolder(machine.settings.lock_dir)  # the machine's is for the thread that waits
-    if machine.has_redis:
+    if machine.has_redis and not from_redis:
         from admit.store.recent_use import read_standing
 
         with contextlib.suppress(StoreError):
-            folder.standings.publish(read_standing(machine.connection, current_user()))
+            from_redis = read_standing(machine.connection, current_user())
+    if from_redis and not machine.is_guest:
+        standing = replace(from_redis, pool=machine.pool)
+        if standing.counts_all_of(folder.standings.own() or Standing()):
+            folder.standings.publish(standing)
             return
     with contextlib.suppress(ConfigError):
         # The claims first: a job that has just left them is then in the standing.
         scan = folder.scan(with_waiters=False)
         last = folder.standings.own() or Standing()
-        if not machine.has_redis:  # in an outage, the pool's last rules stand
-            last = machine.local_policy.under_its_rules(current_user(), last)
+        if from_redis or not machine.has_redis:  # in an outage, the pool's last rules stand
+            last = machine.local_policy.under_its_rules(current_user(), replace(last, pool=""))
         claims = [posted.claim for posted in (*scan.holders.values(), *scan.dead.values())]
         folder.standings.publish(advanced(last, current_user(), claims, time.time()))
 

@@ -2,10 +2,12 @@
 
 import functools
 import importlib
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from admit.claims.folder import ClaimFolder
+from admit.claims.rules import RememberedRules
 from admit.errors import ConfigError, StoreError
 from admit.gpu.helper_process import HelperProcess
 from admit.gpu.probe import Probe
@@ -41,6 +43,8 @@ class Machine:
         self.probe = Probe(self.helper, settings)
         self.gpus: Callable[[], tuple[str, ...]] = lambda: identified_gpus(self.probe.devices)
         """This host's cards, where they are known. The exporter has its own source for them."""
+        self.is_guest = False
+        """Whether the host was last found to belong to another pool; see `rules.py`."""
         self._outage_said = False
         self._helper_users: set[object] = set()
 
@@ -75,9 +79,14 @@ class Machine:
         self.load_store()
 
     def load_store(self) -> None:
-        """Load all that a wait needs of `store` now, since an upgrade may replace the files."""
+        """Load all that a wait and a hold need of `store` now.
+
+        Later an upgrade may have replaced the files, or a fork may inherit a lock on an import.
+        """
         if self.has_redis:
-            _ = self.leases, importlib.import_module("admit.store.recent_use")
+            _ = self.leases, self.registry, self.rules
+            for module in "admit.store.recent_use", "admit.store.history":
+                importlib.import_module(module)
 
     @functools.cached_property
     def folder(self) -> ClaimFolder:
@@ -94,11 +103,27 @@ class Machine:
         """The Redis namespace that this process's claims carry. None with no Redis."""
         return self.settings.namespace if self.has_redis else None
 
+    @functools.cached_property
+    def rules(self) -> RememberedRules:
+        return RememberedRules(ClaimFolder(self.settings.lock_dir))
+
     @property
     def local_policy(self) -> Policy:
-        """The rules of a host with no Redis."""
+        """The rules without Redis: those that the host remembers, and the setting `half_life`."""
         typed = self.settings.half_life
-        return Policy({"half_life": STORED_FORM["half_life"](typed)} if typed else {})
+        own = Policy({"half_life": STORED_FORM["half_life"](typed)} if typed else {})
+        return own.under(self.rules.latest().policy)
+
+    @property
+    def pool(self) -> str:
+        """Tells this process's pool from any other. It has no password."""
+        return f"{self.connection.address}/{self.connection.database}/{self.settings.namespace}"
+
+    @functools.cached_property
+    def pool_founded_at(self) -> float:
+        from admit.store.history import history_begins
+
+        return history_begins(self.connection) or time.time()
 
     @functools.cached_property
     def connection(self) -> "Connection":

@@ -3,8 +3,9 @@
 import contextlib
 import os
 
-from admit.errors import AdmitError, StoreDown, StoreError
+from admit.errors import AdmitError, StoreError
 from admit.machine.machine import Machine
+from admit.machine.rules import read_policy
 from admit.model.policy import Policy
 from admit.util.users import current_user, user_name
 
@@ -12,33 +13,23 @@ from admit.util.users import current_user, user_name
 class Cancellations:
     """Finds out who has asked, through the claim folder, for a claim of this process to end.
 
-    Anyone can leave such a request, but only the claim's own user, root and the pool's admins
-    count. It remembers the admins, so that an outage of Redis does not make everyone one.
+    Anyone can leave such a request, but only the claim's own user, root and the admins count.
     """
 
-    def __init__(self, machine: Machine, policy: Policy | None = None) -> None:
-        self._machine, self._policy = machine, policy or Policy()
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
 
     def asked_by(self, claim_id: str) -> str | None:
         """The name of a user who has asked and has the right, if there is one."""
         for uid in self._machine.folder.cancellers(claim_id):
-            if uid in (0, os.geteuid()) or self._is_admin(user_name(uid)):
+            if uid in (0, os.geteuid()) or self._policy().is_admin(user_name(uid)):
                 return user_name(uid)
         return None
 
-    def _is_admin(self, user: str) -> bool:
-        if self._machine.has_redis:
-            with contextlib.suppress(StoreError):
-                self._policy = self._machine.registry.policy()
-        return self._policy.is_admin(user)
-
-
-def read_policy(machine: Machine) -> Policy:
-    """The pool's rules. With no Redis, or during an outage, there are none."""
-    if machine.has_redis:
-        with contextlib.suppress(StoreDown):
-            return machine.registry.policy()
-    return Policy()
+    def _policy(self) -> Policy:
+        with contextlib.suppress(StoreError):  # a changed password, for one
+            return read_policy(self._machine)
+        return self._machine.rules.latest().policy
 
 
 def require_right_to_end(machine: Machine, what: str, owner: str, force: bool) -> None:
@@ -49,6 +40,21 @@ def require_right_to_end(machine: Machine, what: str, owner: str, force: bool) -
 
 
 def require_admin(machine: Machine, action: str) -> None:
+    """For what costs someone else their work. Where no admins are set, only root may."""
     policy = read_policy(machine)
     if not policy.is_admin(current_user()):
-        raise AdmitError(f"only the admins may {action}", f"ask {', '.join(policy.admins)}")
+        raise not_an_admin(policy, action)
+
+
+def require_admin_if_any(machine: Machine, action: str) -> None:
+    """For what ends nobody's work. Where no admins are set, anyone may."""
+    policy = read_policy(machine)
+    if not policy.trusts(current_user()):
+        raise not_an_admin(policy, action)
+
+
+def not_an_admin(policy: Policy, action: str) -> AdmitError:
+    fix = f"ask {', '.join(policy.admins)}"
+    if not policy.admins:
+        fix = "none are set, so ask its owner or root, or name some by `admit policy set admins`"
+    return AdmitError(f"only the admins may {action}", fix)

@@ -16,6 +16,7 @@ from admit.claims.folder import FolderScan, Posted
 from admit.errors import ConfigError, StoreDown, StoreError
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
+from admit.machine.rules import in_force, with_use_here
 from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.util.users import current_user, user_name
@@ -42,9 +43,9 @@ class Reconciled:
     standing: Sequence[str | None] = ()
     """This user's, as `RedisView` has it."""
     outage: StoreDown | None = None
-    """Set if Redis is down. The result then has the folder's holders, and nothing else."""
+    """Set if Redis is down. The result then has only the folder's holders and remembered rules."""
     rules: str = ""
-    """As `RedisView` has it. Empty if Redis had any claim that the folder lacked."""
+    """As `RedisView` has it. Empty if Redis and the folder differed in their claims or rules."""
     is_presumed: bool = False
     """Whether Redis was not read again, and is taken to have no news. The commit checks that."""
 
@@ -56,7 +57,7 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
     Scan the folder first: a claim that Redis has and the scan lacks is then truly elsewhere.
     """
     if not machine.has_redis:
-        return Reconciled(scan.held)
+        return _without_redis(machine, scan)
     try:
         users = list(dict.fromkeys([current_user(), *(claim.user for claim in scan.waiters)]))
         view = machine.leases.look(machine.settings.host, uuids, scan.holders, users)
@@ -64,18 +65,26 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
         _mend_reservations(machine, scan, view)
         drains = _exchange_drains(machine, scan, view)
         others = [clock_steps.corrected(c) for c in view.claims if not _reclaim(machine, c, scan)]
+        policy = in_force(machine, view.policy)
     except StoreDown as outage:
-        return Reconciled(scan.held, outage=outage)
+        return replace(_without_redis(machine, scan), outage=outage)
     foreign = [claim for claim in others if claim.folder != machine.folder.identity]
+    uncounted = [c for c in scan.held if c.holds_lease and c.id in view.missing]
+    if machine.is_guest:  # the host's quota is of what a user holds here, in whatever pool
+        policy, uncounted = replace(policy, usage={}), scan.held
     return Reconciled(
         holders=scan.held + drains + [claim for claim in others if not claim.waiting],
         foreign_waiters=[claim for claim in foreign if claim.waiting],
         contested=bool(foreign),
-        policy=view.policy,
+        policy=with_use_here(policy, uncounted),
         redis_ahead=redis_ahead,
         standing=view.standing,
-        rules="" if others or drains else view.rules,
+        rules="" if others or drains or uncounted or machine.is_guest else view.rules,
     )
+
+
+def _without_redis(machine: Machine, scan: FolderScan) -> Reconciled:
+    return Reconciled(scan.held, policy=with_use_here(machine.rules.latest().policy, scan.held))
 
 
 def clean_up(machine: Machine, scan: FolderScan) -> None:

@@ -1,5 +1,6 @@
 """Finding the processes that are on a device with no lease of it, and whose they are."""
 
+import time
 from collections.abc import Sequence
 
 from admit.claims.attribution import job_of, pid_namespace, user_of
@@ -12,6 +13,8 @@ from admit.util.processes import started_at
 
 MOST_ON_A_DEVICE = 16
 """Only so many are named, largest first, since each host's readings are stored in Redis."""
+_LINGERS_SECONDS = 10.0
+"""For how long the driver may go on listing a job that has ended."""
 
 
 def find_strangers(devices: Sequence[Device], holders: Sequence[Claim]) -> list[Stranger]:
@@ -45,10 +48,24 @@ def unleased(device: Device, holders: Sequence[Claim]) -> list[Process]:
     excused = [*leases, *(c for c in holders if c.kind == CONTEXT)] if leases else []
     own_pids = {pid for claim in excused for pid in claim.own_pids}
     others = [p for p in device.processes if not p.claim and p.pid not in own_pids]
+    if leases and _may_explain_the_untraceable(leases, device):
+        others = [process for process in others if not process.is_untraceable]
     workers = [process for process in others if not is_overlooked(process)]
     if workers or leases or not usage.outside_use(device, Request(max_used=device.max_used)):
         return workers
     return [process for process in others if not process.ignored]  # a renderer, or a huge desktop
+
+
+def _may_explain_the_untraceable(leases: Sequence[Claim], device: Device) -> bool:
+    """Whether a process with no telling pid may be a lease's own, or the job's before it.
+
+    If each lease has long had a process that NVML numbers truly, it is from another container.
+    """
+    seen, now = {process.claim for process in device.processes or ()}, time.time()
+    outermost = [lease for lease in leases if not lease.parent] or leases
+    return any(
+        c.id not in seen or now - (c.started_at or now) < _LINGERS_SECONDS for c in outermost
+    )
 
 
 def can_tell_apart(leases: Sequence[Claim]) -> bool:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from admit.errors import AdmitError, BadRequest, DriverError
 from admit.machine.machine import Machine
-from admit.machine.permissions import require_admin
+from admit.machine.permissions import require_admin, require_admin_if_any
+from admit.machine.rules import read_policy
 from admit.manage import drains
 from admit.model.device import Device, identified_gpus
 from admit.model.request import parse_candidates
 from admit.planner.holdings import is_drained_by
 from admit.util.parsing import named, parse_label
 from admit.util.text import choose_from, counted, quoted
+from admit.util.users import current_user
 from admit.views import fleet
 
 _MOST_HOSTS_NAMED = 10
@@ -44,14 +46,20 @@ class Target:
 
 
 def take_out(machine: Machine, target: Target) -> None:
-    require_admin(machine, "drain")
+    require_admin_if_any(machine, "drain")
     devices = _devices(machine, target.host)
     host, gpus = _own_name(machine, target), identified_gpus(devices)
     earlier = drains.drains_of(machine, host, gpus)
     names: Sequence[str | None] = drains.stable_names(target.names, devices, target.host)
     made = [drains.drain(machine, host, name, target.reason, gpus=gpus) for name in names or [None]]
+    is_admin = read_policy(machine).is_admin(current_user())
     for old in earlier:  # draining again changes the reason
-        if not old.fault and any(old.request.devices == new.request.devices for new in made):
+        is_theirs = old.user == current_user() or is_admin
+        if (
+            is_theirs
+            and not old.fault
+            and any(old.request.devices == new.request.devices for new in made)
+        ):
             drains.undrain(machine, old, "replaced")
 
     if target.host != machine.settings.host:
@@ -64,13 +72,16 @@ def take_out(machine: Machine, target: Target) -> None:
 
 
 def put_back(machine: Machine, target: Target) -> None:
-    require_admin(machine, "undrain")
+    require_admin_if_any(machine, "undrain")
     devices = _devices(machine, target.host)
     found = drains.drains_of(machine, _own_name(machine, target), identified_gpus(devices))
     if target.names:
         if any(claim.request.devices is None for claim in found):
             raise AdmitError(f"all of {target.host} is drained", "undrain it with no --devices")
         found = drains.drains_named(found, target.names, devices, target.host)
+    in_a_pool = (claim for claim in found if claim.namespace and not claim.fault)
+    if others := [claim.user for claim in in_a_pool if claim.user != current_user()]:
+        require_admin(machine, f"end {others[0]}'s drain")
     for claim in found:
         drains.undrain(machine, claim, target.reason)
     machine.say(f"{target} is back in service" if found else f"{target} was not drained")
@@ -86,7 +97,7 @@ def _own_name(machine: Machine, target: Target) -> str:
 
 
 def _find_host(machine: Machine, typed: str) -> str:
-    """The known host that a typed name means, or else the name as typed, with a warning."""
+    """The known host that a typed name means. A slip would leave the one meant in service."""
     if typed.lower() == machine.settings.host.lower():
         return machine.settings.host
     known = sorted(fleet.known_hosts(machine))
@@ -95,12 +106,13 @@ def _find_host(machine: Machine, typed: str) -> str:
     alike = [name for name in known if typed.lower() in (name.lower(), name.lower().split(".")[0])]
     if len(alike) == 1:
         return alike[0]
-    # Only warn: Redis has never heard of an idle host that has no exporter.
-    hint = f" (if it is a slip, {choose_from(typed, known)})" * (
-        0 < len(known) <= _MOST_HOSTS_NAMED
+    if typed in machine.settings.hosts:  # Redis knows no idle host that has no exporter
+        return typed
+    hint = f" ({choose_from(typed, known)})" if 0 < len(known) <= _MOST_HOSTS_NAMED else ""
+    raise AdmitError(
+        f"no host named {quoted(typed)} has an exporter or a job now{hint}",
+        "run this there, or add it to the setting hosts",
     )
-    machine.say(f"warning: no host named {quoted(typed)} has an exporter or a job now{hint}")
-    return typed
 
 
 def _devices(machine: Machine, host: str) -> list[Device]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from admit.claims import forgotten as local_notices
 from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
-from admit.machine.permissions import require_admin
+from admit.machine.permissions import require_admin_if_any
 from admit.manage import drains
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
@@ -84,7 +84,7 @@ def forget_host(machine: Machine, host: str, reason: str | None, unlisted: bool)
     if not typed:
         raise BadRequest("HOST is empty", "name the machine to retire")
     if machine.has_redis:
-        require_admin(machine, "forget a host")
+        require_admin_if_any(machine, "forget a host")
         _forget_in_pool(machine, typed, reason, unlisted)
     else:
         _end_alerts(machine, typed)

@@ -21,6 +21,7 @@ import psutil
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.settings import Settings, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
+from admit.store.registry import Registry
 from admit.util.address import (
     LOOPBACK,
     Address,
@@ -30,9 +31,11 @@ from admit.util.address import (
     reached_from_here,
 )
 from admit.util.files import read_small_text, write_private
+from admit.util.users import current_user
 
 DEFAULT_PORT = 19379
 _START_SECONDS = 60.0
+_RULES = Path(__file__).parents[1] / "store/users.rules"
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 # Redis refuses to start under a locale that is not installed, as one forwarded by ssh may be.
 _PLAIN_LOCALE = {"LC_ALL": "C"}
@@ -55,7 +58,12 @@ class Server:
         self.folder = settings.state_dir / f"server-{quote(os.uname().nodename, safe='')}"
         self.log = self.folder / "redis.log"
         self._config = self.folder / "redis.conf"
-        earlier = dict(re.findall(r"^(\w+) (\S+)$", read_small_text(self._config) or "", re.M))
+        text = read_small_text(self._config) or ""
+        earlier = dict(re.findall(r"^(user operator on|\w+) >?(\S+)", text, re.M))
+        self._namespace, self._operators_password = (
+            settings.namespace,
+            earlier.get("user operator on"),
+        )
         self._password = earlier.get("requirepass") or secrets.token_hex(24)
         last = Address(earlier.get("bind", LOOPBACK), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last
@@ -72,6 +80,7 @@ class Server:
 
     def configure(self) -> None:
         """Save the password and the address for the next start."""
+        self._operators_password = self._operators_password or secrets.token_hex(24)
         write_private(self._config, self._configuration())
 
     def start(self, detach: bool) -> "subprocess.Popen[bytes]":
@@ -96,6 +105,7 @@ class Server:
             os.close(lock)
         try:
             self._wait_until_ready(process)
+            self._set_up_pool()
         except BaseException:
             stop_process(process)
             raise
@@ -128,11 +138,21 @@ class Server:
         write_private(user_config(), "\n".join([*kept, line, ""]))
         return replaced
 
-    def _url(self, host: str) -> str:
-        return f"redis://:{self._password}@{Address(host, self.address.port)}/0"
+    def who_is_admin(self) -> str:
+        with contextlib.closing(self._connect()) as connection:
+            admins = Registry(connection).policy().admins or [current_user()]
+        return (
+            f"the pool's admins, who alone may set rules, drain and end others' work, are "
+            f"{', '.join(admins)}; `admit policy set admins` changes that"
+        )
+
+    def _url(self, host: str, login: str | None = None) -> str:
+        return f"redis://{login or f':{self._password}'}@{Address(host, self.address.port)}/0"
 
     def _connect(self) -> Connection:
-        return Connection(self._url(reached_from_here(self.address).host), "server")
+        """As the operator, if the server's settings have one. Else its one user has every right."""
+        login = self._operators_password and f"operator:{self._operators_password}"
+        return Connection(self._url(reached_from_here(self.address).host, login), self._namespace)
 
     def _configuration(self) -> str:
         return (
@@ -140,6 +160,7 @@ class Server:
             f"bind {self.address.host}\n"
             f"port {self.address.port}\n"
             f"requirepass {self._password}\n"
+            f"user operator on >{self._operators_password} ~* &* +@all\n"
             "appendonly yes\n"
             "appendfsync everysec\n"
             'save ""\n'
@@ -171,6 +192,17 @@ class Server:
         except _AlreadyRunning:
             return True
         return False
+
+    def _set_up_pool(self) -> None:
+        """Leave the pool's URL only the rights that admit needs, and see that it has an admin.
+
+        The rights are cut only now, since Redis 7 replays its append-only file with them.
+        """
+        rules = re.search(r"^user admit on (.*?)\n\n", _RULES.read_text(), re.M | re.S)
+        assert rules
+        with contextlib.closing(self._connect()) as connection:
+            connection.call("ACL", "SETUSER", "default", "resetkeys", *rules[1].split())
+            Registry(connection).claim_admins()
 
     def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -15,7 +15,7 @@ from admit.admission.waiter import Waiter
 from admit.claims import clock_steps
 from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
 from admit.machine.machine import Machine
-from admit.machine.permissions import read_policy
+from admit.machine.rules import read_policy
 from admit.manage.cancel import find_claim
 from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request

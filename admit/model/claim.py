@@ -111,7 +111,9 @@ class Claim:
     since_in_redis: float | None = None
     """`since` on Redis's clock, which is the one that all of a pool can compare."""
     also_holds: tuple[str, ...] = ()
-    """The ids of leases whose holder waits for this one, and so can't end before it starts."""
+    """The ids of leases whose holder waits for this one, and so may not end before it starts."""
+    blocks: tuple[str, ...] = ()
+    """The ids of the leases that are sure not to end first, since it is asked from inside them."""
     has_stand_in: bool = False
     """Whether a stand-in takes over if its holder is killed."""
     unattended: str | None = None

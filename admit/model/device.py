@@ -32,6 +32,9 @@ class Process:
     """Whether `ignore_processes` covers it, so that it is not use of the device."""
     claim: str | None = observed(None)
     """The id of the claim whose job it belongs to."""
+    is_untraceable: bool = observed(False)
+    """On a leased device, whether its pid tells nothing. It has ended, or NVML gives another
+    number for it: the host's in some containers, and 1 under gVisor."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from admit.util.text import quoted
 from admit.util.units import format_duration, parse_duration
 
 HOLD_AFTER = 600.0
-KEEP_HISTORY = 90 * 86400.0
 UNLIMITED = "none"
 """A per-user value that lifts the pool's limit."""
 FOR_THE_POOL = "half_life", "keep_history", "admins"
@@ -62,7 +61,7 @@ class Policy:
         return self._number("max_time", user)
 
     def keep_history(self, user: str = "") -> float | None:
-        return self._period("keep_history", "", KEEP_HISTORY)
+        return self._number("keep_history", "") or None
 
     def usual_time_limit(self, user: str) -> float | None:
         """The time limit of a job that asks for none."""
@@ -83,7 +82,17 @@ class Policy:
         return [name for name in self.values.get("admins", "").split(",") if name]
 
     def is_admin(self, user: str) -> bool:
-        return not self.admins or user in self.admins
+        return user == "root" or user in self.admins
+
+    def trusts(self, user: str) -> bool:
+        """Whether the user may do an admin's work that ends nobody's job."""
+        return not self.admins or self.is_admin(user)
+
+    def under(self, hosts: "Policy") -> "Policy":
+        """This policy, on a host that belongs to another pool. Each key that the host has wins."""
+        keys = {name.partition(":")[0] for name in hosts.values}
+        own = {name: v for name, v in self.values.items() if name.partition(":")[0] not in keys}
+        return replace(self, values=own | dict(hosts.values))
 
     @property
     def users(self) -> list[str]:

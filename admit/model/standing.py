@@ -24,6 +24,8 @@ class Standing:
     promote_after: float | None = PROMOTE_AFTER
     by_arrival: bool = False
     """Whether `half_life` is set to `none`. Use is still counted, in case that changes."""
+    pool: str = ""
+    """The pool whose figure it is. Empty if it was added up on this host."""
 
     def __post_init__(self) -> None:
         if not self.half_life or not self.weight or self.promote_after == 0:
@@ -39,6 +41,10 @@ class Standing:
         """What the last `seconds` on one GPU count as, since their beginning has already faded."""
         lifetime = self.half_life / math.log(2)
         return -lifetime * math.expm1(-max(seconds, 0.0) / lifetime)
+
+    def counts_all_of(self, last: "Standing") -> bool:
+        """Whether this figure from a pool may replace the last one, and erase none of its use."""
+        return self.pool == last.pool or self.gpu_seconds >= 0.99 * last.use_at(self.at)
 
     def says_the_same(self, newer: "Standing") -> bool:
         """Whether `newer` only repeats this one at a later time, and so need not be published."""

@@ -78,6 +78,11 @@ def start_by(
     return moment if moment < math.inf else None
 
 
+def fewest_for(holdings: Holdings, claim: Claim) -> int:
+    """How many devices a waiter needs, which for `-n all` depends on those in service."""
+    return _prospect(holdings, claim).fewest
+
+
 def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -> bool:
     """Whether the devices that `claim` has just taken are still right for it."""
     holdings = Holdings(devices, [other for other in claims if other.id != claim.id])

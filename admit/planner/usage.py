@@ -55,7 +55,8 @@ def outside_use(device: Device, request: Request, own_pids: Collection[int] = ()
 
 def may_be_left_over(device: Device, request: Request, own_pids: Collection[int]) -> bool:
     """Whether it is busy with no live process to show for it, as just after a job's end."""
-    others = (p for p in device.processes or () if p.pid not in own_pids)
+    # Under gVisor every process is listed as pid 1, which never ends.
+    others = (p for p in device.processes or () if p.pid not in own_pids and p.pid != 1)
     if device.fault or any(process.name and not is_overlooked(process) for process in others):
         return False
     return any(outside_use(device, asked, own_pids) for asked in (request, Request()))
@@ -80,6 +81,7 @@ def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> in
     for share in shares:  # one process's memory can't be divided among its shares
         by_process[share.pid_namespace, share.pid or share.id].append(share)
     taken = unseen = 0
+    untraceable = _memory_of([p for p in device.processes or () if p.is_untraceable])
     for alike in by_process.values():
         declared = sum(declared_bytes(share, device) for share in alike)
         used = sum(used_by(share, device) for share in alike)
@@ -87,6 +89,9 @@ def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> in
         unexplained -= used
         if alike[0].pid_namespace != asker.pid_namespace:
             unseen += declared  # its processes can't be told apart from here
+        elif not used:  # NVML may list its processes under other pids
+            unseen += min(declared, untraceable)
+            untraceable -= min(declared, untraceable)
     unexplained -= sum(p.memory or 0 for p in device.processes or () if p.pid in asker.own_pids)
     if not any(process.claim is None for process in device.processes or ()):
         # Per-process figures never quite add up to the device's.

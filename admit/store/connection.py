@@ -66,6 +66,10 @@ class Connection:
     def address(self) -> str:
         return self._url.address
 
+    @property
+    def database(self) -> str:
+        return self._url.database
+
     def call(self, *command: Argument) -> Any:
         """One command, which must be safe to repeat."""
         return self._attempt(lambda: self.client.execute_command(*command))

@@ -23,7 +23,7 @@ class Keys:
         self.history = f"{prefix}history"
         """Stream: leases that ended, and what people did."""
         self.archive = f"{prefix}archive"
-        """Stream: while `keep_history` is over 90 days, a copy of the history that is kept so long.
+        """Stream: unless `keep_history` is 90 days or less, a copy of the history that lasts.
 
         An earlier release trims the history itself to 90 days. The string `archive:last` is the id
         of the last entry that was copied.
@@ -69,6 +69,10 @@ class Keys:
     def device(self, uuid: str) -> str:
         """Hash: id to `KIND DEADLINE BYTES`, for the claims under the lease or waiting for it."""
         return f"{self.prefix}device:{uuid}"
+
+    def folder(self, uuid: str) -> str:
+        """String, for a week: `IDENTITY PLACE` of the claim folder that last asked for it."""
+        return f"{self.prefix}folder:{uuid}"
 
     def released(self, claim_id: str) -> str:
         """String, for a while after a release: it stops a late commit or renewal."""

@@ -130,6 +130,11 @@ class Leases:
         terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS)
         return self.connection.run("wait", wanted, *terms, *usage)
 
+    def note_folder(self, uuids: tuple[str, ...], folder: str, seconds: float) -> list[str]:
+        """Note the claim folder that asks for these devices. Returns the last one's, for each."""
+        wanted = list(map(self._keys.folder, uuids))
+        return list(self.connection.run("reach", wanted, folder, _ms(seconds)))
+
     def withdraw(self, claim: Claim) -> None:
         """Undo a commit whose live check has failed. The claim may commit again."""
         keys = self._keys

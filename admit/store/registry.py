@@ -48,6 +48,12 @@ class Registry:
     def set_policy(self, field: str, value: str | None, detail: str) -> None:
         self._record(_event("policy", detail), self._keys.policy, field, value or "")
 
+    def claim_admins(self) -> bool:
+        """Make this user the only admin, if the pool has none. Returns whether it did."""
+        if is_first := self._redis.call("HSETNX", self._keys.policy, "admins", current_user()):
+            self.record("policy", f"admins is now {current_user()}")
+        return bool(is_first)
+
     def cancel(self, claim: Claim) -> None:
         """Ask for a claim on any host to end. Its holder hears when it next renews."""
         event = _event("cancel", f"{claim.id} of {claim.who} on {claim.host}")

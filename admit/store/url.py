@@ -20,6 +20,17 @@ class RedisUrl:
     service: str = ""
     sentinel_password: str | None = field(default=None, repr=False)
 
+    @property
+    def login_password(self) -> str:
+        parts = urlsplit(self.text)
+        return unquote(parts.password or "") or parse_qs(parts.query).get("password", [""])[0]
+
+    @property
+    def database(self) -> str:
+        parts = urlsplit(self.text)
+        in_path = parts.path.strip("/") if parts.scheme != "unix" else ""
+        return parse_qs(parts.query).get("db", [in_path or "0"])[0]
+
 
 def parse_url(text: str) -> RedisUrl:
     scheme, separator, rest = text.strip().partition("://")

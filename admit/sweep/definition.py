@@ -1,16 +1,23 @@
 """What a sweep's trials are. It never goes into Redis, where others see only its digest."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from admit.errors import BadRequest
-from admit.sweep.trials.base import Trials
+from admit.gpu.visible import VISIBLE
+from admit.job.escapes import check_command
+from admit.sweep.trials.base import Trials, misread
 from admit.sweep.trials.grid import Grid, parse_axis
-from admit.sweep.trials.misreadings import check_command
-from admit.sweep.trials.placeholders import ONE_GPU
+from admit.sweep.trials.grid_checks import misreading_of_axis
+from admit.sweep.trials.line_checks import BACKGROUND
+from admit.sweep.trials.placeholders import ANY_LEASE, ONE_GPU
+from admit.util.shell import ignores_its_background, script_given, simple_commands
 from admit.util.text import Say, quoted, say_nothing
+
+_FIRST_CHECKED = 100
 
 
 @dataclass(frozen=True)
@@ -71,8 +78,8 @@ class Definition:
         return self.trials.label(self.index(trial), trial) if trial < self.total else ""
 
 
-def define(source: Source, say: Say = say_nothing) -> Definition:
-    """Read what a user has given, and warn of whatever may be misread."""
+def define(source: Source, say: Say = say_nothing, literal: bool = False) -> Definition:
+    """Read what a user has given. Unless it is `literal`, whatever may be misread is refused."""
     command, count = source.command, source.count
     given = bool(source.grid), source.file is not None, source.table is not None, count is not None
     if sum(given) != 1:
@@ -88,21 +95,33 @@ def define(source: Source, say: Say = say_nothing) -> Definition:
             )
         from admit.sweep.trials.command_file import read_commands
 
-        return Definition(source, trials_of(source, read_commands(source.file, say)))
+        return Definition(source, trials_of(source, read_commands(source.file, say, literal)))
     if not command:
         raise BadRequest("there is no command", "put it last, as in: -- python train.py")
     if count is not None and count < 1:
         raise BadRequest(f"--count {count} would run nothing", "give 1 or more")
-    warnings = list(check_command(command, list(map(parse_axis, source.grid))))
+    if not literal:
+        for axis in map(parse_axis, source.grid):
+            if found := misreading_of_axis(axis):
+                raise misread(f"--grid {axis.name}", *found)
+        if ignores_its_background(simple_commands(script_given(command) or "")):
+            raise misread("the command", *BACKGROUND)
     rows: Iterable[bytes] = ()
     if source.table is not None:
         from admit.sweep.trials.table import read_table
 
-        rows = read_table(source.table, command, say)
+        rows = read_table(source.table, command, say, literal)
     definition = Definition(source, trials_of(source, rows))
-    for warning in warnings:
-        say(f"warning: {warning}")
+    for trial in _trials_to_check(definition):
+        check_command(definition.words(trial, ANY_LEASE), subject=f"trial {trial}'s command")
     return definition
+
+
+def _trials_to_check(definition: Definition) -> Iterable[int]:
+    """The first trials, and any row that names the variable. Checking a million would be slow."""
+    rows = enumerate(definition.trials.rows or ())
+    naming_it = (trial for trial, row in rows if VISIBLE.encode() in row)
+    return itertools.chain(range(min(definition.total, _FIRST_CHECKED)), naming_it)
 
 
 def trials_of(source: Source, rows: Iterable[bytes]) -> Trials:

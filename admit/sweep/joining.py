@@ -1,17 +1,20 @@
 """Joining a sweep's state: to run trials, or only to settle what a submission asks for."""
 
 import contextlib
+import os
 import time
 
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.sweep import PENDING, RUNNING, Changed, Counts, Identity, Ticket
+from admit.settings import Settings
 from admit.sweep.definition import Definition
 from admit.sweep.options import SweepOptions
 from admit.sweep.saved import Run, SavedSweep
 from admit.sweep.state.base import SweepState
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.notice import notice_of
+from admit.util.portable_text import native
 from admit.util.text import counted, quoted
 from admit.util.users import current_user
 
@@ -36,6 +39,23 @@ def as_saved(
         if grown := extended(saved.definition, typed):
             return grown, saved.definition.total
     return typed, 0
+
+
+def check_folder(settings: Settings, name: str) -> None:
+    """Refuse a name that was last used in another folder of this host.
+
+    Two projects can have the same command, and one's results would pass for the other's.
+    """
+    run, here = SavedSweep(settings, name).own_run(), Run.here({}).folder
+    if run and run.folder and here != run.folder:
+        with contextlib.suppress(OSError):
+            if os.path.samefile(native(run.folder), "."):
+                return
+        raise AdmitError(
+            f"sweep {quoted(name)} belongs to another folder, {native(run.folder)}",
+            "choose another --name, or add --restart to forget its results; if it has moved "
+            "here, add --literal",
+        )
 
 
 def hand_to_running(machine: Machine, name: str, definition: Definition) -> bool:

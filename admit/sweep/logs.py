@@ -1,7 +1,7 @@
 """A log for each attempt, with its command and its output. Its result, if any, is beside it.
 
 They are in `logs` in the sweep's folder. Each `--log-dir` has a link there, `logs.HASH`, by which
-`admit logs` finds it.
+`admit logs` finds it. Only their owner can read them, since a command may hold a token.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from admit.errors import ConfigError
 from admit.model.sweep import Attempt
 from admit.settings import Settings
 from admit.sweep.state.journal import sweep_folder
+from admit.util.files import append_privately
 from admit.util.text import printable
 
 _TAIL_BYTES, _TAIL_LINES = 4096, 5
@@ -45,7 +46,7 @@ class Logs:
         """Make the folder for new logs ready: this one, or the default."""
         self.folder = (log_dir or self.folder).expanduser().absolute()
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise self._unusable(error.strerror) from None
         if not os.access(self.folder, os.W_OK | os.X_OK):
@@ -58,8 +59,8 @@ class Logs:
     def open(self, attempt: Attempt, command: str) -> BinaryIO:
         """Begin an attempt's log with its command."""
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            log = (self.folder / self._file_name(attempt)).open("ab", buffering=0)
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            log = append_privately(self.folder / self._file_name(attempt))
         except OSError as error:
             raise self._unusable(error.strerror) from None
         with contextlib.suppress(OSError):  # a full disk is the trial's to find

@@ -295,6 +295,8 @@ class Runner:
         with contextlib.suppress(OSError), log:
             if outcome.why:
                 log.write(f"admit: {outcome.why}\n".encode(errors="replace"))
+        with contextlib.suppress(OSError):  # the trial made it, perhaps in an open --log-dir
+            result_path(log.name).chmod(0o600)
         state, failures = DONE, attempt.failures
         if outcome.ending in (INTERRUPTED, SUPERSEDED, PREEMPTED):
             state = PENDING

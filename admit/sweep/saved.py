@@ -111,9 +111,12 @@ class SavedSweep:
         if (known := self.header()) and known.epoch == epoch and known.digest in definition.earlier:
             self.save(definition, epoch)
 
+    def own_run(self) -> Run | None:
+        return _read_run(self._run_path)
+
     def run(self) -> Run:
         """This host's last run. Failing that, another host's, without its choice of devices."""
-        if own := _read_run(self._run_path):
+        if own := self.own_run():
             return own
         with contextlib.suppress(OSError):
             paths = sorted(self._path.parent.glob("*.run"), key=os.path.getmtime, reverse=True)
@@ -123,7 +126,7 @@ class SavedSweep:
         return Run()
 
     def save_run(self, run: Run) -> None:
-        if run != _read_run(self._run_path):
+        if run != self.own_run():
             write_private(self._run_path, records.dumps(records.to_record(run)))
 
 

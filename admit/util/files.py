@@ -1,10 +1,12 @@
 """Reading the text files that people write, and writing small files safely."""
 
-import codecs
 import contextlib
 import errno
+import io
+import json
 import os
 import sys
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,22 +14,22 @@ from typing import Any, BinaryIO
 from admit.errors import ConfigError
 
 MAX_TOML_BYTES = 1 << 20
+_umask_lock = threading.Lock()
 
 
-def decode_text(data: bytes) -> str:
-    """Text as any editor saves it: UTF-8 or UTF-16, with or without a BOM, any line ending."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+def as_text(file: io.BufferedReader) -> io.TextIOWrapper:
+    """A file as any editor saves it: UTF-8 or UTF-16, with or without a BOM, any line ending."""
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
 
 
 def read_small_text(path: Path) -> str | None:
     """The text of a settings file, or None if there is no such file."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TOML_BYTES + 1)
-        if len(data) > MAX_TOML_BYTES:
+        with path.open("rb") as file, as_text(file) as reader:
+            text = reader.read(MAX_TOML_BYTES + 1)
+        if len(text) > MAX_TOML_BYTES:
             raise ConfigError(f"{path} is larger than 1 MiB", "is it the right file?")
-        return decode_text(data)
+        return text
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
@@ -88,6 +90,22 @@ def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = 
 def append_privately(path: Path | str) -> BinaryIO:
     """Open a log, which if new only its owner can read."""
     return open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner can enter, or close one that is there."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        path.chmod(0o700)
+
+
+def present_umask() -> int:
+    """It is read from /proc if it is there, since `os.umask` changes it under other threads."""
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        return int(status.read().partition(b"Umask:")[2].split()[0], 8)
+    with _umask_lock:
+        os.umask(umask := os.umask(0o077))
+    return umask
 
 
 def sync_folder(folder: Path) -> None:

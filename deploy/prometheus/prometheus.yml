@@ -17,5 +17,8 @@ alerting:
 
 scrape_configs:
   - job_name: admit # AdmitExporterDown looks for this name
+    basic_auth:
+      username: admit
+      password_file: /run/secrets/exporter.password
     file_sd_configs:
       - files: [targets.yml, targets-*.yml]

@@ -12,6 +12,7 @@ import click
 import admit
 from admit.errors import AdmitError
 from admit.settings import load_settings
+from admit.util.address import is_loopback
 from admit.util.parsing import named
 from admit.util.speech import speaker
 from admit.util.text import printable
@@ -49,6 +50,7 @@ _log = logging.getLogger("admit_exporter")
     "--dcgm-names", is_flag=True, help="Also serve dcgm-exporter's names, units and labels."
 )
 @click.option("--no-page", is_flag=True, help="Serve neither the page at / nor /status.json.")
+@click.option("--public", is_flag=True, help="Ask for no password beyond loopback.")
 @click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
 @click.option("--tls-key", metavar="FILE", help="The certificate's key.")
 @click.option("--tls-client-ca", metavar="FILE", help="Require a client certificate from this CA.")
@@ -59,13 +61,15 @@ def cli(
     critical_xids: str,
     dcgm_names: bool,
     no_page: bool,
+    public: bool,
     tls_cert: str | None,
     tls_key: str | None,
     tls_client_ca: str | None,
 ) -> None:
     """Serve this host's GPUs, leases and queue to Prometheus, and to `admit status --all`.
 
-    A browser gets a read-only page at /, of the whole pool if there is a Redis.
+    A browser gets a read-only page at /, of the whole pool if there is a Redis. Beyond
+    loopback, the page and the metrics need the password that `admit setup` names.
 
     It needs no root, and reads the same settings as admit: $ADMIT_REDIS_URL, $ADMIT_LOCK_DIR,
     $ADMIT_HOST and the config files.
@@ -85,12 +89,18 @@ def cli(
     settings = load_settings(lambda warning: _log.warning("%s", warning))
 
     from admit_exporter.exporter import Exporter
+    from admit_exporter.login import Login
     from admit_exporter.page.routes import Page
     from admit_exporter.server import Server, tls_context
 
     exporter = Exporter(settings, options)
     page = None if no_page else Page(exporter.status)
-    server = Server(address, tls_context(tls_cert, tls_key, tls_client_ca), exporter.snapshot, page)
+    # A client's certificate is a credential too.
+    login = None if public or tls_client_ca or is_loopback(address.host) else Login(settings)
+    tls = tls_context(tls_cert, tls_key, tls_client_ca)
+    server = Server(address, tls, exporter.snapshot, page, login)
+    if login and not login.passwords:
+        _log.warning("other machines are refused; set exporter_password, or add --public")
     try:
         due = time.monotonic()
         exporter.cycle()  # early scrapes wait in the backlog, and so get a whole snapshot

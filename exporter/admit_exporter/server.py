@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from admit.errors import ConfigError
 from admit.util.address import Address
 from admit_exporter.exporter import Snapshot
+from admit_exporter.login import REFUSAL, Login
 from admit_exporter.page.routes import Page
 from admit_exporter.reply import Reply
 
@@ -68,9 +69,11 @@ class Server(socketserver.ThreadingTCPServer):
         tls: ssl.SSLContext | None,
         snapshot: Callable[[], Snapshot],
         page: Page | None,
+        login: Login | None,
     ) -> None:
         self.address_family = address.family
         self.snapshot, self.page, self._tls = snapshot, page, tls
+        self.login = login
         self.newcomers, self.scrapers = _Connections(), _Connections()
         self.viewers = threading.Semaphore(MOST_VIEWERS)
         try:
@@ -117,7 +120,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, page = self.path.partition("?")[0].rstrip("/"), self.server.page
         takes_gzip = "gzip" in self.headers.get("Accept-Encoding", "")
-        if path in ("/metrics", "/healthz"):
+        login = self.server.login
+        if login and path != "/healthz" and not login.admits(self.client_address[0], self.headers):
+            self.close_connection = True
+            self._send(REFUSAL)
+        elif path in ("/metrics", "/healthz"):
             self.server.newcomers.remove(self.request)
             self.server.scrapers.add(self.request)
             snapshot = self.server.snapshot()
@@ -145,7 +152,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(_TOO_MANY_VIEWERS)
             return
         try:
-            self._send(reply())
+            answer, login = reply(), self.server.login
+            cookie = login.cookie(self.headers) if login else {}
+            self._send(answer._replace(headers={**answer.headers, **cookie}))
         finally:
             self.server.viewers.release()
 

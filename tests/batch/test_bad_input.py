@@ -93,6 +93,7 @@ def test_another_user_can_neither_read_a_job_nor_plant_one(make_host, redis, use
     assert jobs(host, user=other) == []
     assert f"is {owner}'s" in host.refuses("logs", secret, user=other)
     assert "--force" in host.refuses("cancel", secret, user=other)
+    host.admit("policy", "set", "admins", other, user=other)
     host.admit("cancel", "--force", secret, user=other)
     host.admit("wait", secret, user=owner, status=125)
 
@@ -100,13 +101,14 @@ def test_another_user_can_neither_read_a_job_nor_plant_one(make_host, redis, use
     assert "another user's" in host.refuses("jobs", user=other)
 
 
-@pytest.mark.parametrize("lingers", ["yes", "no"])
+@pytest.mark.parametrize("lingers", ["yes", "no"], ids=["may linger", "may not"])
 def test_where_logind_ends_processes_at_logout(host, lingers):
     """There is no logind here, so scripts give the answers that its programs are documented to."""
     (programs := host.folder / "bin").mkdir()
     for name, script in {
         "busctl": "echo b true",
-        "loginctl": f"echo Linger={lingers}",
+        "loginctl": f'[ "$2" = enable-linger ] && echo Linger={lingers} >{host.folder}/linger\n'
+        f"cat {host.folder}/linger",
         "systemd-run": f'shift 3; echo "$1" >>{host.folder}/scoped; exec "$@"',
     }.items():
         (programs / name).write_text(f"#!/bin/sh\n{script}\n")

@@ -70,6 +70,7 @@ def test_a_job_whose_runner_is_dead_is_ended_by_its_holder(make_host, redis):
     until(lambda: redis.client.zcard(redis.keys.job_news("leaver")) == 2)
     kill_runners(far)
     redis.client.delete(redis.keys.runners)  # or it would count as alive for five seconds more
+    redis.client.hset(redis.keys.policy, "admins", "admin")
     here.admit("cancel", "--user", "leaver", env=ADMIN)
     until(lambda: not redis.leases())
     until(lambda: states(far) == {"runs": "cancelled", "queued": "cancelled"})

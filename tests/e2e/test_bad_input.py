@@ -59,8 +59,8 @@ def test_a_bad_config_file(host):
     config = host.folder / "config/admit/config.toml"
     config.parent.mkdir(parents=True)
     config.write_text('lockdir = "/tmp"')
-    warning = host.admit("run", "true").err.splitlines()[0]
-    assert warning == f"admit: warning: {config}: unknown key 'lockdir'; did you mean lock_dir?"
+    refusal = host.refuses("run", "-q", "true")
+    assert refusal == f"admit: {config}: unknown key 'lockdir'; did you mean lock_dir?\n"
     config.write_text("ttl = 30")
     assert f"{config}: ttl: '30' needs a unit" in host.refuses("run", "true")
 

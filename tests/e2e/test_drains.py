@@ -22,7 +22,9 @@ def test_a_host_is_drained_from_another_and_it_outlasts_an_outage_and_a_reboot(
 ):
     redis = make_redis("--appendonly", "yes", "--appendfsync", "always")
     there, here = make_host(2, redis), make_host(1, redis)
-    assert "warning: no host named" in here.admit("drain", "--host", there.name).err
+    assert "no host named" in here.refuses("drain", "--host", there.name)
+    here.env["ADMIT_HOSTS"] = there.name
+    here.admit("drain", "--host", there.name)
     assert (there.states(), here.states()) == (["drained"] * 2, ["free"])
     assert "with no --devices" in here.refuses("undrain", "--host", there.name, "--devices", 0)
 

@@ -165,25 +165,88 @@ def test_where_cuda_has_started_the_ordinals_are_the_true_ones(make_host, visibl
     host.python(program(code), env=cards | {"CUDA_VISIBLE_DEVICES": visible})
 
 
-def test_once_cuda_has_started_the_variable_never_contradicts_it(make_host):
+def test_once_cuda_has_started_the_leased_card_is_made_the_current_one(make_host):
     host = make_host(4)
     library, cards = build_libcuda(host)
     code = f"""
-    import ctypes, logging
-    said = []
+    import ctypes, logging, types
+    said, calls = [], []
     logging.getLogger("admit").addFilter(lambda record: said.append(record.getMessage()))
     with admit.acquire(2, devices=[2, 3]):
         ctypes.CDLL("{library}").cuInit(0)  # as `torch.cuda.is_available()` does
     with admit.acquire(2):
         assert (os.environ["CUDA_VISIBLE_DEVICES"], said) == ("2,3", [])
-    for device, warning in (3, "use lease.torch_device (cuda:1)"), (2, "or forkserver"):
-        with admit.acquire(devices=device):
-            assert "CUDA_VISIBLE_DEVICES" not in os.environ
-            assert warning in said.pop()
+    with admit.acquire(devices=3):
+        assert "use lease.torch_device (cuda:1)" in said.pop()
+
+    sys.modules["torch.cuda"] = types.SimpleNamespace(
+        set_device=calls.append,
+        device_count=lambda: calls.append(os.environ.get("CUDA_VISIBLE_DEVICES")),
+    )
+    for device, ordinal in (3, 1), (2, 0):
+        calls.clear()
+        lease = admit.acquire(devices=device)
+        assert calls == [ordinal, None], "it must count the cards before the variable changes"
+        assert (os.environ["CUDA_VISIBLE_DEVICES"], said) == (str(device), [])
+        lease.release()
     with admit.acquire(devices=0, fallback="cpu"):
         assert 'plain "cuda" is still a card' in said.pop()
     """
     host.python(program(code), env=cards)
+
+
+def test_workers_from_an_earlier_lease_tie_the_next_to_its_devices(host):
+    code = """
+    from concurrent.futures import ProcessPoolExecutor
+
+    if __name__ == "__main__":
+        with ProcessPoolExecutor(1) as pool:
+            with admit.acquire(devices=1):
+                pool.submit(start_cuda).result()
+            with admit.acquire("1-2", max_wait=0) as lease:
+                assert lease.indices == [1]
+                assert pool.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result() == "1"
+            for other in {"devices": 0}, {"n": 2}, {"devices": 0, "fallback": "cpu"}:
+                assert "under an earlier lease" in refusal(admit.AdmitError, **other)
+        assert admit.acquire(devices=0).indices == [0]
+    """
+    host.python(program(code))
+
+
+def test_a_fork_waits_for_a_thread_that_starts_a_process(host):
+    code = """
+    from admit.util.spawning import spawn
+
+    inside, read_end, write_end = threading.Event(), *os.pipe()
+
+    class SlowToStart(dict):
+        def items(self):  # Popen asks for these once it has made its pipe
+            inside.set()
+            time.sleep(0.3)
+            return super().items()
+
+    thread = threading.Thread(target=lambda: spawn(["true"], env=SlowToStart(os.environ)).wait())
+    thread.start()
+    inside.wait()
+    if not os.fork():
+        os.close(write_end)
+        os._exit(len(os.read(read_end, 1)))
+    thread.join(20)
+    os._exit(thread.is_alive())
+    """
+    host.python(program(code))
+
+
+def test_forks_just_after_acquire_hang_no_release(host):
+    code = """
+    for _ in range(5):
+        with admit.acquire():
+            for _ in range(10):
+                if not os.fork():
+                    time.sleep(600)
+    assert states() == ["free", "free"]
+    """
+    host.python(program(code))
 
 
 def test_a_forkserver_child_has_the_present_lease(host):
@@ -191,7 +254,7 @@ def test_a_forkserver_child_has_the_present_lease(host):
     import multiprocessing
 
     def show():
-        print(*map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "ADMIT_LEASE")), flush=True)
+        print(*sys.modules["early"].SEEN, flush=True)
 
     def in_a_child():
         child = multiprocessing.get_context("forkserver").Process(target=show)
@@ -199,12 +262,15 @@ def test_a_forkserver_child_has_the_present_lease(host):
         child.join()
 
     if __name__ == "__main__":
+        multiprocessing.set_forkserver_preload(["early"])
         for device in (0, 1):
             with admit.acquire(devices=device) as lease:
                 print(device, lease.id, file=sys.stderr)
                 in_a_child()
         in_a_child()
     """
+    early = 'import os; SEEN = [*map(os.getenv, ("CUDA_VISIBLE_DEVICES", "ADMIT_LEASE"))]'
+    (host.folder / "early.py").write_text(early)
     process = host.python(program(code))
     assert process.out == process.err + "None None\n"
 

@@ -100,3 +100,18 @@ def test_a_job_submitted_from_a_reservation_says_so_and_can_leave(host):
     assert NOTE not in host.admit("run", "--in", reserved.id, "true").err
     for way in ("run", "submit"):
         assert "contradict" in host.refuses(way, "--no-nest", "--in", reserved.id, "true", status=2)
+
+
+def test_a_step_of_a_job_with_no_gpu_gets_a_card_within_the_jobs_limit(host):
+    show = "sh -c 'echo $CUDA_VISIBLE_DEVICES'"
+    steps = f"{show}; admit run -q {show}; admit run -q --fallback cpu {show}"
+    job_id = host.admit("submit", "-n", 0, "sh", "-c", steps, env={"CUDA_VISIBLE_DEVICES": 1}).out
+    host.admit("wait", job_id.strip())
+    assert host.admit("logs", job_id.strip()).out == "\n1\n1\n"
+
+
+def test_of_two_jobs_that_wait_for_each_others_card_one_fails(host):
+    script = "touch up$0; until [ -e up$1 ]; do sleep 0.05; done; admit run --no-nest true"
+    jobs = [host.start("run", "sh", "-c", script, own, 1 - own) for own in (0, 1)]
+    assert sorted(job.ends() for job in jobs) == [0, 125]
+    assert sum("would wait for ever" in job.err for job in jobs) == 1

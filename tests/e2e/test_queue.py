@@ -133,12 +133,13 @@ def test_cancel_reaches_another_machine(make_host, redis):
     assert redis.live_keys() == []
 
 
-def test_another_users_job_needs_force(host, users):
+def test_with_no_admins_only_root_may_end_another_users_job(host, users):
     holder = host.hold("holder", user=users[0])
     assert "add --force" in host.refuses("cancel", holder.id, user=users[1])
-    host.admit("cancel", "--force", holder.id, user=users[1])
+    assert "only the admins" in host.refuses("cancel", "--force", holder.id, user=users[1])
+    host.admit("cancel", "--force", holder.id)
     assert holder.ends() == -signal.SIGTERM
-    assert f"cancelled by {users[1]}" in holder.err
+    assert "cancelled by root" in holder.err
 
 
 def test_a_waiter_far_back_moves_up_when_all_before_it_are_killed(make_host):

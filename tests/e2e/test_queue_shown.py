@@ -86,7 +86,7 @@ def test_the_pool_drops_a_keeper_that_has_gone_since_the_reading(machine):
 
 def test_with_no_redis_use_is_this_hosts_and_leaves_out_preemptible_work(make_host):
     host = make_host(1)
-    host.env |= acting("admin") | {"ADMIT_HALF_LIFE": "2h"}
+    host.env |= acting("admin") | {"ADMIT_HALF_LIFE": "2d"}
     exporter = Exporter(host)
     host.hold("scan", "--preemptible", env=acting("speech"))
     scrape = exporter.shows(lambda s: s.value("admit_lease_preemptible_gpus", name="scan") == 1)
@@ -99,7 +99,10 @@ def test_with_no_redis_use_is_this_hosts_and_leaves_out_preemptible_work(make_ho
     )
     assert scrape.value("admit_lease_preemptible_gpus", name="train") == 0
     shown = json.loads(host.admit("policy", "show", "--json").out)
-    assert (shown["half_life"], [use["user"] for use in shown["recent_use"]]) == (7200, ["vision"])
+    assert (shown["half_life"], [use["user"] for use in shown["recent_use"]]) == (
+        172800,
+        ["vision"],
+    )
 
     # Its standing still has the rate of a running job.
     os.killpg(train.pid, signal.SIGKILL)

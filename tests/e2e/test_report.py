@@ -12,6 +12,7 @@ import pytest
 from admit.model.request import Request
 from admit.store.connection import Connection
 from admit.store.leases import Leases
+from admit.util.users import current_user
 from support import until
 from support.host import job
 from support.plain import gpu, holder
@@ -175,12 +176,12 @@ def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch)
     old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
     host, begins = make_host(1, redis), round(time.time()) - 200 * 24 * HOUR
     act = json.dumps({"user": "user1", "action": "drain", "detail": ""})
-    redis.client.config_set("stream-node-max-entries", 1)  # or Redis 6.2.6 trims too much
+    redis.client.hset(redis.keys.policy, "admins", current_user())
     with redis.client.pipeline() as entries:
         for number in range(2500):
             entries.xadd(redis.keys.history, {"act": act}, id=f"{begins}000-{number}")
         entries.execute()
-    host.admit("policy", "set", "keep_history", "400d")
+    host.admit("policy", "set", "keep_history", "400d", "--force")
     host.admit("run", "true", env=old)
     assert redis.client.xlen(redis.keys.history) == 2
     shown = report(host, "--since", "300d")
@@ -192,7 +193,8 @@ def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch)
     assert "max_gpus" in host.admit("policy", "show", env=old).out
 
     assert "write 186d" in host.refuses("policy", "set", "keep_history", "6m", status=2)
-    assert "is deleted" in host.admit("policy", "unset", "keep_history").err
+    assert "add --force" in host.refuses("policy", "set", "keep_history", "90d")
+    assert "is deleted" in host.admit("policy", "set", "keep_history", "90d", "--force").err
     assert len(report(host, "--since", "300d")["events"]) == 2
 
 
@@ -246,8 +248,9 @@ def test_who_cancelled_drained_and_changed_policy_is_recorded(make_host, redis):
     assert events[1:] == [
         ("drain", "node0: fan"),
         ("undrain", "node0"),
+        ("policy", f"admins is now {current_user()}"),
         ("policy", "max_gpus is now 3"),
     ]
-    assert host.admit("report", "--events", "--csv").out.count("\n") == 5
+    assert host.admit("report", "--events", "--csv").out.count("\n") == 6
     assert "node0: fan" in host.admit("report").out
     assert "not a date" in host.refuses("report", "--since", "2020-31-01", status=2)

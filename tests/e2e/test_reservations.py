@@ -76,7 +76,8 @@ def test_another_users_reservation_needs_force(host, users):
     reserved = host.admit("reserve", "-n", 2, user=users[0])
     assert "add --force" in host.refuses("release", reserved.id, user=users[1])
     assert "only they" in host.refuses("extend", reserved.id, "--for", "1h", user=users[1])
-    host.admit("release", "--force", reserved.id, user=users[1])
+    assert "only the admins" in host.refuses("release", "--force", reserved.id, user=users[1])
+    host.admit("release", "--force", reserved.id)
     host.admit("run", "-n", 2, "--no-wait", "true", user=users[1])
 
 

@@ -1,5 +1,6 @@
 """`admit server` and `admit doctor`."""
 
+import json
 import re
 import signal
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from admit.util.users import current_user
 from support import free_port
 from support.host import ADMIT
 
@@ -33,12 +35,20 @@ def test_a_server_is_locked_durable_and_keeps_its_url(host):
     url = saved_url(host)
     assert config.read_text().startswith('ttl = "1m"\n# redis_url = "redis://old"\n')
     with redis.Redis.from_url(url, decode_responses=True, protocol=2) as client:
+        for command in "FLUSHALL", "SHUTDOWN", "CONFIG GET dir", "ACL SETUSER me", "SET other 1":
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                client.execute_command(*command.split())
+    settings = next(host.folder.glob("state/server-*/redis.conf")).read_text()
+    operator = f"redis://operator:{re.search('>([0-9a-f]+)', settings)[1]}@127.0.0.1:{port}"
+    with redis.Redis.from_url(operator, decode_responses=True, protocol=2) as client:
         found = client.config_get()
+    assert f"are {current_user()}; " in server.says("the pool's admins").err
     assert (found["maxmemory-policy"], found["appendonly"]) == ("noeviction", "yes")
     assert found["requirepass"] not in server.err + host.admit("doctor").out
     assert "refused" in host.refuses("--redis-url", f"redis://127.0.0.1:{port}", "report")
     assert "running already" in host.refuses("server")
     host.admit("policy", "set", "max_gpus", "3")
+    host.admit("run", "true")
     server.send_signal(signal.SIGINT)
     assert server.ends() == -signal.SIGINT
 
@@ -46,6 +56,7 @@ def test_a_server_is_locked_durable_and_keeps_its_url(host):
     host.admit("server", "--detach")
     assert saved_url(host) == url
     assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
+    assert json.loads(host.admit("report", "--json").out)["total"]["leases"] == 1
     assert "stopped Redis" in host.admit("server", "--stop").err
 
 

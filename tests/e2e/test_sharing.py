@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from admit.util.users import current_user
 from support import until
-from support.host import job
+from support.host import job, playing
 
 UNSEEN = {"warm_up": 600}
 
@@ -80,9 +81,9 @@ def test_policy_is_shown_as_it_is_in_force(make_host, redis):
     shown = json.loads(host.admit("policy", "show", "--json").out)
     pool = {"max_gpus": None, "max_reserve": 5400, "hold_after": 600, "idle_timeout": None}
     pool |= {"half_life": 86400, "weight": 1, "promote_after": 86400}
-    pool |= {"default_time": None, "max_time": None, "keep_history": 90 * 86400}
+    pool |= {"default_time": None, "max_time": None, "keep_history": None}
     users = {"ci": pool | {"max_gpus": 0.5}}
-    assert shown == pool | {"admins": [], "users": users, "recent_use": []}
+    assert shown == pool | {"admins": [current_user()], "users": users, "recent_use": []}
     assert ["max_gpus", "ci", "0.5"] in map(str.split, host.admit("policy").out.splitlines())
 
     assert "at most 1h30m" in host.refuses("reserve", "--for", "2h")
@@ -102,7 +103,8 @@ def test_policy_is_shown_as_it_is_in_force(make_host, redis):
     ],
 )
 def test_a_bad_rule_changes_nothing(make_host, redis, arguments, fix):
-    assert fix in make_host(1, redis).refuses("policy", "set", *arguments, status=2)
+    host = make_host(1, redis)
+    assert fix in host.refuses("policy", "set", *arguments, status=2, env=playing("vision"))
     assert redis.client.keys() == []
 
 

@@ -2,13 +2,18 @@
 
 import json
 import os
+import shlex
+import shutil
 import signal
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from faults.checks import UNSEEN
 
+from admit.job import members
+from admit.settings import Settings
 from support import until
 from support.host import job
 
@@ -102,6 +107,34 @@ def test_a_worker_that_never_shows_on_the_device_is_let_go(make_host):
     said = host.python(code, status=3).err
     assert said.index("but left running") < said.index("detached from the job")
     assert host.states() == ["free"]
+
+
+def test_a_worker_that_still_loads_keeps_the_card_though_the_wrapper_returns(make_host, redis):
+    host = make_host(1, redis)
+    worker = shlex.join(job(tag="worker", warm_up=600))
+    # The daemon inherits the claim's lock, and must not keep the card by that.
+    (host.folder / "ssh-agent").symlink_to(shutil.which("sleep"))
+    script = f"setsid ./ssh-agent 600 & setsid {worker} &"
+    assert "keeps the devices" in host.admit("run", "sh", "-c", script).err
+    pid = host.running("worker").pid
+    until(lambda: not host.stand_ins())  # it has taken over
+    assert [lease["stale"] for lease in host.devices()[0]["leases"]] == [None]
+    os.kill(pid, signal.SIGKILL)
+    host.admit("run", "true")
+
+
+def test_a_worker_is_let_go_only_once_it_has_been_quiet(monkeypatch):
+    clock, cpu = SimpleNamespace(now=0.0), SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(members, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(members, "_cpu_seconds", lambda process: cpu.seconds)
+    monkeypatch.setattr(members.Members, "_read_pids", lambda self: set())
+    job_members = members.Members(lambda: [psutil.Process()], -1, Settings(), ["GPU-0"])
+    monkeypatch.setattr(job_members, "everyone", lambda: {psutil.Process()})
+    job_members.command_ended(cleanly=True)
+    counts = []
+    for clock.now, cpu.seconds in (0, 5), (59, 5), (61, 20), (120, 20.1), (122, 20.1):
+        counts.append(len(job_members.at_work()))
+    assert counts == [1, 1, 1, 1, 0]
 
 
 def test_ending_a_job_ends_its_detached_worker(make_host):

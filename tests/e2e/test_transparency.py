@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -81,15 +82,18 @@ def test_it_runs_with_its_standard_streams_closed(host):
     host.assert_clean()
 
 
-def test_a_daemon_is_named_and_not_waited_for(host):
-    process = host.admit("run", "sh", "-c", "setsid sleep 600 & sleep 0.1")
-    assert "detached from the job" in process.err
+def test_a_known_daemon_is_named_and_keeps_no_card(host):
+    (host.folder / "ssh-agent").symlink_to(shutil.which("sleep"))
+    process = host.admit("run", "sh", "-c", "setsid ./ssh-agent 600 & sleep 0.1")
+    assert "has no lease from now on" in process.err
     assert host.states() == ["free", "free"]
 
 
-def test_a_command_that_hands_its_work_to_a_daemon_is_warned_of(host):
+@pytest.mark.parametrize("way", ["run", "submit"])
+def test_a_command_that_would_escape_its_lease_is_refused(host, way):
     (host.folder / "docker").symlink_to("/bin/true")
-    assert "hands its work to a daemon" in host.admit("run", "./docker", "run", "-d", "image").err
+    assert "docker's daemon" in host.refuses(way, "./docker", "run", "-d", "image", status=2)
+    assert "--devices" in host.refuses(way, "env", "CUDA_VISIBLE_DEVICES=1", "true", status=2)
 
 
 def test_a_running_jobs_wrapper_keeps_no_driver_handle(host):

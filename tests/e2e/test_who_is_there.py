@@ -38,7 +38,8 @@ def test_outsiders_and_intruders_are_named_here_and_in_the_pool(make_host, redis
     host.env |= playing("admin")
     exporter, began = Exporter(host), time.time()
     victim = host.hold("victim", "--devices", 0, env=playing("vision"))
-    astray = "env", "CUDA_VISIBLE_DEVICES=0", *job(tag="stray", work=600, gib=2)
+    unseen = 'export "$0=0"; exec "$@"'  # a choice of card that can't be told beforehand
+    astray = "sh", "-c", unseen, "CUDA_VISIBLE_DEVICES", *job(tag="stray", work=600, gib=2)
     stray = host.start("run", "--devices", 1, "--name", "stray", *astray, env=playing("speech"))
     host.spawn(*job(tag="out", work=600), env=playing("guest") | {"CUDA_VISIBLE_DEVICES": 2})
     pids = host.running("stray").pid, host.running("out").pid

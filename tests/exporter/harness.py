@@ -54,9 +54,9 @@ class Scrape:
 
 
 class Exporter:
-    def __init__(self, host, *flags, interval="300ms", tls=None, **options):
+    def __init__(self, host, *flags, interval="300ms", tls=None, program=(EXPORTER,), **options):
         usual = ["--listen", "127.0.0.1:0", "--interval", interval]
-        self.process = host.spawn(EXPORTER, *usual, *flags, **options).says("serving")
+        self.process = host.spawn(*program, *usual, *flags, **options).says("serving")
         self.url = re.search(r"serving (\S+)/metrics", self.process.err)[1]
         self.tls = tls
         self._last = Scrape("")

@@ -9,6 +9,8 @@ from faults import test_driver, test_offered, test_promises, test_redis, test_su
 from faults.guards import REMOVALS, package_without
 from faults.weather import Forecast, Storm
 
+pytestmark = pytest.mark.soak
+
 # The guard, where and what to strike, and the breach that the judge must find.
 STORMS = [
     ("the lease", "containers", (), "overlap"),
@@ -166,13 +168,7 @@ def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach)
     assert any(found.startswith(breach) for found in outcome.breaches), outcome.report()
 
 
-def _case(guard, test, complaint):
-    """Those that need several hosts with an sshd each are slow, and so are left to `-m soak`."""
-    is_slow = "lab" in inspect.signature(test).parameters
-    return pytest.param(guard, test, complaint, id=guard, marks=[pytest.mark.soak] * is_slow)
-
-
-@pytest.mark.parametrize(("guard", "test", "complaint"), [_case(*row) for row in TESTS])
+@pytest.mark.parametrize(("guard", "test", "complaint"), TESTS, ids=[row[0] for row in TESTS])
 def test_a_focused_test_fails_without(take_out, request, guard, test, complaint):
     take_out(guard)
     wanted = inspect.signature(test).parameters.values()

@@ -14,6 +14,9 @@ from pathlib import Path
 import pytest
 
 from admit import settings
+from admit.machine.machine import Machine
+from admit.machine.other_folders import goes_on_in_an_outage
+from admit.machine.rules import read_policy
 from admit.util.users import current_user
 from support.submitting import jobs
 
@@ -44,6 +47,14 @@ def test_claim_files(make_host):
     assert devices[1]["leases"][0]["share_bytes"] == (81559 - 479) * 2**20 // 4
     assert devices[3]["reason"] == "drained by user1: fan"
     assert host.states() == ["free", "free", "leased", "drained"]
+
+
+def test_what_a_host_remembers(host):
+    shutil.copytree(SAMPLES / "remembered", host.lock_dir, copy_function=shutil.copy)
+    with Machine(host.settings()) as machine:
+        assert read_policy(machine).values == {"admins": "user1", "max_reserve": "28800.0"}
+        assert not goes_on_in_an_outage(machine, ["GPU-0000abcd"])
+        assert goes_on_in_an_outage(machine, ["GPU-0001abcd"])
 
 
 def load(redis, keys):

@@ -41,7 +41,8 @@ def test_it_installs_by_ssh_and_upgrades_without_losing_an_edit(make_lab, redis,
         root / "etc/admit/config.toml",
         root / "etc/systemd/system/admit-exporter.service",
     )
-    assert read_toml(config) == {"redis_url": redis.url}
+    password = read_toml(config)["exporter_password"]  # since this Redis has none
+    assert read_toml(config) == {"redis_url": redis.url, "exporter_password": password}
     assert config.stat().st_mode & 0o777 == 0o644
     assert (root / "tmp/admit").stat().st_mode & 0o7777 == 0o1777
     assert "admit:" in (root / "etc/passwd").read_text()
@@ -69,7 +70,10 @@ def test_it_installs_by_ssh_and_upgrades_without_losing_an_edit(make_lab, redis,
         assert path.read_text().endswith("# later\n")
     assert "admit.conf has your edits" in said
     assert (root / "var/claims").is_dir()
-    assert read_toml(config) == read_toml(pool) | {"lock_dir": "/var/claims"}
+    assert read_toml(config) == read_toml(pool) | {
+        "lock_dir": "/var/claims",
+        "exporter_password": password,
+    }
     assert ":changed@" not in said
 
 

@@ -7,6 +7,8 @@ import pytest
 from redis import AuthenticationError, Redis
 from redis.exceptions import NoPermissionError
 
+from admit.manage.exporter_password import exporter_passwords
+from admit.settings import Settings
 from admit.store.url import parse_url
 from admit.util.files import read_toml
 from support import ROOT
@@ -26,6 +28,12 @@ def test_passwords_are_fresh_private_and_kept(tmp_path):
     assert (tmp_path / "one").stat().st_mode & 0o077 == 0
     public = said + (tmp_path / "one/users.acl").read_text()
     assert [name for name, password in first.items() if password in public] == []
+
+
+def test_prometheus_gets_the_password_that_each_exporter_derives(tmp_path):
+    made = make_secrets(tmp_path / "secrets", "a", "b", "c")
+    settings = Settings(**read_toml(tmp_path / "secrets/config.toml"))
+    assert exporter_passwords(settings) == [made["exporter"]]
 
 
 def test_a_password_typed_in_an_editor_works(tmp_path):

@@ -114,13 +114,17 @@ def test_with_no_systemd_to_reach_it_writes_the_units_and_says_so(host, make_red
     write_program(host, "loginctl", "echo Access denied >&2; exit 1")
     config = host.folder / "config/admit/config.toml"
     config.parent.mkdir(parents=True)
-    config.write_text(mine := f'redis_url = "{make_redis().url}"')
+    config.write_text(mine := f'redis_url = "{make_redis(password="secret").url}"')
     said = host.admit("setup", "--user", "--servers").err
     for words in ("none is started here", "`loginctl enable-linger ", "connect to bus); log in"):
         assert words in said
     assert "redis" not in enabled(host)
     assert "--listen 0.0.0.0:19400" in enabled(host)["exporter"].read_text()
     assert config.read_text() == mine
+    assert "--public" not in enabled(host)["exporter"].read_text()
+    for arguments in (["--public"], []):
+        host.admit("setup", "--user", *arguments)
+        assert "0.0.0.0:19400 --public" in enabled(host)["exporter"].read_text()
 
 
 def test_a_taken_port_is_named(host, make_redis):

@@ -188,8 +188,9 @@ class Host:
         return ClaimFolder(self.lock_dir).check_waiter(claim)
 
     def files(self):
-        """What is in the claim folder, but for the users' standings, which stay."""
-        paths = (path for path in self.lock_dir.glob("*") if path.suffix != ".use")
+        """What is in the claim folder, but for what the host remembers."""
+        kept = ".use", ".rules", ".contested"
+        paths = (path for path in self.lock_dir.glob("*") if path.suffix not in kept)
         return sorted(path.name for path in paths if path.name != "simulated")
 
     def processes(self):

@@ -118,13 +118,19 @@ def test_neither_env_copy_nor_the_script_overrides_the_lease(host):
     top = """
         os.environ["CUDA_VISIBLE_DEVICES"] = "0,1"
         at_import = os.environ["CUDA_VISIBLE_DEVICES"]
+        def look(): note(at_import, os.environ["CUDA_VISIBLE_DEVICES"], os.environ["KEPT"])
     """
-    task = "note(at_import, os.environ['CUDA_VISIBLE_DEVICES'], os.environ['KEPT'])"
+    task = """
+        import multiprocessing
+        look()
+        (worker := multiprocessing.get_context("spawn").Process(target=look)).start()
+        worker.join()
+    """
     write(host, {"app.py": script(task, top)})
     variables = "hydra.job.env_copy=[CUDA_VISIBLE_DEVICES]", "+hydra.job.env_set.KEPT=yes"
     launcher = OURS, "hydra.launcher.devices=[1]", "hydra.launcher.quiet=true"
     process = python(host, "app.py", "-m", *launcher, *variables)
-    assert notes(host) == [["1", "1", "yes"]]
+    assert notes(host) == [["1", "1", "yes"]] * 2
     assert "hydra.job.env_copy has no effect on CUDA_VISIBLE_DEVICES" in process.out
     assert "the script sets CUDA_VISIBLE_DEVICES" in process.err
 

@@ -16,7 +16,9 @@ CLEAN = "echo é {trial}\necho 'a  b' | awk '{print}' # kept\n"
 
 def commands_in(tmp_path, data, most=10):
     (tmp_path / "commands").write_bytes(data)
-    return Definition(Source(), CommandFile(read_commands(str(tmp_path / "commands"), print, most)))
+    return Definition(
+        Source(), CommandFile(read_commands(str(tmp_path / "commands"), print, False, most))
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_a_file_as_people_save_it_is_the_same_sweep(tmp_path, data):
         (b"", "has no commands"),
         (b"# only this\n\n", "has no commands"),
         ("echo é".encode("latin-1"), "not UTF-8"),
-        ("echo a".encode("utf-16-le"), "not UTF-8"),
+        (b"echo a\0b", "not UTF-8"),
         (b"true\n" + b"x" * 100_001, "line 2 of .* is over 100,000 bytes"),
         (b"true\n" * 11, "has over 10 commands"),
     ],
@@ -72,6 +74,7 @@ def test_a_bad_file_is_refused(tmp_path, data, complaint):
         ("--resume s", 125, "no definition of a sweep 's'"),
         ("--name s --grid x=0 x=1 -- echo {x}", 2, "give each --grid one word"),
         ("--name s --grid x=0.1 0.01 -- echo {x}", 2, "give each --grid one word"),
+        ("--name s --grid x=train test -- echo {x}", 2, "give each --grid one word"),
         ("--name s --count 2 --parallel 0 -- true", 2, "give 1 or more"),
         ("--name s --count 2 --requeue-after 1s -- true", 2, "use 5s or more"),
         ("--name s --count 2 -- no-such-program", 127, "command not found"),

@@ -6,15 +6,11 @@ import pytest
 
 from admit.errors import BadRequest
 from admit.sweep.definition import Source, define
-from admit.sweep.trials.background import failing_with_its_background
 
 from .trials import counts, status
 
-
-def warnings_for(source):
-    said = []
-    define(source, said.append)
-    return said
+BLOCK, SETUP = "no whole command", "does nothing for the other lines"
+VALUES, BACKGROUND = "values and no command", "in the background"
 
 
 @pytest.fixture
@@ -26,55 +22,118 @@ def file_of(tmp_path):
     return write
 
 
+def grid_of(values):
+    return Source(("echo", "{x}"), (f"x={values}",))
+
+
 @pytest.mark.parametrize(
-    ("line", "warning"),
+    ("line", "cause"),
     [
-        ("CUDA_VISIBLE_DEVICES=0 train", "sets CUDA_VISIBLE_DEVICES"),
-        ('export CUDA_VISIBLE_DEVICES="$n"; train', "sets CUDA_VISIBLE_DEVICES"),
-        ("nohup train > log 2>&1 &", "ends in &"),
-        ("train &  # the big one", "ends in &"),
-        ("for s in 1 2; do", "part of a loop"),
-        ("done", "part of a loop"),
-        ("if test -e x; then", "part of a loop"),
-        ("cd /data", "does nothing for the other lines"),
-        ("conda activate torch", "does nothing for the other lines"),
-        ("export SEED=1", "does nothing for the other lines"),
-        ("LR=0.1", "does nothing for the other lines"),
-        ("wait", "does nothing for the other lines"),
-        ("--seed 1", "arguments and no command"),
-        ("0.1,1", "row of a table"),
+        *(
+            (line, BACKGROUND)
+            for line in (
+                "nohup train > log 2>&1 &",
+                "train &  # the big one",
+                "(train) & test & wait",
+                "for s in 3 0; do train $s & done; wait",
+            )
+        ),
+        *(
+            (line, BLOCK)
+            for line in (
+                "for s in 1 2; do",
+                "done",
+                'if [ -n "$AFRESH" ]; then',
+                "case $1 in",
+                "train() {",
+                "train &&",
+                "train |",
+                "python -c 'import os",
+                "python - <<EOF",
+                "SEEDS=(",
+            )
+        ),
+        *(
+            (line, SETUP)
+            for line in (
+                "cd /data",
+                "cd /data || exit 1",
+                "mkdir -p out && cd out",
+                "conda activate torch",
+                "source .venv/bin/activate",
+                'eval "$(conda shell.bash hook)"',
+                "module load cuda",
+                "export SEED=1 LR=2",
+                "set -e",
+                "LR=0.1",
+                "OUT=$(date +%F)",
+                "[ -e finished ] && exit",
+                "run() { train $1; }",
+                "wait",
+            )
+        ),
+        *(
+            (line, VALUES)
+            for line in (
+                "--seed 1",
+                'rate=0.1 cuts="0.2 0.4"',
+                "model.lr=0.1 +seed=1",
+                "0.1,1",
+                "0.1 1",
+                "3",
+                '"vit","adam"',
+                "program: fit.py",
+                "- lr: 0.1",
+                "parameters:",
+                "lr = 0.1",
+                '{"lr": 0.1}',
+                "[train]",
+            )
+        ),
     ],
 )
-def test_a_line_from_a_script_runs_with_one_warning(file_of, line, warning):
-    (said,) = warnings_for(file_of(f"train\n\n{line}\n{line}\n"))
-    assert said.startswith("warning: line 3 of ")
-    assert "(like 1 other)" in said
-    assert warning in said
+def test_a_line_that_is_no_trial_is_refused_unless_it_is_literal(file_of, line, cause):
+    source = file_of(f"train\n\n{line}\n")
+    with pytest.raises(BadRequest, match=f"line 3 of .*{cause}.*--literal"):
+        define(source)
+    assert define(source, literal=True).words(1)[2] == line
 
 
-def test_ordinary_lines_get_no_warning(file_of):
+def test_a_table_is_known_by_its_headings(file_of):
+    with pytest.raises(BadRequest, match=r"line 1 of .*--table"):
+        define(file_of("model;optimizer\nvit;adam\n"))
+
+
+def test_ordinary_lines_run_as_they_are_written(file_of):
     lines = """
-        CUDA_VISIBLE_DEVICES={gpu} train
         CUDA_VISIBLE_DEVICES= train; CUDA_VISIBLE_DEVICES="" test
         docker run -e CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES image
         for s in 1 2; do train $s; done
-        cd run && train --sizes 64,64 2>&1 | tee 'a &'
+        if [ ! -e out ]; then train; fi
+        [ -e out ] || train
+        [[ -e out ]] || train
+        cd run && train --sizes 64,64 2>&1 | tee 'a &' && cd ..
         SEED=1 LR=2 train
         export A=1; train
+        source env.sh && train
+        . ./train.sh 0.1
         ./do.sh a & train; kill %1
+        train & wait $!
         done_marker --now
         { train; test; } > log
+        (cd run; train) &> log
+        echo "$(echo "it's")" $((6 & 3)) # don't
+        ~/bin/train lr=1
+        $PYTHON train.py
+        "/my data/train" 1
+        runs/lr=0.1/go.sh
+        7z x data.7z
+        mkdir -p out
+        exit 3 | train
     """
-    assert warnings_for(file_of(lines)) == []
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["--seed 1\n-s 2\n", "lr=1 seed=1\nlr=2 seed=1\n", "lr,seed\n0.1,1\n", "lr;seed\n0.1;1\n"],
-)
-def test_a_file_with_no_command_in_it_is_refused(file_of, text):
-    with pytest.raises(BadRequest, match=r"each line of .*--table"):
-        define(file_of(text))
+    expected = [line.strip() for line in lines.strip().splitlines()]
+    definition = define(file_of(lines))
+    assert [definition.words(trial)[2] for trial in range(definition.total)] == expected
 
 
 @pytest.mark.parametrize(
@@ -82,54 +141,71 @@ def test_a_file_with_no_command_in_it_is_refused(file_of, text):
     [
         *(
             (one, "only commas")
-            for one in ("0.1 0.01", "1\n2", "adam sgd", "1;2", "[1,2]", "{a,b}")
+            for one in ("0.1 0.01", "1\n2", "adam sgd", "1;2", "[1,2]", "{a,b}", "1 2,3", "*.yml")
         ),
-        *((one, "x=0..4") for one in ("{0..7}", "range(0,5)", "0:10:2", "$(seq 5)")),
-        ("0,1-12", "x=1..12"),
+        *(
+            (one, "0..4")
+            for one in ("{0..7}", "range(0,5)", "0:10:2", "$(seq 5)", "0,1-12", "1,2,...,9")
+        ),
+        *((one, "1000 or 0.01") for one in ("1,000", "500,100,000", "512,1,024", "0,01")),
     ],
 )
-def test_another_tools_list_is_one_value_with_a_warning(values, fix):
-    (said,) = warnings_for(Source(("echo", "{x}"), (f"x={values}",)))
-    assert "is one value" in said
-    assert fix in said
+def test_another_tools_list_is_refused_unless_it_is_literal(values, fix):
+    with pytest.raises(BadRequest, match=f"--grid x has .*{fix}.*--literal"):
+        define(grid_of(values))
+    assert define(grid_of(values), literal=True).total
 
 
 @pytest.mark.parametrize(
-    "values", ["1e-3", "2026-01", "small model,big model", "[1,2],[3]", "0..7"]
-)
-def test_ordinary_values_get_no_warning(values):
-    assert warnings_for(Source(("echo", "{x}"), (f"x={values}",))) == []
-
-
-def test_a_command_that_picks_its_own_card_is_warned():
-    command = "env", "CUDA_VISIBLE_DEVICES={gpu}", "train"
-    assert warnings_for(Source(command, count=2)) == []
-    assert "can collide" in warnings_for(Source(command, ("gpu=0,1",)))[0]
-
-
-@pytest.mark.parametrize("shell", ["sh", "bash"])
-@pytest.mark.parametrize(
-    ("line", "exit_status", "printed"),
+    ("values", "total"),
     [
-        ("echo 'a &' 2>&1 &", 0, "a &\n"),
-        ("(exit 3) & # note", 3, ""),
-        ("(exit 3) & sleep 0.05; true &", 3, ""),
-        ("true && (exit 3) & echo $((6 & 3)) & wait", 3, "2\n"),
-        ("for s in 3 0; do (exit $s) & done; wait", 3, ""),
-        ("sleep 9 & kill $!; wait", 0, ""),
-        ("false & echo done", 0, "done\n"),
+        *((one, 1) for one in ("1e-3", "2026-01", "a photo of a cat", "/my data/set", r"64\,64")),
+        *((two, 2) for two in ("64,128", "100,200", "0,1", "001,002", "1e-3,007", "[1,2],[3]")),
+        *((two, 2) for two in ("small model,big model", "16:9,4:3", "1-4,5-8", "64 64,32 32")),
+        ("0..7", 8),
     ],
 )
-def test_a_failure_in_the_background_is_a_failure(shell, line, exit_status, printed):
-    words = [shell, "-c", failing_with_its_background(line)]
-    ran = subprocess.run(words, capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout) == (exit_status, printed), ran.stderr
+def test_ordinary_values_are_taken(values, total):
+    assert define(grid_of(values)).total == total
+
+
+def test_a_shell_that_would_hide_a_failure_is_refused():
+    with pytest.raises(BadRequest, match=BACKGROUND):
+        define(Source(("bash", "-c", "train & test & wait"), count=1))
+
+
+def test_no_kind_of_sweep_may_choose_its_card_even_literally(file_of, tmp_path):
+    command = "env", "CUDA_VISIBLE_DEVICES={gpu}", "train"
+    assert define(Source(command, count=2)).total == 2
+    (tmp_path / "t.csv").write_text("line\n" + "train\n" * 200 + "CUDA_VISIBLE_DEVICES=1 train\n")
+    for source, where in (
+        (Source(command, ("gpu=-1,0",)), "trial 1"),
+        (Source(("sh", "-c", "{line}"), table=str(tmp_path / "t.csv")), "trial 200"),
+        (file_of("CUDA_VISIBLE_DEVICES={gpu} train\nCUDA_VISIBLE_DEVICES=0 train\n"), "line 2"),
+    ):
+        with pytest.raises(BadRequest, match=f"{where}.* changes CUDA_VISIBLE_DEVICES"):
+            define(source, literal=True)
 
 
 def test_a_slow_pipe_is_named_and_its_lines_then_run(host):
     runner = host.start("sweep", "--name", "s", "--file", "-", stdin=subprocess.PIPE)
     runner.says("still reading standard input")
-    runner.communicate(b"false &\ntrue &\n")
+    runner.communicate(b"false\ntrue\n")
     assert runner.ends() == 1
-    assert "ends in &" in runner.err
     assert status(host)["counts"] == counts(done=1, failed=1)
+
+
+def test_a_name_belongs_to_its_folder_and_its_files_to_its_user(host):
+    one, two, logs = (host.folder / name for name in ("one", "two", "logs"))
+    one.mkdir(), two.mkdir(), logs.mkdir()
+    trial = "--count", 1, "sh", "-c", 'echo {} > "$ADMIT_RESULT"; touch ran'
+    sweep = "sweep", "--name", "s", "--log-dir", logs
+    host.admit(*sweep, *trial, cwd=one, umask=0o022)
+    made = [*logs.iterdir(), *host.folder.glob("state/sweeps/*")]
+    assert [path.stat().st_mode & 0o077 for path in made] == [0, 0, 0]
+    assert (one / "ran").stat().st_mode & 0o777 == 0o644
+
+    assert f"belongs to another folder, {one}" in host.refuses(*sweep, *trial, cwd=two)
+    assert "--restart" in host.admit(*sweep, "--literal", *trial, cwd=two).err
+    host.admit(*sweep, "--restart", *trial, cwd=two)
+    assert (two / "ran").exists()

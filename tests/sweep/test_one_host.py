@@ -30,7 +30,7 @@ def test_each_trial_runs_once_and_a_second_run_runs_none(node, any_redis):
     first = node.admit(*sweep(6, warm_up=0.05))
     assert ("runs on this host alone" in first.err) == (any_redis is None)
     assert first.out == ""
-    again = node.admit(*sweep(6, warm_up=0.05), cwd="/").err
+    again = node.admit(*sweep(6, warm_up=0.05)).err
     assert re.fullmatch(
         rf"admit: sweep 's' ran nothing: it finished on [-\d]+ at [:\d]+ in {node.folder}, "
         "6 of 6 done; add --restart to run it all again\n",
@@ -115,7 +115,7 @@ def test_ctrl_c_hands_trials_back_and_the_same_command_resumes(node):
 
 
 def test_a_trial_that_saves_and_exits_with_0_when_stopped_is_not_done(host):
-    runner = host.start(*shell(1, "trap 'exit 0' TERM; touch up; sleep 100 & wait"))
+    runner = host.start(*shell(1, "trap 'exit 0' TERM; touch up; sleep 100 & wait $!"))
     until((host.folder / "up").exists)
     runner.terminate()
     assert runner.ends() == -signal.SIGTERM
@@ -123,7 +123,7 @@ def test_a_trial_that_saves_and_exits_with_0_when_stopped_is_not_done(host):
 
 
 def test_a_terminal_gets_a_bar_and_a_second_ctrl_c_kills(host):
-    script = "test {trial} = 0 && exit; trap '' TERM; touch up{trial}; setsid sleep 100 & wait"
+    script = "test {trial} = 0 && exit; trap '' TERM; touch up{trial}; setsid sleep 100 & wait $!"
     words = [str(word) for word in shell(4, script, "--kill-after", "1h")]
     environment = host.env | {"TERM": "xterm"}
     terminal = pexpect.spawn(ADMIT, words, cwd=host.folder, env=environment, dimensions=(24, 120))
@@ -188,7 +188,7 @@ def test_a_time_limit_is_for_each_trial(make_host, gpus):
 
 def test_a_trial_lasts_as_long_as_what_it_left_in_the_background(host):
     background = " ".join(job(tag="{trial}", warm_up=0.6))
-    err = host.admit(*shell(2, f"({background} &)", "--devices", 0)).err
+    err = host.admit(*shell(2, f"({background} &)", "--literal", "--devices", 0)).err
     assert re.search(r"trial 1: the command has ended, but left running python\S* \(pid", err)
     assert [bool(run.end) for run in host.ledger.runs()] == [True, True]
     assert host.ledger.overlaps() == 0

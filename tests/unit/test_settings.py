@@ -67,7 +67,7 @@ def test_a_bad_file_is_named_with_its_fix(config, data, complaint):
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("unknown", [b'redis-uri = "hunter2"', b'[later]\nkey = "hunter2"'])
+@pytest.mark.parametrize("unknown", [b'colour = "hunter2"', b'[later]\nkey = "hunter2"'])
 def test_an_unknown_key_is_a_warning(config, unknown):
     config.write_bytes(b'ttl = "1m"\n' + unknown)
     warnings = []
@@ -75,6 +75,51 @@ def test_an_unknown_key_is_a_warning(config, unknown):
     [warning] = warnings
     assert warning.startswith(f"warning: {config}: unknown key")
     assert "hunter2" not in warning
+
+
+@pytest.mark.parametrize(
+    ("line", "meant"),
+    [
+        ('redis-uri = "hunter2"', "redis_url"),
+        ('pool = "redis://:hunter2@host"', "redis_url"),
+        ('lockdir = "/tmp"', "lock_dir"),
+        ('ADMIT_NAMESPACE = "lab"', "namespace"),
+    ],
+)
+def test_a_key_that_is_nearly_known_is_refused_but_not_under_a_running_job(config, line, meant):
+    config.write_text(f'ttl = "1m"\n{line}')
+    with pytest.raises(ConfigError, match=f"unknown key .* did you mean {meant}") as raised:
+        settings.load_settings(print)
+    assert "hunter2" not in str(raised.value)
+    assert settings.load_settings().ttl == 60
+
+
+def test_so_is_such_a_variable_and_none_that_a_job_has(config, monkeypatch):
+    of_a_job = "LEASE JOB JOB_NAME JOB_STATE LOG SWEEP PROJECT SIMULATE_USER ALLOWED_DEVICES SOURCE"
+    for name in of_a_job.split():
+        monkeypatch.setenv(f"ADMIT_{name}", "1")
+    assert settings.load_settings(print) == settings.Settings()
+    monkeypatch.setenv("ADMIT_REDIS_URI", "redis://host")
+    with pytest.raises(ConfigError, match="did you mean ADMIT_REDIS_URL"):
+        settings.load_settings(print)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "own", "used"),
+    [
+        ("", "1s", None),
+        ("", "2d", "2d"),
+        ("1h", "1s", "1h"),
+        ("1h", "2h", "2h"),
+        ("", "none", "none"),
+    ],
+)
+def test_only_the_systems_file_shortens_the_half_life(config, hosts, own, used):
+    settings.SYSTEM_CONFIG.write_text(f'half_life = "{hosts}"')
+    config.write_text(f'half_life = "{own}"')
+    said = []
+    assert settings.load_settings(said.append).half_life == used
+    assert len(said) == (used != own)
 
 
 @pytest.mark.parametrize("names", ['["obs", "ollama"]', '"obs, ollama"', '"obs;/bin/ollama,"'])

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from admit.admission.environment import NO_GPU_VARIABLES
+from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.batch import launch
@@ -147,7 +147,7 @@ class Supervision:
             raise ConfigError(f"can't enter {job.folder}: {error.strerror}") from None
         environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
         if not job.sweep:  # whose trials get devices of their own
-            environment |= holder.variables if holder else NO_GPU_VARIABLES
+            environment |= holder.variables if holder else no_gpu_variables(environment)
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
         environment["ADMIT_ATTEMPT"] = str(self._attempt.number)
         part = [sys.executable, "-S", "-c", python_code(ADMIT), "_part", str(self._spool.path)]

@@ -39,5 +39,5 @@ def _rules(rules: Policy) -> RenderableType:
                 table.add_row(
                     cell(key), cell(user), cell(show_value(key, rules.in_force(user)[key]))
                 )
-    table.add_row(cell("admins"), cell(""), cell(", ".join(rules.admins) or "anyone"))
+    table.add_row(cell("admins"), cell(""), cell(", ".join(rules.admins) or "none"))
     return table

@@ -65,6 +65,8 @@ class Choices:
     """What the monitoring folder is written for. Of the exporters' address only the port counts."""
     given: Mapping[str, Address]
     """The addresses that were given in this run."""
+    is_public: bool
+    """Whether this machine's exporter asks for no password."""
     _machine_record: Path
 
     @classmethod
@@ -74,6 +76,7 @@ class Choices:
         folder: Path | None,
         data: Path | None,
         given: Mapping[str, Address],
+        public: bool | None,
     ) -> "Choices":
         record = settings.state_dir / f"setup-{this_machine()}.json"
         last = read_record(record)
@@ -81,7 +84,8 @@ class Choices:
         data = data or Path(last.get("data") or settings.state_dir / f"monitoring-{this_machine()}")
         exporter = given.get("exporter") or _addresses_in(record)["exporter"]
         addresses = _addresses_in(folder / ".addresses.json") | dict(given)
-        return cls(folder, data, exporter, addresses, given, record)
+        is_public = last.get("public") == "True" if public is None else public
+        return cls(folder, data, exporter, addresses, given, is_public, record)
 
     def check_folder(self) -> None:
         text = str(self.folder)
@@ -92,7 +96,7 @@ class Choices:
 
     def remember_for_machine(self) -> None:
         entries = {"folder": self.folder, "data": self.data, "exporter": self.exporter}
-        add_to_record(self._machine_record, entries)
+        add_to_record(self._machine_record, entries | {"public": self.is_public})
 
     def remember_for_folder(self) -> None:
         """Keep the addresses in the folder, so that any machine rewrites it alike."""

@@ -9,18 +9,20 @@ import json
 import secrets
 from pathlib import Path
 
+from admit.manage.exporter_password import exporter_passwords, with_exporter_password
 from admit.manage.setup.choices import Choices
 from admit.manage.setup.owned_files import write_owned
 from admit.manage.setup.targets import Target, targets_of
 from admit.settings import Settings
 from admit.util.address import reached_from_here
-from admit.util.files import write_private
+from admit.util.files import read_small_text, write_private
 from admit.util.text import Say, counted
 
 PROMETHEUS_CONFIG = "prometheus/prometheus.yml"
 ALERTMANAGER_CONFIG = "alertmanager.yml"
 GRAFANA_CONFIG = "grafana/grafana.ini"
 GRAFANA_PASSWORD = "grafana/admin.password"
+EXPORTER_PASSWORD = "exporter.password"
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
@@ -38,6 +40,13 @@ def write_folder(settings: Settings, choices: Choices, say: Say) -> None:
     say(f"{done} {folder}, for {counted(len(targets), 'host')}")
 
 
+def write_exporter_password(settings: Settings, choices: Choices) -> None:
+    """Put the exporters' password where Prometheus and people find it. One is made if need be."""
+    password = exporter_passwords(with_exporter_password(settings))[0]
+    if read_small_text(path := choices.folder / EXPORTER_PASSWORD) != password:
+        write_private(path, password)
+
+
 def has_example_receivers(folder: Path) -> bool:
     """Whether Alertmanager's settings are still as they were shipped, and so reach nobody."""
     return (folder / ALERTMANAGER_CONFIG).read_bytes() == _shipped("alertmanager.yml").encode()
@@ -50,9 +59,9 @@ def _texts(choices: Choices, targets: list[Target]) -> dict[str, str]:
     # Grafana takes a single $ for the start of a variable.
     dashboards = str(choices.folder / "grafana/dashboards").replace("$", "$$")
     return {
-        PROMETHEUS_CONFIG: _shipped("prometheus.yml").replace(
-            "alertmanager:9093", _yaml(alertmanager)
-        ),
+        PROMETHEUS_CONFIG: _shipped("prometheus.yml")
+        .replace("alertmanager:9093", _yaml(alertmanager))
+        .replace("/run/secrets/", "../"),
         "prometheus/recording.yml": _shipped("recording.yml"),
         "prometheus/alerts.yml": _shipped("alerts.yml"),
         "prometheus/targets.yml": _targets_text(targets),

@@ -26,9 +26,11 @@ class Service:
         return " ".join([*variables, shlex.join(self.command)])
 
 
-def exporter(address: Address, variables: Mapping[str, str]) -> Service:
-    command = [_own_program("admit-exporter"), "--listen", str(address)]
-    return Service("exporter", address, command, variables)
+def exporter(choices: Choices, variables: Mapping[str, str]) -> Service:
+    command = [_own_program("admit-exporter"), "--listen", str(choices.exporter)]
+    if choices.is_public:
+        command.append("--public")
+    return Service("exporter", choices.exporter, command, variables)
 
 
 def redis(address: Address, variables: Mapping[str, str]) -> Service:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Collection
+from dataclasses import replace
 
 from admit.errors import AdmitError, BadRequest, DriverError
 from admit.machine.machine import Machine
@@ -10,7 +11,7 @@ from admit.manage.doctor.mounts import mount_of
 from admit.manage.redis_server import Server
 from admit.manage.setup import services, systemd
 from admit.manage.setup.choices import DEFAULT_ADDRESSES, MONITORING, Choices
-from admit.manage.setup.monitoring import write_folder
+from admit.manage.setup.monitoring import write_exporter_password, write_folder
 from admit.manage.setup.services import Service
 from admit.manage.setup.units import is_enabled, units_folder, write_units
 from admit.settings import Settings, as_variables, user_config
@@ -57,7 +58,7 @@ def install_services(
     elif servers:
         say("redis_url names a Redis that is not this machine's, so none is started here")
     if is_enabled("exporter") or not (with_redis or monitoring) or _has_gpus(machine):
-        chosen.append(services.exporter(choices.exporter, variables))
+        chosen.append(services.exporter(choices, variables))
     for service in monitoring:
         if services.is_installed(service):
             chosen.append(service)
@@ -66,9 +67,11 @@ def install_services(
 
     if monitoring:
         write_folder(settings, choices, say)
-        _prepare_data(choices, say)
+        _prepare_data(choices)
     if with_redis:
         _prepare_redis(settings, chosen[0].address, say)
+        settings = replace(settings, redis_url=Server(settings).url)
+    write_exporter_password(settings, choices)
     write_units(chosen, say)
     choices.remember_for_machine()
     return chosen
@@ -93,6 +96,8 @@ def restart_services(settings: Settings, chosen: list[Service], say: Say) -> lis
                 Server(settings).stop()  # one from `admit server --detach` hands over its data
             systemd.start(service)
             say(f"{service.name} listens on {service.address}")
+            if service.name == "redis":
+                say(Server(settings).who_is_admin())
         except AdmitError as failure:
             failures.append(failure)
     return failures
@@ -144,10 +149,12 @@ def _prepare_redis(settings: Settings, address: Address, say: Say) -> None:
         say("only this machine can reach Redis; for others, add --listen redis=0.0.0.0:PORT")
 
 
-def _prepare_data(choices: Choices, say: Say) -> None:
-    choices.data.mkdir(parents=True, exist_ok=True, mode=0o700)
-    if mount_of(str(choices.data)).kind.startswith("nfs"):
-        say(
-            f"warning: {choices.data} is on NFS, where Prometheus can corrupt its database; "
-            "name a folder on a local disk with --data"
+def _prepare_data(choices: Choices) -> None:
+    """Make the databases' folder. One that is on NFS is taken only if the admin has made it."""
+    nearest = next(path for path in (choices.data, *choices.data.parents) if path.exists())
+    if nearest != choices.data and mount_of(str(nearest)).kind.startswith("nfs"):
+        raise BadRequest(
+            f"{choices.data} is on NFS, where Prometheus can corrupt its database",
+            "name a folder on a local disk with --data, or make that one yourself to accept it",
         )
+    choices.data.mkdir(parents=True, exist_ok=True, mode=0o700)

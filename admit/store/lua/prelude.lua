@@ -122,12 +122,10 @@ local function is_among(one, digests)
   return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)
 end
 
--- For how many ms the history is kept, by the policy `keep_history`. Junk counts as the default.
+-- For how many ms the history is kept, by the policy `keep_history`. With none, or junk, for ever.
 local function keep_ms(history)
-  local value = redis.call('HGET', beside(history, 'policy'), 'keep_history')
-  if value == 'none' then return now end
-  local seconds = tonumber(value) or 0
-  return seconds > 0 and math.min(seconds * 1000, now) or HISTORY_MS
+  local seconds = tonumber(redis.call('HGET', beside(history, 'policy'), 'keep_history')) or 0
+  return seconds > 0 and math.min(seconds * 1000, now) or now
 end
 
 -- Copy the oldest entries that the archive lacks, whichever release wrote them. It copies at most
@@ -142,8 +140,17 @@ local function copy_to_archive(history, most)
   return #entries < most
 end
 
+-- Delete what is older than `keep` ms, or beyond the most entries. Before Redis 7, which is the
+-- first to give its version here, XTRIM MINID can also take newer entries after a gap of 25 days.
 local function trim(stream, keep)
-  redis.call('XTRIM', stream, 'MINID', whole(now - keep))
+  if redis.REDIS_VERSION then
+    redis.call('XTRIM', stream, 'MINID', whole(now - keep))
+  elseif keep < now then
+    repeat
+      local ids = redis.call('XRANGE', stream, '-', whole(now - keep - 1), 'COUNT', 1000)
+      for i, entry in ipairs(ids) do ids[i] = entry[1] end
+    until #ids == 0 or redis.pcall('XDEL', stream, unpack(ids)) ~= 1000 -- an ACL may forbid it
+  end
   redis.call('XTRIM', stream, 'MAXLEN', '~', HISTORY_ENTRIES)
 end
 

@@ -22,7 +22,11 @@ from admit.sweep.hydra import sources
 from admit.sweep.hydra.job import run_and_exit
 from admit.sweep.hydra.program import Program, name_of_task
 from admit.sweep.hydra.ranks import AsSingleRun
-from admit.sweep.hydra.top_level import helpers_ended_at_exit, lease_protected
+from admit.sweep.hydra.top_level import (
+    helpers_ended_at_exit,
+    lease_protected,
+    protect_spawned_workers,
+)
 from admit.util.text import printable
 
 
@@ -104,11 +108,10 @@ def _run_job(
             BaseContainer._resolvers[name] = pickle.loads(resolver)
     config = pickle.loads(job["config"])
     os.chdir(config.hydra.runtime.cwd)
+    if overruled:
+        protect_spawned_workers(job["lease"])
     for name in sorted(overruled):
-        _say(
-            f"the script sets {name}, and this job keeps its lease's value; "
-            "delete that line, since any worker that the job spawns would obey it"
-        )
+        _say(f"the script sets {name}, and this job and its workers keep the lease's value")
         config.hydra.job.env_set[name] = job["lease"][name]  # for ranks, which run the script too
     own = {"config_loader": hydra.config_loader, "callbacks": _callbacks(job)}
     context = HydraContext(**pickle.loads(job["context"]) | own)  # Hydra 1.4's has more fields

@@ -6,6 +6,8 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from multiprocessing import spawn
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -42,6 +44,28 @@ def lease_protected(lease: Mapping[str, str]) -> Iterator[set[str]]:
         yield overruled
     finally:
         os.environ.__class__ = usual
+
+
+def protect_spawned_workers(lease: Mapping[str, str]) -> None:
+    """Protect the lease in each worker that multiprocessing spawns, which runs the script again.
+
+    multiprocessing has no hook for that, so this adds to what such a worker unpickles first.
+    """
+    gather = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: gather(name) | {"admit": _Protection(dict(lease))}
+
+
+class _Protection(NamedTuple):
+    lease: dict[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _protect_this_worker, (self.lease,)
+
+
+def _protect_this_worker(lease: Mapping[str, str]) -> None:
+    os.environ.update(lease)  # a fork server may have run the script already
+    spawn.prepare = lease_protected(lease)(spawn.prepare)
+    protect_spawned_workers(lease)
 
 
 @contextlib.contextmanager

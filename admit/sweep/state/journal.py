@@ -20,6 +20,7 @@ from admit.model.claim import ID_PATTERN
 from admit.model.sweep import DONE, FORMAT, RUNNING, Attempt, Identity, too_new
 from admit.settings import Settings
 from admit.util import records
+from admit.util.files import make_private_folder
 from admit.util.ids import new_id
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -206,7 +207,7 @@ def _open_free_slot(settings: Settings, name: str, wait_for_first: bool) -> Bina
     for slot in itertools.count(1):
         path = journal_path(settings, name, slot)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_private_folder(path.parent)
             path.touch(0o600)
             file = open(path, "r+b")  # noqa: SIM115 (it is returned)
         except OSError as error:

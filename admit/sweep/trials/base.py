@@ -1,17 +1,22 @@
 """What every kind of trials has in common."""
 
-import os
 import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from admit.sweep.trials.background import SHELLS, failing_with_its_background
+from admit.errors import BadRequest
 from admit.sweep.trials.placeholders import TRIAL, placeholders, substitute
 
 if TYPE_CHECKING:
     from admit.sweep.trials.rows import Rows
 
 MAX_TRIALS = 1_000_000
+Misreading = tuple[str, str]
+"""What some input does that its writer can hardly have meant, and the fix."""
+
+
+def misread(subject: str, does: str, fix: str) -> BadRequest:
+    return BadRequest(f"{subject} {does}", f"{fix}; if it is meant, add --literal")
 
 
 class Trials(Protocol):
@@ -53,20 +58,14 @@ class Template:
         raise NotImplementedError
 
     def words(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
-        words = self._filled(index, trial, variables)
-        if len(words) > 2 and os.path.basename(words[0]) in SHELLS and words[1] == "-c":
-            words[2] = failing_with_its_background(words[2])
-        return words
+        values = self.values(index) | {TRIAL: str(trial)}
+        return [substitute(word, values, variables) for word in self._command]
 
     def shown(self, index: int, trial: int, variables: Mapping[str, str]) -> str:
-        return shlex.join(self._filled(index, trial, variables))
+        return shlex.join(self.words(index, trial, variables))
 
     def label(self, index: int, trial: int) -> str:
         return " ".join(f"{name}={value}" for name, value in self.values(index).items())
 
     def key(self, index: int) -> Hashable:
         return tuple(value for _, value in sorted(self.values(index).items()))
-
-    def _filled(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
-        values = self.values(index) | {TRIAL: str(trial)}
-        return [substitute(word, values, variables) for word in self._command]

@@ -2,16 +2,20 @@
 
 import hashlib
 import os
-import shutil
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from admit.errors import BadRequest
-from admit.sweep.trials.background import failing_with_its_background
-from admit.sweep.trials.base import MAX_TRIALS
-from admit.sweep.trials.misreadings import LineChecker
-from admit.sweep.trials.placeholders import ONE_GPU, fill_line
-from admit.sweep.trials.rows import MAX_LINE_BYTES, Rows, file_name, read_lines, too_long
+from admit.job.escapes import check_command
+from admit.sweep.trials.base import MAX_TRIALS, misread
+from admit.sweep.trials.line_checks import misreading_of_line
+from admit.sweep.trials.placeholders import ANY_LEASE, ONE_GPU, fill_line
+from admit.sweep.trials.rows import BOM, MAX_LINE_BYTES, Rows, file_name, read_lines, too_long
+from admit.util.shell import usual_shell
 from admit.util.text import Say
+
+_AN_ARGUMENTS_NUMBER = re.compile(r"(?<=[ =])(?<!DEVICES=)\d[\d.e-]*(?= |$)")
+_MOST_REMEMBERED = 10_000
 
 
 class CommandFile:
@@ -24,13 +28,12 @@ class CommandFile:
             digest.update(command + b"\0")
             return command
 
-        self._shell = shutil.which("bash") or "/bin/sh"
         self._commands = Rows(map(digested, commands))
         self.rows: Rows | None = self._commands
         self.total, self.digest = len(self._commands), digest.hexdigest()
 
     def words(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
-        return [self._shell, "-c", failing_with_its_background(self.shown(index, trial, variables))]
+        return [usual_shell(), "-c", self.shown(index, trial, variables)]
 
     def shown(self, index: int, trial: int, variables: Mapping[str, str]) -> str:
         line = os.fsdecode(self._commands[index])  # the same bytes go out in any locale
@@ -47,26 +50,31 @@ class CommandFile:
         return hashlib.sha256(self._commands[index]).digest()  # a gigabyte of lines needn't be held
 
 
-def read_commands(path: str, say: Say, most: int = MAX_TRIALS) -> Iterator[bytes]:
-    """A file's commands. At its end, it warns of those that may not do what they were meant to."""
+def read_commands(path: str, say: Say, literal: bool, most: int = MAX_TRIALS) -> Iterator[bytes]:
+    """A file's commands. It raises at the first line that may not do what it was meant to."""
     name, count = file_name(path), 0
-    checker = LineChecker(name)
+    checked: set[str] = set()  # checks are slow, and most lines differ only in their numbers
     for count, (number, command) in enumerate(_joined(read_lines(path, "--file", say), name), 1):
         if count > most:
             raise BadRequest(f"{name} has over {most:,} commands", "split it")
-        checker.check(number, command)
+        if (form := _AN_ARGUMENTS_NUMBER.sub("0", command)) not in checked:
+            where, line = f"line {number} of {name}", fill_line(command, 0, ANY_LEASE)
+            check_command(["sh", "-c", line], subject=where)
+            if not literal and (found := misreading_of_line(line, is_first=count == 1)):
+                raise misread(where, *found)
+            if len(checked) < _MOST_REMEMBERED:
+                checked.add(form)
         yield command.encode()
     if not count:
         raise BadRequest(f"{name} has no commands", "write one on each line")
-    for warning in checker.warnings():
-        say(f"warning: {warning}")
 
 
 def _joined(lines: Iterable[str], name: str) -> Iterator[tuple[int, str]]:
-    """Each command, with the number of its last line."""
-    begun, number = "", 0
+    """Each command, with the number of its first line."""
+    begun, first = "", 0
     for number, line in enumerate(lines, 1):
-        command = (begun + line).strip()
+        first = first if begun else number
+        command = (begun + line.lstrip(BOM)).strip()
         if len(command.encode()) > MAX_LINE_BYTES:
             raise too_long(number, name)
         if not command or command.startswith("#"):
@@ -75,6 +83,6 @@ def _joined(lines: Iterable[str], name: str) -> Iterator[tuple[int, str]]:
             begun = command[:-1]  # as in a script, it goes on in the next line
         else:
             begun = ""
-            yield number, command
+            yield first, command
     if begun.strip():
-        yield number, begun.strip()
+        yield first, begun.strip()

@@ -10,6 +10,8 @@ TRIAL, GPU = "trial", "gpu"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:[.-][A-Za-z0-9_]+)*"
 ONE_GPU: Mapping[str, str] = {GPU_COUNT: "1"}
 """Stands in for a lease's variables, to show a command that has no lease."""
+ANY_LEASE: Mapping[str, str] = {**ONE_GPU, VISIBLE: f"${VISIBLE}"}
+"""Stands in for them to check a command, in which `{gpu}` then shows as coming from the lease."""
 
 _PLACEHOLDER = re.compile(rf"\{{(\{{{NAME}\}})\}}|(?<!\$)\{{({NAME})\}}")
 _TRIAL_IN_A_LINE = re.compile(r"(?<!\$)\{trial\}")

@@ -1,19 +1,20 @@
 """The file of `--file` or `--table`: reading its lines, and keeping a row for each trial."""
 
 import array
-import codecs
-import io
 import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 
 from admit.errors import BadRequest
+from admit.util.files import as_text
 from admit.util.text import Say
 
 # Linux refuses an argument of 128 KiB, and a line is one argument of the shell.
 MAX_LINE_BYTES = 100_000
 MAX_FILE_BYTES = 1 << 30
+BOM = "\ufeff"
+"""Files that were joined by `cat` have one at the start of each."""
 _SLOW_AFTER_SECONDS = 2.0
 
 
@@ -60,8 +61,7 @@ def read_lines(path: str, flag: str, say: Say) -> Iterator[str]:
         slow.start()
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8")
+            text = as_text(file)
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
                 size += len(line.encode())
                 if len(line) > MAX_LINE_BYTES:
@@ -70,7 +70,7 @@ def read_lines(path: str, flag: str, say: Say) -> Iterator[str]:
                     raise BadRequest(f"{name} is larger than 1 GiB", "split it")
                 if "\0" in line:
                     raise UnicodeError
-                yield line.lstrip("\ufeff")  # files joined by `cat` have one each
+                yield line
     except OSError as error:
         raise BadRequest(f"can't read {name}: {error.strerror}", f"check {flag}") from None
     except UnicodeError:

@@ -10,34 +10,19 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from admit.errors import BadRequest
 from admit.sweep.trials.base import MAX_TRIALS, Template
+from admit.sweep.trials.cell_checks import CellChecker
 from admit.sweep.trials.placeholders import GPU, TRIAL
-from admit.sweep.trials.rows import Rows, file_name, read_lines
+from admit.sweep.trials.rows import BOM, Rows, file_name, read_lines
 from admit.util.portable_text import native
 from admit.util.text import Say, quoted
 
-_SEPARATORS = ",\t;|"
+_SEPARATORS = "\t;|,"
 _HEADINGS_WITHIN = 30
 """Lines, since a sheet may begin with a title."""
-# What a spreadsheet makes of a value, and no program reads as it was meant: the cause, and the fix.
-_FORMATTED = {
-    re.compile(r"[-+]?\d[\d.\s]*(?:,\d+)+(?:\.\d+)?(?:[eE][-+]?\d+)?%?"): (
-        "which may be a number or a list",
-        "write a number like 1234.5, or write each comma that is meant as \\,",
-    ),
-    re.compile(r"[-+]?\d{1,3}(?:[\xa0\u202f\u2009'\u2019]\d{3})+(?:\.\d+)?"): (
-        "whose digits are grouped",
-        "write a number like 1234.5",
-    ),
-    re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"): (
-        "which is a spreadsheet's error",
-        "correct that cell",
-    ),
-}
-_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_LIKE_A_DATE = re.compile(rf"\d\d?[- ]{_MONTH}(?:[- ]\d+)?|{_MONTH}[- ]\d+(?:, \d+)?")
-# In small letters, "sum" and "average" are common values of a trial.
-_LIKE_A_TOTAL = re.compile(r"(?:(?i:(?:sub|grand )?totals?)|Sum|Average):?")
-_WIDE_NUMBER = re.compile(r"[-+\uff0d]?[\d.\uff0e]+")
+# A comment, a fence, or a rule as Markdown and `psql` draw one.
+_NO_ROW = re.compile(r"\s*((#|//)(\s.*)?|```\w*|(?=.*(---|\|))[-=:+|,;\s]*)\s*")
+_WIDE_NUMBER = re.compile(r"[-+\uff0d\u2212]?[\d.\uff0e]+")
+_LIST_OF_NUMBERS = re.compile(r"[-+.\deE]+(\\, ?[-+.\deE]+)+")
 
 
 class Table(Template):
@@ -55,54 +40,67 @@ class Table(Template):
         return {name: native(value) for name, value in json.loads(self._rows[index]).items()}
 
 
-def read_table(path: str, command: Sequence[str], say: Say) -> Iterator[bytes]:
-    """The rows for a `Table`."""
+def read_table(path: str, command: Sequence[str], say: Say, literal: bool) -> Iterator[bytes]:
+    """The rows for a `Table`. It raises at the first that may not be what was meant."""
     name, names = file_name(path), Template(command).names
     lines = read_lines(path, "--table", say)
     top = list(itertools.islice(lines, _HEADINGS_WITHIN))
     skipped, separator, headings = _find_headings(top, names, name)
     columns = _columns(headings, names, name)
-    reader = _reader(itertools.chain(top[skipped:], lines), separator)
-    heading_names = list(map(_as_a_name, headings))
-    count, has_date, has_total = 0, False, False
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or list(map(_as_a_name, cells)) == heading_names:
-                continue  # files joined by `cat` repeat their headings
-            if cells[0].startswith("# ") and not any(cells[1:]):
-                continue
-            if (count := count + 1) > MAX_TRIALS:
-                raise BadRequest(f"{name} has over {MAX_TRIALS:,} rows", "split it")
-            where = f"line {skipped + reader.line_num} of {name}"
-            values = _values(cells, headings, columns, where)
-            if not has_date and (date := next(filter(_LIKE_A_DATE.fullmatch, values.values()), "")):
-                has_date = True
-                say(
-                    f"warning: {where} has {quoted(date)}, which is passed as it is; if a "
-                    "spreadsheet made that date, format the column as text and type it again"
-                )
-            if not has_total and _LIKE_A_TOTAL.fullmatch(label := next(filter(None, cells))):
-                has_total = True
-                say(
-                    f"warning: {where} begins with {quoted(label)}, and runs as a trial; if it "
-                    "sums up the other rows, remove it"
-                )
-            yield json.dumps(values).encode()
-    except csv.Error as error:
-        cause = f"line {skipped + reader.line_num} of {name} is not CSV ({error})"
-        raise BadRequest(cause, 'close its quotes, and write a " inside them twice') from None
+    unused = {at: h for at, h in enumerate(headings) if h and at not in columns.values()}
+    heading_names, checker, count = list(map(_as_a_name, headings)), CellChecker(columns, unused), 0
+    width = max(at for at, heading in enumerate(headings) if heading) + 1
+    for where, cells in _rows(itertools.chain(top[skipped:], lines), separator, skipped, name):
+        if _as_a_name(cells[0]) == heading_names[0] and [*map(_as_a_name, cells)] == heading_names:
+            continue  # files joined by `cat` repeat their headings
+        if (count := count + 1) > MAX_TRIALS:
+            raise BadRequest(f"{name} has over {MAX_TRIALS:,} rows", "split it")
+        if any(cells[width:]):
+            fix = "put quotes round a value that has the separator in it"
+            raise BadRequest(f"{where} has more cells than there are headings", fix)
+        cells = (cells + [""] * width)[:width]
+        values = {each: cells[at] for each, at in columns.items()}
+        if not literal:
+            checker.check(where, cells)
+        if empty := next((each for each, value in values.items() if not value), None):
+            raise BadRequest(f"{where} has no value for {empty}", "fill it in, or remove the line")
+        yield json.dumps({each: _as_passed(value) for each, value in values.items()}).encode()
     if not count:
         raise BadRequest(f"{name} has no rows under its headings", "write one for each trial")
-    if unused := [h for at, h in enumerate(headings) if h and at not in columns.values()]:
-        say(f"warning: the command doesn't use {', '.join(map(quoted, unused[:10]))} from {name}")
+    if unused:
+        say(f"the command doesn't use {', '.join(map(quoted, [*unused.values()][:10]))} of {name}")
 
 
-def _reader(lines: Iterable[str], separator: str) -> "csv._reader":  # type: ignore[name-defined]
-    # Spaces may pad a quoted cell, and `strict` is what notices a quote that never closes.
-    padding = re.compile(rf'("(?:[^"]|"")*")(?: +(?={re.escape(separator)}|$))?')
-    lines = (padding.sub(r"\1", line) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _rows(
+    lines: Iterable[str], separator: str, skipped: int, name: str
+) -> Iterator[tuple[str, list[str]]]:
+    """Each row that has a value and is no comment: where it begins, and its cells."""
+    lines, copies = itertools.tee(lines)
+    reader, lines_read = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            where = f"line {skipped + lines_read + 1} of {name}"
+            text = "".join(itertools.islice(copies, reader.line_num - lines_read))
+            if not _NO_ROW.fullmatch(text) and any(cells := [_as_written(c, text) for c in cells]):
+                yield where, cells
+            lines_read = reader.line_num
+    except csv.Error as error:
+        cause = f"line {skipped + lines_read + 1} of {name} is not CSV ({error})"
+        raise BadRequest(cause, 'close its quotes, and write a " inside them twice') from None
+
+
+def _as_written(cell: str, row: str) -> str:
+    """A quoted cell whole, and any other less the spaces around it. `row` is the text it is from.
+
+    The reader's `strict` would find a stray quote too, but it refuses spaces after a closing one.
+    """
+    if cell and '"' in row:
+        for text in cell, cell.rstrip(" "):
+            if '"' + text.replace('"', '""') + '"' in row:
+                return text
+        if cell not in row or "\n" in cell:
+            raise csv.Error("a quote is out of place")
+    return cell.lstrip(BOM).strip()
 
 
 def _find_headings(top: list[str], names: list[str], name: str) -> tuple[int, str, list[str]]:
@@ -111,13 +109,11 @@ def _find_headings(top: list[str], names: list[str], name: str) -> tuple[int, st
     if not needed and GPU not in names:
         raise BadRequest(f"the command uses no column of {name}", "put {COLUMN} in it")
     needed = needed or {GPU}
-    found = [
-        (number, separator, [cell.strip() for cell in cells])
-        for number, line in enumerate(top, 1)
-        for separator in _SEPARATORS
-        for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-        if any(cells)
-    ]
+    found = []
+    for number, line in enumerate(top, 1):
+        separator = max(_SEPARATORS, key=lambda one: _fitness(one, line, top[number:]))
+        if any(cells := _cells(line, separator)):
+            found.append((number, separator, cells))
     if not found:
         raise BadRequest(f"{name} is empty", "write a line of headings, and a row for each trial")
     best = max(found, key=lambda each: (len(needed & set(map(_as_a_name, each[2]))), -each[0]))
@@ -129,6 +125,22 @@ def _find_headings(top: list[str], names: list[str], name: str) -> tuple[int, st
             f"add that heading, or write {{{{{missing[0]}}}}} to keep the braces",
         )
     return best
+
+
+def _fitness(separator: str, headings: str, rows: list[str]) -> tuple[bool, bool, int]:
+    """How well a separator explains a line of headings, and the rows under it.
+
+    Headings often have commas and never tabs, but a tab may be padding after a comma.
+    """
+    cells = _cells(headings, separator)
+    if len(cells) < 2 or any(cell.endswith((",", ";", "|")) for cell in cells):
+        return False, separator == ",", 0
+    return True, separator == "\t", sum(len(_cells(row, separator)) == len(cells) for row in rows)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
 
 
 def _columns(headings: list[str], names: list[str], name: str) -> dict[str, int]:
@@ -146,26 +158,12 @@ def _columns(headings: list[str], names: list[str], name: str) -> dict[str, int]
     return columns
 
 
-def _values(
-    cells: list[str], headings: list[str], columns: dict[str, int], where: str
-) -> dict[str, str]:
-    last = max(at for at, heading in enumerate(headings) if heading)
-    if any(cells[last + 1 :]):
-        fix = "put quotes round a value that has the separator in it"
-        raise BadRequest(f"{where} has more cells than there are headings", fix)
-    values = {}
-    for name, at in columns.items():
-        if not (value := cells[at] if at < len(cells) else ""):
-            raise BadRequest(f"{where} has no value for {name}", "fill it in, or remove the line")
-        for pattern, (cause, fix) in _FORMATTED.items():
-            if pattern.fullmatch(value):
-                raise BadRequest(f"{where} has {name} {quoted(value)}, {cause}", fix)
-        if not value.isascii() and _WIDE_NUMBER.fullmatch(value):
-            value = unicodedata.normalize("NFKC", value)  # as an East Asian keyboard types it
-        values[name] = value.replace("\\,", ",")
-    return values
+def _as_passed(value: str) -> str:
+    if not value.isascii() and _WIDE_NUMBER.fullmatch(value):  # as an East Asian keyboard types it
+        return unicodedata.normalize("NFKC", value).replace("\u2212", "-")
+    return value.replace("\\", "") if _LIST_OF_NUMBERS.fullmatch(value) else value  # as in a grid
 
 
 def _as_a_name(heading: str) -> str:
     """A heading as a placeholder may spell it: `Batch size` is `{batch_size}`."""
-    return re.sub(r"[\s_-]+", "_", heading.casefold().strip("#- "))
+    return re.sub(r"[\s_-]+", "_", heading.casefold().strip(f'#- "{BOM}'))

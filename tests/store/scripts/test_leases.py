@@ -199,14 +199,14 @@ def test_the_history_forgets_after_90_days(redis, leases, registry):
     ("keep", "days_left"),
     [
         ("864000.0", [9]),
-        ("junk", [89, 9]),
+        ("junk", [201, 199, 89, 9]),
+        (None, [201, 199, 89, 9]),
         ("17280000.0", [199, 89, 9]),
         ("none", [201, 199, 89, 9]),
     ],
 )
 def test_the_history_is_kept_as_the_policy_says(redis, leases, registry, keep, days_left):
-    # Redis 6.2.6 trims too much from a node of a stream whose entries are over 24 days apart.
-    redis.client.config_set("stream-node-max-entries", 1)
+    # These are over 24 days apart, where XTRIM MINID of Redis 6.2.6 takes too many.
     for days in (201, 199, 89, 9):
         act = {"act": f'{{"user": "", "action": "{days}", "detail": ""}}'}
         redis.client.xadd(redis.keys.history, act, id=f"{round(time.time() - days * 86400)}000-0")

@@ -1,0 +1,59 @@
+"""Refusing a line of shell that would not do, as a trial of its own, what it was written for."""
+
+import re
+import shutil
+
+from admit.sweep.trials.base import Misreading
+from admit.util.shell import from_the_program, ignores_its_background, is_whole, simple_commands
+
+_BLOCK = (
+    "is no whole command, as in a loop or a block, but each line runs alone",
+    "put it on one line, or have the script print its commands for `admit sweep --file -`",
+)
+_SETUP = (
+    "does nothing for the other lines, since each has a shell of its own",
+    "do it before `admit sweep`, or on each line before &&",
+)
+_VALUES = "has values and no command", "put the program before each line, or use --table"
+BACKGROUND = (
+    "leaves a command in the background, whose failure would count as a success",
+    "leave out the &, since trials run side by side anyway, or end with `wait $!`",
+)
+
+_CHANGES_THE_SHELL = re.compile(
+    r"(cd|pushd|popd|export|declare|readonly|set|shopt|unset|alias|trap|ulimit|umask|exit|wait"
+    r"|(module|ml) (load|add|purge|use)|(conda|mamba|micromamba) (de)?activate|workon|spack load"
+    r"""|eval "?\$\(.*|exec [0-9&]?>.*|(source|\.) (\S+$|\S*activate))( .*)?""",
+    re.S,
+)
+_PREPARES = re.compile(r"(mkdir|test|\[\[?|true|fi|done)( .*)?", re.S)
+_FUNCTION = re.compile(r"(function +[\w-]+|[\w-]+ *\(\)) *(\(\) *)?\{.*\}[ ;]*")
+# An option, a number, an override, a row of a table, or a line of YAML, JSON, TOML or INI.
+_NO_PROGRAM = re.compile(
+    r"""[-+~][^/]*(\s|$)|-|[-+.\d][\d.e+-]*[\d.](\s|$)|\d(\s|$)|[^\s/$'"]*[=,]|["'][^"']*["'][,:]"""
+    r"""|[\w.'"-]+(:(\s|$)| +[=:] )|[{\[]["'\w]"""
+)
+_HEADINGS = re.compile(r'"?(\w+)[\w. "-]*(?:[;\t|][\w. "-]+)+')
+
+
+def misreading_of_line(line: str, is_first: bool) -> Misreading | None:
+    commands = simple_commands(line)
+    programs = [" ".join(from_the_program(command.words)) for command in commands if command.words]
+    if _NO_PROGRAM.match(next(filter(None, programs), "")) or (is_first and _is_headings(line)):
+        return _VALUES
+    if not is_whole(line):
+        return _BLOCK
+    if not any(programs) and len(commands[0].words) > 1:
+        return _VALUES
+    work = [program for program in programs if not _PREPARES.fullmatch(program)]
+    is_setup = any(map(_CHANGES_THE_SHELL.fullmatch, work)) or not any(programs)
+    if _FUNCTION.fullmatch(line) or (
+        is_setup and all(map(_CHANGES_THE_SHELL.fullmatch, filter(None, work)))
+    ):
+        return _SETUP
+    return BACKGROUND if ignores_its_background(commands) else None
+
+
+def _is_headings(line: str) -> bool:
+    match = _HEADINGS.fullmatch(line)
+    return bool(match and " " not in line.replace("; ", "") and not shutil.which(match[1]))

@@ -1,0 +1,98 @@
+"""Reading shell text, to check it. Nothing here changes or runs it.
+
+`shlex` won't do: it drops the quotes that tell the word `'&'` from the operator.
+"""
+
+import functools
+import itertools
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+_PART_OF_A_WORD = (
+    r"""'[^']*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\\.|\$\{[^{}]*\}|\(\([^()]*\)\)"""
+    r"|[$=<>]\((?:[^()]|\([^()]*\))*\)|[<>]&|&>|[^\s;&|()]"
+)
+_TOKEN = re.compile(rf"#.*|(?P<word>(?s:{_PART_OF_A_WORD})+)|(?P<operator>&&|\|[|&]|[;&|()\n])")
+_HERE_DOCUMENT = re.compile(r"""(?m)<<-?[ \t]*["']?(\w+)["']?.*\n(?s:.*?)^\s*\1$""")
+_BEFORE_THE_PROGRAM = re.compile(r"[A-Za-z_]\w*\+?=.*|if|then|else|elif|do|while|until|[!{}]", re.S)
+_SYNTAX = re.compile(
+    r"\b(?:if|then|elif|else|fi|for|select|while|until|do|done|case|in|esac|function)\b"
+    r"""|<<|[<>]$|\[\[|\]\]|[(){}`'"\\]|^[|&;]|[|&;]+\s*(?:[|&;]+|$)"""
+)
+_PLAIN_QUOTES = re.compile(r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}""")
+_whole_shapes: set[tuple[str, ...]] = set()
+
+
+class SimpleCommand(NamedTuple):
+    words: list[str]
+    """As typed, with their quotes."""
+    operator: str
+    """What follows it, such as `&&`. Empty at the end of the text."""
+
+
+def simple_commands(text: str) -> list[SimpleCommand]:
+    commands: list[SimpleCommand] = []
+    words: list[str] = []
+    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub("<<_", text).replace("\\\n", "")):
+        if token["word"]:
+            words.append(token["word"])
+        elif token["operator"]:
+            commands.append(SimpleCommand(words, token["operator"]))
+            words = []
+    return [*commands, SimpleCommand(words, "")] if words else commands
+
+
+def from_the_program(words: Sequence[str]) -> Sequence[str]:
+    """A simple command's words, less the keywords and assignments that it begins with."""
+    programs = (at for at, word in enumerate(words) if not _BEFORE_THE_PROGRAM.fullmatch(word))
+    return words[next(programs, len(words)) :]
+
+
+def unquoted(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def script_given(words: Sequence[str]) -> str | None:
+    """The text that a command gives a shell to run, as in `nohup bash -lc TEXT`."""
+    is_shell = False
+    for word, following in itertools.pairwise(words):
+        if is_shell and re.fullmatch(r"-[a-z]*c[a-z]*", word):
+            return following
+        is_option = word.startswith("-") or word == "pipefail"
+        is_shell = word.rpartition("/")[2] in SHELLS or (is_shell and is_option)
+    return None
+
+
+def ignores_its_background(commands: Sequence[SimpleCommand]) -> bool:
+    """Whether the text ends in `&` or in a bare `wait`, and so exits with 0 whatever has failed."""
+    if not any(command.operator == "&" for command in commands):
+        return False
+    *earlier, last = (command for command in commands if command.words or command.operator == "&")
+    # Text that waits for a job by its id, or kills a helper of its own, knows what it does.
+    is_tended = any(list(from_the_program(c.words)[:1]) in (["kill"], ["wait"]) for c in earlier)
+    return last.operator == "&" or (last.words == ["wait"] and not is_tended)
+
+
+@functools.cache
+def usual_shell() -> str:
+    return shutil.which("bash") or "/bin/sh"
+
+
+def is_whole(line: str) -> bool:
+    """Whether the shell can parse a line alone. It is asked once for all lines of one shape."""
+    shape = tuple(_SYNTAX.findall(_PLAIN_QUOTES.sub("_", line)))
+    if shape and shape not in _whole_shapes:
+        words = [usual_shell().encode(), b"-n", b"-c", b"--", line.encode()]
+        parsed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
+        if parsed.returncode or b"here-document" in parsed.stderr:
+            return False
+        _whole_shapes.add(shape)
+    return True

@@ -1,0 +1,46 @@
+"""Starting a process from a thread, in a program that may fork at any moment.
+
+`subprocess.Popen` returns once a pipe to its child has closed. A fork by another thread meanwhile
+inherits that pipe, and `Popen` then waits for as long as the fork lives. So a fork waits here until
+each such start is over, which takes about a millisecond.
+"""
+
+import os
+import subprocess
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+
+class _Starts:
+    """The threads that are starting a process. They don't wait for each other."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.threads: set[int] = set()
+
+    def hold_off(self) -> None:
+        """Wait until no other thread starts a process, and let none begin."""
+        self.changed.acquire()
+        # A start with a `preexec_fn` is itself such a fork.
+        self.changed.wait_for(lambda: self.threads <= {threading.get_ident()})
+
+
+_starts = _Starts()
+os.register_at_fork(
+    before=_starts.hold_off,
+    after_in_parent=lambda: _starts.changed.release(),
+    after_in_child=lambda: _Starts.__init__(_starts),
+)
+
+
+def spawn(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """`subprocess.Popen`, for any code that can run inside a user's program."""
+    try:
+        with _starts.changed:
+            _starts.threads.add(threading.get_ident())
+        return subprocess.Popen(words, **options)
+    finally:
+        with _starts.changed:
+            _starts.threads.discard(threading.get_ident())
+            _starts.changed.notify_all()
