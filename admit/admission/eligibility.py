@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from admit.admission.asker import Asker
 from admit.admission.decider import Situation
-from admit.errors import Impossible
+from admit.errors import Impossible, Unavailable
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
 from admit.machine.machine import Machine
 from admit.model.claim import LEASE, Claim
@@ -145,11 +145,11 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: A
 
 
 def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:
-    """Raise Impossible if this request must give up, of several that wait for each other."""
+    """Raise if this request must give up, of several that wait for each other."""
     claim, ahead, reconciled = situation
     others = [*reconciled.holders, *ahead, *reconciled.foreign_waiters]
     if claim.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
-        raise Impossible(
+        raise (Impossible if claim.request.max_wait is None else Unavailable)(
             f"this would wait for ever for lease {leases[0].id} of {leases[0].who}, which in turn "
             "waits for a lease that this runs inside",
             "ask for all the devices at once, with -n",

@@ -22,8 +22,10 @@ def pid_namespace() -> int | None:
         return None
 
 
-def all_pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+def pids_under(lease_id: str) -> list[int]:
+    """The processes whose environment names this lease."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [pid for pid in pids if variable_of(pid, LEASE) == lease_id]
 
 
 def user_of(pid: int) -> str | None:

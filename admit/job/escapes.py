@@ -5,9 +5,11 @@ text that it gives to a shell or to Python, and the scripts that it runs by name
 made deeper, or is worked out at run time, is left to `admit.admission.strays`.
 """
 
+import contextlib
 import functools
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 
 from admit.errors import BadRequest
@@ -67,13 +69,28 @@ def _escapes(
     elif "-c" in words[:-1] and any("python" in word for word in words[: words.index("-c")]):
         yield from map(_chooses, _choices_in_python(words[words.index("-c") + 1]))
     elif folder and _CONTAINERS.isdisjoint(words) and (name := _script_run_by(program)):
-        text = _read_script(os.path.join(folder, name))
-        if name.endswith(".py") or "python" in text.partition("\n")[0]:
-            found: Iterator[tuple[str, str]] = map(_chooses, _choices_in_python(text))
-        else:
-            found = _escapes_in_shell(text, folder, f"{context}\n{text}", depth + 1)
-        # A script may well start a container beside its work, such as a database.
-        yield from ((f"runs {name}, which {why}", fix) for why, fix in found if VISIBLE in why)
+        reads_the_lease = bool(re.search(_LEASE, context))
+        with contextlib.suppress(OSError):
+            status = os.stat(path := os.path.abspath(os.path.join(folder, name)))
+            if stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_SCRIPT:
+                terms = status.st_mtime_ns, folder, reads_the_lease, depth
+                for cause, fix in _choices_in_script(path, *terms):
+                    yield f"runs {name}, which {cause}", fix
+
+
+@functools.lru_cache(maxsize=256)  # each line of a sweep may run the same script
+def _choices_in_script(
+    path: str, modified_at: int, folder: str, is_given_the_lease: bool, depth: int
+) -> list[tuple[str, str]]:
+    """Only its choices of card, since a script may well start a container beside its work."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        if "\0" in (text := file.read(1024)):
+            return []
+        text += file.read()
+    if path.endswith(".py") or "python" in text.partition("\n")[0]:
+        return list(map(_chooses, _choices_in_python(text)))
+    context = f"{text}\n${VISIBLE}" if is_given_the_lease else text
+    return [one for one in _escapes_in_shell(text, folder, context, depth + 1) if VISIBLE in one[0]]
 
 
 def _escapes_in_shell(
@@ -97,6 +114,8 @@ def _chooses(choice: str) -> tuple[str, str]:
 
 def _choice_of_card(words: Sequence[str], context: str) -> str | None:
     """The words by which a command sets the variable other than from its lease, or unsets it."""
+    if not any(VISIBLE in word or word == "-i" for word in words):
+        return None
     program = list(from_the_program(words))
     if program[:1] in ([], ["export"], ["unset"]) and _ASKS_ADMIT.search(context):
         return None
@@ -163,20 +182,3 @@ def _script_run_by(words: Sequence[str]) -> str | None:
     name = default_name(words)
     named = (word for word in words if os.path.basename(word) == name)
     return next((word for word in named if "/" in word or word.endswith((".py", ".sh"))), None)
-
-
-def _read_script(path: str) -> str:
-    """A script's text. Empty for a binary, and for a file that is missing or is no plain one."""
-    try:
-        status = os.stat(path)
-        is_readable = os.path.isfile(path) and status.st_size <= _LARGEST_SCRIPT
-        return _text_of(os.path.abspath(path), status.st_mtime_ns) if is_readable else ""
-    except OSError:
-        return ""
-
-
-@functools.lru_cache(maxsize=32)  # each line of a sweep may run the same script
-def _text_of(path: str, modified_at: int) -> str:
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = file.read()
-    return "" if "\0" in text else text

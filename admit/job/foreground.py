@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from admit.admission.holder import Holder
+from admit.claims.attribution import pids_under
 from admit.job import preload
 from admit.job.command import Command
 from admit.job.signals import Interrupts
@@ -23,6 +24,8 @@ from admit.machine.machine import Machine
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
+    import psutil
+
     from admit.job.ending import Ending
     from admit.job.members import Members
 
@@ -61,7 +64,8 @@ class Supervisor:
         """The names of the processes that detached themselves, and outlive the lease."""
         # With SIGCHLD ignored there would be no status to collect.
         self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+        self._adopts_orphans = not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        """Whether the job's orphans become this process's children. Older gVisor can't do that."""
         self._umask = os.umask(0o077)
         os.umask(self._umask)
 
@@ -101,7 +105,7 @@ class Supervisor:
                 preload.load_all()
             self._take_signal(load_at - time.monotonic())
         assert self._status is not None
-        if self._reap():
+        if self._may_have_more():
             self._wait_for_background(may_leave and not self._status)
         if self._ending is None or not self._asked_to_end:
             return "failed" if self._status else "finished", self._status
@@ -120,6 +124,9 @@ class Supervisor:
             if pid == self._job.pid:
                 self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
 
+    def _may_have_more(self) -> bool:
+        return self._reap() or not self._adopts_orphans
+
     def _wait_for_background(self, may_leave: bool) -> None:
         """Wait for the processes that the command left running, unless Ctrl-C says not to."""
         from admit.job import tree
@@ -127,7 +134,9 @@ class Supervisor:
         members, ending = self._members, "failed" if self._status else "finished"
         members.command_ended(cleanly=not self._status)
         name_at, is_named = time.monotonic() + _LINGER_SECONDS, False
-        while self._reap() and (left := members.everyone() if self._ending else members.at_work()):
+        while self._may_have_more() and (
+            left := members.everyone() if self._ending else members.at_work()
+        ):
             if self._holder:
                 self._holder.command_ended(ending, (process.pid for process in left))
             has_lingered = time.monotonic() >= name_at and self._ending is None
@@ -150,8 +159,13 @@ class Supervisor:
         from admit.job import tree
         from admit.job.members import Members
 
-        uuids = self._holder.claim.devices if self._holder else ()
-        return Members(lambda: tree.descendants(os.getpid()), os.getsid(0), self._settings, uuids)
+        claim = self._holder.claim if self._holder else None
+
+        def find() -> "list[psutil.Process]":
+            orphans = pids_under(claim.id) if claim and not self._adopts_orphans else []
+            return tree.descendants(os.getpid()) + tree.by_pid(orphans)
+
+        return Members(find, os.getsid(0), self._settings, claim.devices if claim else ())
 
     def _take_signal(self, seconds: float) -> int | None:
         """Wait up to this long for a signal, pass it on if need be, and return its number."""

@@ -20,7 +20,7 @@ import psutil
 from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import DONE, RUNNING, TERMS
 from admit.claims import claim_file, clock_steps
-from admit.claims.attribution import all_pids, variable_of
+from admit.claims.attribution import pids_under
 from admit.claims.bell import Bell
 from admit.errors import AdmitError
 from admit.job import tree
@@ -29,7 +29,7 @@ from admit.job.members import Members
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import remove_ended
-from admit.model.claim import LEASE, PREEMPTED
+from admit.model.claim import PREEMPTED
 from admit.settings import load_settings
 
 _TICK_SECONDS = 0.5
@@ -144,8 +144,7 @@ class Takeover:
         self._named = tree.by_pid(map(int, pids))
 
     def _find(self) -> list[psutil.Process]:
-        marked = (pid for pid in all_pids() if variable_of(pid, LEASE) == self._claim.id)
-        return self._named + tree.by_pid(marked)
+        return self._named + tree.by_pid(pids_under(self._claim.id))
 
     def _mark(self, unattended: str | None) -> None:
         """Record in the claim why it is stale, or with None that it no longer is."""

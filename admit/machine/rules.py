@@ -27,7 +27,7 @@ def in_force(machine: Machine, own: Policy) -> Policy:
     known = machine.rules.latest()
     is_guest = bool(known.values) and not known.is_of(machine.pool, own)
     if is_guest and own.values:
-        is_guest = machine.pool_founded_at >= known.founded_at
+        is_guest = machine.pool_founded_at > known.founded_at
     machine.is_guest = is_guest
     if is_guest:
         return own.under(known.policy)

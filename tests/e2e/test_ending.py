@@ -134,3 +134,35 @@ def test_output_that_cannot_be_written_or_encoded_ends_in_one_line(make_host, re
         assert process.ends() in (0, 125)
         complaints = [line for line in process.err.splitlines() if "history begins" not in line]
         assert len(complaints) == (process.returncode != 0)
+
+
+AS_IN_GVISOR = """
+import builtins, io, re, admit.job.foreground
+from admit.cli.main import main
+
+def without_umask_and_signals(path, *rest, usual=open, **more):
+    if not re.fullmatch(r"/proc/\\w+/status", str(path)):
+        return usual(path, *rest, **more)
+    with usual(path, "rb") as file:
+        return io.BytesIO(re.sub(rb"(Umask|Sig).*", b"", file.read()))
+
+builtins.open = without_umask_and_signals
+admit.job.foreground._PR_SET_CHILD_SUBREAPER = -1
+main()
+"""
+
+
+def test_where_the_kernel_tells_and_does_as_little_as_gvisor(host):
+    """tests/sandbox runs the real one."""
+    admit = sys.executable, "-c", AS_IN_GVISOR
+    submitted = host.spawn(*admit, "submit", "--follow", "sh", "-c", "umask", umask=0o027)
+    assert (submitted.ends(), submitted.out.split()[-1]) == (0, "0027"), submitted.err
+    until(lambda: not host.processes())
+
+    (host.folder / "trainer.py").write_text(TRAINER)
+    process = host.spawn(*admit, "run", "sh", "-c", f"{sys.executable} trainer.py 0.5 &")
+    until((host.folder / "ready").exists)
+    host.admit("cancel", process.says("left running").id)
+    process.ends()
+    assert (host.folder / "saved").exists()
+    host.assert_clean()

@@ -114,6 +114,10 @@ REMOVALS = {
         "claims/folder.py",
         'swap(ClaimFolder, "remove_all_of", lambda real: lambda folder, claim_id: None)',
     ),
+    "refusing a misreading": (
+        "sweep/definition.py",
+        'swap(None, "misreading_of_axis", lambda real: lambda axis: None)',
+    ),
     "the exclusive attempt file": (
         "batch/folder.py",
         'swap(JobFolder, "begin_attempt", lambda real: JobFolder.end_attempt)',

@@ -24,6 +24,11 @@ _AFTER_A_LOSS = test_offered.test_a_host_that_was_cut_off_does_not_start_what_ra
 _LATE_WORD = test_offered.test_word_that_a_job_has_not_started_counts_for_nothing_if_it_comes_late
 TESTS = [
     (
+        "refusing a misreading",
+        test_promises.test_input_that_may_be_misread_runs_no_trial,
+        "a misread value ran",
+    ),
+    (
         "the reading after the lease",
         test_promises.test_an_outsider_who_comes_after_the_plan_keeps_the_card,
         "started beside an outsider",

@@ -161,3 +161,10 @@ def test_what_a_claim_says_is_neither_run_nor_signalled(make_host):
     host.refuses("run", "--no-wait", "true", status=75)  # this removes it
     assert bystander.poll() is None, "a stored pid was signalled"
     assert not marker.exists(), "a stored name was run"
+
+
+def test_input_that_may_be_misread_runs_no_trial(host):
+    sweep = host.start("sweep", "--name", "s", "--grid", "x=0.1 0.01", *job(tag="{x}"))
+    sweep.ends()
+    assert not host.ledger.runs(), "a misread value ran"
+    assert "--literal" in sweep.err

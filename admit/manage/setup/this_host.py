@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from dataclasses import replace
 
-from admit.errors import AdmitError, BadRequest, DriverError
+from admit.errors import AdmitError, BadRequest, DriverError, StoreError
 from admit.machine.machine import Machine
 from admit.manage.doctor.mounts import mount_of
 from admit.manage.redis_server import Server
@@ -97,7 +97,8 @@ def restart_services(settings: Settings, chosen: list[Service], say: Say) -> lis
             systemd.start(service)
             say(f"{service.name} listens on {service.address}")
             if service.name == "redis":
-                say(Server(settings).who_is_admin())
+                with contextlib.suppress(StoreError):  # it may still be loading its data
+                    say(Server(settings).who_is_admin())
         except AdmitError as failure:
             failures.append(failure)
     return failures

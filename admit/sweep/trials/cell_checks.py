@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from admit.sweep.trials.base import misread
 from admit.util.text import quoted
 
-_MONTH = "(?i:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = "may be a date that a spreadsheet made", "format the column as text, and type it again"
 _NEVER_A_VALUE = {
     r"(?:\d+|\d{1,3}(?:[.\s]\d{3})+),\d+(?:[eE][-+]?\d+)?%?|\(\d+\.\d+\)|[\d.]+-"
@@ -18,7 +18,7 @@ _NEVER_A_VALUE = {
         "is a spreadsheet's error or formula",
         "correct that cell",
     ),
-    rf"\d\d?[-. /]+{_MONTH}(?:[-. /]+\d+)?|{_MONTH}[- ]\d+(?:, \d+)?": _DATE,
+    rf"\d\d?[-. /]+(?i:{_MONTH})(?:[-. /]+\d+)?|{_MONTH}[- ]\d+(?:, \d+)?": _DATE,
 }
 # Each of these is refused only beside a plain number. A whole column of them is meant.
 _NO_NUMBER = {

@@ -7,7 +7,7 @@ from admit.sweep.trials.base import Misreading
 from admit.sweep.trials.grid import Axis, Numbers
 from admit.util.text import quoted
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = "write a range like 0..4, which includes both ends"
 _LIST = "for several, put only commas between them"
 _NEVER_A_VALUE = {

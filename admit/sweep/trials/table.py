@@ -20,7 +20,7 @@ _SEPARATORS = "\t;|,"
 _HEADINGS_WITHIN = 30
 """Lines, since a sheet may begin with a title."""
 # A comment, a fence, or a rule as Markdown and `psql` draw one.
-_NO_ROW = re.compile(r"\s*((#|//)(\s.*)?|```\w*|(?=.*(---|\|))[-=:+|,;\s]*)\s*")
+_NO_ROW = re.compile(r"(#|//)(\s.*)?|```\w*|(?=.*(---|\|))[-=:+|,;\s]*")
 _WIDE_NUMBER = re.compile(r"[-+\uff0d\u2212]?[\d.\uff0e]+")
 _LIST_OF_NUMBERS = re.compile(r"[-+.\deE]+(\\, ?[-+.\deE]+)+")
 
@@ -81,7 +81,8 @@ def _rows(
         for cells in reader:
             where = f"line {skipped + lines_read + 1} of {name}"
             text = "".join(itertools.islice(copies, reader.line_num - lines_read))
-            if not _NO_ROW.fullmatch(text) and any(cells := [_as_written(c, text) for c in cells]):
+            is_no_row = _NO_ROW.fullmatch(text.rstrip().lstrip(" "))
+            if not is_no_row and any(cells := [_as_written(cell, text) for cell in cells]):
                 yield where, cells
             lines_read = reader.line_num
     except csv.Error as error:
