@@ -105,6 +105,8 @@ def test_a_row_that_is_hardly_a_trial_is_refused_unless_it_is_literal(table, row
         ["Max", "Average"],
         ["#ff0000", "#00ff00"],
         ["2026-01-02", "2026-01-03"],
+        ["02.01.2026", "03.01.2026"],
+        ["enc-4", "dec-4"],
         ["0.1", "auto", "-"],
         ["1,2,3", "0.1,0.2", "[64,64]", "(3,3)"],
         ["Answer: ", " a", 'say "no" \nor not', "a\\,b"],

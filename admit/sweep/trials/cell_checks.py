@@ -27,7 +27,7 @@ _NO_NUMBER = {
 }
 _FORMS = _NEVER_A_VALUE | _NO_NUMBER
 _ANY_FORM = re.compile("[-+]?(?:" + "|".join(_FORMS) + ")")
-_NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+|-\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:\d*\.)?\d+(?:[eE][-+]?\d+|-\d+)?")
 _SUM = re.compile(r"\W*((?i:(sub|grand )?-?totals?)|Sum|SUM|Average|AVERAGE|Avg|Mean)(\W*| \(.*\))")
 _CHOICE = re.compile(r"sum|average|avg|mean|max|min|none|cls|first|last", re.I)
 

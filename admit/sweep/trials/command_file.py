@@ -14,7 +14,7 @@ from admit.sweep.trials.rows import BOM, MAX_LINE_BYTES, Rows, file_name, read_l
 from admit.util.shell import usual_shell
 from admit.util.text import Say
 
-_AN_ARGUMENTS_NUMBER = re.compile(r"(?<=[ =])(?<!DEVICES=)\d[\d.e-]*(?= |$)")
+_NUMBER_IN_NO_SCRIPTS_NAME = re.compile(r"\d+(?![\w/-]{0,99}\.(?:py|sh))")
 _MOST_REMEMBERED = 10_000
 
 
@@ -57,7 +57,7 @@ def read_commands(path: str, say: Say, literal: bool, most: int = MAX_TRIALS) ->
     for count, (number, command) in enumerate(_joined(read_lines(path, "--file", say), name), 1):
         if count > most:
             raise BadRequest(f"{name} has over {most:,} commands", "split it")
-        if (form := _AN_ARGUMENTS_NUMBER.sub("0", command)) not in checked:
+        if (form := _NUMBER_IN_NO_SCRIPTS_NAME.sub("0", command)) not in checked:
             where, line = f"line {number} of {name}", fill_line(command, 0, ANY_LEASE)
             check_command(["sh", "-c", line], subject=where)
             if not literal and (found := misreading_of_line(line, is_first=count == 1)):
