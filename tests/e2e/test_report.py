@@ -176,6 +176,8 @@ def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch)
     old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
     host, begins = make_host(1, redis), round(time.time()) - 200 * 24 * HOUR
     act = json.dumps({"user": "user1", "action": "drain", "detail": ""})
+    # On Redis 6.2.6, the earlier release would otherwise trim too much.
+    redis.client.config_set("stream-node-max-entries", 1)
     redis.client.hset(redis.keys.policy, "admins", current_user())
     with redis.client.pipeline() as entries:
         for number in range(2500):
