@@ -60,10 +60,8 @@ class Server:
         self._config = self.folder / "redis.conf"
         text = read_small_text(self._config) or ""
         earlier = dict(re.findall(r"^(user operator on|\w+) >?(\S+)", text, re.M))
-        self._namespace, self._operators_password = (
-            settings.namespace,
-            earlier.get("user operator on"),
-        )
+        self._namespace = settings.namespace
+        self._operators_password = earlier.get("user operator on")
         self._password = earlier.get("requirepass") or secrets.token_hex(24)
         last = Address(earlier.get("bind", LOOPBACK), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last

@@ -84,6 +84,7 @@ def test_a_trial_whose_sweep_was_killed_is_ended_by_its_stand_in(make_host, redi
     until(lambda: host.ledger.runs() and host.stand_ins())
     sweep.kill()
     until(lambda: host.status("--sweep", "leaver/s")["state"] == "stopped")
+    redis.client.hset(redis.keys.policy, "admins", "admin")
     host.admit("cancel", "--user", "leaver", env=ADMIN)
     until(lambda: host.states() == ["free"])
 
@@ -91,12 +92,13 @@ def test_a_trial_whose_sweep_was_killed_is_ended_by_its_stand_in(make_host, redi
 @pytest.mark.soak
 def test_with_no_redis_it_says_what_is_left(make_host, users):
     host = make_host(1)
-    owner, admin = users
+    owner, other = users
     mine = {"user": owner, "env": {"ADMIT_STATE_DIR": host.folder / "own"}}
     for options in ([], [], [], ["--begin", "+5h"]):
         host.admit("submit", *options, "--", "sleep", "600", **mine)
     until(lambda: host.scan().held)
-    err = host.admit("cancel", "--user", owner, user=admin, status=125).err
+    assert "only the admins" in host.refuses("cancel", "--user", owner, user=other)
+    err = host.admit("cancel", "--user", owner, status=125).err
     assert f"{owner} has 1 more submitted job with no claim" in err.splitlines()[-1]
     expected = ["cancelled"] * 3 + ["queued"]
     until(lambda: [found["state"] for found in jobs(host, **mine)] == expected)

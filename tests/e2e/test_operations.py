@@ -155,6 +155,7 @@ def test_the_password_changes_under_running_and_waiting_work(pool):
 def test_a_user_who_leaves(make_host, redis):
     host = make_host(1, redis)
     host.env |= playing("admin")
+    host.admit("policy", "set", "max_gpus", 2, "--user", "ci")
     host.admit("reserve", env=playing("ci"))
     shell(host, USER_LEAVES)
     assert host.states() == ["free"]

@@ -39,11 +39,7 @@ def misreading_of_axis(axis: Axis) -> Misreading | None:
     if axis.size == 1 and not _PROSE.search(values[0]):
         forms[_SEVERAL_IN_ONE] = _LIST
     for value, (form, fix) in itertools.product(values, forms.items()):
-        if (match := form.fullmatch(value)) and not _runs_downwards(match):
+        # A pair that runs downwards, like 2026-01, is no range.
+        if (ends := form.fullmatch(value)) and (ends.lastindex != 2 or int(ends[1]) < int(ends[2])):
             return f"has {quoted(value)}, which would be one value", fix
     return None
-
-
-def _runs_downwards(match: re.Match[str]) -> bool:
-    """Whether it is like `2026-01`, and so no range."""
-    return match.lastindex == 2 and int(match[1]) >= int(match[2])

@@ -33,13 +33,14 @@ _NO_PROGRAM = re.compile(
     r"""[-+~][^/]*(\s|$)|-|[-+.\d][\d.e+-]*[\d.](\s|$)|\d(\s|$)|[^\s/$'"]*[=,]|["'][^"']*["'][,:]"""
     r"""|[\w.'"-]+(:(\s|$)| +[=:] )|[{\[]["'\w]"""
 )
-_HEADINGS = re.compile(r'"?(\w+)[\w. "-]*(?:[;\t|][\w. "-]+)+')
+_HEADINGS = re.compile(r'"?(\w+)[\w."-]*(?:(?:; ?|[\t|])[\w."-]+)+')
 
 
 def misreading_of_line(line: str, is_first: bool) -> Misreading | None:
     commands = simple_commands(line)
     programs = [" ".join(from_the_program(command.words)) for command in commands if command.words]
-    if _NO_PROGRAM.match(next(filter(None, programs), "")) or (is_first and _is_headings(line)):
+    is_headings = is_first and (first := _HEADINGS.fullmatch(line)) and not shutil.which(first[1])
+    if is_headings or _NO_PROGRAM.match(next(filter(None, programs), "")):
         return _VALUES
     if not is_whole(line):
         return _BLOCK
@@ -52,8 +53,3 @@ def misreading_of_line(line: str, is_first: bool) -> Misreading | None:
     ):
         return _SETUP
     return BACKGROUND if ignores_its_background(commands) else None
-
-
-def _is_headings(line: str) -> bool:
-    match = _HEADINGS.fullmatch(line)
-    return bool(match and " " not in line.replace("; ", "") and not shutil.which(match[1]))
