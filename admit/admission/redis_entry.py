@@ -42,7 +42,7 @@ class RedisEntry:
         self._machine, self._clock = machine, clock
         self.last, self._read_again_at = earlier or (Reconciled([]), -math.inf)
         """The latest reading."""
-        self._may_presume = self._knows_other_folders = earlier is not None
+        self._may_presume = earlier is not None
         self._has_looked = False
         self._listener: ReleaseListener | None = None
         self._shown_at = -math.inf
@@ -160,11 +160,9 @@ class RedisEntry:
         found = reconcile(machine, scan, claim.candidates)
         if found.outage:
             found = replace(found, redis_ahead=self.last.redis_ahead)
-        elif machine.has_redis and (
-            not self._knows_other_folders or found.contested != self.last.contested
-        ):
-            self._knows_other_folders = True
-            look_for_other_folders(machine, claim.candidates)
+        elif machine.has_redis:
+            is_news = found.contested and not self.last.contested
+            look_for_other_folders(machine, claim.candidates, even_if_recent=is_news)
         self._publish(claim.user, found.standing)
         # A commit that timed out may have landed since, and would be in its own waiter's way.
         late = [holder for holder in found.holders if holder.id == claim.id]

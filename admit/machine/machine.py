@@ -45,6 +45,8 @@ class Machine:
         """This host's cards, where they are known. The exporter has its own source for them."""
         self.is_guest = False
         """Whether the host was last found to belong to another pool; see `rules.py`."""
+        self.folders_sought_at: dict[tuple[str, ...], float] = {}
+        """By some devices' UUIDs, when Redis was last asked who else reaches them."""
         self._outage_said = False
         self._helper_users: set[object] = set()
 

@@ -5,7 +5,9 @@ folder learns of the other through Redis, and keeps that in a notice, `KEY.conte
 """
 
 import contextlib
+import math
 import os
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -27,8 +29,15 @@ class _Notice:
     silent_seconds: float = observed(0.0)
 
 
-def look_for_other_folders(machine: Machine, uuids: tuple[str, ...]) -> None:
-    """Tell Redis that this folder asks for these devices, and note those that another has."""
+def look_for_other_folders(machine: Machine, uuids: tuple[str, ...], even_if_recent: bool) -> None:
+    """Tell Redis that this folder asks for these devices, and note those that another has.
+
+    A process that asks again and again does so once a minute, to keep it out of each hand-over.
+    """
+    now = time.monotonic()
+    if now - machine.folders_sought_at.get(uuids, -math.inf) < 60 and not even_if_recent:
+        return
+    machine.folders_sought_at[uuids] = now
     # A reboot or a deletion gives a folder a new identity, but leaves it in the same place.
     identity, place = machine.folder.identity, _place_of(machine.folder.path)
     with contextlib.suppress(StoreDown):
