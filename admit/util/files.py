@@ -27,7 +27,7 @@ def read_small_text(path: Path) -> str | None:
     try:
         with path.open("rb") as file, as_text(file) as reader:
             text = reader.read(MAX_TOML_BYTES + 1)
-        if len(text) > MAX_TOML_BYTES:
+        if len(text.encode()) > MAX_TOML_BYTES:
             raise ConfigError(f"{path} is larger than 1 MiB", "is it the right file?")
         return text
     except (FileNotFoundError, NotADirectoryError):

@@ -57,6 +57,7 @@ def test_a_file_as_people_save_it(config, data):
         (b'namespace = "a}b"', "letters, digits"),
         (b'host = "\xe9"', "not UTF-8"),
         pytest.param(b"#" * (2**20 + 1), "larger than 1 MiB", id="huge"),
+        pytest.param(("#" + "é" * 2**19).encode(), "larger than 1 MiB", id="huge in bytes"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fix(config, data, complaint):
