@@ -73,9 +73,9 @@ def _check_files(job: JobRecord, environment: Environment) -> None:
         raise ConfigError(
             f"there is no folder {quoted(folder)}", "make it, or submit from one that is there"
         )
-    words = [job.sweep.program] if job.sweep else job.command
-    Command(list(map(native, words)), environment, folder)
-    check_command(list(map(native, words)), folder, needs_gpu=job.needs_gpu)
+    words = list(map(native, [job.sweep.program] if job.sweep else job.command))
+    Command(words, environment, folder)
+    check_command(words, folder, needs_gpu=job.needs_gpu)
     if job.log:
         log = native(job.log)
         writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")

@@ -42,12 +42,12 @@ def look_for_other_folders(machine: Machine, uuids: tuple[str, ...], even_if_rec
     identity, place = machine.folder.identity, _place_of(machine.folder.path)
     with contextlib.suppress(StoreDown):
         earlier = machine.leases.note_folder(uuids, f"{identity} {place}", _KEPT_SECONDS)
-        found = {
-            uuid: text.partition(" ") for uuid, text in zip(uuids, earlier, strict=True) if text
-        }
-        _note_contested(
-            machine, [u for u, f in found.items() if f[0] != identity and f[2] != place]
-        )
+        contested = []
+        for uuid, text in zip(uuids, earlier, strict=True):
+            its_identity, _, its_place = text.partition(" ")
+            if text and its_identity != identity and its_place != place:
+                contested.append(uuid)
+        _note_contested(machine, contested)
 
 
 def _note_contested(machine: Machine, uuids: Collection[str]) -> None:
