@@ -30,7 +30,7 @@ def user_config() -> Path:
 
 @dataclass(frozen=True)
 class Settings:
-    """What one process is configured with; docs/reference.md describes each setting."""
+    """What one process is configured with; docs/jobs/reference.md describes each setting."""
 
     redis_url: str | None = field(default=None, repr=False)  # it may hold a password
     lock_dir: Path = Path("/tmp/admit")

@@ -1,4 +1,4 @@
-# admit-exporter, and the admit command beside it. docs/deployment.md says how to run it.
+# admit-exporter, and the admit command beside it. docs/lab/deployment.md says how to run it.
 #
 #   docker build -f deploy/Dockerfile -t admit .
 FROM python:3.12-slim AS build

@@ -1,4 +1,4 @@
-# Redis, Prometheus, Alertmanager and Grafana for one pool. See docs/deployment.md.
+# Redis, Prometheus, Alertmanager and Grafana for one pool. See docs/lab/deployment.md.
 #
 #   deploy/make-secrets deploy/secrets THIS_HOST
 #   echo ADMIT_BIND=THIS_HOSTS_ADDRESS > deploy/.env

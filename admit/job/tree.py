@@ -2,7 +2,7 @@
 
 A job's holder loads this module, `members` and `ending` late, perhaps after an upgrade. So these
 three keep their functions' signatures, and import only what every release can load; see "Upgrades
-in place" in docs/architecture.md.
+in place" in docs/dev/architecture.md.
 """
 
 import contextlib

@@ -165,7 +165,7 @@ class Connection:
         if isinstance(error, exceptions.NoPermissionError) or any(
             sign in words for sign in ("executing the script", "acl failure", "no permissions")
         ):
-            return StoreError(f"{server} denies this user a command or key", "see docs/redis.md")
+            return StoreError(f"{server} denies this user a command or key", "see docs/lab/redis.md")
         for signs, (cause, fix) in _WRONG_SERVERS.items():
             # redis-py moves an error's first word into the name of its class.
             kind = type(error).__name__.removesuffix("Error").lower()

@@ -22,7 +22,7 @@ tests:
             exp_annotations:
               summary: vision's lease on node1 GPU 3 is not being renewed
               description: "The holder of \"train\" has missed two renewals. It is stopped, or can't reach Redis."
-              runbook_url: docs/alerts.md#admitleasesilent
+              runbook_url: docs/lab/alerts.md#admitleasesilent
       - {alertname: AdmitLeaseSilent, eval_time: 2m, exp_alerts: []}
 
   - name: an orphaned lease gets time to restore its key
@@ -41,7 +41,7 @@ tests:
             exp_annotations:
               summary: vision's job on node1 GPU 3 has lost its lease
               description: '"train" still has the device, but its holder is stopped, gone or cut off from Redis.'
-              runbook_url: docs/alerts.md#admitleaseorphaned
+              runbook_url: docs/lab/alerts.md#admitleaseorphaned
       - {alertname: AdmitLeaseOrphaned, eval_time: 3m, exp_alerts: []}
 
   - name: an idle lease resolves when it ends, and links to the lab's copy of the docs
@@ -61,7 +61,7 @@ tests:
             exp_annotations:
               summary: vision holds node1 GPU 3 and is not using it
               description: "\"train\" has done no work for longer than the exporter's --idle-after."
-              runbook_url: https://git.lab.example/docs/alerts.md#admitleaseidle
+              runbook_url: https://git.lab.example/docs/lab/alerts.md#admitleaseidle
       - {alertname: AdmitLeaseIdle, eval_time: 2m, exp_alerts: []}
 
   - name: a lease that expired is told of for a quarter of an hour, unless its job runs on
@@ -84,7 +84,7 @@ tests:
             exp_annotations:
               summary: vision's lease on node1 GPU 3 ended without a release
               description: "It expired 1m 20s ago."
-              runbook_url: docs/alerts.md#admitleaselost
+              runbook_url: docs/lab/alerts.md#admitleaselost
       - {alertname: AdmitLeaseLost, eval_time: 17m, exp_alerts: []}
 
   - name: a share that stays over its declaration, and one that only peaks
@@ -103,7 +103,7 @@ tests:
             exp_annotations:
               summary: vision uses more of node1 GPU 3 than declared
               description: '"train" has outgrown its --share, so its neighbours may run out of memory.'
-              runbook_url: docs/alerts.md#admitshareexceeded
+              runbook_url: docs/lab/alerts.md#admitshareexceeded
       - {alertname: AdmitShareExceeded, eval_time: 4m, exp_alerts: []}
 
   - name: an intruder gets the alert, which names the holders, with an earlier exporter or with memory unknown
@@ -130,12 +130,12 @@ tests:
             exp_annotations:
               summary: guest is on old GPU 3, which is leased to vision
               description: "Their processes there belong to none of its leases, and hold 2GiB. They slow the holder's job, and can run it out of memory."
-              runbook_url: docs/alerts.md#admitintruder
+              runbook_url: docs/lab/alerts.md#admitintruder
           - exp_labels: {host: node2, uuid: GPU-c, device: "0", user: robotics, severity: warning, notify: user}
             exp_annotations:
               summary: robotics is on node2 GPU 0, which is leased to speech and vision
               description: "Their processes there belong to none of its leases. They slow the holder's job, and can run it out of memory."
-              runbook_url: docs/alerts.md#admitintruder
+              runbook_url: docs/lab/alerts.md#admitintruder
       - {alertname: AdmitIntruder, eval_time: 4m, exp_alerts: []}
 
   - name: outside use whose memory is unknown, or is known only now and then
@@ -153,7 +153,7 @@ tests:
             exp_annotations:
               summary: guest has used node1 GPU 3 outside admit for over an hour
               description: "The processes count in no queue, quota or report."
-              runbook_url: docs/alerts.md#admitoutsideuse
+              runbook_url: docs/lab/alerts.md#admitoutsideuse
 
   - name: an hour of outside use, which on a leased device is an intruder's instead
     interval: 1m
@@ -173,7 +173,7 @@ tests:
             exp_annotations:
               summary: guest has used node1 GPU 3 outside admit for over an hour
               description: "The processes hold 2GiB, and count in no queue, quota or report."
-              runbook_url: docs/alerts.md#admitoutsideuse
+              runbook_url: docs/lab/alerts.md#admitoutsideuse
       - {alertname: AdmitOutsideUse, eval_time: 64m, exp_alerts: []}
 
   - name: a long wait beside a free device, but not on a full host or at a quota
@@ -204,7 +204,7 @@ tests:
             exp_annotations:
               summary: vision waits on node1 while devices there are free
               description: "The wait has lasted 42m 0s. Free: 3."
-              runbook_url: docs/alerts.md#admitlongwait
+              runbook_url: docs/lab/alerts.md#admitlongwait
       - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
 
   # The case above has the series of release 0.1's exporter, and this one has those added since.
@@ -243,7 +243,7 @@ tests:
             exp_annotations:
               summary: speech waits on node2 while devices there are free
               description: "The wait has lasted 42m 0s. Free: 1."
-              runbook_url: docs/alerts.md#admitlongwait
+              runbook_url: docs/lab/alerts.md#admitlongwait
       - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
     promql_expr_test:
       - expr: sum(user:admit_lease_charged_gpus:sum)
@@ -270,7 +270,7 @@ tests:
             exp_annotations:
               summary: node1 GPU 3 is unhealthy
               description: "admit does not hand it out: it needs a reset. Held by vision."
-              runbook_url: docs/alerts.md#admitdeviceunhealthy
+              runbook_url: docs/lab/alerts.md#admitdeviceunhealthy
       - {alertname: AdmitDeviceUnhealthy, eval_time: 4m, exp_alerts: []}
 
   - name: a critical XID, and not a program's own fault
@@ -293,7 +293,7 @@ tests:
             exp_annotations:
               summary: node1 GPU 3 reported XID 79
               description: "The driver logged it 2m 0s ago. Held by vision."
-              runbook_url: docs/alerts.md#admitcriticalxid
+              runbook_url: docs/lab/alerts.md#admitcriticalxid
       - {alertname: AdmitCriticalXid, eval_time: 62m, exp_alerts: []}
 
   - name: a GPU that does not answer, unless another alert has the cause
@@ -318,7 +318,7 @@ tests:
             exp_annotations:
               summary: node1 GPU GPU-a does not answer
               description: "The exporter has no fresh reading of it."
-              runbook_url: docs/alerts.md#admitgpuunresponsive
+              runbook_url: docs/lab/alerts.md#admitgpuunresponsive
       - {alertname: AdmitGpuUnresponsive, eval_time: 8m, exp_alerts: []}
 
   - name: Redis is down only when every host says so
@@ -337,7 +337,7 @@ tests:
             exp_annotations:
               summary: No host can reach Redis
               description: "Running jobs go on. Sweeps wait, and quotas and the fleet view are out."
-              runbook_url: docs/alerts.md#admitredisdown
+              runbook_url: docs/lab/alerts.md#admitredisdown
       - {alertname: AdmitRedisDown, eval_time: 9m, exp_alerts: []}
 
   - name: one host is cut off only while another is not
@@ -356,7 +356,7 @@ tests:
             exp_annotations:
               summary: node1 can't reach Redis
               description: "Other hosts can, so look at this one's network and redis_url."
-              runbook_url: docs/alerts.md#admitredisunreachable
+              runbook_url: docs/lab/alerts.md#admitredisunreachable
       - {alertname: AdmitRedisUnreachable, eval_time: 7m, exp_alerts: []}
 
   - name: the driver can't be read
@@ -375,7 +375,7 @@ tests:
             exp_annotations:
               summary: The exporter on node1 can't read nvml
               description: "Its metrics are missing, and new jobs there may fail for the same reason."
-              runbook_url: docs/alerts.md#admitsourcedown
+              runbook_url: docs/lab/alerts.md#admitsourcedown
       - {alertname: AdmitSourceDown, eval_time: 8m, exp_alerts: []}
 
   - name: an exporter is down, and other jobs are not ours
@@ -394,7 +394,7 @@ tests:
             exp_annotations:
               summary: The exporter on node1 does not answer
               description: "Prometheus can't scrape node1:19400, so no other alert covers that host."
-              runbook_url: docs/alerts.md#admitexporterdown
+              runbook_url: docs/lab/alerts.md#admitexporterdown
       - {alertname: AdmitExporterDown, eval_time: 4m, exp_alerts: []}
 
   - name: a silent runner fires, and one that is soon restarted does not
@@ -429,12 +429,12 @@ tests:
             exp_annotations:
               summary: vision's submitted jobs on node1 have no runner
               description: "It was last heard from 2m 30s ago. Queued jobs that can't start there: 99. To restart it, vision runs `admit jobs` on that host."
-              runbook_url: docs/alerts.md#admitrunnersilent
+              runbook_url: docs/lab/alerts.md#admitrunnersilent
           - exp_labels: {host: node1, user: speech, severity: warning, notify: user}
             exp_annotations:
               summary: speech's submitted jobs on node1 have no runner
               description: "It was last heard from 2m 10s ago. To restart it, speech runs `admit jobs` on that host."
-              runbook_url: docs/alerts.md#admitrunnersilent
+              runbook_url: docs/lab/alerts.md#admitrunnersilent
       - {alertname: AdmitRunnerSilent, eval_time: 4m, exp_alerts: []}
 
   - name: a host is gone, and one that only moved is not
@@ -455,7 +455,7 @@ tests:
             exp_annotations:
               summary: node1 is gone
               description: "It has reported nothing since 1970-01-01 00:00 UTC. If the machine is down, so are its jobs. If it has been retired, run `admit forget node1`."
-              runbook_url: docs/alerts.md#admithostgone
+              runbook_url: docs/lab/alerts.md#admithostgone
       - {alertname: AdmitHostGone, eval_time: 20m, exp_alerts: []}
 
   - name: pool-wide figures count once, and a GPU in MIG mode is not a device

@@ -48,7 +48,7 @@ def test_every_example_runs(make_host, redis, page):
     assert host.ledger.overlaps() == 0
 
 
-@pytest.mark.parametrize("page", ["docs/lab.md", "docs/deployment.md"])
+@pytest.mark.parametrize("page", ["docs/lab/setup.md", "docs/lab/deployment.md"])
 def test_a_lab_takes_ten_steps_and_one_a_host(page):
     """A step is one command or one edit."""
     steps = re.search(r"^## The steps\n.*?^```bash\n(.*?)^```", text_of(page), re.M | re.S)[1]
@@ -63,12 +63,12 @@ def test_a_lab_takes_ten_steps_and_one_a_host(page):
 
 
 def test_the_checkpoint_recipe_finishes_in_several_attempts(host):
-    script, command = (e for e in examples("docs/submitting.md") if "resumable.py" in e[1])
+    script, command = (e for e in examples("docs/jobs/submitting.md") if "resumable.py" in e[1])
     run(host, *script)
     assert "attempt 2 of 7" in run(host, "sh", command[1].replace("12h", "2s")).out
 
 
-FILE_LOCK, PRINTED_IDS, GET_AVAILABLE, MIG_SCAN = examples("docs/coming-from.md")
+FILE_LOCK, PRINTED_IDS, GET_AVAILABLE, MIG_SCAN = examples("docs/jobs/coming-from.md")
 
 
 def test_coming_from_a_file_lock(make_host):

@@ -1,4 +1,4 @@
-"""The commands of docs/operations.md, run as they are written while a job runs."""
+"""The commands of docs/lab/operations.md, run as they are written while a job runs."""
 
 import json
 import re
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.soak
     ADD_PASSWORD,
     END_OLD_PASSWORD,
     USER_LEAVES,
-) = (code for _, code in examples("docs/operations.md"))
+) = (code for _, code in examples("docs/lab/operations.md"))
 
 
 def shell(host, code, status=0):

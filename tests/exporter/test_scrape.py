@@ -16,7 +16,7 @@ from support import ROOT
 from support.host import job
 
 GOLDEN = Path(__file__).with_name("golden.prom")
-MANUAL = (ROOT / "docs/metrics.md").read_text()
+MANUAL = (ROOT / "docs/lab/metrics.md").read_text()
 MACHINE = """
 [[gpu]]
 nvlink = 0

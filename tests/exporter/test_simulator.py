@@ -1,4 +1,4 @@
-"""The simulator's file and its job, as docs/simulator.md gives them."""
+"""The simulator's file and its job, as docs/jobs/simulator.md gives them."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ from admit.gpu.simulator import machine
 from exporter.harness import GIB
 from support import ROOT, until
 
-MANUAL = (ROOT / "docs/simulator.md").read_text()
+MANUAL = (ROOT / "docs/jobs/simulator.md").read_text()
 JOB = [sys.executable, "-m", "admit.gpu.simulator.job"]
 
 

@@ -135,7 +135,7 @@ def test_a_frozen_holder_raises_an_alert_that_resolves_when_it_wakes(
     assert (
         alert["annotations"]["summary"] == f"{user}'s job on {host.name} GPU 1 has lost its lease"
     )
-    assert alert["annotations"]["runbook_url"] == "docs/alerts.md#admitleaseorphaned"
+    assert alert["annotations"]["runbook_url"] == "docs/lab/alerts.md#admitleaseorphaned"
     assert not notices("resolved")
 
     holder.send_signal(signal.SIGCONT)

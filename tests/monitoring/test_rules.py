@@ -69,7 +69,7 @@ def test_alerts_read_only_metrics_that_outlast_a_failed_scrape():
 
 def test_the_manual_lists_exactly_the_recorded_series():
     recorded = re.findall(r"record: (\S+)", (RULES / "recording.yml").read_text())
-    manual = (ROOT / "docs/metrics.md").read_text()
+    manual = (ROOT / "docs/lab/metrics.md").read_text()
     assert set(re.findall(r"`(\w+:admit_\w+:\w+)`", manual)) == set(recorded)
 
 
@@ -80,13 +80,13 @@ def test_every_alert_has_a_firing_and_a_quiet_case():
 
 
 def test_every_alert_links_to_its_runbook():
-    assert re.findall(r"^### (\w+)$", (ROOT / "docs/alerts.md").read_text(), re.M) == NAMES
+    assert re.findall(r"^### (\w+)$", (ROOT / "docs/lab/alerts.md").read_text(), re.M) == NAMES
     for rule in ALERTS:
         assert rule["annotations"]["runbook_url"].endswith(f"/alerts.md#{rule['alert'].lower()}")
 
 
 def test_rules_use_only_metrics_that_the_manual_lists():
-    listed = set(re.findall(r"^\| `(admit_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.M))
+    listed = set(re.findall(r"^\| `(admit_\w+)`", (ROOT / "docs/lab/metrics.md").read_text(), re.M))
     text = (RULES / "alerts.yml").read_text() + (RULES / "recording.yml").read_text()
     used = set(re.findall(r"(?<![:.\w~])(?<!~.)admit_\w+(?![:\w])", text))  # not patterns
     assert used - listed == {"admit_docs"}  # a label

@@ -9,7 +9,7 @@ from support import ROOT
 
 def blocks(heading, language):
     """The code in one language that stands under a heading."""
-    page = (ROOT / "docs/recipes.md").read_text()
+    page = (ROOT / "docs/jobs/recipes.md").read_text()
     section = page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     return re.findall(rf"```{language}\n(.*?)```", section, re.S)
 

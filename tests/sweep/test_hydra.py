@@ -139,5 +139,5 @@ def test_the_keys_are_the_librarys_keywords_and_the_manual_has_the_rest():
     keywords = set(inspect.signature(admit.acquire).parameters)
     assert keywords - keys == {"set_env"}
     assert keys - keywords == {"parallel", "restart"}
-    manual = (ROOT / "docs/hydra.md").read_text()
+    manual = (ROOT / "docs/jobs/hydra.md").read_text()
     assert all(f"`hydra.launcher.{key}`" in manual for key in keys - keywords)

@@ -97,5 +97,5 @@ def test_the_manual_lists_exactly_the_flags_that_only_a_sweep_has():
     def flags(command):
         return {flag for option in command.params for flag in option.opts if flag[0] == "-"}
 
-    table = (ROOT / "docs/sweeps.md").read_text().partition("## Options")[2].partition("\n## ")[0]
+    table = (ROOT / "docs/jobs/sweeps.md").read_text().partition("## Options")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\| `(--[a-z-]+)", table, re.M)) == flags(sweep) - flags(run)

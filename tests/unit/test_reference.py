@@ -17,7 +17,7 @@ from admit.settings import PARSERS
 from admit.views import report, schema
 from support.manual import PAGES, text_of
 
-REFERENCE = text_of("docs/reference.md")
+REFERENCE = text_of("docs/jobs/reference.md")
 
 
 def missing(names, text):
@@ -41,7 +41,7 @@ def keys_of(*kinds):
 def test_every_command_and_flag(path, command):
     table, _, for_all = REFERENCE.partition("## Request options")
     own = [line for line in table.splitlines() if f"`{path}" in line or not line.startswith("|")]
-    text = "\n".join([*own, for_all, text_of("docs/sweeps.md") if path == "admit sweep" else ""])
+    text = "\n".join([*own, for_all, text_of("docs/jobs/sweeps.md") if path == "admit sweep" else ""])
     flags = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
     assert missing([path, *flags], text) == []
 
@@ -52,11 +52,11 @@ def test_every_setting_and_json_key():
     assert missing(keys_of(*kinds), REFERENCE) == []
     assert missing(keys_of(JobStatus), REFERENCE) == []
     names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
-    assert missing(names, text_of("docs/rules.md")) == []
+    assert missing(names, text_of("docs/lab/rules.md")) == []
 
 
 def test_every_name_of_the_library():
-    assert missing(admit.__all__, text_of("docs/library.md")) == []
+    assert missing(admit.__all__, text_of("docs/jobs/library.md")) == []
     keywords = set(inspect.signature(admit.acquire).parameters)
     options = {
         option.name for option in dict(commands())["admit run"].params if option.expose_value

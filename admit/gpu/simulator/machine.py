@@ -1,4 +1,4 @@
-"""A simulated machine, from a number of GPUs, a preset or a file (see docs/simulator.md)."""
+"""A simulated machine, from a number of GPUs, a preset or a file (see docs/jobs/simulator.md)."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Make page.png from the demo's page, with Chromium from PATH: python docs/page_png.py"""
+"""Make page.png from the demo's page, with Chromium from PATH: python docs/pictures/page_png.py"""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Make status.svg from what `admit status --all` prints in the demo: python docs/status_svg.py"""
+"""Make status.svg from what `admit status --all` prints in the demo: python docs/pictures/status_svg.py"""
 
 import contextlib
 import os
