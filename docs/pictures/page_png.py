@@ -1,4 +1,4 @@
-"""Make page.png from the demo's page, with Chromium from PATH: python docs/pictures/page_png.py"""
+"""Run this file to make page.png from the demo's page, with Chromium from PATH."""
 
 import contextlib
 import io

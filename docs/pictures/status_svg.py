@@ -1,4 +1,4 @@
-"""Make status.svg from what `admit status --all` prints in the demo: python docs/pictures/status_svg.py"""
+"""Run this file to make status.svg from what `admit status --all` prints in the demo."""
 
 import contextlib
 import os

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections import Counter
+from itertools import chain
 
 import pytest
 
@@ -19,7 +21,14 @@ def train(device=None):
 if __name__ == "__main__":
     train()
 """
-RUN_WHOLE = "running", "queue", "submitting", "library", "rules", "lab"
+GUIDE = "docs/jobs/guide.md"
+RUN_WHOLE = [
+    [GUIDE],
+    ["docs/jobs/running.md", "docs/jobs/queue.md"],
+    ["docs/jobs/library.md"],
+    ["docs/lab/setup.md", "docs/lab/rules.md"],
+]
+"""Pages in one list are run one after another, on one host."""
 
 
 def run(host, language, code, **options):
@@ -34,18 +43,34 @@ def run(host, language, code, **options):
     return process
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUN_WHOLE)])
-def test_every_example_runs(make_host, redis, page):
+def commands(*pages):
+    """The pages' shell commands, without their comments."""
+    blocks = (code for page in pages for language, code in examples(page) if language == "sh")
+    return {line.partition(" # ")[0].strip() for code in blocks for line in code.splitlines()}
+
+
+@pytest.mark.parametrize("pages", RUN_WHOLE, ids=" ".join)
+def test_every_example_runs(make_host, redis, pages):
     host = make_host(4, redis)
     (host.folder / "train.py").write_text(TRAIN)
     try:
-        for language, code in examples(page):
-            if "tests/run" not in code:  # the block that installs and tests
+        for language, code in chain(*map(examples, pages)):
+            if "resumable.py" not in code:  # it takes seconds, and has a test of its own
                 run(host, language, code)
     finally:
         host.admit("server", "--stop")
     assert host.ledger.runs()
     assert host.ledger.overlaps() == 0
+
+
+def test_the_readme_has_only_commands_that_are_run_for_the_guide():
+    assert [language for language, _ in examples("README.md")] == ["sh"]
+    assert commands("README.md") <= commands(GUIDE)
+
+
+def test_no_command_is_run_for_two_pages():
+    pages = Counter(command for page in chain(*RUN_WHOLE) for command in commands(page))
+    assert [command for command, count in pages.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("page", ["docs/lab/setup.md", "docs/lab/deployment.md"])
@@ -63,7 +88,7 @@ def test_a_lab_takes_ten_steps_and_one_a_host(page):
 
 
 def test_the_checkpoint_recipe_finishes_in_several_attempts(host):
-    script, command = (e for e in examples("docs/jobs/submitting.md") if "resumable.py" in e[1])
+    script, command = (e for e in examples(GUIDE) if "resumable.py" in e[1])
     run(host, *script)
     assert "attempt 2 of 7" in run(host, "sh", command[1].replace("12h", "2s")).out
 

@@ -12,5 +12,5 @@ def text_of(page):
 
 
 def examples(page):
-    """Each (language, code) that can be run."""
+    """Each (language, code) that can be run. Other blocks are fenced as `bash` or `python3`."""
     return re.findall(r"^```(sh|python)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)

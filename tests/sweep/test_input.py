@@ -7,9 +7,9 @@ import pytest
 from admit.cli.run import run
 from admit.cli.sweep import sweep
 from admit.errors import BadRequest
-from admit.sweep.definition import Definition, Source
+from admit.sweep.definition import Definition, SweepInput
 from admit.sweep.trials.command_file import CommandFile, read_commands
-from support import ROOT
+from support.manual import text_of
 
 CLEAN = "echo é {trial}\necho 'a  b' | awk '{print}' # kept\n"
 
@@ -17,7 +17,7 @@ CLEAN = "echo é {trial}\necho 'a  b' | awk '{print}' # kept\n"
 def commands_in(tmp_path, data, most=10):
     (tmp_path / "commands").write_bytes(data)
     return Definition(
-        Source(), CommandFile(read_commands(str(tmp_path / "commands"), print, False, most))
+        SweepInput(), CommandFile(read_commands(str(tmp_path / "commands"), print, False, most))
     )
 
 
@@ -97,5 +97,5 @@ def test_the_manual_lists_exactly_the_flags_that_only_a_sweep_has():
     def flags(command):
         return {flag for option in command.params for flag in option.opts if flag[0] == "-"}
 
-    table = (ROOT / "docs/jobs/sweeps.md").read_text().partition("## Options")[2].partition("\n## ")[0]
+    table = text_of("docs/jobs/sweep-reference.md").partition("## Options")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\| `(--[a-z-]+)", table, re.M)) == flags(sweep) - flags(run)

@@ -8,13 +8,14 @@ import click
 import pytest
 
 import admit
-from admit.batch.status import JobStatus
+from admit.batch.commands.status import JobStatus
 from admit.cli.main import cli
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent
 from admit.model.policy import STORED_FORM
 from admit.settings import PARSERS
 from admit.views import report, schema
+from support import ROOT
 from support.manual import PAGES, text_of
 
 REFERENCE = text_of("docs/jobs/reference.md")
@@ -41,7 +42,8 @@ def keys_of(*kinds):
 def test_every_command_and_flag(path, command):
     table, _, for_all = REFERENCE.partition("## Request options")
     own = [line for line in table.splitlines() if f"`{path}" in line or not line.startswith("|")]
-    text = "\n".join([*own, for_all, text_of("docs/jobs/sweeps.md") if path == "admit sweep" else ""])
+    for_sweeps = text_of("docs/jobs/sweep-reference.md") if path == "admit sweep" else ""
+    text = "\n".join([*own, for_all, for_sweeps])
     flags = [flag for option in command.params for flag in option.opts if flag.startswith("-")]
     assert missing([path, *flags], text) == []
 
@@ -75,6 +77,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of("README.md")
-    ] == []
+    readme = text_of("README.md")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_the_guide_needs_no_word_for_admits_insides():
+    insides = "claim|waiter|spool|part|runner|supervisor|holder|stand-in|keeper"
+    assert re.findall(rf"\b(?:{insides})s?\b", text_of("docs/jobs/guide.md"), re.IGNORECASE) == []
