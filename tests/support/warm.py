@@ -1,0 +1,223 @@
+"""Starting `admit` and `admit-exporter` by a fork from an interpreter that has loaded them already.
+
+Imports are three quarters of a short command's time, and the tests run thousands. A forked command
+is still a process of its own, with its own session, environment, folder and files, and so are its
+NVML helper and its runner. Whatever else it starts is a new program. A command that needs anything
+more gets a new interpreter, and with TEST_COLD_START=1 all do.
+"""
+
+import ctypes
+import functools
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import select
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import types
+from pathlib import Path
+
+_PROGRAMS = {
+    str(Path(sys.executable).with_name("admit")): "admit.cli.main",
+    str(Path(sys.executable).with_name("admit-exporter")): "admit_exporter.main",
+}
+_READ_AT_START = "PYTHON", "LC_", "LANG", "LD_"
+_NOT_PRELOADED = "admit.__main__", "admit.hydra", "admit._plugins", "admit_exporter.__main__"
+_ROOM = 60_000
+"""The bytes for a fork's command line, and as many for its environment."""
+
+
+def can_fork(words, environment):
+    is_usual = _at_start(environment) == _at_start(_usual_environment())
+    fits = len(json.dumps([words, environment])) < _ROOM
+    return words[0] in _PROGRAMS and is_usual and fits and not os.environ.get("TEST_COLD_START")
+
+
+def remote_admit():
+    """The variable by which the far end of `--on` is a fork too."""
+    client = Path(__file__).with_name("warm_client.py")
+    words = sys.executable, "-S", str(client), _server(), next(iter(_PROGRAMS))
+    return {} if os.environ.get("TEST_COLD_START") else {"ADMIT_REMOTE_ADMIT": shlex.join(words)}
+
+
+class Forked:
+    """A forked command, with those methods of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, words, environment, folder, uid, files, address=None):
+        self._channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._channel.connect(address or _server())
+        order = json.dumps([words, environment, str(folder), uid]).encode()
+        with open(os.devnull, "r+") as nothing:
+            socket.send_fds(self._channel, [order], [(f or nothing).fileno() for f in files])
+        self.args, self.pid, self.returncode = words, int(self._channel.recv(20)), None
+
+    def poll(self, seconds=0):
+        if self.returncode is None and select.select([self._channel], [], [], seconds)[0]:
+            with self._channel:
+                self.returncode = int(self._channel.recv(20))
+        return self.returncode
+
+    def wait(self, timeout=None):
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            try:
+                os.kill(self.pid, number)
+            except ProcessLookupError:  # it has only just ended
+                self.wait()
+
+    def disown(self):
+        self._channel.close()
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _fork_helper(address, words, env, **_):
+    """What a fork has in place of the `spawn` of its NVML helper."""
+    pipes = zip((*os.pipe(), *os.pipe()), ("rb", "wb") * 2, strict=True)
+    questions, stdin, stdout, answers = (open(*pipe, buffering=0) for pipe in pipes)  # noqa: SIM115
+    with questions, answers:
+        helper = Forked(words, dict(env), "/", None, (questions, answers, None), address)
+    helper.stdin, helper.stdout = stdin, stdout
+    return helper
+
+
+def _fork_runner(address, spawn, words, **options):
+    """What a fork has in place of the `spawn` of a shell that leaves a runner behind."""
+    if words[4] != sys.executable:  # `systemd-run` or the like comes first
+        return spawn(words, **options)
+    ready, theirs = os.pipe()
+    with open(theirs, "wb") as out, open(options["pass_fds"][0], closefd=False) as lock:
+        files = None, out, options["stderr"], lock
+        Forked([*words[4:-1], "3"], options["env"], "/", None, files, address).disown()
+    return types.SimpleNamespace(stdout=os.fdopen(ready, "rb"), wait=lambda: 0)
+
+
+def _at_start(environment):
+    return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+
+
+@functools.cache
+def _usual_environment():
+    return {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
+
+@functools.cache
+def _server():
+    """The address of the interpreter that forks. That ends when this process does."""
+    address, room = f"{tempfile.mkdtemp(prefix='admit-warm-')}/socket", " " * _ROOM
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address)
+        listener.listen(512)
+        ends_with_this_process, _ = os.pipe()
+        subprocess.Popen(
+            [sys.executable, __file__, str(listener.fileno()), str(ends_with_this_process), room],
+            env=_at_start(_usual_environment()) | {"ROOM": room},
+            pass_fds=[listener.fileno(), ends_with_this_process],
+            # Python notes at its start whether these can seek, and a fork's may not.
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+            start_new_session=True,
+        )
+    return address
+
+
+def _preload():
+    sys.path[0] = os.path.dirname(sys.executable)
+    for package in map(importlib.import_module, ("admit", "admit_exporter")):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not module.name.startswith(_NOT_PRELOADED):
+                importlib.import_module(module.name)
+    gc.freeze()
+
+
+def _serve():
+    """Fork for each order. It returns the order in the fork that is to carry it out."""
+    listener, lifeline = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while lifeline not in select.select([listener, lifeline], [], [])[0]:
+        with listener.accept()[0] as channel:
+            if os.fork():
+                continue
+            address = listener.getsockname()
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            order, descriptors, _, _ = socket.recv_fds(channel, _ROOM, 4)
+            if not (pid := os.fork()):
+                return *json.loads(order), channel.detach(), descriptors, address
+            try:  # this parent only passes the exit status on
+                for descriptor in descriptors:
+                    os.close(descriptor)
+                channel.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            finally:
+                os._exit(0)
+    shutil.rmtree(os.path.dirname(listener.getsockname()))
+    os._exit(0)
+
+
+def _become_user(uid):
+    """What `host.as_user` does: be this user, who may still read every file."""
+    libc, may_read = ctypes.CDLL(None), 2  # CAP_DAC_READ_SEARCH
+    failed = libc.prctl(8, 1, 0, 0, 0)  # PR_SET_KEEPCAPS
+    os.setgroups([])
+    os.setresgid(uid, uid, uid)
+    os.setresuid(uid, uid, uid)
+    header, sets = (ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)(*[1 << may_read] * 3)
+    failed |= libc.capset(header, sets)
+    failed |= libc.prctl(47, 2, may_read, 0, 0)  # PR_CAP_AMBIENT_RAISE
+    failed |= libc.prctl(4, 1, 0, 0, 0)  # PR_SET_DUMPABLE, so that its /proc is its own
+    assert not failed
+
+
+def _become(words, environment, folder, uid, channel, descriptors, address):
+    """Make this fork what a new process would be, also as /proc shows it to others."""
+    os.setsid()
+    sys.argv[:] = words
+    os.environ.clear()
+    os.environ.update(environment)
+    time.tzset()
+    bounds = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45:49])
+    for texts in (
+        [sys.executable] * (words[0] in _PROGRAMS) + words,
+        map("=".join, environment.items()),
+    ):
+        start, end = next(bounds), next(bounds)
+        data = b"\0".join(map(os.fsencode, texts)).ljust(end - start, b"\0")
+        ctypes.memmove(start, data, end - start)
+    Path("/proc/self/comm").write_text(os.path.basename(words[0]))
+    if uid:
+        _become_user(uid)
+    else:  # another user can't reach the address
+        sys.modules["admit.gpu.helper_process"].spawn = functools.partial(_fork_helper, address)
+        launch = sys.modules["admit.batch.hosts.launch"]
+        launch.spawn = functools.partial(_fork_runner, address, launch.spawn)
+    os.write(channel, b"%d" % os.getpid())
+    for number, descriptor in enumerate(descriptors):  # each is at least its place in the list
+        os.dup2(descriptor, number)
+    os.closerange(len(descriptors), 1024)
+    os.chdir(folder)
+    if words[0] in _PROGRAMS:
+        sys.modules[_PROGRAMS[words[0]]].main()
+    else:
+        code, *sys.argv[1:] = words[words.index("-c") + 1 :]
+        exec(code, {})
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _preload()
+    _become(*_serve())
