@@ -6,10 +6,6 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY admit admit
 COPY exporter exporter
-# Links in admit/ lead to these.
-COPY deploy/prometheus deploy/prometheus
-COPY grafana/dashboards grafana/dashboards
-COPY grafana/provisioning grafana/provisioning
 RUN python -m venv /opt/admit && /opt/admit/bin/pip install --no-cache-dir .
 
 FROM python:3.12-slim

@@ -39,6 +39,7 @@ services:
     secrets: [exporter.password]
     volumes:
       - ./prometheus:/etc/prometheus:ro
+      - ../admit/monitoring:/admit/monitoring:ro # where that folder's links to the rules lead
       - prometheus:/prometheus
 
   alertmanager:
@@ -62,9 +63,9 @@ services:
     ports: ["${ADMIT_BIND}:3000:3000"]
     secrets: [grafana.password]
     volumes:
-      - ../grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
-      - ../grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
-      - ../grafana/dashboards:/etc/grafana/admit:ro
+      - ../admit/monitoring/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ../admit/monitoring/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ../admit/monitoring/dashboards:/etc/grafana/admit:ro
       - grafana:/var/lib/grafana
 
 secrets:

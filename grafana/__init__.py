@@ -1,1 +1,1 @@
-"""The dashboards, as code. `python -m grafana` writes their JSON to grafana/dashboards."""
+"""The dashboards, as code. `python -m grafana` writes their JSON to admit/monitoring/dashboards."""

@@ -42,12 +42,9 @@ def leases(metric: str, selector: str) -> str:
 
 
 def outsiders(selector: str) -> str:
-    """1 for each user with no lease of a device that they use.
-
-    Their memory may be unknown, and an exporter of an earlier release gives nothing else.
-    """
-    names = '__name__=~"admit_outside_(processes|use_memory_bytes)"'
-    return f"group by (host, uuid, device, user) {present(f'{{{names},{selector}}}')}"
+    """1 for each user with no lease of a device that they use. Their memory may be unknown."""
+    processes = f"admit_outside_processes{{{selector}}}"
+    return f"group by (host, uuid, device, user) {present(processes)}"
 
 
 def of_device(expression: str, reading: str) -> str:
@@ -56,10 +53,7 @@ def of_device(expression: str, reading: str) -> str:
 
 
 def state_codes(selector: str, by: str = "host, uuid") -> str:
-    """The place in STATES of each device's state.
-
-    The exporter calls a kept device free. That of release 0.1 has no `admit_device_kept`.
-    """
+    """The place in STATES of each device's state. The exporter calls a kept device free."""
     kept = labelled(f"admit_device_kept{{{selector}}}", "state", "kept")
     flags = (
         kept if state == "kept" else f'admit_device_state{{{selector},state="{state}"}}'

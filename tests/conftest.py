@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import hypothesis
 import pytest
 
+from support import warm
 from support.host import Host
 from support.proxy import Proxy
 from support.redis_server import RedisServer
@@ -33,6 +34,11 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_modifyitems(items):
+    """Begin with the storm, which is much the longest, so that no run ends by waiting for it."""
+    items.sort(key=lambda item: item.path.name != "test_storm.py")
 
 
 @pytest.fixture
@@ -102,6 +108,8 @@ def make_lab(make_host, redis, scratch):
         for host in (*hosts, login) if shared else ():
             host.env["ADMIT_STATE_DIR"] = str(scratch / "home")
         network = Network(scratch / "network", hosts, [login])
+        for host in (*hosts, login):
+            host.env |= warm.remote_admit()
         return SimpleNamespace(hosts=hosts, login=login, network=network, proxies=proxies)
 
     yield make

@@ -1,9 +1,8 @@
 """Running the planner for one waiter, on readings that are as fresh as the answer needs."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from admit.admission.lookout import Lookout, any_free_card_will_do
+from admit.admission.device_reader import DeviceReader, any_free_card_will_do
 from admit.claims.attribution import attribute
 from admit.machine.machine import Machine
 from admit.machine.reconcile import Reconciled
@@ -39,8 +38,8 @@ class Decider:
     also times their turns: a waiter that lets its turn go by is passed, like a stopped one.
     """
 
-    def __init__(self, machine: Machine, lookout: Lookout, clock: Clock) -> None:
-        self._machine, self._lookout, self._clock = machine, lookout, clock
+    def __init__(self, machine: Machine, reader: DeviceReader, clock: Clock) -> None:
+        self._machine, self._reader, self._clock = machine, reader, clock
         self._turn_began_at: dict[str, float] = {}
         """By id, for the other waiters to which the last plan granted devices."""
         self.must_read = False
@@ -63,10 +62,10 @@ class Decider:
         if not may_read or (alone and not self.must_read):
             found = self._plan(situation, devices, passing=set())
         if not found or (may_read and claim.id not in found.grants):
-            devices = self._lookout.read(claim, reconciled.holders, recheck)
+            devices = self._reader.read(claim, reconciled.holders, recheck)
             found = self._plan_passing_the_late(situation, devices)
         self.must_read = False
-        clearing = any(d.clearing and d.uuid in claim.candidates for d in devices)
+        clearing = any(d.clearing and d.uuid in claim.wait.candidates for d in devices)
         return Decision(found, devices, clearing)
 
     def _plan_passing_the_late(self, situation: Situation, devices: list[Device]) -> Plan:
@@ -89,7 +88,7 @@ class Decider:
         if claim.request.share or any(other.request.share for other in ahead):
             devices = attribute(devices, reconciled.holders)
         waiters = [
-            replace(waiter, unresponsive=True) if waiter.id in passing else waiter
+            waiter.changed(unresponsive=True) if waiter.id in passing else waiter
             for waiter in (*ahead, *reconciled.foreign_waiters)
         ]
         claims = [*reconciled.holders, *waiters, claim]

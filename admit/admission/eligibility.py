@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from admit.admission.asker import Asker
 from admit.admission.decider import Situation
+from admit.admission.request_context import RequestContext
 from admit.errors import Impossible, Unavailable
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
 from admit.machine.machine import Machine
@@ -22,12 +22,16 @@ from admit.util.users import current_user
 
 
 def candidates(
-    request: Request, asker: Asker, parent: Claim | None, devices: Sequence[Device], host: str
+    request: Request,
+    context: RequestContext,
+    parent: Claim | None,
+    devices: Sequence[Device],
+    host: str,
 ) -> list[Device]:
     """The devices that the request may wait for, or raise Impossible."""
-    inherited = asker.environment.get(VISIBLE)
-    if asker.reachable is not None:
-        allowed = [device for device in devices if device.uuid in asker.reachable]
+    inherited = context.environment.get(VISIBLE)
+    if context.reachable is not None:
+        allowed = [device for device in devices if device.uuid in context.reachable]
         scope = "the list that CUDA fixed when it started in this process"
     elif inherited is not None:
         allowed, scope = visible_devices(inherited, devices), f"{VISIBLE}={quoted(inherited)}"
@@ -39,10 +43,10 @@ def candidates(
     try:
         found = eligible(request, allowed, scope)
     except Impossible as refusal:
-        if parent and asker.no_nest_option and _could_serve(request, devices, host):
-            fix = f"{refusal.fix}; {asker.no_nest_option} asks outside that lease"
+        if parent and context.no_nest_option and _could_serve(request, devices, host):
+            fix = f"{refusal.fix}; {context.no_nest_option} asks outside that lease"
             raise Impossible(refusal.cause, fix) from None
-        if inherited is None or parent or asker.reachable is not None:
+        if inherited is None or parent or context.reachable is not None:
             raise
         eligible(request, devices, host)  # raises if the variable is not what is in the way
         raise Impossible(refusal.cause, f"unset {VISIBLE}, which was inherited") from None
@@ -51,9 +55,9 @@ def candidates(
         room = min(usage.declared_bytes(parent, device) for device in found)
         if any(request.share.bytes_of(device.capacity or 0) > room for device in found):
             raise Impossible(f"{scope} is a share of {parent.request.share}", "ask for less")
-    if asker.leases_around:
-        found = _beside_enclosing(request, asker, found)
-    mine = [c for c in asker.own_leases if not (c.request.share and request.share)]
+    if context.leases_around:
+        found = _beside_enclosing(request, context, found)
+    mine = [c for c in context.own_leases if not (c.request.share and request.share)]
     others = [device for device in found if not any(claim.covers(device.uuid) for claim in mine)]
     if mine and len(others) < (request.fewest or len(found)):
         raise Impossible(
@@ -69,15 +73,17 @@ def _could_serve(request: Request, devices: Sequence[Device], host: str) -> bool
         return False
 
 
-def _beside_enclosing(request: Request, asker: Asker, found: list[Device]) -> list[Device]:
+def _beside_enclosing(
+    request: Request, context: RequestContext, found: list[Device]
+) -> list[Device]:
     """The devices that a `no_nest` request can get while the leases around it last."""
-    ids = {claim.id for claim in asker.leases_around}
-    outermost = [claim for claim in asker.leases_around if ids.isdisjoint(claim.ancestors)]
+    ids = {claim.id for claim in context.leases_around}
+    outermost = [claim for claim in context.leases_around if ids.isdisjoint(claim.ancestors)]
     others = [device for device in found if not _is_in_the_way(outermost, request, device)]
     if len(others) < (request.fewest or 1):
         raise Impossible(
-            f"this would wait for lease {asker.leases_around[0].id}, which it runs inside",
-            f"ask for less, or leave out {asker.no_nest_option} to draw from that lease",
+            f"this would wait for lease {context.leases_around[0].id}, which it runs inside",
+            f"ask for less, or leave out {context.no_nest_option} to draw from that lease",
         )
     return others
 
@@ -92,9 +98,9 @@ def _is_in_the_way(leases: Sequence[Claim], request: Request, device: Device) ->
     return taken + request.share.bytes_of(capacity) > capacity
 
 
-def warn_of_ambiguity(machine: Machine, asker: Asker) -> None:
+def warn_of_ambiguity(machine: Machine, context: RequestContext) -> None:
     """Warn if inherited indices may mean other cards to CUDA than they do to admit."""
-    if indices_are_ambiguous(asker.environment, machine.probe.devices):
+    if indices_are_ambiguous(context.environment, machine.probe.devices):
         machine.say(
             f"reading {VISIBLE} as nvidia-smi's indices, which on mixed cards may not be CUDA's; "
             "set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure"
@@ -116,7 +122,9 @@ def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
     )
 
 
-def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: Asker) -> None:
+def check_policy(
+    claim: Claim, found: Sequence[Device], policy: Policy, context: RequestContext
+) -> None:
     """Refuse at once what the pool's rules would never allow."""
     if claim.request.priority == "high" and not policy.trusts(claim.user):
         raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
@@ -135,12 +143,12 @@ def check_policy(claim: Claim, found: Sequence[Device], policy: Policy, asker: A
             f"that is {least:.3g} GPUs, above {claim.user}'s quota of {limit:g}",
             "ask for less, or ask an admin to raise max_gpus",
         )
-    charged = [c for c in asker.leases_around if c.is_charged and c.user == claim.user]
+    charged = [c for c in context.leases_around if c.is_charged and c.user == claim.user]
     if least + sum(c.weight for c in charged) > limit + QUOTA_SLACK:
         raise Impossible(
             f"with lease {charged[0].id}, which it runs inside, that is above "
             f"{claim.user}'s quota of {limit:g} GPUs",
-            f"leave out {asker.no_nest_option}, or ask an admin to raise max_gpus",
+            f"leave out {context.no_nest_option}, or ask an admin to raise max_gpus",
         )
 
 
@@ -148,7 +156,7 @@ def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:
     """Raise if this request must give up, of several that wait for each other."""
     claim, ahead, reconciled = situation
     others = [*reconciled.holders, *ahead, *reconciled.foreign_waiters]
-    if claim.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
+    if claim.wait.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
         raise (Impossible if claim.request.max_wait is None else Unavailable)(
             f"this would wait for ever for lease {leases[0].id} of {leases[0].who}, which in turn "
             "waits for a lease that this runs inside",

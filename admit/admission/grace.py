@@ -30,10 +30,11 @@ class Grace:
         self._first_seen = {
             device.uuid: self._first_seen.get(device.uuid, since)
             for device in devices
-            if device.uuid not in held and may_be_left_over(device, claim.request, claim.own_pids)
+            if device.uuid not in held
+            and may_be_left_over(device, claim.request, claim.processes.own_pids)
         }
         self.nothing_released = False
-        seconds = VICTIMS_GRACE_SECONDS if claim.victims else GRACE_SECONDS
+        seconds = VICTIMS_GRACE_SECONDS if claim.wait.victims else GRACE_SECONDS
         recent = {u for u, first in self._first_seen.items() if read_at - first < seconds}
         return [replace(d, clearing=True) if d.uuid in recent else d for d in devices]
 

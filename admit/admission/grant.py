@@ -11,7 +11,7 @@ from admit.errors import StoreDown, StoreError
 from admit.machine.machine import Machine
 from admit.machine.other_folders import goes_on_in_an_outage
 from admit.machine.reconcile import Reconciled
-from admit.model.claim import SHARED_TOKEN, Claim
+from admit.model.claim import SHARED_TOKEN, Claim, Wait
 from admit.model.device import Device
 from admit.planner import usage
 from admit.planner.plan import may_keep
@@ -77,17 +77,8 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
     share = waiter.request.share
     return replace(
         waiter,
-        candidates=(),
+        wait=Wait(),
         reason=None,
-        count=1,
-        more_trials=0,
-        knows_fair_share=False,
-        oldest_at=None,
-        held_back=None,
-        victims=(),
-        blocks=(),
-        is_offered=False,
-        may_keep=True,
         devices=tuple(device.uuid for device in devices),
         weight=sum(usage.weight(waiter, device) for device in devices),
         share_bytes=tuple(usage.declared_bytes(waiter, d) for d in devices) if share else (),

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from admit import release
 from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
 from admit.admission.outgrown import ShareWatch
@@ -37,6 +38,8 @@ from admit.util.units import format_duration
 if TYPE_CHECKING:
     from admit.store.leases import Renewal
 
+_COPY_AFTER_SECONDS = 0.1
+"""A shorter job does without a copy of admit; see `admit.release`."""
 _TICK_SECONDS = 1.0
 _CONNECT_AFTER_SECONDS = 0.05
 """An adopted claim is renewed this soon, so that its release finds a connection to Redis open."""
@@ -281,12 +284,14 @@ class Holder:
         folder = ClaimFolder(self._machine.settings.lock_dir)  # this thread's own, to scan
         seek_strays_at = time.monotonic() + FIRST_GLANCE_SECONDS
         while True:
-            rung = self._bell.wait(min(retry_interval, renew_at - time.monotonic()))
+            pause = _COPY_AFTER_SECONDS if release.lacks_copy() else retry_interval
+            rung = self._bell.wait(min(pause, renew_at - time.monotonic()))
             with self._lock:
                 if self._over.is_set():
                     return self._bell.close()
                 restored = self._restore()
                 self._reassure_stand_in()
+            release.make_copy()
             if rung and self._shares:
                 self._shares.wake()
             cancelled_by: str | None = None

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from admit.admission.asker import Asker
 from admit.admission.environment import GPU_COUNT, GPU_UUIDS, with_cards_shown
+from admit.admission.request_context import RequestContext
 from admit.errors import BadRequest, Impossible, StoreDown
 from admit.gpu.visible import VISIBLE, visible_devices
 from admit.machine.machine import Machine
@@ -15,21 +15,23 @@ from admit.model.request import Request
 from admit.util.text import Say, quoted
 
 
-def find_place(machine: Machine, request: Request, asker: Asker) -> tuple[Claim | None, Asker]:
-    """The lease that the request draws from, if any, and the asker as the request must see it.
+def find_place(
+    machine: Machine, request: Request, context: RequestContext
+) -> tuple[Claim | None, RequestContext]:
+    """The lease that the request draws from, if any, and the context as the request must see it.
 
     It raises Impossible if that lease has ended.
     """
-    asker = replace(asker, environment=with_cards_shown(asker.environment))
-    named = asker.environment.get(LEASE, "").strip()
+    context = replace(context, environment=with_cards_shown(context.environment))
+    named = context.environment.get(LEASE, "").strip()
     enclosing = _live_lease(machine, named) if named else None
-    if request.no_nest and (named or GPU_COUNT in asker.environment):
-        return None, _outside(machine, asker, enclosing)
+    if request.no_nest and (named or GPU_COUNT in context.environment):
+        return None, _outside(machine, context, enclosing)
     if named and not enclosing:
         raise parent_has_ended(named)
     if enclosing and request.project.casefold() not in ("", enclosing.request.project.casefold()):
         say_once(machine.say, _other_project(enclosing, request))
-    return enclosing, asker
+    return enclosing, context
 
 
 def parent_has_ended(parent_id: str) -> Impossible:
@@ -43,15 +45,15 @@ def in_contradicts_no_nest() -> BadRequest:
     return BadRequest("--in and --no-nest contradict each other", "give one")
 
 
-def nesting_note(parent: Claim | None, asker: Asker) -> str:
+def nesting_note(parent: Claim | None, context: RequestContext) -> str:
     """Words for a nested request that may not know that it is one. Empty for any other."""
-    if not parent or not asker.no_nest_option or asker.submitted:
+    if not parent or not context.no_nest_option or context.submitted:
         return ""
     kind = "reservation" if parent.is_reservation else "lease"
     name = f" ({parent.name})" if parent.name else ""
     return (
         f"this request is inside {kind} {parent.id}{name}, and draws from its devices; "
-        f"{asker.no_nest_option} asks for a card of its own"
+        f"{context.no_nest_option} asks for a card of its own"
     )
 
 
@@ -83,17 +85,17 @@ def _live_lease(machine: Machine, claim_id: str) -> Claim | None:
     return None
 
 
-def _outside(machine: Machine, asker: Asker, enclosing: Claim | None) -> Asker:
-    """The asker with the devices that it would be allowed if no lease were around it."""
+def _outside(machine: Machine, context: RequestContext, enclosing: Claim | None) -> RequestContext:
+    """The context with the devices that it would be allowed if no lease were around it."""
     outer = (*enclosing.ancestors, *enclosing.asked_from) if enclosing else ()
     around = [c for c in (enclosing, *(_live_lease(machine, id_) for id_ in outer)) if c]
-    environment = dict(asker.environment)
+    environment = dict(context.environment)
     environment.pop(LEASE, None)
     if VISIBLE not in environment or _lease_set_the_list(machine, environment, around):
         environment.pop(VISIBLE, None)
         if enclosing and enclosing.allowed is not None:
             environment[VISIBLE] = enclosing.allowed
-    return replace(asker, environment=environment, leases_around=around)
+    return replace(context, environment=environment, leases_around=around)
 
 
 def _lease_set_the_list(

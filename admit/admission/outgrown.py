@@ -92,7 +92,7 @@ def _outgrown(device: Device, shares: list[Claim]) -> Iterator[tuple[list[Claim]
     """
     by_process: defaultdict[object, list[Claim]] = defaultdict(list)
     for share in shares:
-        by_process[share.pid_namespace, share.pid or share.id].append(share)
+        by_process[share.processes.pid_namespace, share.processes.pid or share.id].append(share)
     for together in by_process.values():
         used = sum(usage.used_by(share, device) for share in together)
         declared = sum(usage.declared_bytes(share, device) for share in together)

@@ -14,6 +14,6 @@ def preemptor_of(claim: Claim, folder: ClaimFolder) -> Claim | None:
             scan = folder.scan(with_waiters=False)
             for waiter_id in scan.preemptors:
                 waiter = folder.check_waiter(Claim(waiter_id))
-                if waiter and claim.id in waiter.victims and not waiter.unresponsive:
+                if waiter and claim.id in waiter.wait.victims and not waiter.wait.unresponsive:
                     return waiter
     return None

@@ -108,18 +108,16 @@ class QueueEntry:
             scan = self._folder.scan()
             policy = self._ordered_by = with_standings(self._folder, scan, policy, foreign)
             ahead = list(filter(None, map(self._folder.check_waiter, self._ahead(scan, policy))))
-            responsive = (claim for claim in reversed(ahead) if not claim.unresponsive)
+            responsive = (claim for claim in reversed(ahead) if not claim.wait.unresponsive)
             self.leader = next((c for c in responsive if shadows.shadows(c, self.claim)), None)
             newly_at_front = not self.leader and not self.bell.at_front
             self.bell.set_front(not self.leader)
             if not newly_at_front:  # else scan again: a release just now did not ring this bell
                 return Position(scan, ahead, policy)
 
-    def has_moved(self, position: Position, policy: Policy) -> bool:
-        """Whether a newer policy, or a newer standing of its own user, may change its position."""
+    def has_moved(self, position: Position) -> bool:
+        """Whether a newer standing of its own user may change its position."""
         user, used = self.claim.user, position.policy
-        if used.beside_earlier_release and policy.values != used.values:
-            return True
         has_rivals = any(claim.user != user for claim in position.scan.waiters)
         return has_rivals and self._folder.standings.own() not in (None, used.standings.get(user))
 
@@ -133,7 +131,12 @@ class QueueEntry:
 
     def amend(self, **fields: Any) -> bool:
         """Publish those of these fields that differ from its claim's. Returns whether any did."""
-        changes = {key: value for key, value in fields.items() if getattr(self.claim, key) != value}
+        claim = self.claim
+        changes = {
+            key: value
+            for key, value in fields.items()
+            if value != getattr(claim.wait if hasattr(claim.wait, key) else claim, key)
+        }
         if changes:
             with contextlib.suppress(OSError, ConfigError):  # on a full disk, others pass it late
                 self.file.amend(**changes)
@@ -148,11 +151,11 @@ class QueueEntry:
         `victims` is None unless it preempts. Those named stay so while their devices clear.
         """
         before = self.claim
-        victims = () if victims is None else victims or before.victims
+        victims = () if victims is None else victims or before.wait.victims
         if changed := self.amend(held_back=held_back, victims=victims):
             self._folder.mark_preemptor(before.id, bool(victims))
             self._folder.touch()
-            for victim in set(victims) - set(before.victims):
+            for victim in set(victims) - set(before.wait.victims):
                 self._folder.ring(victim)
         left_the_front, self._was_at_front = self._was_at_front and self.leader, False
         # It may have led waiters that must now watch for themselves.
@@ -176,7 +179,7 @@ class QueueEntry:
             policy = replace(
                 policy, standings=standings.read(standings.names_of(me.user, leader.user))
             )
-        elif me.oldest_at is None and not is_amended and not policy.beside_earlier_release:
+        elif me.wait.oldest_at is None and not is_amended:
             return True  # the commonest case, kept cheap: nothing can have lifted it past
         now = self._clock.time()
         return queue.rank(leader, policy, now) < queue.rank(me, policy, now)
@@ -186,7 +189,12 @@ class QueueEntry:
         if not self.leader:
             return False
         leader = self._folder.check_waiter(self.leader)
-        if not leader or leader.unresponsive or self.file.deleted or not self._still_leads(leader):
+        if (
+            not leader
+            or leader.wait.unresponsive
+            or self.file.deleted
+            or not self._still_leads(leader)
+        ):
             return False
         rescan_is_due = self._clock.monotonic() > self._rescan_at
         return not rescan_is_due or self._folder.changed_at() == self._folder_changed_at
@@ -240,7 +248,7 @@ class QueueEntry:
     def leave(self) -> None:
         """Take the waiter's file away. The bell stays, since a holder goes on using it."""
         self.bell.set_front(False)
-        if self.claim.victims:
+        if self.claim.wait.victims:
             self._folder.mark_preemptor(self.claim.id, False)
         self.file.withdraw()
 
@@ -257,7 +265,7 @@ class QueueEntry:
             stale_bell.set_front(False)
             self.bell = self._folder.new_bell(self.claim.id)
             self.file = self._folder.post(replace(self.claim, folder=self._folder.identity))
-            self._folder.mark_preemptor(self.claim.id, bool(self.claim.victims))
+            self._folder.mark_preemptor(self.claim.id, bool(self.claim.wait.victims))
             stale_bell.close()
             stale_file.close()
 
@@ -289,7 +297,7 @@ def wake_front(
 
     def as_it_is_now(claim: Claim) -> Claim | None:
         checked = folder.check_waiter(claim)
-        return None if checked is None or checked.unresponsive else checked
+        return None if checked is None or checked.wait.unresponsive else checked
 
     with contextlib.suppress(ConfigError):  # they look for themselves within a second
         scan = folder.scan()
@@ -306,5 +314,5 @@ def _waiters(folder: ClaimFolder, scan: FolderScan, policy: Policy, now: float) 
     """
     soonest = min(filter(None, (s.promote_after for s in policy.standings.values())), default=None)
     old = now - min(soonest or PROMOTE_AFTER, PROMOTE_AFTER)
-    waiters = (c for c in scan.waiters if c.id not in scan.holders or c.successors)
+    waiters = (c for c in scan.waiters if c.id not in scan.holders or c.wait.successors)
     return [(folder.check_waiter(c) or c) if c.since <= old else c for c in waiters]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from admit.admission.device_reader import any_free_card_will_do
 from admit.admission.grant import GOING_ON_LOCALLY
-from admit.admission.lookout import any_free_card_will_do
 from admit.claims.folder import FolderScan
 from admit.errors import PasswordRefused, Shortage, StoreDown, StoreError
 from admit.machine.fair_share import publish_standing
@@ -61,7 +61,7 @@ class RedisEntry:
         """
         now = self._clock.monotonic()
         jobs = [held for held in scan.held if held.has_process]
-        full = held_whole(jobs, claim.ancestors).issuperset(claim.candidates)
+        full = held_whole(jobs, claim.ancestors).issuperset(claim.wait.candidates)
         is_news = scan.held != self.last.holders or not self._has_looked
         is_due, self._has_looked = now >= self._read_again_at, True
         if is_news and not (full and is_due) and self._can_presume(claim, scan):
@@ -90,7 +90,9 @@ class RedisEntry:
             and bool(self.last.rules)
             and any_free_card_will_do(claim)
             and claim.request.max_wait is None
-            and all(waiter.holder_pid == claim.holder_pid for waiter in scan.waiters)
+            and all(
+                waiter.processes.holder_pid == claim.processes.holder_pid for waiter in scan.waiters
+            )
             and (claim.request.preemptible or not any(c.request.preemptible for c in scan.held))
         )
 
@@ -111,7 +113,7 @@ class RedisEntry:
         """
         contested = self.last.contested and at_front
         due = self._clock.monotonic() - self._shown_at > claim.ttl
-        due = due or (reason, claim.count) != self._shown
+        due = due or (reason, claim.wait.count) != self._shown
         if (contested or due) and self._machine.has_redis and claim.request.max_wait != 0:
             with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
@@ -119,11 +121,11 @@ class RedisEntry:
 
     def show(self, claim: Claim, reason: str, contested: bool = False) -> str:
         """Write the wait to Redis. Returns who has cancelled it there, if anyone has."""
-        self._shown_at, self._shown = self._clock.monotonic(), (reason, claim.count)
+        self._shown_at, self._shown = self._clock.monotonic(), (reason, claim.wait.count)
         seconds = SHOWN_FOR_TTLS * claim.ttl
         standing = self._standing if contested else None
-        claim = replace(claim, reason=reason, start_by=self.start_by, standing=standing)
-        cancelled_by, reply = self._machine.leases.wait_and_read_standing(claim, seconds, contested)
+        claim = claim.changed(reason=reason, start_by=self.start_by, standing=standing)
+        cancelled_by, reply = self._machine.leases.wait(claim, seconds, contested)
         self._publish(claim.user, reply)
         return cancelled_by
 
@@ -138,7 +140,9 @@ class RedisEntry:
             from admit.store.listener import ReleaseListener
 
             with contextlib.suppress(Shortage):  # it still looks once a second
-                self._listener = ReleaseListener(self._machine.connection, claim.candidates, ring)
+                self._listener = ReleaseListener(
+                    self._machine.connection, claim.wait.candidates, ring
+                )
         elif not self._listener.alive:  # the next look starts another
             self.stop_listening()
 
@@ -157,19 +161,19 @@ class RedisEntry:
 
     def _read_afresh(self, claim: Claim, scan: FolderScan) -> None:
         machine = self._machine
-        found = reconcile(machine, scan, claim.candidates)
+        found = reconcile(machine, scan, claim.wait.candidates)
         if found.outage:
             found = replace(found, redis_ahead=self.last.redis_ahead)
         elif machine.has_redis:
             is_news = found.contested and not self.last.contested
-            look_for_other_folders(machine, claim.candidates, even_if_recent=is_news)
+            look_for_other_folders(machine, claim.wait.candidates, even_if_recent=is_news)
         self._publish(claim.user, found.standing)
         # A commit that timed out may have landed since, and would be in its own waiter's way.
         late = [holder for holder in found.holders if holder.id == claim.id]
         self.last = replace(found, holders=[c for c in found.holders if c.id != claim.id])
         pause = 0 if found.contested or found.outage else RECONCILE_SECONDS_WHEN_FULL
         self._read_again_at = self._clock.monotonic() + pause
-        if found.outage and not goes_on_in_an_outage(machine, claim.candidates):
+        if found.outage and not goes_on_in_an_outage(machine, claim.wait.candidates):
             raise found.outage
         machine.note_outage(found.outage, GOING_ON_LOCALLY)
         for own in late:

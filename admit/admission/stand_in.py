@@ -13,20 +13,23 @@ import os
 import socket
 import struct
 import subprocess
-import sys
 from collections.abc import Iterable
 
+from admit import release
 from admit.claims.claim_file import ClaimFile
 from admit.model.claim import LEASE
 from admit.settings import Settings, as_variables
-from admit.util.programs import STAND_IN, TAKEOVER, python_code
+from admit.util.programs import PYTHONS, STAND_IN, TAKEOVER, python_code
 from admit.util.spawning import spawn
 
 RUNNING, DONE = "running", "done"
 TERMS = "STAND_IN_TERMS"
+_PYTHONS = {f"STAND_IN_PYTHON_{number}": python for number, python in enumerate(PYTHONS)}
 _SHELL = f"""
 while read -r line; do [ "$line" = {DONE} ] && exit; export STAND_IN_LAST="$line"; done
-exec "$STAND_IN_PYTHON" -S -c "$STAND_IN_CODE"
+for python in {" ".join(f'"${name}"' for name in _PYTHONS)}; do
+  command -v "$python" && exec "$python" -S -c "$STAND_IN_CODE"
+done
 """
 
 
@@ -41,8 +44,8 @@ class StandIn:
         environment.pop(LEASE, None)  # it is no part of an enclosing job
         environment |= {
             TERMS: json.dumps([file.descriptor, file.path, session]),
-            "STAND_IN_PYTHON": sys.executable,
             "STAND_IN_CODE": python_code(TAKEOVER),
+            **_PYTHONS,
         }
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
@@ -57,7 +60,7 @@ class StandIn:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[file.descriptor],
+                pass_fds=[file.descriptor, *release.lock_descriptors()],
                 cwd="/",
                 env=environment,
                 start_new_session=True,

@@ -47,7 +47,9 @@ def watch_for_strays(
 
 
 def _warning(claim_id: str, devices: Sequence[Device], holders: Sequence[Claim]) -> str | None:
-    left_by_workers = {pid for claim in holders if claim.kind == CONTEXT for pid in claim.own_pids}
+    left_by_workers = {
+        pid for claim in holders if claim.kind == CONTEXT for pid in claim.processes.own_pids
+    }
     for device in attribute(devices, holders):
         for stranger in find_strangers([device], holders):
             if stranger.strayed_from == claim_id and stranger.pid not in left_by_workers:

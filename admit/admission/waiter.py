@@ -11,16 +11,17 @@ Each time that a waiter wakes and can't sleep on behind its leader, it **looks**
 import time
 from dataclasses import replace
 
+from admit import release
 from admit.admission import eligibility
-from admit.admission.asker import Asker, also_holds, blocked_leases, new_claim
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation
+from admit.admission.device_reader import DeviceReader
 from admit.admission.grant import take
 from admit.admission.holder import Holder, Terms
-from admit.admission.lookout import Lookout
 from admit.admission.nesting import find_place, nesting_note, parent_has_ended, say_once
 from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import LastLook, RedisEntry
+from admit.admission.request_context import RequestContext, also_holds, blocked_leases, new_claim
 from admit.errors import (
     Cancelled,
     ConfigError,
@@ -69,15 +70,15 @@ class Waiter:
         self,
         machine: Machine,
         request: Request,
-        asker: Asker,
+        context: RequestContext,
         clock: Clock = time,
         earlier: LastLook | None = None,
     ) -> None:
-        self._machine, self._request, self._asker, self._clock = machine, request, asker, clock
+        self._machine, self._request, self._context, self._clock = machine, request, context, clock
         self._deadline = Deadline(request, clock)
         self._redis = RedisEntry(machine, clock, earlier)
-        self._lookout = Lookout(machine, self._candidates, clock)
-        self._decider = Decider(machine, self._lookout, clock)
+        self._reader = DeviceReader(machine, self._candidates, clock)
+        self._decider = Decider(machine, self._reader, clock)
         self._parent: Claim | None = None
         self._entry: QueueEntry | None = None
         self._holder: Holder | None = None
@@ -131,7 +132,7 @@ class Waiter:
 
     @property
     def nesting_note(self) -> str:
-        return nesting_note(self._parent, self._asker)
+        return nesting_note(self._parent, self._context)
 
     def wait(self) -> Holder:
         entries = [self.entry]
@@ -148,7 +149,7 @@ class Waiter:
         entry = self.entry
         if self._holder or not (wake := entry.wake()):
             return self._holder
-        self._asker.on_wake()
+        self._context.on_wake()
         rung, seconds_left = wake is Wake.BELL, self._deadline.seconds_left
         if entry.stands_aside:
             self._see_if_redis_is_back(rung)
@@ -162,36 +163,37 @@ class Waiter:
         return self._holder
 
     def wake(self) -> None:
-        """From any thread: have `Asker.on_wake` called now."""
+        """From any thread: have `RequestContext.on_wake` called now."""
         if entry := self._entry:
             self._machine.folder.ring(entry.claim.id)
 
     def _join_queue(self) -> QueueEntry:
         machine, folder = self._machine, self._machine.folder
         machine.warm_up()
+        release.run_from_copy(machine.settings.state_dir)
         folder.reopen_if_deleted()
-        self._parent, asker = find_place(machine, self._request, self._asker)
-        self._asker = asker
-        claim = new_claim(machine, self._request, asker, self._parent, self._clock.time())
-        claim = replace(claim, candidates=self._lookout.first_candidates(claim))
-        eligibility.warn_of_ambiguity(machine, asker)
+        self._parent, context = find_place(machine, self._request, self._context)
+        self._context = context
+        claim = new_claim(machine, self._request, context, self._parent, self._clock.time())
+        claim = claim.changed(candidates=self._reader.first_candidates(claim))
+        eligibility.warn_of_ambiguity(machine, context)
         scan = folder.scan()
         unchanged_for = time.time() - folder.changed_at() / 1e9
-        self._lookout.grace.nothing_released = unchanged_for > GRACE_SECONDS and not scan.dead
-        if not asker.sweep and not asker.submitted:  # those give it themselves, and only once
+        self._reader.grace.nothing_released = unchanged_for > GRACE_SECONDS and not scan.dead
+        if not context.sweep and not context.submitted:  # those give it themselves, and only once
             eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         clean_up(machine, scan)
         if not self._follows_a_wait:  # its grants and releases have kept the standing current
             publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
-        claim = replace(claim, also_holds=also_holds(claim, asker, scan.held))
-        claim = replace(claim, blocks=blocked_leases(claim, asker, scan.held))
+        claim = replace(claim, also_holds=also_holds(claim, context, scan.held))
+        claim = claim.changed(blocks=blocked_leases(claim, context, scan.held))
         entry = self._entry = QueueEntry(folder, claim, self._clock)
         machine.helper.pulses.add(entry.beat)
         return entry
 
     def _candidates(self, devices: list[Device]) -> list[Device]:
         host = self._machine.settings.host
-        return eligibility.candidates(self._request, self._asker, self._parent, devices, host)
+        return eligibility.candidates(self._request, self._context, self._parent, devices, host)
 
     def _look_despite_faults(self, rung: bool) -> None:
         """Look, and give up if the deadline has passed. Faults that may heal are waited out."""
@@ -207,7 +209,7 @@ class Waiter:
         if not self._holder:
             self._show_in_redis()
             overtime = GRACE_SECONDS + 2 * self._decider.turn_seconds if may_change_soon else 0
-            if self.entry.claim.victims:  # jobs have been ended for it
+            if self.entry.claim.wait.victims:  # jobs have been ended for it
                 overtime = LONGEST_YIELD
             self._deadline.give_up_if_passed(self._reason, overtime)
 
@@ -246,11 +248,13 @@ class Waiter:
         policy, foreign = reconciled.policy, reconciled.foreign_waiters
         if not self._policy_checked:
             self._policy_checked = not reconciled.outage  # Redis may have newer rules
-            found = [d for d in self._machine.probe.devices if d.uuid in entry.claim.candidates]
-            eligibility.check_policy(entry.claim, found, policy, self._asker)
+            found = [
+                d for d in self._machine.probe.devices if d.uuid in entry.claim.wait.candidates
+            ]
+            eligibility.check_policy(entry.claim, found, policy, self._context)
         request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
         # Redis has only now been read, and may have changed who is ahead or who leads.
-        if entry.amend(request=request) or foreign or entry.has_moved(position, policy):
+        if entry.amend(request=request) or foreign or entry.has_moved(position):
             position = entry.find_position(policy, foreign)._replace(scan=position.scan)
         policy = replace(position.policy, values=policy.values, usage=policy.usage)
         return position, Situation(entry.claim, position.ahead, replace(reconciled, policy=policy))
@@ -259,10 +263,10 @@ class Waiter:
         """Tell the other waiters, and any victims, what a plan that granted nothing has found."""
         entry, claim = self.entry, self.entry.claim
         victims = found.victims.get(claim.id)
-        if victims and not has_read and not claim.victims:
+        if victims and not has_read and not claim.wait.victims:
             victims = None  # no job is ended on old readings; a waiter ahead preempts first
         self.could_preempt = bool(victims)
-        entry.follow_plan(found.held_back.get(claim.id), None if claim.is_offered else victims)
+        entry.follow_plan(found.held_back.get(claim.id), None if claim.wait.is_offered else victims)
         entry.follow_promotion(position)
 
     def _with_parent(self, reconciled: Reconciled) -> Reconciled:
@@ -279,7 +283,7 @@ class Waiter:
 
     def _follow_new_layout(self) -> bool:
         """Choose the candidates anew if the host's devices have changed. Returns whether so."""
-        if (found := self._lookout.new_candidates(self.entry.claim)) is None:
+        if (found := self._reader.new_candidates(self.entry.claim)) is None:
             return False
         self.entry.amend(candidates=found)
         return True
@@ -287,7 +291,7 @@ class Waiter:
     def _try_grant(self, situation: Situation, uuids: tuple[str, ...]) -> bool:
         machine, (claim, _, reconciled) = self._machine, situation
         if file := take(machine, claim, uuids, reconciled, self._redis.note_refusal):
-            terms = Terms(reconciled.policy, self._asker.environment, machine.probe.devices)
+            terms = Terms(reconciled.policy, self._context.environment, machine.probe.devices)
             self._holder = Holder(machine, file, self.entry.bell, terms)
         return file is not None
 
@@ -297,9 +301,10 @@ class Waiter:
 
     def _prepare_to_sleep(self, situation: Situation, decision: Decision) -> None:
         """Say why it waits, keep only the handles that it will need, and set the next wake."""
+        release.make_copy()  # only now, so that the copying costs it no place in the queue
         entry, (claim, ahead, reconciled), found = self.entry, situation, decision.plan
         rivals, now = len(rivals_ahead(found, claim)), self._clock.time()
-        states = {found.states[uuid].name for uuid in claim.candidates if uuid in found.states}
+        states = {found.states[uuid].name for uuid in claim.wait.candidates if uuid in found.states}
         out_of_service = states <= {DRAINED, UNHEALTHY} and not claim.parent
         self._hold_or_free_the_driver(situation, out_of_service)
         if reconciled.contested and not entry.leader:
@@ -321,7 +326,7 @@ class Waiter:
             machine.rest_helper(self)
             machine.probe.forget_use(held_whole(situation.reconciled.holders, claim.ancestors))
             if not self._deadline.has_passed:
-                self._lookout.grace.forget()
+                self._reader.grace.forget()
         elif out_of_service:
             # The driver refuses a reset or a MIG switch while any client has it open.
             machine.rest_helper(self, even_if_kept=True)
@@ -334,7 +339,7 @@ class Waiter:
         if not holder.is_started:
             return True
         folder = self._machine.folder
-        watched = holder.has_stand_in and holder.folder == folder.identity
+        watched = holder.processes.has_stand_in and holder.folder == folder.identity
         return watched and self._deadline.has_passed and not folder.holder_is_alive(holder.id)
 
     def _stand_aside_for(self, outage: StoreError) -> None:
@@ -377,7 +382,7 @@ class Waiter:
     def _tell(self, reason: str) -> None:
         """Say why it waits, if that has changed."""
         if reason != self._reason and self._request.max_wait != 0:
-            say = self._asker.on_wait or self._machine.say
+            say = self._context.on_wait or self._machine.say
             say(f"{self.entry.claim.id} is waiting for {self._request.wants()}: {reason}")
             self._tell_of_nesting()
         self._reason = reason

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from admit.admission.environment import project_meant
-from admit.batch import launch, submission
-from admit.batch.cancel import cancel_jobs
-from admit.batch.tracker import Tracked, Tracker
-from admit.batch.waiting import exit_status_of, wait_for
+from admit.batch.commands import submission
+from admit.batch.commands.cancel import cancel_jobs
+from admit.batch.commands.waiting import exit_status_of, wait_for
+from admit.batch.hosts import launch
+from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.errors import BadRequest
 from admit.library.api import log_message
 from admit.machine.machine import Machine
@@ -53,20 +54,20 @@ class Job:
         Raises `Unavailable` if it is not over after `max_wait`.
         """
         seconds = None if max_wait is None else named("max_wait", parse_duration, max_wait)
-        with self._tracked() as (tracker, job):
-            return exit_status_of(wait_for(tracker, [job], seconds)[0])
+        with self._tracked() as (lookup, job):
+            return exit_status_of(wait_for(lookup, [job], seconds)[0])
 
     def cancel(self) -> None:
         """Have it ended, or taken out of the queue. This does not wait for its processes to end."""
-        with self._tracked() as (tracker, job):
-            cancel_jobs(tracker, [job], force=False)
+        with self._tracked() as (lookup, job):
+            cancel_jobs(lookup, [job], force=False)
 
     @contextlib.contextmanager
-    def _tracked(self) -> Iterator[tuple[Tracker, Tracked]]:
+    def _tracked(self) -> Iterator[tuple[JobLookup, FoundJob]]:
         with Machine(self._settings, self._say) as machine:
-            tracker = Tracker(machine)
-            launch.revive(tracker.folder, self._say)
-            yield tracker, tracker.find(self.id)
+            lookup = JobLookup(machine)
+            launch.revive(lookup.folder, self._say)
+            yield lookup, lookup.find(self.id)
 
 
 Jobs = Job | str | Iterable[Job | str]
@@ -94,7 +95,7 @@ def submit(
     if isinstance(argv, str | bytes | os.PathLike) or not argv:
         raise BadRequest("argv must be a list of words", 'write ["python", "train.py"]')
     command = [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in argv]
-    options = submission.Options(
+    options = submission.SubmitOptions(
         needs_gpu=str(n).strip() != "0",
         on=_texts(on),
         after=_texts(after),

@@ -10,17 +10,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import admit
-from admit.batch import control, logs
-from admit.batch.environment import on_arrival, unpacked
-from admit.batch.intake import Intake
-from admit.batch.revival import revive_here
-from admit.batch.ssh import REPLY
-from admit.batch.tracker import NoSuchJob, Tracked, Tracker
+from admit.batch.commands import control, logs
+from admit.batch.hosts.intake import Intake
+from admit.batch.hosts.revival import revive_here
+from admit.batch.hosts.ssh import REPLY
+from admit.batch.records.environment import on_arrival, unpacked
+from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
 from admit.errors import AdmitError, ConfigError, StoreDown
 from admit.job.command import original_environment
 from admit.machine.machine import Machine
 from admit.model.job import FORMAT, JobInput, JobRecord, Offer
-from admit.model.sweep import Attempt
+from admit.model.sweep import TrialAttempt
 from admit.util import records
 from admit.util.records import Record
 from admit.util.text import quoted
@@ -47,7 +47,7 @@ def serve(open_machine: Callable[[], Machine]) -> None:
 
 class _FarEnd:
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._tracker = machine, Tracker(machine)
+        self._machine, self._lookup = machine, JobLookup(machine)
         self._intake: Intake | None = None
         self._said: list[str] = []
         machine.say = self._said.append
@@ -78,7 +78,7 @@ class _FarEnd:
         self._require_same_pool(question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
         self._intake = Intake(self._machine, job, environment, job_input.stdin)
-        return {**records.to_record(self._intake.offer), "project": job.project}
+        return records.to_record(self._intake.offer)
 
     def _queue(self, question: Record) -> Record:
         if not self._intake:
@@ -87,12 +87,12 @@ class _FarEnd:
         return {}
 
     def _revive(self, question: Record) -> Record:
-        revive_here(self._tracker)
+        revive_here(self._lookup)
         return {}
 
     def _record(self, question: Record) -> Record:
         job = self._own_job(question)
-        job_input = self._tracker.folder.input(job.id)
+        job_input = self._lookup.folder.input(job.id)
         return {
             "job": records.to_record(job.record),
             "input": job_input and records.to_record(job_input),
@@ -101,23 +101,23 @@ class _FarEnd:
     def _update(self, question: Record) -> Record:
         changes = {key: question["changes"].get(key) for key in control.UPDATABLE}
         control.update_here(
-            self._tracker, self._own_job(question).id, control.parse_changes(**changes)
+            self._lookup, self._own_job(question).id, control.parse_changes(**changes)
         )
         return {}
 
     def _log(self, question: Record) -> Record:
         job = self._own_job(question)
-        _send(logs.open_log(job), question["follow"], lambda: logs.has_ended(self._tracker, job.id))
+        _send(logs.open_log(job), question["follow"], lambda: logs.has_ended(self._lookup, job.id))
 
     def _trial_log(self, question: Record) -> Record:
         attempt, trial_logs = (
-            records.from_record(Attempt, question["attempt"]),
+            records.from_record(TrialAttempt, question["attempt"]),
             self._trial_logs(question),
         )
         _send(trial_logs.open(attempt), question["follow"], lambda: trial_logs.has_ended(attempt))
 
     def _trial_tails(self, question: Record) -> Record:
-        attempts = [records.from_record(Attempt, record) for record in question["attempts"]]
+        attempts = [records.from_record(TrialAttempt, record) for record in question["attempts"]]
         return {
             "tails": list(map(records.to_record, self._trial_logs(question).tails(attempts, {})))
         }
@@ -127,16 +127,16 @@ class _FarEnd:
 
         sweep = question["sweep"], question["total"], question["digest"]
         detailer = Detailer(self._machine, *sweep)
-        attempts = (records.from_record(Attempt, record) for record in question["attempts"])
+        attempts = (records.from_record(TrialAttempt, record) for record in question["attempts"])
         return {"details": [detailer.details(attempt.trial, attempt) for attempt in attempts]}
 
     def _trial_logs(self, question: Record) -> "TrialLogs":
         from admit.batch.sweeps.trial_logs import TrialLogs
 
-        return TrialLogs(self._tracker, question["sweep"], question["total"])
+        return TrialLogs(self._lookup, question["sweep"], question["total"])
 
     def _doctor(self, question: Record) -> Record:
-        from admit.batch.doctor import check_logout
+        from admit.batch.commands.doctor import check_logout
         from admit.manage.doctor.examine import examine
         from admit.manage.doctor.findings import Findings
 
@@ -148,8 +148,8 @@ class _FarEnd:
         host, version = self._machine.settings.host, admit.__version__
         return {"host": host, "version": version, "findings": list(findings)}
 
-    def _own_job(self, question: Record) -> Tracked:
-        job = self._tracker.find(question["job"])
+    def _own_job(self, question: Record) -> FoundJob:
+        job = self._lookup.find(question["job"])
         if not job.record:
             raise NoSuchJob(f"it has no record of {job.id}", "see `admit jobs` there")
         return job
@@ -165,7 +165,7 @@ class _FarEnd:
         if question["namespace"] != machine.namespace:
             raise ConfigError(f"it is in the namespace {quoted(machine.namespace)}", fix)
         try:
-            if question["epoch"] not in (None, self._tracker.store.epoch()):
+            if question["epoch"] not in (None, self._lookup.store.epoch()):
                 raise ConfigError(f"it uses another Redis, at {machine.connection.address}", fix)
         except StoreDown as outage:
             machine.say(f"{outage}; it can't take the job until that is back")

@@ -93,8 +93,12 @@ def _nearest_claim(pid: int, holders: Sequence[Claim], by_user: bool = True) -> 
     holder, or its user has reserved the device. A holder is a weak sign, since one process can hold
     many claims.
     """
-    here = [claim for claim in holders if claim.pid_namespace == pid_namespace()]
-    commands = {claim.pid: claim for claim in here if claim.pid != claim.holder_pid}
+    here = [claim for claim in holders if claim.processes.pid_namespace == pid_namespace()]
+    commands = {
+        claim.processes.pid: claim
+        for claim in here
+        if claim.processes.pid != claim.processes.holder_pid
+    }
     ancestors = []
     for ancestor in lineage(pid):
         if ancestor in commands:
@@ -104,7 +108,12 @@ def _nearest_claim(pid: int, holders: Sequence[Claim], by_user: bool = True) -> 
     user = user_of(pid) if by_user else None
     signs = itertools.chain(
         (claim for claim in holders if claim.id == named),
-        (claim for ancestor in ancestors for claim in here if claim.holder_pid == ancestor),
+        (
+            claim
+            for ancestor in ancestors
+            for claim in here
+            if claim.processes.holder_pid == ancestor
+        ),
         (claim for claim in holders if claim.is_reservation and claim.user == user),
     )
     return next(signs, None)

@@ -9,7 +9,6 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from admit.model.claim import Claim
@@ -52,7 +51,7 @@ class ClaimFile:
             os.close(descriptor)
 
     def amend(self, **changes: Any) -> None:
-        self.claim = replace(self.claim, **changes)
+        self.claim = self.claim.changed(**changes)
         append(self.descriptor, {key: records.encode(value) for key, value in changes.items()})
 
     @property

@@ -5,7 +5,6 @@ since boot, and a step shows as a change in that.
 """
 
 import time
-from dataclasses import replace
 
 from admit.model.claim import Claim
 from admit.util.clock import boot_id, booted_at
@@ -38,11 +37,10 @@ def corrected(claim: Claim) -> Claim:
     """
     if not (step := step_since(claim)):
         return claim
-    return replace(
-        claim,
+    return claim.changed(
         since=claim.since + step,
         started_at=claim.started_at and claim.started_at + step,
         ended_at=claim.ended_at and claim.ended_at + step,
-        oldest_at=claim.oldest_at and claim.oldest_at + step,
+        oldest_at=claim.wait.oldest_at and claim.wait.oldest_at + step,
         booted_at=claim.booted_at and claim.booted_at + step,
     )

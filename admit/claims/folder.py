@@ -177,7 +177,7 @@ class ClaimFolder:
         # Its last beat may be from before a step of the clock, or from after it.
         age = time.time() - beat
         unresponsive = min(abs(age), abs(age - posted.clock_step)) > UNRESPONSIVE_AFTER
-        return replace(posted.claim, unresponsive=True) if unresponsive else posted.claim
+        return posted.claim.changed(unresponsive=True) if unresponsive else posted.claim
 
     def count_waiters(self) -> int:
         """How many waiters' files there are, alive or not. It opens none."""

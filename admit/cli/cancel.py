@@ -51,23 +51,23 @@ def cancel(
         )
     if queued and not mine and user is None:
         raise BadRequest("--queued goes with --mine or --user", "add one, or leave it out")
-    from admit.batch import cancel as cancelling
-    from admit.batch.cancel_all import CancelAll
-    from admit.batch.tracker import Tracker
+    from admit.batch.commands import cancel as cancelling
+    from admit.batch.commands.cancel_all import CancelAll
+    from admit.batch.records.lookup import JobLookup
     from admit.model.policy import parse_user
     from admit.sweep.cancel import cancel_sweep
     from admit.util.users import current_user
 
     whose = current_user() if user is None else parse_user(user)
     with open_machine(quiet) as machine:
-        tracker = Tracker(machine)
+        lookup = JobLookup(machine)
         if sweep is not None:
             machine.say(cancel_sweep(machine, sweep, force))
         elif ids:
-            targets = [cancelling.find_target(tracker, typed) for typed in ids]
-            _say_some(machine.say, cancelling.cancel(tracker, targets, force))
+            targets = [cancelling.find_target(lookup, typed) for typed in ids]
+            _say_some(machine.say, cancelling.cancel(lookup, targets, force))
         else:
-            everything = CancelAll(tracker, whose, queued, force)
+            everything = CancelAll(lookup, whose, queued, force)
             try:
                 everything.run(with_reservations=not mine)
             finally:

@@ -38,8 +38,8 @@ def doctor(self_test: bool, capture: Path | None, on: tuple[str, ...]) -> int:
       admit doctor --self-test
       admit doctor --on any
     """
-    from admit.batch.doctor import check_logout, examine_hosts
-    from admit.batch.submission import hosts_meant
+    from admit.batch.commands.doctor import check_logout, examine_hosts
+    from admit.batch.commands.submission import hosts_meant
     from admit.manage.doctor.capture import capture as write_capture
     from admit.manage.doctor.examine import Check, examine
     from admit.manage.doctor.findings import PROBLEM

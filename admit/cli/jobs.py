@@ -25,7 +25,7 @@ def jobs(ids: tuple[str, ...], failed: bool, since: str, as_json: bool) -> None:
       admit jobs train.py
       admit jobs --failed --json | jq -r '.jobs[].id' | xargs admit retry
     """
-    from admit.batch.status import list_jobs
+    from admit.batch.commands.status import list_jobs
     from admit.cli.render.jobs import print_jobs
     from admit.cli.render.watching import print_json
     from admit.util.moments import parse_since

@@ -19,13 +19,13 @@ def logs(job_id: str, follow: bool, sweep: str | None) -> None:
       admit logs -f train.py
       admit logs --sweep lr 7
     """
-    from admit.batch.logs import show_log
-    from admit.batch.tracker import Tracker
+    from admit.batch.commands.logs import show_log
+    from admit.batch.records.lookup import JobLookup
 
     with open_machine() as machine:
-        tracker = Tracker(machine)
+        lookup = JobLookup(machine)
         if sweep is None:
-            return show_log(tracker, tracker.find_own(job_id), sys.stdout.buffer, follow)
+            return show_log(lookup, lookup.find_own(job_id), sys.stdout.buffer, follow)
         from admit.batch.sweeps.trial_logs import show_trial_log
 
-        return show_trial_log(tracker, sweep, job_id, sys.stdout.buffer, follow)
+        return show_trial_log(lookup, sweep, job_id, sys.stdout.buffer, follow)

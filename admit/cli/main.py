@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 import admit
+from admit.cli.help import CommandsFirst
 from admit.cli.options import setting_options
 from admit.cli.output import prepare_stdout, say_last
 from admit.errors import AdmitError, BadRequest
@@ -57,7 +58,7 @@ _OTHERS_WORDS = {
 }
 
 
-class _LazyGroup(click.Group):
+class _LazyGroup(CommandsFirst):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -13,13 +13,14 @@ from admit.model.job import SWEEP_CANCELLED
 def part(spool: Path) -> int:
     """Run this host's part in a submitted sweep. Its supervisor runs this as `admit _part`."""
     from admit.batch.sweeps.part import read_orders
-    from admit.cli.render.sweep_progress import run_with_display
+    from admit.cli.render.sweep_progress import Display
+    from admit.sweep.run import run_here
     from admit.sweep.saved import Run
 
-    settings, request, plan, own = read_orders(spool)
+    settings, request, spec, own = read_orders(spool)
     try:
-        terms = plan.definition(), plan.options(), Run.here(json.loads(plan.flags))
-        return run_with_display(settings, request, *terms, quiet=False, part=own)
+        terms = spec.definition(), spec.options(), Run.here(json.loads(spec.flags))
+        return run_here(settings, request, *terms, Display(quiet=False), own)
     except Cancelled as cancelled:
         say_last(str(cancelled))
         return SWEEP_CANCELLED

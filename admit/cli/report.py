@@ -43,7 +43,7 @@ def report(
 
     Leased hours include preemptible ones, which also have a column if there are any.
     Active hours are known only for hosts that run admit-exporter. History goes back as far as the
-    policy keep_history says, 90 days by default.
+    policy keep_history says.
 
     \b
     Examples:

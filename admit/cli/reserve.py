@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
+from admit.cli.help import RequestCommand
 from admit.cli.options import open_machine, request_from, request_options, setting_options
 
 
-@click.command(short_help="Hold GPUs for a time, with no command.")
+@click.command(cls=RequestCommand, short_help="Hold GPUs for a time, with no command.")
 @click.option("--for", "duration", metavar="TIME", help="How long to hold them.  [1h]")
 @click.option("--export", is_flag=True, help="Print shell commands that put this shell on them.")
 @request_options

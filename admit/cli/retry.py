@@ -16,10 +16,10 @@ def retry(ids: tuple[str, ...], quiet: bool) -> None:
     Example:
       admit retry 3f9c
     """
-    from admit.batch import control
-    from admit.batch.tracker import Tracker
+    from admit.batch.commands import control
+    from admit.batch.records.lookup import JobLookup
 
     with open_machine(quiet) as machine:
-        tracker = Tracker(machine)
-        for job in control.retry(tracker, list(map(tracker.find_own, ids))):
+        lookup = JobLookup(machine)
+        for job in control.retry(lookup, list(map(lookup.find_own, ids))):
             click.echo(job.id)

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from admit.cli.help import RequestCommand
 from admit.cli.options import (
     open_machine,
     request_from,
@@ -13,6 +14,7 @@ from admit.cli.options import (
 
 
 @click.command(
+    cls=RequestCommand,
     short_help="Wait for GPUs, run a command on them, and release them.",
     context_settings={"allow_interspersed_args": False},
 )

@@ -87,8 +87,8 @@ def _refuse_together(**given: bool) -> None:
 
 
 def _revive_runners(machine: "Machine") -> None:
-    from admit.batch.folder import JobFolder
-    from admit.batch.launch import revive
+    from admit.batch.hosts.launch import revive
+    from admit.batch.records.folder import JobFolder
 
     with contextlib.suppress(ConfigError, OSError):  # `admit jobs` says what is wrong there
         revive(JobFolder(machine.settings), machine.say)

@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from admit.cli.help import RequestCommand
 from admit.cli.options import (
     open_machine,
     request_from,
@@ -12,6 +13,7 @@ from admit.cli.options import (
 
 
 @click.command(
+    cls=RequestCommand,
     short_help="Queue a command, print its id, and return. It outlives the terminal.",
     context_settings={"allow_interspersed_args": False},
 )
@@ -51,7 +53,7 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
       admit submit --on any --after $id -- python eval.py
       admit submit --begin 22:00 --retries 2 --time-limit 8h -- ./nightly.sh
     """
-    from admit.batch import submission
+    from admit.batch.commands import submission
     from admit.util.job_names import default_name
 
     own = {
@@ -67,7 +69,7 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
         own["needs_gpu"], options["n"] = False, None
     request = request_from(options, default_name(command))
     with open_machine(quiet) as machine:
-        job = submission.submit(machine, command, request, submission.Options(**own))
+        job = submission.submit(machine, command, request, submission.SubmitOptions(**own))
         click.echo(job.id)
         if not follow:
             return 0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from admit.cli.help import RequestCommand
 from admit.cli.options import open_machine, request_from, request_options, setting_options
 from admit.cli.output import say
 from admit.errors import AdmitError, BadRequest
@@ -14,7 +15,7 @@ from admit.util.text import printable, quoted, say_nothing
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
-    from admit.sweep.definition import Definition, Source
+    from admit.sweep.definition import Definition, SweepInput
 
 _SOURCES = "grid", "count", "file", "table"
 # They say what to do now, or are kept in another form, so `--resume` doesn't repeat them.
@@ -22,6 +23,7 @@ _NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "exte
 
 
 @click.command(
+    cls=RequestCommand,
     short_help="Run many trials on whatever GPUs come free, on any number of machines.",
     context_settings={"allow_interspersed_args": False},
 )
@@ -110,16 +112,16 @@ def sweep(
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
       admit sweep --resume lr
     """
-    from admit.sweep.definition import Source, define
+    from admit.sweep.definition import SweepInput, define
     from admit.sweep.joining import as_saved, check_folder, hand_to_running
     from admit.sweep.options import SweepOptions, check_name
     from admit.sweep.saved import Run
 
-    source, flags = Source(command, *map(options.pop, _SOURCES)), _typed_flags(options)
+    source, flags = SweepInput(command, *map(options.pop, _SOURCES)), _typed_flags(options)
     literal, resumed = options.pop("literal"), None
     _check_end_of_grid(source)
     if (name := options.pop("resume")) is not None:
-        if source != Source() or options["name"] is not None or options["extend"]:
+        if source != SweepInput() or options["name"] is not None or options["extend"]:
             fix = "give only options, or give the whole definition with --name"
             raise BadRequest("--resume takes the name and the trials from the earlier run", fix)
         options["name"], resumed, flags = _resume(name, flags)
@@ -141,22 +143,29 @@ def sweep(
             check_folder(machine.settings, request.name)
         if hand_to_running(machine, request.name, definition):
             return 0
+        from admit.cli.render.sweep_progress import Display, show_detached
+        from admit.model.sweep import PENDING, RUNNING
+
         run = Run.here(flags)
         if detach or _goes_to_other_hosts(machine, on, request.no_nest):
-            from admit.batch.sweeps.plan import make_plan
+            from admit.batch.sweeps.following import follow
             from admit.batch.sweeps.sending import send_sweep
-            from admit.cli.render.sweep_submission import show_sent
+            from admit.batch.sweeps.spec import make_spec
 
-            plan = make_plan(definition, sweep_options)
-            sent = send_sweep(machine, request, plan, definition, sweep_options, on, run)
-            return show_sent(machine, request.name, plan, definition, sent, detach, quiet)
+            spec = make_spec(definition, sweep_options)
+            sent = send_sweep(machine, request, spec, definition, sweep_options, on, run)
+            # A sweep with no trial left is summed up even with --detach, as it would be here.
+            if detach and (sent.counts[PENDING] or sent.counts[RUNNING]):
+                show_detached(machine, request.name, sent)
+                return 0
+            return follow(machine, request.name, definition, sent, spec, Display(quiet))
 
-    from admit.cli.render.sweep_progress import run_with_display
+    from admit.sweep.run import run_here
 
-    return run_with_display(machine.settings, request, definition, sweep_options, run, quiet)
+    return run_here(machine.settings, request, definition, sweep_options, run, Display(quiet))
 
 
-def _check_end_of_grid(source: "Source") -> None:
+def _check_end_of_grid(source: "SweepInput") -> None:
     """Refuse `--grid x=1 2 -- cmd`, where the second value would be taken for the command."""
     if source.grid and "--" in source.command:
         word_before = sys.argv[-len(source.command) - 1]
@@ -222,6 +231,6 @@ def _print_commands(definition: "Definition", first: int, gpus: int | None) -> i
 def _goes_to_other_hosts(machine: "Machine", on: tuple[str, ...], no_nest: bool) -> bool:
     if not on and not machine.settings.on:
         return False
-    from admit.batch.submission import Options, destination
+    from admit.batch.commands.submission import SubmitOptions, destination
 
-    return bool(destination(machine, Options(on=on), no_nest)[1])
+    return bool(destination(machine, SubmitOptions(on=on), no_nest)[1])

@@ -16,11 +16,11 @@ def update(job_id: str, priority: str | None, time_limit: str | None, quiet: boo
     Example:
       admit update 3f9c --priority low --time-limit 12h
     """
-    from admit.batch import control
-    from admit.batch.tracker import Tracker
+    from admit.batch.commands import control
+    from admit.batch.records.lookup import JobLookup
 
     changes = control.parse_changes(priority=priority, time_limit=time_limit)
     with open_machine(quiet) as machine:
-        tracker = Tracker(machine)
-        control.update(tracker, job := tracker.find_own(job_id), changes)
+        lookup = JobLookup(machine)
+        control.update(lookup, job := lookup.find_own(job_id), changes)
         machine.say(f"changed {job.id}")

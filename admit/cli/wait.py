@@ -18,12 +18,12 @@ def wait(ids: tuple[str, ...], max_wait: str | None, quiet: bool) -> int:
     Example:
       admit wait $train $evaluate && ./publish.sh
     """
-    from admit.batch.tracker import Tracker
+    from admit.batch.records.lookup import JobLookup
     from admit.cli.render.jobs import wait_and_tell
     from admit.util.parsing import named
     from admit.util.units import parse_duration
 
     seconds = None if max_wait is None else named("--max-wait", parse_duration, max_wait)
     with open_machine(quiet) as machine:
-        tracker = Tracker(machine)
-        return wait_and_tell(tracker, list(map(tracker.find, ids)), seconds)
+        lookup = JobLookup(machine)
+        return wait_and_tell(lookup, list(map(lookup.find, ids)), seconds)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from admit.demo import strays
+from admit.demo import leftovers
 from admit.demo.prometheus import prometheus_command
 from admit.demo.sandbox import Child, Sandbox, free_address, is_listening
 from admit.demo.scenario import ADMIT, LOAD, MACHINES, PREPARATION, TRAIN, Routine
@@ -103,7 +103,7 @@ class Lab:
             known = [(n.host, n.user) for n in read_runners(machine.connection) if n.queued]
         if (routine.host, routine.user) not in known:
             return False
-        for process in strays.detached(self._sandbox.folder / routine.host):
+        for process in leftovers.detached(self._sandbox.folder / routine.host):
             with contextlib.suppress(psutil.Error):
                 is_theirs = process.environ().get(SIMULATED_USER) == routine.user
                 if is_theirs and process.name() == "admit-runner":

@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-RULES = [str(Path(__file__).with_name(name)) for name in ("recording.yml", "alerts.yml")]
+from admit.monitoring import SHIPPED
+
+RULES = [str(SHIPPED / name) for name in ("recording.yml", "alerts.yml")]
 
 
 def prometheus_command(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from admit.demo import strays
+from admit.demo import leftovers
 from admit.errors import AdmitError
 
 _START_SECONDS = 60.0
@@ -58,7 +58,7 @@ class Sandbox:
         self._numbers = itertools.count()
         self._running: list[subprocess.Popen[bytes]] = []
         self._keeper = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, str(self.folder), sys.executable, "-m", strays.__name__],
+            ["/bin/sh", "-c", _KEEPER, str(self.folder), sys.executable, "-m", leftovers.__name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -92,7 +92,7 @@ class Sandbox:
         for process in self._running:
             process.wait()
         self._keeper.communicate()
-        strays.end_all(self.folder)
+        leftovers.end_all(self.folder)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

@@ -30,7 +30,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "needs_recovery": nvml.needs_recovery,
     "gpu": nvml.read_gpu,
     "links": nvml.read_links,
-    "utilization": nvml.read_utilization,
     "work": nvml.read_work,
     "persistence": nvml.read_persistence,
     "is_wsl": lambda: nvml.system.is_wsl(),
@@ -49,7 +48,7 @@ def serve(answers: int) -> bool:
         try:
             answer = {"value": OPERATIONS[operation](*arguments)}
         except AdmitError as error:
-            answer = {"error": str(error), "parts": [error.cause, error.fix]}
+            answer = {"error": [error.cause, error.fix]}
         signal.alarm(0)
         with open(answers, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(answer).encode() + b"\n")

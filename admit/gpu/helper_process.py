@@ -7,14 +7,13 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from admit.errors import DriverError, Shortage
 from admit.settings import Settings
-from admit.util.programs import NVML_HELPER, python_code
+from admit.util.programs import NVML_HELPER, python_command
 from admit.util.spawning import spawn
 
 # Without persistence mode, the first client pays up to this much for each GPU.
@@ -68,7 +67,7 @@ class HelperProcess:
             raise self._failure("is stuck inside the kernel")
         try:
             self._process = spawn(
-                [sys.executable, "-S", "-c", python_code(NVML_HELPER, self._entry)],
+                python_command(NVML_HELPER, function=self._entry),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -173,7 +172,7 @@ class HelperProcess:
         self._pulse()
         answer = json.loads(line)
         if "error" in answer:
-            raise DriverError(*answer.get("parts", [answer["error"]]))  # 0.1's helper has no parts
+            raise DriverError(*answer["error"])
         return answer["value"]
 
     def _pulse(self) -> None:

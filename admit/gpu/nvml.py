@@ -176,11 +176,6 @@ def read_gpu(index: int, slots: list[int] | None = None) -> list[Reading]:
         return [gpu | error.fault.as_fields()]
 
 
-def read_utilization(indices: list[int]) -> list[int | None]:
-    """The work of each GPU, by index. Only release 0.1's holders ask this, after an upgrade."""
-    return [_work_of(ask_gently("nvmlDeviceGetHandleByIndex", index)) for index in indices]
-
-
 def read_work(uuids: list[str]) -> list[int | None]:
     """For each GPU, the percentage of its busiest engine, by calls quick enough to repeat often."""
     return [_work_of(_handle_of(uuid)) for uuid in uuids]

@@ -1,1 +1,1 @@
-"""Running commands under a lease: one in the foreground, or many, each detached."""
+"""Running one command under a lease, and ending it."""

@@ -21,6 +21,8 @@ from admit.job import preload
 from admit.job.command import Command
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
+from admit.model.outcome import Outcome
+from admit.model.timings import LINGER_SECONDS
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
@@ -35,8 +37,6 @@ _SI_KERNEL = 128
 # Linux's __WNOTHREAD: wait only for this thread's children, and for orphans. What other threads
 # started is admit's own.
 _THIS_THREADS_CHILDREN = 0x20000000
-# Time for a daemon to detach itself, or for a helper of the job to follow it out.
-_LINGER_SECONDS = 0.25
 
 
 class Supervisor:
@@ -92,8 +92,8 @@ class Supervisor:
             self._asked_to_end = ending, why
             signal.pthread_kill(self._thread, signal.SIGCHLD)
 
-    def wait(self, may_leave: bool = False) -> tuple[str, int]:
-        """Wait for the job. Returns the lease's ending, and a status: negative for a signal.
+    def wait(self, may_leave: bool = False) -> Outcome:
+        """Wait for the job to end.
 
         With `may_leave`, a job that has succeeded is not waited for while it is only detached
         processes that may be loading. See `left_running`.
@@ -108,9 +108,9 @@ class Supervisor:
         if self._may_have_more():
             self._wait_for_background(may_leave and not self._status)
         if self._ending is None or not self._asked_to_end:
-            return "failed" if self._status else "finished", self._status
-        ending = self._asked_to_end[0]
-        return ending, self._status if ending == "cancelled" else LIMIT_STATUS
+            return Outcome("failed" if self._status else "finished", self._status)
+        ending, why = self._asked_to_end
+        return Outcome(ending, self._status if ending == "cancelled" else LIMIT_STATUS, why)
 
     def _reap(self) -> bool:
         """Collect whatever has ended, and say whether any child is left."""
@@ -131,14 +131,12 @@ class Supervisor:
         """Wait for the processes that the command left running, unless Ctrl-C says not to."""
         from admit.job import tree
 
-        members, ending = self._members, "failed" if self._status else "finished"
-        members.command_ended(cleanly=not self._status)
-        name_at, is_named = time.monotonic() + _LINGER_SECONDS, False
+        members, cleanly = self._members, not self._status
+        members.command_ended(cleanly)
+        name_at, is_named = time.monotonic() + LINGER_SECONDS, False
         while self._may_have_more() and (
-            left := members.everyone() if self._ending else members.at_work()
+            left := members.left_running(cleanly, bool(self._ending), self._holder)
         ):
-            if self._holder:
-                self._holder.command_ended(ending, (process.pid for process in left))
             has_lingered = time.monotonic() >= name_at and self._ending is None
             if has_lingered and may_leave and not members.at_work(with_loading=False):
                 names = tree.names(left)

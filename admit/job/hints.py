@@ -17,8 +17,7 @@ from admit.util.threads import start_thread
 FIRST_AFTER = 1.0
 """A shorter wait gets no hint, and pays nothing for one."""
 EVERY = 60.0
-# A hint is not worth a complaint. An import fails if admit was upgraded during the wait.
-_IGNORED = (AdmitError, OSError, ImportError)
+_IGNORED = (AdmitError, OSError)  # a hint is not worth a complaint
 
 
 class Hints:
@@ -76,11 +75,11 @@ class Hints:
         if machine.has_redis:  # a reboot clears the folder, and a reservation outlasts it in Redis
             with contextlib.suppress(AdmitError):
                 known = [*scan.holders, *scan.dead]
-                holders += machine.leases.look(claim.host, claim.candidates, known, ()).claims
+                holders += machine.leases.look(claim.host, claim.wait.candidates, known, ()).claims
         if not (reservation := own_reservation(claim, holders)):
             return ""
         release = f"end it with `admit release {reservation.id}`"
-        if usable_of(reservation, claim) < (claim.request.fewest or len(claim.candidates)):
+        if usable_of(reservation, claim) < (claim.request.fewest or len(claim.wait.candidates)):
             return f"your own reservation {reservation.id} holds some of those devices: {release}"
         return (
             f"your own reservation {reservation.id} has devices for this: "

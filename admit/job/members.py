@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 
 import psutil
 
+from admit.admission.holder import Holder
 from admit.errors import AdmitError
 from admit.gpu.helper_process import HelperProcess
 from admit.gpu.probe import Probe
@@ -62,6 +63,19 @@ class Members:
         # Beneath a runner that this job started are other jobs, which it only submitted.
         self._seen = found - tree.with_descendants(filter(tree.is_admits_own, found))
         return self._seen
+
+    def left_running(
+        self, cleanly: bool, is_being_ended: bool, holder: Holder | None
+    ) -> set[psutil.Process]:
+        """The processes that the job must wait for, now that its command has ended.
+
+        The holder is told of them, so that its stand-in could go on waiting.
+        """
+        self.command_ended(cleanly)
+        left = self.everyone() if is_being_ended else self.at_work()
+        if holder:
+            holder.command_ended("finished" if cleanly else "failed", (p.pid for p in left))
+        return left
 
     def at_work(self, with_loading: bool = True) -> set[psutil.Process]:
         """The processes that the lease must last for: all but the daemons."""

@@ -1,4 +1,4 @@
-"""Loading what supervising a job may come to need, since the job may outlast admit's own files."""
+"""Loading what supervising a job may come to need, since the job may outlast Python's own files."""
 
 import contextlib
 import importlib

@@ -3,11 +3,11 @@
 import threading
 from dataclasses import replace
 
-from admit.admission.asker import Asker
 from admit.admission.environment import no_gpu_variables
 from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.errors import Unavailable
 from admit.job.command import Command, original_environment
@@ -24,9 +24,13 @@ def run_job(
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
     environment = original_environment()
     supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
-    asker = Asker(environment, no_nest_option=None) if means_to_nest else Asker(environment)
+    context = (
+        RequestContext(environment, no_nest_option=None)
+        if means_to_nest
+        else RequestContext(environment)
+    )
     with machine:
-        if not (holder := _start_on_gpus(machine, request, supervisor, asker)):
+        if not (holder := _start_on_gpus(machine, request, supervisor, context)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
             supervisor.start(environment | no_gpu_variables(environment), None)
@@ -34,7 +38,7 @@ def run_job(
 
         machine.helper.reap()
         # The stand-in can see the job out, but it does not reclaim an idle one.
-        ending, status = supervisor.wait(may_leave=not holder.idle_timeout)
+        ending, status, _ = supervisor.wait(may_leave=not holder.idle_timeout)
         if supervisor.left_running:
             holder.abandon()
         else:
@@ -45,7 +49,7 @@ def run_job(
 
 
 def _start_on_gpus(
-    machine: Machine, request: Request, supervisor: Supervisor, asker: Asker
+    machine: Machine, request: Request, supervisor: Supervisor, context: RequestContext
 ) -> Holder | None:
     """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
     hints = Hints(machine, request)
@@ -54,7 +58,7 @@ def _start_on_gpus(
         machine.say(line)
         hints.begin(waiter.entry.claim)
 
-    waiter = Waiter(machine, request, replace(asker, on_wait=on_wait))
+    waiter = Waiter(machine, request, replace(context, on_wait=on_wait))
     try:
         with CpuFallback(request, machine.say), waiter:
             with hints:
@@ -63,7 +67,7 @@ def _start_on_gpus(
                 f"{holder.claim.id} runs on {holder.describe()}{holder.pools_limit(request)}"
             )
             holder.keep(supervisor.end)
-            supervisor.start({**asker.environment, **holder.variables}, holder)
+            supervisor.start({**context.environment, **holder.variables}, holder)
             return holder
     except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
         fix = refusal.fix or waiter.nesting_note or hints.best(waiter.entry.claim)

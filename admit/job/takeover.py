@@ -148,8 +148,8 @@ class Takeover:
 
     def _mark(self, unattended: str | None) -> None:
         """Record in the claim why it is stale, or with None that it no longer is."""
-        if unattended != self._claim.unattended:
-            self._claim, self._renew_at = replace(self._claim, unattended=unattended), 0
+        if unattended != self._claim.processes.unattended:
+            self._claim, self._renew_at = self._claim.changed(unattended=unattended), 0
             with contextlib.suppress(OSError):
                 if self._descriptor is not None:
                     claim_file.append(self._descriptor, {"unattended": unattended})

@@ -1,9 +1,4 @@
-"""Looking at processes, and signalling those of a job.
-
-A job's holder loads this module, `members` and `ending` late, perhaps after an upgrade. So these
-three keep their functions' signatures, and import only what every release can load; see "Upgrades
-in place" in docs/dev/architecture.md.
-"""
+"""Looking at processes, and signalling those of a job."""
 
 import contextlib
 import os
@@ -12,7 +7,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from admit.util.programs import NVML_HELPER, is_own_program
+from admit.util.programs import is_own_program
 from admit.util.shell import SHELLS
 
 
@@ -81,15 +76,6 @@ def is_admits_own(process: psutil.Process) -> bool:
         return is_own_program(process.cmdline())
     except psutil.Error:
         return False
-
-
-def is_helper(process: psutil.Process) -> bool:
-    """Whether it is an NVML helper, or has ended. Only release 0.1's holders call this."""
-    try:
-        words = process.cmdline()
-    except psutil.Error:
-        return True
-    return not words or any(NVML_HELPER in word for word in words[:4])
 
 
 def handles_sigterm(process: psutil.Process) -> bool:

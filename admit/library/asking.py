@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from admit.admission.asker import Asker
 from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.errors import AdmitError, Cancelled, Impossible
 from admit.gpu.cuda import StartedCuda, is_started, may_have_started, started_cuda
@@ -88,17 +88,17 @@ class Asking:
         machine.warm_up()
         readings = probe.read() if may_have_started(machine.settings) else probe.identify()
         cuda = started_cuda(readings, process.last_visible)
-        asker = self._asker(cuda)
+        context = self._context(cuda)
         wanted = request
         if tie:
-            asker.reachable = [uuid for uuid in tie.uuids if not cuda or uuid in cuda.ordinals]
-            asker.own_pids += tie.pids
+            context.reachable = [uuid for uuid in tie.uuids if not cuda or uuid in cuda.ordinals]
+            context.own_pids += tie.pids
             wanted = replace(request, fewest=len(tie.uuids), most=len(tie.uuids))
-        with Waiter(machine, wanted, asker) as self._waiter:
+        with Waiter(machine, wanted, context) as self._waiter:
             holder = self._waiter.wait()
             if limit := holder.pools_limit(request):
                 machine.say(f"{holder.claim.id} has {holder.describe()}{limit}")
-            if asker.workers_of and not process.context_note:
+            if context.workers_of and not process.context_note:
                 _prepare_worker(machine, holder)
             ordinals: Mapping[str, int] = {d.uuid: n for n, d in enumerate(holder.devices)}
             if cuda:
@@ -114,10 +114,10 @@ class Asking:
             raise
         return lease
 
-    def _asker(self, cuda: StartedCuda | None) -> Asker:
+    def _context(self, cuda: StartedCuda | None) -> RequestContext:
         # Count this process's context as its own, in case another thread starts CUDA in the wait.
         may_start_cuda = (os.getpid(),) if process.has_leased or not self._set_env else ()
-        return Asker(
+        return RequestContext(
             process.inherited(),
             reachable=cuda.ordinals if cuda else None,
             own_pids=cuda.own_pids if cuda else may_start_cuda,
@@ -159,9 +159,12 @@ def _prepare_worker(machine: Machine, holder: Holder) -> None:
 
     claim = holder.claim
     note = Claim(new_id(), CONTEXT, claim.user, devices=claim.devices, started_at=claim.started_at)
-    own_pids = tuple({os.getpid(), *claim.own_pids})
-    note = replace(note, own_pids=own_pids, workers_of=claim.workers_of)
-    file = machine.folder.post(replace(note, pid_namespace=claim.pid_namespace))
+    note = note.changed(
+        own_pids=tuple({os.getpid(), *claim.processes.own_pids}),
+        workers_of=claim.processes.workers_of,
+        pid_namespace=claim.processes.pid_namespace,
+    )
+    file = machine.folder.post(note)
     process.context_note = file
     Finalize(None, process.release_all, exitpriority=1)
     Finalize(None, file.withdraw, exitpriority=0)

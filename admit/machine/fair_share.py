@@ -23,18 +23,19 @@ def with_standings(
     """
     standings = folder.standings.read(scan.standings)
     for claim in foreign:
-        if claim.standing and claim.standing.at > standings.get(claim.user, Standing()).at:
-            standings[claim.user] = claim.standing
+        if (
+            claim.wait.standing
+            and claim.wait.standing.at > standings.get(claim.user, Standing()).at
+        ):
+            standings[claim.user] = claim.wait.standing
     waiters = [claim for claim in scan.waiters if claim.id not in scan.holders]
     for_arrival = {user for user, standing in standings.items() if standing.by_arrival}
     # A killed waiter's file stays until its user returns, so only the live have a say.
     objectors = (claim for claim in waiters if claim.user not in for_arrival)
-    earlier = (folder.check_waiter(claim) for claim in waiters if not claim.knows_fair_share)
     return replace(
         policy,
         standings=standings,
         by_arrival=bool(for_arrival) and not any(map(folder.check_waiter, objectors)),
-        beside_earlier_release=any(claim and not claim.unresponsive for claim in earlier),
     )
 
 

@@ -83,7 +83,7 @@ class Machine:
     def load_store(self) -> None:
         """Load all that a wait and a hold need of `store` now.
 
-        Later an upgrade may have replaced the files, or a fork may inherit a lock on an import.
+        Later an upgrade may have replaced redis-py, or a fork may inherit a lock on an import.
         """
         if self.has_redis:
             _ = self.leases, self.registry, self.rules

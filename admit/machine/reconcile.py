@@ -94,7 +94,7 @@ def clean_up(machine: Machine, scan: FolderScan) -> None:
     """
     for posted in list(scan.dead.values()):
         claim = posted.claim
-        if claim.holder_pid == os.getpid() and machine.folder.holder_is_alive(claim.id):
+        if claim.processes.holder_pid == os.getpid() and machine.folder.holder_is_alive(claim.id):
             continue
         if os.geteuid() in (0, posted.uid):
             with contextlib.suppress(StoreError):

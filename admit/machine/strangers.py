@@ -46,7 +46,7 @@ def unleased(device: Device, holders: Sequence[Claim]) -> list[Process]:
         return []
     # A holder is no intruder, nor is the context that a worker has left for its siblings.
     excused = [*leases, *(c for c in holders if c.kind == CONTEXT)] if leases else []
-    own_pids = {pid for claim in excused for pid in claim.own_pids}
+    own_pids = {pid for claim in excused for pid in claim.processes.own_pids}
     others = [p for p in device.processes if not p.claim and p.pid not in own_pids]
     if leases and _may_explain_the_untraceable(leases, device):
         others = [process for process in others if not process.is_untraceable]
@@ -70,4 +70,4 @@ def _may_explain_the_untraceable(leases: Sequence[Claim], device: Device) -> boo
 
 def can_tell_apart(leases: Sequence[Claim]) -> bool:
     """Whether their processes can be known here. One in a container has other numbers for them."""
-    return all(claim.pid_namespace in (None, pid_namespace()) for claim in leases)
+    return all(claim.processes.pid_namespace in (None, pid_namespace()) for claim in leases)

@@ -96,7 +96,7 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
     if claim.has_process and not _holder_is_alive(machine, claim):
         raise AdmitError(
             f"the admit process of {claim.id} is gone, and admit signals only its own children",
-            f"end the job yourself (it began as pid {claim.pid})",
+            f"end the job yourself (it began as pid {claim.processes.pid})",
         )
     machine.folder.cancel(claim.id)
     if machine.has_redis and (claim.has_process or claim.user != current_user()):
@@ -113,7 +113,7 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
 
 def _holder_is_alive(machine: Machine, claim: Claim) -> bool:
     """Whether any process would hear a cancellation. It allows a stand-in time to start."""
-    deadline = time.monotonic() + _STAND_IN_STARTS_WITHIN * claim.has_stand_in
+    deadline = time.monotonic() + _STAND_IN_STARTS_WITHIN * claim.processes.has_stand_in
     while not machine.folder.holder_is_alive(claim.id):
         if time.monotonic() >= deadline:
             return False

@@ -57,7 +57,7 @@ def take_out(machine: Machine, target: Target) -> None:
         is_theirs = old.user == current_user() or is_admin
         if (
             is_theirs
-            and not old.fault
+            and not old.hardware.fault
             and any(old.request.devices == new.request.devices for new in made)
         ):
             drains.undrain(machine, old, "replaced")
@@ -79,7 +79,7 @@ def put_back(machine: Machine, target: Target) -> None:
         if any(claim.request.devices is None for claim in found):
             raise AdmitError(f"all of {target.host} is drained", "undrain it with no --devices")
         found = drains.drains_named(found, target.names, devices, target.host)
-    in_a_pool = (claim for claim in found if claim.namespace and not claim.fault)
+    in_a_pool = (claim for claim in found if claim.namespace and not claim.hardware.fault)
     if others := [claim.user for claim in in_a_pool if claim.user != current_user()]:
         require_admin(machine, f"end {others[0]}'s drain")
     for claim in found:

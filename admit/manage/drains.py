@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
-from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim
+from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim, Hardware
 from admit.model.device import Device
 from admit.model.request import Request
 from admit.planner.holdings import is_drained_by
@@ -31,7 +31,7 @@ def drain(
     gpus: tuple[str, ...] = (),
     energy: float | None = None,
 ) -> Claim:
-    """Drain one device, by index or UUID, or the whole host. The rest are fields of `Claim`."""
+    """Drain one device, by index or UUID, or the whole host. The rest are fields of `Hardware`."""
     now = time.time()
     claim = Claim(
         new_id(),
@@ -45,10 +45,7 @@ def drain(
         devices=(EVERY_DEVICE,),
         namespace=machine.namespace,
         reason=reason or None,
-        fault=fault,
-        energy=energy,
-        boot=boot_id() if fault else None,
-        gpus=gpus,
+        hardware=Hardware(gpus, fault, energy, boot_id() if fault else None),
     )
     if not is_here(machine, host, gpus):
         machine.registry.drain(claim)
@@ -64,7 +61,7 @@ def drain(
 
 
 def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
-    elsewhere = not is_here(machine, claim.host, claim.gpus)
+    elsewhere = not is_here(machine, claim.host, claim.hardware.gpus)
     if elsewhere and claim.id not in machine.folder.scan().holders:
         machine.registry.undrain(claim, current_user(), reason)
         return

@@ -66,9 +66,9 @@ class _Retiree:
         return self.runs(claim.host) or not self.devices.isdisjoint(claim.devices)
 
     def has_drain(self, drain: Claim) -> bool:
-        if self.has_live_namesake and not drain.gpus:
+        if self.has_live_namesake and not drain.hardware.gpus:
             return False
-        return not self._is_heard(drain.gpus or self.gpus)
+        return not self._is_heard(drain.hardware.gpus or self.gpus)
 
     def has_runner(self, runner: RunnerNotice) -> bool:
         return runner.host == self.name and not self.has_live_namesake

@@ -7,7 +7,7 @@ from admit.machine.machine import Machine
 from admit.machine.permissions import not_an_admin
 from admit.machine.rules import in_force
 from admit.model.policy import STORED_FORM, Policy, parse_field, show_value
-from admit.store.history import fill_archive, history_begins
+from admit.store.history import history_begins, migrate
 from admit.util.moments import format_moment
 from admit.util.parsing import named
 from admit.util.users import current_user
@@ -47,7 +47,7 @@ def change_policy(
     machine.registry.set_policy(field, value, outcome)
     in_force(machine, machine.registry.policy())  # this host remembers it from now on
     if key == "keep_history":
-        fill_archive(machine.connection)
+        migrate(machine.connection)  # so that all of the history is trimmed now
     return f"{outcome}; {deletes} is deleted" if deletes else outcome
 
 

@@ -50,6 +50,6 @@ def _release_when_idle(machine: Machine, claim_id: str, timeout: float) -> None:
     folder.ring_front()
 
 
-if __name__ == "__main__":
+def main() -> None:
     with contextlib.suppress(AdmitError), Machine(load_settings()) as watched:
         _release_when_idle(watched, sys.argv[1], float(sys.argv[2]))

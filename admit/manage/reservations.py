@@ -3,14 +3,14 @@
 import contextlib
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from admit.admission.asker import Asker
+from admit import release
 from admit.admission.eligibility import check_reservation
 from admit.admission.holder import Holder
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.claims import clock_steps
 from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
@@ -20,7 +20,7 @@ from admit.manage.cancel import find_claim
 from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request
 from admit.settings import as_variables
-from admit.util.programs import RESERVATION_WATCHER
+from admit.util.programs import RESERVATION_WATCHER, python_command
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
 
@@ -41,7 +41,7 @@ def reserve(
     usual = min(DEFAULT_SECONDS, policy.max_reserve(current_user()) or DEFAULT_SECONDS)
     seconds = min(asked, default=usual)
     check_reservation(seconds, policy)
-    with Waiter(machine, request, Asker(kind=RESERVATION)) as waiter:
+    with Waiter(machine, request, RequestContext(kind=RESERVATION)) as waiter:
         holder = waiter.wait()
         holder.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
         announce(holder)
@@ -50,13 +50,14 @@ def reserve(
     machine.say(f"{claim_id} reserves {holder.describe()} for {format_duration(seconds)}")
     if holder.idle_timeout:
         subprocess.Popen(
-            [sys.executable, "-m", RESERVATION_WATCHER, claim_id, str(holder.idle_timeout)],
+            [*python_command(RESERVATION_WATCHER), claim_id, str(holder.idle_timeout)],
             env=os.environ | as_variables(machine.settings),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # A pipe left open would keep `$(admit reserve 2>&1)` waiting.
             stderr=None if os.isatty(2) else subprocess.DEVNULL,
+            pass_fds=release.lock_descriptors(),
             start_new_session=True,
         )
 

@@ -2,12 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from admit.model.request import Request
 from admit.model.standing import Standing
 from admit.util import records
-from admit.util.records import Record, observed
+from admit.util.records import GROUP, Record, observed
 
 ID_PATTERN = "[0-9a-f]{12}"
 
@@ -43,50 +44,47 @@ _PLAIN_REQUEST = Request()
 
 
 @dataclass(frozen=True)
-class Claim:
-    """Who waits for devices or holds them. Its field names are stored as JSON keys.
+class Wait:
+    """What a claim has only while it waits."""
 
-    Like all of `model`, it never changes once made, so threads can share it.
-    """
-
-    id: str
-    kind: str = JOB
-    user: str = ""
-    host: str = ""
-    name: str = ""
-    since: float = 0.0
-    """When it arrived."""
-    request: Request = _PLAIN_REQUEST
     candidates: tuple[str, ...] = ()
-    """The UUIDs that a waiter could use."""
-    devices: tuple[str, ...] = ()
-    """The UUIDs that it holds; none while it waits."""
-    weight: float = 0.0
-    """How many GPUs it counts as, in quotas and reports."""
-    share_bytes: tuple[int, ...] = ()
-    """For a share, its memory on each device."""
-    token: str = ""
-    """The value of its lease keys. Nested claims have their parent's, and shares all have one."""
-    started_at: float | None = None
-    """Set once the live check has passed."""
-    until: float | None = None
-    """Set for a claim that lives with no process, to when it ends."""
-    ended: str | None = None
-    """How it ended: one of `ENDINGS`."""
-    ended_at: float | None = None
-    being_ended: str | None = None
-    """Once its job has been told to end, why: one of `ENDINGS`. It stands if the holder dies."""
-    ancestors: tuple[str, ...] = ()
-    """The ids of the claims it is nested in, outermost first."""
-    asked_from: tuple[str, ...] = ()
-    """The ids of the leases around it that it, or an ancestor, has left by `no_nest`."""
-    allowed: str | None = None
-    """The CUDA_VISIBLE_DEVICES that its outermost asker inherited, for `no_nest` to go back to."""
-    folder: str = ""
-    """The identity of its claim folder."""
-    namespace: str | None = None
-    """Its Redis namespace; None if it is not in Redis."""
-    ttl: float = 30.0
+    """The UUIDs that it could use."""
+    count: int = 1
+    """How many submitted jobs it stands for: its own, and the like ones behind that."""
+    more_trials: int = 0
+    """For a sweep's waiter, how many further trials could start straight after its own."""
+    oldest_at: float | None = None
+    """When it became its user's oldest request that could run. It is promoted from then."""
+    held_back: str | None = None
+    """`BY_QUOTA` or `BY_DEVICES`, if it could not start even once the present holders had left."""
+    victims: tuple[str, ...] = ()
+    """The ids of the preemptible holders that it asks to end."""
+    blocks: tuple[str, ...] = ()
+    """The ids of the leases that it is asked from, and that can't end before it has started."""
+    is_offered: bool = False
+    """Whether another host may yet take its job."""
+    may_keep: bool = True
+    """Whether this host may keep free devices for it.
+
+    A job that is offered to several hosts keeps devices on only one of them.
+    """
+    standing: Standing | None = None
+    """In Redis, its user's recent use, for waiters that can't read its claim folder."""
+    start_by: float | None = None
+    """In Redis, when it will start at the latest, as its waiter last worked that out."""
+    unresponsive: bool = observed(False)
+    """Whether its process is stopped. Others pass it until that wakes."""
+
+    @property
+    def successors(self) -> int:
+        """How many like requests its process will make in turn, as soon as each has its devices."""
+        return self.count - 1 + self.more_trials
+
+
+@dataclass(frozen=True)
+class Processes:
+    """The processes behind a claim."""
+
     pid: int | None = None
     """The job's process; before there is one, the holder's."""
     holder_pid: int | None = None
@@ -95,53 +93,98 @@ class Claim:
     """Processes whose use of a device this claim does not count as outside use."""
     workers_of: int | None = None
     """For a worker process, as of multiprocessing or joblib, its parent's pid."""
+    has_stand_in: bool = False
+    """Whether a stand-in takes over if the holder is killed."""
+    unattended: str | None = None
+    """While the stand-in renews the claim, why the holder does not: `silent` or `orphaned`."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a drain knows of its host's cards."""
+
+    gpus: tuple[str, ...] = ()
+    """The host's cards, where they were known. They tell apart two hosts with one name."""
+    fault: bool = False
+    """Whether the exporter made the drain for a critical XID. Its device shows as `unhealthy`."""
+    energy: float | None = None
+    """For a fault, the card's energy counter at that time. A lower one later proves a reset."""
+    boot: str | None = None
+    """For a fault, the boot in which it happened."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Who waits for devices or holds them.
+
+    It is stored as one flat JSON object, whose keys are its fields' names and its groups' fields'.
+    Like all of `model`, it never changes once made, so threads can share it.
+    """
+
+    # Who asks, and for what
+    id: str
+    kind: str = JOB
+    user: str = ""
+    host: str = ""
+    name: str = ""
+    request: Request = _PLAIN_REQUEST
+    job: str | None = None
+    """The id of the submitted job that it waits or holds for."""
     sweep: str | None = None
     reason: str | None = None
     """Why it waits, or why it drains."""
-    fault: bool = False
-    """A drain that the exporter made for a critical XID. Its device shows as `unhealthy`."""
-    energy: float | None = None
-    """For such a drain, the card's energy counter then. A lower one later proves a reset."""
-    boot: str | None = None
-    """For such a drain, the boot in which it was made."""
-    gpus: tuple[str, ...] = ()
-    """For a drain, its host's cards where they were known. Two hosts can have one name."""
-    booted_at: float | None = None
-    """When its host booted, by the wall clock then. A step of that clock shows against it."""
+
+    # What it holds
+    devices: tuple[str, ...] = ()
+    """The UUIDs that it holds; none while it waits."""
+    weight: float = 0.0
+    """How many GPUs it counts as, in quotas and reports."""
+    share_bytes: tuple[int, ...] = ()
+    """For a share, its memory on each device."""
+    token: str = ""
+    """The value of its lease keys. Nested claims have their parent's, and shares all have one."""
+
+    # Its life
+    since: float = 0.0
+    """When it arrived."""
     since_in_redis: float | None = None
     """`since` on Redis's clock, which is the one that all of a pool can compare."""
+    booted_at: float | None = None
+    """When its host booted, by the wall clock then. A step of that clock shows against it."""
+    started_at: float | None = None
+    """Set once the live check has passed."""
+    until: float | None = None
+    """When a claim that lives with no process ends. Other claims have None."""
+    being_ended: str | None = None
+    """Once its job has been told to end, why: one of `ENDINGS`. It stands if the holder dies."""
+    ended: str | None = None
+    """How it ended: one of `ENDINGS`."""
+    ended_at: float | None = None
+
+    # The leases around it
+    ancestors: tuple[str, ...] = ()
+    """The ids of the claims it is nested in, outermost first."""
+    asked_from: tuple[str, ...] = ()
+    """The ids of the leases around it that it, or an ancestor, has left by `no_nest`."""
     also_holds: tuple[str, ...] = ()
     """The ids of leases whose holder waits for this one, and so may not end before it starts."""
-    blocks: tuple[str, ...] = ()
-    """The ids of the leases that are sure not to end first, since it is asked from inside them."""
-    has_stand_in: bool = False
-    """Whether a stand-in takes over if its holder is killed."""
-    unattended: str | None = None
-    """While its stand-in renews it, why it is stale: `silent` or `orphaned`."""
-    job: str | None = None
-    """The id of the submitted job that it waits or holds for."""
-    count: int = 1
-    """How many submitted jobs a waiter stands for: its own, and the like ones behind that."""
-    more_trials: int = 0
-    """For a sweep's waiter, how many further trials could start straight after its own."""
-    knows_fair_share: bool = False
-    """Whether a waiter orders by recent use. An earlier release's goes by priority and arrival."""
-    oldest_at: float | None = None
-    """When it became its user's oldest request that could run. It is promoted from then."""
-    held_back: str | None = None
-    """`BY_QUOTA` or `BY_DEVICES`, if it could not start even once the present holders had left."""
-    victims: tuple[str, ...] = ()
-    """The ids of the preemptible holders that this waiter asks to end."""
-    is_offered: bool = False
-    """Whether another host may yet take its job."""
-    may_keep: bool = True
-    """False for such a job on all its hosts but one, since it can use only one."""
-    standing: Standing | None = None
-    """In Redis, its user's figures, for those who can't read its claim folder."""
-    start_by: float | None = None
-    """In Redis, as its waiter last worked that out."""
-    unresponsive: bool = observed(False)
-    """A waiter that is stopped, and is passed until it wakes."""
+    allowed: str | None = None
+    """The CUDA_VISIBLE_DEVICES from outside all its ancestors, for `no_nest` to go back to."""
+
+    # Where it is recorded
+    folder: str = ""
+    """The identity of its claim folder."""
+    namespace: str | None = None
+    """Its Redis namespace; None if it is not in Redis."""
+    ttl: float = 30.0
+
+    wait: Wait = field(default=Wait(), metadata=GROUP)
+    processes: Processes = field(default=Processes(), metadata=GROUP)
+    hardware: Hardware = field(default=Hardware(), metadata=GROUP)
+
+    def changed(self, **fields: Any) -> "Claim":
+        """A copy with these fields changed, which may be its own or its groups'."""
+        return records.changed(self, fields)
 
     @property
     def waiting(self) -> bool:
@@ -173,11 +216,6 @@ class Claim:
     def is_started(self) -> bool:
         """Whether it has passed the live check. Until then its holder may still back off."""
         return self.started_at is not None
-
-    @property
-    def successors(self) -> int:
-        """How many like requests its process will make in turn, as soon as each has its devices."""
-        return self.count - 1 + self.more_trials
 
     @property
     def is_charged(self) -> bool:

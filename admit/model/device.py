@@ -55,7 +55,7 @@ class Device:
     fault: str | None = None
     """Why it is unhealthy, in words."""
     fault_kind: str | None = None
-    """This and the next are the `kind` and `code` of its `Fault`. Release 0.1 gives neither."""
+    """This and the next are the `kind` and `code` of its `Fault`."""
     fault_code: int | None = None
     exclusive_process: bool = False
     mig_mode: bool = False

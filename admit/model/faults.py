@@ -49,4 +49,4 @@ def in_reading(reading: dict[str, Any]) -> Fault | None:
     """The fault in an NVML helper's reading of a device, if it has one."""
     if reading.get("fault") is None:
         return None
-    return Fault(reading.get("fault_kind", ""), reading["fault"], reading.get("fault_code"))
+    return Fault(reading["fault_kind"], reading["fault"], reading.get("fault_code"))

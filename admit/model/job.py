@@ -77,7 +77,7 @@ class JobRecord:
     log: str | None = None
     """The file named by `--log`."""
     placement: tuple[str, ...] = ()
-    """As `NAME=VALUE`, the variables that limit its devices: see `batch.environment`."""
+    """As `NAME=VALUE`, the variables that limit its devices: see `batch.records.environment`."""
     on_start: str | None = None
     on_end: str | None = None
     sweep: SweepPart | None = None
@@ -111,7 +111,7 @@ class JobInput:
     variables: tuple[str, ...]
     """As `NAME=VALUE`."""
     stdin: str | None = None
-    """Only a sweep's plan comes this way."""
+    """Only a sweep's `SweepSpec` comes this way."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class Listing:
     is_sure: bool
     """False if Redis may have lost the news that it started, until its hosts have answered."""
     unheard: tuple[str, ...] = ()
-    """The hosts whose answer that takes."""
+    """The hosts that must still report before `is_sure` becomes true."""
     taken_by: str | None = None
     cancelled_by: str | None = None
     is_written_off: bool = False

@@ -29,8 +29,6 @@ class Policy:
     """By user, as published in the claim folder. These order the queue, and `values` do not."""
     by_arrival: bool = False
     """Whether every waiting user's standing says that recent use is not to count."""
-    beside_earlier_release: bool = False
-    """Whether a waiter of an earlier release is queued, whose order and keeping all then use."""
 
     def max_gpus(self, user: str) -> float | None:
         return self._number("max_gpus", user)

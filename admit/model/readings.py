@@ -57,7 +57,7 @@ class Readings:
     kept: tuple[KeptDevice, ...] = ()
     strangers: tuple[Stranger, ...] = ()
     version: str | None = None
-    """The exporter's release of admit. Earlier ones don't say."""
+    """The exporter's version of admit."""
 
 
 class Published(NamedTuple):

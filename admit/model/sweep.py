@@ -11,13 +11,9 @@ from admit.util.text import quoted
 FORMAT = 1
 PENDING, RUNNING, DONE, FAILED = STATES = "pending", "running", "done", "failed"
 
-# Why an attempt gave its trial back, beside the endings of a claim.
-INTERRUPTED = "interrupted"
-"""Its runner was told to stop."""
+# Why an attempt gave its trial back, beside the endings of a claim and those in `outcome.py`.
 LOST = "lost"
 """Its runner fell silent, or was killed."""
-SUPERSEDED = "superseded"
-"""It heard that the trial had been run again elsewhere."""
 EXCUSED = "excused"
 """It failed on a machine that then proved to be broken."""
 
@@ -50,7 +46,7 @@ class Ticket:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialAttempt:
     """One try at a trial. A trial's state is that of its latest attempt."""
 
     trial: int
@@ -77,11 +73,11 @@ class Attempt:
         return records.dumps(records.to_record(self))
 
     @staticmethod
-    def from_text(text: str | bytes | None) -> "Attempt | None":
+    def from_text(text: str | bytes | None) -> "TrialAttempt | None":
         """None for junk."""
-        return records.from_text(Attempt, text)
+        return records.from_text(TrialAttempt, text)
 
-    def reopened(self) -> "Attempt":
+    def reopened(self) -> "TrialAttempt":
         return replace(self, state=PENDING, failures=0)
 
 
@@ -92,7 +88,7 @@ class ReportReply:
     counts: Counts
     available: bool = False
     """Whether there is a trial to take now."""
-    taken: Attempt | None = None
+    taken: TrialAttempt | None = None
     superseded: list[str] = field(default_factory=list)
     """The tokens of its attempts whose trials have been given to others."""
     ended_by: str | None = None

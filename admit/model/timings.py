@@ -47,3 +47,6 @@ SHOWN_FOR_TTLS = 3
 CONTEST_SECONDS = 2.5
 """For how long waiters in other claim folders defer to one that has shown itself to them. At the
 front it does so once a heartbeat, so one that is silent for this long has been stopped."""
+
+LINGER_SECONDS = 0.25
+"""After a command's end, the time for a daemon to detach itself or a helper to follow it out."""

@@ -21,19 +21,19 @@ def deadlocked_with(
     """
     holders = [other for other in claims if not other.waiting]
     granted = {holder.id for holder in holders}
-    ahead = [c for c in claims if c.blocks and c.id not in granted and c.request.max_wait != 0]
+    ahead = [c for c in claims if c.wait.blocks and c.id not in granted and c.request.max_wait != 0]
     holdings = Holdings(devices, holders)
 
     def never_served(waiters: list[Claim]) -> list[Claim]:
         """Those that would still wait once every lease that can end had ended."""
-        blocked = {lease for waiter in waiters for lease in waiter.blocks}
+        blocked = {lease for waiter in waiters for lease in waiter.wait.blocks}
         left = [w for w in waiters if not _could_start(w, holdings, holders, blocked, policy)]
         return left if len(left) == len(waiters) else never_served(left)
 
     if never_served(ahead):
         return []  # one of those gives up, which may free this one
-    blocked = {lease for waiter in never_served([*ahead, claim]) for lease in waiter.blocks}
-    return sorted((h for h in holders if h.id in blocked), key=lambda h: h.id in claim.blocks)
+    blocked = {lease for waiter in never_served([*ahead, claim]) for lease in waiter.wait.blocks}
+    return sorted((h for h in holders if h.id in blocked), key=lambda h: h.id in claim.wait.blocks)
 
 
 def _could_start(
@@ -42,11 +42,11 @@ def _could_start(
     """Whether a waiter could start if only the `blocked` leases stayed."""
     staying = [h for h in holders if h.id in blocked and not may_end(waiter, h)]
     gone = {holder.id for holder in holders} - {holder.id for holder in staying}
-    if any(uuid not in holdings.devices for uuid in waiter.candidates):
+    if any(uuid not in holdings.devices for uuid in waiter.wait.candidates):
         return True  # it is in another container, and may have cards that can't be seen here
     weights = sorted(
         usage.weight(waiter, holdings.devices[uuid])
-        for uuid in waiter.candidates
+        for uuid in waiter.wait.candidates
         if gone.issuperset(rival.id for rival in holdings.rivals(waiter, uuid))
         or holdings.fits_without(waiter, uuid, gone)
     )

@@ -15,9 +15,9 @@ IN_THE_QUEUE = " in the queue"
 def rivals_ahead(found: Plan, claim: Claim) -> list[Claim]:
     """The waiters before this one that still wait for some device that it could use."""
     earlier = itertools.takewhile(lambda other: other.id != claim.id, found.queue)
-    waiting = (c for c in earlier if not c.unresponsive and c.id not in found.grants)
-    candidates = set(claim.candidates)
-    return [other for other in waiting if not candidates.isdisjoint(other.candidates)]
+    waiting = (c for c in earlier if not c.wait.unresponsive and c.id not in found.grants)
+    candidates = set(claim.wait.candidates)
+    return [other for other in waiting if not candidates.isdisjoint(other.wait.candidates)]
 
 
 def explain(found: Plan, claim: Claim, policy: Policy, now: float) -> str:

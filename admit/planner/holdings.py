@@ -49,7 +49,7 @@ class Holdings:
         for drain in self._drains:
             # Work inside a lease is part of a running job, which a drain lets finish.
             if is_drained_by(device, drain) and not claim.parent:
-                if drain.fault:
+                if drain.hardware.fault:
                     return State(UNHEALTHY, drain.reason)
                 why = f": {drain.reason}" if drain.reason else ""
                 return State(DRAINED, f"drained by {drain.user}{why}")
@@ -122,11 +122,11 @@ class Holdings:
                 return (shared + [device for device in free if device not in shared])[:count]
         elif claim.parent:
             preferred = [device for device in free if not usage.outside_use(device, claim.request)]
-        elif claim.own_pids:
+        elif claim.processes.own_pids:
             # Prefer a card that has this process's context, so that no second card gets one.
-            own = set(claim.own_pids)
+            own = set(claim.processes.own_pids)
             preferred = [d for d in free if any(p.pid in own for p in d.processes or ())]
-        elif claim.workers_of:
+        elif claim.processes.workers_of:
             preferred = [device for device in free if not device.processes]
         return placement.choose(claim, preferred if len(preferred) >= count else free, count)
 
@@ -144,11 +144,15 @@ class Holdings:
 
         They are its own, and those of its sibling workers, whose contexts outlast their leases.
         """
-        pids = set(claim.own_pids)
-        siblings = claim.user, claim.pid_namespace, claim.workers_of
+        pids = set(claim.processes.own_pids)
+        siblings = claim.user, claim.processes.pid_namespace, claim.processes.workers_of
         for context in self._contexts:
-            if (context.user, context.pid_namespace, context.workers_of) == siblings:
-                pids.update(context.own_pids)
+            if (
+                context.user,
+                context.processes.pid_namespace,
+                context.processes.workers_of,
+            ) == siblings:
+                pids.update(context.processes.own_pids)
         return pids
 
 

@@ -54,7 +54,7 @@ def obstacles(claim: Claim, holders: Iterable[Claim], winning_bid: int | None = 
     Behind one large job no card stands empty. Behind many small ones, all wait for the longest.
     While all have limits, a winning bid does not rise: backfill must not move the keeping away.
     """
-    candidates = set(claim.candidates)
+    candidates = set(claim.wait.candidates)
     rivals = (c for c in holders if c.holds_lease and c.is_charged and candidates & {*c.devices})
     counts = [1 if rival.ends_by else 2 for rival in rivals]
     return sum(counts) if winning_bid is None or 2 in counts else min(sum(counts), winning_bid)
@@ -77,8 +77,10 @@ def not_before(claim: Claim, found: Plan) -> float:
     For a new job on offer, that is later for each device that would be left over. So the fullest
     host that has room takes it, and empty hosts stay whole for large jobs.
     """
-    if not claim.is_offered:
+    if not claim.wait.is_offered:
         return 0.0
-    free = sum(found.states[uuid].name == FREE for uuid in claim.candidates if uuid in found.states)
+    free = sum(
+        found.states[uuid].name == FREE for uuid in claim.wait.candidates if uuid in found.states
+    )
     left_over = min(free - len(found.grants[claim.id]), _MOST_DEVICES_COUNTED)
     return claim.since + HEAD_START_PER_DEVICE * left_over

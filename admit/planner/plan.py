@@ -44,18 +44,16 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
     # A `.wait` file outlasts its grant for a moment, in which it stands only for its successors.
     holders = {claim.id for claim in claims if not claim.waiting}
     waiters = [claim for claim in claims if claim.id not in holders]
-    if any(not claim.knows_fair_share and not claim.unresponsive for claim in waiters):
-        policy = replace(policy, beside_earlier_release=True)
     allocation = _Allocation(devices, claims, policy, now)
     result = allocation.result
     result.queue = queue.in_order(waiters, policy, now)
-    successors = [c for c in claims if c.waiting and c.id in holders and not c.unresponsive]
+    successors = [c for c in claims if c.waiting and c.id in holders and not c.wait.unresponsive]
     for claim in result.queue:
         for served in [c for c in successors if queue.successor_is_ahead(c, claim, policy, now)]:
             successors.remove(served)
             allocation.set_aside_for_successors(served)
         result.reasons[claim.id] = allocation.serve(claim)
-        if claim.successors and claim.id in result.grants:
+        if claim.wait.successors and claim.id in result.grants:
             successors.append(claim)
     granted = {uuid for uuids in result.grants.values() for uuid in uuids}
     for uuid, state in result.states.items():
@@ -98,7 +96,7 @@ class _Prospect(NamedTuple):
 
 
 def _prospect(holdings: Holdings, claim: Claim) -> _Prospect:
-    states = {uuid: holdings.state_for(claim, uuid) for uuid in claim.candidates}
+    states = {uuid: holdings.state_for(claim, uuid) for uuid in claim.wait.candidates}
     in_service = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED, BUSY)]
     if any(holdings.devices[uuid].kind == "mig" for uuid in in_service):
         return _Prospect(states, 1, 1)
@@ -119,9 +117,6 @@ class _Allocation:
         self._gpus_held = dict(policy.usage)
         self._gpus_kept: dict[str, float] = {}
         """By user, the most GPUs that any of their keepers so far needs."""
-        self._wanted_by_preemptible: set[tuple[str | None, str]] = set()
-        """The devices that preemptible waiters so far could take, by parent's id and UUID. Ending
-        a job there is in vain. Such waiters come first only in an earlier release's order."""
         self._doomed: set[str] = set()
         """The ids of the victims of the waiters so far."""
         self.keeping = Keeping(claims, now)
@@ -130,7 +125,7 @@ class _Allocation:
     def serve(self, claim: Claim) -> str:
         """Grant a waiter its devices, or preempt for it, or keep some. Returns how it stands."""
         self.keeping.note(claim)
-        if claim.unresponsive:
+        if claim.wait.unresponsive:
             return "it is not answering, so others pass it"
         devices = self._holdings.devices
         prospect = states, fewest, _ = _prospect(self._holdings, claim)
@@ -158,13 +153,10 @@ class _Allocation:
             return preempting
         if len(within_reach) < fewest:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
-        elif claim.request.preemptible:
-            self._wanted_by_preemptible.update((claim.parent, uuid) for uuid in within_reach)
         self._keep_for_preemptor(claim, within_reach)
         if unkept and len(within_reach) >= fewest and self._keeps(claim):
             ready_at = estimate(self._holdings, claim, states, fewest, self._now).ready_at
-            keeper = Keeper(claim, ready_at, not self._policy.beside_earlier_release)
-            self.keeping.keep(keeper, within_reach, fewest)
+            self.keeping.keep(Keeper(claim, ready_at, True), within_reach, fewest)
             if allowance < math.inf:
                 needed = sum(
                     sorted(usage.weight(claim, devices[u]) for u in within_reach)[-fewest:]
@@ -180,7 +172,7 @@ class _Allocation:
         A runner or a sweep asks for one job at a time. Without this, waiters further back would
         get all but one of the devices that come free together.
         """
-        for number in range(served.successors):
+        for number in range(served.wait.successors):
             claim = replace(served, id=f"{served.id}+{number}")
             prospect = _prospect(self._holdings, claim)
             free = [
@@ -225,13 +217,12 @@ class _Allocation:
         """Name victims if that gives the waiter all its devices. Returns how it then stands."""
         if not preemption.may_preempt(claim):
             return None
-        # Not even a job that may backfill: by the time its victims had ended, it might not.
+        # Never preempt on a kept device. A job that could backfill now may be too late for that
+        # once its victims have ended.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
-        if self._policy.beside_earlier_release:
-            unkept = [u for u in unkept if (claim.parent, u) not in self._wanted_by_preemptible]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
-        doomed = {*self._doomed, *claim.victims}
+        doomed = {*self._doomed, *claim.wait.victims}
         found = preemption.find(self._holdings, claim, unheld, leased, prospect.fewest, doomed)
         if not found:
             return None
@@ -239,7 +230,7 @@ class _Allocation:
         if weight > self._allowance(claim):
             return None
         self.result.victims[claim.id] = tuple(victim.id for victim in found.victims)
-        if claim.is_offered:  # its runner must take the job first
+        if claim.wait.is_offered:  # its runner must take the job first
             return None
         self._doomed.update(self.result.victims[claim.id])
         self._charge(claim, weight)
@@ -251,16 +242,15 @@ class _Allocation:
     def _keep_for_preemptor(self, claim: Claim, uuids: Sequence[str]) -> None:
         """Keep devices for a waiter that has named victims, though this plan sees no way for it.
 
-        It may know better, and a job that took their place would only be ended too.
+        The waiter may have newer facts, and a job that took a victim's place would be ended too.
         """
-        if claim.victims:
+        if claim.wait.victims:
             self.keeping.keep(Keeper(claim, math.inf, False), uuids, fewest=0)
 
     def _keeps(self, claim: Claim) -> bool:
         """Whether devices are kept for a waiter that can't start yet."""
-        may = claim.may_keep and not claim.request.preemptible
-        overdue = queue.is_overdue(claim, self._policy, self._now)
-        return overdue and (may or self._policy.beside_earlier_release)
+        may = claim.wait.may_keep and not claim.request.preemptible
+        return may and queue.is_overdue(claim, self._policy, self._now)
 
     def _charge(self, claim: Claim, gpus: float) -> None:
         if claim.is_charged:

@@ -16,7 +16,7 @@ class Preemption(NamedTuple):
 
 def may_preempt(claim: Claim) -> bool:
     """Whether a waiter ends preemptible work. One that can't wait for that to end does not."""
-    return claim.knows_fair_share and not claim.request.preemptible and claim.request.max_wait != 0
+    return not claim.request.preemptible and claim.request.max_wait != 0
 
 
 def may_end(claim: Claim, holder: Claim) -> bool:
@@ -50,12 +50,12 @@ def find(
         gone = {victim.id for victim in victims}
         return [*unheld, *(uuid for uuid in leased if holdings.fits_without(claim, uuid, gone))]
 
-    if not (possible or claim.victims) or len(gained(possible)) < fewest:
+    if not (possible or claim.wait.victims) or len(gained(possible)) < fewest:
         return None
     victims = possible
     for spared in reversed(possible):  # the oldest has most to lose
         if len(gained(others := [c for c in victims if c is not spared])) >= fewest:
             victims = others
-    if not victims and not claim.victims:
+    if not victims and not claim.wait.victims:
         return None
     return Preemption(tuple(victims), tuple(gained(victims)[:fewest]))

@@ -1,7 +1,6 @@
 """The order of the queue: by priority, then by recent use, then by arrival."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 from admit.model.claim import Claim
@@ -9,7 +8,6 @@ from admit.model.policy import Policy
 from admit.model.standing import Standing
 
 _LEVELS = {"low": -1, "normal": 0, "high": 1}
-_OVERDUE_LEVEL = 2
 _NEWCOMER = Standing()
 
 
@@ -41,16 +39,14 @@ def rank(claim: Claim, policy: Policy, now: float) -> Rank:
 
 def successor_is_ahead(served: Claim, later: Claim, policy: Policy, now: float) -> bool:
     """Whether a request like `served` would be before `later`, even if it arrived only now."""
-    if policy.beside_earlier_release:
-        return False
-    return rank(replace(served, since=now, oldest_at=None), policy, now) < rank(later, policy, now)
+    return rank(served.changed(since=now, oldest_at=None), policy, now) < rank(later, policy, now)
 
 
 def promotions(claim: Claim, policy: Policy, now: float) -> int:
     """By how many levels a waiter has risen, as its user's oldest request that could run."""
-    if claim.oldest_at is None or (every := promote_after(claim.user, policy)) is None:
+    if claim.wait.oldest_at is None or (every := promote_after(claim.user, policy)) is None:
         return 0
-    return int(min(max(now - claim.oldest_at, 0) // every, 2**53))
+    return int(min(max(now - claim.wait.oldest_at, 0) // every, 2**53))
 
 
 def promote_after(user: str, policy: Policy) -> float | None:
@@ -65,7 +61,9 @@ def oldest_at(claim: Claim, older: Iterable[Claim], now: float) -> float | None:
     """
     if claim.request.preemptible or any(_could_run(c) and c.parent == claim.parent for c in older):
         return None
-    return now if claim.oldest_at is None and not claim.held_back else claim.oldest_at
+    return (
+        now if claim.wait.oldest_at is None and not claim.wait.held_back else claim.wait.oldest_at
+    )
 
 
 def why_ahead(earlier: Claim, later: Claim, policy: Policy, now: float) -> str:
@@ -82,11 +80,7 @@ def why_ahead(earlier: Claim, later: Claim, policy: Policy, now: float) -> str:
 def _sort_key(
     claim: Claim, use: float, policy: Policy, now: float
 ) -> tuple[bool, int, float, float, str]:
-    level = _LEVELS.get(claim.request.priority, 0)
-    if policy.beside_earlier_release:  # its order: the overdue by arrival, then priority
-        level = _OVERDUE_LEVEL if is_overdue(claim, policy, now) else level
-        return False, -level, 0.0, claim.since, claim.id
-    level += promotions(claim, policy, now)
+    level = _LEVELS.get(claim.request.priority, 0) + promotions(claim, policy, now)
     return claim.request.preemptible, -level, use, claim.since, claim.id
 
 
@@ -97,4 +91,4 @@ def _weighted_use(user: str, policy: Policy, now: float) -> float:
 
 
 def _could_run(claim: Claim) -> bool:
-    return not (claim.held_back or claim.unresponsive or claim.request.preemptible)
+    return not (claim.wait.held_back or claim.wait.unresponsive or claim.request.preemptible)

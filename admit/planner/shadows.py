@@ -22,9 +22,10 @@ def shadows(earlier: Claim, later: Claim) -> bool:
     elif first.share != second.share:
         return False
     if first.fewest is None or second.fewest is None:
-        return first.fewest == second.fewest and earlier.candidates == later.candidates
+        return first.fewest == second.fewest and earlier.wait.candidates == later.wait.candidates
     return first.fewest <= second.fewest and (
-        earlier.candidates == later.candidates or set(earlier.candidates) >= set(later.candidates)
+        earlier.wait.candidates == later.wait.candidates
+        or set(earlier.wait.candidates) >= set(later.wait.candidates)
     )
 
 
@@ -42,18 +43,23 @@ def front(queue: Sequence[Claim], check: Callable[[Claim], Claim | None]) -> lis
 
 def _circumstances(claim: Claim) -> tuple[object, ...]:
     """What can let one of two requests for the same devices start, and not the other."""
-    tolerance = claim.request.max_used, claim.request.max_util, claim.own_pids, claim.workers_of
-    siblings = claim.workers_of and (claim.user, claim.pid_namespace)
+    tolerance = (
+        claim.request.max_used,
+        claim.request.max_util,
+        claim.processes.own_pids,
+        claim.processes.workers_of,
+    )
+    siblings = claim.processes.workers_of and (claim.user, claim.processes.pid_namespace)
     return claim.parent, claim.folder, claim.namespace, claim.also_holds, tolerance, siblings
 
 
 def _passes_as_much(earlier: Claim, later: Claim) -> bool:
     """Whether no quota, keeper or preemptible job stops `earlier` that would not stop `later`."""
     one_quota = earlier.user == later.user and not later.request.preemptible
-    if not one_quota and (earlier.held_back == BY_QUOTA or not earlier.knows_fair_share):
+    if not one_quota and earlier.wait.held_back == BY_QUOTA:
         return False
-    if earlier.victims or earlier.longest_stay > later.longest_stay:
+    if earlier.wait.victims or earlier.longest_stay > later.longest_stay:
         return False
     if may_preempt(later):
-        return may_preempt(earlier) and earlier.is_offered <= later.is_offered
+        return may_preempt(earlier) and earlier.wait.is_offered <= later.wait.is_offered
     return yields_soon(earlier) >= yields_soon(later)

@@ -65,13 +65,13 @@ def may_be_left_over(device: Device, request: Request, own_pids: Collection[int]
 def held_whole(holders: Sequence[Claim], ancestors: Collection[str] = ()) -> set[str]:
     """The UUIDs of the devices that are leased whole, so that reading them is of no use.
 
-    `ancestors` are the ids of the leases that the asker is nested in, which are not in its way.
+    `ancestors` are the ids of the leases that the requester is nested in, which are not in its way.
     """
     rivals = (c for c in holders if c.holds_lease and not c.share_bytes and not c.parent)
     return {uuid for claim in rivals if claim.id not in ancestors for uuid in claim.devices}
 
 
-def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> int:
+def room_for_shares(device: Device, shares: Sequence[Claim], context: Claim) -> int:
     """The bytes left once each share has the greater of what it declared and what it uses."""
     capacity = device.capacity or 0
     unexplained = device.memory_used or device.system_memory_used or 0
@@ -79,7 +79,7 @@ def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> in
         unexplained = min(unexplained, _memory_of(device.processes or ()))
     by_process: defaultdict[object, list[Claim]] = defaultdict(list)
     for share in shares:  # one process's memory can't be divided among its shares
-        by_process[share.pid_namespace, share.pid or share.id].append(share)
+        by_process[share.processes.pid_namespace, share.processes.pid or share.id].append(share)
     taken = unseen = 0
     untraceable = _memory_of([p for p in device.processes or () if p.is_untraceable])
     for alike in by_process.values():
@@ -87,12 +87,14 @@ def room_for_shares(device: Device, shares: Sequence[Claim], asker: Claim) -> in
         used = sum(used_by(share, device) for share in alike)
         taken += max(declared, used)
         unexplained -= used
-        if alike[0].pid_namespace != asker.pid_namespace:
+        if alike[0].processes.pid_namespace != context.processes.pid_namespace:
             unseen += declared  # its processes can't be told apart from here
         elif not used:  # NVML may list its processes under other pids
             unseen += min(declared, untraceable)
             untraceable -= min(declared, untraceable)
-    unexplained -= sum(p.memory or 0 for p in device.processes or () if p.pid in asker.own_pids)
+    unexplained -= sum(
+        p.memory or 0 for p in device.processes or () if p.pid in context.processes.own_pids
+    )
     if not any(process.claim is None for process in device.processes or ()):
         # Per-process figures never quite add up to the device's.
         unexplained -= min(IDLE_MEMORY, capacity // 100)

@@ -165,7 +165,9 @@ class Connection:
         if isinstance(error, exceptions.NoPermissionError) or any(
             sign in words for sign in ("executing the script", "acl failure", "no permissions")
         ):
-            return StoreError(f"{server} denies this user a command or key", "see docs/lab/redis.md")
+            return StoreError(
+                f"{server} denies this user a command or key", "see docs/lab/redis.md"
+            )
         for signs, (cause, fix) in _WRONG_SERVERS.items():
             # redis-py moves an error's first word into the name of its class.
             kind = type(error).__name__.removesuffix("Error").lower()
@@ -218,10 +220,12 @@ def _client(url: RedisUrl) -> Any:
 
 @functools.cache
 def _sources() -> dict[str, str]:
-    return {path.stem: path.read_text("utf-8") for path in _LUA.glob("*.lua")}
+    """Each script by name, with the prelude before it."""
+    prelude = "".join(path.read_text("utf-8") for path in sorted(_LUA.glob("prelude/*.lua")))
+    return {path.stem: prelude + path.read_text("utf-8") for path in _LUA.glob("*.lua")}
 
 
 @functools.cache
 def _script(name: str) -> tuple[str, str]:
-    source = _sources()["prelude"] + _sources()[name]
+    source = _sources()[name]
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()

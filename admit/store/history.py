@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator, Mapping
 
 from admit.model.claim import Claim
@@ -14,33 +15,30 @@ _PAGE = 1000
 
 
 def read_history(connection: Connection, since: float) -> Iterator[LeaseRecord | AuditEvent]:
-    """Oldest first. A lease that expired and then came back is there twice."""
+    """Oldest first. A lease that expired and then came back is there twice.
+
+    Call `migrate` first.
+    """
     start = str(max(math.floor(since * 1000), 0))
-    # The archive's entries have the ids that they had in the history, which goes on from its last.
-    for stream in connection.keys.archive, connection.keys.history:
-        while page := connection.call("XRANGE", stream, start, "+", "COUNT", _PAGE):
-            for entry_id, fields in page:
-                with contextlib.suppress(ValueError, KeyError):  # junk, or a later release's kind
-                    yield parse_entry(entry_id, fields)
-            start = f"({page[-1][0]}"
+    while page := connection.call("XRANGE", connection.keys.history, start, "+", "COUNT", _PAGE):
+        for entry_id, fields in page:
+            with contextlib.suppress(ValueError, KeyError):  # junk, or a later release's kind
+                yield parse_entry(entry_id, fields)
+        start = f"({page[-1][0]}"
 
 
 def history_begins(connection: Connection) -> float | None:
     """When the oldest entry that is still kept was made. None if there is none."""
-    streams = connection.keys.archive, connection.keys.history
-    firsts = (connection.call("XRANGE", stream, "-", "+", "COUNT", 1) for stream in streams)
-    return min((_time_of(page[0][0]) for page in firsts if page), default=None)
+    migrate(connection, most_steps=1)  # the oldest entries move first
+    first = connection.call("XRANGE", connection.keys.history, "-", "+", "COUNT", 1)
+    return _time_of(first[0][0]) if first else None
 
 
-def fill_archive(connection: Connection) -> None:
-    """Put what a longer `keep_history` is to keep where no earlier release trims it."""
-    while connection.run("archive", [connection.keys.history]):
-        pass
-
-
-def read_projects(connection: Connection) -> dict[str, str]:
-    """By id, for the leases that still run and those that an earlier release has recorded."""
-    return dict(connection.call("HGETALL", connection.keys.projects))
+def migrate(connection: Connection, most_steps: int = sys.maxsize) -> None:
+    """Take in the history that releases before 0.3 stored. Each step holds Redis up briefly."""
+    for _ in range(most_steps):
+        if not connection.run("migrate", [connection.keys.history, connection.keys.policy]):
+            return
 
 
 def read_activities(connection: Connection) -> dict[str, Activity]:

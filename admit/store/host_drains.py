@@ -71,7 +71,7 @@ def drop_stale_notes(connection: Connection) -> None:
 
 def is_for(drain: Claim, gpus: Sequence[str]) -> bool:
     """Whether a drain may be for the machine with these cards. True where that is unknown."""
-    return not (drain.gpus and gpus) or not set(drain.gpus).isdisjoint(gpus)
+    return not (drain.hardware.gpus and gpus) or not set(drain.hardware.gpus).isdisjoint(gpus)
 
 
 def _parse_notes(notes: Iterable[str | None]) -> dict[str, str]:

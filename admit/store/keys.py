@@ -20,16 +20,8 @@ class Keys:
         """Sorted set: each host with an exporter by when it last wrote, on Redis's clock in ms."""
         self.forgotten = f"{prefix}forgotten"
         """Sorted set: each host that `admit forget` has retired by when, in the same way."""
-        self.history = f"{prefix}history"
-        """Stream: leases that ended, and what people did."""
-        self.archive = f"{prefix}archive"
-        """Stream: unless `keep_history` is 90 days or less, a copy of the history that lasts.
-
-        An earlier release trims the history itself to 90 days. The string `archive:last` is the id
-        of the last entry that was copied.
-        """
-        self.projects = f"{prefix}projects"
-        """Hash: a lease's id to its project. It stays if an earlier release records the lease."""
+        self.history = f"{prefix}history:2"
+        """Stream: leases that ended, and what people did. See `lua/prelude/4-migration.lua`."""
         self.policy = f"{prefix}policy"
         """Hash: see `admit.model.policy`."""
         self.recent_use = f"{prefix}recent-use"
@@ -40,6 +32,10 @@ class Keys:
         """Hash: a GPU's UUID to JSON, the host name under which each drain of its machine is."""
         self.runners = f"{prefix}runners"
         """Hash: a runner's id to `TIME EPOCH NOTICE`, as of its last beat."""
+
+    def account(self, user: str) -> tuple[str, ...]:
+        """The keys from which the scripts work out a user's recent use."""
+        return self.deadlines, self.policy, self.recent_use, self.usage(user)
 
     def job(self, job_id: str) -> str:
         """Hash: a submitted job's `summary`, `hosts` and `progress`, as its hosts have reported.

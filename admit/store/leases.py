@@ -1,8 +1,4 @@
-"""Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts.
-
-An earlier release's runner loads this file at its first wait, which may be after an upgrade. So it
-must work with that release's claims and scripts, and leaves it to callers to parse a standing.
-"""
+"""Leases and waiters in Redis. Each method is one script; see `lua/` for their contracts."""
 
 import contextlib
 import json
@@ -12,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from admit.errors import StoreDown
-from admit.model.claim import Claim
+from admit.model.claim import Claim, Processes
 from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.model.timings import CONTEST_SECONDS
-from admit.store.connection import Connection
+from admit.store.connection import Argument, Connection
 from admit.util import records
 
 _MOST_EXPIRIES_AT_ONCE = 100
@@ -58,10 +54,11 @@ class Leases:
     ) -> RedisView:
         """Read all that a plan needs of these devices, less the claims whose ids are `known`."""
         keys = self._keys
-        wanted = [keys.claims, keys.deadlines, keys.cancels, keys.policy, keys.drains(host)]
+        caller = users[0] if users else ""
+        wanted = [*keys.account(caller), keys.claims, keys.cancels, keys.drains(host)]
         wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
         # Lua's JSON has {} for an empty list. Iterating over it gives nothing just the same.
-        view = json.loads(self.connection.run("look", wanted, len(users), *known))
+        view = json.loads(self.connection.run("look", wanted, caller, len(users), *known))
         claims = list(parse_claims((view["records"] or {}).values()))
         for number, token in (view["tokens"] or {}).items():
             uuid = uuids[int(number)]
@@ -72,7 +69,7 @@ class Leases:
         policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
         drains = list(parse_claims(view["drains"]))
         now, standing = view["now"] / 1000, view.get("standing", ())
-        missing, cancelled, rules = view["missing"], view["cancelled"], view.get("rules", "")
+        missing, cancelled, rules = view["missing"], view["cancelled"], view["rules"]
         return RedisView(claims, missing, cancelled, policy, drains, now, standing, rules)
 
     def commit(
@@ -87,13 +84,10 @@ class Leases:
         Given the `rules` of an earlier look, it refuses if those have changed, or if anyone else
         holds or wants one of the devices.
         """
-        keys = self._keys
-        wanted = [*self._registry(claim), keys.usage(claim.user), keys.policy]
+        keys = self._keys.drains(claim.host), *self._keys.per_device(claim.devices)
         sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
-        terms = claim.id, claim.token, _ms(claim.ttl), _text(claim), _weight(claim), claim.user
-        wanted += keys.per_device(claim.devices)
-        presumed = (keys.drains(claim.host), presumed_rules) if presumed_rules else ()
-        reply = self.connection.run("commit", wanted, *terms, *sizes, *presumed)
+        terms = claim.token, _ms(claim.ttl), _text(claim), _weight(claim), presumed_rules or ""
+        reply = self._run("commit", claim, keys, *terms, *sizes)
         verdict, _, number = reply.partition(" ")
         if number:
             on_refusal(claim.devices[int(number)])
@@ -101,34 +95,27 @@ class Leases:
 
     def renew(self, claim: Claim) -> Renewal:
         """Renew for one TTL or, for a reservation, to its deadline."""
-        keys = self._keys
         seconds = claim.ttl if claim.until is None else claim.until - time.time()
-        wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels]
-        wanted += keys.per_device(claim.devices)
-        terms = claim.id, claim.token, _ms(seconds), _text(claim), _weight(claim)
-        lost, canceller, any_lapsed = self.connection.run("renew", wanted, *terms, *_shares(claim))
+        keys = self._keys.per_device(claim.devices)
+        terms = claim.token, _ms(seconds), _text(claim), _weight(claim)
+        lost, canceller, any_lapsed = self._run("renew", claim, keys, *terms, *_shares(claim))
         if any_lapsed:
             with contextlib.suppress(StoreDown):  # this renewal has worked
                 self.record_expiries()
         return Renewal(lost, canceller)
 
-    def wait(self, claim: Claim, seconds: float, contested: bool) -> str:
-        """Post a waiter for `seconds`. Returns who cancelled it, if anyone has."""
-        return str(self._wait(claim, seconds, contested))
-
-    def wait_and_read_standing(
+    def wait(
         self, claim: Claim, seconds: float, contested: bool
     ) -> tuple[str, Sequence[str | None]]:
-        """As `wait`, and also return its user's standing, for `recent_use.parse_standing`."""
-        cancelled_by, standing = self._wait(claim, seconds, contested, self._keys.usage(claim.user))
-        return cancelled_by, standing
+        """Post a waiter for `seconds`.
 
-    def _wait(self, claim: Claim, seconds: float, contested: bool, *usage: str) -> Any:
-        wanted = [*self._registry(claim), self._keys.cancels]
-        wanted += self._keys.per_device(claim.candidates if contested else ())
+        Returns who cancelled it, if anyone has, and what `recent_use.parse_standing` reads.
+        """
+        keys = self._keys.per_device(claim.wait.candidates if contested else ())
         record = records.dumps(claim.to_record()) if contested else _text(claim)
-        terms = claim.id, _ms(seconds), record, _ms(CONTEST_SECONDS)
-        return self.connection.run("wait", wanted, *terms, *usage)
+        terms = _ms(seconds), record, _ms(CONTEST_SECONDS)
+        cancelled_by, standing = self._run("wait", claim, keys, *terms)
+        return cancelled_by, standing
 
     def note_folder(self, uuids: tuple[str, ...], folder: str, seconds: float) -> list[str]:
         """Note the claim folder that asks for these devices. Returns the last one's, for each."""
@@ -137,11 +124,7 @@ class Leases:
 
     def withdraw(self, claim: Claim) -> None:
         """Undo a commit whose live check has failed. The claim may commit again."""
-        keys = self._keys
-        wanted = [keys.claims, keys.deadlines, keys.usage(claim.user)]
-        self.connection.run(
-            "withdraw", wanted + keys.per_device(claim.devices), claim.id, claim.token
-        )
+        self._run("withdraw", claim, self._keys.per_device(claim.devices), claim.token)
 
     def release(self, claim: Claim) -> None:
         """End a holder whose `ended` is set, or a waiter."""
@@ -163,24 +146,16 @@ class Leases:
             self._end(replace(claim, id=claim_id, ended=ending, ended_at=claim.until), "expired")
 
     def _end(self, claim: Claim, mode: str) -> None:
-        keys = self._keys
-        wanted = [*self._registry(claim), keys.usage(claim.user), keys.cancels, keys.activity]
-        wanted += [keys.history, keys.endings(claim.host)]
-        wanted += keys.per_device(claim.devices or claim.candidates)
-        record = ""
-        if claim.is_started:
-            # The history is long, so it leaves out what only a live claim needs.
-            brief = replace(
-                claim, request=_for_reports(claim.request), token="", folder="", own_pids=()
-            )
-            brief = replace(brief, booted_at=None, also_holds=(), has_stand_in=False)
-            record = _text(
-                replace(brief, unattended=None, pid=None, holder_pid=None, pid_namespace=None)
-            )
-        self.connection.run("release", wanted, claim.id, claim.token, mode, record)
+        keys = [self._keys.activity, self._keys.history, self._keys.endings(claim.host)]
+        keys += self._keys.per_device(claim.devices or claim.wait.candidates)
+        record = _text(_for_history(claim)) if claim.is_started else ""
+        self._run("release", claim, keys, claim.token, mode, record)
 
-    def _registry(self, claim: Claim) -> list[str]:
-        return [self._keys.claims, self._keys.deadlines, self._keys.released(claim.id)]
+    def _run(self, script: str, claim: Claim, more_keys: Sequence[str], *terms: Argument) -> Any:
+        """Run a script for one claim. All such scripts begin with the same keys and arguments."""
+        keys = self._keys
+        first = *keys.account(claim.user), keys.claims, keys.released(claim.id), keys.cancels
+        return self.connection.run(script, (*first, *more_keys), claim.user, claim.id, *terms)
 
 
 def parse_claims(texts: Iterable[str | None]) -> Iterator[Claim]:
@@ -203,17 +178,14 @@ def _ms(seconds: float) -> int:
 
 
 def _weight(claim: Claim) -> float:
-    return 0.0 if claim.parent or _is_preemptible(claim) else claim.weight
+    return claim.weight if claim.is_charged else 0.0
 
 
-def _is_preemptible(claim: Claim) -> bool:
-    return getattr(claim.request, "preemptible", False)  # an earlier release's request lacks it
-
-
-def _for_reports(request: Request) -> Request:
-    """The request with only what a report needs. An earlier release's has neither of those."""
-    kept = (name for name in ("preemptible", "project") if hasattr(request, name))
-    return Request(**{name: getattr(request, name) for name in kept})
+def _for_history(claim: Claim) -> Claim:
+    """The claim less what only a live one needs, since the history is long."""
+    request = Request(preemptible=claim.request.preemptible, project=claim.request.project)
+    brief = replace(claim, request=request, token="", folder="", booted_at=None, also_holds=())
+    return replace(brief, processes=Processes())
 
 
 def _shares(claim: Claim) -> tuple[int, ...]:

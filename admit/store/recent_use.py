@@ -1,4 +1,4 @@
-"""Each user's recent use across the pool. The scripts keep it: see `lua/prelude.lua`."""
+"""Each user's recent use across the pool. The scripts keep it: see `lua/prelude/`."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ from admit.store.connection import Connection
 
 
 def read_standing(connection: Connection, user: str) -> Standing:
-    return parse_standing(user, connection.run("standing", [connection.keys.usage(user)]))
+    return parse_standing(user, connection.run("standing", connection.keys.account(user), user))
 
 
 def read_standings(

@@ -64,7 +64,7 @@ class Registry:
         self._record(_event(action, detail), self._keys.history)
 
     def _record(self, event: str, key: str, *change: str) -> None:
-        wanted = [self._keys.history, self._keys.released(new_id()), key]
+        wanted = [self._keys.history, self._keys.released(new_id()), key, self._keys.policy]
         self._redis.run("act", wanted, event, *change)
 
     def drains(self, host: str) -> list[Claim]:
@@ -81,7 +81,8 @@ class Registry:
         self._redis.run("undrain", self._drain_keys(drain), drain.id, event)
 
     def _drain_keys(self, drain: Claim) -> list[str]:
-        return [self._keys.drains(drain.host), self._keys.undrained, self._keys.history]
+        keys = self._keys
+        return [keys.drains(drain.host), keys.undrained, keys.history, keys.policy]
 
 
 def _registered(found: str) -> Iterator[Registered]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from admit.errors import Shortage
-from admit.model.sweep import FORMAT, STATES, Attempt, Counts, count_states, too_new
+from admit.model.sweep import FORMAT, STATES, Counts, TrialAttempt, count_states, too_new
 from admit.store.connection import Connection
 from admit.store.keys import SweepKeys
 from admit.store.listener import Listener
@@ -89,13 +89,13 @@ class SweepStore:
                 found.append(RunnerRecord(str(runner["host"]), silence, list(runner["trials"])))
         return found
 
-    def failures(self, most: int) -> list[Attempt]:
+    def failures(self, most: int) -> list[TrialAttempt]:
         return self.attempts(self._redis.call("ZRANGE", self._keys.failed, 0, most - 1))
 
-    def attempts(self, trials: Sequence[str]) -> list[Attempt]:
+    def attempts(self, trials: Sequence[str]) -> list[TrialAttempt]:
         return _parsed(self._redis.call("HMGET", self._keys.trials, *trials) if trials else ())
 
-    def every_attempt(self) -> Iterator[Attempt]:
+    def every_attempt(self) -> Iterator[TrialAttempt]:
         """Each trial's latest attempt, in no order and some perhaps twice.
 
         They are read in pages, so that a large sweep does not hold Redis up.
@@ -155,5 +155,5 @@ def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
         return None
 
 
-def _parsed(texts: Iterable[Any]) -> list[Attempt]:
-    return list(filter(None, map(Attempt.from_text, texts)))
+def _parsed(texts: Iterable[Any]) -> list[TrialAttempt]:
+    return list(filter(None, map(TrialAttempt.from_text, texts)))

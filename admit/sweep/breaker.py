@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from admit.model.sweep import DONE, EXCUSED, PENDING, Attempt
+from admit.errors import AdmitError
+from admit.model.sweep import DONE, EXCUSED, PENDING, TrialAttempt
 
 AT_ONCE_SECONDS = 30.0
 """Long enough to import a framework and fail."""
@@ -13,7 +14,7 @@ class Breaker:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._streak: dict[int, Attempt] = {}
+        self._streak: dict[int, TrialAttempt] = {}
         self._failures_before: dict[int, int] = {}
         self._has_succeeded = False
         self.tripped = False
@@ -23,7 +24,7 @@ class Breaker:
         """Whether it has tripped with no success here. After one, the trials may be at fault."""
         return self.tripped and not self._has_succeeded
 
-    def judge(self, result: Attempt, work_is_left: bool) -> list[Attempt]:
+    def judge(self, result: TrialAttempt, work_is_left: bool) -> list[TrialAttempt]:
         """The results to record: this one and, if the machine is to blame, the excused failures."""
         seconds = (result.ended_at or 0) - result.started_at
         if result.state == DONE or (result.ending == "failed" and seconds > AT_ONCE_SECONDS):
@@ -41,3 +42,9 @@ class Breaker:
         ]
         self._streak = {}
         return [result, *excused]
+
+
+class Broken(AdmitError):
+    """Trials fail at once on this machine."""
+
+    exit_status = 1

@@ -21,7 +21,7 @@ _FIRST_CHECKED = 100
 
 
 @dataclass(frozen=True)
-class Source:
+class SweepInput:
     """The command and the flags that give a sweep's trials, as they were typed."""
 
     command: tuple[str, ...] = ()
@@ -49,7 +49,11 @@ class Definition:
     """
 
     def __init__(
-        self, source: Source, trials: Trials, order: Sequence[int] = (), earlier: Sequence[str] = ()
+        self,
+        source: SweepInput,
+        trials: Trials,
+        order: Sequence[int] = (),
+        earlier: Sequence[str] = (),
     ) -> None:
         self.source, self.trials, self.total = source, trials, trials.total
         self.order, self.earlier = order, tuple(earlier)
@@ -78,7 +82,7 @@ class Definition:
         return self.trials.label(self.index(trial), trial) if trial < self.total else ""
 
 
-def define(source: Source, say: Say = say_nothing, literal: bool = False) -> Definition:
+def define(source: SweepInput, say: Say = say_nothing, literal: bool = False) -> Definition:
     """Read what a user has given. Unless it is `literal`, whatever may be misread is refused."""
     command, count = source.command, source.count
     given = bool(source.grid), source.file is not None, source.table is not None, count is not None
@@ -124,7 +128,7 @@ def _trials_to_check(definition: Definition) -> Iterable[int]:
     return itertools.chain(range(min(definition.total, _FIRST_CHECKED)), naming_it)
 
 
-def trials_of(source: Source, rows: Iterable[bytes]) -> Trials:
+def trials_of(source: SweepInput, rows: Iterable[bytes]) -> Trials:
     """A source's trials, given the rows that were read from its file. It opens no file."""
     if source.file is not None:
         from admit.sweep.trials.command_file import CommandFile

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from admit.errors import ConfigError
-from admit.model.sweep import Attempt
+from admit.model.sweep import TrialAttempt
 from admit.settings import Settings
 from admit.sweep.state.journal import sweep_folder
 from admit.util.files import append_privately
@@ -56,7 +56,7 @@ class Logs:
             with contextlib.suppress(OSError):  # it is there from an earlier run
                 (self._home / f"logs.{digest}").symlink_to(self.folder)
 
-    def open(self, attempt: Attempt, command: str) -> BinaryIO:
+    def open(self, attempt: TrialAttempt, command: str) -> BinaryIO:
         """Begin an attempt's log with its command."""
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -67,13 +67,13 @@ class Logs:
             log.write(f"$ {printable(command)}\n".encode(errors="replace"))
         return log
 
-    def find(self, attempt: Attempt, folders: Sequence[Path] = ()) -> Path | None:
+    def find(self, attempt: TrialAttempt, folders: Sequence[Path] = ()) -> Path | None:
         """The log, whose number has fewer zeros before it if the sweep has grown since."""
         names = dict.fromkeys(self._file_name(attempt, w) for w in range(self._width, 0, -1))
         paths = (folder / name for folder in folders or self.folders() for name in names)
         return next(filter(os.path.exists, paths), None)
 
-    def tail(self, attempt: Attempt) -> Tail:
+    def tail(self, attempt: TrialAttempt) -> Tail:
         if path := self.find(attempt):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 start = max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0)
@@ -88,7 +88,7 @@ class Logs:
         links = (link.readlink() for link in self._home.glob("logs.*") if link.is_symlink())
         return list(dict.fromkeys([self.folder, self._home / "logs", *links]))
 
-    def _file_name(self, attempt: Attempt, width: int | None = None) -> str:
+    def _file_name(self, attempt: TrialAttempt, width: int | None = None) -> str:
         """It has the lease's id, so no other attempt ever overwrites that log."""
         return f"{attempt.trial:0{width or self._width}}.{attempt.number}.{attempt.token}.log"
 

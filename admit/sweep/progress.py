@@ -7,7 +7,7 @@ from admit.errors import StoreDown
 from admit.machine.machine import Machine
 from admit.model.sweep import PENDING, RUNNING, Counts
 from admit.sweep.state.notice import LINGER_SECONDS, read_notices
-from admit.views.schema import Status, SweepStatus
+from admit.views.schema import Status, SweepSummary
 
 MOST_SWEEPS = 200
 
@@ -47,7 +47,7 @@ def with_sweeps(status: Status, machine: Machine) -> Status:
     sweeps = []
     with contextlib.suppress(StoreDown):
         sweeps = [
-            SweepStatus(sweep.user, sweep.name, hosts=sorted(sweep.by_host), **sweep.counts)
+            SweepSummary(sweep.user, sweep.name, hosts=sorted(sweep.by_host), **sweep.counts)
             for sweep in active_sweeps(machine)
         ]
     return replace(status, sweeps=sweeps)

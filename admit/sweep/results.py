@@ -10,7 +10,7 @@ from typing import Any
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, RUNNING, Attempt
+from admit.model.sweep import PENDING, RUNNING, TrialAttempt
 from admit.sweep.logs import Logs, result_path
 from admit.sweep.saved import SavedSweep, saved_names
 from admit.sweep.state.journal import read_journals, sweep_folder
@@ -75,7 +75,7 @@ class Detailer:
         is_current = saved and digest in (saved.header.digest, *saved.header.earlier)
         self._definition = saved.definition if saved and is_current else None
 
-    def details(self, trial: int, attempt: Attempt | None) -> Record:
+    def details(self, trial: int, attempt: TrialAttempt | None) -> Record:
         found: Record = {}
         if self._definition:
             found.update(values=self._definition.values(trial))

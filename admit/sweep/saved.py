@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from admit.errors import AdmitError
 from admit.model.sweep import FORMAT, too_new
 from admit.settings import Settings
-from admit.sweep.definition import Definition, Source, trials_of
+from admit.sweep.definition import Definition, SweepInput, trials_of
 from admit.sweep.state.journal import journal_path, sweep_folder
 from admit.util import records
 from admit.util.files import write_private
@@ -33,7 +33,7 @@ class Header:
     name: str
     digest: str
     epoch: int
-    source: Source
+    source: SweepInput
     order: tuple[int, ...] = ()
     earlier: tuple[str, ...] = ()
 
@@ -131,18 +131,18 @@ class SavedSweep:
 
 
 def restore(
-    source: Source, rows: Iterable[bytes], order: tuple[int, ...], earlier: tuple[str, ...]
+    source: SweepInput, rows: Iterable[bytes], order: tuple[int, ...], earlier: tuple[str, ...]
 ) -> Definition:
     """A definition from its stored form."""
     source = with_text(source, native)
     return Definition(source, trials_of(source, rows), order, earlier)
 
 
-def with_text(source: Source, convert: Callable[[str], str]) -> Source:
+def with_text(source: SweepInput, convert: Callable[[str], str]) -> SweepInput:
     """The source with `portable` or `native` applied to all its text."""
     file, table = (path and convert(path) for path in (source.file, source.table))
     command, grid = tuple(map(convert, source.command)), tuple(map(convert, source.grid))
-    return Source(command, grid, source.count, file, table)
+    return SweepInput(command, grid, source.count, file, table)
 
 
 def saved_names(settings: Settings) -> Iterator[str]:

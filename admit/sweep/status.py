@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
-from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Attempt, Counts, count_states
+from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Counts, TrialAttempt, count_states
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path, read_journals
 from admit.sweep.state.notice import Notice, notice_of
@@ -32,10 +32,10 @@ class TrialStatus:
     exit_status: int | None
     signal: int | None
 
-    def as_attempt(self) -> Attempt:
+    def as_attempt(self) -> TrialAttempt:
         ending = self.ended_at, self.ending, self.exit_status, self.signal
         begun = self.trial, self.attempt, self.lease, self.state, self.host, self.started_at
-        return Attempt(*begun, 0, *ending)
+        return TrialAttempt(*begun, 0, *ending)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> Sweep
     raise AdmitError(f"there is no sweep {quoted(typed)}{where}", f"{fix}")
 
 
-def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> Attempt | None:
+def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> TrialAttempt | None:
     """A trial's latest attempt, which a long sweep's status may leave out."""
     if machine.has_redis:
         from admit.store.sweeps import SweepStore
@@ -115,7 +115,7 @@ def _from_redis(machine: Machine, user: str, name: str, every_trial: bool) -> Sw
         silence = min((r.silent_seconds for r in runners if r.host == host), default=None)
         active = silence is not None and silence < ALIVE_SECONDS
         hosts.append(SweepHost(host, overview.by_host.get(host, count_states(0)), active, silence))
-    attempts: Iterable[Attempt]
+    attempts: Iterable[TrialAttempt]
     if every_trial or sum(overview.counts.values()) <= BRIEF:
         attempts = store.every_attempt()
     else:
@@ -130,7 +130,7 @@ def _from_this_host(
 ) -> SweepStatus | None:
     """A sweep with no Redis, from its journal. For another user's, only the notice's counts."""
     counts = notice.counts if notice else None
-    attempts: list[Attempt] = []
+    attempts: list[TrialAttempt] = []
     digest = ""
     if user == current_user() and (found := read_journals([journal_path(machine.settings, name)])):
         identity, attempts = found
@@ -146,7 +146,7 @@ def _from_this_host(
     return assemble(user, name, digest, counts, [host], attempts, bool(notice and notice.cancelled))
 
 
-def tally_of(total: int, attempts: Iterable[Attempt]) -> Counts:
+def tally_of(total: int, attempts: Iterable[TrialAttempt]) -> Counts:
     """The counts, from each trial's latest attempt."""
     states = [attempt.state for attempt in attempts]
     return count_states(total, *map(states.count, STATES[1:]))
@@ -158,7 +158,7 @@ def assemble(
     digest: str,
     counts: Counts,
     hosts: list[SweepHost],
-    attempts: Iterable[Attempt],
+    attempts: Iterable[TrialAttempt],
     cancelled: bool,
 ) -> SweepStatus:
     if not counts[PENDING] and not counts[RUNNING]:
@@ -172,7 +172,7 @@ def assemble(
     return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials, digest)
 
 
-def _trial(attempt: Attempt) -> TrialStatus:
+def _trial(attempt: TrialAttempt) -> TrialStatus:
     return TrialStatus(
         attempt.trial,
         attempt.state,

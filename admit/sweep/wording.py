@@ -4,17 +4,8 @@ import signal
 from typing import Protocol
 
 from admit.model.claim import PREEMPTED
-from admit.model.sweep import (
-    DONE,
-    EXCUSED,
-    FAILED,
-    INTERRUPTED,
-    LOST,
-    PENDING,
-    RUNNING,
-    SUPERSEDED,
-    Counts,
-)
+from admit.model.outcome import INTERRUPTED, SUPERSEDED
+from admit.model.sweep import DONE, EXCUSED, FAILED, LOST, PENDING, RUNNING, Counts
 
 _ENDINGS = {
     "time_limit": "time limit",

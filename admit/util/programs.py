@@ -1,10 +1,11 @@
-"""admit's own small programs: how to start one, and how to know one in the process table.
+"""admit's own small programs: how to start one, and how to know one in the process table."""
 
-A job that outlasts an upgrade starts some of them from the new files, so no name ever changes.
-"""
-
+import os
+import shutil
 import sys
 from collections.abc import Sequence
+
+from admit import release
 
 ADMIT = "admit.cli.main"
 NVML_HELPER = "admit.gpu.helper"
@@ -14,12 +15,25 @@ RUNNER = "admit.batch.runner.main"
 # `pkill -f admit` must not end it along with its holder, so this name lacks that word.
 STAND_IN = "gpu-lease-stand-in"
 
+PYTHONS = sys.executable, os.path.realpath(sys.executable), "python3"
+"""The first of these that is still there runs admit's programs: this one, the one that its virtual
+environment was made from, or the machine's."""
+
+
+def python_command(module: str, *options: str, function: str = "main") -> list[str]:
+    """The command that calls a function of admit's, in this process's release."""
+    python = next(filter(shutil.which, PYTHONS), sys.executable)
+    return [python, "-S", *options, "-c", python_code(module, function)]
+
 
 def python_code(module: str, function: str = "main") -> str:
-    """The code for `python -S -c` that calls a function of admit's, with this process's path."""
+    """The code for `python -S -c` in `python_command`."""
     # The script's own folder may hold a `json.py` or the like, so it goes last.
-    path = [entry for entry in sys.path[1:] + sys.path[:1] if entry and isinstance(entry, str)]
-    return f"import sys; sys.path[:] = {path!a}; import {module} as m; m.{function}()"
+    inherited = [entry for entry in sys.path[1:] + sys.path[:1] if entry and isinstance(entry, str)]
+    path = f"[*{release.import_path()!a}, *filter(None, sys.path), *{inherited!a}]"
+    # Imports leave no garbage, and looking for it slows the start.
+    start = f"import gc, sys; gc.set_threshold(10_000, 3, 3); sys.path[:] = dict.fromkeys({path})"
+    return f"{start}; import {module} as m; m.{function}()"
 
 
 def is_own_program(command: Sequence[str]) -> bool:

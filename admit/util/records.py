@@ -16,33 +16,56 @@ from typing import Any, TypeVar
 Record = dict[str, Any]
 _Data = TypeVar("_Data")
 _Decoder = Callable[[Any], Any]
+_Group = tuple[str, Any, set[str]]
+"""A group's name, its type and the names of its fields."""
 _LARGEST_NUMBER = 2**53
+GROUP = {"group": True}
+"""The metadata of a field that is a dataclass, and whose own fields are stored in its place."""
 
 
 def to_record(data: Any) -> Record:
-    return {
-        name: encode(value)
-        for name, default in _defaults(typing.cast(Any, type(data))).items()
-        if (value := getattr(data, name)) != default
-    }
+    record = {}
+    for name, default, is_group in _stored_fields(typing.cast(Any, type(data))):
+        if (value := getattr(data, name)) is not default and value != default:
+            if is_group:
+                record.update(to_record(value))
+            else:
+                record[name] = encode(value)
+    return record
 
 
 def from_record(kind: type[_Data], record: object) -> _Data:
     """Build a `kind`, or raise ValueError."""
     if not isinstance(record, dict):
         raise ValueError("a record is a JSON object")
-    decoders, required = _decoders(typing.cast(Any, kind))
+    decoders, required, groups = _decoders(typing.cast(Any, kind))
     values = {key: decoders[key](raw) for key, raw in record.items() if key in decoders}
+    for name, group, keys in groups:
+        if found := keys.intersection(values):
+            values[name] = _made(group, {key: values.pop(key) for key in found})
     if required is not None and required <= values.keys():
-        # Skip `__init__`, which sets dozens of fields one by one and is most of the cost of reading
-        # a large pool. A field that is left out falls back on its default, which the class has.
-        data = object.__new__(kind)
-        vars(data).update(values)
-        return data
+        return _made(kind, values)
     try:
         return kind(**values)
     except TypeError as error:
         raise ValueError(str(error)) from None
+
+
+def _made(kind: type[_Data], values: Record) -> _Data:
+    """Skip `__init__`, which sets dozens of fields one by one and is most of the cost of reading a
+    large pool. A field that is left out falls back on its default, which the class has."""
+    data = object.__new__(kind)
+    object.__setattr__(data, "__dict__", values)
+    return data
+
+
+def changed(data: _Data, fields: Mapping[str, Any]) -> _Data:
+    """Like `dataclasses.replace`, but a field may also be one of a group's."""
+    own = dict(fields)
+    for name, _, keys in _decoders(typing.cast(Any, type(data)))[2]:
+        if in_group := {key: own.pop(key) for key in keys & own.keys()}:
+            own[name] = dataclasses.replace(getattr(data, name), **in_group)
+    return typing.cast(_Data, dataclasses.replace(typing.cast(Any, data), **own))
 
 
 def from_text(kind: type[_Data], text: str | bytes | None) -> _Data | None:
@@ -87,17 +110,23 @@ def encode(value: Any) -> Any:
 
 
 @functools.cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    return {f.name: f.default for f in dataclasses.fields(kind) if _is_stored(f)}
+def _stored_fields(kind: Any) -> list[tuple[str, Any, bool]]:
+    """Each one's name, its default, and whether it is a group."""
+    stored = filter(_is_stored, dataclasses.fields(kind))
+    return [(f.name, f.default, f.metadata == GROUP) for f in stored]
 
 
 @functools.cache
-def _decoders(kind: Any) -> tuple[dict[str, _Decoder], set[str] | None]:
-    """A decoder for each field, and the fields with no default: None if `__init__` must run."""
+def _decoders(kind: Any) -> tuple[dict[str, _Decoder], set[str] | None, list[_Group]]:
+    """A decoder for each field; the fields with no default, or None if `__init__` must run; and
+    the groups."""
     fields = dataclasses.fields(kind)
     required = {f.name for f in fields if f.default is dataclasses.MISSING}
-    decoders = {f.name: _decoder(f.type) for f in fields if _is_stored(f)}
-    return decoders, None if hasattr(kind, "__post_init__") else required
+    decoders = {f.name: _decoder(f.type) for f in fields if _is_stored(f) and f.metadata != GROUP}
+    groups = [(f.name, f.type, set(vars(f.default))) for f in fields if f.metadata == GROUP]
+    for _, group, _ in groups:
+        decoders |= _decoders(typing.cast(Any, group))[0]
+    return decoders, None if hasattr(kind, "__post_init__") else required, groups
 
 
 def _decoder(annotation: Any) -> _Decoder:
@@ -111,7 +140,7 @@ def _decoder(annotation: Any) -> _Decoder:
         return lambda raw: tuple(map(item, _checked((list,), raw)))
     if annotation in (int, float):
         return functools.partial(_number, (int, annotation))
-    return functools.partial(_checked, (annotation,))
+    return lambda raw: raw if type(raw) is annotation else _checked((annotation,), raw)
 
 
 def _checked(kinds: tuple[type, ...], raw: Any) -> Any:

@@ -27,8 +27,8 @@ def find_stale(
     for claim in holders:
         if not claim.holds_lease or claim.namespace != namespace or claim.started_at is None:
             continue
-        if claim.unattended:
-            stale[claim.id] = claim.unattended
+        if claim.processes.unattended:
+            stale[claim.id] = claim.processes.unattended
         elif claim.id not in registered:
             if time.time() - claim.started_at > _REGISTERS_WITHIN:
                 stale[claim.id] = "orphaned"
@@ -108,7 +108,7 @@ def describe_drains(
             user=drain.user,
             reason=drain.reason,
             since=drain.since,
-            fault=drain.fault,
+            fault=drain.hardware.fault,
         )
         for drain in sorted((c for c in claims if c.is_drain), key=lambda c: (c.since, c.id))
     ]
@@ -144,7 +144,7 @@ def describe_waiter(claim: Claim, reason: str | None, start_by: float | None) ->
         name=claim.name or None,
         wants=request.wants(),
         priority=request.priority,
-        count=claim.count,
+        count=claim.wait.count,
         job=claim.job,
         start_by=None if start_by is None else max(start_by, time.time()),
         preemptible=request.preemptible,
@@ -166,7 +166,7 @@ def describe_lease(
         id=claim.id,
         user=claim.user,
         name=claim.name or None,
-        pid=claim.pid,
+        pid=claim.processes.pid,
         started_at=claim.started_at,
         stale=stale or ("idle" if observation and observation.idle else None),
         kind=claim.kind,

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from admit.errors import Impossible
 from admit.machine.machine import Machine
-from admit.model.claim import Claim
+from admit.model.claim import Claim, Wait
 from admit.model.device import Device, identified_gpus
 from admit.model.policy import Policy
 from admit.model.readings import Published, Readings
@@ -51,7 +51,7 @@ def own_reservation(claim: Claim, holders: Sequence[Claim]) -> Claim | None:
 
 def usable_of(reservation: Claim, claim: Claim) -> int:
     """How many of a reservation's devices a waiter could use."""
-    return sum(map(reservation.covers, claim.candidates))
+    return sum(map(reservation.covers, claim.wait.candidates))
 
 
 def _likely(claim: Claim, hosts: dict[str, Published]) -> Iterator[tuple[str, Readings]]:
@@ -60,7 +60,7 @@ def _likely(claim: Claim, hosts: dict[str, Published]) -> Iterator[tuple[str, Re
         if not (readings := host.fresh):
             continue
         # A container has a name of its own, but its machine's cards.
-        if any(device.uuid in claim.candidates for device in readings.devices):
+        if any(device.uuid in claim.wait.candidates for device in readings.devices):
             continue
         # The readings say that a device is leased, but not whether by a share that has room.
         leases = () if claim.request.share else readings.sightings
@@ -101,7 +101,7 @@ def _would_start(
     request = replace(claim.request, order="first")  # which devices is no matter, and this is quick
     if request.max_used is None:
         request = replace(request, max_used=devices[0].max_used)
-    newcomer = Claim(claim.id, user=claim.user, request=request, candidates=uuids)
+    newcomer = Claim(claim.id, user=claim.user, request=request, wait=Wait(uuids))
     gpus = identified_gpus(devices)
     claims = [newcomer, *holders, *(drain for drain in drains if is_for(drain, gpus))]
     return claim.id in plan(devices, claims, policy, time.time()).grants

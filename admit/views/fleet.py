@@ -60,7 +60,7 @@ def fleet_status(machine: Machine) -> Status:
         for name, host in published.items()
         if host.readings or host.drains or unseen[name] or name in waiting_on
     ]
-    waiting = [describe_waiter(claim, claim.reason, claim.start_by) for claim in waiters]
+    waiting = [describe_waiter(claim, claim.reason, claim.wait.start_by) for claim in waiters]
     drains = [
         drain
         for name, host in published.items()
@@ -102,7 +102,11 @@ def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str
     placed = {drain.id for host in found.values() if host.readings for drain in host.drains}
     for name, host in found.items():
         if not host.readings:
-            own = (d for d in host.drains if not d.gpus or not heard.issuperset(d.gpus))
+            own = (
+                d
+                for d in host.drains
+                if not d.hardware.gpus or not heard.issuperset(d.hardware.gpus)
+            )
             found[name] = host._replace(drains=[d for d in own if d.id not in placed])
     return found
 

@@ -63,7 +63,7 @@ def status_of(
                 observations, published = readings.sightings, readings.devices
             runners_in_redis = read_runners(machine.connection)
     waiters = machine.folder.live_waiters(scan) + reconciled.foreign_waiters
-    waiters = [claim for claim in waiters if not set(claim.candidates).isdisjoint(uuids)]
+    waiters = [claim for claim in waiters if not set(claim.wait.candidates).isdisjoint(uuids)]
     devices = attribute(devices, reconciled.holders)
     holders, now = reconciled.holders, time.time()
     policy = with_standings(machine.folder, scan, reconciled.policy, reconciled.foreign_waiters)

@@ -11,7 +11,7 @@ from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
-from admit.store.history import history_begins, read_activities, read_history, read_projects
+from admit.store.history import history_begins, migrate, read_activities, read_history
 from admit.util.parsing import named, one_of
 from admit.views.period import Period
 
@@ -96,30 +96,31 @@ def parse_groupings(typed: Sequence[str]) -> tuple[str, ...]:
 def make_report(machine: Machine, period: Period, by: Sequence[str], now: float) -> Report:
     """Hosts' clocks differ, so `period`, `now` and all the report's times are on Redis's."""
     connection = machine.connection
+    migrate(connection)  # which also gives running leases their projects
     machine.leases.record_expiries()
     # The running are read first, so that one which ends meanwhile is seen twice, not missed.
-    activities, projects = read_activities(connection), read_projects(connection)
+    activities = read_activities(connection)
     claims = (entry.claim for entry in machine.registry.everything())
     running = [
         LeaseRecord(claim, now - claim.redis_ahead, activities.get(claim.id, Activity()))
         for claim in claims
         if claim.holds_lease
     ]
-    found = {record.claim.id: _lease_row(record, period, projects) for record in running}
+    found = {record.claim.id: _lease_row(record, period) for record in running}
     still_running, events = set(found), []
     # It reads on past the period's end, since a lease is in the history from its own end.
     for entry in read_history(connection, period.since):
         if isinstance(entry, AuditEvent):
             events += [entry] * (period.since <= entry.time < period.until)
         elif entry.claim.ended != "expired" or entry.claim.id not in still_running:
-            found[entry.claim.id] = _lease_row(entry, period, projects)
+            found[entry.claim.id] = _lease_row(entry, period)
     leases = sorted(filter(None, found.values()), key=lambda lease: lease.started_at)
     rows, total = _rows(leases, by), _row("total", {}, leases)
     until, begins = min(period.until, now), history_begins(connection)
     return Report(period.since, until, ",".join(by), rows, total, events, begins, leases)
 
 
-def _lease_row(record: LeaseRecord, period: Period, projects: dict[str, str]) -> LeaseRow | None:
+def _lease_row(record: LeaseRecord, period: Period) -> LeaseRow | None:
     """The part of a lease that lies in the period. None for a nested one: its parent counts."""
     claim = record.claim
     if claim.parent or claim.started_at is None:
@@ -138,7 +139,7 @@ def _lease_row(record: LeaseRecord, period: Period, projects: dict[str, str]) ->
     return LeaseRow(
         claim.id,
         claim.user,
-        claim.request.project or projects.get(claim.id, ""),
+        claim.request.project,
         claim.name,
         claim.host,
         claim.kind,

@@ -118,7 +118,7 @@ class HostStatus:
     silent: bool
     """Its exporter has stopped writing, so only its claims are known."""
     version: str | None = None
-    """Its release of admit: this command's, or that of another host's exporter if it says."""
+    """Its version of admit: this command's, or that of another host's exporter."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class DrainStatus:
 
 
 @dataclass(frozen=True)
-class SweepStatus:
+class SweepSummary:
     """A sweep that is running, or was a short while ago, with its trials by state."""
 
     user: str
@@ -153,4 +153,4 @@ class Status:
     queue: list[WaiterStatus]
     runners: list[RunnerStatus] = field(default_factory=list)
     drains: list[DrainStatus] = field(default_factory=list)
-    sweeps: list[SweepStatus] = field(default_factory=list)
+    sweeps: list[SweepSummary] = field(default_factory=list)

@@ -193,6 +193,8 @@ tests:
         values: 0x50
       - series: admit_lease_gpus{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
         values: 1x50
+      - series: admit_lease_preemptible_gpus{host="node1",uuid="GPU-b",device="4",user="speech",name="eval"}
+        values: 0x50
       - series: admit_user_quota_gpus{host="node1",user="speech"}
         values: 1x50
     alert_rule_test:
@@ -207,7 +209,6 @@ tests:
               runbook_url: docs/lab/alerts.md#admitlongwait
       - {alertname: AdmitLongWait, eval_time: 47m, exp_alerts: []}
 
-  # The case above has the series of release 0.1's exporter, and this one has those added since.
   - name: a kept device is not free, and preemptible work fills no quota
     interval: 1m
     input_series:
@@ -231,8 +232,10 @@ tests:
         values: 1x50
       - series: admit_lease_preemptible_gpus{host="node2",uuid="GPU-d",device="2",user="speech",name="scan"}
         values: 1x50
-      - series: admit_lease_gpus{host="old",uuid="GPU-e",device="0",user="speech",name="eval"}
+      - series: admit_lease_gpus{host="node3",uuid="GPU-e",device="0",user="speech",name="eval"}
         values: 1x50
+      - series: admit_lease_preemptible_gpus{host="node3",uuid="GPU-e",device="0",user="speech",name="eval"}
+        values: 0x50
       - series: admit_user_quota_gpus{host="node2",user="speech"}
         values: 2x50
     alert_rule_test:
@@ -565,7 +568,9 @@ tests:
       - {series: 'admit_device_state{host="node1",uuid="GPU-a",device="3",state="leased"}', values: "1"}
       - {series: 'admit_device_state{host="node1",uuid="GPU-a",device="2",state="leased"}', values: _ _ 1 1}
       - {series: 'admit_lease_gpus{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_preemptible_gpus{host="node1",uuid="GPU-a",device="3",user="vision",name="train"}', values: "0"}
       - {series: 'admit_lease_gpus{host="node1",uuid="GPU-a",device="2",user="vision",name="train"}', values: _ _ 1 1}
+      - {series: 'admit_lease_preemptible_gpus{host="node1",uuid="GPU-a",device="2",user="vision",name="train"}', values: _ _ 0 0}
       - {series: 'admit_lease_stale{host="node1",uuid="GPU-a",device="3",user="vision",name="train",reason="idle"}', values: "1"}
       - {series: 'admit_lease_stale{host="node1",uuid="GPU-a",device="2",user="vision",name="train",reason="idle"}', values: _ _ 1 1}
       - {series: 'admit_gpu_memory_used_bytes{host="node1",uuid="GPU-a"}', values: 900x3}
@@ -598,7 +603,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'admit_lease_gpus{instance="a:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_preemptible_gpus{instance="a:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "0"}
       - {series: 'admit_lease_gpus{instance="b:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "1"}
+      - {series: 'admit_lease_preemptible_gpus{instance="b:1",host="node1",uuid="GPU-a",user="vision",name="train"}', values: "0"}
       - {series: 'admit_lease_stale{instance="a:1",rack="r1",host="node1",user="vision",reason="idle"}', values: "1"}
       - {series: 'admit_lease_stale{instance="b:1",rack="r1",host="node1",user="vision",reason="idle"}', values: "1"}
       - {series: 'admit_sweep_trials{instance="a:1",host="node1",user="vision",sweep="lr",state="done"}', values: "6"}

@@ -91,14 +91,14 @@ def cli(
     from admit_exporter.exporter import Exporter
     from admit_exporter.login import Login
     from admit_exporter.page.routes import Page
-    from admit_exporter.server import Server, tls_context
+    from admit_exporter.server import HttpServer, tls_context
 
     exporter = Exporter(settings, options)
     page = None if no_page else Page(exporter.status)
     # A client's certificate is a credential too.
     login = None if public or tls_client_ca or is_loopback(address.host) else Login(settings)
     tls = tls_context(tls_cert, tls_key, tls_client_ca)
-    server = Server(address, tls, exporter.snapshot, page, login)
+    server = HttpServer(address, tls, exporter.snapshot, page, login)
     if login and not login.passwords:
         _log.warning("other machines are refused; set exporter_password, or add --public")
     try:

@@ -52,7 +52,7 @@ class _Connections:
             self._open.pop(connection, None)
 
 
-class Server(socketserver.ThreadingTCPServer):
+class HttpServer(socketserver.ThreadingTCPServer):
     """Serves the latest snapshot and the page over HTTP, with a thread for each connection.
 
     Scrapers, viewers and newcomers each have a limit of their own. So neither viewers, nor clients
@@ -111,7 +111,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: HttpServer
     protocol_version = "HTTP/1.1"
     server_version, sys_version = "admit-exporter", ""
     disable_nagle_algorithm = True

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from admit.model.job import MAX_QUEUED
+from support import until
 from support.submitting import jobs, submit
 
 REFUSALS = [
@@ -83,13 +84,13 @@ def test_names_stay_text(host):
 
 def test_another_user_can_neither_read_a_job_nor_plant_one(make_host, redis, users):
     host, (owner, other) = make_host(1, redis), users
-    (state := host.folder / "state").mkdir()
-    state.chmod(0o1777)
+    state = host.folder / "state"
     secret = submit(host, "sh", "-c", "sleep 600 # hunter2", user=owner, env={"KEY": "hunter2"})
     plainly = "setpriv", f"--reuid={other}", f"--regid={other}", "--clear-groups"
     search = host.spawn(*plainly, "grep", "-rls", "-D", "skip", "hunter2", state, host.lock_dir)
     search.ends()
     assert search.out == ""
+    until(redis.leases)
     assert jobs(host, user=other) == []
     assert f"is {owner}'s" in host.refuses("logs", secret, user=other)
     assert "--force" in host.refuses("cancel", secret, user=other)

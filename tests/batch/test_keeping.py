@@ -9,7 +9,7 @@ from support.submitting import becomes, submit_held
 def keepers(lab):
     """For each host, whether its waiter may keep cards. None while it has none."""
     found = ([host.read_waiter(c) for c in host.scan().waiters] for host in lab.hosts)
-    return [waiters[0].may_keep if any(waiters) else None for waiters in found]
+    return [waiters[0].wait.may_keep if any(waiters) else None for waiters in found]
 
 
 def test_it_keeps_on_the_host_with_least_in_its_way_that_is_not_drained(make_lab, redis):

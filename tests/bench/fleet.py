@@ -9,7 +9,7 @@ from functools import partial
 
 import psutil
 
-from admit.admission.asker import Asker
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
 from admit.model.policy import Policy
@@ -44,9 +44,7 @@ class PlayedHost:
         self.holders = [holder([d], self.user, started_at=now, **usual) for d in self.devices]
         why = f"GPU 0,1,2,3,4,5,6,7 held by {self.user} (train.py)"
         self.waiters = [
-            replace(
-                waiter(self.devices, f"user{(number + n) % WAITING_USERS}"), reason=why, **usual
-            )
+            waiter(self.devices, f"user{(number + n) % WAITING_USERS}").changed(reason=why, **usual)
             for n in range(WAITERS)
         ]
         for claim in self.holders:
@@ -58,7 +56,7 @@ class PlayedHost:
             yield partial(self.renew, slot), TTL / 3
             yield partial(self.hand_over, slot), JOB_SECONDS
         for claim in self.waiters:
-            yield partial(self.leases.wait_and_read_standing, claim, 3 * TTL, False), TTL
+            yield partial(self.leases.wait, claim, 3 * TTL, False), TTL
         yield self.look, RECONCILE_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
         yield partial(Fleet(self.machine.connection).live_hosts, 60), 60
@@ -114,7 +112,7 @@ def play(settings, ready, behind):
 
 def grant_seconds(machine):
     began = time.perf_counter()
-    with Waiter(machine, Request(), Asker({})) as asking:
+    with Waiter(machine, Request(), RequestContext({})) as asking:
         holder = asking.wait()
         seconds = time.perf_counter() - began
     holder.release("finished")

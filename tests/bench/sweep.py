@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from admit.model.sweep import DONE, Identity
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 from admit.sweep.state.base import first_attempt
 from admit.sweep.state.journal import Journal
 from admit.util.ids import new_id
@@ -71,7 +71,7 @@ def start_up(from_file):
 def pretend_done(host, total, done):
     journal = Journal(host.settings(state_dir=host.folder / "state"), "bench")
     journal.begin(
-        Identity(current_user(), "bench", define(Source(MARK, count=total)).digest, total, 0)
+        Identity(current_user(), "bench", define(SweepInput(MARK, count=total)).digest, total, 0)
     )
     for trial in range(done):
         attempt = first_attempt(trial, new_id(), host.name)

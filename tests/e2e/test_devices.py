@@ -2,7 +2,7 @@
 
 import pytest
 
-from admit.admission.asker import Asker
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
 from admit.model.request import parse_request
@@ -112,7 +112,9 @@ def test_a_caller_that_asks_again_is_never_refused_on_old_readings(make_host):
     with Machine(host.settings(), keep_helper=True) as machine:
         machine.probe.read()
         host.set_machine(MIG)
-        with Waiter(machine, parse_request(mig="1g.10gb", max_wait=0), Asker({})) as waiter:
+        with Waiter(
+            machine, parse_request(mig="1g.10gb", max_wait=0), RequestContext({})
+        ) as waiter:
             holder = waiter.wait()
         holder.release("released")
     assert holder.claim.devices == (host.uuids[2],)

@@ -22,7 +22,7 @@ def test_a_newcomer_behind_fifty_jobs_gets_the_next_card(make_host, any_redis):
     backlog = job(tag="backlog", until="never")
     host.python(f"import admit\nfor _ in range(50): admit.submit({backlog})", env=HEAVY)
     own = host.wait_in_line("own", env=HEAVY)
-    until(lambda: [waiter.count for waiter in host.scan().waiters if waiter.job] == [50])
+    until(lambda: [waiter.wait.count for waiter in host.scan().waiters if waiter.job] == [50])
     host.wait_in_line("newcomer", env=LIGHT)
     own.says("2 ahead in the queue: light (less recent use), heavy (came first)")
     host.finish("holder", "newcomer")
@@ -90,7 +90,7 @@ def test_cards_that_come_free_together_all_go_to_the_first_in_the_order(make_hos
     command = job(tag="normal", until=host.folder / "never")
     if source == "submit":
         host.python(f"import admit\nfor _ in range(3): admit.submit({command})")
-        until(lambda: any(waiter.count == 3 for waiter in host.scan().waiters))
+        until(lambda: any(waiter.wait.count == 3 for waiter in host.scan().waiters))
     else:
         host.start("sweep", "--name", "s", "--grid", "n=1,2,3", *command, "n={n}").says("waiting")
     host.finish("holder")

@@ -10,7 +10,7 @@ from support.installing import Environment, pip
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("source", ["wheel", "clone"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("clone", marks=pytest.mark.soak)])
 def test_it_installs_and_runs(make_host, redis, tmp_path, source):
     """The wheel is of the working tree. The clone has only what is committed, as a user's would."""
     if source == "wheel":
@@ -33,8 +33,7 @@ def test_it_installs_and_runs(make_host, redis, tmp_path, source):
     assert redis.client.xlen(redis.keys.history) == 1
     assert host.spawn(programs / "admit", "status", env={"ADMIT_SIMULATE": "wsl2"}).ends() == 0
     assert host.spawn(programs / "admit-exporter", "--help").ends() == 0
-    # These are links in the checkout, and must be files once installed.
-    for name in ("demo/alerts.yml", "demo/recording.yml", "store/lua/overdue.lua"):
+    for name in ("monitoring/alerts.yml", "monitoring/dashboards/fleet.json", "store/users.rules"):
         installed = environment.packages / "admit" / name
         assert installed.read_text() == (ROOT / "admit" / name).read_text()
     assert (environment.packages / "hydra_plugins/admit_launcher/launcher.py").exists()

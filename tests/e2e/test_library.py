@@ -103,6 +103,9 @@ def test_a_lease_is_renewed_and_leaks_nothing(make_host, redis):
     def held():
         return len(os.listdir("/proc/self/fd")), threading.active_count()
 
+    admit.acquire().release()  # the first keeps a lock on the copy of admit, for good
+    while threading.active_count() > 1:
+        time.sleep(0.01)
     before = held()
     for _ in range(5):
         admit.acquire().release()
@@ -120,7 +123,7 @@ def test_a_lease_is_renewed_and_leaks_nothing(make_host, redis):
 def test_a_time_limit_ends_the_process(host):
     code = "admit.acquire(time_limit=0.2); time.sleep(600)"
     assert "time limit" in host.python(program(code), status=-signal.SIGTERM).err
-    assert host.states() == ["free", "free"]
+    until(lambda: host.states() == ["free", "free"], 5)
 
 
 def test_ctrl_c_in_a_notebook_ends_the_wait_and_allows_another(host):

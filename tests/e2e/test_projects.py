@@ -1,14 +1,9 @@
 """`--project` and ADMIT_PROJECT, from each kind of request to the report."""
 
 import json
-import os
-import signal
-
-import pytest
 
 from support import until
 from support.host import ADMIT
-from support.release import BEFORE_THE_PAGE, FIRST_RELEASE, source_of
 from support.sshd import Network
 from support.submitting import submit
 
@@ -49,7 +44,6 @@ def test_every_kind_of_request_has_one(make_host, redis):
     ]
     too_long = {"ADMIT_PROJECT": "x" * 201}
     assert "ADMIT_PROJECT: it has 201" in host.refuses("run", "true", env=too_long, status=2)
-    assert redis.client.hlen(redis.keys.projects) == 0
 
 
 def test_a_job_passes_it_on_and_a_nested_request_counts_towards_its_parents(make_host, redis):
@@ -84,50 +78,7 @@ def test_a_runner_keeps_the_order_of_jobs_that_differ_only_in_it(make_host, redi
     order = [("0", "a"), ("1", "b"), ("2", "a"), ("3", "b")]
     code = f"import admit\nfor n, p in {order}: admit.submit(['true'], name=n, project=p)"
     host.python(code)
-    until(lambda: sum(waiter.count for waiter in host.scan().waiters) == 4)
+    until(lambda: sum(waiter.wait.count for waiter in host.scan().waiters) == 4)
     host.finish("first")
     host.assert_clean()
     assert projects(host)[1:] == order
-
-
-@pytest.mark.parametrize(
-    "release", [BEFORE_THE_PAGE, pytest.param(FIRST_RELEASE, marks=pytest.mark.soak)]
-)
-def test_it_outlasts_an_earlier_release_that_records_the_lease(make_host, redis, scratch, release):
-    old = {"PYTHONPATH": str(source_of(release, scratch / "release"))}
-    host, name = make_host(3, redis), 'é "project":\\'
-    host.admit("reserve", "--name", "extended", "--project", name)
-    host.admit("extend", "--for", "1h", env=old)
-    host.admit("reserve", "--name", "released", "--project", name)
-    killed = host.hold("killed", "--project", name)
-    host.kill_stand_ins()
-    os.killpg(killed.pid, signal.SIGKILL)
-    killed.ends()
-    ids = {claim.name: claim.id for claim in host.scan().held}
-    host.admit("release", ids["released"], env=old)
-    until(lambda: host.states(env=old).count("free") == 2)
-    assert [
-        "project" in entry["lease"] for _, entry in redis.client.xrange(redis.keys.history)
-    ] == [
-        False,
-        False,
-    ]
-    assert projects(host) == [("extended", name), ("released", name), ("killed", name)]
-
-
-@pytest.mark.soak
-def test_beside_the_release_before_projects(make_host, redis, scratch):
-    old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
-    host, far = make_host(1, redis), make_host(1, redis)
-    sweep = "sweep", "--name", "s", "--count", 1, "--", "test", "-e", "mended"
-    host.admit(*sweep, env=old, status=1)
-    host.admit("sweep", "--resume", "s", "--retry-failed", "--project", "vision", status=1)
-    (host.folder / "mended").touch()
-    host.admit("sweep", "--resume", "s", "--retry-failed", env=old)
-    assert projects(host) == [("s", ""), ("s", "vision"), ("s", "")]
-
-    far.env |= old
-    Network(scratch / "network", [far], [host])
-    sent = host.admit("submit", "--on", far.name, "--project", "vision", "true")
-    assert f"on {far.name} it would count towards no project" in sent.err
-    host.admit("wait", sent.out.strip())

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from exporter.harness import Exporter
 
-from admit.batch.status import _HostQueue
-from admit.batch.tracker import Tracked
+from admit.batch.commands.status import _HostQueue
+from admit.batch.records.lookup import FoundJob
 from admit.machine.machine import Machine
 from admit.model.job import JobRecord
 from admit.model.policy import Policy
@@ -50,7 +50,11 @@ def test_a_kept_device_is_shown_as_kept_and_offered_nowhere(make_host, redis):
     host.wait_in_line("wide", "-n", 2, env=acting("speech"))
 
     scrape = exporter.shows(
-        lambda s: s.value("admit_device_kept", device="1") and s.value(RECENT_USE, user="vision")
+        lambda s: (
+            s.value("admit_device_kept", device="1")
+            and s.value(RECENT_USE, user="vision")
+            and s.find(RECENT_USE, user="speech")
+        )
     )
     assert (scrape.states, scrape.value("admit_device_kept", device="0")) == (["leased", "free"], 0)
     assert scrape.value("admit_device_keeper_info", user="speech", name="wide") == 1
@@ -152,7 +156,7 @@ def test_only_a_few_hosts_repeat_the_use_of_those_who_are_elsewhere(redis, machi
 def submitted(at, **options):
     request = parse_request(**options)
     record = JobRecord(f"{at:012x}", current_user(), at, ("true",), "/", 0, request, "node")
-    return Tracked(record.summary(None), record, None, False, False, ())
+    return FoundJob(record.summary(None), record, None, False, False, ())
 
 
 def test_a_jobs_place_follows_the_order_of_the_queue():
@@ -162,9 +166,9 @@ def test_a_jobs_place_follows_the_order_of_the_queue():
         submitted(3),
         submitted(4, priority="high"),
     ]
-    light = replace(waiter([gpu(0)], user="light", since=9.0), count=10)
+    light = waiter([gpu(0)], user="light", since=9.0).changed(count=10)
     # Only the first of this user's hundred jobs has risen, by one level.
-    heavy = replace(waiter([gpu(0)], user="heavy"), count=100, oldest_at=time.time() - 90000)
+    heavy = waiter([gpu(0)], user="heavy").changed(count=100, oldest_at=time.time() - 90000)
     uses = {"light": 1, current_user(): 50, "heavy": 100}
     standings = {user: Standing(use, at=time.time()) for user, use in uses.items()}
 
@@ -173,5 +177,3 @@ def test_a_jobs_place_follows_the_order_of_the_queue():
         return [queue.count_ahead(job) for job in jobs]
 
     assert ahead(light, heavy) == [113, 12, 13, 0]
-    # Beside a waiter of release 0.1, all of these are overdue, and so go by arrival.
-    assert ahead(replace(light, knows_fair_share=False), heavy) == [100, 101, 102, 103]

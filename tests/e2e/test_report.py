@@ -16,7 +16,6 @@ from admit.util.users import current_user
 from support import until
 from support.host import job
 from support.plain import gpu, holder
-from support.release import BEFORE_THE_PAGE, source_of
 
 HOUR = 3600
 
@@ -172,27 +171,22 @@ def test_a_report_says_where_its_history_begins(make_host, redis):
     assert "history" not in host.admit("report", "--since", "29d").out
 
 
-def test_a_longer_history_outlasts_an_earlier_release(make_host, redis, scratch):
-    old = {"PYTHONPATH": str(source_of(BEFORE_THE_PAGE, scratch / "release"))}
+def test_a_long_history_is_shortened_only_by_force(make_host, redis):
     host, begins = make_host(1, redis), round(time.time()) - 200 * 24 * HOUR
     act = json.dumps({"user": "user1", "action": "drain", "detail": ""})
-    # On Redis 6.2.6, the earlier release would otherwise trim too much.
-    redis.client.config_set("stream-node-max-entries", 1)
     redis.client.hset(redis.keys.policy, "admins", current_user())
     with redis.client.pipeline() as entries:
         for number in range(2500):
             entries.xadd(redis.keys.history, {"act": act}, id=f"{begins}000-{number}")
         entries.execute()
     host.admit("policy", "set", "keep_history", "400d", "--force")
-    host.admit("run", "true", env=old)
-    assert redis.client.xlen(redis.keys.history) == 2
+    host.admit("run", "true")
     shown = report(host, "--since", "300d")
     assert (shown["history_begins"], len(shown["events"]), shown["total"]["leases"]) == (
         begins,
         2501,
         1,
     )
-    assert "max_gpus" in host.admit("policy", "show", env=old).out
 
     assert "write 186d" in host.refuses("policy", "set", "keep_history", "6m", status=2)
     assert "add --force" in host.refuses("policy", "set", "keep_history", "90d")

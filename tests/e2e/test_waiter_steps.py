@@ -6,8 +6,8 @@ import time
 import pytest
 
 from admit import Cancelled, Unavailable
-from admit.admission.asker import Asker
 from admit.admission.queue_entry import sleep_until_change
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.machine.machine import Machine
 from admit.model import timings
@@ -40,7 +40,9 @@ class Waits:
         if isinstance(self.clock, SetClock):
             self.clock.seconds += 0.001  # arrivals are in order
         request = parse_request(name=name, **options)
-        waiter = self.open[name] = Waiter(self.machine, request, Asker({}), self.clock, earlier)
+        waiter = self.open[name] = Waiter(
+            self.machine, request, RequestContext({}), self.clock, earlier
+        )
         self.step(name)
         return waiter
 
@@ -109,7 +111,9 @@ def test_a_wait_that_follows_another_asks_redis_only_to_commit(make_host, make_w
         waits, look = after_one_job(make_waits, make_host(1), network)
         requests = []
         network.holds = lambda request: bool(requests.append(request))
-        with Waiter(waits.machine, parse_request(), Asker({}), waits.clock, look) as waiter:
+        with Waiter(
+            waits.machine, parse_request(), RequestContext({}), waits.clock, look
+        ) as waiter:
             waits.holders["second"] = waiter.step()
             assert all(map(is_commit, requests))
             assert len(redis.leases()) == 1
@@ -224,7 +228,7 @@ def test_a_wait_for_redis_blocks_no_other_wait_and_can_be_cancelled(make_host, m
     first, second = waits.ask("first"), waits.ask("second")
     waits.machine.probe.read()  # every answer of the driver beats the heart of each wait
     seen = waits.machine.folder.live_waiters(host.scan())
-    assert [claim.unresponsive for claim in seen] == [True, True]
+    assert [claim.wait.unresponsive for claim in seen] == [True, True]
     waits.machine.folder.cancel(first.entry.claim.id)
     with pytest.raises(Cancelled):
         waits.step("first")

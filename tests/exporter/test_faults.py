@@ -4,7 +4,6 @@ import shutil
 import signal
 import threading
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -222,7 +221,7 @@ def test_a_card_comes_back_once_it_is_seen_to_have_been_reset(make_host, redis, 
     host = make_host("[[gpu]]\ncount = 3\nenergy = 9000", redis)
     with Machine(host.settings(redis_url=redis.url)) as machine:
         drain = drains.drain(machine, "elsewhere", host.uuids[2], "XID 79", fault=True)
-        machine.registry.drain(replace(drain, host=host.name, boot="an earlier one"))
+        machine.registry.drain(drain.changed(host=host.name, boot="an earlier one"))
     exporter = export(host)
     exporter.process.says("back in service: the host has restarted")
     rest = "[[gpu]]\nenergy = 9000"

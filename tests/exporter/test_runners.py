@@ -111,7 +111,7 @@ def test_a_host_shows_the_fresher_notice_of_each_of_its_own_runners(make_host, r
 
 
 def test_a_waiter_counts_as_the_jobs_that_it_stands_for(host, export):
-    claim = replace(waiter([gpu(0)]), candidates=tuple(host.uuids), job=JOB, count=100)
+    claim = waiter([gpu(0)]).changed(candidates=tuple(host.uuids), job=JOB, count=100)
     with opened(host) as machine, contextlib.closing(machine.folder.post(claim)):
         (shown,) = host.status()["queue"]
         assert (shown["id"], shown["job"], shown["count"]) == (claim.id, JOB, 100)
@@ -121,7 +121,7 @@ def test_a_waiter_counts_as_the_jobs_that_it_stands_for(host, export):
 
 def test_tables_name_jobs_by_the_id_that_their_users_know():
     lease = holder([gpu(0)], job=OTHER_JOB)
-    many, plain = replace(waiter([gpu(0)]), host="node1", job=JOB, count=100), waiter([gpu(0)])
+    many, plain = waiter([gpu(0)]).changed(host="node1", job=JOB, count=100), waiter([gpu(0)])
     hosts = [HostStatus("node1", False, describe_devices([gpu(0)], [lease], {}), 1.0, False)]
     queue = [describe_waiter(claim, None, None) for claim in (many, plain)]
     table = drawn(Status(hosts, queue))

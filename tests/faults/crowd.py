@@ -83,7 +83,11 @@ class Crowd:
     def start(self, name, way, site, host, words, user):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
         with self.lock:
-            variables = {"TEST_LEDGER": self.log_path, "PYTHONPATH": path}
+            variables = {"TEST_LEDGER": self.log_path}
+            # A worker imports the tests' own modules. This also keeps a sweep from being forked,
+            # which would start it again before a killed one's children had let its journal go.
+            if way not in ("run", "submit"):
+                variables["PYTHONPATH"] = path
             started_at, process = time.time(), host.spawn(*words, env=variables, user=user)
             client = self.clients[name] = Client(name, way, site, host, process, started_at)
         return client

@@ -21,7 +21,7 @@ def _in_scripts(old, new):
     """Take a guard out of the Lua scripts, by changing their text as they are loaded."""
     return (
         "store/connection.py",
-        f"assert any({old!r} in path.read_text() for path in _LUA.glob('*.lua'))",
+        f"assert any({old!r} in path.read_text() for path in _LUA.rglob('*.lua'))",
         "with_digest = lambda text: (text, hashlib.sha1(text.encode()).hexdigest())",
         'swap(None, "_script", lambda real: lambda name: '
         f"with_digest(real(name)[0].replace({old!r}, {new!r})))",
@@ -108,7 +108,8 @@ REMOVALS = {
     ),
     "leaving the ending to the holder": (
         "manage/cancel.py",
-        'swap(None, "end", lambda real: lambda machine, claim, force: str(os.kill(claim.pid, 15)))',
+        'swap(None, "end", lambda real: lambda machine, claim, force: '
+        "str(os.kill(claim.processes.pid, 15)))",
     ),
     "clearing up": (
         "claims/folder.py",
@@ -119,12 +120,12 @@ REMOVALS = {
         'swap(None, "misreading_of_axis", lambda real: lambda axis: None)',
     ),
     "the exclusive attempt file": (
-        "batch/folder.py",
+        "batch/records/folder.py",
         'swap(JobFolder, "begin_attempt", lambda real: JobFolder.end_attempt)',
     ),
     "the take in Redis": (
-        "batch/runner/board.py",
-        'swap(Board, "take", lambda real: lambda *given: real(*given) or True)',
+        "batch/runner/reporter.py",
+        'swap(JobReporter, "take", lambda real: lambda *given: real(*given) or True)',
     ),
     "distrust of a missing record": _in_scripts(
         "if summary == '' then return end",
@@ -145,20 +146,20 @@ REMOVALS = {
         'swap(JobStore, "ask", lambda real: lambda store, hosts_by_job: None)',
     ),
     "repeating a lost cancel": (
-        "batch/tracker.py",
-        'swap(Tracked, "has_unlisted_cancel", lambda real: False)',
+        "batch/records/lookup.py",
+        'swap(FoundJob, "has_unlisted_cancel", lambda real: False)',
     ),
     "holding offered jobs in an outage": (
-        "batch/runner/board.py",
-        'swap(Board, "may_take", lambda real: lambda board, *given: board.is_down or '
-        "real(board, *given))",
+        "batch/runner/verdicts.py",
+        'swap(Facts, "may_take", lambda real: property(lambda facts: facts.redis_is_down or '
+        "real.fget(facts)))",
     ),
     "restarting a dead runner": (
-        "batch/launch.py",
+        "batch/hosts/launch.py",
         'swap(None, "revive", lambda real: lambda *given, **named: None)',
     ),
     "clearing up after a killed runner": (
-        "batch/launch.py",
+        "batch/hosts/launch.py",
         'swap(RunnerLock, "has_file", lambda real: False)',
     ),
     "the supervisor outliving the runner": (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from faults import disk, faults_of_hosts, faults_of_processes, faults_of_redis
 from faults.checks import THREE_CARDS, TWO_CARDS
 from faults.sentinel import SentinelPool
+from support import warm
 from support.host import Host
 from support.proxy import Proxy
 from support.redis_server import RedisServer
@@ -54,6 +55,8 @@ def lab(folder, cleanup):
     login = _host(folder / "login", 0, cleanup, redis)
     login.env["ADMIT_SIMULATE"] = ""
     network = Network(folder / "lab-network", hosts, [login])
+    for host in (*hosts, login):
+        host.env |= warm.remote_admit()
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_redis.LOSING_DATA, faults_of_processes.ALL]
     lanes.append([*faults_of_hosts.DRIVER, *_folder_faults(hosts, cleanup)])
     lanes.append(faults_of_processes.OF_SWEEPS + faults_of_processes.OF_THE_EXPORTER)
@@ -92,7 +95,7 @@ SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
 
 def _host(folder, gpus, cleanup, redis=None, like=None):
     host = Host(folder, gpus, redis, like)
-    for shared in (host.lock_dir, folder / "ctx", folder / "state"):
+    for shared in (host.lock_dir, folder / "ctx"):
         shared.mkdir()
         shared.chmod(0o1777)
     cleanup.callback(host.stop)

@@ -8,6 +8,8 @@ from faults.history import Ask, Fault, History, Kill, Refusal, Unfit
 from faults.judge import breaches
 from support.ledger import Run
 
+pytestmark = pytest.mark.soak  # it tests the tests' own tools
+
 
 def story(*runs, **rest):
     """Each run is (tag, start, end), on one card. It asked at 0, for a share if its tag says so."""

@@ -127,7 +127,7 @@ def test_a_stopped_waiter_is_passed_and_keeps_its_place(make_host, patience):
         host.finish("holder")
         until(lambda: host.ledger.runs("second"), patience, lambda: "the queue is held up")
     folder = ClaimFolder(host.lock_dir)
-    until(lambda: not any(claim.unresponsive for claim in folder.live_waiters(folder.scan())))
+    until(lambda: not any(claim.wait.unresponsive for claim in folder.live_waiters(folder.scan())))
     finishes(host, "second", second)
     finishes(host, "first", first)
     assert [run.tag for run in host.ledger.runs()][:3] == ["holder", "second", "first"]
@@ -151,7 +151,7 @@ def test_what_a_claim_says_is_neither_run_nor_signalled(make_host):
     folder = ClaimFolder(host.lock_dir)
     folder.open()
     pids = {"pid": bystander.pid, "holder_pid": bystander.pid}
-    claim = Claim(new_id(), name=f"$(touch {marker})", devices=(host.uuids[0],), **pids)
+    claim = Claim(new_id(), name=f"$(touch {marker})", devices=(host.uuids[0],)).changed(**pids)
     file = folder.post(replace(claim, started_at=time.time()))
     assert "$(touch" in host.refuses("run", "--no-wait", "true", status=75)
     host.admit("status")

@@ -174,7 +174,7 @@ def test_a_spare_supervisor_may_be_killed_and_leaves_when_it_is_not_needed(make_
 def test_a_runner_killed_as_it_makes_an_attempt_leaves_the_job_to_run_once(host, scratch, when):
     """Its supervisor has the job by then, and only the attempt's file says whether to start it."""
     patched = package_with(
-        "batch/folder.py",
+        "batch/records/folder.py",
         f"steps = lambda real: [real] * {when == 'after'} + [lambda *_: os.kill(os.getpid(), 9)]",
         'swap(JobFolder, "begin_attempt", lambda real: lambda *a: [f(*a) for f in steps(real)])',
         folder=scratch,

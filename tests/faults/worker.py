@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 
 import admit
-from admit.admission.asker import Asker
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.gpu.simulator.contexts import open_context
 from admit.gpu.simulator.machine import SimulatedMachine
@@ -85,7 +85,7 @@ class Worker(logging.Handler):
 
     @contextlib.contextmanager
     def _by_loop(self, options):
-        with Waiter(self._machine, parse_request(**options), Asker()) as waiter:
+        with Waiter(self._machine, parse_request(**options), RequestContext()) as waiter:
             holder = waiter.wait()
         holder.keep(lambda ending, why: os._exit(124))
         holder.begin(os.getpid())

@@ -1,6 +1,6 @@
 """What earlier releases stored still opens whole, and what later ones store is respected.
 
-Each numbered folder was taken from a running pool, with its deadlines moved centuries ahead.
+Each sample was taken from a running pool. Its deadlines are moved ahead, then or as it loads.
 """
 
 import contextlib
@@ -14,10 +14,12 @@ from pathlib import Path
 import pytest
 
 from admit import settings
+from admit.claims import claim_file
 from admit.machine.machine import Machine
 from admit.machine.other_folders import goes_on_in_an_outage
 from admit.machine.rules import read_policy
 from admit.util.users import current_user
+from support.host import playing
 from support.submitting import jobs
 
 SAMPLES = Path(__file__).with_name("1")
@@ -91,6 +93,84 @@ def test_submitted_jobs(make_host, redis):
     assert host.admit("logs", "queued").out == "kept\n"
 
 
+def load_whole_host(host, redis):
+    """Put back a host of version 0.2.0 as of now. Returns what that version's commands showed."""
+    text = (SAMPLES / "whole_host.json").read_text()
+    later = int(time.time()) - json.loads(text)["taken_at"]
+    # Times are in seconds or milliseconds, and one lease is 200 days older than the rest.
+    text = re.sub(r"\b(17987|17814)\d{5}(?=(\d{3})?\b)", lambda t: str(int(t[0]) + later), text)
+    text = re.sub(r',\\"booted_at\\":[\d.]+', "", text)  # else the move is a step of the clock
+    sample = json.loads(text.replace("FOLDER", str(host.folder)).replace("SERVER", redis.url))
+    load(redis, sample["redis"])
+    for name, text in sample["files"].items():
+        (host.folder / name).parent.mkdir(0o700, parents=True, exist_ok=True)
+        (host.folder / name).write_text(text)
+    host.env |= playing("user1")
+    return sample["shown"]
+
+
+def columns(rows, keys):
+    return [[row[key] for key in keys.split()] for row in rows]
+
+
+def test_a_whole_host_shows_what_it_showed_and_goes_on(make_host, redis):
+    host = make_host(4, redis)
+    shown = load_whole_host(host, redis)
+
+    def now(command):
+        return json.loads(host.admit(*command.split(), "--json").out)
+
+    with contextlib.ExitStack() as running:
+        for path in (*host.lock_dir.glob("*.hold"), *host.lock_dir.glob("*.wait")):
+            fcntl.flock(running.enter_context(path.open()), fcntl.LOCK_EX)
+        (runner_lock,) = host.lock_dir.glob("*.lock")
+        runner_lock.write_text('{"version": "99"}')  # so that no command starts a runner yet
+        fcntl.flock(running.enter_context(runner_lock.open()), fcntl.LOCK_EX)
+        status, report = now("status"), now(command := "report --leases --since=300d")
+        host.refuses("run", "--max-wait", 0, "--devices", "0-3", "true", status=75)
+    assert holders(status) == holders(shown["status"])
+    waiters = "id user name wants priority count job"
+    assert columns(status["queue"], waiters) == columns(shown["status"]["queue"], waiters)
+    assert columns(status["drains"], "devices reason") == [[["3"], "fan"]]
+    leases = "id user project name host kind gpus ending preemptible job sweep"
+    assert columns(report["leases"], leases) == columns(shown[command]["leases"], leases)
+    assert {"vision", "speech", 'é "x"'} == {lease["project"] for lease in report["leases"]} - {""}
+    events = "user action detail"
+    assert columns(report["events"], events) == columns(shown[command]["events"], events)
+    assert report["history_begins"] == pytest.approx(shown[command]["history_begins"])
+    assert now("policy show") | {"recent_use": 0} == shown["policy show"] | {"recent_use": 0}
+    trials = "trial values state result command attempt exit_status log"
+    assert columns(now("results s")["trials"], trials) == columns(
+        shown["results s"]["trials"], trials
+    )
+
+    # Its processes have now gone, as in a reboot, and their leases have lapsed.
+    shutil.rmtree(host.lock_dir)
+    redis.client.delete(*redis.live_keys())
+    host.admit("wait", "queued", "sweep/later")
+    listed, keys = jobs(host), "id name state reason command exit_status attempt log"
+    assert columns(listed[:3], keys) == columns(shown["jobs"]["jobs"][:3], keys)
+    assert host.admit("logs", "done").out.endswith("attempt 2\n")
+    assert host.admit("logs", "queued").out == "kept\n"
+    assert now("results later")["counts"]["done"] == 2
+    (host.folder / "mended").touch()
+    host.admit("sweep", "--resume", "s", "--retry-failed")
+    assert [trial["result"]["loss"] for trial in now("results s")["trials"]] == [1, 2, 3]
+
+
+def test_a_claim_is_written_as_it_was_stored():
+    files = json.loads((SAMPLES / "whole_host.json").read_text())["files"]
+    texts = [text for name, text in files.items() if name.endswith((".hold", ".wait"))]
+    assert len(texts) == 7
+    for text in texts:
+        stored = {}
+        for line in filter(None, text.split("\n")):
+            stored |= json.loads(line)
+        stored.pop("knows_fair_share", None)
+        stored = {key: value for key, value in stored.items() if value is not None}
+        assert claim_file.parse(text.encode()).to_record() == stored
+
+
 def test_redis_records(make_host, redis):
     load(redis, json.loads((SAMPLES / "redis.json").read_text()))
     host = make_host(4, redis)
@@ -134,6 +214,16 @@ def test_the_config_file(monkeypatch, tmp_path):
         driver_timeout=20,
         simulate="4",
     )
+
+
+def test_the_config_keys_of_version_0_2(monkeypatch, tmp_path):
+    monkeypatch.setattr(settings, "SYSTEM_CONFIG", SAMPLES / "config-0.2.toml")
+    monkeypatch.setattr("os.environ", {"XDG_CONFIG_HOME": str(tmp_path)})
+    read = settings.load_settings(pytest.fail)
+    assert (read.half_life, read.max_used.amount, read.ignore_processes) == ("2d", 2**31, ("Xorg",))
+    assert (read.hosts, read.on) == (("node1", "user1@node2"), ("any",))
+    assert (read.ssh, read.remote_admit) == ("ssh -p 2222", "/opt/admit/bin/admit")
+    assert (read.on_start, read.on_end) == ("echo began", "echo ended")
 
 
 @pytest.mark.parametrize("where", ["the folder", "Redis"])

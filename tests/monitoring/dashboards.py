@@ -5,7 +5,7 @@ import re
 
 from support import ROOT
 
-FOLDER = ROOT / "grafana/dashboards"
+FOLDER = ROOT / "admit/monitoring/dashboards"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 
 

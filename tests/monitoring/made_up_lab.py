@@ -10,7 +10,6 @@ from .programs import DEPLOY, output_of
 
 GIB = 2**30
 _STATES = ("free", "leased", "busy", "drained", "unhealthy")
-_NEW_METRICS = ("device_share_room_bytes", "outside_processes")
 
 
 class MadeUpLab:
@@ -85,9 +84,6 @@ class MadeUpLab:
             if key := next((key for key in ("device", "index") if key in labels), None):
                 self._series.append((name, labels | {key: f"9{labels[key]}"}, samples[:change]))
                 samples[:change] = ["_"] * len(samples[:change])
-
-    def use_earlier_exporters(self):
-        self._series = [series for series in self._series if not series[0].endswith(_NEW_METRICS)]
 
     def expect(self, board, title, heading, rows, at=None, within=None, **chosen):
         """Note what a column must hold, by the values of its rows' labels joined with `|`.

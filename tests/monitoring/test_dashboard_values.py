@@ -15,7 +15,7 @@ def lab(tmp_path):
     return MadeUpLab(tmp_path, now=40)
 
 
-@pytest.fixture(params=["plain", "scrape_twice", "renumber", "use_earlier_exporters"])
+@pytest.fixture(params=["plain", "scrape_twice", "renumber"])
 def trouble(request):
     """Something about the series that must not change what the panels say."""
     return request.param
@@ -46,11 +46,8 @@ def test_fleet_offers_only_what_would_be_granted_and_names_hosts_in_trouble(lab,
     lab.add("up", lambda minute: int(minute < 21), instance="silent:19400")
     lab.add("up", 0, instance="typo:19400")
 
-    if trouble == "use_earlier_exporters":  # they tell of no room for shares
-        free, room = {"open|H100": 2}, {}
-    else:
-        free = {"open|H100": 2, "shared|H100": 0}
-        room = {"open|H100": 79 * GIB, "shared|H100": 26 * GIB}
+    free = {"open|H100": 2, "shared|H100": 0}
+    room = {"open|H100": 79 * GIB, "shared|H100": 26 * GIB}
     lab.expect("fleet", "Where can I run?", "Free", free)
     lab.expect("fleet", "Where can I run?", "Memory", dict.fromkeys(free, 80 * GIB))
     lab.expect("fleet", "Where can I run?", "Largest share", room)

@@ -1,5 +1,6 @@
 """The systemd units, the Compose file and the Dockerfile, as far as they go with no engine."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -58,8 +59,8 @@ def test_the_users_and_the_claim_folder_are_made(tmp_path):
 def compose_command(tmp_path):
     """What prints the Compose file as Compose understands it, in a checkout with its secrets."""
     admins_own = shutil.ignore_patterns("secrets", ".env")
-    for name in ("deploy", "grafana"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=admins_own)
+    for name in ("deploy", "admit/monitoring"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=admins_own)
     make_secrets(tmp_path / "deploy/secrets", "head")
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     return [*program, "-f", tmp_path / "deploy/compose.yml", "config"]
@@ -95,6 +96,12 @@ def test_the_image_is_built_from_what_its_context_lets_in():
     lines = re.findall(r"^COPY ([^-].*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.M)
     copied = {source for line in lines for source in line.split()}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
-    links = [path for path in (ROOT / "admit").rglob("*") if path.is_symlink()]
-    for path in [*(ROOT / source for source in copied), *links]:
-        assert any(path.resolve(strict=True).is_relative_to(ROOT / source) for source in copied)
+    assert all((ROOT / source).exists() for source in copied)
+
+
+def test_the_links_to_the_rules_lead_to_a_mount_in_prometheuss_container(compose):
+    mounts = {m["target"]: m["source"] for m in compose["services"]["prometheus"]["volumes"]}
+    for name in ("alerts.yml", "recording.yml"):
+        leads_to = os.readlink(f"{mounts['/etc/prometheus']}/{name}")
+        inside = Path(os.path.normpath(f"/etc/prometheus/{leads_to}"))
+        assert Path(mounts[str(inside.parent)], inside.name).is_file()

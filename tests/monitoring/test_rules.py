@@ -34,6 +34,7 @@ def test_the_rules_pass_their_cases():
     assert "SUCCESS" in output_of("promtool", "test", "rules", RULES / "alerts.test.yml")
 
 
+@pytest.mark.soak
 def test_the_cases_come_out_the_same_with_every_exporter_scraped_twice(tmp_path):
     cases = deepcopy(CASES["tests"])
     for case in cases:

@@ -96,6 +96,6 @@ def test_the_acl_allows_the_commands_that_admit_sends_and_no_others(redis):
     sent -= {"shutdown", "memory", "wait"}  # for `admit server`'s own Redis, and columns' headings
     sent |= {"select", "subscribe", "unsubscribe"}  # redis-py's
     rules = re.search(
-        r"^user admit .*?\n\n", (DEPLOY / "redis/users.rules").read_text(), re.M | re.S
+        r"^user admit .*?\n\n", (ROOT / "admit/store/users.rules").read_text(), re.M | re.S
     )
-    assert set(re.findall(r"\+(\w+)", rules[0])) == sent, "update deploy/redis/users.rules"
+    assert set(re.findall(r"\+(\w+)", rules[0])) == sent, "update admit/store/users.rules"

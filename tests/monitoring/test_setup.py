@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 from admit.manage.setup.owned_files import write_owned
+from admit.monitoring import SHIPPED
 from support import ROOT
 
 from .programs import DEPLOY
 from .setting_up import prepare
 
-SHIPPED = ROOT / "admit/manage/setup/shipped"
 SSH_CONFIG = """
 Host gpu1 first
   HostName gpu1.lab.example
@@ -40,12 +40,16 @@ def targets(folder):
 
 def test_what_ships_is_what_compose_mounts():
     for copy in (DEPLOY / "alertmanager.yml", DEPLOY / "prometheus/prometheus.yml"):
-        assert not (SHIPPED / copy.name).is_symlink(), "an admin's passwords would be installed"
+        assert not copy.is_symlink(), "an admin's passwords would be installed"
         assert (SHIPPED / copy.name).read_text() == copy.read_text(), "change the two together"
-    linked = {path.resolve() for path in SHIPPED.rglob("*") if path.is_symlink()}
-    rules = {DEPLOY / "prometheus/alerts.yml", DEPLOY / "prometheus/recording.yml"}
-    grafana = [*ROOT.glob("grafana/dashboards/*.json"), *ROOT.glob("grafana/provisioning/*/*")]
-    assert linked == {*rules, *grafana}
+    assert not [path for path in (ROOT / "admit").rglob("*") if path.is_symlink()]
+    for link in (
+        "deploy/prometheus/alerts.yml",
+        "deploy/prometheus/recording.yml",
+        "grafana/dashboards",
+        "grafana/provisioning",
+    ):
+        assert (ROOT / link).samefile(SHIPPED / (ROOT / link).name)
 
 
 def test_hosts_are_read_as_ssh_reads_them(host):

@@ -67,7 +67,7 @@ def test_a_lab_runs_from_a_wheel_with_no_checkout(host, tmp_path):
     host.hold("train")
     rules = until(lambda: ask(at["prometheus"], "rules"))["groups"]
     shipped = "".join(
-        (ROOT / "admit/demo" / f"{n}.yml").read_text() for n in ("alerts", "recording")
+        (ROOT / "admit/monitoring" / f"{n}.yml").read_text() for n in ("alerts", "recording")
     )
     names = re.findall(r"^ *- (?:alert|record): (\S+)", shipped, re.M)
     assert sorted(rule["name"] for group in rules for rule in group["rules"]) == sorted(names)

@@ -19,7 +19,7 @@ from admit.util.address import Address
 from admit_exporter.exporter import Snapshot
 from admit_exporter.page.routes import Page
 from admit_exporter.page.status import StatusReader
-from admit_exporter.server import MOST_VIEWERS, Server
+from admit_exporter.server import MOST_VIEWERS, HttpServer
 from page.pool import fill
 from support import until
 from support.proxy import Proxy
@@ -194,7 +194,7 @@ def test_viewers_that_wait_for_a_slow_reading_neither_hold_up_nor_cut_off_a_scra
     reader = StatusReader(host.settings(), 60, slow_readings)
     snapshot = Snapshot(b"up 1\n", {}, float("inf"))
     with contextlib.ExitStack() as stack:
-        server = Server(Address("127.0.0.1", 0), None, lambda: snapshot, Page(reader), None)
+        server = HttpServer(Address("127.0.0.1", 0), None, lambda: snapshot, Page(reader), None)
         stack.enter_context(server)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         stack.callback(server.shutdown)

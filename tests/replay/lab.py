@@ -10,9 +10,8 @@ import heapq
 import itertools
 import random
 from collections import Counter, deque
-from dataclasses import replace
 
-from admit.model.claim import Claim
+from admit.model.claim import Claim, Wait
 from admit.model.device import Device
 from admit.model.job import MAX_HOSTS
 from admit.model.policy import Policy
@@ -53,7 +52,7 @@ class Host:
 
 
 class Lab:
-    """With `fair_share` off, the waiters are those of an earlier release, which go by arrival."""
+    """With `fair_share` off, the queues go by arrival, as under `half_life none`."""
 
     def __init__(self, hosts, seed=1, fair_share=True):
         self._hosts, self._draw = list(map(Host, range(hosts))), random.Random(seed)
@@ -105,7 +104,7 @@ class Lab:
         """Bring a line's claim up to date with its jobs."""
         first, last = line.jobs[0], line.claim
         if last and last.job == first.id:
-            line.claim = replace(last, count=len(line.jobs))
+            line.claim = last.changed(count=len(line.jobs))
             return
         line.bid = None
         line.claim = Claim(
@@ -113,12 +112,13 @@ class Lab:
             user=first.user,
             since=first.submit,
             request=_request(first.gpus, first.limit),
-            candidates=host.uuids,
             job=first.id,
-            count=len(line.jobs),
-            knows_fair_share=self._fair_share,
-            is_offered=len(self._hosts) > 1,
-            may_keep=last.may_keep if last else len(self._hosts) == 1,
+            wait=Wait(
+                host.uuids,
+                len(line.jobs),
+                is_offered=len(self._hosts) > 1,
+                may_keep=last.wait.may_keep if last else len(self._hosts) == 1,
+            ),
         )
         host.standings[first.user] = self._in_redis.get(first.user, Standing())
         self._follow_promotion(host, first.user)
@@ -127,8 +127,10 @@ class Lab:
         own = [line for line in host.lines.values() if line.claim.user == user]
         older = []
         for line in sorted(own, key=lambda line: line.claim.id):
-            if (moment := queue.oldest_at(line.claim, older, self._now)) != line.claim.oldest_at:
-                line.claim = replace(line.claim, oldest_at=moment)
+            if (
+                moment := queue.oldest_at(line.claim, older, self._now)
+            ) != line.claim.wait.oldest_at:
+                line.claim = line.claim.changed(oldest_at=moment)
             older = older or [line.claim]
 
     def _look(self, host):
@@ -137,7 +139,8 @@ class Lab:
             claims = [*host.holders.values(), *(line.claim for line in waiting.values())]
             heard = self._as_heard
             standings = {u: _latest(own, heard.get(u)) for u, own in host.standings.items()}
-            found = plan(host.devices, claims, Policy(standings=standings), self._now)
+            policy = Policy(standings=standings, by_arrival=not self._fair_share)
+            found = plan(host.devices, claims, policy, self._now)
             host.kept, started = len(found.kept_for), False
             for claim_id, uuids in found.grants.items():
                 line = waiting[claim_id]
@@ -159,7 +162,7 @@ class Lab:
     def _start(self, host, line, uuids):
         job, claim = line.jobs[0], line.claim
         self._schedule[job.id] = host.number, self._now
-        host.holders[job.id] = replace(claim, devices=uuids, candidates=(), started_at=self._now)
+        host.holders[job.id] = claim.changed(devices=uuids, candidates=(), started_at=self._now)
         host.free -= job.gpus
         host.jobs_of[job.user] += 1
         self._charge(host, job.user, job.gpus)
@@ -198,7 +201,7 @@ class Lab:
         for host in self._hosts:
             by_last_win = {}
             for kind, line in host.lines.items():
-                if (winning := line.bid if line.claim.may_keep else None) not in by_last_win:
+                if (winning := line.bid if line.claim.wait.may_keep else None) not in by_last_win:
                     holders = host.holders.values()
                     by_last_win[winning] = among_hosts.obstacles(line.claim, holders, winning)
                 line.bid = bids.setdefault(kind, {})[host] = by_last_win[winning]
@@ -208,8 +211,8 @@ class Lab:
                 if (job := line.jobs[0]).id not in chosen:
                     theirs = tuple((h.name, bids[kind][h]) for h in self._offers[job.id])
                     chosen[job.id] = _keeping_host(job.user, theirs)
-                if (chosen[job.id] == host.name) != line.claim.may_keep:
-                    line.claim = replace(line.claim, may_keep=not line.claim.may_keep)
+                if (chosen[job.id] == host.name) != line.claim.wait.may_keep:
+                    line.claim = line.claim.changed(may_keep=not line.claim.wait.may_keep)
                     changed[host] = True
         for host in changed:
             self._look(host)

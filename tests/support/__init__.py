@@ -18,7 +18,7 @@ def until(condition, seconds=40, what=None):
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not so: {what() if what else condition}"
         # A condition that starts a command would else take a core from what it waits for.
-        time.sleep(max(pause, min(time.monotonic() - asked_at, 1)))
+        time.sleep(max(pause, min(3 * (time.monotonic() - asked_at), 1)))
         pause, asked_at = min(pause * 1.5, 0.1), time.monotonic()
     return value
 

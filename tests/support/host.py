@@ -13,7 +13,7 @@ from admit.claims.folder import ClaimFolder
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import Settings
 from admit.util import programs
-from support import until
+from support import ROOT, until, warm
 from support.ledger import Ledger
 
 ADMIT = str(Path(sys.executable).with_name("admit"))
@@ -38,8 +38,16 @@ def as_user(uid):
     return ["setpriv", *ids, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 
-class Process(subprocess.Popen):
-    """Its output goes to files, so that it never blocks and can be read while it runs."""
+def _share_releases(state_dir):
+    """Let all hosts use one copy of admit, since making one for each would be slow."""
+    (shared := ROOT / ".pytest_cache" / f"releases-{os.geteuid()}").mkdir(0o700, True, True)
+    state_dir.mkdir()
+    state_dir.chmod(0o1777)
+    (state_dir / shared.name).symlink_to(shared)
+
+
+class Process:
+    """A process's output goes to files, so that it never blocks and can be read while it runs."""
 
     @property
     def out(self):
@@ -63,6 +71,14 @@ class Process(subprocess.Popen):
         return next(word for word in words if set(word) <= set("0123456789abcdef"))
 
 
+class _Started(Process, subprocess.Popen):
+    pass
+
+
+class _Forked(Process, warm.Forked):
+    pass
+
+
 class Host:
     """`gpus` is a number, or the text of a simulator file. `like` shares another's GPUs."""
 
@@ -70,6 +86,7 @@ class Host:
         self.folder, self.name = folder, folder.name
         folder.mkdir()
         folder.chmod(0o777)
+        _share_releases(folder / "state")
         self.lock_dir = folder / "claims"
         self.ledger = like.ledger if like else Ledger(folder / "ledger")
         self.machine_file = like.machine_file if like else folder / "machine.toml"
@@ -116,8 +133,14 @@ class Host:
         variables = {k: str(v) for k, v in (self.env | (env or {})).items() if v is not None}
         with paths[0].open("w") as out, paths[1].open("w") as err:
             usual = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": self.folder}
-            words = [*(as_user(user) if user else ()), *map(str, command)]
-            process = Process(words, env=variables, start_new_session=True, **usual | options)
+            words = list(map(str, command))
+            if options.keys() <= {"cwd"} and warm.can_fork(words, variables):
+                process = _Forked(
+                    words, variables, (usual | options)["cwd"], user, (None, out, err)
+                )
+            else:
+                words = [*(as_user(user) if user else ()), *words]
+                process = _Started(words, env=variables, start_new_session=True, **usual | options)
         process.out_path, process.err_path = paths
         self._started.append(process)
         return process
@@ -195,12 +218,15 @@ class Host:
 
     def processes(self):
         """Those started here and their descendants, orphans too: all have this TEST_HOST."""
-        found = []
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_HOST") == str(self.folder):
-                    found.append(process)
-        return [process for process in found if process.pid != os.getpid()]
+        found, mark = [], os.fsencode(f"\0TEST_HOST={self.folder}\0")
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with (
+                contextlib.suppress(OSError, psutil.Error),
+                open(f"/proc/{pid}/environ", "rb") as file,
+            ):
+                if mark in b"\0" + file.read():
+                    found.append(psutil.Process(pid))
+        return sorted(found, key=lambda process: process.pid)
 
     def helpers(self):
         return self._processes_with(programs.NVML_HELPER)
@@ -210,7 +236,7 @@ class Host:
         return self._processes_with(programs.STAND_IN)
 
     def kill_stand_ins(self):
-        """Leave the jobs as release 0.1 runs them, with nobody to cover for their wrappers."""
+        """Leave the jobs with nobody to cover for their wrappers."""
         for process in until(self.stand_ins):
             process.kill()
         until(lambda: not self.stand_ins())

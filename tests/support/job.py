@@ -45,4 +45,4 @@ spend(float(options.get("idle", 0)), [])
 while "until" in options and not os.path.exists(options["until"]):
     spend(0.02, [] if "idle" in options else contexts)
 log(end=time.time())
-sys.exit(int(options.get("status", 0)))
+os._exit(int(options.get("status", 0)))  # the tests run a thousand, and tidying up takes time

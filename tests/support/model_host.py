@@ -38,8 +38,8 @@ class Host:
     def arrive(self, options, allowed=GPUS, ancestors=(), runs_for=math.inf, **fields):
         self.now += 0.001
         fields["id"] = f"{len(self._runs_for):012x}"  # the same in every run, for `--order random`
-        claim = replace(waiter(allowed, since=self.now, ancestors=ancestors, **options), **fields)
-        if claim.kind == RESERVATION or not claim.knows_fair_share:
+        claim = waiter(allowed, since=self.now, ancestors=ancestors, **options).changed(**fields)
+        if claim.kind == RESERVATION:
             claim = replace(claim, request=replace(claim.request, preemptible=False))
         self._runs_for[claim.id] = runs_for
         self.waiting.append(claim)
@@ -107,7 +107,6 @@ class Host:
             usage=self.usage(),
             standings=standings,
             by_arrival=self.rules.half_life() is None,
-            beside_earlier_release=not all(claim.knows_fair_share for claim in self.waiting),
         )
 
     def decide(self, waiting, policy):
@@ -126,10 +125,9 @@ class Host:
                 self._start(claim, uuids)
         self.waiting = [self._follow(c, decision) for c in self.waiting if c.id not in self.started]
         for place, claim in enumerate(self.waiting):
-            if claim.knows_fair_share:
-                older = [other for other in self.waiting[:place] if other.user == claim.user]
-                if (moment := queue.oldest_at(claim, older, self.now)) != claim.oldest_at:
-                    self.waiting[place] = replace(claim, oldest_at=moment)
+            older = [other for other in self.waiting[:place] if other.user == claim.user]
+            if (moment := queue.oldest_at(claim, older, self.now)) != claim.wait.oldest_at:
+                self.waiting[place] = claim.changed(oldest_at=moment)
         return decision
 
     def _start(self, claim, uuids):
@@ -143,12 +141,10 @@ class Host:
 
     def _follow(self, claim, decision):
         """A waiter as it publishes itself after this plan. Its victims begin to end."""
-        if not claim.knows_fair_share:
-            return claim
         victims, held_back = decision.victims.get(claim.id), decision.held_back.get(claim.id)
-        if claim.is_offered and victims:  # its runner takes the job
-            return replace(claim, is_offered=False, may_keep=True, held_back=held_back)
-        victims = () if victims is None else victims or claim.victims
+        if claim.wait.is_offered and victims:  # its runner takes the job
+            return claim.changed(is_offered=False, may_keep=True, held_back=held_back)
+        victims = () if victims is None else victims or claim.wait.victims
         self.named.setdefault(claim.id, set()).update(victims)
         for holder in self.held:
             if holder.id in victims:
@@ -156,9 +152,9 @@ class Host:
                 self._ends_at[holder.id] = min(self._ends_at[holder.id], deadline)
                 for nested in (c for c in self.held if holder.id in c.ancestors):
                     self._ends_at[nested.id] = min(self._ends_at[nested.id], deadline)
-        if (victims, held_back) == (claim.victims, claim.held_back):
+        if (victims, held_back) == (claim.wait.victims, claim.wait.held_back):
             return claim
-        return replace(claim, victims=victims, held_back=held_back)
+        return claim.changed(victims=victims, held_back=held_back)
 
     def _end(self, ids):
         if ids:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from admit.model.claim import Claim
+from admit.model.claim import Claim, Wait
 from admit.model.device import Device
 from admit.model.request import parse_request
 from admit.util.units import GIB
@@ -39,14 +39,14 @@ def instance(index, slot, profile="1g.10gb", **changes):
 def waiter(devices, /, user="user1", since=0.0, ancestors=(), **options):
     uuids = tuple(device.uuid for device in devices)
     request = parse_request(**options)
-    asks = {"request": request, "candidates": uuids, "ancestors": ancestors}
-    return Claim(next(_ids), user=user, since=since, knows_fair_share=True, **asks)
+    asks = {"request": request, "wait": Wait(uuids), "ancestors": ancestors}
+    return Claim(next(_ids), user=user, since=since, **asks)
 
 
 def holder(devices, user="user1", **changes):
     claim_id, uuids = next(_ids), tuple(device.uuid for device in devices)
     usual = {"devices": uuids, "token": claim_id, "weight": float(len(uuids)), "started_at": 1.0}
-    return Claim(claim_id, user=user, **usual | changes)
+    return Claim(claim_id, user=user).changed(**usual | changes)
 
 
 def running(*indices, user="user3", at=1.0, **options):

@@ -25,7 +25,7 @@ def gpus_of(claim, count):
 
 
 def preempts(claim):
-    return claim.knows_fair_share and not claim.request.preemptible and claim.request.max_wait != 0
+    return not claim.request.preemptible and claim.request.max_wait != 0
 
 
 class Audit:
@@ -34,15 +34,12 @@ class Audit:
     def __init__(self, host, decision):
         self.host, self.decision, self.seen, self.now = host, decision, host.seen, host.now
         self.rules, self.held, self.usage = host.rules, list(host.held), host.usage()
-        self.beside_old = not all(claim.knows_fair_share for claim in host.waiting)
         self.intruded = {device.uuid for device in host.devices if device.processes}
         self.broken = {device.uuid for device in host.devices if device.fault}
         self.keepers = {}
         """By UUID, its first keeper, and when that could start."""
         self.preemptors = []
         """Each with the cards that it counts on. The plan does not say which of those it keeps."""
-        self.wanted = set()
-        """The cards that a preemptible waiter so far could take."""
 
     def check(self):
         decision = self.decision
@@ -66,10 +63,8 @@ class Audit:
 
     def place_of(self, claim):
         level, user = LEVELS[claim.request.priority], claim.user
-        if self.beside_old:
-            return (-9 if self.is_overdue(claim) else -level), claim.since
-        if claim.oldest_at is not None and (period := self.rules.promote_after(user)):
-            level += (rise := (self.now - claim.oldest_at) // period)
+        if claim.wait.oldest_at is not None and (period := self.rules.promote_after(user)):
+            level += (rise := (self.now - claim.wait.oldest_at) // period)
             self.seen["promoted"] += rise > 0
         use = self.host.use[user] / self.rules.weight(user) if self.rules.half_life() else 0
         return claim.request.preemptible, -level, use, claim.since
@@ -80,8 +75,8 @@ class Audit:
         active = found.grants.keys() | {key for key, named in found.victims.items() if named}
         for earlier, later in itertools.combinations(found.queue, 2):
             if later.id in active:
-                held_back = found.held_back.get(earlier.id) if earlier.knows_fair_share else None
-                if shadows(replace(earlier, held_back=held_back), later):
+                held_back = found.held_back.get(earlier.id)
+                if shadows(earlier.changed(held_back=held_back), later):
                     self.seen["shadowed across users"] += earlier.user != later.user
                     assert earlier.id in active, "it sleeps through its turn"
 
@@ -105,7 +100,6 @@ class Audit:
                 self.check_backfill(claim, *self.keepers[uuid])
 
     def check_backfill(self, claim, keeper, could_start):
-        assert not self.beside_old, "an earlier release knows no backfill"
         request = claim.request
         if request.preemptible and request.kill_after <= LONGEST_YIELD and preempts(keeper):
             self.seen["preemptible filler"] += 1
@@ -127,37 +121,35 @@ class Audit:
         surely_unkept = unkept.difference(*(cards for _, cards in self.preemptors))
         assert not self.fits(claim, surely_unkept), "it waits for nothing"
         if self.fits(claim, reach):
-            self.seen["kept from it beside 0.1" if self.beside_old else "kept from it"] += 1
+            self.seen["kept from it"] += 1
 
-        cards = (reach if claim.also_holds else unkept) - self.wanted
+        cards = reach if claim.also_holds else unkept
         if victims is None:
-            enough = self.fits(claim, surely_unkept - self.wanted, self.endable(claim))
+            enough = self.fits(claim, surely_unkept, self.endable(claim))
             assert not enough, "it could have preempted"
         else:
             assert self.fits(claim, cards, victims), "its victims end in vain"
             if not self.preemptors and not claim.also_holds:
                 self.check_victims(claim, cards, victims)
-            if not claim.is_offered:
+            if not claim.wait.is_offered:
                 self.preemptors.append((claim, cards))
                 self.charge(claim, fewest)
                 return
             self.seen["offered job could preempt"] += 1
 
-        if claim.request.preemptible and len(reach) >= fewest:
-            self.wanted |= reach
-        keeps = self.beside_old or (claim.may_keep and not claim.request.preemptible)
-        if claim.victims or (keeps and self.is_overdue(claim) and len(reach) >= fewest):
-            could_start = math.inf if claim.victims else self.could_start(claim, reach)
+        keeps = claim.wait.may_keep and not claim.request.preemptible
+        if claim.wait.victims or (keeps and self.is_overdue(claim) and len(reach) >= fewest):
+            could_start = math.inf if claim.wait.victims else self.could_start(claim, reach)
             self.keepers = dict.fromkeys(reach, (claim, could_start)) | self.keepers
 
     def check_victims(self, claim, cards, victims):
         for spared in victims:
             assert not self.fits(claim, cards, set(victims) - {spared}), "a victim is needless"
         started = {c.id: (c.started_at, c.id) for c in self.held if c.id in self.endable(claim)}
-        if fresh := set(victims) - set(claim.victims):
+        if fresh := set(victims) - set(claim.wait.victims):
             oldest = min(started[victim] for victim in fresh)
             newer = {key for key, moment in started.items() if moment > oldest}
-            assert not self.fits(claim, cards, {*newer, *claim.victims}), "newer ones would do"
+            assert not self.fits(claim, cards, {*newer, *claim.wait.victims}), "newer ones would do"
             self.seen["preemption"] += 1
             self.seen["several victims"] += len(victims) > 1
             self.seen["older job spared"] += min(started.values()) < oldest
@@ -202,7 +194,11 @@ class Audit:
         return found
 
     def in_service(self, claim):
-        return set(claim.candidates) - self.broken - (set() if claim.parent else self.host.drained)
+        return (
+            set(claim.wait.candidates)
+            - self.broken
+            - (set() if claim.parent else self.host.drained)
+        )
 
     def fewest(self, claim):
         return claim.request.fewest or max(len(self.in_service(claim)), 1)

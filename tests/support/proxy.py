@@ -11,7 +11,7 @@ from admit.store.connection import _script
 
 def is_commit(request):
     """Only the script that leases devices takes both of these keys."""
-    return b":released:" in request and b":policy" in request
+    return b":released:" in request and b":drains:" in request
 
 
 def is_take(request):

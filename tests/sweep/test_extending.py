@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 from admit.sweep.extension import extended, refusal
 from support import until
 from support.host import job
@@ -15,7 +15,7 @@ from .trials import counts, status
 
 
 def grid(*axes, command=("t", "{a}", "{b}")):
-    return define(Source(command, axes))
+    return define(SweepInput(command, axes))
 
 
 def commands(definition):

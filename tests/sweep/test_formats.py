@@ -5,7 +5,7 @@ from pathlib import Path
 
 from admit.machine.machine import Machine
 from admit.store.sweeps import SweepStore
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 from admit.sweep.progress import SweepProgress, active_sweeps
 from admit.sweep.state.journal import journal_path
 from admit.util.users import current_user
@@ -77,7 +77,7 @@ def test_a_notice_of_format_1_is_shown_and_junk_is_not(host):
 def test_the_digest_of_a_command_file_is_stable(tmp_path):
     (tmp_path / "commands").write_text("echo 1\necho 2\n")
     assert (
-        define(Source(file=str(tmp_path / "commands"))).digest
+        define(SweepInput(file=str(tmp_path / "commands"))).digest
         == "bc44294dc3b7cf64e840057bfed0ca2645723ca4935ffea3f3b6277179008915"
     )
 

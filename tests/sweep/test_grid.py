@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from admit.errors import BadRequest
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 from admit.sweep.trials.grid import parse_axis
 from admit.sweep.trials.placeholders import substitute
 
@@ -59,11 +59,11 @@ def test_values_are_as_typed(text, expected):
 )
 def test_a_bad_grid_is_refused(grid, command, complaint):
     with pytest.raises(BadRequest, match=complaint):
-        define(Source(["echo", command], grid))
+        define(SweepInput(["echo", command], grid))
 
 
 def test_a_million_trials_are_allowed():
-    definition = define(Source(["echo", "{x}-{y}"], ["x=1..1000", "y=1..1000"]))
+    definition = define(SweepInput(["echo", "{x}-{y}"], ["x=1..1000", "y=1..1000"]))
     assert definition.words(999_999) == ["echo", "1000-1000"]
 
 
@@ -96,7 +96,7 @@ def test_any_values_survive_with_their_commas_escaped(values):
 @given(SYNTAX, SYNTAX)
 def test_any_text_is_a_grid_or_a_plain_refusal(values, word):
     try:
-        definition = define(Source(["echo", "{x}", word], [f"x={values}"]))
+        definition = define(SweepInput(["echo", "{x}", word], [f"x={values}"]))
     except BadRequest:
         return
     for trial in (0, definition.total - 1):
@@ -125,14 +125,14 @@ def test_json_passes_untouched(data):
 def test_trials_are_every_combination_in_the_order_of_nested_loops(spans):
     ranges = {name: range(low, low + size) for name, (low, size) in zip("abc", spans, strict=False)}
     grid = [f"{name}={numbers[0]}..{numbers[-1]}" for name, numbers in ranges.items()]
-    definition = define(Source([f"{{{name}}}" for name in ranges], grid))
+    definition = define(SweepInput([f"{{{name}}}" for name in ranges], grid))
     found = [tuple(map(int, definition.words(trial))) for trial in range(definition.total)]
     assert found == list(itertools.product(*ranges.values()))
 
 
 def test_the_digest_tells_definitions_apart_but_not_spellings():
     def digest(*grid, command="{x}{y}"):
-        return define(Source(["echo", command], grid)).digest
+        return define(SweepInput(["echo", command], grid)).digest
 
     usual = digest("x=1,2", "y=0..3")
     assert digest("x = 1, 2", "y=0..3..1") == usual

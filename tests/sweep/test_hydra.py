@@ -16,7 +16,7 @@ from . import recipes
 
 OUTCOMES = """
 import json, os, sys, threading, hydra
-from admit.sweep.hydra.multirun import Multirun
+from admit.hydra.multirun import Multirun
 
 class Odd(Exception):
     def __init__(self, one, two):

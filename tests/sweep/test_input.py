@@ -89,7 +89,7 @@ def test_a_dry_run_prints_the_commands_and_touches_nothing(host):
     grid = "--grid", "x=1e-3,a b", "--grid", "y=007"
     process = host.admit("sweep", "--dry-run", *grid, "--", "train", "{x}", "{y}.{trial}")
     assert process.out == "train 1e-3 007.0\ntrain 'a b' 007.1\n"
-    assert not (host.folder / "state").exists()
+    assert [path for path in host.folder.glob("state/*") if not path.is_symlink()] == []
     assert not host.lock_dir.exists()
 
 

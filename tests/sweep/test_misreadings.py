@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from admit.errors import BadRequest
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 
 from .trials import counts, status
 
@@ -17,13 +17,13 @@ VALUES, BACKGROUND = "values and no command", "in the background"
 def file_of(tmp_path):
     def write(text):
         (tmp_path / "commands").write_text(text)
-        return Source(file=str(tmp_path / "commands"))
+        return SweepInput(file=str(tmp_path / "commands"))
 
     return write
 
 
 def grid_of(values):
-    return Source(("echo", "{x}"), (f"x={values}",))
+    return SweepInput(("echo", "{x}"), (f"x={values}",))
 
 
 @pytest.mark.parametrize(
@@ -171,16 +171,16 @@ def test_ordinary_values_are_taken(values, total):
 
 def test_a_shell_that_would_hide_a_failure_is_refused():
     with pytest.raises(BadRequest, match=BACKGROUND):
-        define(Source(("bash", "-c", "train & test & wait"), count=1))
+        define(SweepInput(("bash", "-c", "train & test & wait"), count=1))
 
 
 def test_no_kind_of_sweep_may_choose_its_card_even_literally(file_of, tmp_path):
     command = "env", "CUDA_VISIBLE_DEVICES={gpu}", "train"
-    assert define(Source(command, count=2)).total == 2
+    assert define(SweepInput(command, count=2)).total == 2
     (tmp_path / "t.csv").write_text("line\n" + "train\n" * 200 + "CUDA_VISIBLE_DEVICES=1 train\n")
     for source, where in (
-        (Source(command, ("gpu=-1,0",)), "trial 1"),
-        (Source(("sh", "-c", "{line}"), table=str(tmp_path / "t.csv")), "trial 200"),
+        (SweepInput(command, ("gpu=-1,0",)), "trial 1"),
+        (SweepInput(("sh", "-c", "{line}"), table=str(tmp_path / "t.csv")), "trial 200"),
         (file_of("CUDA_VISIBLE_DEVICES={gpu} train\nCUDA_VISIBLE_DEVICES=0 train\n"), "line 2"),
     ):
         with pytest.raises(BadRequest, match=f"{where}.* changes CUDA_VISIBLE_DEVICES"):

@@ -3,7 +3,7 @@
 import pytest
 
 from admit.errors import BadRequest
-from admit.sweep.definition import Source, define
+from admit.sweep.definition import SweepInput, define
 
 CLEAN = 'lr,model name\n0.10,"big, é"\n1e-3,007\n'
 COMMAND = "train", "{lr}", "{model_name}"
@@ -13,7 +13,7 @@ COMMAND = "train", "{lr}", "{model_name}"
 def table(tmp_path):
     def read(data, command=COMMAND, say=print, literal=False):
         (tmp_path / "t.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
-        return define(Source(command, table=str(tmp_path / "t.csv")), say, literal)
+        return define(SweepInput(command, table=str(tmp_path / "t.csv")), say, literal)
 
     return read
 
@@ -153,10 +153,10 @@ def test_gpu_is_the_device_as_the_trial_must_name_it(tmp_path, count, visible, n
     command = "env", "CUDA_VISIBLE_DEVICES={gpu}", "train", "--gpu={gpu}", "{{gpu}}"
     (tmp_path / "commands").write_text(" ".join(command))
     expected = f"env CUDA_VISIBLE_DEVICES={visible} train --gpu={numbers} {{gpu}}"
-    assert " ".join(define(Source(command, count=1)).words(0, variables)) == expected
-    assert define(Source(file=str(tmp_path / "commands"))).words(0, variables)[2] == expected
+    assert " ".join(define(SweepInput(command, count=1)).words(0, variables)) == expected
+    assert define(SweepInput(file=str(tmp_path / "commands"))).words(0, variables)[2] == expected
 
 
 def test_a_grid_or_a_column_named_gpu_wins(table):
-    assert define(Source(("t", "{gpu}"), ("gpu=a100",))).words(0) == ["t", "a100"]
+    assert define(SweepInput(("t", "{gpu}"), ("gpu=a100",))).words(0) == ["t", "a100"]
     assert table("gpu\na100\n", ("t", "{gpu}")).words(0) == ["t", "a100"]

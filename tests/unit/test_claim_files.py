@@ -61,7 +61,7 @@ def test_any_file_is_junk_or_a_claim_that_can_be_planned_with(data):
         claim = claim_file.parse(data)
     except ValueError:
         return
-    claim = replace(claim, candidates=(gpu(0).uuid,))
+    claim = claim.changed(candidates=(gpu(0).uuid,))
     assert plan([gpu(0)], [claim], Policy(), 0).states.keys() == {gpu(0).uuid}
 
 

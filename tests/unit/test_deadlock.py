@@ -15,7 +15,7 @@ HELD = [holder([card]) for card in CARDS]
 
 def inside(lease, wants, **options):
     candidates = [CARDS[index] for index in wants]
-    return replace(waiter(candidates, **options), blocks=(lease.id,), user=lease.user)
+    return waiter(candidates, **options).changed(blocks=(lease.id,), user=lease.user)
 
 
 def found(last, *ahead, holders=HELD, **rules):

@@ -65,7 +65,7 @@ def test_the_example_in_the_manual():
 
 
 def test_devices_are_set_aside_for_the_jobs_behind_a_waiter_only_while_they_are_ahead():
-    first, later = replace(waiter(THREE), count=2), newcomer(THREE, n="1-3")
+    first, later = waiter(THREE).changed(count=2), newcomer(THREE, n="1-3")
     for use, left in (9, 1), (0, 2):
         found = decide(THREE, first, later, policy=after_using(user2=use))
         assert (list(found.grants), len(found.grants[later.id])) == ([first.id, later.id], left)
@@ -80,18 +80,18 @@ def test_a_weight_divides_recent_use():
 def test_the_oldest_request_rises_a_level_for_each_promote_after():
     low, high = waiter(ONE, priority="low"), newcomer(ONE, priority="high")
     policy = Policy(standings={"user1": Standing(9, at=NOW, promote_after=100)})
-    assert winners(ONE, replace(low, oldest_at=NOW - 299), high, policy=policy) == [high.id]
-    assert winners(ONE, replace(low, oldest_at=NOW - 300), high, policy=policy) == [low.id]
+    assert winners(ONE, low.changed(oldest_at=NOW - 299), high, policy=policy) == [high.id]
+    assert winners(ONE, low.changed(oldest_at=NOW - 300), high, policy=policy) == [low.id]
     never = Policy(standings={"user1": Standing(promote_after=None)})
-    assert queue.promotions(replace(low, oldest_at=0), never, 9 * DAY) == 0
+    assert queue.promotions(low.changed(oldest_at=0), never, 9 * DAY) == 0
 
 
 def test_the_clock_of_promotion_starts_when_a_request_becomes_the_oldest_that_could_run():
     older, claim = waiter(ONE), waiter(ONE, since=5)
     assert queue.oldest_at(claim, [older], NOW) is None
-    assert queue.oldest_at(claim, [replace(older, held_back=BY_DEVICES)], NOW) == NOW
-    assert queue.oldest_at(replace(claim, held_back=BY_QUOTA), [], NOW) is None
-    assert queue.oldest_at(replace(claim, held_back=BY_QUOTA, oldest_at=7), [], NOW) == 7
+    assert queue.oldest_at(claim, [older.changed(held_back=BY_DEVICES)], NOW) == NOW
+    assert queue.oldest_at(claim.changed(held_back=BY_QUOTA), [], NOW) is None
+    assert queue.oldest_at(claim.changed(held_back=BY_QUOTA, oldest_at=7), [], NOW) == 7
     assert queue.oldest_at(waiter(ONE, preemptible=True), [], NOW) is None
 
 
@@ -102,17 +102,9 @@ def test_a_plan_says_what_holds_a_waiter_back():
     assert found.held_back == {over.id: BY_QUOTA, large.id: BY_DEVICES}
 
 
-def test_beside_an_earlier_release_the_overdue_go_first_and_nothing_backfills():
-    old = replace(waiter(TWO, n=2, priority="low"), knows_fair_share=False)
-    short = newcomer(TWO, priority="high", time_limit="1m")
-    found = decide(TWO, running(0, time_limit="1h"), short, old, policy=after_using(user1=9))
-    assert found.queue == [old, short]
-    assert not found.grants
-
-
 def test_an_explanation_names_who_is_ahead_and_why():
     claim, policy = waiter(ONE, since=5), after_using(user1=9)
-    promoted = replace(waiter(ONE, "user4"), oldest_at=NOW - 2 * DAY)
+    promoted = waiter(ONE, "user4").changed(oldest_at=NOW - 2 * DAY)
     ahead = promoted, newcomer(ONE, "user5", priority="high"), newcomer(ONE), waiter(ONE)
     found = decide(ONE, running(0), claim, *ahead, policy=policy)
     assert explain(found, promoted, policy, NOW) == "GPU 0 held by user3"
@@ -139,9 +131,9 @@ def test_a_kept_card_is_free_and_names_its_keeper():
 
 
 def test_an_offered_job_keeps_cards_on_one_host_and_preemptible_work_on_none():
-    offered = replace(waiter(TWO, n=2), is_offered=True)
+    offered = waiter(TWO, n=2).changed(is_offered=True)
     assert decide(TWO, running(0), offered).kept_for
-    assert not decide(TWO, running(0), replace(offered, may_keep=False)).kept_for
+    assert not decide(TWO, running(0), offered.changed(may_keep=False)).kept_for
     assert not decide(TWO, running(0), waiter(TWO, n=2, preemptible=True)).kept_for
 
 
@@ -260,7 +252,7 @@ def test_who_never_preempts():
 
 def test_a_waiter_stays_with_the_victim_that_it_has_named():
     named, newer = running(0, preemptible=True), running(1, at=9, preemptible=True)
-    claim = replace(newcomer(TWO), victims=(named.id,))
+    claim = newcomer(TWO).changed(victims=(named.id,))
     assert decide(TWO, named, newer, claim).victims == {claim.id: (named.id,)}
 
 
@@ -281,12 +273,12 @@ def test_a_preemptors_cards_are_kept_at_once_from_everyone():
 
 def test_a_preemptor_ends_no_more_jobs_while_its_victims_card_is_clearing():
     devices = [gpu(0, memory_used=9 * GIB, clearing=True), gpu(1)]
-    claim = replace(newcomer(devices), victims=("e" * 12,))
+    claim = newcomer(devices).changed(victims=("e" * 12,))
     assert decide(devices, running(1, preemptible=True), claim).victims == {claim.id: ()}
 
 
 def test_an_offered_job_finds_its_victims_but_keeps_nothing_yet():
-    victim, claim = running(0, preemptible=True), replace(newcomer(TWO, n=2), is_offered=True)
+    victim, claim = running(0, preemptible=True), newcomer(TWO, n=2).changed(is_offered=True)
     found = decide(TWO, victim, claim)
     assert (found.victims, found.kept_for) == ({claim.id: (victim.id,)}, {})
 
@@ -303,17 +295,6 @@ def test_a_share_ends_only_the_shares_in_its_way_even_one_that_has_outgrown_its_
     card = gpu(0, memory_used=60 * GIB, processes=(Process(9, 60 * GIB, claim=grown.id),))
     claim = newcomer(ONE, share="50G")
     assert decide([card], old, grown, claim).victims == {claim.id: (grown.id,)}
-
-
-def test_beside_an_earlier_release_no_job_ends_for_preemptible_work_that_is_ahead():
-    victim, claim = running(0, preemptible=True), newcomer(ONE)
-    policy = Policy(beside_earlier_release=True)
-    assert decide(ONE, victim, claim, policy=policy).victims
-    ahead = waiter(ONE, since=NOW - 2, preemptible=True)
-    assert not decide(ONE, victim, ahead, claim, policy=policy).victims
-    inside = running(0, preemptible=True), ahead
-    nested = [replace(other, ancestors=(victim.id,)) for other in inside]
-    assert decide(ONE, victim, *nested, claim, policy=policy).victims
 
 
 # Recent use

@@ -1,7 +1,6 @@
 """A job that is offered to several hosts: which get it, which keeps for it, and which takes it."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -96,7 +95,7 @@ def test_the_lowest_bid_wins_and_equal_bids_spread_the_users_out():
 def test_an_emptier_host_takes_an_offered_job_later_but_before_its_turn_is_lost():
     def delay(free, is_offered=True):
         devices = [gpu(index) for index in range(free)]
-        claim = replace(waiter(devices, since=NOW), is_offered=is_offered)
+        claim = waiter(devices, since=NOW).changed(is_offered=is_offered)
         return not_before(claim, plan(devices, [claim], Policy(), NOW)) - NOW
 
     assert 0 == delay(1) < delay(2) < delay(8) == delay(16) < UNRESPONSIVE_AFTER

@@ -107,7 +107,7 @@ def test_only_one_folder_imports(library, folder):
     "arguments",
     [
         ["-c", "import admit; admit.acquire"],
-        ["-c", "import admit.cli.render.sweep_submission"],
+        ["-c", "import admit.batch.sweeps.following, admit.cli.render.sweep_progress"],
         ["-m", "admit", "--help"],
     ],
 )

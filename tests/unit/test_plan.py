@@ -52,7 +52,7 @@ def test_nothing_is_kept_for_a_request_that_outside_use_blocks():
 
 def test_a_stopped_waiter_is_passed():
     later = waiter(ONE, since=5)
-    assert winners(ONE, replace(waiter(ONE), unresponsive=True), later, now=OVERDUE) == [later.id]
+    assert winners(ONE, waiter(ONE).changed(unresponsive=True), later, now=OVERDUE) == [later.id]
 
 
 def test_all_means_every_device_in_service_and_a_range_takes_what_is_free():
@@ -66,15 +66,15 @@ def test_all_means_every_device_in_service_and_a_range_takes_what_is_free():
 def test_shares_pack_onto_the_fullest_card_that_has_room():
     devices = [gpu(0), gpu(1), gpu(2), gpu(3)]
     held = share([gpu(1)], "20G"), share([gpu(2)], "50G"), share([gpu(3)], "70G")
-    asker = waiter(devices, share="25G")
-    assert plan(devices, [*held, asker], Policy(), SOON).grants == {asker.id: (gpu(2).uuid,)}
+    context = waiter(devices, share="25G")
+    assert plan(devices, [*held, context], Policy(), SOON).grants == {context.id: (gpu(2).uuid,)}
 
 
 def test_a_share_counts_what_it_uses_where_that_is_more_than_it_declared():
-    held, asker = share(ONE, "10G"), waiter(ONE, share="25G")
-    assert winners(ONE, held, asker) == [asker.id]
+    held, context = share(ONE, "10G"), waiter(ONE, share="25G")
+    assert winners(ONE, held, context) == [context.id]
     grown = gpu(0, memory_used=60 * GIB, processes=(Process(9, 60 * GIB, claim=held.id),))
-    assert winners([grown], held, asker) == []
+    assert winners([grown], held, context) == []
 
 
 def test_shares_and_exclusive_jobs_never_mix():
@@ -98,8 +98,8 @@ def test_a_quota_counts_instances_by_their_slices_and_shares_by_their_fraction()
 
 
 def test_a_range_shrinks_to_the_quota():
-    asker = waiter(TWO, n="1-all")
-    assert len(plan(TWO, [asker], Policy({"max_gpus": "1"}), SOON).grants[asker.id]) == 1
+    context = waiter(TWO, n="1-all")
+    assert len(plan(TWO, [context], Policy({"max_gpus": "1"}), SOON).grants[context.id]) == 1
 
 
 def test_nested_requests_are_outside_queue_and_quota_and_exclude_each_other():

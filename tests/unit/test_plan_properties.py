@@ -57,7 +57,6 @@ def some(random, choices, **fixed):
 def history(random, seen):
     """Yields a host after each of its random events."""
     host = Host(some(random, RULES), seen)
-    kinds = KINDS + [{"knows_fair_share": False}] * random.choice([0, 0, 0, 2])
     # The first few requests are small and alike, or a host full of such jobs would be rare.
     habit = random.choice([{}, {"share": "30G"}, {"preemptible": True}, {"time_limit": "1h"}])
     for _ in range(random.randrange(6)):
@@ -69,7 +68,7 @@ def history(random, seen):
             host.give_up(pick)
         if dice < 0.5:
             allowed = random.sample(GPUS, random.choice([1, 2, 3, 4, 4, 4, 4]))
-            host.arrive(options, allowed, **random.choice(kinds))
+            host.arrive(options, allowed, **random.choice(KINDS))
         elif dice < 0.62:
             random.choice([host.nest, host.ask_for_more])(options, pick)
         elif dice < 0.85:
@@ -87,7 +86,7 @@ def rare(seen, *events):
 def test_every_plan_keeps_every_promise():
     seen = Counter()
 
-    @for_seeds(200)
+    @for_seeds(300)
     def check(random):
         for host in history(random, seen):
             if random.random() < 0.7:
@@ -96,7 +95,7 @@ def test_every_plan_keeps_every_promise():
     check()
     assert not rare(
         seen,
-        *("backfill", "preemptible filler", "kept from it", "kept from it beside 0.1"),
+        *("backfill", "preemptible filler", "kept from it"),
         *("preemption", "several victims", "older job spared", "offered job could preempt"),
         *("over quota", "promoted", "shadowed across users"),
     )

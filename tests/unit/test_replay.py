@@ -10,6 +10,8 @@ from replay.lab import Lab
 
 from support import ROOT
 
+pytestmark = pytest.mark.soak  # it tests the tests' own tools
+
 HEADER = "job,submit_s,run_s,gpus,user,limit_s\n"
 BACKLOG = "".join(f"{number},0,100,8,heavy,\n" for number in range(3)) + "new,50,100,8,light,150\n"
 

@@ -6,7 +6,6 @@ play in `situations`.
 
 import inspect
 import itertools
-from dataclasses import replace
 
 import pytest
 
@@ -61,7 +60,6 @@ KINDS = [
     ({}, {}),
     ({"time_limit": "1m"}, {}),
     ({"time_limit": "1m"}, {"kind": RESERVATION}),
-    ({"time_limit": "1m"}, {"knows_fair_share": False}),
     ({"max_wait": 0}, {}),
     ({"max_wait": 0, "time_limit": "1m"}, {}),
     ({"preemptible": True}, {}),
@@ -100,8 +98,8 @@ def count_leaders_served(pair, cases):
     for devices, others, policy in cases:
         found = plan(devices, [*others, *pair], policy, NOW)
         active = {*found.grants, *found.victims}
-        held_back = found.held_back.get(earlier.id) if earlier.knows_fair_share else None
-        if shadows(replace(earlier, held_back=held_back), later) and found.queue[-1] is later:
+        held_back = found.held_back.get(earlier.id)
+        if shadows(earlier.changed(held_back=held_back), later) and found.queue[-1] is later:
             assert earlier.id in active or later.id not in active, (pair, devices, others)
             served += earlier.id in active
     return served
@@ -136,8 +134,8 @@ def test_no_waiter_could_backfill_or_preempt_while_one_that_shadows_it_cannot(us
     )
     served = 0
     for (options, fields), (later_options, later_fields) in itertools.product(KINDS, repeat=2):
-        earlier = replace(waiter(TWO, "user1", NOW - 2, **options), **fields)
-        later = replace(waiter(TWO, user, NOW - 1, **later_options), **later_fields)
+        earlier = waiter(TWO, "user1", NOW - 2, **options).changed(**fields)
+        later = waiter(TWO, user, NOW - 1, **later_options).changed(**later_fields)
         served += count_leaders_served((earlier, later), cases)
     assert served
 
@@ -149,11 +147,11 @@ def test_the_front_is_whoever_no_responsive_waiter_shadows():
 
 
 def test_a_waiter_over_its_quota_leads_only_its_own_user():
-    over = replace(waiter(TWO), held_back=BY_QUOTA)
+    over = waiter(TWO).changed(held_back=BY_QUOTA)
     assert shadows(over, waiter(TWO))
     assert not shadows(over, waiter(TWO, "user2"))
     assert not shadows(over, waiter(TWO, preemptible=True))
 
 
 def test_a_waiter_that_has_named_its_victims_leads_nobody():
-    assert not shadows(replace(waiter(TWO), victims=("a" * 12,)), waiter(TWO))
+    assert not shadows(waiter(TWO).changed(victims=("a" * 12,)), waiter(TWO))

@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -22,7 +21,7 @@ def leased(pids, age=600, **request):
     card = gpu(0, processes=processes, memory_used=29 * GIB * len(pids))
     lease = holder([card], request=parse_request(**request))
     facts = {"pid": os.getpid(), "pid_namespace": pid_namespace()}
-    lease = replace(lease, started_at=time.time() - age, **facts)
+    lease = lease.changed(started_at=time.time() - age, **facts)
     return attribute([card], [lease])[0], lease
 
 

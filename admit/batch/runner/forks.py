@@ -15,10 +15,11 @@ import traceback
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
+from admit import release
 from admit.admission.holder import Holder
-from admit.batch.folder import JobFolder
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import Spool
 from admit.batch.runner.supervisor import PROCESS_NAME, Supervision
-from admit.batch.spool import Spool
 from admit.errors import Shortage
 from admit.machine.machine import Machine
 from admit.model.job import Attempt, JobRecord
@@ -116,13 +117,16 @@ class Forks:
     def _be_the_fork(self, channel: socket.socket) -> NoReturn:
         """The whole life of the forked process. If the runner sends no job, it just exits."""
         try:
-            gc.freeze()  # nothing of the runner's is ever finalised here
+            gc.disable()
             os.setsid()
             processes.rename_this_process(SPARE_NAME)
-            _close_all_but(channel.fileno())
+            _close_all_but(channel.fileno(), *release.lock_descriptors())
             self._machine.folder.open()  # its descriptor was the runner's
             if not _can_read(channel, _SETTLE_SECONDS):
-                processes.unshare_memory(until=lambda: _can_read(channel, 0))
+                # Touch each object, so that its page is copied now and not while a card is idle.
+                gc.get_referents(*gc.get_objects())
+            gc.freeze()  # nothing of the runner's is ever finalised here
+            gc.enable()
             if supervision := self._receive(channel):
                 processes.rename_this_process(PROCESS_NAME)
                 supervision.carry_out(channel)
@@ -149,11 +153,11 @@ def _can_read(channel: socket.socket, within_seconds: float) -> bool:
     return bool(select.select([channel], [], [], within_seconds)[0])
 
 
-def _close_all_but(kept: int) -> None:
+def _close_all_but(*kept: int) -> None:
     """Let go of the runner's files, whose locks must end with it.
 
     Their numbers stay taken, by /dev/null, since the runner's objects may yet close them.
     """
     for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor != kept:
+        if descriptor > 2 and descriptor not in kept:
             os.dup2(0, descriptor, inheritable=False)

@@ -1,4 +1,4 @@
-"""The runner's program and its loop. `batch.launch` starts it, and it exits when it has no work.
+"""The runner's program and its loop. `hosts/launch.py` starts it, and it exits with no work left.
 
 It has one thread. Each round it reviews the jobs that have changed, steps their waits, starts or
 closes what it can, and sleeps until a bell rings or a second has passed.
@@ -14,18 +14,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from admit import release
 from admit.admission.holder import Holder
 from admit.admission.queue_entry import sleep_until_change
-from admit.batch.folder import JobFolder
-from admit.batch.launch import RunnerLock, bell_name
-from admit.batch.runner.backlog import Backlog, Verdict
-from admit.batch.runner.board import Board
+from admit.batch.hosts.launch import RunnerLock, bell_name
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import OPEN, POKES, Spool
+from admit.batch.records.tidy import tidy_if_due
+from admit.batch.runner.backlog import Backlog
 from admit.batch.runner.forks import Forks
-from admit.batch.runner.lines import Line
-from admit.batch.spool import OPEN, POKES, Spool
-from admit.batch.tidy import tidy_if_due
+from admit.batch.runner.groups import JobGroup
+from admit.batch.runner.reporter import JobReporter
+from admit.batch.runner.verdicts import Close, after_failed_wait
 from admit.claims import notices
-from admit.errors import AdmitError, Cancelled, DriverError, Impossible
+from admit.errors import AdmitError, Cancelled
+from admit.job import preload
 from admit.machine.machine import Machine
 from admit.model.claim import PREEMPTED
 from admit.model.job import RUNNING, Attempt, JobRecord, RunnerNotice
@@ -40,22 +43,23 @@ _TICKS_PER_RESCAN = 60
 _CHORES_PER_ROUND = 10
 """So that closing ten thousand cancelled jobs leaves no card idle meanwhile."""
 _HOOK_PAUSE = 0.05
-_IMPOSSIBLE_FOR_SECONDS = 5.0
-"""The request was possible when submitted, so its cards may only be being sliced anew."""
 
 
 class Runner:
     def __init__(self, machine: Machine, spool: Spool, lock: RunnerLock) -> None:
         self._machine, self._spool, self._lock = machine, spool, lock
         self._folder = JobFolder(machine.settings)
-        self._board = Board(machine)
-        self._backlog = Backlog(machine, self._folder, spool, self._board)
+        self._reporter = JobReporter(machine)
+        self._backlog = Backlog(machine, self._folder, spool, self._reporter)
         self._forks = Forks(machine, self._folder, spool)
         self._ticks, self._tick_at = 0, 0.0
 
     def run(self) -> None:
         while self._work() and self._leave_unless_more_has_come():
             pass
+        while self._backlog.hooks.due:  # they are marked as run, so no other runner would
+            self._backlog.hooks.start_some()
+            time.sleep(_HOOK_PAUSE)
 
     def _work(self) -> bool:
         """Go round until no job is open. Returns False if this is no longer the spool's runner."""
@@ -64,17 +68,17 @@ class Runner:
         self._ticks, self._tick_at, rung = 0, 0.0, True
         while True:
             ticking = time.monotonic() >= self._tick_at
-            if ticking and not self._is_still_the_runner():
+            if (ticking or not self._lock.is_held) and not self._is_still_the_runner():
                 return False
             if rung or ticking:
                 backlog.reload(self._spool.take_pokes())
             if ticking:
                 self._tick()
             backlog.review_what_is_due()
-            for line in backlog.lines.to_step(self._board.is_down):
-                self._step(line)
+            for group in backlog.groups.to_step(self._reporter.is_down):
+                self._step(group)
             self._do_chores()
-            self._board.report()
+            self._reporter.report()
             if not backlog.jobs and not backlog.hooks.due and not backlog.to_review:
                 return True
             rung = self._sleep()
@@ -86,19 +90,20 @@ class Runner:
             unknown = set(self._spool.ids(OPEN)) - backlog.jobs.keys()
             backlog.to_review |= unknown | backlog.running.keys()
         self._forks.reap()
+        release.make_copy()
         with _said(self._machine):
             backlog.look_around()
         backlog.review_what_is_due()
         counts = backlog.queued, len(backlog.running)
-        trouble = next((str(line.trouble) for line in backlog.lines if line.trouble), None)
+        trouble = next((str(group.trouble) for group in backlog.groups if group.trouble), None)
         notice = RunnerNotice(self._spool.id, self._spool.host, *counts, current_user(), trouble)
         notices.post(self._machine.folder, notices.RUNNER, notice)
-        self._board.beat(notice)
+        self._reporter.beat(notice)
         with _said(self._machine):
             self._settle_keeping()
-        for line in backlog.lines:
-            line.show()
-        if not backlog.lines.entries:
+        for group in backlog.groups:
+            group.show()
+        if not backlog.groups.entries:
             self._machine.helper.close()
             self._machine.helper.reap(0)
         if self._ticks == 0:
@@ -110,47 +115,44 @@ class Runner:
 
     def _settle_keeping(self) -> None:
         """Agree with the other hosts on which one keeps devices for each job on offer."""
-        if lines := [line for line in self._backlog.lines if line.is_on_offer and line.jobs]:
+        if groups := [group for group in self._backlog.groups if group.is_on_offer and group.jobs]:
             holders = self._machine.folder.scan(with_waiters=False).held
-            own = filter(None, [line.bid(holders) for line in lines])
-            everyones = self._board.exchange_bids(self._spool.id, own)
-            for line in lines:
-                line.keep_if_chosen(everyones)
+            own = filter(None, [group.bid(holders) for group in groups])
+            everyones = self._reporter.exchange_bids(self._spool.id, own)
+            for group in groups:
+                group.keep_if_chosen(everyones)
 
-    def _step(self, line: Line) -> None:
-        """Step a line's wait, and start its first job if that wins devices."""
+    def _step(self, group: JobGroup) -> None:
+        """Step a group's wait, and start its first job if that wins devices."""
         backlog = self._backlog
         try:
-            if line.jobs and (holder := line.step()):
+            if group.jobs and (holder := group.step()):
                 try:
-                    self._start_first(line, holder)
+                    self._start_first(group, holder)
                 finally:
                     holder.leave_to_child()
-                    line.move_up()
-                line.trouble = None
-            elif line.should_take_first:
-                job = line.jobs[0].job
+                    group.move_up()
+                group.trouble = None
+            elif group.should_take_first:
+                job = group.jobs[0].job
                 backlog.to_review.add(job.id)
-                self._board.take(job, backlog.attempts[job.id], early=True)
+                self._reporter.take(job, backlog.attempts[job.id], early=True)
         except Cancelled:
-            line.leave()
-            backlog.to_review.add(job_id := line.jobs[0].id)
+            group.leave()
+            backlog.to_review.add(job_id := group.jobs[0].id)
             with _said(self._machine):
                 self._folder.ask_to_cancel([job_id])
         except AdmitError as error:
-            line.pause(error)
-            hopeless = isinstance(error, Impossible) and not line.is_contested
-            for ready in list(line.jobs):
-                falls_back = ready.job.request.fallback and isinstance(
-                    error, Impossible | DriverError
-                )
-                if falls_back or (hopeless and line.trouble_seconds > _IMPOSSIBLE_FOR_SECONDS):
-                    backlog.go_without_gpu(ready.job, error)
+            group.pause(error)
+            for job in [ready.job for ready in group.jobs]:
+                verdict = after_failed_wait(job, error, group.is_contested, group.trouble_seconds)
+                if verdict:
+                    backlog.set_aside(job, verdict)
 
-    def _start_first(self, line: Line, holder: Holder) -> None:
-        """Start the line's first job that no other host has taken, or else release the devices."""
-        while line.jobs and not (line.is_contested and self._board.is_down):
-            if self._take(job := line.jobs[0].job):
+    def _start_first(self, group: JobGroup, holder: Holder) -> None:
+        """Start the group's first job that no other host has taken, or else release the devices."""
+        while group.jobs and not (group.is_contested and self._reporter.is_down):
+            if self._take(job := group.jobs[0].job):
                 self._start(job, holder)
                 return
         holder.release("released")
@@ -159,24 +161,29 @@ class Runner:
         """Take a job out of the backlog, and return whether this host may start it."""
         self._backlog.withdraw(job.id)
         self._backlog.to_review.add(job.id)
-        if not self._board.take(job, self._backlog.attempts[job.id]):
+        if not self._reporter.take(job, self._backlog.attempts[job.id]):
             return False
-        listing = self._board.listings.get(job.id)
+        listing = self._reporter.listings.get(job.id)
         return not (listing and listing.cancelled_by) and not self._folder.is_cancelled(job.id)
 
     def _start(self, job: JobRecord, holder: Holder | None) -> None:
-        self._board.forget(job.id)  # "it has no attempt here" is about to be untrue
+        # Drop the report that this job has not started. Sent later, it could let another host run
+        # the job too.
+        self._reporter.forget(job.id)
         self._forks.start(job, self._next_attempt(job, RUNNING), holder)
 
-    def _close(self, job: JobRecord, verdict: Verdict) -> None:
+    def _close(self, job: JobRecord, verdict: Close) -> None:
         """End a job that is still queued."""
         self._backlog.withdraw(job.id)
         self._backlog.to_review.add(job.id)
-        if self._board.take(job, self._backlog.attempts[job.id]):
-            state, reason, status = verdict
-            attempt = self._next_attempt(job, state)
-            attempt = replace(attempt, reason=reason, ended_at=time.time(), exit_status=status)
-            self._board.forget(job.id)
+        if self._reporter.take(job, self._backlog.attempts[job.id]):
+            attempt = replace(
+                self._next_attempt(job, verdict.state),
+                reason=verdict.reason,
+                ended_at=time.time(),
+                exit_status=verdict.exit_status,
+            )
+            self._reporter.forget(job.id)
             self._folder.begin_attempt(job.id, attempt)
 
     def _next_attempt(self, job: JobRecord, state: str) -> Attempt:
@@ -208,12 +215,12 @@ class Runner:
         """Sleep until there is something to do. Returns whether the runner's own bell rang."""
         backlog, now = self._backlog, time.monotonic()
         can_start = backlog.to_start and backlog.room_without_gpu
-        if can_start or backlog.to_review or backlog.to_close or self._board.changed:
+        if can_start or backlog.to_review or backlog.to_close or self._reporter.changed:
             until = now
         else:
             until = min(self._tick_at, now + _HOOK_PAUSE) if backlog.hooks.due else self._tick_at
-            self._forks.tend_spare(jobs_wait=bool(backlog.lines.entries))
-        sleep_until_change(backlog.lines.entries, bell=self._bell, until=until)
+            self._forks.tend_spare(jobs_wait=bool(backlog.groups.entries))
+        sleep_until_change(backlog.groups.entries, bell=self._bell, until=until)
         return self._bell.wait(0)
 
     def _is_still_the_runner(self) -> bool:
@@ -223,8 +230,8 @@ class Runner:
             return False
         with _said(self._machine):
             if not self._lock.is_held and not self._lock.take():
-                for line in self._backlog.lines:
-                    line.leave()
+                for group in self._backlog.groups:
+                    group.leave()
                 return False
             if self._bell.deleted:
                 stale, self._bell = (
@@ -240,9 +247,9 @@ class Runner:
         return bool(self._spool.ids(OPEN) or self._spool.ids(POKES)) and self._lock.take()
 
     def _leave(self) -> None:
-        for line in self._backlog.lines:
-            line.leave()
-        self._board.leave(self._spool.id)
+        for group in self._backlog.groups:
+            group.leave()
+        self._reporter.leave(self._spool.id)
         notices.remove(self._machine.folder, notices.RUNNER, self._spool.id)
         self._bell.remove()
         self._bell.close()
@@ -285,6 +292,8 @@ def main() -> None:
     if settings.on_outage == "fail":  # nobody is there to see it fail
         settings = replace(settings, on_outage="wait")
     if spool:
+        release.run_from_copy(settings.state_dir)
         with Machine(settings, _Log().say, keep_helper=True) as machine:
             machine.load_store()
+            preload.load_all()
             Runner(machine, spool, RunnerLock(spool, descriptor)).run()

@@ -8,7 +8,6 @@ import contextlib
 import os
 import signal
 import socket
-import sys
 import tempfile
 import threading
 import time
@@ -18,29 +17,25 @@ from dataclasses import replace
 from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
-from admit.batch import launch
-from admit.batch.environment import unpacked
-from admit.batch.folder import JobFolder
-from admit.batch.spool import Spool
+from admit.batch.hosts import launch
+from admit.batch.records.environment import unpacked
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import Spool
+from admit.batch.runner.verdicts import state_after
 from admit.errors import AdmitError, ConfigError
 from admit.job.command import Command
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
-from admit.model.claim import PREEMPTED
 from admit.model.job import (
-    CANCELLED,
-    DONE,
-    FAILED,
     JOB_VARIABLE,
-    QUEUED,
-    SWEEP_CANCELLED,
     Attempt,
     JobInput,
     JobRecord,
 )
+from admit.model.outcome import Outcome
 from admit.util.files import append_privately
-from admit.util.programs import ADMIT, python_code
+from admit.util.programs import ADMIT, python_command
 from admit.util.text import printable
 from admit.util.threads import start_thread
 
@@ -104,32 +99,22 @@ class Supervision:
             supervisor = None if self._folder.is_cancelled(job.id) else start()
         except AdmitError as error:
             _say(str(error))
-            ending, status = "failed", error.exit_status
+            outcome = Outcome("failed", error.exit_status)
             reason = error.cause if isinstance(error, _NoLog) else _NOT_STARTED
         else:
             channel.close()
-            ending, status = supervisor.wait() if supervisor else ("cancelled", -signal.SIGTERM)
+            outcome = supervisor.wait() if supervisor else Outcome("cancelled", -signal.SIGTERM)
         ended_at = time.time()
         if holder:
-            holder.release(ending)
+            holder.release(outcome.ending)
             time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
-        if ending == "finished":
-            state = DONE
-        elif ending == "cancelled" or self._folder.is_cancelled(job.id):
-            state = CANCELLED
-        elif ending == PREEMPTED:
-            state = QUEUED
-        elif job.sweep and status > 0:  # a part runs again only if something has killed it
-            state = CANCELLED if status == SWEEP_CANCELLED else FAILED
-        else:
-            state = QUEUED if attempt.tries <= job.retries else FAILED
         return replace(
             attempt,
-            state=state,
+            state=state_after(job, attempt, outcome, self._folder.is_cancelled(job.id)),
             ended_at=ended_at,
-            ending=ending,
-            exit_status=status if status >= 0 else None,
-            signal=-status if status < 0 else None,
+            ending=outcome.ending,
+            exit_status=outcome.exit_status,
+            signal=outcome.signal,
             reason=reason,
         )
 
@@ -150,8 +135,10 @@ class Supervision:
             environment |= holder.variables if holder else no_gpu_variables(environment)
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
         environment["ADMIT_ATTEMPT"] = str(self._attempt.number)
-        part = [sys.executable, "-S", "-c", python_code(ADMIT), "_part", str(self._spool.path)]
-        command = Command(part if job.sweep else job.command, environment)
+        words = job.command
+        if job.sweep:
+            words = (*python_command(ADMIT), "_part", str(self._spool.path))
+        command = Command(words, environment)
         supervisor = Supervisor(command, Interrupts(), job.request.kill_after, machine)
         if holder:
             holder.keep(supervisor.end)
@@ -193,7 +180,7 @@ class Supervision:
                 self._folder.end_attempt(self._job.id, attempt)
                 self._spool.poke(self._job.id)
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                launch.wake(self._spool, _say)
+                launch.wake(self._spool, _say, may_replace=False)
                 return
             time.sleep(_RETRY_SECONDS)
 

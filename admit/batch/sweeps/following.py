@@ -8,21 +8,23 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from admit.batch.logs import show_log
+from admit.batch.commands.logs import show_log
+from admit.batch.commands.waiting import exit_status_of, watch
+from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.sweeps.sending import Sent
+from admit.batch.sweeps.spec import SweepSpec
 from admit.batch.sweeps.trial_logs import TrialLogs
-from admit.batch.tracker import Tracked, Tracker
-from admit.batch.waiting import exit_status_of, watch
+from admit.dispatch.dispatcher import Dispatched
 from admit.errors import AdmitError, Cancelled, StoreDown
-from admit.job.dispatcher import Dispatched
 from admit.job.signals import signals_into
 from admit.machine.machine import Machine
 from admit.model import job
-from admit.model.sweep import FAILED, PENDING, RUNNING, Attempt, ReportReply
+from admit.model.sweep import FAILED, PENDING, RUNNING, ReportReply, TrialAttempt
+from admit.sweep.audience import Audience
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.definition import Definition
 from admit.sweep.logs import Tail
-from admit.sweep.runner import Audience
+from admit.sweep.run import exit_status
 from admit.sweep.status import SweepStatus, TrialStatus, read_sweep
 from admit.util.units import format_duration
 from admit.util.users import current_user
@@ -33,6 +35,26 @@ _LEAST_PATIENCE = 20.0
 """A killed part needs this long to be missed, restarted and heard again."""
 _REPEAT_SECONDS = 600.0
 _RESUME = "see `admit jobs`; the same command resumes it"
+
+
+def follow(
+    machine: Machine,
+    name: str,
+    definition: Definition,
+    sent: Sent,
+    spec: SweepSpec,
+    audience: Audience,
+) -> int:
+    """Follow a submitted sweep to its end. Returns as `exit_status` does."""
+    follower = Follower(machine, name, definition, sent, spec.requeue_after, audience)
+    where = f"it runs on {', '.join(sent.hosts)}"
+    try:
+        result = follower.run(lambda: audience.begin(follower, name, where))
+    finally:
+        audience.end()
+    if not result.hurried:
+        audience.sum_up(result)
+    return exit_status(result, follower)
 
 
 class Follower:
@@ -57,7 +79,7 @@ class Follower:
             from admit.store.sweeps import SweepStore
 
             self._store = SweepStore(machine.connection, current_user(), name)
-        self._tracker, self._total = Tracker(machine), sum(sent.counts.values())
+        self._lookup, self._total = JobLookup(machine), sum(sent.counts.values())
         self._patience = max(requeue_after, _LEAST_PATIENCE)
         self._trials: dict[int, TrialStatus] = {}
         self._told_of: set[str] = set()
@@ -75,10 +97,10 @@ class Follower:
         """
         caught: queue.SimpleQueue[int] = queue.SimpleQueue()
         stopping: int | None = None
-        parts = self._tracker.read([part.id for part in self._sent.parts], tolerate_outage=True)
+        parts = self._lookup.read([part.id for part in self._sent.parts], tolerate_outage=True)
         with signals_into(caught.put):
             begin()
-            rounds = watch(self._tracker, list(parts.values()), self._sleep)
+            rounds = watch(self._lookup, list(parts.values()), self._sleep)
             while not self.is_spent():
                 jobs = next(rounds)
                 if not caught.empty():
@@ -97,12 +119,12 @@ class Follower:
     def is_spent(self) -> bool:
         return not self.latest.counts[PENDING] and not self.latest.counts[RUNNING]
 
-    def failures(self, most: int) -> list[Attempt]:
+    def failures(self, most: int) -> list[TrialAttempt]:
         failed = sorted(n for n, trial in self._trials.items() if trial.state == FAILED)
         return [self._trials[number].as_attempt() for number in failed[:most]]
 
-    def tails(self, attempts: Sequence[Attempt]) -> list[Tail]:
-        return TrialLogs(self._tracker, self._name, self._total).tails(attempts, self._sent.hosts)
+    def tails(self, attempts: Sequence[TrialAttempt]) -> list[Tail]:
+        return TrialLogs(self._lookup, self._name, self._total).tails(attempts, self._sent.hosts)
 
     def _sleep(self, seconds: float) -> None:
         """Pause between two readings, but not past the sweep's end."""
@@ -155,7 +177,7 @@ class Follower:
             self._audience.ended(trial.as_attempt())
 
     def _why_it_has_stopped(
-        self, sweep: SweepStatus | None, parts: Sequence[Tracked]
+        self, sweep: SweepStatus | None, parts: Sequence[FoundJob]
     ) -> AdmitError | None:
         """None while a host runs the sweep, or may yet."""
         failed = [part for part in parts if part.state in (job.FAILED, job.LOST)]
@@ -179,11 +201,11 @@ class Follower:
         silence = format_duration(self._patience)
         return AdmitError(f"no host of the sweep has been heard for {silence}", _RESUME)
 
-    def _last_words(self, part: Tracked) -> str:
+    def _last_words(self, part: FoundJob) -> str:
         """The end of a part's log, which says why it failed."""
         log = io.BytesIO()
         with contextlib.suppress(AdmitError):
-            show_log(self._tracker, part, log, follow=False)
+            show_log(self._lookup, part, log, follow=False)
         last = log.getvalue().rstrip().rpartition(b"\n")[2].decode(errors="replace")
         return last.removeprefix("admit: ") or f"see `admit jobs {part.id}`"
 

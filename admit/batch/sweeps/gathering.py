@@ -3,12 +3,12 @@
 import time
 from collections import defaultdict
 
-from admit.batch import ssh
+from admit.batch.hosts import ssh
+from admit.batch.records.lookup import JobLookup
 from admit.batch.sweeps.trial_logs import TrialLogs
-from admit.batch.tracker import Tracker
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.sweep import Attempt
+from admit.model.sweep import TrialAttempt
 from admit.sweep.results import Detailer, TrialResult
 from admit.sweep.status import SweepStatus
 from admit.util import records
@@ -20,13 +20,13 @@ _TRIALS_PER_QUESTION = 2000
 def gather(machine: Machine, sweep: SweepStatus) -> list[TrialResult]:
     """A row for each trial. It says what it had to leave out."""
     rows, now = [TrialResult(trial) for trial in range(sweep.total)], time.time()
-    attempts: dict[int, Attempt] = {}
+    attempts: dict[int, TrialAttempt] = {}
     for latest in sweep.trials:
         if latest.trial < sweep.total:
             rows[latest.trial].note(latest, now)
             attempts[latest.trial] = latest.as_attempt()
     here = Detailer(machine, sweep.name, sweep.total, sweep.digest)
-    elsewhere: dict[str, list[Attempt]] = defaultdict(list)
+    elsewhere: dict[str, list[TrialAttempt]] = defaultdict(list)
     for row in rows:
         row.add(here.details(row.trial, attempts.get(row.trial)))
         if row.host and row.host != machine.settings.host and None in (row.log, row.values):
@@ -41,9 +41,12 @@ def gather(machine: Machine, sweep: SweepStatus) -> list[TrialResult]:
 
 
 def _ask_hosts(
-    machine: Machine, sweep: SweepStatus, wanted: dict[str, list[Attempt]], rows: list[TrialResult]
+    machine: Machine,
+    sweep: SweepStatus,
+    wanted: dict[str, list[TrialAttempt]],
+    rows: list[TrialResult],
 ) -> None:
-    trial_logs = TrialLogs(Tracker(machine), sweep.name, sweep.total)
+    trial_logs = TrialLogs(JobLookup(machine), sweep.name, sweep.total)
     addresses = {host: trial_logs.address_of(host) for host in wanted}
     terms = {"sweep": sweep.name, "total": sweep.total, "digest": sweep.digest}
 

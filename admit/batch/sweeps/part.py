@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from admit.batch.folder import JobFolder
-from admit.batch.spool import Spool
-from admit.batch.sweeps.plan import Plan
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import Spool
+from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
 from admit.model.job import JOB_VARIABLE
 from admit.model.request import Request
@@ -20,7 +20,7 @@ from admit.util.portable_text import native
 class Orders(NamedTuple):
     settings: Settings
     request: Request
-    plan: Plan
+    spec: SweepSpec
     part: Part
 
 
@@ -28,8 +28,8 @@ def read_orders(spool_path: Path) -> Orders:
     """From the job's record in this spool, and from stdin."""
     spool = Spool.load(spool_path)
     job = spool.record(os.environ.get(JOB_VARIABLE, "")) if spool else None
-    plan = records.from_text(Plan, sys.stdin.buffer.read()) if job else None
-    if not (spool and job and job.sweep and plan and plan.ticket):
+    spec = records.from_text(SweepSpec, sys.stdin.buffer.read()) if job else None
+    if not (spool and job and job.sweep and spec and spec.ticket):
         raise AdmitError("this is no part of a sweep", "use `admit sweep --detach`")
     # The spool has what the submission's flags set, which its environment lacks.
     given = {name.removeprefix("ADMIT_").lower(): text for name, text in spool.variables.items()}
@@ -38,5 +38,5 @@ def read_orders(spool_path: Path) -> Orders:
     settings = load_settings(**flags | {"on_outage": "wait"})  # nobody is there to see it fail
     folder, job_id = JobFolder(settings), job.id
     is_resumed = os.environ.get("ADMIT_ATTEMPT", "1") != "1"
-    part = Part(plan.ticket, is_resumed, lambda: not folder.is_cancelled(job_id))
-    return Orders(settings, job.sweep.request, plan, part)
+    part = Part(spec.ticket, is_resumed, lambda: not folder.is_cancelled(job_id))
+    return Orders(settings, job.sweep.request, spec, part)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from admit.batch import offers, ssh, submission
-from admit.batch.environment import Environment
-from admit.batch.intake import Intake
-from admit.batch.sweeps.plan import Plan
+from admit.batch.commands import submission
+from admit.batch.hosts import offers, ssh
+from admit.batch.hosts.intake import Intake
+from admit.batch.records.environment import Environment
+from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.job import JobRecord, Offer, SweepPart, part_name
@@ -45,7 +46,7 @@ class Sent(NamedTuple):
 def send_sweep(
     machine: Machine,
     request: Request,
-    plan: Plan,
+    spec: SweepSpec,
     definition: Definition,
     options: SweepOptions,
     on: Sequence[str],
@@ -53,9 +54,9 @@ def send_sweep(
 ) -> Sent:
     """Have these hosts run a sweep. It raises only if none will."""
     environment, addresses = submission.destination(
-        machine, submission.Options(on=on), request.no_nest
+        machine, submission.SubmitOptions(on=on), request.no_nest
     )
-    job = _part(machine, request, plan, definition)
+    job = _part(machine, request, spec, definition)
     if machine.has_redis:
         machine.connection.now()  # nothing can be settled in an outage, so no host is asked
     willing, refusals = _sound_out(machine, job, environment, addresses)
@@ -63,8 +64,8 @@ def send_sweep(
     definition, ticket, counts = settle(machine, request.name, definition, options, run)
     if not counts[PENDING] and not counts[RUNNING]:
         return Sent(counts, [], willing)
-    plan = replace(plan, order=tuple(definition.order), earlier=definition.earlier)
-    stdin = records.dumps(records.to_record(replace(plan, ticket=ticket, flags=run.flags)))
+    spec = replace(spec, order=tuple(definition.order), earlier=definition.earlier)
+    stdin = records.dumps(records.to_record(replace(spec, ticket=ticket, flags=run.flags)))
 
     def send(host: str) -> JobRecord:
         to = [willing[host]] if addresses else []
@@ -89,14 +90,14 @@ def send_sweep(
     return Sent(counts, parts, {h: address for h, address in willing.items() if h not in failures})
 
 
-def _part(machine: Machine, request: Request, plan: Plan, definition: Definition) -> JobRecord:
+def _part(machine: Machine, request: Request, spec: SweepSpec, definition: Definition) -> JobRecord:
     """The job that each host gets, each under an id of its own."""
     # When it is ended, it must have time to end its trials first and to report on them.
     kill_after = request.kill_after * 1.5 + _LAST_REPORT_SECONDS
     own = Request(name=part_name(request.name), kill_after=kill_after)
-    options = submission.Options(needs_gpu=False, retries=_MOST_RESUMPTIONS)
-    job = submission.new_job(machine, plan.as_typed(request.name), own, options)
-    program = definition.words(0)[0] if plan.file is None else "/bin/sh"  # bash may be elsewhere
+    options = submission.SubmitOptions(needs_gpu=False, retries=_MOST_RESUMPTIONS)
+    job = submission.new_job(machine, spec.as_typed(request.name), own, options)
+    program = definition.words(0)[0] if spec.file is None else "/bin/sh"  # bash may be elsewhere
     return replace(job, sweep=SweepPart(request, portable(program)))
 
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
-from admit.batch import logs, ssh
-from admit.batch.tracker import Tracker
+from admit.batch.commands import logs
+from admit.batch.hosts import ssh
+from admit.batch.records.lookup import JobLookup
 from admit.errors import AdmitError, BadRequest, StoreDown
-from admit.model.sweep import DONE, FAILED, RUNNING, Attempt
+from admit.model.sweep import DONE, FAILED, RUNNING, TrialAttempt
 from admit.sweep.logs import Logs, Tail
 from admit.sweep.status import SweepStatus, find_sweep, latest_attempt, read_sweep
 from admit.util import records
@@ -25,14 +26,14 @@ _APPEARS_WITHIN = 2.0
 class TrialLogs:
     """The logs of one of the user's sweeps, on whichever hosts have them."""
 
-    def __init__(self, tracker: Tracker, name: str, total: int) -> None:
-        self._tracker, self._machine, self._name = tracker, tracker.machine, name
-        self._logs = Logs(tracker.machine.settings, name, total)
+    def __init__(self, lookup: JobLookup, name: str, total: int) -> None:
+        self._lookup, self._machine, self._name = lookup, lookup.machine, name
+        self._logs = Logs(lookup.machine.settings, name, total)
         self._terms = {"sweep": name, "total": total}
 
-    def show(self, attempt: Attempt, output: BinaryIO, follow: bool) -> None:
+    def show(self, attempt: TrialAttempt, output: BinaryIO, follow: bool) -> None:
         """Write an attempt's log. With `follow`, go on until the attempt has ended."""
-        if attempt.host != self._tracker.host and not self._logs.find(attempt):
+        if attempt.host != self._lookup.host and not self._logs.find(attempt):
             if address := self.address_of(attempt.host):
                 with ssh.Call(self._machine.settings, address) as call:
                     record = records.to_record(attempt)
@@ -47,7 +48,7 @@ class TrialLogs:
         with self.open(attempt) as log:
             return logs.copy(log, output, (lambda: self.has_ended(attempt)) if follow else None)
 
-    def open(self, attempt: Attempt) -> BinaryIO:
+    def open(self, attempt: TrialAttempt) -> BinaryIO:
         deadline = time.monotonic() + _APPEARS_WITHIN * (attempt.state == RUNNING)
         while not (path := self._logs.find(attempt)):
             if time.monotonic() >= deadline:
@@ -58,7 +59,7 @@ class TrialLogs:
         except OSError as error:
             raise AdmitError(f"can't read {path}: {error.strerror}", "check its disk") from None
 
-    def has_ended(self, attempt: Attempt) -> bool:
+    def has_ended(self, attempt: TrialAttempt) -> bool:
         """Whether it has ended, or has no runner left to say when it does."""
         try:
             sweep = read_sweep(self._machine, current_user(), self._name)
@@ -68,10 +69,10 @@ class TrialLogs:
             return True
         return not any(t.lease == attempt.token and t.state == RUNNING for t in sweep.trials)
 
-    def tails(self, attempts: Sequence[Attempt], addresses: Mapping[str, str]) -> list[Tail]:
+    def tails(self, attempts: Sequence[TrialAttempt], addresses: Mapping[str, str]) -> list[Tail]:
         """The end of each log that is on this disk, or on one of these hosts."""
         tails = {attempt: self._logs.tail(attempt) for attempt in attempts}
-        missing = [a for a in attempts if not tails[a].is_here and a.host != self._tracker.host]
+        missing = [a for a in attempts if not tails[a].is_here and a.host != self._lookup.host]
 
         def fetch(host: str) -> None:
             wanted = [attempt for attempt in missing if attempt.host == host]
@@ -85,20 +86,22 @@ class TrialLogs:
 
     def address_of(self, host: str) -> str | None:
         """How to reach a host that the user's settings name, or a sweep's `--on` has."""
-        if address := self._tracker.address_of(host, None):
+        if address := self._lookup.address_of(host, None):
             return address
-        parts = [job for job in self._tracker.everything() if job.record and job.record.sweep]
-        addresses = (self._tracker.address_of(host, job) for job in reversed(parts))
+        parts = [job for job in self._lookup.everything() if job.record and job.record.sweep]
+        addresses = (self._lookup.address_of(host, job) for job in reversed(parts))
         return next(filter(None, addresses), None)
 
 
-def show_trial_log(tracker: Tracker, name: str, typed: str, output: BinaryIO, follow: bool) -> None:
+def show_trial_log(
+    lookup: JobLookup, name: str, typed: str, output: BinaryIO, follow: bool
+) -> None:
     """Write the log of a trial's latest attempt. With `follow`, also those of its next ones."""
-    machine = tracker.machine
+    machine = lookup.machine
     sweep = find_sweep(machine, name)
     if sweep.user != current_user():
         raise AdmitError(f"sweep {quoted(sweep.name)} is {sweep.user}'s", "name a sweep of yours")
-    trial, trial_logs = _parse_trial(typed, sweep), TrialLogs(tracker, sweep.name, sweep.total)
+    trial, trial_logs = _parse_trial(typed, sweep), TrialLogs(lookup, sweep.name, sweep.total)
     attempt, shown = latest_attempt(machine, sweep, trial), None
     if not attempt:
         waits = follow and sweep.state != "cancelled"
@@ -110,7 +113,8 @@ def show_trial_log(tracker: Tracker, name: str, typed: str, output: BinaryIO, fo
             shown = attempt.token
         is_over = attempt and attempt.state in (DONE, FAILED)
         # A sweep that has just been submitted is `stopped`, until its first host joins.
-        if not follow or is_over or sweep.state not in ("running", *["stopped"] * (not shown)):
+        may_go_on = sweep.state == "running" or (sweep.state == "stopped" and not shown)
+        if not follow or is_over or not may_go_on:
             return
         time.sleep(_PAUSE_SECONDS)
         try:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from admit.batch.logs import show_log
-from admit.batch.tracker import Tracked, Tracker
-from admit.batch.waiting import exit_status_of, wait_for
+from admit.batch.commands.logs import show_log
+from admit.batch.commands.waiting import exit_status_of, wait_for
+from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.machine.machine import Machine
 from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
 from admit.sweep.wording import how_it_ended
@@ -19,7 +19,7 @@ from admit.util.text import printable
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
-    from admit.batch.status import JobStatus
+    from admit.batch.commands.status import JobStatus
     from admit.cli.render.columns import Line
 
 _COLOURS = {RUNNING: "cyan", DONE: "green", FAILED: "red", LOST: "red", SKIPPED: "yellow"}
@@ -49,23 +49,23 @@ def print_jobs(jobs: "Sequence[JobStatus]", in_full: bool) -> None:
         tables.show(lambda: Lines(columns.lines))
 
 
-def wait_and_tell(tracker: Tracker, jobs: Sequence[Tracked], max_wait: float | None) -> int:
+def wait_and_tell(lookup: JobLookup, jobs: Sequence[FoundJob], max_wait: float | None) -> int:
     """Wait for jobs, say which did not succeed, and return the exit status of the first."""
-    unsuccessful = [job for job in wait_for(tracker, jobs, max_wait) if job.state != DONE]
+    unsuccessful = [job for job in wait_for(lookup, jobs, max_wait) if job.state != DONE]
     for job in unsuccessful[:_MOST_FAILURES_TOLD]:
         attempt = job.attempt if job.attempt and job.attempt.is_last else None
         why = attempt and (attempt.reason or (job.state == FAILED and how_it_ended(attempt)))
         verb = "failed" if job.state == FAILED else f"was {job.state}"
-        tracker.machine.say(f"{job.id} ({job.summary.name}) {verb}{f': {why}' if why else ''}")
+        lookup.machine.say(f"{job.id} ({job.summary.name}) {verb}{f': {why}' if why else ''}")
     return exit_status_of(unsuccessful[0]) if unsuccessful else 0
 
 
 def follow_job(machine: Machine, job_id: str) -> int:
     """Show a job's output until it ends, and return its exit status. Ctrl-C leaves it running."""
-    tracker = Tracker(machine)
+    lookup = JobLookup(machine)
     try:
-        show_log(tracker, job := tracker.find(job_id), sys.stdout.buffer, follow=True)
-        return wait_and_tell(tracker, [job], None)
+        show_log(lookup, job := lookup.find(job_id), sys.stdout.buffer, follow=True)
+        return wait_and_tell(lookup, [job], None)
     except KeyboardInterrupt:
         machine.say(f"{job_id} goes on; `admit cancel {job_id}` ends it")
         raise

@@ -165,10 +165,10 @@ def _heading(host: HostStatus) -> Line:
 
 
 def _makeup(host: HostStatus) -> Line:
-    """Its one model of GPU and its release of admit, where those are known."""
+    """Its one model of GPU and its version of admit, where those are known."""
     facts = list(models) if len(models := _models(host)) == 1 else []
-    if host.read_at is not None:
-        facts.append(f"admit {host.version}" if host.version else "an earlier admit")
+    if host.read_at is not None and host.version:
+        facts.append(f"admit {host.version}")
     return [(f"({', '.join(facts)})", "dim")] if facts else []
 
 

@@ -12,7 +12,7 @@ from admit.views.schema import (
     LeaseStatus,
     RunnerStatus,
     StrangerStatus,
-    SweepStatus,
+    SweepSummary,
     WaiterStatus,
 )
 
@@ -161,7 +161,7 @@ def drain_line(drain: DrainStatus, age: str) -> Line:
     return [*words, (drain.reason, "")] if drain.reason else words
 
 
-def sweep_line(sweep: SweepStatus) -> Line:
+def sweep_line(sweep: SweepSummary) -> Line:
     total = sweep.pending + sweep.running + sweep.done + sweep.failed
     counts = f"sweep {sweep.name}: {sweep.done} of {total} done, {sweep.running} running"
     failed = [(f"({sweep.failed} failed)", "red")] if sweep.failed else []

@@ -4,32 +4,16 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from admit.cli.output import say, say_last
-from admit.errors import Cancelled
-from admit.job.dispatcher import Dispatched
+from admit.dispatch.dispatcher import Dispatched
 from admit.machine.machine import Machine
 from admit.model.claim import PREEMPTED
-from admit.model.request import Request
-from admit.model.sweep import (
-    DONE,
-    FAILED,
-    INTERRUPTED,
-    PENDING,
-    RUNNING,
-    SUPERSEDED,
-    Attempt,
-    Counts,
-    ReportReply,
-)
-from admit.settings import Settings
-from admit.sweep.definition import Definition
-from admit.sweep.hooks import Hooks
-from admit.sweep.logs import Tail
-from admit.sweep.options import Part, SweepOptions
-from admit.sweep.runner import Broken, Runner
-from admit.sweep.saved import Run
+from admit.model.outcome import INTERRUPTED, SUPERSEDED
+from admit.model.sweep import DONE, FAILED, PENDING, RUNNING, Counts, TrialAttempt
+from admit.sweep.audience import Shown
+from admit.sweep.breaker import Broken
 from admit.sweep.wording import how_it_ended, tally
 from admit.util.speech import speaker
 from admit.util.text import counted, printable, quoted
@@ -38,85 +22,33 @@ from admit.util.units import format_duration
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from admit.batch.sweeps.sending import Sent
+
 _MOST_FAILURES_SHOWN = 50
 _LINE_EVERY_SECONDS = 30.0
 
 
-def run_with_display(
-    settings: Settings,
-    request: Request,
-    definition: Definition,
-    options: SweepOptions,
-    run: Run,
-    quiet: bool,
-    part: Part | None = None,
-) -> int:
-    """Run this machine's part of a sweep. Returns its exit status: negative for a signal."""
-    display = Display(quiet)
-    ticket = part.ticket if part else None
-    runner = Runner(settings, request, definition, options, display, run, ticket)
-    runner.join()
-    hooks = Hooks(runner, request.name, part)
-    display.begin(runner, request.name, f"logs are in {runner.logs.folder}")
-    hooks.begin()
-    try:
-        result = runner.run()
-    finally:
-        display.end()
-    hooks.end(result)
-    display.sum_up(result)
-    if runner.ended_by and not result.signal and not result.error:
-        raise Cancelled(runner.ended_by)
-    return exit_status(result, runner)
-
-
-def exit_status(result: Dispatched, run: "Shown") -> int:
-    """A sweep's exit status: negative for a signal. Raises the error that ended it, if any."""
-    if result.signal:
-        return -result.signal
-    if result.error:
-        raise result.error
-    return int(run.latest.counts[FAILED] > 0)
-
-
-class Shown(Protocol):
-    """What a display reads: this machine's runner, or the follower of a submitted sweep."""
-
-    machine: Machine
-    definition: Definition
-    latest: ReportReply
-
-    @property
-    def reported(self) -> bool: ...
-
-    def is_spent(self) -> bool: ...
-
-    def failures(self, most: int) -> list[Attempt]: ...
-
-    def tails(self, attempts: Sequence[Attempt]) -> list[Tail]: ...
-
-
 class Display:
-    """A runner's `Audience` for a terminal or a pipe. Trials' threads call it too."""
+    """A sweep's `Audience` for a terminal or a pipe. Trials' threads call it too."""
 
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._bar: Progress | None = None
         self._lock = threading.Lock()
-        self._last_failure: Attempt | None = None
+        self._last_failure: TrialAttempt | None = None
         self._timed, self._seconds = 0, 0.0
         self._line_at, self._last_line = time.monotonic() + _LINE_EVERY_SECONDS, ""
 
-    def begin(self, runner: Shown, name: str, where: str) -> None:
-        self._runner, self._title = runner, f"sweep {quoted(name)}"
-        counts = runner.latest.counts
+    def begin(self, sweep: Shown, name: str, where: str) -> None:
+        self._sweep, self._title = sweep, f"sweep {quoted(name)}"
+        counts = sweep.latest.counts
         self._name, total = name, sum(counts.values())
         size = counted(total, "trial") if counts[PENDING] == total else tally(counts)
-        self._had_finished = runner.is_spent()
+        self._had_finished = sweep.is_spent()
         if self._had_finished:
             return
         self.say(f"{self._title}: {size}; {where}")
-        if not runner.machine.has_redis:
+        if not sweep.machine.has_redis:
             self.say("no Redis is set, so it runs on this host alone; see `admit server`")
         if not self._quiet and os.isatty(2):
             self._bar = _start_bar(total)
@@ -132,11 +64,11 @@ class Display:
         elif not self._quiet:
             say(message)
 
-    def started(self, attempt: Attempt, where: str) -> None:
+    def started(self, attempt: TrialAttempt, where: str) -> None:
         if not self._bar:
             self.say(f"{self._named(attempt)} runs on {where}")
 
-    def ended(self, attempt: Attempt) -> None:
+    def ended(self, attempt: TrialAttempt) -> None:
         seconds = (attempt.ended_at or 0) - attempt.started_at
         took = format_duration(seconds)
         if attempt.state == DONE:
@@ -153,7 +85,7 @@ class Display:
         self.say(f"{self._named(attempt)} {verdict}: {how_it_ended(attempt)} after {took}")
 
     def tick(self) -> None:
-        counts = self._runner.latest.counts
+        counts = self._sweep.latest.counts
         line = tally(counts) + self._estimate(counts)
         if bar := self._bar:
             finished = counts[DONE] + counts[FAILED]
@@ -167,10 +99,10 @@ class Display:
 
     def sum_up(self, result: Dispatched) -> None:
         """List the failures, even with --quiet, and say where the sweep stands."""
-        runner = self._runner
-        counts = runner.latest.counts
+        sweep = self._sweep
+        counts = sweep.latest.counts
         failures = (
-            runner.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] and not result.hurried else []
+            sweep.failures(_MOST_FAILURES_SHOWN) if counts[FAILED] and not result.hurried else []
         )
         self._show_failures(failures)
         if failures and (more := counts[FAILED] - len(failures)) > 0:
@@ -178,13 +110,13 @@ class Display:
         last = self._last_failure
         if isinstance(result.error, Broken) and last and last not in failures:
             self._show_failures([last])
-        if not runner.reported:
+        if not sweep.reported:
             say_last(
                 "Redis has not heard this machine's last results; running this again reports them"
             )
             return
         advice = ""
-        if counts[FAILED] and runner.is_spent():
+        if counts[FAILED] and sweep.is_spent():
             advice = "; add --retry-failed to run those again"
         elif counts[PENDING] and not result.error:
             advice = "; the same command resumes it"
@@ -192,19 +124,19 @@ class Display:
         if self._had_finished and (counts[FAILED] or not self._quiet):
             from admit.sweep.finished import how_it_finished
 
-            line = f"{self._title} ran nothing: {how_it_finished(runner.machine, self._name)}"
+            line = f"{self._title} ran nothing: {how_it_finished(sweep.machine, self._name)}"
             line += f", {tally(counts)}{advice}; add --restart to run it all again"
         (say_last if counts[FAILED] else self.say)(line)
 
-    def _show_failures(self, attempts: Sequence[Attempt]) -> None:
-        for attempt, tail in zip(attempts, self._runner.tails(attempts), strict=True):
+    def _show_failures(self, attempts: Sequence[TrialAttempt]) -> None:
+        for attempt, tail in zip(attempts, self._sweep.tails(attempts), strict=True):
             log, how = tail.path + " there" * (not tail.is_here), how_it_ended(attempt)
             say_last(f"{self._named(attempt)} failed on {attempt.host}: {how}; see {log}")
             for line in tail.lines:
                 say_last(f"  | {line}")
 
-    def _named(self, attempt: Attempt) -> str:
-        notes = [self._runner.definition.label(attempt.trial)]
+    def _named(self, attempt: TrialAttempt) -> str:
+        notes = [self._sweep.definition.label(attempt.trial)]
         notes += [f"attempt {attempt.number}"] * (attempt.number > 1)
         note = ", ".join(filter(None, notes))
         return f"trial {attempt.trial}" + f" ({note})" * bool(note)
@@ -217,6 +149,14 @@ class Display:
         return (
             f"; about {format_duration(max(round(rounds * self._seconds / self._timed), 1))} left"
         )
+
+
+def show_detached(machine: Machine, name: str, sent: "Sent") -> None:
+    """Print the ids of a submitted sweep's parts, and say where it runs."""
+    for part in sent.parts:
+        print(part.id)
+    where = f"it runs on {', '.join(sent.hosts)}"
+    machine.say(f"sweep {quoted(name)}: {tally(sent.counts)}; {where}; see `admit status --sweep`")
 
 
 def _start_bar(total: int) -> "Progress | None":

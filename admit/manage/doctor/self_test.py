@@ -4,11 +4,10 @@ import json
 import os
 import select
 import subprocess
-import sys
 import time
 
-from admit.admission.asker import Asker
 from admit.admission.holder import Holder
+from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.errors import AdmitError, DriverError, Impossible, Unavailable
 from admit.gpu.visible import VISIBLE, visible_devices
@@ -21,7 +20,7 @@ from admit.model.timings import GRACE_SECONDS
 from admit.planner.holdings import FREE
 from admit.planner.usage import outside_use
 from admit.settings import as_variables
-from admit.util.programs import python_code
+from admit.util.programs import python_command
 
 _START_SECONDS = 60.0
 _SHOW_SECONDS = 2.0
@@ -48,7 +47,7 @@ def self_test(machine: Machine) -> Findings:
 
 def _test_under_lease(machine: Machine, device: Device) -> list[tuple[str, str]]:
     request = Request(devices=(device.label,), max_wait=0, name="self-test")
-    with Waiter(machine, request, Asker()) as waiter:
+    with Waiter(machine, request, RequestContext()) as waiter:
         holder = waiter.wait()
     ending = "failed"
     try:
@@ -68,7 +67,7 @@ class _Trial:
 
     def run(self) -> Findings:
         environment = os.environ | as_variables(self._machine.settings) | self._holder.variables
-        command = [sys.executable, "-S", "-c", python_code("admit.manage.doctor.cuda_context")]
+        command = python_command("admit.manage.doctor.cuda_context")
         pipe = subprocess.PIPE
         child = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment

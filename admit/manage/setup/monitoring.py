@@ -1,8 +1,6 @@
 """The monitoring folder: what Prometheus, Alertmanager and Grafana read.
 
-Its files are those that deploy/compose.yml mounts, with this lab's addresses and paths put in.
-`shipped/` links to them, but for prometheus.yml and alertmanager.yml. Those are copies, which a
-test compares: an admin may put passwords in deploy/'s, and a link would install them on every host.
+Its files are those of `admit/monitoring`, with this lab's addresses and paths put in.
 """
 
 import json
@@ -12,7 +10,8 @@ from pathlib import Path
 from admit.manage.exporter_password import exporter_passwords, with_exporter_password
 from admit.manage.setup.choices import Choices
 from admit.manage.setup.owned_files import write_owned
-from admit.manage.setup.targets import Target, targets_of
+from admit.manage.setup.targets import ScrapeTarget, targets_of
+from admit.monitoring import SHIPPED
 from admit.settings import Settings
 from admit.util.address import reached_from_here
 from admit.util.files import read_small_text, write_private
@@ -23,7 +22,6 @@ ALERTMANAGER_CONFIG = "alertmanager.yml"
 GRAFANA_CONFIG = "grafana/grafana.ini"
 GRAFANA_PASSWORD = "grafana/admin.password"
 EXPORTER_PASSWORD = "exporter.password"
-_SHIPPED = Path(__file__).with_name("shipped")
 
 
 def write_folder(settings: Settings, choices: Choices, say: Say) -> None:
@@ -52,7 +50,7 @@ def has_example_receivers(folder: Path) -> bool:
     return (folder / ALERTMANAGER_CONFIG).read_bytes() == _shipped("alertmanager.yml").encode()
 
 
-def _texts(choices: Choices, targets: list[Target]) -> dict[str, str]:
+def _texts(choices: Choices, targets: list[ScrapeTarget]) -> dict[str, str]:
     prometheus, alertmanager = (
         reached_from_here(choices.addresses[name]) for name in ("prometheus", "alertmanager")
     )
@@ -67,28 +65,28 @@ def _texts(choices: Choices, targets: list[Target]) -> dict[str, str]:
         "prometheus/targets.yml": _targets_text(targets),
         ALERTMANAGER_CONFIG: _shipped("alertmanager.yml"),
         GRAFANA_CONFIG: _grafana_settings(choices),
-        "grafana/provisioning/datasources/admit.yml": _shipped("grafana-datasources.yml").replace(
-            "http://prometheus:9090", _yaml(f"http://{prometheus}")
-        ),
-        "grafana/provisioning/dashboards/admit.yml": _shipped("grafana-dashboards.yml").replace(
-            "/etc/grafana/admit", _yaml(dashboards)
-        ),
+        "grafana/provisioning/datasources/admit.yml": _shipped(
+            "provisioning/datasources/admit.yml"
+        ).replace("http://prometheus:9090", _yaml(f"http://{prometheus}")),
+        "grafana/provisioning/dashboards/admit.yml": _shipped(
+            "provisioning/dashboards/admit.yml"
+        ).replace("/etc/grafana/admit", _yaml(dashboards)),
         **{
             f"grafana/dashboards/{path.name}": _shipped(f"dashboards/{path.name}")
-            for path in sorted(_SHIPPED.glob("dashboards/*.json"))
+            for path in sorted(SHIPPED.glob("dashboards/*.json"))
         },
     }
 
 
 def _shipped(name: str) -> str:
-    return (_SHIPPED / name).read_text(encoding="utf-8")
+    return (SHIPPED / name).read_text(encoding="utf-8")
 
 
 def _yaml(value: object) -> str:
     return json.dumps(str(value), ensure_ascii=False)  # a JSON string is one in YAML too
 
 
-def _targets_text(targets: list[Target]) -> str:
+def _targets_text(targets: list[ScrapeTarget]) -> str:
     lines = [
         "# Written by `admit setup` from the setting hosts. Prometheus notices a change by itself.",
         "# For other hosts, add a file like this one beside it, named targets-NAME.yml.",

@@ -16,25 +16,27 @@ _SSH_SECONDS = 10
 _MOST_AT_ONCE = 8
 
 
-class Target(NamedTuple):
+class ScrapeTarget(NamedTuple):
     address: Address
     instance: Address
     """Its name in alerts: the host as the admin wrote it, which may be an alias that SSH knows."""
 
 
-def targets_of(settings: Settings, exporter: Address, say: Say) -> list[Target]:
+def targets_of(settings: Settings, exporter: Address, say: Say) -> list[ScrapeTarget]:
     """One for each machine in `hosts`, or this machine if that is empty."""
     if not settings.hosts:
         fix = f'put hosts = "node1,node2" in {user_config()}, and run this again'
         say(f"warning: no hosts are set, so Prometheus will scrape only this machine; {fix}")
-        return [Target(reached_from_here(exporter), Address(os.uname().nodename, exporter.port))]
+        return [
+            ScrapeTarget(reached_from_here(exporter), Address(os.uname().nodename, exporter.port))
+        ]
     names = [_name_in(destination) for destination in settings.hosts]
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         ssh_options = list(pool.map(lambda host: _ssh_options(settings, host), settings.hosts))
-    targets: dict[Address, Target] = {}
+    targets: dict[Address, ScrapeTarget] = {}
     for name, options in zip(names, ssh_options, strict=True):
         address = Address(options.get("hostname", name), exporter.port)
-        target = Target(address, Address(name, exporter.port))
+        target = ScrapeTarget(address, Address(name, exporter.port))
         if (first := targets.setdefault(address, target).instance.host) != name:
             say(f"warning: {first} and {name} are both at {address.host}, which is scraped once")
         elif "proxyjump" in options or "proxycommand" in options:

@@ -1,5 +1,4 @@
 -- Find claims whose renewals have stopped. It writes nothing.
--- overdue.lua is a link to this file, by which release 0.1's holders load it after an upgrade.
 -- KEYS: claims, deadlines
 -- ARGV: the most to return
 -- Returns {id, record} for each, with '' for a record that is missing.

@@ -4,9 +4,8 @@
 --   earlier (the digests that this definition extends, with spaces between),
 --   may_create (false if the journal has another definition), has_results, keep_ms, alive_ms and,
 --   from a part of a submitted sweep, ticket_at (when that was submitted)
--- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy', 'fixed' if a runner can't follow an
---   extension or, for a ticket, 'void'), epoch, digest, now, and others (the hosts of the other
---   runners that are alive).
+-- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy' or, for a ticket, 'void'), epoch, digest,
+--   now, and others (the hosts of the other runners that are alive).
 local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
@@ -18,7 +17,7 @@ local function runner_of(id)
   return ok and runner or {offset = 0, trials = {}, heard = 0}
 end
 
-local others, all_follow = {}, true
+local others = {}
 local function reply(verdict)
   return cjson.encode({verdict = verdict, epoch = epoch, digest = digest, now = now, others = others})
 end
@@ -26,9 +25,7 @@ end
 if format and tonumber(format) > call.format then return reply('newer') end
 for _, id in ipairs(redis.call('ZRANGE', deadlines, -1000, -1)) do
   local runner = runner_of(id)
-  if id ~= call.runner and now - runner.heard < call.alive_ms then
-    others[#others + 1], all_follow = runner.host, all_follow and runner.follows_extensions
-  end
+  if id ~= call.runner and now - runner.heard < call.alive_ms then others[#others + 1] = runner.host end
 end
 
 local extends = is_among(digest, call.earlier)
@@ -45,7 +42,6 @@ elseif #others > 0 then
   -- The same line, --restart and all, is typed on every machine: only the first restarts.
   if call.restart and not (same and epoch > 0) then return reply('busy') end
   if not same then return reply('changed') end
-  if extends and not all_follow then return reply('fixed') end
 elseif call.restart or (not same and redis.call('EXISTS', trials) == 0) then
   afresh, epoch = true, math.max(now, epoch + 1)
 elseif not same then
@@ -59,13 +55,13 @@ if afresh then
   -- Mark it as lost if this machine has results, so that others can report theirs first.
   if call.has_results and not call.restart then redis.call('HSET', meta, 'server', 'lost') end
 end
-if call.earlier and call.earlier ~= '' and (afresh or extends) then
+if call.earlier ~= '' and (afresh or extends) then
   redis.call('HSET', meta, 'digest', identity.digest, 'total', identity.total, 'earlier', call.earlier)
 end
 -- This begins a run, and each run has its hooks. A submitted sweep's run began at its submission.
 if #others == 0 and not call.ticket_at then redis.call('HDEL', meta, 'on_start', 'on_end') end
 local me = runner_of(call.runner)
-me.host, me.heard, me.follows_extensions = call.host, now, call.earlier ~= nil
+me.host, me.heard = call.host, now
 redis.call('HSET', runners, call.runner, cjson.encode(me))
 redis.call('ZADD', deadlines, 'NX', whole((redis.call('HGET', meta, 'clock') or 0) + call.alive_ms), call.runner)
 redis.call('HSET', meta, 'joined_at', whole(now))

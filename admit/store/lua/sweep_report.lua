@@ -216,7 +216,6 @@ end
 local function save(me, mine)
   if call.leaving and not next(mine) then redis.call('ZREM', deadlines, call.runner) end
   me.host, me.heard, me.session, me.serial, me.trials = call.host, now, call.session, call.serial, mine
-  me.follows_extensions = call.earlier ~= nil
   redis.call('HSET', runners, call.runner, cjson.encode(me))
   redis.call('HSET', meta, 'server', sweep.server, 'heard', whole(now), 'clock', whole(sweep.clock),
     'cursor', whole(number('cursor')), 'held_until', whole(number('held_until')))
@@ -233,7 +232,7 @@ if not sweep.format then
   recreate_sweep()
   me = nil
 end
-if call.earlier and call.earlier ~= '' and (not sweep.format or is_among(sweep.digest, call.earlier)) then
+if call.earlier ~= '' and (not sweep.format or is_among(sweep.digest, call.earlier)) then
   restore_extension()
 end
 me = me or {offset = 0, trials = {}}

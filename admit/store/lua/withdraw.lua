@@ -1,13 +1,14 @@
 -- Undo a commit whose live check failed. The claim may commit again.
--- KEYS: claims, deadlines, usage, then (lease, device) pairs
--- ARGV: id, token
-local id, token = unpack(ARGV, 1, 2)
-local use, held = use_until_now(KEYS[3], id)
+-- KEYS: the user's account, claims, released, cancels, then (lease, device) pairs
+-- ARGV: user, id, token
+local deadlines, _, _, usage, claims = unpack(KEYS, 1, 5)
+local user, id, token = unpack(ARGV, 1, 3)
+local account = account_of(user)
+local use, held = use_until_now(account, id)
 
-leave(4, id, token)
-redis.call('HDEL', KEYS[1], id)
-redis.call('HDEL', beside(KEYS[1], 'projects'), id)
-redis.call('ZREM', KEYS[2], id)
-redis.call('HDEL', KEYS[3], id)
-store_use(KEYS[3], use, held)
+leave(8, id, token)
+redis.call('HDEL', claims, id)
+redis.call('ZREM', deadlines, id)
+redis.call('HDEL', usage, id)
+store_use(account, use, held)
 return 1

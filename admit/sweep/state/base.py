@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from admit.model.sweep import RUNNING, Attempt, Identity, ReportReply, Ticket
+from admit.model.sweep import RUNNING, Identity, ReportReply, Ticket, TrialAttempt
 
 BATCH = 500
 """The most results read from a journal at once."""
@@ -42,11 +42,11 @@ class SweepState(Protocol):
 
     def reopen_failed(self) -> int: ...
 
-    def failures(self, most: int) -> list[Attempt]: ...
+    def failures(self, most: int) -> list[TrialAttempt]: ...
 
 
-def first_attempt(trial: int, token: str, host: str) -> Attempt:
-    return Attempt(trial, 1, token, RUNNING, host, timestamp())
+def first_attempt(trial: int, token: str, host: str) -> TrialAttempt:
+    return TrialAttempt(trial, 1, token, RUNNING, host, timestamp())
 
 
 def timestamp() -> float:

@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from admit.errors import AdmitError, ConfigError
 from admit.model.claim import ID_PATTERN
-from admit.model.sweep import DONE, FORMAT, RUNNING, Attempt, Identity, too_new
+from admit.model.sweep import DONE, FORMAT, RUNNING, Identity, TrialAttempt, too_new
 from admit.settings import Settings
 from admit.util import records
 from admit.util.files import make_private_folder
@@ -51,32 +51,32 @@ def read_header(file: BinaryIO) -> tuple[str, Identity] | None:
     raise ConfigError(f"{file.name} is not a sweep's journal", "move it away to start afresh")
 
 
-def read_attempts(file: BinaryIO, total: int) -> Iterator[Attempt]:
+def read_attempts(file: BinaryIO, total: int) -> Iterator[TrialAttempt]:
     """The attempts from the file's position on. Skipping junk at worst runs a trial again."""
     while (line := file.readline()).endswith(b"\n"):
-        if (attempt := Attempt.from_text(line)) and attempt.trial < total:
+        if (attempt := TrialAttempt.from_text(line)) and attempt.trial < total:
             yield attempt
     file.seek(-len(line), os.SEEK_CUR)
 
 
-def replay(file: BinaryIO, identity: Identity, note: Callable[[Attempt], None]) -> Identity:
+def replay(file: BinaryIO, identity: Identity, note: Callable[[TrialAttempt], None]) -> Identity:
     """Pass `note` each attempt after the first header. Returns the sweep as last extended."""
     while (line := file.readline()).endswith(b"\n"):
         if line.startswith(b'{"format"'):
             identity = records.from_text(Identity, line) or identity
-        elif (attempt := Attempt.from_text(line)) and attempt.trial < identity.total:
+        elif (attempt := TrialAttempt.from_text(line)) and attempt.trial < identity.total:
             note(attempt)
     file.seek(-len(line), os.SEEK_CUR)
     return identity
 
 
-def read_journals(paths: Iterable[Path]) -> tuple[Identity, list[Attempt]] | None:
+def read_journals(paths: Iterable[Path]) -> tuple[Identity, list[TrialAttempt]] | None:
     """The sweep that these journals are of, and each trial's latest attempt in any of them."""
-    found: list[tuple[Identity, list[Attempt]]] = []
+    found: list[tuple[Identity, list[TrialAttempt]]] = []
     for path in paths:
         with contextlib.suppress(FileNotFoundError, PermissionError), path.open("rb") as file:
             if header := read_header(file):
-                latest: dict[int, Attempt] = {}
+                latest: dict[int, TrialAttempt] = {}
                 identity = replay(file, header[1], lambda a: latest.update({a.trial: a}))  # noqa: B023
                 found.append((identity, list(latest.values())))
     if not found:
@@ -94,8 +94,8 @@ class Journal:
         self._file = _open_free_slot(settings, name, wait_for_first)
         self.path = self._file.name
         self._lock = threading.Lock()
-        self._running: dict[str, Attempt] = {}
-        self._unwritten: list[Attempt] = []
+        self._running: dict[str, TrialAttempt] = {}
+        self._unwritten: list[TrialAttempt] = []
         self.trouble: str | None = None
         """Why the last lines could not be written. They are kept, and tried again."""
         self.result_count = 0
@@ -107,7 +107,7 @@ class Journal:
         self._bookmark = self.result_count, self._end
 
     @property
-    def running(self) -> list[Attempt]:
+    def running(self) -> list[TrialAttempt]:
         with self._lock:
             return list(self._running.values())
 
@@ -137,13 +137,13 @@ class Journal:
             if afresh:
                 self._bookmark = 0, self._end
 
-    def append(self, attempt: Attempt) -> None:
+    def append(self, attempt: TrialAttempt) -> None:
         with self._lock:
             self._note(attempt)
             self._unwritten.append(attempt)
             self._write_out()
 
-    def results(self, first: int, most: int) -> list[Attempt]:
+    def results(self, first: int, most: int) -> list[TrialAttempt]:
         """Up to `most` ended attempts, from number `first`. Reading on in order is quick."""
         assert self.identity
         with self._lock:
@@ -170,7 +170,7 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def _note(self, attempt: Attempt) -> None:
+    def _note(self, attempt: TrialAttempt) -> None:
         if attempt.state == RUNNING:
             self._running[attempt.token] = attempt
         else:

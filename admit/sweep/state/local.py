@@ -11,11 +11,11 @@ from admit.model.sweep import (
     DONE,
     FAILED,
     PENDING,
-    Attempt,
     Changed,
     Identity,
     ReportReply,
     Ticket,
+    TrialAttempt,
     count_states,
     void_ticket,
 )
@@ -36,8 +36,8 @@ class LocalState:
     def __init__(self, machine: Machine, journal: Journal) -> None:
         self._machine, self._journal = machine, journal
         self._read = self._cursor = self._done = 0
-        self._returned: dict[int, Attempt] = {}
-        self._failed: dict[int, Attempt] = {}
+        self._returned: dict[int, TrialAttempt] = {}
+        self._failed: dict[int, TrialAttempt] = {}
         self._noticed_at = -_NOTICE_SECONDS
         self._notice_id = new_id()
         self._cancelled_by: str | None = None
@@ -104,7 +104,7 @@ class LocalState:
             self._journal.append(attempt.reopened())
         return len(self._failed)
 
-    def failures(self, most: int) -> list[Attempt]:
+    def failures(self, most: int) -> list[TrialAttempt]:
         return [self._failed[trial] for trial in heapq.nsmallest(most, self._failed)]
 
     def _keep_in_touch(self, tally: tuple[int, int, int], leaving: bool) -> None:
@@ -121,7 +121,7 @@ class LocalState:
     def _ticket_is_void(self) -> bool:
         return bool(self._ticket and not is_valid(self._machine.settings, self._name, self._ticket))
 
-    def _record(self, attempt: Attempt) -> None:
+    def _record(self, attempt: TrialAttempt) -> None:
         """Note an attempt. A trial takes one byte of memory, unless it is failed or given back."""
         trial = attempt.trial
         if self._marks[trial] == _DONE:
@@ -135,7 +135,7 @@ class LocalState:
             self._failed[trial] = attempt
         self._done += attempt.state == DONE
 
-    def _take(self, token: str) -> Attempt | None:
+    def _take(self, token: str) -> TrialAttempt | None:
         host = self._machine.settings.host
         if last := next(iter(self._returned.values()), None):
             attempt = first_attempt(last.trial, token, host)

@@ -8,11 +8,11 @@ from admit.machine.machine import Machine
 from admit.model.sweep import (
     PENDING,
     STATES,
-    Attempt,
     Changed,
     Identity,
     ReportReply,
     Ticket,
+    TrialAttempt,
     count_states,
     void_ticket,
 )
@@ -61,11 +61,6 @@ class SharedState:
         others = ", ".join(sorted(set(reply["others"]))[:5])
         if reply["verdict"] == "changed":
             raise Changed(wanted.name, reply["digest"] or (known.digest if known else ""))
-        if reply["verdict"] == "fixed":
-            raise AdmitError(
-                f"sweep {quoted(wanted.name)} is run by an earlier admit, which can't extend it",
-                "wait for its end, or first stop it with `admit cancel --sweep`",
-            )
         if reply["verdict"] == "busy":
             raise AdmitError(
                 f"sweep {quoted(wanted.name)} is running on {others}",
@@ -108,11 +103,15 @@ class SharedState:
     def reopen_failed(self) -> int:
         return self._store.reopen_failed()
 
-    def failures(self, most: int) -> list[Attempt]:
+    def failures(self, most: int) -> list[TrialAttempt]:
         return self._store.failures(most)
 
     def _send(
-        self, running: list[Attempt], results: list[Attempt], take: str | None, leaving: bool
+        self,
+        running: list[TrialAttempt],
+        results: list[TrialAttempt],
+        take: str | None,
+        leaving: bool,
     ) -> records.Record:
         self._serial += 1
         return self._store.report(
@@ -138,7 +137,7 @@ class SharedState:
         return ReportReply(
             counts,
             available=bool(counts[PENDING]) and not reply["held"] and not reply["none_known"],
-            taken=records.from_record(Attempt, reply["taken"]) if "taken" in reply else None,
+            taken=records.from_record(TrialAttempt, reply["taken"]) if "taken" in reply else None,
             superseded=list(reply["superseded"]),
             ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,
         )

@@ -159,13 +159,13 @@ class ClaimsCollector(Collector):
                 self.add("admit_gpu_user_memory_bytes", memory, labelled(uuid=uuid, user=user))
 
     def _queue(self, waiters: Sequence[Claim]) -> None:
-        self.add("admit_queue_waiters", sum(claim.count for claim in waiters), {})
+        self.add("admit_queue_waiters", sum(claim.wait.count for claim in waiters), {})
         by_user: defaultdict[str, list[Claim]] = defaultdict(list)
         for claim in waiters:
             by_user[claim.user].append(claim)
         for user, claims in by_user.items():
             labels, arrived = labelled(user=user), min(claim.since for claim in claims)
-            self.add("admit_queue_user_waiters", sum(claim.count for claim in claims), labels)
+            self.add("admit_queue_user_waiters", sum(claim.wait.count for claim in claims), labels)
             self.add("admit_queue_oldest_since_timestamp_seconds", arrived, labels)
 
     def _submitted(self, runners: Sequence[RunnerStatus]) -> None:

@@ -4,7 +4,7 @@ A large pool takes over a second and 60 MB to read. In the exporter's own proces
 scrapes, and Python would never give the memory back.
 
 For each line on its stdin the process writes one line: the status as JSON, or nothing if Redis
-can't be read. An exporter that outlasts an upgrade starts the new `main`, so that must not change.
+can't be read.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.settings import load_settings
 from admit.sweep.progress import with_sweeps
-from admit.util.programs import python_code
+from admit.util.programs import python_command
 from admit.views.fleet import fleet_status
 
 
@@ -32,7 +32,7 @@ class PoolReader:
         """The status as JSON, or None if Redis can't be read."""
         if not self._process or self._process.poll() is not None:
             self.stop()
-            command = [sys.executable, "-S", "-c", python_code(__name__)]
+            command = python_command(__name__)
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         process = self._process
         assert process.stdin

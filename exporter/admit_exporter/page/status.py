@@ -24,7 +24,7 @@ _UNWATCHED_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Report:
+class StatusReply:
     """One status, ready to send."""
 
     text: bytes
@@ -59,10 +59,10 @@ class StatusReader:
         self._reading = threading.Lock()
         # All readings are made on one thread, since malloc keeps freed memory for each thread.
         self._thread = ThreadPoolExecutor(1, "admit-page")
-        self._report: Report | None = None
+        self._report: StatusReply | None = None
         self._complaint = ""
 
-    def latest(self) -> Report:
+    def latest(self) -> StatusReply:
         """The last report, or a new one if that is due. Those who ask meanwhile wait for it."""
         with self._reading:
             if not self._report or time.monotonic() >= self._report.due:
@@ -78,7 +78,7 @@ class StatusReader:
                 self._pool.stop()
             self._reading.release()
 
-    def _read(self) -> Report:
+    def _read(self) -> StatusReply:
         read_at, began = time.time(), time.monotonic()
         text, of_pool = b"", None
         try:
@@ -89,7 +89,7 @@ class StatusReader:
             self._complain(error)
         gzipped = gzip.compress(text, compresslevel=3)
         due = time.monotonic() + self._interval
-        return Report(text, gzipped, bool(of_pool), read_at, began, due)
+        return StatusReply(text, gzipped, bool(of_pool), read_at, began, due)
 
     def _of_host(self) -> bytes:
         machine, (readings, read_at) = self._host, self._readings()

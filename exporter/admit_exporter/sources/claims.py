@@ -242,7 +242,7 @@ class ClaimsReader:
             devices=tuple(device for card in gpus.cards for device in card.with_activity()),
             sightings=tuple(held.observation for occupancy in devices for held in occupancy.leases),
             unregistered=tuple(
-                replace(claim, host=settings.host, candidates=(), token="")
+                claim.changed(host=settings.host, candidates=(), token="")
                 for claim in leases + unlisted
             ),
             simulated=bool(settings.simulate),

@@ -51,7 +51,7 @@ class XidGuard:
         earlier = {
             uuid: claim
             for claim in holders
-            if claim.is_drain and claim.fault
+            if claim.is_drain and claim.hardware.fault
             for uuid in claim.request.devices or ()
         }
         self._seen_broken &= {claim.id for claim in earlier.values()}
@@ -99,7 +99,9 @@ class XidGuard:
             return "the driver no longer reports a fault"
         energy = card.own.get("energy_joules_total")
         # The drain has the counter too, because the exporter may have been stopped for the reset.
-        if energy is not None and energy < max(self._energy.get(card.uuid, 0), drain.energy or 0):
+        if energy is not None and energy < max(
+            self._energy.get(card.uuid, 0), drain.hardware.energy or 0
+        ):
             return "the driver has restarted it"
         return None
 
@@ -109,6 +111,6 @@ def _is_from_before_a_reboot(drain: Claim) -> bool:
 
     Release 0.1's drains name no boot, so for those it goes by the clock, which a step can deceive.
     """
-    if drain.boot is not None:
-        return drain.boot != boot_id()
+    if drain.hardware.boot is not None:
+        return drain.hardware.boot != boot_id()
     return drain.since < booted_at()

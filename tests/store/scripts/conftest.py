@@ -4,6 +4,7 @@ import pytest
 
 from admit.store.connection import Connection
 from admit.store.leases import Leases
+from admit.store.registry import Registry
 from support.acl import denials, redis_under_shipped_acl
 
 
@@ -17,3 +18,8 @@ def redis(make_redis):
 @pytest.fixture
 def leases(redis):
     return Leases(Connection(redis.url, "default"))
+
+
+@pytest.fixture
+def registry(leases):
+    return Registry(leases.connection)

@@ -10,18 +10,12 @@ from admit.model.claim import DRAIN, SHARED_TOKEN
 from admit.model.history import AuditEvent
 from admit.model.request import Request
 from admit.store.connection import Connection
-from admit.store.history import fill_archive, read_history
+from admit.store.history import read_history
 from admit.store.leases import Leases
-from admit.store.registry import Registry
 from support import until
 from support.plain import gpu, holder, waiter
 
 A, B, C = (gpu(index) for index in range(3))
-
-
-@pytest.fixture
-def registry(leases):
-    return Registry(leases.connection)
 
 
 def commit(leases, claim):
@@ -187,6 +181,7 @@ def test_namespaces_are_apart(redis, leases):
 
 
 def test_the_history_forgets_after_90_days(redis, leases, registry):
+    redis.client.hset(redis.keys.policy, "keep_history", 90 * 86400)
     for days in (91, 89):
         moment = round((time.time() - days * 86400) * 1000)
         redis.client.xadd(redis.keys.history, {"later-kind": days}, id=f"{moment}-0")
@@ -211,7 +206,6 @@ def test_the_history_is_kept_as_the_policy_says(redis, leases, registry, keep, d
         act = {"act": f'{{"user": "", "action": "{days}", "detail": ""}}'}
         redis.client.xadd(redis.keys.history, act, id=f"{round(time.time() - days * 86400)}000-0")
     registry.set_policy("keep_history", keep, "")
-    fill_archive(leases.connection)
     commit(leases, claim := holder([A]))
     finish(leases, claim)
     assert history(leases) == [*map(str, days_left), "policy", "finished"]

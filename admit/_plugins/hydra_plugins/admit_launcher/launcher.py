@@ -54,7 +54,7 @@ class AdmitLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        from admit.sweep.hydra.multirun import Multirun
+        from admit.hydra.multirun import Multirun
 
         self._multirun = Multirun(hydra_context, task_function, config, self._options)
 

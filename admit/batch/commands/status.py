@@ -1,0 +1,240 @@
+"""What `admit jobs` shows. The field names are the keys of its JSON."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from admit.batch.hosts.revival import revive_elsewhere, revive_here, runners_of_user
+from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.records.tidy import tidy_if_due
+from admit.claims import notices
+from admit.errors import AdmitError, StoreDown
+from admit.machine.fair_share import with_standings
+from admit.machine.machine import Machine
+from admit.manage.cancel import live_claims
+from admit.model.claim import Claim
+from admit.model.job import FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
+from admit.model.policy import Policy
+from admit.planner import queue
+from admit.util.moments import format_moment
+from admit.util.portable_text import native
+from admit.util.users import current_user
+from admit.views.recent_use import pool_policy
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    id: str
+    name: str
+    state: str
+    reason: str | None
+    """Why it waits, or ended with no exit status of its own, or that its host is silent."""
+    host: str | None
+    command: list[str] | None
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    exit_status: int | None
+    signal: int | None
+    ending: str | None
+    attempt: int
+    """How many times it has started."""
+    log: str | None
+    folder: str | None
+    hosts: list[str]
+    """Those that it was offered to."""
+    position: int | None
+    """Its place in the queue, from 1, if it was asked about by id and needs only devices."""
+
+
+class Describer:
+    """Turns jobs into their status. It reads claims, runners and other jobs once, if at all."""
+
+    def __init__(self, lookup: JobLookup, known: Sequence[FoundJob] = ()) -> None:
+        self._lookup, self._machine = lookup, lookup.machine
+        self._known = {job.id: job for job in known}
+        self._queues: dict[str, _HostQueue] = {}
+
+    def describe(self, job: FoundJob, with_position: bool = False) -> JobStatus:
+        attempt, record = job.attempt, job.record
+        # The figures of an attempt that is to be followed by another are not the job's.
+        last = attempt if attempt and attempt.state != QUEUED else None
+        return JobStatus(
+            id=job.id,
+            name=job.summary.name,
+            state=job.state,
+            reason=self._reason(job),
+            host=job.hosts[0] if len(job.hosts) == 1 else None,
+            command=list(map(native, record.command)) if record else None,
+            submitted_at=job.summary.submitted_at,
+            started_at=last.started_at if last else None,
+            ended_at=job.ended_at,
+            exit_status=last.exit_status if last else None,
+            signal=last.signal if last else None,
+            ending=last.ending if last else None,
+            attempt=job.starts,
+            log=job.log and native(job.log),
+            folder=native(record.folder) if record else None,
+            hosts=list(job.summary.hosts),
+            position=self._position(job) if with_position else None,
+        )
+
+    def _reason(self, job: FoundJob) -> str | None:
+        if job.is_over:
+            return job.attempt.reason if job.attempt and job.attempt.is_last else None
+        if job.unheard:
+            return f"waits to hear from {', '.join(job.unheard)}, as Redis may have lost news of it"
+        taker = job.listing and job.listing.taken_by
+        hosts = (taker,) if taker and not job.attempt else job.hosts
+        left = [host for host in hosts if host in self._runners or host not in self._forgotten]
+        if hosts and not left:
+            return f"{', '.join(hosts)} was forgotten; end it with `admit cancel --force`"
+        runners = [self._runners[host] for host in left if host in self._runners]
+        if sum(runner.is_silent for runner in runners) == len(left) > 0:
+            since = format_moment(time.time() - min(r.silent_seconds for r in runners))
+            return f"silent since {since}: {', '.join(left)}"
+        if job.state == RUNNING:
+            return None
+        if held := self._held_by(job):
+            return held
+        if waits := [claim for claim in self._waiters if claim.job == job.id and claim.reason]:
+            several = len(job.hosts) > 1
+            return " | ".join(f"{f'{c.host}: ' * several}{c.reason}" for c in waits)
+        trouble = next((runner.trouble for runner in runners if runner.trouble), None)
+        return trouble or "behind your earlier jobs"
+
+    def _held_by(self, job: FoundJob) -> str | None:
+        """What a queued job needs besides devices."""
+        if not job.record:
+            return None
+        unknown = {d.id: d.hosts for d in job.record.after if d.id not in self._known}
+        self._known |= self._lookup.read(unknown, tolerate_outage=True)
+        left = [
+            d.id
+            for d in job.record.after
+            if not (d.id in self._known and self._known[d.id].is_over)
+        ]
+        if left:
+            more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
+            return f"after {', '.join(left[:_MOST_NAMED])}{more}"
+        if job.record.begin_at and job.record.begin_at > time.time():
+            return f"begins at {format_moment(job.record.begin_at)}"
+        return None
+
+    def _position(self, job: FoundJob) -> int | None:
+        """One more than the requests that are ahead of it now, on the host that has the fewest."""
+        if job.state != QUEUED or self._held_by(job):
+            return None
+        return 1 + min(self._queue_of(host).count_ahead(job) for host in job.hosts)
+
+    def _queue_of(self, host: str) -> "_HostQueue":
+        if host not in self._queues:
+            policy, folder = self._pool_policy, self._machine.folder
+            if host == self._lookup.host:
+                policy = with_standings(folder, folder.scan(), policy)
+            waiters = [claim for claim in self._waiters if claim.host == host]
+            jobs = [job for job in self._queued if host in job.hosts]
+            self._queues[host] = _HostQueue(waiters, jobs, policy)
+        return self._queues[host]
+
+    @functools.cached_property
+    def _pool_policy(self) -> Policy:
+        if self._machine.has_redis:
+            with contextlib.suppress(StoreDown):
+                return pool_policy(self._machine)
+        return Policy()
+
+    @functools.cached_property
+    def _queued(self) -> list[FoundJob]:
+        self._known |= {job.id: job for job in self._lookup.everything()}
+        return [j for j in list(self._known.values()) if j.state == QUEUED and not self._held_by(j)]
+
+    @functools.cached_property
+    def _waiters(self) -> list[Claim]:
+        return [claim for claim in live_claims(self._machine) if claim.waiting]
+
+    @functools.cached_property
+    def _runners(self) -> dict[str, RunnerNotice]:
+        """By host, the user's runner that was heard from last."""
+        found = notices.read_all(self._machine.folder, notices.RUNNER, RunnerNotice)
+        if self._machine.has_redis:
+            with contextlib.suppress(StoreDown):
+                found += runners_of_user(self._lookup)
+        found.sort(key=lambda runner: -runner.silent_seconds)
+        return {runner.host: runner for runner in found if runner.user == current_user()}
+
+    @functools.cached_property
+    def _forgotten(self) -> set[str]:
+        """The hosts that have been retired, and have not reported since."""
+        machine = self._machine
+        if machine.has_redis:
+            from admit.store.fleet import Fleet
+            from admit.store.forgotten import read_forgotten
+
+            with contextlib.suppress(StoreDown):
+                if retired := set(read_forgotten(machine.connection)):
+                    return retired - {machine.settings.host, *Fleet(machine.connection).hosts()}
+        return set()
+
+
+class _HostQueue:
+    """One host's waiters and this user's ready jobs there, most of which have no waiter yet."""
+
+    def __init__(self, waiters: Sequence[Claim], jobs: Sequence[FoundJob], policy: Policy) -> None:
+        self._rank = functools.partial(queue.rank, policy=policy, now=time.time())
+        self._own_waiters = {c.job: c for c in waiters if c.job and c.user == current_user()}
+        self._own = [self._rank_among_own(job) for job in jobs]
+        self._others: list[tuple[queue.Rank, int]] = []
+        """Each rank, and how many requests have it."""
+        for claim in waiters:
+            if not (claim.job and claim.user == current_user()):
+                # Of the jobs that one waiter stands for, only the first is promoted.
+                behind = self._rank(claim.changed(oldest_at=None)), claim.wait.count - 1
+                self._others += (self._rank(claim), 1), behind
+
+    def count_ahead(self, job: FoundJob) -> int:
+        rank, among_own = self._rank(self._waiter_for(job)), self._rank_among_own(job)
+        others = sum(count for other, count in self._others if other < rank)
+        return others + sum(own < among_own for own in self._own)
+
+    def _rank_among_own(self, job: FoundJob) -> queue.Rank:
+        """A user's like jobs start in the order of submission, whenever each became ready."""
+        rank = self._rank(self._waiter_for(job))
+        return rank._replace(since=job.summary.submitted_at, id=job.id)
+
+    def _waiter_for(self, job: FoundJob) -> Claim:
+        """The job's waiter, or one like that which it will have."""
+        if job.id in self._own_waiters:
+            return self._own_waiters[job.id]
+        claim = Claim(job.id, user=job.summary.user, since=job.summary.submitted_at)
+        return replace(claim, request=job.record.request) if job.record else claim
+
+
+def list_jobs(
+    machine: Machine, typed: Sequence[str], since: float, only_failed: bool
+) -> list[JobStatus]:
+    """The jobs named or, with none, those not over by `since`. It restarts their runners first."""
+    lookup = JobLookup(machine)
+
+    def read() -> list[FoundJob]:
+        found = {job.id: job for job in map(lookup.find, typed)}.values()
+        return sorted(found, key=lambda job: job.summary.submitted_at) or lookup.everything()
+
+    jobs = read()  # this asks the questions that a revived host answers
+    if any(not job.is_over for job in jobs) or machine.has_redis:
+        revive_here(lookup)
+        revive_elsewhere(lookup, jobs)
+        jobs = read() if any(not job.is_over for job in jobs) else jobs
+    with contextlib.suppress(AdmitError, OSError):
+        tidy_if_due(machine)
+    describer = Describer(lookup, jobs)
+    return [
+        describer.describe(job, with_position=bool(typed))
+        for job in jobs
+        if typed or not job.is_over or (job.ended_at or job.summary.submitted_at) >= since
+        if not only_failed or job.state in (FAILED, SKIPPED, LOST)
+    ]

@@ -1,0 +1,186 @@
+"""Turning a command and its options into a job, and queueing that here or on other hosts."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from admit.admission.nesting import in_contradicts_no_nest, nesting_note
+from admit.admission.request_context import RequestContext
+from admit.batch.hosts.intake import Intake
+from admit.batch.records.environment import Environment, afresh
+from admit.errors import BadRequest, ConfigError
+from admit.job.command import original_environment
+from admit.machine.machine import Machine
+from admit.model.claim import LEASE
+from admit.model.job import DONE, Dependency, JobRecord
+from admit.model.request import Request
+from admit.settings import Settings, parse_hosts
+from admit.util.files import present_umask
+from admit.util.ids import new_id
+from admit.util.parsing import named
+from admit.util.portable_text import portable
+from admit.util.users import current_user
+
+HERE, ANY = "here", "any"
+MAX_DEPENDENCIES = MAX_RETRIES = 1000
+
+
+@dataclass(frozen=True)
+class SubmitOptions:
+    """What a submission has beside its request, as typed. Each list may have commas too."""
+
+    needs_gpu: bool = True
+    on: Sequence[str] = ()
+    after: Sequence[str] = ()
+    after_any: Sequence[str] = ()
+    begin_at: float | None = None
+    retries: int = 0
+    log: str | None = None
+    reservation: str | None = None
+
+
+def submit(
+    machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
+) -> JobRecord:
+    """Queue a command with this process's folder, environment and umask."""
+    job = new_job(machine, command, request, options)
+    environment, addresses = destination(machine, options, request.no_nest)
+    job = send(machine, job, environment, None, addresses)
+    if LEASE in environment and options.needs_gpu and options.reservation is None:
+        posted = machine.folder.scan().holders.get(environment[LEASE].strip())
+        if note := nesting_note(posted.claim if posted else None, RequestContext(environment)):
+            machine.say(note)
+    return job
+
+
+def destination(
+    machine: Machine, options: SubmitOptions, no_nest: bool = False
+) -> tuple[Environment, tuple[str, ...]]:
+    """A job's environment, and its hosts as `send` takes them."""
+    if no_nest and options.reservation is not None:
+        raise in_contradicts_no_nest()
+    environment = _environment(machine, options.reservation)
+    if no_nest:
+        environment = afresh(environment)
+    stays_here = LEASE in environment  # whatever the setting `on` says
+    addresses = hosts_meant(machine.settings, options.on or [HERE] * stays_here)
+    if stays_here and addresses:
+        raise BadRequest("a job in a reservation can't go to another host", "leave out --on")
+    if addresses:
+        _require_redis(machine)
+    return environment, addresses
+
+
+def new_job(
+    machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
+) -> JobRecord:
+    if not command or any("\0" in word for word in command):
+        raise BadRequest("that is no command", "give a program and its arguments, with no null")
+    if not 0 <= options.retries <= MAX_RETRIES:
+        raise BadRequest(f"{options.retries} retries won't do", f"give 0 to {MAX_RETRIES:,}")
+    try:
+        folder = os.getcwd()
+    except OSError:
+        raise ConfigError("the current folder has been deleted", "cd to another") from None
+    settings, log = machine.settings, options.log
+    return JobRecord(
+        new_id(),
+        current_user(),
+        time.time(),
+        tuple(map(portable, command)),
+        portable(folder),
+        present_umask(),
+        request,
+        settings.host,
+        options.needs_gpu,
+        after=_dependencies(machine, options),
+        begin_at=options.begin_at,
+        retries=options.retries,
+        log=None if log is None else portable(os.path.join(folder, os.path.expanduser(log))),
+        on_start=settings.on_start and portable(settings.on_start),
+        on_end=settings.on_end and portable(settings.on_end),
+    )
+
+
+def send(
+    machine: Machine,
+    job: JobRecord,
+    environment: Environment,
+    stdin: str | None,
+    addresses: Sequence[str],
+) -> JobRecord:
+    """Queue a job on these hosts or, with none, here. Returns it with its offers."""
+    if not addresses:
+        intake = Intake(machine, job, environment, stdin)
+        intake.queue((intake.offer,))
+        return replace(job, offers=(intake.offer,))
+    _require_redis(machine)
+    from admit.batch.hosts.offers import offer
+
+    return offer(machine, job, environment, stdin, addresses)
+
+
+def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:
+    """The hosts that `--on` means, or with none typed the setting `on`. Empty for only this one."""
+    names = named("--on", parse_hosts, ",".join(typed)) if typed else settings.on
+    if typed and not names:
+        raise BadRequest("--on: the list is empty", "write node1,node2, any or here")
+    if ANY in map(str.lower, names) and not settings.hosts:
+        raise ConfigError(
+            "--on any: no hosts are set", 'put hosts = "node1,node2" in your config file'
+        )
+    words = {ANY: settings.hosts, HERE: (settings.host,)}
+    hosts = tuple(dict.fromkeys(host for name in names for host in words.get(name.lower(), [name])))
+    return () if [host.casefold() for host in hosts] == [settings.host.casefold()] else hosts
+
+
+def _require_redis(machine: Machine) -> None:
+    if not machine.has_redis:
+        raise ConfigError(
+            "--on needs Redis", "run `admit server`, and give each host its redis_url"
+        )
+
+
+def _environment(machine: Machine, reservation: str | None) -> Environment:
+    """The job's environment: in the reservation that is named or exported, or else in no lease."""
+    inherited = original_environment()
+    if reservation is not None:
+        from admit.manage.reservations import reservation_to_run_in
+
+        claim = reservation_to_run_in(machine, reservation)
+        return afresh(inherited | {LEASE: ""}) | {LEASE: claim.id}
+    exported = LEASE in inherited and machine.folder.scan().holders.get(inherited[LEASE].strip())
+    return inherited if exported and exported.claim.is_reservation else afresh(inherited)
+
+
+def _dependencies(machine: Machine, options: SubmitOptions) -> tuple[Dependency, ...]:
+    """The jobs named by `--after` and `--after-any`, less any that has succeeded already."""
+    wanted = dict.fromkeys(_words(options.after_any), False) | dict.fromkeys(
+        _words(options.after), True
+    )
+    if not wanted:
+        return ()
+    if len(wanted) > MAX_DEPENDENCIES:
+        raise BadRequest(
+            f"--after names {len(wanted):,} jobs", f"name at most {MAX_DEPENDENCIES:,}"
+        )
+    from admit.batch.records.lookup import JobLookup
+
+    lookup = JobLookup(machine)
+    jobs = ((lookup.find_own(typed), must_succeed) for typed, must_succeed in wanted.items())
+    return tuple(Dependency(j.id, j.hosts, must) for j, must in jobs if j.state != DONE)
+
+
+def _words(lists: Iterable[str]) -> list[str]:
+    """The ids or names in some lists. Spaces separate ids, but may be part of a name."""
+    words = []
+    for text in lists:
+        ids = re.fullmatch(r"[0-9a-fA-F,\s]*", text)
+        if not (
+            found := [w.strip() for w in re.split(r"[,\s]" if ids else ",", text) if w.strip()]
+        ):
+            raise BadRequest("--after names no job", "see whether the submit before it failed")
+        words += found
+    return words

@@ -1,0 +1,102 @@
+"""A host's side of a submission: checking that the job could run here, and queueing it."""
+
+import contextlib
+import os
+import time
+from dataclasses import replace
+
+from admit.admission import eligibility
+from admit.admission.environment import project_variable
+from admit.admission.nesting import find_place
+from admit.admission.request_context import RequestContext, new_claim
+from admit.batch.hosts import launch
+from admit.batch.records.environment import PLACEMENT, Environment, packed
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import OPEN
+from admit.errors import AdmitError, ConfigError, Impossible
+from admit.gpu.inventory import InventoryFile
+from admit.job.command import Command
+from admit.job.escapes import check_command
+from admit.machine.machine import Machine
+from admit.machine.rules import read_policy
+from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
+from admit.util.portable_text import native, portable
+from admit.util.text import quoted
+
+
+class Intake:
+    """One job on its way into this host's spool. Making it checks the job, and queues nothing."""
+
+    def __init__(
+        self, machine: Machine, job: JobRecord, environment: Environment, stdin: str | None
+    ) -> None:
+        self._machine, self._job = machine, job
+        self._environment, self._stdin = environment, stdin
+        _check_files(job, environment)
+        self._folder = JobFolder(machine.settings)
+        self._spool = self._folder.own_spool()
+        if self._spool.count_open() >= MAX_QUEUED:
+            raise AdmitError(
+                f"you have {MAX_QUEUED:,} jobs queued on {machine.settings.host}, the most allowed",
+                "wait for some, or use `admit sweep`",
+            )
+        scan = machine.folder.scan()
+        eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
+        asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
+        if asking.needs_gpu and not asking.request.fallback:
+            _check_request(machine, asking, RequestContext(environment))
+        host = machine.settings.host
+        self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
+
+    def queue(self, offers: tuple[Offer, ...]) -> None:
+        """Put the job on disk, from when it is never forgotten, and see that it has a runner."""
+        job, settings = self._job, self._machine.settings
+        environment = self._environment | project_variable(job.project, self._environment)
+        job = replace(
+            job,
+            offers=offers,
+            queued_at=time.time() if len(offers) > 1 else None,
+            request=replace(job.request, max_used=job.request.max_used or settings.max_used),
+            placement=packed({k: environment[k] for k in PLACEMENT if k in environment}),
+            on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
+            on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
+        )
+        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin))
+        self._spool.poke(job.id)
+        launch.wake(self._spool, self._machine.say)
+        launch.revive(self._folder, self._machine.say, besides=self._spool)
+
+
+def _check_files(job: JobRecord, environment: Environment) -> None:
+    folder = native(job.folder)
+    if not os.path.isdir(folder) or not os.access(folder, os.X_OK):
+        raise ConfigError(
+            f"there is no folder {quoted(folder)}", "make it, or submit from one that is there"
+        )
+    words = list(map(native, [job.sweep.program] if job.sweep else job.command))
+    Command(words, environment, folder)
+    check_command(words, folder, needs_gpu=job.needs_gpu)
+    if job.log:
+        log = native(job.log)
+        writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")
+        if os.path.isdir(log) or not os.access(writable, os.W_OK):
+            raise ConfigError(
+                f"can't write {quoted(log)}", "give --log a file in a folder of yours"
+            )
+
+
+def _check_request(machine: Machine, job: JobRecord, context: RequestContext) -> None:
+    """Raise Impossible if no wait could meet the request.
+
+    The driver and Redis are slow to load, so they are asked only where they might refuse it.
+    """
+    request, host = job.request, machine.settings.host
+    parent, context = find_place(machine, request, context)
+    found = None
+    with contextlib.suppress(Impossible):
+        if cached := InventoryFile(machine.settings).load().devices:
+            found = eligibility.candidates(request, context, parent, cached, host)
+    found = found or eligibility.candidates(request, context, parent, machine.probe.read(), host)
+    if request.priority == "high" or request.fewest != 1 or request.time_limit:
+        claim = new_claim(machine, request, context, parent, job.submitted_at)
+        eligibility.check_policy(claim, found, read_policy(machine), context)

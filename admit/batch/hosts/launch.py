@@ -1,0 +1,180 @@
+"""Making sure that a spool has a runner, and no more than one.
+
+The runner holds a lock in the claim folder. Whoever finds it free takes it, and starts a runner
+that inherits it, so a burst of submissions starts one process. The lock's file says which install
+the runner is from. A newer or a working install deletes that file and locks a new one, and the
+runner that has lost its lock leaves. Each job still starts once, since an attempt has one file.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import select
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import admit
+from admit import release
+from admit.batch.hosts import logout
+from admit.batch.records.environment import afresh
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import OPEN, Spool
+from admit.claims import bell
+from admit.claims.folder import ClaimFolder
+from admit.errors import AdmitError, ConfigError
+from admit.util import records
+from admit.util.files import append_privately
+from admit.util.programs import RUNNER, python_command
+from admit.util.spawning import spawn
+from admit.util.text import Say
+
+_READY_WITHIN = 10.0
+
+
+@dataclass(frozen=True)
+class Install:
+    """A version of admit, and the files that it was started from."""
+
+    version: str = "0"
+    paths: tuple[str, ...] = ()
+    mounts: str = ""
+    """Names the mount namespace. A container sees other files, and must not get the host's jobs."""
+
+    @property
+    def is_whole(self) -> bool:
+        return all(map(os.path.exists, self.paths))
+
+    def replaces(self, other: "Install") -> bool:
+        """Whether a runner from the other install must give way to one from this."""
+        if other.mounts not in ("", self.mounts):
+            return False
+        own, others = (list(map(int, re.findall(r"\d+", i.version))) for i in (self, other))
+        return (own > others or not other.is_whole) and self.is_whole
+
+
+def _this_install() -> Install:
+    mounts = os.path.basename(os.path.realpath("/proc/self/ns/mnt"))
+    return Install(admit.__version__, (sys.executable, admit.__file__), mounts)
+
+
+class RunnerLock:
+    """The lock that makes a process a spool's runner."""
+
+    def __init__(self, spool: Spool, descriptor: int = -1) -> None:
+        self._folder, self.descriptor = spool.lock_dir, descriptor
+        self._path = f"{spool.lock_dir}/{spool.id}.lock"
+
+    def take(self, may_replace: bool = False) -> bool:
+        """Returns False if another process has it, and keeps it."""
+        with contextlib.closing(ClaimFolder(self._folder)) as folder:
+            folder.open()
+        while not self.is_held:
+            self.close()
+            try:
+                self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+                fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._write_install()
+            except BlockingIOError:
+                if is_replaced := may_replace and _this_install().replaces(self._read_install()):
+                    self.give_up()
+                self.close()
+                return is_replaced and self.take()
+            except OSError as error:
+                self.close()
+                cause = f"can't lock {self._path}: {error.strerror}"
+                raise ConfigError(cause, "see `admit doctor`") from None
+        return True
+
+    def _write_install(self) -> None:
+        with contextlib.suppress(OSError):  # on a full disk, the runner is only replaced needlessly
+            text = records.dumps(records.to_record(_this_install())).encode()
+            os.ftruncate(self.descriptor, os.pwrite(self.descriptor, text, 0))
+
+    def _read_install(self) -> Install:
+        return records.from_text(Install, os.pread(self.descriptor, 1 << 16, 0)) or Install()
+
+    @property
+    def has_file(self) -> bool:
+        """Whether a runner is at work, or was killed before it could clear up."""
+        return os.path.isfile(self._path)
+
+    @property
+    def is_held(self) -> bool:
+        """False once its file is deleted, since another process can then lock a new one."""
+        return self.descriptor >= 0 and os.fstat(self.descriptor).st_nlink > 0
+
+    def give_up(self) -> None:
+        if self.is_held:
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)
+        self.close()
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+
+def bell_name(spool: Spool) -> str:
+    """The runner's bell is no claim's, so its name must not look like an id."""
+    return f"runner-{spool.id}"
+
+
+def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = True) -> None:
+    """Ring the spool's runner, or start one. A failure is only said, since the jobs are safe.
+
+    With `until_ready`, wait for a new runner to have brought its jobs' states up to date.
+    """
+    try:
+        with contextlib.closing(RunnerLock(spool)) as lock:
+            if not lock.take(may_replace):
+                return bell.ring(f"{spool.lock_dir}/{bell_name(spool)}.bell")
+            starter = _start_runner(spool, lock, say)
+        assert starter.stdout
+        with starter.stdout as ready:
+            starter.wait()
+            select.select([ready], [], [], _READY_WITHIN * until_ready)
+    except (AdmitError, OSError) as error:
+        say(f"warning: can't start the runner of your jobs ({error}); `admit jobs` tries again")
+
+
+def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
+    """Start a runner for each of this host's spools that has work and none, as after a reboot.
+
+    Clearing up after a killed runner is work too, or it would show as silent for ever.
+    """
+    for spool in folder.spools_here:
+        if besides and spool.id == besides.id:
+            continue
+        if spool.ids(OPEN) or RunnerLock(spool).has_file:
+            wake(spool, say, until_ready=True)
+
+
+def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "subprocess.Popen[bytes]":
+    """Start a shell that leaves the runner behind, so that the runner is nobody's child."""
+    environment = afresh(os.environ)
+    environment.pop("ADMIT_REDIS_URL", None)  # the spool has it, unless a config file does
+    release.run_from_copy(Path(spool.variables["ADMIT_STATE_DIR"]))
+    release.make_copy()
+    runner = [*python_command(RUNNER, "-X", "utf8"), str(spool.path), str(lock.descriptor)]
+    with append_privately(spool.path / "runner.log") as log:
+        return spawn(
+            [
+                "/bin/sh",
+                "-c",
+                '"$@" &',
+                "sh",
+                *logout.way_out(say, may_turn_linger_on=True),
+                *runner,
+            ],
+            env=environment | dict(spool.variables),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[lock.descriptor],
+            start_new_session=True,
+        )

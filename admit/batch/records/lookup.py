@@ -1,0 +1,242 @@
+"""Finding a user's submitted jobs, and how each stands, from this host's disk and from Redis."""
+
+import functools
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import CLOSED, OPEN
+from admit.errors import AdmitError, BadRequest, StoreDown
+from admit.machine.machine import Machine
+from admit.manage.cancel import claims_beginning, is_id_beginning, only_one
+from admit.model.claim import ID_PATTERN
+from admit.model.job import (
+    CANCELLED,
+    QUEUED,
+    RUNNING,
+    Attempt,
+    JobRecord,
+    Listing,
+    Summary,
+    progress_of,
+)
+from admit.util.text import quoted
+from admit.util.users import current_user
+
+if TYPE_CHECKING:
+    from admit.store.jobs import JobStore
+
+
+@dataclass(frozen=True)
+class FoundJob:
+    """All that this host can tell of one job."""
+
+    summary: Summary
+    """With the later of the disk's attempt and Redis's."""
+    record: JobRecord | None
+    listing: Listing | None
+    attempt_is_on_disk: bool
+    is_cancelled_on_disk: bool
+    unheard: tuple[str, ...]
+    """The hosts that must report on it before its state can be trusted."""
+
+    @property
+    def id(self) -> str:
+        return self.summary.id
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.summary.attempt
+
+    @property
+    def state(self) -> str:
+        if self.attempt and self.attempt.is_last:
+            return self.attempt.state
+        state = self.attempt.state if self.attempt else QUEUED
+        never_starts = self.is_cancelled_on_disk and state == QUEUED and len(self.hosts) == 1
+        return (
+            CANCELLED if never_starts or (self.listing and self.listing.is_written_off) else state
+        )
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in (QUEUED, RUNNING)
+
+    @property
+    def has_unlisted_cancel(self) -> bool:
+        """Whether it may yet run or be running, and only this disk says that it should end."""
+        is_listed = self.listing and self.listing.cancelled_by
+        return self.is_cancelled_on_disk and not is_listed and self.ended_at is None
+
+    @property
+    def ended_at(self) -> float | None:
+        return self.attempt.ended_at if self.attempt and self.attempt.is_last else None
+
+    @property
+    def starts(self) -> int:
+        """How many times it has started."""
+        return self.attempt.number - (self.attempt.started_at is None) if self.attempt else 0
+
+    @property
+    def has_run(self) -> bool:
+        return self.starts > 0
+
+    @property
+    def log(self) -> str | None:
+        """Its log's path on its host. None with no record, or while that depends on the host."""
+        offers = self.record.offers if self.record else ()
+        logs = {offer.log for offer in offers if offer.host in self.hosts}
+        return logs.pop() if len(logs) == 1 else None
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Those that may still have the job."""
+        return (self.attempt.host,) if self.attempt else self.summary.hosts
+
+
+class NoSuchJob(AdmitError):
+    """No job has this id or name."""
+
+
+class JobLookup:
+    """Reads the current user's jobs. It loads redis-py only for a job that needs it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.host = machine, machine.settings.host
+        self.folder = JobFolder(machine.settings)
+
+    @functools.cached_property
+    def store(self) -> "JobStore":
+        from admit.store.jobs import JobStore
+
+        return JobStore(self.machine.connection, current_user())
+
+    def read(
+        self, wanted: Mapping[str, Sequence[str]] | Iterable[str], tolerate_outage: bool = False
+    ) -> dict[str, FoundJob]:
+        """The jobs with these ids that can be found. A mapping gives the hosts that have each.
+
+        It asks the hosts of any job that Redis has lost, or is unsure of, to report on it. It also
+        repeats a cancel that this disk has and Redis has lost.
+        """
+        hosts = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, ())
+        on_disk = {job_id: self._from_disk(job_id) for job_id in hosts}
+        found = {job_id: job for job_id, job in on_disk.items() if job}
+        elsewhere = [i for i, job in on_disk.items() if not job or not self._is_told_by_disk(job)]
+        if not elsewhere or not self.machine.has_redis:
+            return found
+        try:
+            listings = self.store.read(elsewhere)
+            for job_id in elsewhere:
+                job = _joined(on_disk[job_id], listings.get(job_id))
+                if job and job.has_unlisted_cancel:
+                    self.store.cancel(job.summary, current_user(), forced=False)
+                    job = _joined(on_disk[job_id], self.store.read([job_id]).get(job_id))
+                if job:
+                    found[job_id] = job
+            self.store.ask({i: found[i].unheard if i in found else hosts[i] for i in elsewhere})
+        except StoreDown as outage:
+            if not tolerate_outage:
+                raise
+            self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
+        return found
+
+    def everything(self) -> list[FoundJob]:
+        """The user's jobs, oldest first. In an outage, it warns and gives those on this disk."""
+        found = self.read(self._ids(), tolerate_outage=True).values()
+        return sorted(found, key=lambda job: (job.summary.submitted_at, job.id))
+
+    def find(self, typed: str) -> FoundJob:
+        """The job with this id, beginning of an id, id of a claim, or name."""
+        if job := self.find_by_id(typed) or self.find_by_name(typed):
+            return job
+        if self.machine.has_redis:
+            self.store.epoch()  # in an outage, that is the cause
+        raise NoSuchJob(f"you have no job {quoted(typed)}", "see `admit jobs`")
+
+    def find_own(self, typed: str) -> FoundJob:
+        job = self.find(typed)
+        if job.summary.user != current_user():
+            raise AdmitError(f"{job.id} is {job.summary.user}'s", "name a job of yours")
+        return job
+
+    def address_of(self, host: str, job: FoundJob | None) -> str | None:
+        """How to reach a job's host, if the user has named it. A name from Redis won't do."""
+        if job and job.record and (offer := job.record.offer_to(host)):
+            return offer.address
+        settings = self.machine.settings
+        named = (*settings.hosts, *settings.on)
+        return next((a for a in named if host in _names_in(a)), None)
+
+    def require_address(self, host: str, job: FoundJob, arguments: str) -> str:
+        """Like `address_of`, but raise with the command that would do the same by hand."""
+        if address := self.address_of(host, job):
+            return address
+        command = f"ssh -- {shlex.quote(host)} admit {arguments}"
+        raise AdmitError(
+            f"{job.id} is on {host}, which is not among your hosts", f"run `{command}`"
+        )
+
+    def find_by_id(self, typed: str) -> FoundJob | None:
+        beginning = typed.strip().lower()
+        if not is_id_beginning(beginning):
+            return None
+        if re.fullmatch(ID_PATTERN, beginning) and (found := self.read([beginning], True)):
+            return found[beginning]
+        ids = {job_id for job_id in self._ids() if job_id.startswith(beginning)}
+        ids = ids or {claim.job for claim in claims_beginning(self.machine, beginning) if claim.job}
+        if ids:
+            return next(iter(self.read([only_one(beginning, sorted(ids))]).values()), None)
+        ended = (j for j in self.everything() if j.attempt and j.attempt.claim == beginning)
+        return next(ended, None)
+
+    def find_by_name(self, typed: str) -> FoundJob | None:
+        """The one unfinished job so named, or with none the newest."""
+        named = [job for job in self.everything() if job.summary.name == typed.strip()]
+        if len(unfinished := [job for job in named if not job.is_over]) > 1:
+            some = ", ".join(job.id for job in unfinished[:3])
+            raise BadRequest(
+                f"{len(unfinished):,} of your unfinished jobs are named {quoted(typed)}",
+                f"give an id, such as {some}",
+            )
+        return (unfinished or named)[-1] if named else None
+
+    def _ids(self) -> set[str]:
+        ids = {
+            i for spool in self.folder.spools for part in (OPEN, CLOSED) for i in spool.ids(part)
+        }
+        if self.machine.has_redis:
+            try:
+                ids.update(self.store.ids())
+            except StoreDown as outage:
+                self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
+        return ids
+
+    def _from_disk(self, job_id: str) -> FoundJob | None:
+        if not (record := self.folder.record(job_id)):
+            return None
+        attempt, cancelled = self.folder.latest_attempt(job_id), self.folder.is_cancelled(job_id)
+        return FoundJob(record.summary(attempt), record, None, bool(attempt), cancelled, ())
+
+    def _is_told_by_disk(self, job: FoundJob) -> bool:
+        return job.hosts == (self.host,) or bool(job.attempt and job.attempt.is_last)
+
+
+def _names_in(address: str) -> tuple[str, str]:
+    """The names that a host at `me@node1.lab` may have in the pool."""
+    full = address.rpartition("@")[2]
+    return full, full.partition(".")[0]
+
+
+def _joined(on_disk: FoundJob | None, listing: Listing | None) -> FoundJob | None:
+    if not listing:
+        return on_disk and replace(on_disk, unheard=on_disk.hosts)
+    if not on_disk:
+        return FoundJob(listing.summary, None, listing, False, False, listing.unheard)
+    job = replace(on_disk, listing=listing, unheard=listing.unheard)
+    if progress_of(listing.summary.attempt) > progress_of(job.attempt):
+        return replace(job, summary=listing.summary)
+    return job

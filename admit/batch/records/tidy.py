@@ -1,0 +1,38 @@
+"""Deleting what is old: a job's environment 7 days after its end, and its record after 90."""
+
+import time
+
+from admit.batch.records.lookup import JobLookup
+from admit.batch.records.spool import CLOSED, Spool
+from admit.machine.machine import Machine
+from admit.model.job import KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS
+
+_EVERY_SECONDS = 3600
+
+
+def tidy_if_due(machine: Machine) -> None:
+    """Tidy each of this host's spools that has not been for an hour. Logs are their owner's."""
+    lookup, now = JobLookup(machine), time.time()
+    for spool in lookup.folder.spools_here:
+        stamp = spool.path / "tidied"
+        if not stamp.exists() or abs(now - stamp.stat().st_mtime) > _EVERY_SECONDS:
+            stamp.touch(0o600)
+            _tidy(lookup, spool, now)
+
+
+def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:
+    written_at = {i: (spool.path / CLOSED / i).stat().st_mtime for i in spool.ids(CLOSED)}
+    old = [i for i, moment in written_at.items() if now - moment > KEEP_ENVIRONMENT_SECONDS]
+    attempts_to_go = set()
+    for job in lookup.read(old, tolerate_outage=True).values():
+        if not job.record or (job.listing and not job.is_over):
+            continue
+        # Of a job that was sent elsewhere, and that Redis has lost, only the beginning is known.
+        age = now - (job.ended_at or job.record.submitted_at)
+        if age > KEEP_RECORD_SECONDS:
+            spool.delete(CLOSED, job.id)
+            if not job.attempt or job.attempt.host == lookup.host:
+                attempts_to_go.add(job.id)
+        elif age > KEEP_ENVIRONMENT_SECONDS and spool.input(job.id):
+            spool.write(CLOSED, job.record, None)
+    lookup.folder.delete_attempts(attempts_to_go)

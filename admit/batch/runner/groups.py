@@ -1,0 +1,234 @@
+"""A runner's ready jobs, grouped by what they ask for. Only each group's first is in the queue.
+
+So a thousand like jobs cost one waiter, and start in the order of their submission.
+"""
+
+import bisect
+import contextlib
+import math
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from admit.admission.holder import Holder
+from admit.admission.queue_entry import QueueEntry
+from admit.admission.request_context import RequestContext, Submitted
+from admit.admission.waiter import Waiter
+from admit.batch.records.environment import unpacked
+from admit.batch.runner.verdicts import Facts
+from admit.errors import AdmitError
+from admit.machine.machine import Machine
+from admit.model.claim import Claim
+from admit.model.job import Bid, Bids, JobRecord
+from admit.model.request import PRIORITIES, Request
+from admit.planner import hosts
+from admit.util import records
+from admit.util.text import say_nothing
+
+_MOST_WAITS = 64
+"""Further kinds join the host's queue as these leave it. Each wait costs descriptors and scans."""
+_PAUSE_SECONDS = 2.0
+_SECONDS_BEFORE_PREEMPTING = 3.0
+"""Time for a host that has free devices to take a job on offer, so that nothing need be ended."""
+_RANKS = {priority: -number for number, priority in enumerate(PRIORITIES)}
+
+
+class Ready(NamedTuple):
+    """A job that needs nothing more but its devices. They sort in the order of submission."""
+
+    submitted_at: float
+    id: str
+    since: float
+    job: JobRecord
+
+
+class Kind(NamedTuple):
+    """What the jobs of one group have in common."""
+
+    request: Request
+    placement: tuple[str, ...]
+    is_contested: bool
+    is_on_offer: bool
+    """False for a contested job that this host has taken, so as to preempt for it."""
+
+    @staticmethod
+    def of(facts: Facts) -> "Kind":
+        request = replace(facts.job.request, name="", max_wait=None)
+        return Kind(request, facts.job.placement, facts.is_contested, facts.is_on_offer)
+
+
+class JobGroup:
+    """The ready jobs that ask for the same devices in the same way, and their one wait."""
+
+    def __init__(self, machine: Machine, kind: Kind) -> None:
+        self._machine = machine
+        self.is_contested, self.is_on_offer = kind.is_contested, kind.is_on_offer
+        # Without `max_used`, which each host fills in from its own settings.
+        asked = records.to_record(replace(kind.request, max_used=None))
+        self._digest = f"{zlib.crc32(records.dumps(asked).encode()):08x}"
+        self.jobs: list[Ready] = []
+        self.waiter: Waiter | None = None
+        self._waits_for: Ready | None = None
+        self._resume_at, self._could_preempt_since = 0.0, math.inf
+        self._is_chosen_to_keep = False
+        self._obstacles: int | None = None
+        """Its last bid, if that was for the present first job."""
+        self.trouble: AdmitError | None = None
+        """Why it last could not join the queue, or start a job."""
+        self._trouble_since = 0.0
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether it has found that its first job can't start now, nor by preempting."""
+        waiter = self.waiter
+        return bool(self.trouble or (waiter and waiter.reason and not waiter.could_preempt))
+
+    @property
+    def trouble_seconds(self) -> float:
+        return time.monotonic() - self._trouble_since if self.trouble else 0.0
+
+    @property
+    def should_take_first(self) -> bool:
+        """Whether to take its first job, and preempt: no host with free devices has taken it."""
+        waited = time.monotonic() - self._could_preempt_since
+        return self.is_on_offer and bool(self.jobs) and waited > _SECONDS_BEFORE_PREEMPTING
+
+    def step(self) -> Holder | None:
+        """Do what is due, and return any holder won. Then start a job, and call `move_up`.
+
+        Raises as `Waiter.step` does.
+        """
+        if self.waiter and self.jobs[0] != self._waits_for:
+            self.move_up()
+        if not self.waiter and time.monotonic() < self._resume_at:
+            return None
+        waiter = self.waiter or self._new_waiter()
+        holder = waiter.step()
+        if not holder and waiter.reason:
+            self.trouble = None
+            if not waiter.entry.claim.reason:
+                self.show()
+        since = min(self._could_preempt_since, time.monotonic())
+        self._could_preempt_since = since if waiter.could_preempt else math.inf
+        return holder
+
+    def move_up(self) -> None:
+        """Join the queue for the next job, then leave it for the last, so that nobody slips in."""
+        last, self.waiter = self.waiter, None
+        with contextlib.suppress(AdmitError):  # the next step tries again, and raises
+            if self.jobs:
+                _ = self._new_waiter().entry
+        _leave(last)
+
+    def show(self) -> None:
+        """Bring the waiter's count and reason up to date in its file, for others to read."""
+        if self.waiter and self.waiter.has_joined:
+            self.waiter.entry.amend(count=len(self.jobs), reason=self.waiter.reason or None)
+
+    def bid(self, holders: Sequence[Claim]) -> Bid | None:
+        """Its bid to keep devices for its first job. None if that could not start here anyway."""
+        if not (self.waiter and self.waiter.has_joined) or self.waiter.entry.claim.wait.held_back:
+            return None
+        winning = self._obstacles if self._is_chosen_to_keep else None
+        self._obstacles = hosts.obstacles(self.waiter.entry.claim, holders, winning)
+        return Bid(self._digest, self._obstacles)
+
+    def keep_if_chosen(self, everyones: Sequence[Bids]) -> None:
+        job = self.jobs[0].job
+        offered = (found for found in everyones if found.host in job.hosts)
+        bids = {
+            f.host: bid.obstacles for f in offered for bid in f.bids if bid.kind == self._digest
+        }
+        self._is_chosen_to_keep = hosts.keeping_host(job.user, bids) == self._machine.settings.host
+        if self.waiter and self.waiter.has_joined:
+            self.waiter.entry.amend(may_keep=self._is_chosen_to_keep)
+
+    def _new_waiter(self) -> Waiter:
+        first, may_keep = self.jobs[0], self._is_chosen_to_keep or not self.is_on_offer
+        submitted = Submitted(first.id, first.since, len(self.jobs), self.is_on_offer, may_keep)
+        context = RequestContext(
+            unpacked(first.job.placement), on_wait=say_nothing, submitted=submitted
+        )
+        request = replace(first.job.request, max_wait=None)  # the runner keeps the deadlines
+        self.waiter, self._waits_for = Waiter(self._machine, request, context), first
+        self._obstacles, self._could_preempt_since = None, math.inf
+        return self.waiter
+
+    def pause(self, trouble: AdmitError) -> None:
+        self.leave()
+        if type(trouble) is not type(self.trouble):
+            self._trouble_since = time.monotonic()
+            self._machine.say(str(trouble))
+        self.trouble, self._resume_at = trouble, time.monotonic() + _PAUSE_SECONDS
+
+    def leave(self) -> None:
+        """Leave the host's queue."""
+        waiter, self.waiter, self._could_preempt_since = self.waiter, None, math.inf
+        _leave(waiter)
+
+
+class JobGroups:
+    """All of a runner's groups."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._groups: dict[Kind, JobGroup] = {}
+        self._places: dict[str, tuple[JobGroup, Ready]] = {}
+
+    def __iter__(self) -> Iterator[JobGroup]:
+        return iter(list(self._groups.values()))
+
+    def is_held_up(self, facts: Facts) -> bool:
+        """Whether the group that a job belongs in has found that it can't start now."""
+        group = self._groups.get(Kind.of(facts))
+        return bool(group and group.is_held_up)
+
+    def add(self, facts: Facts, since: float) -> None:
+        job, kind = facts.job, Kind.of(facts)
+        self.remove(job.id)
+        if kind not in self._groups:
+            self._groups[kind] = JobGroup(self._machine, kind)
+        group, ready = self._groups[kind], Ready(job.submitted_at, job.id, since, job)
+        bisect.insort(group.jobs, ready)
+        self._places[job.id] = group, ready
+
+    def remove(self, job_id: str) -> None:
+        if place := self._places.pop(job_id, None):
+            group, ready = place
+            del group.jobs[bisect.bisect_left(group.jobs, ready)]
+
+    def to_step(self, redis_is_down: bool) -> list[JobGroup]:
+        """The groups that should be in the host's queue, in its order. The others leave it."""
+        usable = [
+            group for group in self if group.jobs and not (group.is_contested and redis_is_down)
+        ]
+        chosen = sorted(usable, key=_rank)[:_MOST_WAITS]
+        if len(usable) > _MOST_WAITS and (oldest := min(usable, key=_age)) not in chosen:
+            chosen[-1] = oldest  # only in the queue can it be promoted
+        for kind, group in list(self._groups.items()):
+            if group.waiter and group not in chosen:
+                group.leave()
+            if not group.jobs:
+                del self._groups[kind]
+        return chosen
+
+    @property
+    def entries(self) -> list[QueueEntry]:
+        return [group.waiter.entry for group in self if group.waiter and group.waiter.has_joined]
+
+
+def _leave(waiter: Waiter | None) -> None:
+    if waiter:
+        with contextlib.suppress(AdmitError):
+            waiter.__exit__(None)
+
+
+def _rank(group: JobGroup) -> tuple[bool, int, float]:
+    first = group.jobs[0].job
+    return first.request.preemptible, _RANKS.get(first.request.priority, 0), first.submitted_at
+
+
+def _age(group: JobGroup) -> tuple[bool, float]:
+    return group.jobs[0].job.request.preemptible, group.jobs[0].since

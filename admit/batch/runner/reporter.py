@@ -1,0 +1,135 @@
+"""A runner's dealings with Redis: reporting its jobs, taking them, and hearing of others' doings.
+
+A job that several hosts have queued starts on the one that takes it. If Redis may have forgotten a
+take, no host gets it until all have reported from their disks; see `lua/job_report.lua`.
+"""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from admit.batch.records.answers import answer
+from admit.batch.records.folder import JobFolder
+from admit.batch.runner.verdicts import Facts
+from admit.errors import StoreError
+from admit.machine.machine import Machine
+from admit.model.job import Attempt, Bid, Bids, JobRecord, Listing, RunnerNotice, Summary
+from admit.util.users import current_user
+
+if TYPE_CHECKING:
+    from admit.store.jobs import JobStore
+
+_MOST_REPEATED_PER_BEAT = 200
+
+
+class JobReporter:
+    """What Redis has been told of one runner's jobs, and what it has said. No method raises.
+
+    With no Redis, every job is this host's and counts as reported.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._host = machine, machine.settings.host
+        self._store: JobStore | None = None
+        if machine.has_redis:
+            from admit.store import jobs
+
+            self._store = jobs.JobStore(machine.connection, current_user())
+        self._summaries: dict[str, Summary] = {}
+        self._unreported: set[str] = set()
+        self._in_doubt: set[str] = set()
+        """The jobs that wait for another host's answer."""
+        self._last_beat = ""
+        self.listings: dict[str, Listing] = {}
+        self.changed: set[str] = set()
+        """The ids of the jobs that Redis has spoken of, for the runner to take out."""
+        self.is_down = False
+
+    def tell(self, summary: Summary) -> None:
+        """Note how a job stands on disk, to be reported."""
+        if self._store and self._summaries.get(summary.id) != summary:
+            self._summaries[summary.id] = summary
+            self._unreported.add(summary.id)
+
+    def has_reported(self, job_id: str) -> bool:
+        return job_id not in self._unreported
+
+    def forget(self, job_id: str) -> None:
+        """Say no more of a job until the next `tell`."""
+        self._summaries.pop(job_id, None)
+        self.listings.pop(job_id, None)
+        self._unreported.discard(job_id)
+        self._in_doubt.discard(job_id)
+
+    def facts_of(self, job: JobRecord, attempt: Attempt | None) -> Facts:
+        """A job's facts, as far as Redis has a part in them."""
+        return Facts(job, self._host, time.time(), attempt, self.listings.get(job.id), self.is_down)
+
+    def take(self, job: JobRecord, attempt: Attempt | None, early: bool = False) -> bool:
+        """Try to make the job this host's, to start, to close or, `early`, to preempt for.
+
+        It also hears of a cancel.
+        """
+        if self._store and not self.is_down:
+            with self._outage_noted():
+                if listing := self._store.take(job.id, self._host, early):
+                    self.listings[job.id] = listing
+                    if not listing.is_sure:
+                        self._unreported |= {job.id} & self._summaries.keys()
+                    return self.facts_of(job, attempt).may_take
+                self.listings.pop(job.id, None)
+                self._unreported |= {job.id} & self._summaries.keys()
+        return not self.facts_of(job, attempt).is_contested
+
+    def exchange_bids(self, runner_id: str, bids: Iterable[Bid]) -> list[Bids]:
+        if self._store and not self.is_down:
+            with self._outage_noted():
+                return self._store.exchange_bids(runner_id, Bids(self._host, tuple(bids)))
+        return []
+
+    def report(self) -> None:
+        if self._store and self._unreported and not self.is_down:
+            with self._outage_noted():
+                summaries = {job_id: self._summaries[job_id] for job_id in self._unreported}
+                self._hear(listings := self._store.report(self._host, summaries))
+                self._store.ask({job_id: found.unheard for job_id, found in listings.items()})
+                self._unreported.clear()
+
+    def beat(self, notice: RunnerNotice) -> None:
+        """Show that the runner is alive, hear the news, and answer questions."""
+        if not self._store:
+            return
+        with self._outage_noted():
+            news = self._store.beat(notice, self._last_beat)
+            self._last_beat, self.is_down = news.time, False
+            self._machine.note_outage(None)
+            ours = self._summaries.keys()
+            self._unreported |= ours & news.asked_about if news.unbroken else ours
+            # Redis may evict a question, or the answers so far, and tell nobody.
+            self._unreported.update(itertools.islice(self._in_doubt, _MOST_REPEATED_PER_BEAT))
+            self._hear(self._store.read(ours & news.changed))
+            if others := [job_id for job_id in news.asked_about if job_id not in ours]:
+                answer(JobFolder(self._machine.settings), self._store, self._host, others)
+        self.report()
+
+    def leave(self, runner_id: str) -> None:
+        if self._store:
+            with self._outage_noted():
+                self._store.leave(runner_id)
+        self._last_beat = ""
+
+    def _hear(self, listings: dict[str, Listing]) -> None:
+        self.listings |= listings
+        self.changed.update(listings)
+        self._in_doubt.difference_update(listings)
+        self._in_doubt.update(job_id for job_id, found in listings.items() if not found.is_sure)
+
+    @contextlib.contextmanager
+    def _outage_noted(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as outage:
+            self._machine.note_outage(outage, "jobs that other hosts have too will wait")
+            self.is_down, self._last_beat = True, ""  # everything is reported again afterwards

@@ -1,1 +1,0 @@
-../../../../grafana/provisioning/dashboards/admit.yml

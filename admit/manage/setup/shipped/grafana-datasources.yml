@@ -1,1 +1,0 @@
-../../../../grafana/provisioning/datasources/admit.yml

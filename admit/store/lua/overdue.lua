@@ -1,1 +1,0 @@
-lapsed.lua
