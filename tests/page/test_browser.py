@@ -127,8 +127,8 @@ def test_it_says_when_redis_is_down_and_when_the_exporter_hangs_dies_and_returns
     redis.kill()
     tab.shows("#notice", "Redis can't be read. This is one host alone").fits("outage")
     assert tab.texts(".tile .state") == ["free", "free"]
-    redis.start()
-    until(lambda: tab.text("#notice") == "")
+    redis.start()  # empty, so the pool has no host until the exporter has written to it again
+    until(lambda: tab.text("#notice") == "" and tab.texts(".tile"))
 
     exporter.process.send_signal(signal.SIGSTOP)
     tab.page.wait_for_timeout(100)  # for an answer that was already on its way
