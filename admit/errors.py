@@ -6,8 +6,9 @@ class AdmitError(Exception):
 
     exit_status = 125
 
-    def __init__(self, cause: str = "", fix: str = "") -> None:
+    def __init__(self, cause: str = "", fix: str = "", exit_status: int | None = None) -> None:
         super().__init__(f"{cause}; {fix}" if fix else cause)
+        self.exit_status = exit_status or self.exit_status
         self.cause = cause
         """What went wrong. It is shown alone where admit goes on, so that no fix is needed."""
         self.fix = fix
@@ -72,6 +73,4 @@ class Shortage(AdmitError):
 class CommandError(AdmitError):
     """The job's command can't be started: 127 if it is missing, else 126."""
 
-    def __init__(self, cause: str, fix: str = "", exit_status: int = 126) -> None:
-        super().__init__(cause, fix)
-        self.exit_status = exit_status
+    exit_status = 126

@@ -31,6 +31,7 @@ from admit.model.claim import PREEMPTED, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.util.files import writing
 from admit.util.text import say_nothing
 from admit.util.threads import start_thread
 from admit.util.units import format_duration
@@ -75,13 +76,7 @@ class Holder:
     safe from any thread, and `_lock` guards the claim's file, its bell and the stand-in.
     """
 
-    def __init__(
-        self,
-        machine: Machine,
-        file: ClaimFile,
-        bell: Bell,
-        terms: Terms,
-    ) -> None:
+    def __init__(self, machine: Machine, file: ClaimFile, bell: Bell, terms: Terms) -> None:
         self._machine, self._file, self._bell, self._terms = machine, file, bell, terms
         self._first_renewal_seconds = _TICK_SECONDS
         self._lock = threading.RLock()
@@ -197,12 +192,8 @@ class Holder:
 
     def set_deadline(self, seconds: float) -> None:
         """Let the claim live with no process, for this long."""
-        try:
+        with writing(self._file.path):
             self._file.amend(until=time.time() + seconds, pid=None, holder_pid=None)
-        except OSError as error:
-            raise ConfigError(
-                f"can't write {self._file.path}: {error.strerror}", "free some space there"
-            ) from None
         if self.claim.namespace:
             with contextlib.suppress(StoreDown):  # the next command on this host restores it
                 self._machine.leases.renew(self.claim)

@@ -21,7 +21,7 @@ from admit.planner.usage import held_whole
 from admit.util.clock import Clock
 
 if TYPE_CHECKING:
-    from admit.store.listener import ReleaseListener
+    from admit.store.listener import Listener
 
 
 class LastLook(NamedTuple):
@@ -44,7 +44,7 @@ class RedisEntry:
         """The latest reading."""
         self._may_presume = earlier is not None
         self._has_looked = False
-        self._listener: ReleaseListener | None = None
+        self._listener: Listener | None = None
         self._shown_at = -math.inf
         self._shown: tuple[str, int] | None = None
         """The reason and the count that Redis was last told."""
@@ -137,12 +137,11 @@ class RedisEntry:
     def listen(self, claim: Claim, ring: Callable[[], None]) -> None:
         """Have `ring` called when a job in another claim folder releases one of its devices."""
         if not self._listener:
-            from admit.store.listener import ReleaseListener
+            from admit.store.listener import Listener
 
+            redis, uuids = self._machine.connection, claim.wait.candidates
             with contextlib.suppress(Shortage):  # it still looks once a second
-                self._listener = ReleaseListener(
-                    self._machine.connection, claim.wait.candidates, ring
-                )
+                self._listener = Listener(redis, map(redis.keys.device, uuids), ring)
         elif not self._listener.alive:  # the next look starts another
             self.stop_listening()
 

@@ -20,7 +20,7 @@ from admit.claims.claim_file import ClaimFile
 from admit.model.claim import LEASE
 from admit.settings import Settings, as_variables
 from admit.util.programs import PYTHONS, STAND_IN, TAKEOVER, python_code
-from admit.util.spawning import spawn
+from admit.util.spawning import detach
 
 RUNNING, DONE = "running", "done"
 TERMS = "STAND_IN_TERMS"
@@ -55,15 +55,9 @@ class StandIn:
             silence = struct.pack("ll", int(seconds), int(fraction * 1e6))
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, silence)
             os.set_blocking(theirs.fileno(), True)  # whatever `socket.setdefaulttimeout` says
-            self._process = spawn(
-                ["/bin/sh", "-c", _SHELL, STAND_IN],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[file.descriptor, *release.lock_descriptors()],
-                cwd="/",
-                env=environment,
-                start_new_session=True,
+            words, kept = ["/bin/sh", "-c", _SHELL, STAND_IN], release.lock_descriptors()
+            self._process = detach(
+                words, stdin=theirs, pass_fds=[file.descriptor, *kept], env=environment
             )
             on_failure.pop_all()
         self._socket.setblocking(False)

@@ -11,7 +11,7 @@ Each time that a waiter wakes and can't sleep on behind its leader, it **looks**
 import time
 from dataclasses import replace
 
-from admit import release
+from admit import errors, release
 from admit.admission import eligibility
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation
@@ -22,15 +22,6 @@ from admit.admission.nesting import find_place, nesting_note, parent_has_ended, 
 from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import LastLook, RedisEntry
 from admit.admission.request_context import RequestContext, also_holds, blocked_leases, new_claim
-from admit.errors import (
-    Cancelled,
-    ConfigError,
-    DriverError,
-    PasswordRefused,
-    Shortage,
-    StoreDown,
-    StoreError,
-)
 from admit.machine.fair_share import publish_standing, with_standings
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
@@ -200,10 +191,10 @@ class Waiter:
         may_change_soon = False
         try:
             may_change_soon = self._look(rung)
-        except (DriverError, ConfigError, Shortage) as error:
+        except (errors.DriverError, errors.ConfigError, errors.Shortage) as error:
             self._tell(str(error))  # it worked when this waiter joined, so it may again
             self.entry.sleep(self._deadline.seconds_left)
-        except (StoreDown, PasswordRefused) as outage:
+        except (errors.StoreDown, errors.PasswordRefused) as outage:
             self._stand_aside_for(outage)
             return
         if not self._holder:
@@ -342,16 +333,18 @@ class Waiter:
         watched = holder.processes.has_stand_in and holder.folder == folder.identity
         return watched and self._deadline.has_passed and not folder.holder_is_alive(holder.id)
 
-    def _stand_aside_for(self, outage: StoreError) -> None:
+    def _stand_aside_for(self, outage: errors.StoreError) -> None:
         """Begin to wait for Redis, without holding up the waiters that go on without it."""
         machine, fails = self._machine, self._machine.settings.on_outage == "fail"
         # A password that has worked during this wait may be in the middle of a change.
-        if isinstance(outage, PasswordRefused) and (fails or not self._reason):
+        if isinstance(outage, errors.PasswordRefused) and (fails or not self._reason):
             raise outage
         if fails:
-            raise StoreError(outage.cause, "start it, or set on_outage to local or wait") from None
+            raise errors.StoreError(
+                outage.cause, "start it, or set on_outage to local or wait"
+            ) from None
         why = ", since another claim folder reaches these devices too"
-        is_forced = machine.settings.on_outage == "local" and isinstance(outage, StoreDown)
+        is_forced = machine.settings.on_outage == "local" and isinstance(outage, errors.StoreDown)
         machine.note_outage(outage, "waiting for it" + (why if is_forced else ""))
         machine.rest_helper(self, even_if_kept=True)
         self._reason = str(outage)
@@ -363,7 +356,7 @@ class Waiter:
         try:
             # Not PING: a Redis that is out of memory answers that, and still takes no lease.
             _end_if_cancelled_by(self._redis.show(self.entry.claim, ""))
-        except (StoreDown, PasswordRefused):
+        except (errors.StoreDown, errors.PasswordRefused):
             self._stand_aside()
         else:
             self.entry.retry()
@@ -407,4 +400,4 @@ class Waiter:
 
 def _end_if_cancelled_by(user: str | None) -> None:
     if user:
-        raise Cancelled(f"the wait was cancelled by {user}")
+        raise errors.Cancelled(f"the wait was cancelled by {user}")

@@ -53,24 +53,14 @@ class _FarEnd:
         machine.say = self._said.append
 
     def answer(self, question: Record) -> Record:
-        operations = {
-            "check": self._check,
-            "queue": self._queue,
-            "revive": self._revive,
-            "record": self._record,
-            "update": self._update,
-            "log": self._log,
-            "trial_log": self._trial_log,
-            "trial_tails": self._trial_tails,
-            "trial_details": self._trial_details,
-            "doctor": self._doctor,
-        }
-        if question["format"] != FORMAT or question["do"] not in operations:
+        """Each operation is the method whose name is `_do_` and its own."""
+        operation = getattr(self, f"_do_{question['do']}", None)
+        if question["format"] != FORMAT or not operation:
             raise _another_release(question["version"])
         self._said.clear()
-        return {**operations[question["do"]](question), "said": self._said}
+        return {**operation(question), "said": self._said}
 
-    def _check(self, question: Record) -> Record:
+    def _do_check(self, question: Record) -> Record:
         if question["version"] != admit.__version__:  # it might skip an option that it lacks
             raise _another_release(question["version"])
         job = records.from_record(JobRecord, question["job"])
@@ -80,49 +70,42 @@ class _FarEnd:
         self._intake = Intake(self._machine, job, environment, job_input.stdin)
         return records.to_record(self._intake.offer)
 
-    def _queue(self, question: Record) -> Record:
+    def _do_queue(self, question: Record) -> Record:
         if not self._intake:
             raise ValueError("no job has been checked")
         self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
         return {}
 
-    def _revive(self, question: Record) -> Record:
+    def _do_revive(self, question: Record) -> Record:
         revive_here(self._lookup)
         return {}
 
-    def _record(self, question: Record) -> Record:
+    def _do_record(self, question: Record) -> Record:
         job = self._own_job(question)
-        job_input = self._lookup.folder.input(job.id)
-        return {
-            "job": records.to_record(job.record),
-            "input": job_input and records.to_record(job_input),
-        }
+        given = self._lookup.folder.input(job.id)
+        return {"job": records.to_record(job.record), "input": given and records.to_record(given)}
 
-    def _update(self, question: Record) -> Record:
+    def _do_update(self, question: Record) -> Record:
         changes = {key: question["changes"].get(key) for key in control.UPDATABLE}
-        control.update_here(
-            self._lookup, self._own_job(question).id, control.parse_changes(**changes)
-        )
+        job = self._own_job(question)
+        control.update_here(self._lookup, job.id, control.parse_changes(**changes))
         return {}
 
-    def _log(self, question: Record) -> Record:
+    def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)
         _send(logs.open_log(job), question["follow"], lambda: logs.has_ended(self._lookup, job.id))
 
-    def _trial_log(self, question: Record) -> Record:
-        attempt, trial_logs = (
-            records.from_record(TrialAttempt, question["attempt"]),
-            self._trial_logs(question),
-        )
+    def _do_trial_log(self, question: Record) -> Record:
+        attempt = records.from_record(TrialAttempt, question["attempt"])
+        trial_logs = self._trial_logs(question)
         _send(trial_logs.open(attempt), question["follow"], lambda: trial_logs.has_ended(attempt))
 
-    def _trial_tails(self, question: Record) -> Record:
+    def _do_trial_tails(self, question: Record) -> Record:
         attempts = [records.from_record(TrialAttempt, record) for record in question["attempts"]]
-        return {
-            "tails": list(map(records.to_record, self._trial_logs(question).tails(attempts, {})))
-        }
+        tails = self._trial_logs(question).tails(attempts, {})
+        return {"tails": list(map(records.to_record, tails))}
 
-    def _trial_details(self, question: Record) -> Record:
+    def _do_trial_details(self, question: Record) -> Record:
         from admit.sweep.results import Detailer
 
         sweep = question["sweep"], question["total"], question["digest"]
@@ -135,7 +118,7 @@ class _FarEnd:
 
         return TrialLogs(self._lookup, question["sweep"], question["total"])
 
-    def _doctor(self, question: Record) -> Record:
+    def _do_doctor(self, question: Record) -> Record:
         from admit.batch.commands.doctor import check_logout
         from admit.manage.doctor.examine import examine
         from admit.manage.doctor.findings import Findings

@@ -94,11 +94,7 @@ def _nearest_claim(pid: int, holders: Sequence[Claim], by_user: bool = True) -> 
     many claims.
     """
     here = [claim for claim in holders if claim.processes.pid_namespace == pid_namespace()]
-    commands = {
-        claim.processes.pid: claim
-        for claim in here
-        if claim.processes.pid != claim.processes.holder_pid
-    }
+    commands = {c.processes.pid: c for c in here if c.processes.pid != c.processes.holder_pid}
     ancestors = []
     for ancestor in lineage(pid):
         if ancestor in commands:
@@ -108,12 +104,7 @@ def _nearest_claim(pid: int, holders: Sequence[Claim], by_user: bool = True) -> 
     user = user_of(pid) if by_user else None
     signs = itertools.chain(
         (claim for claim in holders if claim.id == named),
-        (
-            claim
-            for ancestor in ancestors
-            for claim in here
-            if claim.processes.holder_pid == ancestor
-        ),
+        (c for ancestor in ancestors for c in here if c.processes.holder_pid == ancestor),
         (claim for claim in holders if claim.is_reservation and claim.user == user),
     )
     return next(signs, None)

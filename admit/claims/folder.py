@@ -354,4 +354,4 @@ class ClaimFolder:
             fix = "check `ulimit -n` and the health of its file system"
         elif error.errno not in (errno.EACCES, errno.EPERM) or not os.path.isdir(self.path):
             fix = "set lock_dir to one writable folder for all users"
-        return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}", f"{fix}")
+        return ConfigError(f"can't use the claim folder {self.path}: {error.strerror}", fix)

@@ -2,27 +2,23 @@ from collections.abc import Sequence
 
 import click
 
-from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
-from admit.cli.output import say
+from admit.cli.options import command, complete_id, open_machine, quiet_option
 from admit.errors import BadRequest
+from admit.util.declare import flag, option
+from admit.util.speech import say
 from admit.util.text import Say
 
 _MOST_LINES = 20
 
 
-@click.command(short_help="End jobs, waits or a sweep.")
+@command("End jobs, waits or a sweep.")
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=complete_id)
-@click.option("--mine", is_flag=True, help="All your jobs and sweeps instead.")
-@click.option(
-    "--user", metavar="NAME", help="All this user's jobs, sweeps and reservations instead."
-)
-@click.option(
-    "--queued", is_flag=True, help="With --mine or --user: only the jobs that have not started."
-)
-@click.option("--sweep", metavar="NAME", help="Stop this sweep on every machine instead.")
-@click.option("--force", is_flag=True, help="Even if it is someone else's, or its host is silent.")
+@flag("--mine", "All your jobs and sweeps instead.")
+@option("--user", "NAME", "All this user's jobs, sweeps and reservations instead.")
+@flag("--queued", "With --mine or --user: only the jobs that have not started.")
+@option("--sweep", "NAME", "Stop this sweep on every machine instead.")
+@flag("--force", "Even if it is someone else's, or its host is silent.")
 @quiet_option
-@setting_options()
 def cancel(
     ids: tuple[str, ...],
     mine: bool,

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from admit.cli.output import say
+from admit.util.declare import option
+from admit.util.parsing import parse_limit
+from admit.util.speech import say
 
 if TYPE_CHECKING:
     from admit.demo.lab import Lab
@@ -16,8 +18,8 @@ class _TimeIsUp(Exception):
 
 
 @click.command(short_help="Watch a small lab on simulated GPUs.")
-@click.option("--for", "duration", metavar="TIME", help="End after this long: 2m.  [at Ctrl-C]")
-def demo(duration: str | None) -> None:
+@option("--for seconds", "TIME", "End after this long: 2m.  [at Ctrl-C]", parse_limit)
+def demo(seconds: float | None) -> None:
     """Run a small lab on simulated GPUs, with Redis, exporters and a changing load.
 
     It prints the address of a page that shows the lab in a browser.
@@ -28,16 +30,14 @@ def demo(duration: str | None) -> None:
     from admit.demo.lab import Lab
     from admit.demo.sandbox import Sandbox
     from admit.job.signals import Interrupts
-    from admit.util.parsing import named, parse_limit
 
-    seconds = float("inf") if duration is None else named("--for", parse_limit, duration)
     interrupts = Interrupts()
     with contextlib.closing(Sandbox()) as sandbox:
         try:
             say("starting three simulated hosts")
             lab = Lab(sandbox)
             lab.start()
-            _watch(lab, time.monotonic() + seconds)
+            _watch(lab, time.monotonic() + (seconds or float("inf")))
         except _TimeIsUp:
             pass
         finally:

@@ -3,31 +3,19 @@ from pathlib import Path
 
 import click
 
-from admit.cli.options import open_machine, setting_options
+from admit.cli.options import command, open_machine
 from admit.errors import AdmitError, BadRequest
+from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.text import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-@click.command(short_help="Check the driver, the claim folder and Redis.")
-@click.option(
-    "--self-test", is_flag=True, help="Open a CUDA context on each free device, under a lease."
-)
-@click.option(
-    "--capture",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Write this machine as a simulator file, for a bug report.",
-)
-@click.option(
-    "--on",
-    metavar="HOSTS",
-    multiple=True,
-    help="Check these hosts through SSH instead: node1,node2 or any.",
-)
-@setting_options()
-def doctor(self_test: bool, capture: Path | None, on: tuple[str, ...]) -> int:
+@command("Check the driver, the claim folder and Redis.")
+@flag("--self-test", "Open a CUDA context on each free device, under a lease.")
+@option("--capture", "FILE", "Write this machine as a simulator file, for a bug report.", type=PATH)
+@repeatable("--on", "HOSTS", "Check these hosts through SSH instead: node1,node2 or any.")
+def doctor(self_test: bool, capture: str | None, on: tuple[str, ...]) -> int:
     """Check the driver, the claim folder and Redis, and say how to fix each problem.
 
     The exit status is 125 if there is a problem, and 0 if there are only warnings.
@@ -49,7 +37,7 @@ def doctor(self_test: bool, capture: Path | None, on: tuple[str, ...]) -> int:
         raise BadRequest("--self-test and --capture are for this host", "leave out --on")
     further: dict[str, Check] = {"logout": check_logout}
     if capture:
-        further["capture"] = functools.partial(write_capture, path=capture)
+        further["capture"] = functools.partial(write_capture, path=Path(capture))
     if self_test:
         further["cuda"] = test_devices
     status = 0

@@ -1,18 +1,14 @@
 import click
 
-from admit.cli.options import open_machine, quiet_option, setting_options
+from admit.cli.options import command, open_machine, quiet_option
+from admit.util.declare import flag, option
 
 
-@click.command(short_help="Retire a host from the pool, and end its alerts.")
+@command("Retire a host from the pool, and end its alerts.")
 @click.argument("host")
-@click.option(
-    "--unlisted",
-    is_flag=True,
-    help="Take a name that Redis no longer has, of a host silent for over a week.",
-)
-@click.option("--reason", metavar="TEXT", help="Why; it is recorded.")
+@flag("--unlisted", "Take a name that Redis no longer has, of a host silent for over a week.")
+@option("--reason", "TEXT", "Why; it is recorded.")
 @quiet_option
-@setting_options()
 def forget(host: str, unlisted: bool, reason: str | None, quiet: bool) -> None:
     """Retire a host: drop it from `admit status --all`, and end its drains and its alerts.
 

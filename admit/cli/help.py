@@ -8,6 +8,10 @@ _COMMON = (
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )
 _FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup"
+COMMANDS = (
+    *("run", "submit", "jobs", "logs", "wait", "retry", "update", "status", "sweep", "results"),
+    *("reserve", "extend", "release", "cancel", *_FOR_ADMINS, "doctor", "demo", "completion"),
+)
 
 
 class RequestCommand(click.Command):

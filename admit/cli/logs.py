@@ -2,14 +2,14 @@ import sys
 
 import click
 
-from admit.cli.options import complete_id, open_machine, setting_options
+from admit.cli.options import command, complete_id, open_machine
+from admit.util.declare import flag, option
 
 
-@click.command(short_help="Show a submitted job's output.")
+@command("Show a submitted job's output.")
 @click.argument("job_id", metavar="ID", shell_complete=complete_id)
-@click.option("-f", "--follow", is_flag=True, help="Go on as it is written, until the job ends.")
-@click.option("--sweep", metavar="NAME", help="Take ID for the number of a trial of this sweep.")
-@setting_options()
+@flag("-f --follow", "Go on as it is written, until the job ends.")
+@option("--sweep", "NAME", "Take ID for the number of a trial of this sweep.")
 def logs(job_id: str, follow: bool, sweep: str | None) -> None:
     """Show a submitted job's or a trial's output, from whichever machine ran it.
 

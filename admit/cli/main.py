@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -11,41 +12,14 @@ from typing import NoReturn
 import click
 
 import admit
-from admit.cli.help import CommandsFirst
+from admit.cli.help import COMMANDS, CommandsFirst
 from admit.cli.options import setting_options
-from admit.cli.output import prepare_stdout, say_last
 from admit.errors import AdmitError, BadRequest
 from admit.job.signals import Interrupted, exit_as
-from admit.util.speech import speaker
+from admit.util.speech import say_last, speaker
 
 # How long an exit waits for remarks that a blocked stderr has not taken.
 _LAST_WORDS_SECONDS = 2.0
-COMMANDS = (
-    "run",
-    "submit",
-    "jobs",
-    "logs",
-    "wait",
-    "retry",
-    "update",
-    "status",
-    "sweep",
-    "results",
-    "reserve",
-    "extend",
-    "release",
-    "cancel",
-    "drain",
-    "undrain",
-    "forget",
-    "policy",
-    "report",
-    "server",
-    "setup",
-    "doctor",
-    "demo",
-    "completion",
-)
 
 # What people type out of habit, and the command that they want.
 _OTHERS_WORDS = {
@@ -96,7 +70,10 @@ def cli(context: click.Context) -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(10_000, 3, 3)  # imports leave no garbage, and looking for it slows the start
-    prepare_stdout()
+    # Stdout escapes what its encoding lacks, and fails like any other file if it is closed.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = _run()
     with contextlib.suppress(Interrupted, KeyboardInterrupt):
         speaker.finish(_LAST_WORDS_SECONDS)

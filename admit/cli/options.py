@@ -1,109 +1,85 @@
 """Options that several commands share."""
 
-import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from admit.cli.output import say
+from admit.cli.help import RequestCommand
 from admit.errors import AdmitError, BadRequest
+from admit.util.declare import Decorator, flag, option, repeatable, together
+from admit.util.speech import say
 from admit.util.text import say_nothing
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
     from admit.model.request import Request
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_SETTINGS = {
-    "redis_url": (
-        "URL",
-        "Redis to coordinate through. Other users can see a flag: prefer $ADMIT_REDIS_URL.",
-    ),
-    "lock_dir": ("DIR", "The claim folder that this host's users share.  [/tmp/admit]"),
-    "host": ("NAME", "This machine's name in the pool."),
-    "namespace": ("NAME", "Keeps pools in one Redis apart.  [default]"),
-    "ttl": ("TIME", "How long a lease outlasts its last renewal.  [30s]"),
-    "on_outage": ("local|wait|fail", "What to do while Redis is unreachable.  [local]"),
-}
-_REQUEST = (
-    ("-n", "COUNT", "How many: 2, 1-4 (as many as are free), all, or 1-all.  [1]"),
-    ("--devices", "LIST", "Only these, by nvidia-smi index or UUID: 0,2-3."),
-    ("--exclude", "LIST", "Never these."),
-    ("--model", "TEXT", "Only cards so named: A100."),
-    ("--min-mem", "SIZE", "Only cards of at least this size as sold: 40G."),
-    ("--mig", "PROFILE", "A MIG instance: any, or 1g.10gb."),
-    ("--share", "SIZE", "Share a device with other sharers, using this much memory: 10G."),
-    ("--max-used", "SIZE", "Accept a device with this much memory in outside use: 2G or 5%."),
-    ("--max-util", "PERCENT", "Also require utilisation of at most this: 10%."),
-    ("--order", "topology|first|memory|random", "Which free devices to prefer.  [topology]"),
-    ("--max-wait", "TIME", "Give up after this long, with exit status 75: 10m."),
-    ("--fallback", "cpu", "Go on with no GPU instead of failing or giving up."),
-    ("--priority", "low|normal|high", "Place in the queue.  [normal]"),
-    ("--name", "TEXT", "A label for status and dashboards."),
-    ("--project", "TEXT", "What its hours are for, in reports.  [$ADMIT_PROJECT]"),
-    ("--ids", "auto|index|uuid", "The form of CUDA_VISIBLE_DEVICES.  [auto]"),
-    ("--time-limit", "TIME", "End it after this long; a job exits with status 124."),
-    ("--idle-timeout", "TIME", "End it after this long with no work on its devices."),
-    ("--kill-after", "TIME", "The time between SIGTERM and SIGKILL when a job is ended.  [30s]"),
+_SETTINGS = (
+    ("--redis-url", "URL", "The pool's Redis. Others can see a flag, so prefer $ADMIT_REDIS_URL."),
+    ("--lock-dir", "DIR", "The claim folder that this host's users share.  [/tmp/admit]"),
+    ("--host", "NAME", "This machine's name in the pool."),
+    ("--namespace", "NAME", "Keeps pools in one Redis apart.  [default]"),
+    ("--ttl", "TIME", "How long a lease outlasts its last renewal.  [30s]"),
+    ("--on-outage", "local|wait|fail", "What to do while Redis is unreachable.  [local]"),
 )
+quiet_option = flag("-q --quiet", "Say nothing but errors.")
+request_options = together(
+    option("-n", "COUNT", "How many: 2, 1-4 (as many as are free), all, or 1-all.  [1]"),
+    repeatable("--devices", "LIST", "Only these, by nvidia-smi index or UUID: 0,2-3."),
+    repeatable("--exclude", "LIST", "Never these."),
+    option("--model", "TEXT", "Only cards so named: A100."),
+    option("--min-mem", "SIZE", "Only cards of at least this size as sold: 40G."),
+    option("--mig", "PROFILE", "A MIG instance: any, or 1g.10gb."),
+    option("--share", "SIZE", "Share a device with other sharers, using this much memory: 10G."),
+    option("--max-used", "SIZE", "Accept a device with this much memory in outside use: 2G or 5%."),
+    option("--max-util", "PERCENT", "Also require utilisation of at most this: 10%."),
+    option("--order", "topology|first|memory|random", "Which free devices to prefer.  [topology]"),
+    option("--max-wait", "TIME", "Give up after this long, with exit status 75: 10m."),
+    option("--fallback", "cpu", "Go on with no GPU instead of failing or giving up."),
+    option("--priority", "low|normal|high", "Place in the queue.  [normal]"),
+    option("--name", "TEXT", "A label for status and dashboards."),
+    option("--project", "TEXT", "What its hours are for, in reports.  [$ADMIT_PROJECT]"),
+    option("--ids", "auto|index|uuid", "The form of CUDA_VISIBLE_DEVICES.  [auto]"),
+    option("--time-limit", "TIME", "End it after this long; a job exits with status 124."),
+    option("--idle-timeout", "TIME", "End it after this long with no work on its devices."),
+    option("--kill-after", "TIME", "The time from SIGTERM to SIGKILL when it is ended.  [30s]"),
+    flag("--preemptible", "Use idle GPUs, outside any quota, and be ended when they are wanted."),
+    flag("--no-nest", "Inside a job or a reservation, ask for other GPUs than those that it has."),
+    flag("--no-wait", "Give up at once: --max-wait 0."),
+    quiet_option,
+)
+"""A command gets these as keywords, for `request_from`."""
 
 
-def setting_options(hidden: bool = True) -> Callable[[_Function], _Function]:
+def setting_options(hidden: bool = True) -> Decorator:
     """Flags for settings. They work on both sides of a subcommand's name, and are listed once."""
 
     def remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
         if value is not None:
             context.meta.setdefault("settings", {})[option.name] = value
 
-    def decorate(command: _Function) -> _Function:
-        for name, (metavar, text) in reversed(_SETTINGS.items()):
-            if name != "host" or not hidden:  # `admit drain --host` means something else
-                command = click.option(
-                    _flag(name),
-                    metavar=metavar,
-                    help=text,
-                    hidden=hidden,
-                    expose_value=False,
-                    callback=remember,
-                    shell_complete=functools.partial(_complete_choice, metavar),
-                )(command)
-        return command
-
-    return decorate
-
-
-def request_options(command: _Function) -> _Function:
-    """Add the request options to a command. It gets them as keywords, for `request_from`."""
-    command = quiet_option(command)
-    command = click.option("--no-wait", is_flag=True, help="Give up at once: --max-wait 0.")(
-        command
+    # After a subcommand's name, as in `admit drain --host`, that flag means something else.
+    rows = (row for row in _SETTINGS if row[0] != "--host" or not hidden)
+    return together(
+        *(option(*r, hidden=hidden, expose_value=False, callback=remember) for r in rows)
     )
-    text = "Inside a job or a reservation, ask for GPUs of its own instead of drawing from those."
-    command = click.option("--no-nest", is_flag=True, help=text)(command)
-    text = "Use GPUs that nobody else wants, outside any quota, and be ended when someone does."
-    command = click.option("--preemptible", is_flag=True, help=text)(command)
-    for flag, metavar, text in reversed(_REQUEST):
-        complete = functools.partial(_complete_choice, metavar)
-        multiple = metavar == "LIST"
-        option = click.option(
-            flag, metavar=metavar, help=text, multiple=multiple, shell_complete=complete
-        )
-        command = option(command)
-    return command
 
 
-def reservation_option(command: _Function) -> _Function:
-    text = "Run inside this reservation of yours."
-    option = click.option(
-        "--in", "reservation", metavar="ID", help=text, shell_complete=complete_id
-    )
-    return option(command)
+def command(summary: str, **more: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    """`click.command`, for one that takes the flags for settings."""
+    return lambda function: click.command(short_help=summary, **more)(setting_options()(function))
 
 
-def quiet_option(command: _Function) -> _Function:
-    return click.option("-q", "--quiet", is_flag=True, help="Say nothing but errors.")(command)
+def job_command(summary: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """A `command` that ends in a job's own, whose options are not admit's."""
+    return command(summary, cls=RequestCommand, context_settings={"allow_interspersed_args": False})
+
+
+def refuse_together(**given: object) -> None:
+    if len(flags := [flag_for(name) for name, is_given in given.items() if is_given]) > 1:
+        raise BadRequest(f"{flags[0]} and {flags[1]} contradict each other", "give one")
 
 
 def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
@@ -111,12 +87,11 @@ def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
     from admit.model.request import parse_request
 
     options = {name: value for name, value in options.items() if value not in (None, ())}
+    refuse_together(no_wait=options["no_wait"], max_wait="max_wait" in options)
     if options.pop("no_wait"):
-        if "max_wait" in options:
-            raise BadRequest("--no-wait and --max-wait contradict each other", "give one")
         options["max_wait"] = 0
     options["project"] = project_meant(options.get("project"))
-    return parse_request(_flag, **{"name": default_name} | options)
+    return parse_request(flag_for, **{"name": default_name} | options)
 
 
 def open_machine(quiet: bool = False) -> "Machine":
@@ -128,9 +103,7 @@ def open_machine(quiet: bool = False) -> "Machine":
     return Machine(load_settings(tell, **flags), tell)
 
 
-def complete_id(
-    context: click.Context, option: click.Parameter, typed: str
-) -> list[CompletionItem]:
+def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     from admit.machine.machine import Machine
     from admit.manage.cancel import local_claims
     from admit.settings import load_settings
@@ -145,11 +118,10 @@ def complete_id(
     return [CompletionItem(key, help=who) for key, who in shown.items() if key.startswith(typed)]
 
 
-def _complete_choice(
-    metavar: str, context: click.Context, option: click.Parameter, typed: str
-) -> list[str]:
-    return [word for word in metavar.split("|") if word.islower() and word.startswith(typed)]
+reservation_option = option(
+    "--in reservation", "ID", "Run inside this reservation of yours.", shell_complete=complete_id
+)
 
 
-def _flag(name: str) -> str:
+def flag_for(name: str) -> str:
     return "-n" if name == "n" else "--" + name.replace("_", "-")

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from admit.cli.output import say_last
 from admit.errors import Cancelled
 from admit.model.job import SWEEP_CANCELLED
+from admit.util.speech import say_last
 
 
 @click.command(hidden=True)

@@ -1,8 +1,9 @@
 import click
 
 from admit.cli.options import open_machine, quiet_option, setting_options
+from admit.util.declare import flag, option
 
-_user_option = click.option("--user", metavar="NAME", help="For this user alone.")
+_user_option = option("--user", "NAME", "For this user alone.")
 
 
 def _complete_key(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
@@ -44,13 +45,14 @@ def policy(context: click.Context) -> None:
 
 
 @policy.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON; times are in seconds.")
+@flag("--json as_json", "Print JSON; times are in seconds.")
 @setting_options()
 def show(as_json: bool) -> None:
     """Show each rule, the users who have their own, and everyone's recent use.
 
     With no Redis, these are this host's.
     """
+    from admit.cli.render.watching import print_json
     from admit.views.recent_use import describe_recent_use, host_policy, pool_policy
 
     with open_machine() as machine:
@@ -58,14 +60,8 @@ def show(as_json: bool) -> None:
         rules = pool_policy(machine) if is_pool else host_policy(machine, machine.folder.scan())
     uses = describe_recent_use(rules)
     if as_json:
-        import dataclasses
-        import json
-
         pool, users = rules.in_force(), {user: rules.in_force(user) for user in rules.users}
-        shown = {**pool, "admins": rules.admins, "users": users}
-        click.echo(
-            json.dumps(shown | {"recent_use": list(map(dataclasses.asdict, uses))}, indent=2)
-        )
+        print_json(lambda: {**pool, "admins": rules.admins, "users": users, "recent_use": uses}, 0)
     else:
         from admit.cli.render import tables
         from admit.cli.render.policy import render_policy
@@ -77,7 +73,7 @@ def show(as_json: bool) -> None:
 @click.argument("key", shell_complete=_complete_key)
 @click.argument("value", nargs=-1, required=True)
 @_user_option
-@click.option("--force", is_flag=True, help="Shorten keep_history, which deletes what is older.")
+@flag("--force", "Shorten keep_history, which deletes what is older.")
 @quiet_option
 @setting_options()
 def set_value(key: str, value: tuple[str, ...], user: str | None, force: bool, quiet: bool) -> None:

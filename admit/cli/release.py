@@ -2,16 +2,16 @@ import os
 
 import click
 
-from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
+from admit.cli.options import command, complete_id, open_machine, quiet_option
 from admit.errors import BadRequest
+from admit.util.declare import flag
 
 
-@click.command(short_help="End a reservation.")
+@command("End a reservation.")
 @click.argument("claim_id", metavar="[ID]", required=False, shell_complete=complete_id)
-@click.option("--all", "everything", is_flag=True, help="End all of yours on this host.")
-@click.option("--force", is_flag=True, help="End it even if it is someone else's.")
+@flag("--all everything", "End all of yours on this host.")
+@flag("--force", "End it even if it is someone else's.")
 @quiet_option
-@setting_options()
 def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) -> None:
     """End a reservation: the one named, the one in this shell, or your only one.
 

@@ -2,8 +2,9 @@ import time
 
 import click
 
-from admit.cli.options import open_machine, setting_options
+from admit.cli.options import command, open_machine, refuse_together
 from admit.errors import BadRequest
+from admit.util.declare import flag, option, repeatable
 
 
 def _complete_grouping(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
@@ -13,23 +14,19 @@ def _complete_grouping(context: click.Context, option: click.Parameter, typed: s
     return [before + comma + key for key in GROUPINGS if key.startswith(last)]
 
 
-@click.command(short_help="Show who used the GPUs, and how well.")
-@click.option(
-    "--since", metavar="TIME", help="How far back, a month or a date.  [7d before --until]"
-)
-@click.option("--until", metavar="TIME", help="Up to, but not including, this.  [now]")
-@click.option(
+@command("Show who used the GPUs, and how well.")
+@option("--since", "TIME", "How far back, a month or a date.  [7d before --until]")
+@option("--until", "TIME", "Up to, but not including, this.  [now]")
+@repeatable(
     "--by",
-    metavar="KEYS",
-    multiple=True,
+    "KEYS",
+    "Any of user,project,host,name.  [user]",
     shell_complete=_complete_grouping,
-    help="What a row is: user, project, host, name, or several with commas.  [user]",
 )
-@click.option("--leases", is_flag=True, help="List each lease.")
-@click.option("--events", is_flag=True, help="List who cancelled, drained or changed policy.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the events.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@setting_options()
+@flag("--leases", "List each lease.")
+@flag("--events", "List who cancelled, drained or changed policy.")
+@flag("--json as_json", "Print JSON, with the events.")
+@flag("--csv as_csv", "Print CSV.")
 def report(
     since: str | None,
     until: str | None,
@@ -56,8 +53,7 @@ def report(
     from admit.views.period import period_between
     from admit.views.report import make_report, parse_groupings
 
-    if as_json and as_csv:
-        raise BadRequest("--json and --csv contradict each other", "give one")
+    refuse_together(json=as_json, csv=as_csv)
     if leases and events and not as_json:
         raise BadRequest("--leases and --events are two lists", "give one, or add --json")
     groupings = parse_groupings(by or ["user"])

@@ -6,15 +6,16 @@ from typing import Any
 import click
 
 from admit.cli.help import RequestCommand
-from admit.cli.options import open_machine, request_from, request_options, setting_options
+from admit.cli.options import command, open_machine, request_from, request_options
+from admit.util.declare import flag, option
+from admit.util.parsing import parse_limit
 
 
-@click.command(cls=RequestCommand, short_help="Hold GPUs for a time, with no command.")
-@click.option("--for", "duration", metavar="TIME", help="How long to hold them.  [1h]")
-@click.option("--export", is_flag=True, help="Print shell commands that put this shell on them.")
+@command("Hold GPUs for a time, with no command.", cls=RequestCommand)
+@option("--for seconds", "TIME", "How long to hold them.  [1h]", parse_limit)
+@flag("--export", "Print shell commands that put this shell on them.")
 @request_options
-@setting_options()
-def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> None:
+def reserve(seconds: float | None, export: bool, quiet: bool, **options: Any) -> None:
     """Hold GPUs for a time, with no command. Prints their numbers, and the id on stderr.
 
     After --export, `admit run` in that shell draws from the reservation.
@@ -28,7 +29,6 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
     from admit.admission.fallback import CpuFallback
     from admit.job.signals import Interrupts
     from admit.manage import reservations
-    from admit.util.parsing import named, parse_limit
 
     def announce(variables: Mapping[str, str]) -> None:
         interrupts.deferring = True  # once it has been printed, it must stand
@@ -36,7 +36,6 @@ def reserve(duration: str | None, export: bool, quiet: bool, **options: Any) -> 
         click.echo("\n".join(exports) if export else variables["CUDA_VISIBLE_DEVICES"])
 
     request = request_from(options)
-    seconds = None if duration is None else named("--for", parse_limit, duration)
     interrupts = Interrupts()
     with open_machine(quiet) as machine:
         with CpuFallback(request, machine.say, "nothing is reserved, so use the CPU"):

@@ -1,15 +1,14 @@
 import click
 
-from admit.cli.options import open_machine, setting_options
-from admit.errors import BadRequest
+from admit.cli.options import command, open_machine, refuse_together
+from admit.util.declare import flag, option
 
 
-@click.command(short_help="Show which of a sweep's values gave which result.")
+@command("Show which of a sweep's values gave which result.")
 @click.argument("name", required=False)
-@click.option("--sort", metavar="KEY", help="Order by this column; by -KEY, the highest first.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-@setting_options()
+@option("--sort", "KEY", "Order by this column; by -KEY, the highest first.")
+@flag("--json as_json", "Print JSON.")
+@flag("--csv as_csv", "Print CSV.")
 def results(name: str | None, sort: str | None, as_json: bool, as_csv: bool) -> None:
     """Show a row for each trial of your sweep NAME, from all its machines. Alone, list your sweeps.
 
@@ -25,8 +24,7 @@ def results(name: str | None, sort: str | None, as_json: bool, as_csv: bool) -> 
     from admit.cli.render import results as formats
     from admit.util.parsing import parse_label
 
-    if as_json and as_csv:
-        raise BadRequest("--json and --csv contradict each other", "give one")
+    refuse_together(json=as_json, csv=as_csv)
     form = "json" if as_json else "csv" if as_csv else "table"
     with open_machine() as machine:
         if name is None:

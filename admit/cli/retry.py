@@ -1,12 +1,11 @@
 import click
 
-from admit.cli.options import open_machine, quiet_option, setting_options
+from admit.cli.options import command, open_machine, quiet_option
 
 
-@click.command(short_help="Submit finished jobs again, and print the new ids.")
+@command("Submit finished jobs again, and print the new ids.")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @quiet_option
-@setting_options()
 def retry(ids: tuple[str, ...], quiet: bool) -> None:
     """Submit each job again with the same command, folder, environment and hosts.
 

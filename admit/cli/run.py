@@ -3,25 +3,20 @@ from typing import Any
 
 import click
 
-from admit.cli.help import RequestCommand
 from admit.cli.options import (
+    job_command,
     open_machine,
     request_from,
     request_options,
     reservation_option,
-    setting_options,
 )
+from admit.util.declare import PATH
 
 
-@click.command(
-    cls=RequestCommand,
-    short_help="Wait for GPUs, run a command on them, and release them.",
-    context_settings={"allow_interspersed_args": False},
-)
+@job_command("Wait for GPUs, run a command on them, and release them.")
 @request_options
 @reservation_option
-@setting_options()
-@click.argument("command", nargs=-1, required=True, type=click.Path(readable=False))
+@click.argument("command", nargs=-1, required=True, type=PATH)
 def run(command: tuple[str, ...], quiet: bool, reservation: str | None, **options: Any) -> int:
     """Wait for GPUs, run COMMAND on them, and release them.
 

@@ -3,19 +3,16 @@ import os
 import click
 
 from admit.cli.options import open_machine
-from admit.cli.output import say
 from admit.errors import AdmitError, BadRequest
+from admit.util.declare import flag, option
+from admit.util.speech import say
 
 
 @click.command(short_help="Run a Redis for the pool, without root.")
-@click.option(
-    "--listen",
-    metavar="HOST:PORT",
-    help="Where to listen; remembered for next time.  [127.0.0.1:19379]",
-)
-@click.option("--detach", is_flag=True, help="Return once it is up, and leave it running.")
-@click.option("--stop", is_flag=True, help="Stop the one that is running.")
-@click.option("--keep-config", is_flag=True, help="Don't put its URL in your config file.")
+@option("--listen", "HOST:PORT", "Where to listen; remembered for next time.  [127.0.0.1:19379]")
+@flag("--detach", "Return once it is up, and leave it running.")
+@flag("--stop", "Stop the one that is running.")
+@flag("--keep-config", "Don't put its URL in your config file.")
 def server(listen: str | None, detach: bool, stop: bool, keep_config: bool) -> None:
     """Run the redis-server or valkey-server on PATH, and put its URL in your config file.
 

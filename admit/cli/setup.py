@@ -2,38 +2,31 @@ from typing import TYPE_CHECKING
 
 import click
 
-from admit.cli.options import open_machine, setting_options
-from admit.cli.output import say
+from admit.cli.options import command, open_machine
 from admit.errors import AdmitError, BadRequest
+from admit.util.declare import flag, option, repeatable
+from admit.util.speech import say
 from admit.util.text import printable
 
 if TYPE_CHECKING:
     from admit.manage.setup.choices import Choices
 
 
-@click.command(short_help="Set up dashboards and alerts, and services that start at boot.")
-@click.option(
-    "--dir", "folder", metavar="DIR", help="The monitoring folder.  [~/.config/admit/monitoring]"
-)
-@click.option("--user", is_flag=True, help="Run this machine's services as systemd user units.")
-@click.option(
-    "--servers",
-    is_flag=True,
-    help="With --user: run Redis, Prometheus, Alertmanager and Grafana here.",
-)
-@click.option(
+@command("Set up dashboards and alerts, and services that start at boot.")
+@option("--dir folder", "DIR", "The monitoring folder.  [~/.config/admit/monitoring]")
+@flag("--user", "Run this machine's services as systemd user units.")
+@flag("--servers", "With --user: run Redis, Prometheus, Alertmanager and Grafana here.")
+@repeatable(
     "--listen",
-    metavar="SERVICE=HOST:PORT",
-    multiple=True,
-    help="Another address for exporter, redis, prometheus, alertmanager or grafana.",
+    "SERVICE=HOST:PORT",
+    "For exporter, redis, prometheus, alertmanager or grafana.",
 )
-@click.option("--data", metavar="DIR", help="For the monitoring's databases.  [under state_dir]")
+@option("--data", "DIR", "For the monitoring's databases.  [under state_dir]")
 @click.option(
     "--public/--no-public",
     default=None,
     help="With --user: let anyone on the network read this exporter, with no password.",
 )
-@setting_options()
 def setup(
     folder: str | None,
     user: bool,
@@ -55,12 +48,8 @@ def setup(
       admit setup --user --servers    on one machine
       admit setup --user              on each GPU host
     """
+    from admit.manage.setup import monitoring
     from admit.manage.setup.choices import MONITORING, Choices, parse_addresses, parse_folder
-    from admit.manage.setup.monitoring import (
-        EXPORTER_PASSWORD,
-        write_exporter_password,
-        write_folder,
-    )
     from admit.manage.setup.this_host import install_services, restart_services
     from admit.util.parsing import named
 
@@ -76,8 +65,8 @@ def setup(
             public,
         )
         if not user:
-            write_folder(machine.settings, choices, say)
-            write_exporter_password(machine.settings, choices)
+            monitoring.write_folder(machine.settings, choices, say)
+            monitoring.write_exporter_password(machine.settings, choices)
             choices.remember_for_machine()
             _print([*_about_receivers(choices), *_about_starting(choices), *_about_use(choices)])
             return 0
@@ -85,7 +74,8 @@ def setup(
         chosen = install_services(machine, choices, servers, flags, say)
     failures = restart_services(machine.settings, chosen, say)
     if not (failures or choices.is_public) and any(s.name == "exporter" for s in chosen):
-        say(f"the page's password, for any user name, is in {choices.folder / EXPORTER_PASSWORD}")
+        path = choices.folder / monitoring.EXPORTER_PASSWORD
+        say(f"the page's password, for any user name, is in {path}")
     for failure in failures:
         say(str(failure))
     if not failures and any(service.name in MONITORING for service in chosen):

@@ -1,15 +1,15 @@
 import contextlib
+import functools
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import click
-
-from admit.cli.options import open_machine, setting_options
+from admit.cli.options import command, open_machine, refuse_together
 from admit.cli.render.watching import print_json, print_tables
 from admit.errors import BadRequest, ConfigError
-from admit.util.parsing import named, parse_label
+from admit.util.declare import flag, option, repeatable
+from admit.util.parsing import parse_label
 from admit.util.users import current_user
 
 if TYPE_CHECKING:
@@ -20,16 +20,15 @@ _WATCH_SECONDS = 1.0
 _WATCH_FLEET_SECONDS = 2.0
 
 
-@click.command(short_help="Show each device, who has it, and who waits.")
-@click.option("--all", "whole_pool", is_flag=True, help="Every host in the pool, through Redis.")
-@click.option("--host", "hosts", metavar="NAMES", multiple=True, help="Only these hosts.")
-@click.option("--mine", is_flag=True, help="Only what you hold, use or wait for.")
-@click.option("--user", metavar="NAME", help="Only what this user holds, uses or waits for.")
-@click.option("--free", is_flag=True, help="Only the devices that a new request could have.")
-@click.option("--sweep", metavar="NAME", help="One sweep's hosts and trials instead.")
-@click.option("--watch", is_flag=True, help="Keep refreshing, until Ctrl-C.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, a line each time.")
-@setting_options()
+@command("Show each device, who has it, and who waits.")
+@flag("--all whole_pool", "Every host in the pool, through Redis.")
+@repeatable("--host hosts", "NAMES", "Only these hosts.")
+@flag("--mine", "Only what you hold, use or wait for.")
+@option("--user", "NAME", "Only what this user holds, uses or waits for.", parse_label)
+@flag("--free", "Only the devices that a new request could have.")
+@option("--sweep", "NAME", "One sweep's hosts and trials instead.")
+@flag("--watch", "Keep refreshing, until Ctrl-C.")
+@flag("--json as_json", "Print JSON; with --watch, a line each time.")
 def status(
     whole_pool: bool,
     hosts: tuple[str, ...],
@@ -53,10 +52,10 @@ def status(
     """
     if sweep is not None and whole_pool:
         raise BadRequest("--sweep already shows every host that takes part", "leave out --all")
-    _refuse_together(sweep=sweep is not None, mine=mine, user=user is not None, free=free)
-    _refuse_together(sweep=sweep is not None, host=bool(hosts))
+    refuse_together(sweep=sweep is not None, mine=mine, user=user is not None, free=free)
+    refuse_together(sweep=sweep is not None, host=hosts)
     names = [name for text in hosts for name in text.replace(",", " ").split()]
-    if user is not None and not (user := named("--user", parse_label, user)):
+    if user == "":
         raise BadRequest("--user is empty", "give a user's name")
     if hosts and not names:
         raise BadRequest("--host is empty", "give a host's name")
@@ -71,7 +70,7 @@ def status(
 
         selection = Selection(current_user() if mine else user, free)
         whole_pool = whole_pool or not all(is_host(name, machine.settings.host) for name in names)
-        read = _pool_reader(machine, names) if whole_pool else _local_reader(machine)
+        read = functools.partial(_read, machine, whole_pool, names)
         every = watch * (_WATCH_FLEET_SECONDS if whole_pool else _WATCH_SECONDS)
         if as_json:
             print_json(lambda: selection.of(read()), every)
@@ -79,11 +78,6 @@ def status(
             from admit.cli.render.status import render_status
 
             print_tables(read, lambda found: render_status(found, selection), every)
-
-
-def _refuse_together(**given: bool) -> None:
-    if len(flags := [f"--{name}" for name, is_given in given.items() if is_given]) > 1:
-        raise BadRequest(f"{flags[0]} and {flags[1]} don't go together", "leave one out")
 
 
 def _revive_runners(machine: "Machine") -> None:
@@ -94,25 +88,13 @@ def _revive_runners(machine: "Machine") -> None:
         revive(JobFolder(machine.settings), machine.say)
 
 
-def _pool_reader(machine: "Machine", hosts: Sequence[str]) -> Callable[[], "Status"]:
+def _read(machine: "Machine", whole_pool: bool, hosts: Sequence[str]) -> "Status":
     from admit.sweep.progress import with_sweeps
-    from admit.views.fleet import fleet_status
-    from admit.views.selection import of_hosts
+    from admit.views import fleet, local, selection
 
-    def read() -> "Status":
-        found = with_sweeps(fleet_status(machine), machine)
-        return of_hosts(found, hosts) if hosts else found
-
-    gc.set_threshold(100_000)  # a large pool is a million objects, and none is garbage
-    return read
-
-
-def _local_reader(machine: "Machine") -> Callable[[], "Status"]:
-    from admit.sweep.progress import with_sweeps
-    from admit.views.local import local_status
-
-    def read() -> "Status":
-        found = with_sweeps(local_status(machine), machine)
-        return replace(found, sweeps=[s for s in found.sweeps if machine.settings.host in s.hosts])
-
-    return read
+    if whole_pool:
+        gc.set_threshold(100_000)  # a large pool is a million objects, and none is garbage
+        found = with_sweeps(fleet.fleet_status(machine), machine)
+        return selection.of_hosts(found, hosts) if hosts else found
+    found = with_sweeps(local.local_status(machine), machine)
+    return replace(found, sweeps=[s for s in found.sweeps if machine.settings.host in s.hosts])

@@ -1,16 +1,16 @@
 import json
 import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from admit.cli.help import RequestCommand
-from admit.cli.options import open_machine, request_from, request_options, setting_options
-from admit.cli.output import say
+from admit.cli.options import job_command, open_machine, request_from, request_options
 from admit.errors import AdmitError, BadRequest
+from admit.util.declare import PATH, flag, option, repeatable
+from admit.util.files import os_error_as
 from admit.util.portable_text import native
+from admit.util.speech import say
 from admit.util.text import printable, quoted, say_nothing
 
 if TYPE_CHECKING:
@@ -22,80 +22,51 @@ _SOURCES = "grid", "count", "file", "table"
 _NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "extend", "literal")
 
 
-@click.command(
-    cls=RequestCommand,
-    short_help="Run many trials on whatever GPUs come free, on any number of machines.",
-    context_settings={"allow_interspersed_args": False},
-)
-@click.option(
+@job_command("Run many trials on whatever GPUs come free, on any number of machines.")
+@repeatable(
     "--grid",
-    metavar="NAME=VALUES",
-    multiple=True,
-    help="A trial for each combination: lr=1e-3,1e-4 or seed=0..4. Use {NAME} in COMMAND.",
+    "NAME=VALUES",
+    "A trial for each {NAME}: lr=1e-3,1e-4 or seed=0..4.",
 )
-@click.option(
-    "--file",
-    type=click.Path(readable=False, allow_dash=True),
-    metavar="FILE",
-    help="A trial for each line, which is a shell command; - for stdin.",
-)
-@click.option(
+@option("--file", "FILE", "A trial for each line of shell; - for stdin.", type=PATH)
+@option(
     "--table",
-    type=click.Path(readable=False, allow_dash=True),
-    metavar="FILE",
-    help="A trial for each row of a CSV or TSV file. Use {COLUMN} in COMMAND.",
+    "FILE",
+    "A trial for each row of CSV or TSV. Use {COLUMN}.",
+    type=PATH,
 )
-@click.option("--count", type=int, metavar="N", help="Run COMMAND this many times.")
-@click.option(
-    "--resume", metavar="NAME", help="Go on with this sweep, in its folder and with its options."
-)
-@click.option("--extend", is_flag=True, help="Add this definition's new trials to the sweep.")
-@click.option(
-    "--parallel",
-    type=int,
-    metavar="N",
-    help="The most trials at once on this machine.  [as many as fit]",
-)
-@click.option(
-    "--retries",
-    type=int,
-    default=0,
-    metavar="N",
-    help="Try a failed trial again, up to this many times.  [0]",
-)
-@click.option("--retry-failed", is_flag=True, help="Run again the trials that have failed so far.")
-@click.option("--restart", is_flag=True, help="Forget the results under this name; start afresh.")
-@click.option(
+@option("--count", "N", "Run COMMAND this many times.", type=int)
+@option("--resume", "NAME", "Go on with this sweep, in its folder and with its options.")
+@flag("--extend", "Add this definition's new trials to the sweep.")
+@option("--parallel", "N", "The most trials at once on a machine.  [all that fit]", type=int)
+@option("--retries", "N", "Try a failed trial again this many times.  [0]", type=int, default=0)
+@flag("--retry-failed", "Run again the trials that have failed so far.")
+@flag("--restart", "Forget the results under this name; start afresh.")
+@option(
     "--requeue-after",
+    "TIME",
+    "Give a silent machine's trials to others after this.  [2m]",
     default="2m",
-    metavar="TIME",
-    help="Let others run this machine's trials once it has been silent this long.  [2m]",
 )
-@click.option(
+@option(
     "--broken-after",
+    "N",
+    "Stop here once N in a row fail at once; 0: never.  [10]",
     type=int,
     default=10,
-    metavar="N",
-    help="Stop taking trials here when this many in a row fail at once; 0 for never.  [10]",
 )
-@click.option(
+@option(
     "--log-dir",
-    type=click.Path(readable=False, path_type=Path),
-    metavar="DIR",
-    help="Where each attempt's log goes.  [under ~/.local/state/admit/sweeps]",
+    "DIR",
+    "Where logs go.  [under ~/.local/state/admit/sweeps]",
+    type=PATH,
 )
-@click.option(
-    "--on",
-    metavar="HOSTS",
-    multiple=True,
-    help="Start it on all of these: node1,node2, any, or here.  [here]",
-)
-@click.option("--literal", is_flag=True, help="Run it as written, where admit suspects a slip.")
-@click.option("--detach", is_flag=True, help="Return at once; it outlives the terminal.")
-@click.option("--dry-run", is_flag=True, help="Print each trial's command, and run nothing.")
+@repeatable("--on", "HOSTS", "Start it on all of these: node1,node2, any, or here.  [here]")
+@flag("--literal", "Run it as written, where admit suspects a slip.")
+@flag("--detach", "Return at once; it outlives the terminal.")
+@flag("--dry-run", "Print each trial's command, and run nothing.")
 @request_options
-@setting_options()
-@click.argument("command", nargs=-1, type=click.Path(readable=False))
+@click.argument("command", nargs=-1, type=PATH)
 def sweep(
     command: tuple[str, ...], detach: bool, dry_run: bool, quiet: bool, **options: Any
 ) -> int:
@@ -125,7 +96,7 @@ def sweep(
             fix = "give only options, or give the whole definition with --name"
             raise BadRequest("--resume takes the name and the trials from the earlier run", fix)
         options["name"], resumed, flags = _resume(name, flags)
-        options |= {key: _as_click_gives_it(key, flags[key]) for key in flags.keys() & options}
+        options |= {key: _as_click_gives_it(flags[key]) for key in flags.keys() & options}
     on, sweep_options = options.pop("on"), SweepOptions.take_from(options)
     request = request_from(options)
     if request.project:  # even from the variable, which the shell that resumes it may lack
@@ -181,14 +152,14 @@ def _typed_flags(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were typed and are worth remembering, as JSON can hold them."""
     source_of = click.get_current_context().get_parameter_source
     return {
-        key: str(value) if isinstance(value, Path) else value
+        key: value
         for key, value in options.items()
         if key not in _NOT_REMEMBERED and source_of(key) is click.core.ParameterSource.COMMANDLINE
     }
 
 
-def _as_click_gives_it(key: str, value: Any) -> Any:
-    return Path(value) if key == "log_dir" else tuple(value) if isinstance(value, list) else value
+def _as_click_gives_it(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _resume(typed: str, flags: dict[str, Any]) -> tuple[str, "Definition", dict[str, Any]]:
@@ -205,11 +176,10 @@ def _resume(typed: str, flags: dict[str, Any]) -> tuple[str, "Definition", dict[
     run = files.run()
     if "log_dir" in flags:
         flags["log_dir"] = os.path.abspath(os.path.expanduser(flags["log_dir"]))
-    try:
-        os.chdir(folder := native(run.folder or "."))
-    except OSError as error:
-        cause = f"can't enter {folder}, where sweep {quoted(name)} ran: {error.strerror}"
-        raise AdmitError(cause, "run its whole command in the right folder") from None
+    folder = native(run.folder or ".")
+    cause = f"can't enter {folder}, where sweep {quoted(name)} ran"
+    with os_error_as(AdmitError, cause, "run its whole command in the right folder"):
+        os.chdir(folder)
     if run.folder:
         os.environ["PWD"] = folder
     earlier = json.loads(run.flags)

@@ -1,10 +1,8 @@
-import click
-
 from admit.cli.drain import target_options
-from admit.cli.options import open_machine
+from admit.cli.options import command, open_machine
 
 
-@click.command(short_help="Put drained devices back into service.")
+@command("Put drained devices back into service.")
 @target_options
 def undrain(devices: tuple[str, ...], host: str | None, reason: str | None, quiet: bool) -> None:
     """Put devices back into service, after `admit drain` or a critical XID.

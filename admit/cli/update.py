@@ -1,14 +1,14 @@
 import click
 
-from admit.cli.options import complete_id, open_machine, quiet_option, setting_options
+from admit.cli.options import command, complete_id, open_machine, quiet_option
+from admit.util.declare import option
 
 
-@click.command(short_help="Change a queued job's priority or time limit.")
+@command("Change a queued job's priority or time limit.")
 @click.argument("job_id", metavar="ID", shell_complete=complete_id)
-@click.option("--priority", metavar="low|normal|high", help="Its place in the queue.")
-@click.option("--time-limit", metavar="TIME", help="End it after this long.")
+@option("--priority", "low|normal|high", "Its place in the queue.")
+@option("--time-limit", "TIME", "End it after this long.")
 @quiet_option
-@setting_options()
 def update(job_id: str, priority: str | None, time_limit: str | None, quiet: bool) -> None:
     """Change a job that is still queued. It keeps its time of arrival.
 

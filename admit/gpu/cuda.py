@@ -21,7 +21,7 @@ class StartedCuda:
 
 
 def is_started() -> bool:
-    return _ask_the_driver() is not None
+    return visible_to_cuda() is not None
 
 
 def may_have_started(settings: Settings) -> bool:
@@ -36,7 +36,7 @@ def started_cuda(devices: Sequence[Device], last_set: str | None) -> StartedCuda
     """None unless CUDA has started here. `last_set` is the visible list of the previous lease."""
     pid = os.getpid()
     with_context = [d for d in devices if any(p.pid == pid for p in d.processes or ())]
-    if (reachable := _ask_the_driver()) is None:
+    if (reachable := visible_to_cuda()) is None:
         if not with_context:
             return None
         # A context with no CUDA library to ask, as under the simulator.
@@ -57,7 +57,7 @@ def started_cuda(devices: Sequence[Device], last_set: str | None) -> StartedCuda
     return StartedCuda(ordinals, tuple(sorted(own_pids)))
 
 
-def _ask_the_driver() -> list[tuple[str, bool]] | None:
+def visible_to_cuda() -> list[tuple[str, bool]] | None:
     """By ordinal, each device's UUID in hex and whether it has a context. It starts nothing."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD | os.RTLD_LAZY)

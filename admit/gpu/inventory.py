@@ -50,4 +50,4 @@ class InventoryFile:
         with contextlib.suppress(ConfigError, OSError):
             nearest = next(folder for folder in self._path.parents if folder.exists())
             if nearest.stat().st_uid == os.geteuid():  # under sudo, it would lock its owner out
-                write_private(self._path, records.dumps(records.to_record(inventory)))
+                write_private(self._path, records.to_text(inventory))

@@ -7,18 +7,12 @@ from typing import Any
 import pynvml
 
 from admit.gpu.nvml import Handle, ask_gently
+from admit.model.faults import THROTTLES
 
 Values = dict[str, float]
 """By name, or by `name:variant`. What the card does not report is left out."""
 
 _CLOCKS = {"graphics": 0, "sm": 1, "memory": 2, "video": 3}
-_THROTTLES = {
-    "power_cap": 0x4,
-    "hardware_slowdown": 0x8,
-    "software_thermal": 0x20,
-    "hardware_thermal": 0x40,
-    "power_brake": 0x80,
-}
 _ALL_LINKS = 0xFFFFFFFF
 # By name: the field with its scope, and the factor to base units.
 _FIELDS = {
@@ -95,9 +89,7 @@ def _health(gpu: Handle) -> Values:
         reasons = _get("CurrentClocksThrottleReasons", gpu)
     if reasons is not None:
         values["throttle_reasons"] = reasons
-        values |= {
-            f"throttled:{name}": int(bool(reasons & bit)) for name, bit in _THROTTLES.items()
-        }
+        values |= {f"throttled:{name}": int(bool(reasons & bit)) for name, bit in THROTTLES.items()}
     if rows := _get("RemappedRows", gpu):
         values["remapped_rows:correctable"], values["remapped_rows:uncorrectable"] = rows[:2]
         values["row_remap_pending"], values["row_remap_failed"] = rows[2:]

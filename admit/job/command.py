@@ -79,7 +79,7 @@ def _find(name: str, search_path: Sequence[str], start: str) -> str:
         fix = f"put `env` before it, as in: env {name.partition('=')[0]}=... COMMAND"
     elif os.path.isfile(os.path.join(start, name)):
         fix = "put its interpreter or ./ before it"
-    raise CommandError(f"command not found: {quoted(name)}", f"{fix}", NOT_FOUND)
+    raise CommandError(f"command not found: {quoted(name)}", fix, NOT_FOUND)
 
 
 def _beginning(path: str) -> bytes:

@@ -23,6 +23,7 @@ from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.outcome import Outcome
 from admit.model.timings import LINGER_SECONDS
+from admit.util.files import present_umask
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
@@ -66,8 +67,7 @@ class Supervisor:
         self._ignores_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
         self._adopts_orphans = not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         """Whether the job's orphans become this process's children. Older gVisor can't do that."""
-        self._umask = os.umask(0o077)
-        os.umask(self._umask)
+        self._umask = present_umask()
 
     def start(self, environment: Mapping[str, str], holder: Holder | None) -> None:
         # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from admit.model.job import JOB_VARIABLE
 from admit.util.files import append_privately
-from admit.util.spawning import spawn
+from admit.util.spawning import detach
 
 # In any other folder, a hook's relative paths would mean other files.
 _IN_ITS_FOLDER = """
@@ -41,12 +41,5 @@ def start_hook(
     # The shell changes folder, so that a hung file system holds up only the hook.
     words = ["/bin/sh", "-c", _IN_ITS_FOLDER, "hook", folder, command]
     with contextlib.suppress(OSError, ValueError), append_privately(output) as file:
-        return spawn(
-            words,
-            env={**environment, **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        )
+        return detach(words, env={**environment, **variables}, cwd=None, stdout=file, stderr=file)
     return None

@@ -1,8 +1,11 @@
 """`admit.acquire`, `admit.acquire_async` and `admit.devices`."""
 
+import functools
+import inspect
 import logging
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec
 
 from admit.admission.environment import project_meant
 from admit.library.asking import Asking
@@ -19,6 +22,8 @@ from admit.views.local import local_status
 from admit.views.schema import DeviceStatus, LeaseStatus
 
 __all__ = ["DeviceStatus", "Lease", "LeaseStatus", "acquire", "acquire_async", "devices"]
+_Keywords = ParamSpec("_Keywords")
+_Held = AbstractAsyncContextManager[Lease]
 
 
 def acquire(
@@ -58,41 +63,24 @@ def acquire(
     return Asking(*_checked(**locals()), blocks_its_thread=True).wait()
 
 
-def acquire_async(
-    n: int | str = 1,
-    *,
-    devices: DeviceList | None = None,
-    exclude: DeviceList | None = None,
-    model: str | None = None,
-    min_mem: str | float | None = None,
-    mig: str | None = None,
-    share: str | float | None = None,
-    max_used: str | float | None = None,
-    max_util: str | float | None = None,
-    order: Literal["topology", "first", "memory", "random"] | None = None,
-    max_wait: Duration | None = None,
-    fallback: Literal["cpu"] | None = None,
-    priority: Literal["low", "normal", "high"] | None = None,
-    name: str | None = None,
-    project: str | None = None,
-    ids: Literal["auto", "index", "uuid"] | None = None,
-    time_limit: Duration | None = None,
-    idle_timeout: Duration | None = None,
-    kill_after: Duration | None = None,
-    preemptible: bool = False,
-    no_nest: bool = False,
-    set_env: bool = True,
-    quiet: bool = False,
-) -> AbstractAsyncContextManager[Lease]:
+def _with_keywords_of(
+    model: Callable[_Keywords, Lease],
+) -> Callable[[Callable[..., _Held]], Callable[_Keywords, _Held]]:
+    """Show type checkers and `help` the model's parameters."""
+    return functools.wraps(model, assigned=())
+
+
+@_with_keywords_of(acquire)
+def acquire_async(*arguments: Any, **keywords: Any) -> _Held:
     """`acquire` for asyncio: `async with admit.acquire_async(set_env=False) as lease: ...`.
 
     Neither the wait nor the release blocks the event loop. A task that is cancelled leaves the
     queue, and holds nothing.
     """
-    checked = _checked(**locals())
+    (given := inspect.signature(acquire).bind(*arguments, **keywords)).apply_defaults()
     from admit.library.asynchronous import leased
 
-    return leased(*checked)
+    return leased(*_checked(**given.arguments))
 
 
 def devices() -> list[DeviceStatus]:

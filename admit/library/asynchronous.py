@@ -5,24 +5,20 @@ The loop's executor would not do: long waits would fill it, and leave no thread 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from collections.abc import AsyncIterator
 
 from admit.errors import Shortage
 from admit.library.asking import Asking
 from admit.library.lease import Lease
 from admit.model.request import Request
 from admit.util.text import Say
-from admit.util.threads import start_thread
-
-_Result = TypeVar("_Result")
+from admit.util.threads import on_a_thread
 
 
 @contextlib.asynccontextmanager
 async def leased(request: Request, set_env: bool, say: Say) -> AsyncIterator[Lease]:
     asking = Asking(request, set_env, say, blocks_its_thread=False)
-    granted = _on_a_thread("wait", asking.wait)
+    granted = on_a_thread("wait", asking.wait)
     failure: BaseException | None = None
 
     def give_back() -> None:
@@ -40,23 +36,8 @@ async def leased(request: Request, set_env: bool, say: Say) -> AsyncIterator[Lea
             raise
     finally:
         try:
-            given_back = _on_a_thread("release", give_back)
+            given_back = on_a_thread("release", give_back)
         except Shortage:
             give_back()
         else:
             await asyncio.wrap_future(given_back)
-
-
-def _on_a_thread(name: str, work: Callable[[], _Result]) -> Future[_Result]:
-    """Start some work that goes on to its end, even if whoever awaits it is cancelled."""
-    future: Future[_Result] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    start_thread(name, run)
-    return future

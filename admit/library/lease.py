@@ -102,13 +102,9 @@ class Lease:
         self.uuids: list[str] = [device.uuid for device in devices]
         self.indices: list[int] = [device.index for device in devices]
         """As `nvidia-smi` numbers them; for a MIG instance, its GPU's."""
-        self.env: dict[str, str] = dict(
-            holder.variables if holder else no_gpu_variables(os.environ)
-        )
+        self.env = dict(holder.variables if holder else no_gpu_variables(os.environ))
         """The variables to add to a subprocess's environment, to run it on these devices."""
-        self.memory_bytes: int | None = (
-            min(holder.claim.share_bytes, default=None) if holder else None
-        )
+        self.memory_bytes = min(holder.claim.share_bytes, default=None) if holder else None
         """For a share, the memory it declared."""
         self._machine, self._holder, self._ordinals = machine, holder, ordinals
         self._request, self._set_env = request, set_env

@@ -54,12 +54,8 @@ def take_out(machine: Machine, target: Target) -> None:
     made = [drains.drain(machine, host, name, target.reason, gpus=gpus) for name in names or [None]]
     is_admin = read_policy(machine).is_admin(current_user())
     for old in earlier:  # draining again changes the reason
-        is_theirs = old.user == current_user() or is_admin
-        if (
-            is_theirs
-            and not old.hardware.fault
-            and any(old.request.devices == new.request.devices for new in made)
-        ):
+        may_replace = (old.user == current_user() or is_admin) and not old.hardware.fault
+        if may_replace and any(old.request.devices == new.request.devices for new in made):
             drains.undrain(machine, old, "replaced")
 
     if target.host != machine.settings.host:

@@ -30,7 +30,7 @@ from admit.util.address import (
     parse_address,
     reached_from_here,
 )
-from admit.util.files import read_small_text, write_private
+from admit.util.files import os_error_as, read_small_text, write_private
 from admit.util.users import current_user
 
 DEFAULT_PORT = 19379
@@ -84,7 +84,8 @@ class Server:
     def start(self, detach: bool) -> "subprocess.Popen[bytes]":
         """Start it, and return once it answers."""
         program = find_redis()
-        lock = self._lock()
+        if (lock := self._lock()) is None:
+            raise AdmitError("your server is running already", "`admit server --stop` ends it")
         try:
             check_can_listen(self.address, "give another with --listen")
             self.configure()
@@ -166,30 +167,22 @@ class Server:
             "maxclients 50000\n"
         )
 
-    def _lock(self) -> int:
-        """Lock the server's folder. Redis inherits the lock, so two never share one data file."""
-        try:
+    def _lock(self) -> int | None:
+        """Lock the server's folder, or return None. Redis inherits the lock, so only one runs."""
+        with os_error_as(AdmitError, f"can't use {self.folder}", "set state_dir"):
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             descriptor = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise AdmitError(
-                f"can't use {self.folder}: {error.strerror}", "set state_dir"
-            ) from None
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
-            raise _AlreadyRunning(
-                "your server is running already", "`admit server --stop` ends it"
-            ) from None
+            return None
         return descriptor
 
     def _is_running(self) -> bool:
-        try:
-            os.close(self._lock())
-        except _AlreadyRunning:
-            return True
-        return False
+        if (lock := self._lock()) is not None:
+            os.close(lock)
+        return lock is None
 
     def _set_up_pool(self) -> None:
         """Leave the pool's URL only the rights that admit needs, and see that it has an admin.
@@ -213,10 +206,6 @@ class Server:
         raise AdmitError("Redis did not start", f"see {self.log}")
 
 
-class _AlreadyRunning(AdmitError):
-    pass
-
-
 def stop_process(process: "subprocess.Popen[bytes]") -> None:
     process.send_signal(signal.SIGTERM)
     try:
@@ -238,24 +227,16 @@ def _name_for_others() -> str:
     raise AdmitError("this machine has no name or address for others", "give one with --listen")
 
 
-def _check_version(program: str) -> None:
+def find_redis() -> str:
+    fix = "without root, `conda install -c conda-forge redis-server` provides one"
+    if not (program := find_program("redis-server", "valkey-server")):
+        raise AdmitError("no redis-server or valkey-server on PATH", fix)
     command, environment = [program, "--version"], os.environ | _PLAIN_LOCALE
     said = subprocess.run(command, env=environment, capture_output=True, check=False).stdout
     version = re.search(rb"v=([0-9]+)\.([0-9]+)", said)
     if version and (found := tuple(map(int, version.groups()))) < OLDEST_REDIS:
-        raise AdmitError(
-            f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later",
-            "without root, `conda install -c conda-forge redis-server` provides one",
-        )
-
-
-def find_redis() -> str:
-    if not (program := find_program("redis-server", "valkey-server")):
-        raise AdmitError(
-            "no redis-server or valkey-server on PATH",
-            "without root, `conda install -c conda-forge redis-server` provides one",
-        )
-    _check_version(program)
+        cause = f"{program} is version {found[0]}.{found[1]}, and admit needs 6.2 or later"
+        raise AdmitError(cause, fix)
     return program
 
 

@@ -1,7 +1,6 @@
 """The program that releases an idle reservation, which has no holder to do so."""
 
 import contextlib
-import os
 import sys
 import threading
 import time
@@ -11,8 +10,7 @@ from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.machine.reconcile import clean_up
 from admit.settings import load_settings
-from admit.util.speech import speaker
-from admit.util.text import printable
+from admit.util.speech import say
 from admit.util.threads import start_thread
 
 
@@ -24,20 +22,16 @@ def _release_when_idle(machine: Machine, claim_id: str, timeout: float) -> None:
     machine.helper.close()
     machine.helper.reap()
 
-    def say(message: str) -> None:
-        line = f"admit: reservation {claim_id}: {printable(message)}\n"
-        speaker.speak(lambda: os.write(2, line.encode(errors="backslashreplace")))
-
     def warn(warning: str | None) -> None:
         with contextlib.suppress(AdmitError, ValueError):
             folder.amend(posted, reason=warning)  # `admit status` shows it
         if warning:
-            say(warning)
+            say(f"reservation {claim_id}: {warning}")
 
     def end(ending: str, why: str) -> None:
         with contextlib.suppress(AdmitError, ValueError):
             folder.amend(posted, ended=ending, ended_at=time.time())
-            say(f"{why}; released")
+            say(f"reservation {claim_id}: {why}; released")
 
     watcher = start_thread(
         "idle", lambda: watch_for_idleness(machine.settings, devices, timeout, over, warn, end)

@@ -21,6 +21,7 @@ from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request
 from admit.settings import as_variables
 from admit.util.programs import RESERVATION_WATCHER, python_command
+from admit.util.spawning import detach
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
 
@@ -49,16 +50,12 @@ def reserve(
     claim_id = holder.claim.id
     machine.say(f"{claim_id} reserves {holder.describe()} for {format_duration(seconds)}")
     if holder.idle_timeout:
-        subprocess.Popen(
+        detach(
             [*python_command(RESERVATION_WATCHER), claim_id, str(holder.idle_timeout)],
             env=os.environ | as_variables(machine.settings),
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
             # A pipe left open would keep `$(admit reserve 2>&1)` waiting.
             stderr=None if os.isatty(2) else subprocess.DEVNULL,
             pass_fds=release.lock_descriptors(),
-            start_new_session=True,
         )
 
 

@@ -2,6 +2,15 @@
 
 from typing import Any, NamedTuple
 
+THROTTLES = {
+    "power_cap": 0x4,
+    "hardware_slowdown": 0x8,
+    "software_thermal": 0x20,
+    "hardware_thermal": 0x40,
+    "power_brake": 0x80,
+}
+"""By name, NVML's bit for each reason why a card may be slowed down."""
+
 
 class Fault(NamedTuple):
     kind: str

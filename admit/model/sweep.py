@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
-from admit.util import records
 from admit.util.text import quoted
 
 FORMAT = 1
@@ -69,14 +68,6 @@ class TrialAttempt:
         if self.state not in STATES or not re.fullmatch(ID_PATTERN, self.token):
             raise ValueError("not an attempt")
 
-    def to_text(self) -> str:
-        return records.dumps(records.to_record(self))
-
-    @staticmethod
-    def from_text(text: str | bytes | None) -> "TrialAttempt | None":
-        """None for junk."""
-        return records.from_text(TrialAttempt, text)
-
     def reopened(self) -> "TrialAttempt":
         return replace(self, state=PENDING, failures=0)
 
@@ -95,13 +86,27 @@ class ReportReply:
     """Why its trials must stop, if the sweep was cancelled or restarted."""
 
 
+@dataclass(frozen=True)
+class SweepProgress:
+    """A sweep's counts. The last three fields are known only from Redis."""
+
+    user: str
+    name: str
+    counts: Counts
+    by_host: dict[str, Counts]
+    """A pending trial is no host's, so that count is 0 here."""
+    cancelled_by: str | None = None
+    digest: str = ""
+    heard_at: float = 0.0
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self.counts[PENDING] or self.counts[RUNNING])
+
+
 def count_states(total: int, running: int = 0, done: int = 0, failed: int = 0) -> Counts:
-    return {
-        PENDING: max(total - running - done - failed, 0),
-        RUNNING: running,
-        DONE: done,
-        FAILED: failed,
-    }
+    pending = max(total - running - done - failed, 0)
+    return {PENDING: pending, RUNNING: running, DONE: done, FAILED: failed}
 
 
 def too_new(what: str) -> AdmitError:

@@ -10,30 +10,7 @@ from admit.model.request import Request
 from admit.util.text import counted, quoted
 from admit.util.units import GIB, Size, format_size
 
-_SIZES_SOLD = (
-    2,
-    4,
-    6,
-    8,
-    10,
-    11,
-    12,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    64,
-    72,
-    80,
-    94,
-    96,
-    128,
-    141,
-    180,
-    288,
-)
+_SIZES_SOLD = 2, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 128, 141, 180, 288
 # ECC and firmware take up to 8% of the size on the box: a 16 GB T4 has shown 15,109 MiB.
 _LEAST_PART_REPORTED = 0.92
 # After a model's number, these make it another model.

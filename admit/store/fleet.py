@@ -1,9 +1,9 @@
 """What each host's exporter keeps in Redis, and what it reads back."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from admit.model.claim import Claim
 from admit.model.device import identified_gpus
@@ -19,6 +19,7 @@ REMEMBERED_SECONDS = 7 * 86400
 NAMESAKE = "~"
 """Between a host name and the start of a GPU's UUID, for a second machine of that name."""
 _HOSTS_AT_ONCE = 200
+_text = functools.partial(records.to_text, format=FORMAT)
 
 
 class Fleet:
@@ -105,7 +106,3 @@ class Fleet:
 def own_name(shown: str) -> str:
     """The name that a machine has for itself, from the one that it is published under."""
     return re.sub(rf"{NAMESAKE}[0-9a-f]{{8}}$", "", shown)
-
-
-def _text(data: Any) -> str:
-    return records.dumps({"format": FORMAT, **records.to_record(data)})

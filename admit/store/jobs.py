@@ -3,6 +3,7 @@
 The hosts' disks are the truth, and Redis is what they have reported.
 """
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from admit.util import records
 
 _PAGE = 200
 _FORGET_RUNNER_SECONDS = 30 * 86400
+_text = functools.partial(records.to_text, format=FORMAT)
 
 
 class News(NamedTuple):
@@ -181,10 +183,6 @@ def _terms(summary: Summary) -> tuple[str, str, str]:
     if summary.attempt:  # only its own host has a use for that
         summary = replace(summary, attempt=replace(summary.attempt, supervisor=None))
     return summary.id, _text(summary), json.dumps(summary.hosts, ensure_ascii=False)
-
-
-def _text(data: object) -> str:
-    return records.dumps({"format": FORMAT, **records.to_record(data)})
 
 
 def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:

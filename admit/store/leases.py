@@ -161,10 +161,8 @@ class Leases:
 def parse_claims(texts: Iterable[str | None]) -> Iterator[Claim]:
     """The claims in these records. Junk is skipped, and any lease that it stood for still holds."""
     for text in texts:
-        try:
+        with contextlib.suppress(ValueError):
             yield Claim.from_record(records.loads(text or ""))
-        except ValueError:
-            continue
 
 
 def _text(claim: Claim) -> str:

@@ -47,12 +47,3 @@ class Listener:
                     with self._lock:
                         if self._wanted:
                             self._ring()
-
-
-class ReleaseListener(Listener):
-    """Rings when a lease on one of these devices ends. A bell can't, from another claim folder."""
-
-    def __init__(
-        self, connection: Connection, uuids: Iterable[str], ring: Callable[[], None]
-    ) -> None:
-        super().__init__(connection, map(connection.keys.device, uuids), ring)

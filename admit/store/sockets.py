@@ -3,6 +3,7 @@
 Its own timeouts begin only once a name is resolved, and with DNS down that takes many seconds.
 """
 
+import functools
 import ipaddress
 import socket
 from concurrent import futures
@@ -12,7 +13,7 @@ import redis
 from redis.sentinel import SentinelManagedConnection
 
 from admit.errors import Shortage
-from admit.util.threads import start_thread
+from admit.util.threads import on_a_thread
 
 
 class TcpConnection(redis.Connection):
@@ -43,19 +44,11 @@ def _addresses(name: str, seconds: float | None) -> list[str]:
     try:
         return [str(ipaddress.ip_address(name))]
     except ValueError:
-        answer: futures.Future[list[Any]] = futures.Future()
-
-    def look_up() -> None:
-        try:
-            answer.set_result(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM))
-        except (OSError, UnicodeError) as error:
-            answer.set_exception(error)
-
+        look_up = functools.partial(socket.getaddrinfo, name, None, type=socket.SOCK_STREAM)
     try:
-        start_thread("dns", look_up)
+        found = on_a_thread("dns", look_up).result(seconds)
     except Shortage:
-        look_up()
-    try:
-        return [address[0] for *_, address in answer.result(seconds)]
+        found = look_up()
     except futures.TimeoutError:
         raise TimeoutError(f"no answer from DNS about {name}") from None
+    return [str(address[0]) for *_, address in found]

@@ -4,11 +4,18 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from admit.errors import Shortage
-from admit.model.sweep import FORMAT, STATES, Counts, TrialAttempt, count_states, too_new
+from admit.model.sweep import (
+    FORMAT,
+    STATES,
+    Counts,
+    SweepProgress,
+    TrialAttempt,
+    count_states,
+    too_new,
+)
 from admit.store.connection import Connection
 from admit.store.keys import SweepKeys
 from admit.store.listener import Listener
@@ -19,17 +26,6 @@ ALIVE_SECONDS = 8.0
 """A runner reports every second, and is taken for alive this long after."""
 _KEEP_MS = 90 * 86400 * 1000
 _PAGE = 1000
-
-
-@dataclass(frozen=True)
-class Overview:
-    user: str
-    name: str
-    counts: Counts
-    by_host: dict[str, Counts]
-    cancelled_by: str | None = None
-    digest: str = ""
-    heard_at: float = 0.0
 
 
 class RunnerRecord(NamedTuple):
@@ -72,7 +68,7 @@ class SweepStore:
             with contextlib.suppress(Shortage):  # the caller also reads once a second
                 self._listener = Listener(self._redis, [self._keys.meta], ring)
 
-    def overview(self) -> Overview | None:
+    def overview(self) -> SweepProgress | None:
         meta, hosts = _read(self._redis, [self._id])
         if meta.get("format", "").isdigit() and int(meta["format"]) > FORMAT:
             raise too_new(f"sweep {quoted(self._name)}")
@@ -117,7 +113,7 @@ class SweepStore:
         return reply
 
 
-def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[Overview]:
+def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[SweepProgress]:
     """The sweeps heard from within that time. Of too many, the latest."""
     ids = connection.run("sweep_recent", [_keys_of(connection, "").sweeps], seconds * 1000, most)
     hashes = _read(connection, ids) if ids else []
@@ -136,7 +132,7 @@ def _read(connection: Connection, ids: Iterable[str]) -> list[dict[str, str]]:
     return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in flats]
 
 
-def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
+def _overview(meta: dict[str, str], hosts: dict[str, str]) -> SweepProgress | None:
     """A sweep's counts from its two hashes. None if they are missing, or can't be read."""
     try:
         if int(meta["format"]) > FORMAT:
@@ -150,10 +146,10 @@ def _overview(meta: dict[str, str], hosts: dict[str, str]) -> Overview | None:
         cancelled = int(meta.get("cancelled_at", 0)) > int(meta.get("joined_at", 0))
         cancelled_by = meta["cancelled_by"] if cancelled else None
         known_by = meta["digest"], int(meta.get("heard", meta.get("joined_at", 0))) / 1000
-        return Overview(meta["user"], meta["name"], counts, by_host, cancelled_by, *known_by)
+        return SweepProgress(meta["user"], meta["name"], counts, by_host, cancelled_by, *known_by)
     except (KeyError, ValueError):
         return None
 
 
 def _parsed(texts: Iterable[Any]) -> list[TrialAttempt]:
-    return list(filter(None, map(TrialAttempt.from_text, texts)))
+    return list(filter(None, (records.from_text(TrialAttempt, text) for text in texts)))

@@ -32,12 +32,8 @@ class SweepInput:
 
     def words(self) -> list[str]:
         words = [word for axis in self.grid for word in ("--grid", axis)]
-        for flag, value in (
-            ("--count", self.count),
-            ("--file", self.file),
-            ("--table", self.table),
-        ):
-            words += [] if value is None else [flag, str(value)]
+        for flag in ("count", "file", "table"):
+            words += [] if (value := getattr(self, flag)) is None else [f"--{flag}", str(value)]
         return [*words, "--", *self.command] if self.command else words
 
 

@@ -5,6 +5,7 @@ They are in `logs` in the sweep's folder. Each `--log-dir` has a link there, `lo
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from admit.errors import ConfigError
 from admit.model.sweep import TrialAttempt
 from admit.settings import Settings
 from admit.sweep.state.journal import sweep_folder
-from admit.util.files import append_privately
+from admit.util.files import append_privately, os_error_as
 from admit.util.text import printable
 
 _TAIL_BYTES, _TAIL_LINES = 4096, 5
@@ -42,15 +43,13 @@ class Logs:
         """Where new ones go."""
         self._width = len(str(total - 1))
 
-    def write_in(self, log_dir: Path | None) -> None:
+    def write_in(self, log_dir: str | None) -> None:
         """Make the folder for new logs ready: this one, or the default."""
-        self.folder = (log_dir or self.folder).expanduser().absolute()
-        try:
+        self.folder = Path(log_dir or self.folder).expanduser().absolute()
+        with self._writing():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise self._unusable(error.strerror) from None
-        if not os.access(self.folder, os.W_OK | os.X_OK):
-            raise self._unusable("Permission denied")
+            if not os.access(self.folder, os.W_OK | os.X_OK):
+                raise OSError(errno.EACCES, "Permission denied")
         if log_dir:
             digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
             with contextlib.suppress(OSError):  # it is there from an earlier run
@@ -58,11 +57,9 @@ class Logs:
 
     def open(self, attempt: TrialAttempt, command: str) -> BinaryIO:
         """Begin an attempt's log with its command."""
-        try:
+        with self._writing():
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             log = append_privately(self.folder / self._file_name(attempt))
-        except OSError as error:
-            raise self._unusable(error.strerror) from None
         with contextlib.suppress(OSError):  # a full disk is the trial's to find
             log.write(f"$ {printable(command)}\n".encode(errors="replace"))
         return log
@@ -92,8 +89,9 @@ class Logs:
         """It has the lease's id, so no other attempt ever overwrites that log."""
         return f"{attempt.trial:0{width or self._width}}.{attempt.number}.{attempt.token}.log"
 
-    def _unusable(self, cause: str | None) -> ConfigError:
-        return ConfigError(f"can't write logs in {self.folder}: {cause}", "give another --log-dir")
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        cause = f"can't write logs in {self.folder}"
+        return os_error_as(ConfigError, cause, "give another --log-dir")
 
 
 def result_path(log: str | Path) -> Path:

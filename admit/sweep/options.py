@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from admit.errors import BadRequest
@@ -20,11 +19,11 @@ SHORTEST_SILENCE = 5.0
 class SweepOptions:
     parallel: int | None
     retries: int
-    retry_failed: bool
-    restart: bool
     requeue_after: float
     broken_after: int
-    log_dir: Path | None
+    log_dir: str | None
+    retry_failed: bool = False
+    restart: bool = False
     extend: bool = False
 
     @classmethod

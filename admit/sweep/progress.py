@@ -1,28 +1,15 @@
 """The counts of every sweep that is running, or was a short while ago."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from admit.errors import StoreDown
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, RUNNING, Counts
+from admit.model.sweep import PENDING, SweepProgress
 from admit.sweep.state.notice import LINGER_SECONDS, read_notices
 from admit.views.schema import Status, SweepSummary
 
 MOST_SWEEPS = 200
-
-
-@dataclass(frozen=True)
-class SweepProgress:
-    user: str
-    name: str
-    counts: Counts
-    by_host: dict[str, Counts]
-    """A pending trial is no host's, so that count is 0 here."""
-
-    @property
-    def is_unfinished(self) -> bool:
-        return bool(self.counts[PENDING] or self.counts[RUNNING])
 
 
 def active_sweeps(machine: Machine) -> list[SweepProgress]:
@@ -31,9 +18,8 @@ def active_sweeps(machine: Machine) -> list[SweepProgress]:
     if machine.has_redis:
         from admit.store.sweeps import recent_sweeps
 
-        for sweep in recent_sweeps(machine.connection, LINGER_SECONDS, MOST_SWEEPS):
-            progress = SweepProgress(sweep.user, sweep.name, sweep.counts, sweep.by_host)
-            found[sweep.user, sweep.name] = progress
+        recent = recent_sweeps(machine.connection, LINGER_SECONDS, MOST_SWEEPS)
+        found = {(sweep.user, sweep.name): sweep for sweep in recent}
     for notice in read_notices(machine.folder)[:MOST_SWEEPS]:
         if notice.silent_seconds < LINGER_SECONDS:
             by_host = {machine.settings.host: notice.counts | {PENDING: 0}}

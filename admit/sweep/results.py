@@ -49,11 +49,8 @@ class TrialResult:
     def note(self, latest: TrialStatus, now: float) -> None:
         self.state, self.attempt, self.host = latest.state, latest.attempt, latest.host
         self.started_at, self.ended_at = latest.started_at, latest.ended_at
-        self.ending, self.exit_status, self.signal = (
-            latest.ending,
-            latest.exit_status,
-            latest.signal,
-        )
+        self.ending, self.exit_status = latest.ending, latest.exit_status
+        self.signal = latest.signal
         end = now if latest.state == RUNNING else latest.ended_at
         self.seconds = None if end is None else round(max(end - latest.started_at, 0), 3)
 

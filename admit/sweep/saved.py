@@ -103,7 +103,7 @@ class SavedSweep:
             return
         source, order = with_text(definition.source, portable), tuple(definition.order)
         header = Header(FORMAT, portable(self._name), definition.digest, epoch, source, order)
-        first = records.dumps(records.to_record(replace(header, earlier=definition.earlier)))
+        first = records.to_text(replace(header, earlier=definition.earlier))
         lines = itertools.chain([first.encode()], definition.trials.rows or ())
         write_private(self._path, (line + b"\n" for line in lines))
 
@@ -127,7 +127,7 @@ class SavedSweep:
 
     def save_run(self, run: Run) -> None:
         if run != self.own_run():
-            write_private(self._run_path, records.dumps(records.to_record(run)))
+            write_private(self._run_path, records.to_text(run))
 
 
 def restore(

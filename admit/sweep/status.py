@@ -32,6 +32,11 @@ class TrialStatus:
     exit_status: int | None
     signal: int | None
 
+    @staticmethod
+    def of(a: TrialAttempt) -> "TrialStatus":
+        begun = a.trial, a.state, a.number, a.host, a.token, a.started_at
+        return TrialStatus(*begun, a.ended_at, a.ending, a.exit_status, a.signal)
+
     def as_attempt(self) -> TrialAttempt:
         ending = self.ended_at, self.ending, self.exit_status, self.signal
         begun = self.trial, self.attempt, self.lease, self.state, self.host, self.started_at
@@ -78,7 +83,7 @@ def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> Sweep
     where = "" if machine.has_redis else " on this host, and no Redis is set"
     listed = ", ".join(f"{sweep.user}/{sweep.name}" for sweep in active[:10])
     fix = f"the active ones are {listed}" if active else "check its name"
-    raise AdmitError(f"there is no sweep {quoted(typed)}{where}", f"{fix}")
+    raise AdmitError(f"there is no sweep {quoted(typed)}{where}", fix)
 
 
 def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> TrialAttempt | None:
@@ -168,20 +173,5 @@ def assemble(
     else:
         state = "running" if any(host.active for host in hosts) else "stopped"
     latest = {attempt.trial: attempt for attempt in attempts}
-    trials = [_trial(latest[trial]) for trial in sorted(latest)]
+    trials = [TrialStatus.of(latest[trial]) for trial in sorted(latest)]
     return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials, digest)
-
-
-def _trial(attempt: TrialAttempt) -> TrialStatus:
-    return TrialStatus(
-        attempt.trial,
-        attempt.state,
-        attempt.number,
-        attempt.host,
-        attempt.token,
-        attempt.started_at,
-        attempt.ended_at,
-        attempt.ending,
-        attempt.exit_status,
-        attempt.signal,
-    )

@@ -17,19 +17,10 @@ from admit.dispatch.source import Launch
 from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
 from admit.job.command import Command
 from admit.machine.machine import Machine
+from admit.model import sweep as model
 from admit.model.outcome import INTERRUPTED, SUPERSEDED, Next, Outcome
 from admit.model.request import Request
-from admit.model.sweep import (
-    DONE,
-    FAILED,
-    LOST,
-    PENDING,
-    RUNNING,
-    ReportReply,
-    Ticket,
-    TrialAttempt,
-    count_states,
-)
+from admit.model.sweep import ReportReply, Ticket, TrialAttempt
 from admit.settings import Settings
 from admit.sweep.audience import Audience
 from admit.sweep.breaker import Breaker, Broken
@@ -47,7 +38,7 @@ _BEAT_SECONDS = 1.0
 _HANDOVER_SECONDS = 0.1
 _HURRIED_SECONDS = 0.5
 _BEATS_TO_CATCH_UP = 5
-_STATES = {Next.DONE: DONE, Next.CANCELLED: FAILED, Next.FAILED: FAILED}
+_STATES = {Next.DONE: model.DONE, Next.CANCELLED: model.FAILED, Next.FAILED: model.FAILED}
 
 
 class SweepWorker:
@@ -89,7 +80,7 @@ class SweepWorker:
         self._state = choose_state(self.machine, self._journal, options)
         self._dispatcher = Dispatcher(self.machine, request, self, options.parallel)
         self.breaker = Breaker(options.broken_after)
-        self.latest = ReportReply(count_states(definition.total))
+        self.latest = ReportReply(model.count_states(definition.total))
         self.ended_by: str | None = None
         self._results_reported = self._journal.result_count
         self._orphans: list[TrialAttempt] = []
@@ -145,19 +136,19 @@ class SweepWorker:
         return self.latest.available and not self.breaker.tripped
 
     def trials_left(self) -> int:
-        return self.latest.counts[PENDING]
+        return self.latest.counts[model.PENDING]
 
     def is_spent(self) -> bool:
         """Whether no trial is pending or running on any machine.
 
         Other machines' trials count, because this one runs them if their machine dies.
         """
-        return not self.latest.counts[PENDING] and not self.latest.counts[RUNNING]
+        return not self.latest.counts[model.PENDING] and not self.latest.counts[model.RUNNING]
 
     def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch | None:
         if not self.has_work() or not (attempt := self._report(take=token)):
             return None
-        unstarted = replace(attempt, state=PENDING, ending=INTERRUPTED)
+        unstarted = replace(attempt, state=model.PENDING, ending=INTERRUPTED)
         try:
             log = self.logs.open(attempt, self.definition.shown(attempt.trial, variables))
         except ConfigError:
@@ -224,7 +215,7 @@ class SweepWorker:
         holders = ClaimFolder(self.machine.settings.lock_dir).scan().holders
         for attempt in self._orphans:
             if attempt.token not in holders:
-                self._journal.append(replace(attempt, state=PENDING, ending=LOST))
+                self._journal.append(replace(attempt, state=model.PENDING, ending=model.LOST))
         self._orphans = [attempt for attempt in self._orphans if attempt.token in holders]
 
     def _beat(self) -> None:
@@ -240,9 +231,9 @@ class SweepWorker:
                 if not leaving:
                     self._follow_extension()
                 self._report(leaving=leaving)
-                if not self.latest.counts[PENDING] and self.latest.counts[RUNNING] > len(
-                    self._journal.running
-                ):
+                if not self.latest.counts[model.PENDING] and self.latest.counts[
+                    model.RUNNING
+                ] > len(self._journal.running):
                     self._state.listen_for_the_end(self._beat_now.set)
                 if leaving or time.monotonic() - flushed_at >= _BEAT_SECONDS:
                     self._flush_journal()
@@ -291,7 +282,7 @@ class SweepWorker:
         what_next = outcome.what_next(has_retry=attempt.failures < self._options.retries)
         result = replace(
             attempt,
-            state=_STATES.get(what_next, PENDING),
+            state=_STATES.get(what_next, model.PENDING),
             failures=attempt.failures + (what_next not in (Next.DONE, Next.GIVEN_BACK)),
             ended_at=timestamp(),
             ending=outcome.ending,
@@ -303,7 +294,7 @@ class SweepWorker:
 
     def _record(self, result: TrialAttempt) -> None:
         with self._recording:
-            for judged in self.breaker.judge(result, bool(self.latest.counts[PENDING])):
+            for judged in self.breaker.judge(result, bool(self.latest.counts[model.PENDING])):
                 self._journal.append(judged)
         if self.breaker.tripped:
             self._dispatcher.close(self._broken())

@@ -7,11 +7,11 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from admit.errors import ConfigError
+from admit.errors import AdmitError, ConfigError
 
 MAX_TOML_BYTES = 1 << 20
 _umask_lock = threading.Lock()
@@ -62,8 +62,7 @@ def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = 
     """
     if not exclusive:
         path = path.resolve()  # a dotfile manager's link stays a link
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
+    with draft_of(path) as draft:
         if not exclusive:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -80,11 +79,6 @@ def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = 
             draft.replace(path)
         sync_folder(path.parent)
         return True
-    except OSError as error:
-        raise unwritable(path, error) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def append_privately(path: Path | str) -> BinaryIO:
@@ -116,7 +110,33 @@ def sync_folder(folder: Path) -> None:
     os.close(descriptor)
 
 
-def unwritable(path: Path | str, error: OSError) -> ConfigError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    fix = "free some space there" if full else "make its folder writable"
-    return ConfigError(f"can't write {path}: {error.strerror}", fix)
+@contextlib.contextmanager
+def os_error_as(kind: type[AdmitError], cause: str, fix: str = "") -> Iterator[None]:
+    """Raise this for an OSError in the block, with the system's own words after the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{cause}: {error.strerror}", fix) from None
+
+
+@contextlib.contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    """Raise ConfigError for an OSError in a block that writes this file or folder."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "free some space there" if full else "make its folder writable"
+        raise ConfigError(f"can't write {path}: {error.strerror}", fix) from None
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A name under which to write a file before it takes its place. What is left is deleted."""
+    draft = path.with_name(f".draft-{os.urandom(4).hex()}")
+    try:
+        with writing(path):
+            yield draft
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -23,7 +23,7 @@ def one_of(*choices: str) -> Callable[[object], str]:
     def parse(value: object) -> str:
         word = str(value).strip().lower()
         if word not in choices:
-            raise BadRequest(f"{quoted(value)} is not known", f"{choose_from(word, choices)}")
+            raise BadRequest(f"{quoted(value)} is not known", choose_from(word, choices))
         return word
 
     return parse

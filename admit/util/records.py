@@ -76,6 +76,11 @@ def from_text(kind: type[_Data], text: str | bytes | None) -> _Data | None:
         return None
 
 
+def to_text(data: Any, **first: object) -> str:
+    """A dataclass as a line of JSON, after any such keys as `format`."""
+    return dumps(first | to_record(data))
+
+
 def dumps(record: Mapping[str, Any]) -> str:
     return json.dumps(record, separators=(",", ":"))
 

@@ -9,7 +9,11 @@ import os
 import subprocess
 import threading
 from collections.abc import Sequence
+from subprocess import PIPE
 from typing import Any
+
+from admit.errors import AdmitError
+from admit.util.files import os_error_as
 
 
 class _Starts:
@@ -44,3 +48,24 @@ def spawn(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
         with _starts.changed:
             _starts.threads.discard(threading.get_ident())
             _starts.changed.notify_all()
+
+
+def detach(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Start a process that outlives this one, and holds neither its terminal nor its folder."""
+    nothing = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    return spawn(words, start_new_session=True, **{"cwd": "/", **nothing, **options})
+
+
+def answer_of(*words: str, seconds: float) -> str:
+    """What a program prints. If it is missing, fails or takes longer, the AdmitError says which."""
+    with os_error_as(AdmitError, f"can't run {words[0]}"):
+        process = spawn(words, stdin=subprocess.DEVNULL, stdout=PIPE, stderr=PIPE)
+    with process:
+        try:
+            out, err = (b.decode(errors="replace") for b in process.communicate(timeout=seconds))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise AdmitError(f"{words[0]} does not answer") from None
+    if process.returncode:
+        raise AdmitError(f"{words[0]}: {' '.join(err.split())[:200]}")
+    return out.strip()

@@ -1,16 +1,18 @@
 """Writing messages from a thread of their own, so that a blocked stderr holds nothing else up.
 
 A full pipe or Ctrl-S blocks a write for as long as it lasts. The thread that speaks may also be
-the one that must end a job or release a card.
+the one that must end a job or release a card. Stdout is left to the job, or to the answer.
 """
 
 import contextlib
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 
 from admit.errors import Shortage
+from admit.util.text import printable
 from admit.util.threads import start_thread
 
 # A write that takes longer is taken to be blocked. Waiting this long keeps admit's lines in order
@@ -65,3 +67,22 @@ class _Speaker:
 
 speaker = _Speaker()
 os.register_at_fork(after_in_child=lambda: _Speaker.__init__(speaker))
+
+
+def say(message: str) -> None:
+    """Say a line on stderr, without waiting if that is blocked."""
+    speaker.speak(lambda: say_now(message))
+
+
+def say_last(message: str) -> None:
+    """Say a line that must not be lost, however long that takes. Release everything first."""
+    speaker.finish()
+    say_now(message)
+
+
+def say_now(message: str, prefix: str = "admit:") -> None:
+    """One unbuffered write, so that it can't mix with another process's. It never fails."""
+    if sys.__stderr__:
+        line = f"{prefix} {printable(message)}\n"
+        with contextlib.suppress(OSError):
+            os.write(2, line.encode(sys.__stderr__.encoding, "backslashreplace"))

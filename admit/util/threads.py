@@ -3,8 +3,15 @@
 import signal
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from admit.errors import Shortage
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_CATCHABLE = range(1, 32)
+_Result = TypeVar("_Result")
 
 
 def start_thread(
@@ -23,4 +30,18 @@ def start_thread(
     return thread
 
 
-_CATCHABLE = range(1, 32)
+def on_a_thread(name: str, work: Callable[[], _Result]) -> "Future[_Result]":
+    """Start some work that goes on to its end, even if whoever awaits it is cancelled."""
+    from concurrent.futures import Future  # slow to load
+
+    future: Future[_Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    start_thread(name, run)
+    return future

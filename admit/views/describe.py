@@ -37,7 +37,7 @@ def find_stale(
     return stale
 
 
-def describe_devices(
+def devices(
     devices: Sequence[Device],
     holders: Sequence[Claim],
     stale: Mapping[str, str],
@@ -62,9 +62,7 @@ def describe_devices(
             memory_used_bytes=device.memory_used,
             utilization_ratio=device.utilization,
             leases=[
-                describe_lease(
-                    claim, device, stale.get(claim.id), seen.get((claim.id, device.uuid))
-                )
+                lease(claim, device, stale.get(claim.id), seen.get((claim.id, device.uuid)))
                 for claim in leases
                 if claim.covers(device.uuid)
             ],
@@ -78,7 +76,7 @@ def describe_devices(
     ]
 
 
-def describe_unlisted(
+def unlisted(
     uuids: Iterable[str], claims: Sequence[Claim], stale: Mapping[str, str], lost: bool
 ) -> list[DeviceStatus]:
     """The status of leased devices that are known by their UUIDs alone.
@@ -87,7 +85,7 @@ def describe_unlisted(
     """
     # Only a drain of the whole host, or by UUID, can be matched to these.
     found = []
-    for device in describe_devices([Device(uuid, -1) for uuid in uuids], claims, stale):
+    for device in devices([Device(uuid, -1) for uuid in uuids], claims, stale):
         uuid = device.uuid or ""
         kind = "mig" if uuid.startswith("MIG-") else "gpu"
         device = replace(device, index=None, kind=kind, label=uuid[:12], share_room_bytes=None)
@@ -97,9 +95,7 @@ def describe_unlisted(
     return found
 
 
-def describe_drains(
-    host: str, claims: Iterable[Claim], devices: Sequence[Device]
-) -> list[DrainStatus]:
+def drains(host: str, claims: Iterable[Claim], devices: Sequence[Device]) -> list[DrainStatus]:
     """The drains among a host's claims, oldest first."""
     return [
         DrainStatus(
@@ -133,7 +129,7 @@ def _describe_stranger(stranger: "Stranger", leases: Sequence[Claim]) -> Strange
     )
 
 
-def describe_waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterStatus:
+def waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterStatus:
     request = claim.request
     return WaiterStatus(
         id=claim.id,
@@ -151,7 +147,7 @@ def describe_waiter(claim: Claim, reason: str | None, start_by: float | None) ->
     )
 
 
-def describe_lease(
+def lease(
     claim: Claim,
     device: Device,
     stale: str | None = None,

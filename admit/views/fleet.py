@@ -12,13 +12,7 @@ from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
 from admit.planner import queue
 from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
-from admit.views.describe import (
-    describe_devices,
-    describe_drains,
-    describe_unlisted,
-    describe_waiter,
-    find_stale,
-)
+from admit.views import describe
 from admit.views.recent_use import pool_policy
 from admit.views.runners import describe_runner
 from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
@@ -41,7 +35,7 @@ def fleet_status(machine: Machine) -> Status:
             c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
         ]
     holders = [claim for claim in claims if claim.holds_lease]
-    stale = find_stale(holders, registered, machine.settings.namespace)
+    stale = describe.find_stale(holders, registered, machine.settings.namespace)
 
     # Match leases to hosts by UUID: a container has a name of its own, but its machine's GPUs.
     holders_on: defaultdict[str, list[Claim]] = defaultdict(list)
@@ -60,11 +54,11 @@ def fleet_status(machine: Machine) -> Status:
         for name, host in published.items()
         if host.readings or host.drains or unseen[name] or name in waiting_on
     ]
-    waiting = [describe_waiter(claim, claim.reason, claim.wait.start_by) for claim in waiters]
+    waiting = [describe.waiter(claim, claim.reason, claim.wait.start_by) for claim in waiters]
     drains = [
         drain
         for name, host in published.items()
-        for drain in describe_drains(
+        for drain in describe.drains(
             name, host.drains, host.readings.devices if host.readings else ()
         )
     ]
@@ -102,12 +96,9 @@ def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str
     placed = {drain.id for host in found.values() if host.readings for drain in host.drains}
     for name, host in found.items():
         if not host.readings:
-            own = (
-                d
-                for d in host.drains
-                if not d.hardware.gpus or not heard.issuperset(d.hardware.gpus)
-            )
-            found[name] = host._replace(drains=[d for d in own if d.id not in placed])
+            left = (d for d in host.drains if d.id not in placed)
+            own = [d for d in left if not d.hardware.gpus or not heard.issuperset(d.hardware.gpus)]
+            found[name] = host._replace(drains=own)
     return found
 
 
@@ -158,11 +149,11 @@ def _describe_host(
     if fresh:
         devices = as_held_now(fresh, holders)
         kept_for = {kept.device: kept.claim for kept in fresh.kept if kept.claim in waiter_ids}
-        shown = describe_devices(devices, claims, stale, fresh.sightings, kept_for, fresh.strangers)
+        shown = describe.devices(devices, claims, stale, fresh.sightings, kept_for, fresh.strangers)
     elif readings:
         shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
     if unseen:
-        shown += describe_unlisted(unseen, claims, stale, lost=bool(fresh))
+        shown += describe.unlisted(unseen, claims, stale, lost=bool(fresh))
     return HostStatus(
         host=name,
         simulated=readings.simulated if readings else None,
@@ -205,7 +196,7 @@ def _describe_unread(
     told = LEASED, DRAINED, UNHEALTHY
     return [
         replace(d, state=d.state if d.state in told else None, share_room_bytes=None)
-        for d in describe_devices(list(devices), claims, stale)
+        for d in describe.devices(list(devices), claims, stale)
     ]
 
 

@@ -17,13 +17,7 @@ from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.planner.explanation import explain
 from admit.planner.plan import plan, start_by
-from admit.views.describe import (
-    describe_devices,
-    describe_drains,
-    describe_unlisted,
-    describe_waiter,
-    find_stale,
-)
+from admit.views import describe
 from admit.views.runners import local_runners
 from admit.views.schema import HostStatus, Status
 
@@ -58,7 +52,7 @@ def status_of(
 
         with contextlib.suppress(StoreDown):
             registered = machine.registry.find([claim.id for claim in reconciled.holders])
-            stale = find_stale(reconciled.holders, registered, machine.settings.namespace)
+            stale = describe.find_stale(reconciled.holders, registered, machine.settings.namespace)
             if readings := Fleet(machine.connection).read([host])[host].fresh:
                 observations, published = readings.sightings, readings.devices
             runners_in_redis = read_runners(machine.connection)
@@ -70,19 +64,19 @@ def status_of(
     found = plan(devices, holders + waiters, policy, now)
     kept_for = {uuid: keeper.id for uuid, keeper in found.kept_for.items()}
     active = _with_mig_activity(devices, published)
-    shown = describe_devices(
+    shown = describe.devices(
         active, holders, stale, observations, kept_for, find_strangers(devices, holders)
     )
-    shown += describe_unlisted(_unlisted(scan.held, devices), holders, stale, lost=True)
+    shown += describe.unlisted(_unlisted(scan.held, devices), holders, stale, lost=True)
     simulated = bool(machine.settings.simulate)
     return Status(
         [HostStatus(host, simulated, shown, now, silent=False, version=admit.__version__)],
         [
-            describe_waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
+            describe.waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
             for c in found.queue
         ],
         local_runners(machine, runners_in_redis),
-        describe_drains(host, holders, devices),
+        describe.drains(host, holders, devices),
     )
 
 

@@ -13,6 +13,7 @@ import admit
 from admit.errors import AdmitError
 from admit.settings import load_settings
 from admit.util.address import is_loopback
+from admit.util.declare import flag, option
 from admit.util.parsing import named
 from admit.util.speech import speaker
 from admit.util.text import printable
@@ -30,30 +31,21 @@ _log = logging.getLogger("admit_exporter")
     }
 )
 @click.version_option(admit.__version__, prog_name="admit-exporter", message="%(prog)s %(version)s")
-@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:19400", help="Where to serve.")
-@click.option(
-    "--interval", metavar="TIME", default="10s", help="How often to read the GPUs and Redis."
-)
-@click.option(
-    "--idle-after",
-    metavar="TIME",
-    default="30m",
-    help="A lease with no work for this long is stale.",
-)
-@click.option(
+@option("--listen", "HOST:PORT", "Where to serve.", default="127.0.0.1:19400")
+@option("--interval", "TIME", "How often to read the GPUs and Redis.", default="10s")
+@option("--idle-after", "TIME", "A lease with no work for this long is stale.", default="30m")
+@option(
     "--critical-xids",
-    metavar="LIST",
+    "LIST",
+    "XIDs that take a GPU out of service, or none.",
     default=flags.CRITICAL_XIDS,
-    help="XIDs that take a GPU out of service, or none.",
 )
-@click.option(
-    "--dcgm-names", is_flag=True, help="Also serve dcgm-exporter's names, units and labels."
-)
-@click.option("--no-page", is_flag=True, help="Serve neither the page at / nor /status.json.")
-@click.option("--public", is_flag=True, help="Ask for no password beyond loopback.")
-@click.option("--tls-cert", metavar="FILE", help="Serve HTTPS with this certificate.")
-@click.option("--tls-key", metavar="FILE", help="The certificate's key.")
-@click.option("--tls-client-ca", metavar="FILE", help="Require a client certificate from this CA.")
+@flag("--dcgm-names", "Also serve dcgm-exporter's names, units and labels.")
+@flag("--no-page", "Serve neither the page at / nor /status.json.")
+@flag("--public", "Ask for no password beyond loopback.")
+@option("--tls-cert", "FILE", "Serve HTTPS with this certificate.")
+@option("--tls-key", "FILE", "The certificate's key.")
+@option("--tls-client-ca", "FILE", "Require a client certificate from this CA.")
 def cli(
     listen: str,
     interval: str,

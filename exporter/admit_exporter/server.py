@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from admit.errors import ConfigError
 from admit.util.address import Address
+from admit.util.files import os_error_as
 from admit_exporter.exporter import Snapshot
 from admit_exporter.login import REFUSAL, Login
 from admit_exporter.page.routes import Page
@@ -190,12 +191,8 @@ def tls_context(cert: str | None, key: str | None, client_ca: str | None) -> ssl
     if cert is None or key is None:
         raise ConfigError("TLS needs a certificate and its key", "give --tls-cert and --tls-key")
     for path in (cert, key, *([] if client_ca is None else [client_ca])):
-        try:
+        with os_error_as(ConfigError, f"can't read {path!r}", "check the path and its permissions"):
             open(path, "rb").close()
-        except OSError as error:
-            raise ConfigError(
-                f"can't read {path!r}: {error.strerror}", "check the path and its permissions"
-            ) from None
 
     def refuse_passphrase() -> NoReturn:
         raise ConfigError(f"{key} has a passphrase", "remove it with `openssl pkey`")

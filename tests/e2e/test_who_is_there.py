@@ -16,7 +16,7 @@ from admit.model.policy import Policy
 from admit.planner.explanation import explain
 from admit.planner.plan import plan
 from admit.util.units import GIB
-from admit.views.describe import describe_devices, describe_waiter
+from admit.views import describe
 from admit.views.schema import HostStatus, Status
 from support import until
 from support.host import ADMIT, job, playing
@@ -120,7 +120,7 @@ def test_the_filters_and_the_list_of_drains(make_host, redis):
     assert f"did you mean {there.name}?" in here.refuses(
         "status", "--host", f"{there.name}x", status=2
     )
-    assert "don't go together" in here.refuses("status", "--mine", "--free", status=2)
+    assert "contradict each other" in here.refuses("status", "--mine", "--free", status=2)
     assert "is empty" in here.refuses("status", "--user", " ", status=2)
 
 
@@ -138,9 +138,9 @@ def full_host(waiting, devices=None):
         for n in range(waiting)
     ]
     found = plan(devices, holders + queue, Policy(), now)
-    host = HostStatus("node1", False, describe_devices(devices, holders, {}), now, False, "0.2.0")
+    host = HostStatus("node1", False, describe.devices(devices, holders, {}), now, False, "0.2.0")
     reasons = [explain(found, claim, Policy(), now) for claim in found.queue]
-    return Status([host], list(map(describe_waiter, found.queue, reasons, [now + 9000] * waiting)))
+    return Status([host], list(map(describe.waiter, found.queue, reasons, [now + 9000] * waiting)))
 
 
 @pytest.mark.parametrize("waiting", [0, 4, 200])

@@ -14,7 +14,7 @@ from admit.machine.machine import Machine
 from admit.model.job import RunnerNotice
 from admit.store.jobs import JobStore
 from admit.util.users import current_user
-from admit.views.describe import describe_devices, describe_waiter
+from admit.views import describe
 from admit.views.schema import HostStatus, RunnerStatus, Status
 from support import until
 from support.plain import gpu, holder, waiter
@@ -122,8 +122,8 @@ def test_a_waiter_counts_as_the_jobs_that_it_stands_for(host, export):
 def test_tables_name_jobs_by_the_id_that_their_users_know():
     lease = holder([gpu(0)], job=OTHER_JOB)
     many, plain = waiter([gpu(0)]).changed(host="node1", job=JOB, count=100), waiter([gpu(0)])
-    hosts = [HostStatus("node1", False, describe_devices([gpu(0)], [lease], {}), 1.0, False)]
-    queue = [describe_waiter(claim, None, None) for claim in (many, plain)]
+    hosts = [HostStatus("node1", False, describe.devices([gpu(0)], [lease], {}), 1.0, False)]
+    queue = [describe.waiter(claim, None, None) for claim in (many, plain)]
     table = drawn(Status(hosts, queue))
     assert table.startswith("node1: 0 of 1 free, 101 waiting")
     assert [word in table for word in (OTHER_JOB, JOB, plain.id)] == [True] * 3

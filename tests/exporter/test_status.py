@@ -17,8 +17,7 @@ from admit.machine.machine import Machine
 from admit.model.device import Process
 from admit.model.readings import LeaseObservation, Readings
 from admit.store.fleet import Fleet
-from admit.views import fleet
-from admit.views.describe import describe_devices, describe_waiter
+from admit.views import describe, fleet
 from admit.views.schema import HostStatus, Status
 from exporter.harness import GIB
 from support import until
@@ -86,10 +85,10 @@ def crowded_status():
         holder(devices[1:2], user=NASTY, name="训练" * 30),
     ]
     idle = LeaseObservation(claims[0].id, devices[0].uuid, idle_seconds=3600, idle=True)
-    shown = describe_devices(devices, claims, {claims[1].id: "silent"}, [idle])
+    shown = describe.devices(devices, claims, {claims[1].id: "silent"}, [idle])
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
     waiting = replace(waiter(devices, since=time.time()), host="w" * 100)
-    return Status(hosts, [describe_waiter(waiting, "why " * 40, time.time() + 60)] * 31)
+    return Status(hosts, [describe.waiter(waiting, "why " * 40, time.time() + 60)] * 31)
 
 
 @pytest.mark.parametrize("width", [34, 40, 60, 80, 200])

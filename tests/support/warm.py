@@ -97,10 +97,10 @@ def _fork_helper(address, words, env, **_):
     return helper
 
 
-def _fork_runner(address, spawn, words, **options):
-    """What a fork has in place of the `spawn` of a shell that leaves a runner behind."""
+def _fork_runner(address, detach, words, **options):
+    """What a fork has in place of the `detach` of a shell that leaves a runner behind."""
     if words[4] != sys.executable:  # `systemd-run` or the like comes first
-        return spawn(words, **options)
+        return detach(words, **options)
     ready, theirs = os.pipe()
     with open(theirs, "wb") as out, open(options["pass_fds"][0], closefd=False) as lock:
         files = None, out, options["stderr"], lock
@@ -204,7 +204,7 @@ def _become(words, environment, folder, uid, channel, descriptors, address):
     else:  # another user can't reach the address
         sys.modules["admit.gpu.helper_process"].spawn = functools.partial(_fork_helper, address)
         launch = sys.modules["admit.batch.hosts.launch"]
-        launch.spawn = functools.partial(_fork_runner, address, launch.spawn)
+        launch.detach = functools.partial(_fork_runner, address, launch.detach)
     os.write(channel, b"%d" % os.getpid())
     for number, descriptor in enumerate(descriptors):  # each is at least its place in the list
         os.dup2(descriptor, number)

@@ -20,7 +20,7 @@ class Puppet:
         else:
             self.state = LocalState(self.machine, self.journal)
         wanted = Identity("user1", "s", f"digest of {total}", total, 0)
-        self.state.join(wanted, restart, earlier=[f"digest of {each}" for each in earlier])
+        self.state.join(wanted, restart, None, [f"digest of {each}" for each in earlier])
         self.report = self.state.report
 
     def take(self):

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from admit.machine.machine import Machine
+from admit.model.sweep import SweepProgress
 from admit.store.sweeps import SweepStore
 from admit.sweep.definition import SweepInput, define
-from admit.sweep.progress import SweepProgress, active_sweeps
+from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path
 from admit.util.users import current_user
 

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from admit.machine.machine import Machine
-from admit.sweep.progress import SweepProgress, active_sweeps
+from admit.sweep.progress import active_sweeps
 from support import until
 from support.host import ADMIT, job
 
@@ -43,7 +43,8 @@ def test_each_trial_runs_once_and_a_second_run_runs_none(node, any_redis):
 
     with Machine(node.settings(redis_url=any_redis and any_redis.url)) as machine:
         (progress,) = active_sweeps(machine)
-    assert progress == SweepProgress(progress.user, "s", counts(done=6), {"node0": counts(done=6)})
+    assert (progress.name, progress.counts) == ("s", counts(done=6))
+    assert progress.by_host == {"node0": counts(done=6)}
 
 
 def test_a_value_is_one_argument_and_a_trial_knows_who_it_is(host):

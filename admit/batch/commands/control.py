@@ -40,13 +40,11 @@ def update(lookup: JobLookup, job: FoundJob, changes: dict[str, Any]) -> None:
     far = [host for host in job.hosts if host != lookup.host]
     addresses = [lookup.require_address(host, job, f"update {job.id} ...") for host in far]
     update_here(lookup, job.id, changes)
-    settings = lookup.machine.settings
-    replies = ssh.on_each(
-        lambda to: ssh.ask(settings, to, "update", job=job.id, changes=changes), addresses
-    )
+    settings, terms = lookup.machine.settings, {"job": job.id, "changes": changes}
+    failures = ssh.failures(lambda to: ssh.ask(settings, to, "update", **terms), addresses)
     _require_queued(lookup.read([job.id])[job.id])  # it may have started meanwhile
-    if failure := next((reply for reply in replies if isinstance(reply, AdmitError)), None):
-        raise AdmitError(f"{job.id} is unchanged on {failure.cause}", failure.fix)
+    if failures:
+        raise AdmitError(f"{job.id} is unchanged on {failures[0].cause}", failures[0].fix)
 
 
 def update_here(lookup: JobLookup, job_id: str, changes: dict[str, Any]) -> None:

@@ -30,10 +30,8 @@ def examine_hosts(machine: Machine, addresses: Sequence[str]) -> Iterator[tuple[
         if isinstance(reply, AdmitError):
             yield address, Finding("ssh", PROBLEM, str(reply).removeprefix(f"{address}: "))
             continue
-        yield (
-            address,
-            Finding("ssh", OK, f"it logs in, and its name in the pool is {reply['host']}"),
-        )
+        text = f"it logs in, and its name in the pool is {reply['host']}"
+        yield address, Finding("ssh", OK, text)
         if (first := names.setdefault(reply["host"], address)) != address:
             text = f"{first} has that name too, so only one gets jobs; set host on one of them"
             yield address, Finding("ssh", WARNING, text)

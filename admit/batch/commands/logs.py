@@ -8,6 +8,7 @@ from typing import BinaryIO
 from admit.batch.commands.waiting import watch
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.errors import AdmitError
+from admit.util.files import os_error_as
 from admit.util.portable_text import native
 
 _PAUSE_SECONDS = 0.1
@@ -40,10 +41,8 @@ def open_log(job: FoundJob) -> BinaryIO:
     deadline = time.monotonic() + 2 * (job.ended_at is None)
     while not os.path.exists(native(job.log)) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)  # an attempt begins a moment before its log
-    try:
+    with os_error_as(AdmitError, f"can't read {job.log}", "was it deleted?"):
         return open(native(job.log), "rb", buffering=0)
-    except OSError as error:
-        raise AdmitError(f"can't read {job.log}: {error.strerror}", "was it deleted?") from None
 
 
 def has_ended(lookup: JobLookup, job_id: str) -> bool:

@@ -111,14 +111,10 @@ class Describer:
         """What a queued job needs besides devices."""
         if not job.record:
             return None
-        unknown = {d.id: d.hosts for d in job.record.after if d.id not in self._known}
-        self._known |= self._lookup.read(unknown, tolerate_outage=True)
-        left = [
-            d.id
-            for d in job.record.after
-            if not (d.id in self._known and self._known[d.id].is_over)
-        ]
-        if left:
+        known, after = self._known, job.record.after
+        unknown = {d.id: d.hosts for d in after if d.id not in known}
+        known |= self._lookup.read(unknown, tolerate_outage=True)
+        if left := [d.id for d in after if not (d.id in known and known[d.id].is_over)]:
             more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
             return f"after {', '.join(left[:_MOST_NAMED])}{more}"
         if job.record.begin_at and job.record.begin_at > time.time():

@@ -157,9 +157,8 @@ def _environment(machine: Machine, reservation: str | None) -> Environment:
 
 def _dependencies(machine: Machine, options: SubmitOptions) -> tuple[Dependency, ...]:
     """The jobs named by `--after` and `--after-any`, less any that has succeeded already."""
-    wanted = dict.fromkeys(_words(options.after_any), False) | dict.fromkeys(
-        _words(options.after), True
-    )
+    wanted = dict.fromkeys(_words(options.after_any), False)
+    wanted |= dict.fromkeys(_words(options.after), True)
     if not wanted:
         return ()
     if len(wanted) > MAX_DEPENDENCIES:
@@ -177,10 +176,8 @@ def _words(lists: Iterable[str]) -> list[str]:
     """The ids or names in some lists. Spaces separate ids, but may be part of a name."""
     words = []
     for text in lists:
-        ids = re.fullmatch(r"[0-9a-fA-F,\s]*", text)
-        if not (
-            found := [w.strip() for w in re.split(r"[,\s]" if ids else ",", text) if w.strip()]
-        ):
+        separator = r"[,\s]" if re.fullmatch(r"[0-9a-fA-F,\s]*", text) else ","
+        if not (found := [word.strip() for word in re.split(separator, text) if word.strip()]):
             raise BadRequest("--after names no job", "see whether the submit before it failed")
         words += found
     return words

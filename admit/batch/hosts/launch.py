@@ -11,10 +11,10 @@ import fcntl
 import os
 import re
 import select
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import admit
 from admit import release
@@ -28,7 +28,7 @@ from admit.errors import AdmitError, ConfigError
 from admit.util import records
 from admit.util.files import append_privately
 from admit.util.programs import RUNNER, python_command
-from admit.util.spawning import spawn
+from admit.util.spawning import detach
 from admit.util.text import Say
 
 _READY_WITHIN = 10.0
@@ -90,7 +90,7 @@ class RunnerLock:
 
     def _write_install(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk, the runner is only replaced needlessly
-            text = records.dumps(records.to_record(_this_install())).encode()
+            text = records.to_text(_this_install()).encode()
             os.ftruncate(self.descriptor, os.pwrite(self.descriptor, text, 0))
 
     def _read_install(self) -> Install:
@@ -153,28 +153,15 @@ def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
             wake(spool, say, until_ready=True)
 
 
-def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "subprocess.Popen[bytes]":
+def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
     """Start a shell that leaves the runner behind, so that the runner is nobody's child."""
     environment = afresh(os.environ)
     environment.pop("ADMIT_REDIS_URL", None)  # the spool has it, unless a config file does
     release.run_from_copy(Path(spool.variables["ADMIT_STATE_DIR"]))
     release.make_copy()
     runner = [*python_command(RUNNER, "-X", "utf8"), str(spool.path), str(lock.descriptor)]
+    way_out = logout.way_out(say, may_turn_linger_on=True)
+    words = ["/bin/sh", "-c", '"$@" &', "sh", *way_out, *runner]
+    environment |= spool.variables
     with append_privately(spool.path / "runner.log") as log:
-        return spawn(
-            [
-                "/bin/sh",
-                "-c",
-                '"$@" &',
-                "sh",
-                *logout.way_out(say, may_turn_linger_on=True),
-                *runner,
-            ],
-            env=environment | dict(spool.variables),
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            pass_fds=[lock.descriptor],
-            start_new_session=True,
-        )
+        return detach(words, env=environment, stdout=PIPE, stderr=log, pass_fds=[lock.descriptor])

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import subprocess
 
-from admit.util.spawning import spawn
+from admit.errors import AdmitError
+from admit.util.spawning import answer_of
 from admit.util.text import Say
 
 WARNING = (
@@ -35,11 +35,6 @@ def way_out(warn: Say, may_turn_linger_on: bool = False) -> tuple[str, ...]:
 
 
 def _answer(*words: str) -> str | None:
-    quiet = dict.fromkeys(("stdin", "stderr"), subprocess.DEVNULL)
-    with contextlib.suppress(OSError), spawn(words, stdout=subprocess.PIPE, **quiet) as process:
-        try:
-            said = process.communicate(timeout=5)[0].decode(errors="replace").strip()
-            return None if process.returncode else said
-        except subprocess.TimeoutExpired:
-            process.kill()
+    with contextlib.suppress(AdmitError):
+        return answer_of(*words, seconds=5)
     return None

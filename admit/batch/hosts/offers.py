@@ -33,13 +33,10 @@ class _Invitation:
         settings = self._machine.settings
         if self.address.casefold() == settings.host.casefold():
             try:
-                self._intake = Intake(
-                    self._machine, job, on_arrival(environment, environment), stdin
-                )
-            except AdmitError as error:
-                raise ssh.FarError(
-                    self.address, error.cause, error.fix, error.exit_status
-                ) from None
+                arrived = on_arrival(environment, environment)
+                self._intake = Intake(self._machine, job, arrived, stdin)
+            except AdmitError as no:
+                raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
         self._call = ssh.Call(settings, self.address)
@@ -92,9 +89,7 @@ def offer(
             invited, left = left[:room], left[room:]
             for invitation in invited:
                 calls.callback(invitation.close)
-            refusals += filter(
-                None, ssh.on_each(lambda i: i.check(job, environment, stdin, pool), invited)
-            )
+            refusals += ssh.failures(lambda i: i.check(job, environment, stdin, pool), invited)
             # Of two names for one host, or two hosts with one name, only the first gets it.
             willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
         if not willing:
@@ -105,9 +100,7 @@ def offer(
         try:
             with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
                 lookup.store.offer(job.summary(None))
-            failures = list(
-                filter(None, ssh.on_each(lambda i: i.queue(job.offers), willing.values()))
-            )
+            failures = ssh.failures(lambda i: i.queue(job.offers), willing.values())
             if len(failures) == len(willing):
                 raise all_refused(failures)
         except BaseException:
@@ -172,9 +165,5 @@ def all_refused(refusals: list[AdmitError], what: str = "job") -> AdmitError:
     if len(refusals) == 1:
         return refusals[0]
     causes = " | ".join(dict.fromkeys(map(str, refusals[:MAX_HOSTS])))
-    error, statuses = (
-        AdmitError(f"no host took the {what}: {causes}"),
-        {r.exit_status for r in refusals},
-    )
-    error.exit_status = statuses.pop() if len(statuses) == 1 else error.exit_status
-    return error
+    status, *others = {refusal.exit_status for refusal in refusals}
+    return AdmitError(f"no host took the {what}: {causes}", exit_status=None if others else status)

@@ -55,7 +55,7 @@ def revive_elsewhere(lookup: JobLookup, jobs: Iterable[FoundJob]) -> None:
         return
     alive = {r.host for r in runners} - {r.host for r in runners if r.is_silent}
     silent = [address for host, address in addresses.items() if address and host not in alive]
-    for failure in filter(None, ssh.on_each(revive, silent)):
+    for failure in ssh.failures(revive, silent):
         lookup.machine.say(f"can't restart your runner on {failure}")
 
 

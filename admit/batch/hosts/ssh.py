@@ -37,8 +37,7 @@ class FarError(AdmitError):
     """Another host could not be reached, or refused. The cause begins with its name."""
 
     def __init__(self, address: str, cause: str, fix: str = "", exit_status: int = 125) -> None:
-        super().__init__(f"{address}: {cause}", fix)
-        self.exit_status = exit_status
+        super().__init__(f"{address}: {cause}", fix, exit_status)
 
 
 class Call:
@@ -112,22 +111,19 @@ class Call:
         self._said.seek(0)
         said = self._said.read(1 << 16).decode(errors="replace").strip()
         last = said.rpartition("\n")[2].strip().removeprefix("admit: ").removeprefix("ssh: ")[:300]
+        try_ssh = f"check that `ssh {address}` works"
         if status < 0:
-            return FarError(address, "it gave no answer", f"see whether `ssh {address}` works")
+            return FarError(address, "it gave no answer", try_ssh)
         if status == _SSH_FAILED and "Host key verification failed" in said:
-            return FarError(
-                address, "its host key is unknown or changed", f"run `ssh {address}` once"
-            )
+            fix = f"run `ssh {address}` once"
+            return FarError(address, "its host key is unknown or changed", fix)
         if status == _SSH_FAILED and "Permission denied" in said:
             fix = f"run `ssh-copy-id {address}`, or load your key with `ssh-add`"
             return FarError(address, "it refuses a login with no password", fix)
         if status == _SSH_FAILED:
-            return FarError(
-                address, f"can't reach it ({last})", f"check that `ssh {address}` works"
-            )
-        cause = (
-            f"{self._program} is not there" if status == _NOT_FOUND else f"admit failed ({last})"
-        )
+            return FarError(address, f"can't reach it ({last})", try_ssh)
+        is_missing = status == _NOT_FOUND
+        cause = f"{self._program} is not there" if is_missing else f"admit failed ({last})"
         return FarError(address, cause, "install admit at that path, or set remote_admit")
 
 
@@ -147,6 +143,11 @@ def on_each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_R
 
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         return list(pool.map(attempt, items))
+
+
+def failures(work: Callable[[_Item], object], items: Iterable[_Item]) -> list[AdmitError]:
+    """Like `on_each`, for work whose results don't matter."""
+    return [result for result in on_each(work, items) if isinstance(result, AdmitError)]
 
 
 def _own_program() -> str:

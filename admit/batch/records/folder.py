@@ -9,6 +9,7 @@
 Nothing here is locked, so hosts can share it over NFS.
 """
 
+import contextlib
 import errno
 import functools
 import itertools
@@ -21,7 +22,7 @@ from admit.errors import ConfigError
 from admit.model.job import FORMAT, LOST, Attempt, JobInput, JobRecord
 from admit.settings import Settings
 from admit.util import records
-from admit.util.files import sync_folder, unwritable, write_private
+from admit.util.files import sync_folder, write_private, writing
 from admit.util.users import current_user
 
 _CANCEL = "cancel"
@@ -40,7 +41,7 @@ class JobFolder:
 
         It raises if the disk is full, so that a host declines a job before others count on it.
         """
-        try:
+        with writing(self.path):
             if not self._attempts.exists():
                 self.path.mkdir(0o700, parents=True, exist_ok=True)
                 self._refuse_if_anothers()
@@ -50,8 +51,6 @@ class JobFolder:
                 sync_folder(self.path.parent)
             if (disk := os.statvfs(self.path)).f_blocks and not disk.f_bavail:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        except OSError as error:
-            raise unwritable(self.path, error) from None
         spool = Spool.for_settings(self.path / "spools", self._settings)
         spool.create()
         return spool
@@ -104,13 +103,10 @@ class JobFolder:
 
     def mark(self, job_id: str, mark: str) -> bool:
         """Put a mark on a job. Returns False if it had that one already."""
-        try:
+        with writing(self._attempts), contextlib.suppress(FileExistsError):
             (self._attempts / f"{job_id}.{mark}").touch(0o600, exist_ok=False)
-        except FileExistsError:
-            return False
-        except OSError as error:
-            raise unwritable(self._attempts, error) from None
-        return True
+            return True
+        return False
 
     def delete_attempts(self, job_ids: set[str]) -> None:
         for name in os.listdir(self._attempts) if job_ids else ():
@@ -118,7 +114,7 @@ class JobFolder:
                 (self._attempts / name).unlink(missing_ok=True)
 
     def _write_attempt(self, job_id: str, attempt: Attempt, exclusive: bool) -> bool:
-        text = records.dumps({"format": FORMAT, **records.to_record(attempt)})
+        text = records.to_text(attempt, format=FORMAT)
         path = self._attempts / f"{job_id}.{attempt.number}"
         return write_private(path, text, exclusive=exclusive)
 

@@ -12,17 +12,9 @@ from admit.batch.records.spool import CLOSED, OPEN
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
 from admit.manage.cancel import claims_beginning, is_id_beginning, only_one
+from admit.model import job as model
 from admit.model.claim import ID_PATTERN
-from admit.model.job import (
-    CANCELLED,
-    QUEUED,
-    RUNNING,
-    Attempt,
-    JobRecord,
-    Listing,
-    Summary,
-    progress_of,
-)
+from admit.model.job import Attempt, JobRecord, Listing, Summary
 from admit.util.text import quoted
 from admit.util.users import current_user
 
@@ -55,15 +47,17 @@ class FoundJob:
     def state(self) -> str:
         if self.attempt and self.attempt.is_last:
             return self.attempt.state
-        state = self.attempt.state if self.attempt else QUEUED
-        never_starts = self.is_cancelled_on_disk and state == QUEUED and len(self.hosts) == 1
+        state = self.attempt.state if self.attempt else model.QUEUED
+        never_starts = self.is_cancelled_on_disk and state == model.QUEUED and len(self.hosts) == 1
         return (
-            CANCELLED if never_starts or (self.listing and self.listing.is_written_off) else state
+            model.CANCELLED
+            if never_starts or (self.listing and self.listing.is_written_off)
+            else state
         )
 
     @property
     def is_over(self) -> bool:
-        return self.state not in (QUEUED, RUNNING)
+        return self.state not in (model.QUEUED, model.RUNNING)
 
     @property
     def has_unlisted_cancel(self) -> bool:
@@ -237,6 +231,6 @@ def _joined(on_disk: FoundJob | None, listing: Listing | None) -> FoundJob | Non
     if not on_disk:
         return FoundJob(listing.summary, None, listing, False, False, listing.unheard)
     job = replace(on_disk, listing=listing, unheard=listing.unheard)
-    if progress_of(listing.summary.attempt) > progress_of(job.attempt):
+    if model.progress_of(listing.summary.attempt) > model.progress_of(job.attempt):
         return replace(job, summary=listing.summary)
     return job

@@ -21,7 +21,7 @@ from admit.model.claim import ID_PATTERN
 from admit.model.job import FORMAT, JobInput, JobRecord
 from admit.settings import Settings, as_variables
 from admit.util import records
-from admit.util.files import sync_folder, unwritable, write_private
+from admit.util.files import sync_folder, write_private, writing
 
 OPEN, CLOSED, POKES = "open", "closed", "pokes"
 _ID = re.compile(ID_PATTERN)
@@ -59,12 +59,10 @@ class Spool:
     def create(self) -> None:
         if (stored := Spool.load(self.path)) and stored.variables == self.variables:
             return
-        try:
+        with writing(self.path):
             for folder in (self.path, *(self.path / name for name in (OPEN, CLOSED, POKES))):
                 folder.mkdir(0o700, exist_ok=True)
             sync_folder(self.path.parent)
-        except OSError as error:
-            raise unwritable(self.path, error) from None
         settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
         write_private(self.path / "settings.json", records.dumps(settings))
 
@@ -81,10 +79,8 @@ class Spool:
         return (self.path / OPEN / job_id).exists()
 
     def write(self, part: str, job: JobRecord, job_input: JobInput | None) -> None:
-        lines = [{"format": FORMAT, **records.to_record(job)}]
-        lines += [records.to_record(job_input)] if job_input else []
-        text = "".join(f"{records.dumps(line)}\n" for line in lines)
-        write_private(self.path / part / job.id, text)
+        given = f"{records.to_text(job_input)}\n" if job_input else ""
+        write_private(self.path / part / job.id, f"{records.to_text(job, format=FORMAT)}\n{given}")
 
     def record(self, job_id: str) -> JobRecord | None:
         """A job's record. None if it is not here, or is damaged."""

@@ -14,30 +14,13 @@ from dataclasses import replace
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import OPEN, Spool
+from admit.batch.runner import verdicts
 from admit.batch.runner.groups import JobGroups
 from admit.batch.runner.hook_queue import HookQueue
 from admit.batch.runner.reporter import JobReporter
-from admit.batch.runner.verdicts import (
-    RETRY_SECONDS,
-    Close,
-    Facts,
-    Hold,
-    Leave,
-    Queue,
-    Retire,
-    StartWithoutGpu,
-    TakeForLost,
-    Watch,
-    decide,
-)
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.job import (
-    QUEUED,
-    RUNNING,
-    Attempt,
-    JobRecord,
-)
+from admit.model.job import QUEUED, RUNNING, Attempt, JobRecord
 from admit.util import processes
 
 _MOST_WITHOUT_GPU = max(os.cpu_count() or 0, 16)
@@ -57,7 +40,7 @@ class Backlog:
         self.groups = JobGroups(machine)
         self.to_start: dict[str, JobRecord] = {}
         """Ready, and in need of no GPU."""
-        self.to_close: dict[str, Close] = {}
+        self.to_close: dict[str, verdicts.Close] = {}
         self.hooks = HookQueue(folder, spool)
         self.to_review: set[str] = set()
         self._timers: list[tuple[float, str]] = []
@@ -106,7 +89,7 @@ class Backlog:
                 self.review(job_id)
             except (AdmitError, OSError) as error:
                 self._machine.say(f"job {job_id}: {error}")
-                self.review_at(time.time() + RETRY_SECONDS, job_id)
+                self.review_at(time.time() + verdicts.RETRY_SECONDS, job_id)
 
     def review_at(self, moment: float, job_id: str) -> None:
         if moment < self._timer_of.get(job_id, math.inf):
@@ -136,13 +119,13 @@ class Backlog:
         if not (job := self.jobs.get(job_id) or self._load(job_id)):
             self._forget(job_id)
             return
-        verdict = decide(facts := self._facts_of(job))
-        if isinstance(verdict, Leave):
+        verdict = verdicts.decide(facts := self._facts_of(job))
+        if isinstance(verdict, verdicts.Leave):
             self._leave_to_another_host(job)
             return
         if facts.is_cancelled and not self._folder.is_cancelled(job_id):  # only Redis has it
             self._folder.ask_to_cancel([job_id])
-        if isinstance(verdict, TakeForLost):
+        if isinstance(verdict, verdicts.TakeForLost):
             self._folder.end_attempt(job_id, verdict.attempt)
             self.to_review.add(job_id)
             return
@@ -151,40 +134,42 @@ class Backlog:
         if attempt:
             self.hooks.note(job, attempt)
         match verdict:
-            case Hold(awaits, moment):
+            case verdicts.Hold(awaits, moment):
                 for dependency in awaits:
                     self._dependents[dependency].add(job_id)
                 self.review_at(moment or math.inf, job_id)
-            case Queue(since, moment):
+            case verdicts.Queue(since, moment):
                 self.groups.add(facts, since)
                 self.review_at(moment or math.inf, job_id)
-            case StartWithoutGpu() | Close():
+            case verdicts.StartWithoutGpu() | verdicts.Close():
                 self.set_aside(job, verdict)
-            case Watch(claim_to_cancel):
+            case verdicts.Watch(claim_to_cancel):
                 assert attempt
                 self.running[job_id] = attempt
                 if claim_to_cancel:
                     self._cancel_claim(claim_to_cancel)
-            case Retire():
+            case verdicts.Retire():
                 self.to_review |= self._dependents.pop(job_id, set())
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
                     self._forget(job_id)
 
-    def set_aside(self, job: JobRecord, verdict: StartWithoutGpu | Close) -> None:
+    def set_aside(self, job: JobRecord, verdict: verdicts.StartWithoutGpu | verdicts.Close) -> None:
         """Leave a job for the runner to start with no GPU, or to close."""
         self.withdraw(job.id)
-        if isinstance(verdict, Close):
+        if isinstance(verdict, verdicts.Close):
             self.to_close[job.id] = verdict
         else:
             self.to_start[job.id] = job
 
-    def _facts_of(self, job: JobRecord) -> Facts:
+    def _facts_of(self, job: JobRecord) -> verdicts.Facts:
         attempt = self._folder.latest_attempt(job.id)
         facts = self._reporter.facts_of(job, attempt)
         is_cancelled = bool(facts.listing and facts.listing.cancelled_by)
         facts = replace(facts, is_cancelled=is_cancelled or self._folder.is_cancelled(job.id))
         if not attempt or attempt.state == QUEUED:
+            if facts.is_cancelled or not facts.may_take:
+                return facts  # its dependencies make no difference, and there may be a thousand
             ended = {d.id: ending for d in job.after if (ending := self._ending_of(d.id))}
             is_held_up = job.request.max_wait is not None and self.groups.is_held_up(facts)
             return replace(facts, dependencies=ended, is_held_up=is_held_up)

@@ -34,7 +34,7 @@ from admit.model.claim import PREEMPTED
 from admit.model.job import RUNNING, Attempt, JobRecord, RunnerNotice
 from admit.settings import load_settings
 from admit.util import processes
-from admit.util.text import printable
+from admit.util.speech import say_now
 from admit.util.users import current_user
 
 PROCESS_NAME = "admit-runner"
@@ -234,10 +234,8 @@ class Runner:
                     group.leave()
                 return False
             if self._bell.deleted:
-                stale, self._bell = (
-                    self._bell,
-                    self._machine.folder.new_bell(bell_name(self._spool)),
-                )
+                stale = self._bell
+                self._bell = self._machine.folder.new_bell(bell_name(self._spool))
                 stale.close()
         return True
 
@@ -274,9 +272,7 @@ class _Log:
     def say(self, message: str) -> None:
         if message != self._last:
             self._last = message
-            line = f"{time.strftime('%F %T')} {printable(message)}\n"
-            with contextlib.suppress(OSError):
-                os.write(2, line.encode(errors="backslashreplace"))
+            say_now(message, prefix=time.strftime("%F %T"))
 
 
 def main() -> None:

@@ -27,16 +27,11 @@ from admit.job.command import Command
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
-from admit.model.job import (
-    JOB_VARIABLE,
-    Attempt,
-    JobInput,
-    JobRecord,
-)
+from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
 from admit.model.outcome import Outcome
-from admit.util.files import append_privately
+from admit.util.files import append_privately, os_error_as
 from admit.util.programs import ADMIT, python_command
-from admit.util.text import printable
+from admit.util.speech import say_now
 from admit.util.threads import start_thread
 
 PROCESS_NAME = "admit-job"
@@ -91,14 +86,14 @@ class Supervision:
         job, attempt, holder, reason = self._job, self._attempt, self._holder, None
         if attempt.number > 1:
             tries = f"attempt {attempt.tries} of {job.retries + 1}"
-            _say("resuming" if job.sweep or attempt.tries == 1 else tries)
+            say_now("resuming" if job.sweep or attempt.tries == 1 else tries)
         try:
             if isinstance(start, AdmitError):
                 raise start
             # A cancel leaves its mark and then looks for an attempt, so one sees the other.
             supervisor = None if self._folder.is_cancelled(job.id) else start()
         except AdmitError as error:
-            _say(str(error))
+            say_now(str(error))
             outcome = Outcome("failed", error.exit_status)
             reason = error.cause if isinstance(error, _NoLog) else _NOT_STARTED
         else:
@@ -125,11 +120,9 @@ class Supervision:
             raise _NoLog("its record is damaged")
         os.umask(job.umask)
         self._redirect(job_input)
-        machine.say = _say
-        try:
+        machine.say = say_now
+        with os_error_as(ConfigError, f"can't enter {job.folder}"):
             os.chdir(job.folder)
-        except OSError as error:
-            raise ConfigError(f"can't enter {job.folder}: {error.strerror}") from None
         environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
         if not job.sweep:  # whose trials get devices of their own
             environment |= holder.variables if holder else no_gpu_variables(environment)
@@ -155,7 +148,7 @@ class Supervision:
     def _redirect(self, job_input: JobInput) -> None:
         """Give this process the job's input and its log, for the job to inherit."""
         path = self._job.log or self._folder.default_log(self._job.id)
-        try:
+        with os_error_as(_NoLog, "its log can't be written"):
             with open(path, "ab") if self._job.log else append_privately(path) as log:
                 os.dup2(log.fileno(), 1)
                 os.dup2(log.fileno(), 2)
@@ -164,8 +157,6 @@ class Supervision:
                     file.write(os.fsencode(job_input.stdin))
                     file.seek(0)
                     os.dup2(file.fileno(), 0)
-        except OSError as error:
-            raise _NoLog(f"its log can't be written: {error.strerror}") from None
 
     def _end_when_cancelled(self, supervisor: Supervisor) -> None:
         """Watch for the mark of a cancel. A job with no claim has no bell to hear it by."""
@@ -180,11 +171,6 @@ class Supervision:
                 self._folder.end_attempt(self._job.id, attempt)
                 self._spool.poke(self._job.id)
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                launch.wake(self._spool, _say, may_replace=False)
+                launch.wake(self._spool, say_now, may_replace=False)
                 return
             time.sleep(_RETRY_SECONDS)
-
-
-def _say(message: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"admit: {printable(message)}\n".encode(errors="backslashreplace"))

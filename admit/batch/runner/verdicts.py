@@ -5,20 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from admit.admission.fallback import falls_back
 from admit.errors import AdmitError, Impossible, Unavailable
-from admit.model.job import (
-    CANCELLED,
-    DONE,
-    FAILED,
-    KEEP_RECORD_SECONDS,
-    LOST,
-    QUEUED,
-    RUNNING,
-    SKIPPED,
-    SWEEP_CANCELLED,
-    Attempt,
-    JobRecord,
-    Listing,
-)
+from admit.model import job as model
+from admit.model.job import Attempt, JobRecord, Listing
 from admit.model.outcome import Next, Outcome
 from admit.model.timings import GRACE_SECONDS
 from admit.util.units import format_duration
@@ -26,7 +14,7 @@ from admit.util.units import format_duration
 RETRY_SECONDS = 1.0
 _IMPOSSIBLE_FOR_SECONDS = 5.0
 """The request was possible when submitted, so its cards may only be being sliced anew."""
-_STATES = {Next.DONE: DONE, Next.CANCELLED: CANCELLED, Next.FAILED: FAILED}
+_STATES = {Next.DONE: model.DONE, Next.CANCELLED: model.CANCELLED, Next.FAILED: model.FAILED}
 
 
 @dataclass(frozen=True)
@@ -132,17 +120,17 @@ def decide(facts: Facts) -> Verdict:
     attempt, listing = facts.attempt, facts.listing
     if attempt.host != facts.host if attempt else listing and listing.summary.attempt:
         return Leave()
-    if not attempt or attempt.state == QUEUED:
+    if not attempt or attempt.state == model.QUEUED:
         return _while_queued(facts)
-    if attempt.state != RUNNING:
+    if attempt.state != model.RUNNING:
         return Retire()
     if facts.is_supervised:
         return Watch(attempt.claim if facts.is_cancelled else None)
     died = replace(attempt, ended_at=facts.now, ending="died")
     if facts.is_cancelled:
-        return TakeForLost(replace(died, state=CANCELLED, reason=None))
+        return TakeForLost(replace(died, state=model.CANCELLED, reason=None))
     reason = "its host restarted or its supervisor was killed, so how it ended is not known"
-    state = QUEUED if attempt.tries <= facts.job.retries else LOST
+    state = model.QUEUED if attempt.tries <= facts.job.retries else model.LOST
     return TakeForLost(replace(died, state=state, reason=reason))
 
 
@@ -163,8 +151,8 @@ def state_after(job: JobRecord, attempt: Attempt, outcome: Outcome, is_cancelled
     """A job's state once an attempt has ended with this outcome."""
     has_retry = attempt.tries <= job.retries
     if job.sweep and outcome.exit_status:  # a part runs again only if something has killed it
-        has_retry, is_cancelled = False, is_cancelled or outcome.status == SWEEP_CANCELLED
-    return _STATES.get(outcome.what_next(has_retry, is_cancelled), QUEUED)
+        has_retry, is_cancelled = False, is_cancelled or outcome.status == model.SWEEP_CANCELLED
+    return _STATES.get(outcome.what_next(has_retry, is_cancelled), model.QUEUED)
 
 
 def _while_queued(facts: Facts) -> Verdict:
@@ -172,14 +160,14 @@ def _while_queued(facts: Facts) -> Verdict:
     if not facts.may_take:
         return Hold()
     if facts.is_cancelled:
-        return Close(CANCELLED)
-    if facts.is_contested and now > job.submitted_at + KEEP_RECORD_SECONDS:
-        return Close(LOST, "too old to be sure that no other host ran it")
+        return Close(model.CANCELLED)
+    if facts.is_contested and now > job.submitted_at + model.KEEP_RECORD_SECONDS:
+        return Close(model.LOST, "too old to be sure that no other host ran it")
     for dependency in job.after:
-        state, _ = facts.dependencies.get(dependency.id, (DONE, 0))
-        if dependency.must_succeed and state != DONE:
-            how = "failed" if state == FAILED else f"was {state}"
-            return Close(SKIPPED, f"{dependency.id} {how}")
+        state, _ = facts.dependencies.get(dependency.id, (model.DONE, 0))
+        if dependency.must_succeed and state != model.DONE:
+            how = "failed" if state == model.FAILED else f"was {state}"
+            return Close(model.SKIPPED, f"{dependency.id} {how}")
     awaits = tuple(d.id for d in job.after if d.id not in facts.dependencies)
     begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
     if awaits or begin_at:
@@ -207,4 +195,4 @@ def _within_max_wait(facts: Facts, since: float) -> Verdict:
 def _without_gpu(job: JobRecord, error: AdmitError) -> StartWithoutGpu | Close:
     if job.request.fallback:
         return StartWithoutGpu()
-    return Close(FAILED, error.cause, error.exit_status)
+    return Close(model.FAILED, error.cause, error.exit_status)

@@ -47,9 +47,8 @@ def follow(
 ) -> int:
     """Follow a submitted sweep to its end. Returns as `exit_status` does."""
     follower = Follower(machine, name, definition, sent, spec.requeue_after, audience)
-    where = f"it runs on {', '.join(sent.hosts)}"
     try:
-        result = follower.run(lambda: audience.begin(follower, name, where))
+        result = follower.run(lambda: audience.begin(follower, name, sent.where))
     finally:
         audience.end()
     if not result.hurried:

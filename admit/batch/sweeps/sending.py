@@ -42,6 +42,10 @@ class Sent(NamedTuple):
     hosts: dict[str, str]
     """By name in the pool, the address of each host that runs it."""
 
+    @property
+    def where(self) -> str:
+        return f"it runs on {', '.join(self.hosts)}"
+
 
 def send_sweep(
     machine: Machine,
@@ -65,7 +69,7 @@ def send_sweep(
     if not counts[PENDING] and not counts[RUNNING]:
         return Sent(counts, [], willing)
     spec = replace(spec, order=tuple(definition.order), earlier=definition.earlier)
-    stdin = records.dumps(records.to_record(replace(spec, ticket=ticket, flags=run.flags)))
+    stdin = records.to_text(replace(spec, ticket=ticket, flags=run.flags))
 
     def send(host: str) -> JobRecord:
         to = [willing[host]] if addresses else []

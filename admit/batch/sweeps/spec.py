@@ -1,7 +1,6 @@
 """A submitted sweep's trials and options, as they travel to each host in its job's input."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from admit.errors import BadRequest
 from admit.model.sweep import Ticket
@@ -12,6 +11,7 @@ from admit.util.portable_text import native, portable
 
 MAX_COMMAND_BYTES = 8 << 20
 """Of a `--file` or a `--table`. Each host's runner, and the sender, hold a copy in memory."""
+_FOR_EVERY_HOST = "parallel", "retries", "requeue_after", "broken_after"
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,8 @@ class SweepSpec:
 
     def options(self) -> SweepOptions:
         """A part's, which leave `--restart` and `--retry-failed` to the submission."""
-        return SweepOptions(
-            parallel=self.parallel,
-            retries=self.retries,
-            retry_failed=False,
-            restart=False,
-            requeue_after=self.requeue_after,
-            broken_after=self.broken_after,
-            log_dir=None if self.log_dir is None else Path(native(self.log_dir)),
-        )
+        kept = {key: getattr(self, key) for key in _FOR_EVERY_HOST}
+        return SweepOptions(**kept, log_dir=self.log_dir and native(self.log_dir))
 
     def as_typed(self, name: str) -> list[str]:
         """The command that `admit jobs` shows for a part. It has what defines the trials."""
@@ -69,15 +62,8 @@ def make_spec(definition: Definition, options: SweepOptions) -> SweepSpec:
             "split it, or start the sweep on each machine without them",
         )
     return SweepSpec(
-        source.command,
-        source.grid,
-        source.count,
-        source.file,
-        tuple(row.decode() for row in rows or ()),
-        options.parallel,
-        options.retries,
-        options.requeue_after,
-        options.broken_after,
-        None if options.log_dir is None else portable(str(options.log_dir)),
-        table=source.table,
+        **vars(source),
+        lines=tuple(row.decode() for row in rows or ()),
+        log_dir=options.log_dir and portable(options.log_dir),
+        **{key: getattr(options, key) for key in _FOR_EVERY_HOST},
     )

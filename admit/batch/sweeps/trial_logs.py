@@ -15,6 +15,7 @@ from admit.model.sweep import DONE, FAILED, RUNNING, TrialAttempt
 from admit.sweep.logs import Logs, Tail
 from admit.sweep.status import SweepStatus, find_sweep, latest_attempt, read_sweep
 from admit.util import records
+from admit.util.files import os_error_as
 from admit.util.text import quoted
 from admit.util.users import current_user
 
@@ -54,10 +55,8 @@ class TrialLogs:
             if time.monotonic() >= deadline:
                 raise AdmitError(f"there is no log of trial {attempt.trial}", "was it deleted?")
             time.sleep(_PAUSE_SECONDS)
-        try:
+        with os_error_as(AdmitError, f"can't read {path}", "check its disk"):
             return path.open("rb", buffering=0)
-        except OSError as error:
-            raise AdmitError(f"can't read {path}: {error.strerror}", "check its disk") from None
 
     def has_ended(self, attempt: TrialAttempt) -> bool:
         """Whether it has ended, or has no runner left to say when it does."""

@@ -41,6 +41,13 @@ class Columns:
         """With no cells, the prose runs across the whole row."""
         self._rows.append(([(printable(text), style) for text, style in cells], prose))
 
+    def add_plain(self, *texts: str) -> None:
+        """A row with no styles. The last text is its prose."""
+        self.add([(text, "") for text in texts[:-1]], [[(texts[-1], "")]])
+
+    def __rich__(self) -> "Lines":
+        return Lines(self.lines)
+
     def lines(self, width: int) -> Iterator[Line]:
         columns = zip(*(cells for cells, _ in self._rows if cells), strict=True)
         widths = dict(enumerate(max(map(_width, {text for text, _ in c})) for c in columns))

@@ -34,19 +34,15 @@ def print_jobs(jobs: "Sequence[JobStatus]", in_full: bool) -> None:
         click.echo("No jobs; `admit submit -- COMMAND` queues one, and --since shows older ones.")
     else:
         from admit.cli.render import tables
-        from admit.cli.render.columns import Columns, Lines
+        from admit.cli.render.columns import Columns
 
         columns = Columns(
             "ID", "STATE", "HOST", "TIME", "NAME, AND WHY", right=("TIME",), spare=("HOST",)
         )
         for job in jobs:
-            cells = [
-                (job.id, "dim"),
-                (job.state, _COLOURS.get(job.state, "")),
-                (job.host or "-", ""),
-            ]
-            columns.add([*cells, (_time(job), "")], [_words(job)])
-        tables.show(lambda: Lines(columns.lines))
+            cells = [(job.id, "dim"), (job.state, _COLOURS.get(job.state, ""))]
+            columns.add([*cells, (job.host or "-", ""), (_time(job), "")], [_words(job)])
+        tables.show(lambda: columns)
 
 
 def wait_and_tell(lookup: JobLookup, jobs: Sequence[FoundJob], max_wait: float | None) -> int:

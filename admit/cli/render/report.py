@@ -10,8 +10,8 @@ from datetime import datetime
 
 from rich.console import Group, RenderableType
 
-from admit.cli.render.columns import Columns, Lines
-from admit.cli.render.tables import cell, new_table, show
+from admit.cli.render.columns import Columns
+from admit.cli.render.tables import line, show
 from admit.model.history import AuditEvent
 from admit.util.moments import format_iso
 from admit.util.text import spreadsheet_text
@@ -41,7 +41,7 @@ def print_json(report: Report, leases: bool) -> None:
 
 def print_csv(report: Report, events: bool, leases: bool) -> None:
     lines = _event_lines if events else _lease_lines if leases else _usage_lines
-    cells = (map(_csv_cell, line) for line in lines(report))
+    cells = (map(_csv_cell, row) for row in lines(report))
     csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
 
 
@@ -87,73 +87,66 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
         period += f" until {_minute(report.until)}"
     parts: list[RenderableType]
     if events:
-        parts = [_events(report.events) if report.events else cell(f"no events {period}")]
+        parts = [_events(report.events) if report.events else line(f"no events {period}")]
     elif not report.rows:
-        parts = [cell(f"no leases {period}")]
+        parts = [line(f"no leases {period}")]
     elif leases:
-        parts = [cell(f"Leases, with their GPU-hours {period}"), _leases(report.leases)]
+        parts = [line(f"Leases, with their GPU-hours {period}"), _leases(report.leases)]
         if (earlier := len(report.leases) - _LATEST_LEASES) > 0:
-            parts.append(cell(f"and {earlier:,} earlier; --csv and --json list all"))
+            parts.append(line(f"and {earlier:,} earlier; --csv and --json list all"))
     else:
-        parts = [cell(f"GPU-hours {period}"), _usage(report)]
+        parts = [line(f"GPU-hours {period}"), _usage(report)]
     if report.lacks_its_start:
-        parts.append(cell(history_note(report)))
+        parts.append(line(history_note(report)))
     if report.events and not (events or leases):
         parts += ["", _events(report.events[-_LATEST_EVENTS:])]
         if (earlier := len(report.events) - _LATEST_EVENTS) > 0:
-            parts.append(cell(f"and {earlier} earlier; --events lists all"))
+            parts.append(line(f"and {earlier} earlier; --events lists all"))
     show(lambda: Group(*parts))
 
 
 def _leases(leases: Sequence[LeaseRow]) -> RenderableType:
     figures = "GPUS", "LEASED", "ACTIVE", "WAIT"
     headings = "ID", "USER", "PROJECT", "HOST", "STARTED", *figures, "ENDING", "NAME"
-    latest = leases[-_LATEST_LEASES:]
-    spare = "WAIT", "ACTIVE", "GPUS", "HOST", "ID"
-    table = Columns(*headings, right=figures, spare=spare)
-    for lease in latest:
-        active, wait = lease.active_gpu_hours, lease.wait_seconds
-        texts = (
+    table = Columns(*headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "ID"))
+    for lease in leases[-_LATEST_LEASES:]:
+        active = "-" if lease.active_gpu_hours is None else f"{lease.active_gpu_hours:.2f}"
+        table.add_plain(
             *(lease.id, lease.user, lease.project or "-", lease.host, _minute(lease.started_at)),
-            *(f"{lease.gpus:.3g}", f"{lease.leased_gpu_hours:.2f}"),
-            "-" if active is None else f"{active:.2f}",
-            "-" if wait is None else format_duration(round(wait)),
-            lease.ending,
+            *(f"{lease.gpus:.3g}", f"{lease.leased_gpu_hours:.2f}", active),
+            *(_wait(lease.wait_seconds), lease.ending, lease.name or "-"),
         )
-        table.add([(text, "") for text in texts], [[(lease.name or "-", "")]])
-    return Lines(table.lines)
+    return table
 
 
 def _usage(report: Report) -> RenderableType:
-    any_preemptible = report.total.preemptible_gpu_hours > 0
+    any_preemptible, by = report.total.preemptible_gpu_hours > 0, report.by.upper().split(",")
     figures = "LEASES", "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE", "WAIT", "LONGEST"
-    by, ended = report.by.upper().split(","), "HOW THEY ENDED"
-    table = new_table(*by, *figures, ended, right=figures, folding=(*by, ended))
+    table = Columns(*by, *figures, "HOW THEY ENDED", right=figures)
     for row in report.rows + [report.total] * (len(report.rows) > 1):
-        active = None
+        active = "-"
         if row.active_gpu_hours is not None:
             ratio = row.active_gpu_hours / row.measured_gpu_hours
             active = f"{row.active_gpu_hours:.2f} ({ratio:.0%})"
-        waits = (row.median_wait_seconds, row.max_wait_seconds)
-        endings = (f"{count} {name}" for name, count in row.endings.items() if count)
-        keys = [cell(key or None) for key in row.keys.values()]
-        table.add_row(
-            *keys or [cell(row.key, "bold"), *[cell("")] * (len(by) - 1)],
-            cell(str(row.leases)),
-            cell(f"{row.leased_gpu_hours:.2f}"),
-            *[cell(f"{row.preemptible_gpu_hours:.2f}")] * any_preemptible,
-            cell(active),
-            *(cell(None if wait is None else format_duration(round(wait))) for wait in waits),
-            cell(", ".join(endings)),
+        table.add_plain(
+            *[key or "-" for key in row.keys.values()] or [row.key, *[""] * (len(by) - 1)],
+            *(str(row.leases), f"{row.leased_gpu_hours:.2f}"),
+            *[f"{row.preemptible_gpu_hours:.2f}"] * any_preemptible,
+            *(active, _wait(row.median_wait_seconds), _wait(row.max_wait_seconds)),
+            ", ".join(f"{count} {name}" for name, count in row.endings.items() if count),
         )
     return table
 
 
 def _events(events: Sequence[AuditEvent]) -> RenderableType:
-    table = new_table("WHEN", "WHO", "DID", "WHAT", folding=("WHAT",))
+    table = Columns("WHEN", "WHO", "DID", "WHAT")
     for event in events:
-        table.add_row(*map(cell, (_minute(event.time), event.user, event.action, event.detail)))
+        table.add_plain(_minute(event.time), event.user, event.action, event.detail)
     return table
+
+
+def _wait(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(round(seconds))
 
 
 def _minute(moment: float) -> str:

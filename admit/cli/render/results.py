@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from admit.cli.output import say
 from admit.cli.render import sheet
 from admit.cli.render.watching import print_json
 from admit.model.sweep import STATES
@@ -12,22 +11,15 @@ from admit.sweep.results import TrialResult
 from admit.sweep.status import SweepStatus
 from admit.sweep.wording import tally
 from admit.util.moments import format_iso, format_moment
+from admit.util.speech import say
 from admit.util.text import printable, quoted
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
     from admit.sweep.listing import ListedSweep
 
-_OWN_COLUMNS = (
-    "state",
-    "host",
-    "seconds",
-    "attempt",
-    "exit_status",
-    "started_at",
-    "command",
-    "log",
-)
+_OF_THE_ATTEMPT = "host", "seconds", "attempt", "exit_status", "started_at"
+_OWN_COLUMNS = "state", *_OF_THE_ATTEMPT, "command", "log"
 _SWEEP_COLUMNS = ("name", "state", "total", *STATES, "last_run_at", "folder", "command")
 
 

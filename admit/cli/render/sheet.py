@@ -53,11 +53,11 @@ def print_table(columns: Sequence[str], rows: Sequence[Row], whole: Sequence[str
     from admit.cli.render.columns import Columns, Lines
     from admit.cli.render.tables import show
 
-    def cell(row: Row, column: str) -> tuple[str, str]:
+    def cell(row: Row, column: str) -> str:
         value = row.get(column)
         text = "-" if value is None else f"{value:.6g}" if type(value) is float else _text(value)
         is_long = len(text) > _WIDEST_CELL and column not in whole
-        return f"{text[: _WIDEST_CELL - 3]}..." if is_long else text, ""
+        return f"{text[: _WIDEST_CELL - 3]}..." if is_long else text
 
     headings = list(map(printable, columns))
     numeric = (all(_number(row.get(c) or 0) is not None for row in rows) for c in columns)
@@ -65,7 +65,7 @@ def print_table(columns: Sequence[str], rows: Sequence[Row], whole: Sequence[str
         *headings, right=[h for h, is_so in zip(headings, numeric, strict=True) if is_so]
     )
     for row in rows:
-        table.add([cell(row, column) for column in columns[:-1]], [[cell(row, columns[-1])]])
+        table.add_plain(*(cell(row, column) for column in columns))
     show(lambda: Lines(lambda _: table.lines(_NO_WRAPPING)))
 
 

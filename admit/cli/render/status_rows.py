@@ -6,15 +6,7 @@ from collections.abc import Mapping
 from admit.cli.render.columns import Line, Piece
 from admit.planner.explanation import IN_THE_QUEUE
 from admit.util.units import format_duration, format_size
-from admit.views.schema import (
-    DeviceStatus,
-    DrainStatus,
-    LeaseStatus,
-    RunnerStatus,
-    StrangerStatus,
-    SweepSummary,
-    WaiterStatus,
-)
+from admit.views import schema
 
 COLOURS: dict[str | None, str] = {
     "free": "green",
@@ -35,18 +27,18 @@ _UNKNOWN: Piece = ("-", "")
 _size = functools.lru_cache(maxsize=4096)(format_size)
 
 
-def state_of(device: DeviceStatus) -> str | None:
+def state_of(device: schema.DeviceStatus) -> str | None:
     """A kept device is `free` in the JSON, but a newcomer can't count on it."""
     return "kept" if device.kept_for else device.state
 
 
-def model_of(device: DeviceStatus) -> str | None:
+def model_of(device: schema.DeviceStatus) -> str | None:
     if device.profile:
         return f"MIG {device.profile}"
     return device.name and device.name.removeprefix("simulated ").removeprefix("NVIDIA ")
 
 
-def reading_cells(device: DeviceStatus) -> list[Piece]:
+def reading_cells(device: schema.DeviceStatus) -> list[Piece]:
     """Its state, memory and utilisation."""
     used, total = device.memory_used_bytes, device.memory_total_bytes
     ratio, state = device.utilization_ratio, state_of(device)
@@ -60,13 +52,13 @@ def reading_cells(device: DeviceStatus) -> list[Piece]:
 class Wording:
     """Words for one moment. `brief` ones shorten names, and leave out estimates and causes."""
 
-    def __init__(self, now: float, waiters: Mapping[str, WaiterStatus], brief: bool) -> None:
+    def __init__(self, now: float, waiters: Mapping[str, schema.WaiterStatus], brief: bool) -> None:
         self._now, self._waiters, self._brief = now, waiters, brief
 
     def since(self, moment: float) -> str:
         return format_duration(max(round(self._now - moment), 0))
 
-    def who_is_on(self, device: DeviceStatus) -> list[Line]:
+    def who_is_on(self, device: schema.DeviceStatus) -> list[Line]:
         who = [self._lease(lease) for lease in device.leases]
         if who and (device.share_room_bytes or 0) >= _ROOM_WORTH_SHOWING:
             whole_gib = (device.share_room_bytes or 0) >> 30 << 30
@@ -82,7 +74,7 @@ class Wording:
             who.append([(device.reason, COLOURS.get(device.state, ""))])
         return who
 
-    def waiter(self, waiter: WaiterStatus, with_host: bool) -> Line:
+    def waiter(self, waiter: schema.WaiterStatus, with_host: bool) -> Line:
         priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
         words = [*self._named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
         if with_host:
@@ -100,7 +92,7 @@ class Wording:
             )
         return words
 
-    def _lease(self, lease: LeaseStatus) -> Line:
+    def _lease(self, lease: schema.LeaseStatus) -> Line:
         line = [("+", "dim")] if lease.parent else []
         line += self._named(lease.user, lease.name)
         if lease.share_bytes:
@@ -116,7 +108,7 @@ class Wording:
         line.append((lease.job or lease.id, "dim"))
         return line + _troubles(lease)
 
-    def _stranger(self, stranger: StrangerStatus, device: DeviceStatus) -> Line:
+    def _stranger(self, stranger: schema.StrangerStatus, device: schema.DeviceStatus) -> Line:
         line = [("intruder:", "bold red") if device.leases else ("outside:", COLOURS["busy"])]
         line += self._named(stranger.user or "someone", stranger.program)
         if stranger.memory_used_bytes is not None:
@@ -138,7 +130,7 @@ class Wording:
         return format_duration(max(round(moment - self._now), 0))
 
 
-def _troubles(lease: LeaseStatus) -> Line:
+def _troubles(lease: schema.LeaseStatus) -> Line:
     line = []
     if lease.over_share:
         line.append((f"over its share: uses {_size(lease.memory_used_bytes or 0)}", "red"))
@@ -154,21 +146,21 @@ def _troubles(lease: LeaseStatus) -> Line:
     return line
 
 
-def drain_line(drain: DrainStatus, age: str) -> Line:
+def drain_line(drain: schema.DrainStatus, age: str) -> Line:
     what = f"GPU {','.join(drain.devices)} of {drain.host}" if drain.devices else drain.host
     by = "after a fault" if drain.fault else f"by {drain.user}"
     words = [(what, "bold"), (f"drained {age} ago {by}{':' * bool(drain.reason)}", "magenta")]
     return [*words, (drain.reason, "")] if drain.reason else words
 
 
-def sweep_line(sweep: SweepSummary) -> Line:
+def sweep_line(sweep: schema.SweepSummary) -> Line:
     total = sweep.pending + sweep.running + sweep.done + sweep.failed
     counts = f"sweep {sweep.name}: {sweep.done} of {total} done, {sweep.running} running"
     failed = [(f"({sweep.failed} failed)", "red")] if sweep.failed else []
     return [(sweep.user, "bold"), (counts, ""), *failed]
 
 
-def runner_line(runner: RunnerStatus) -> Line:
+def runner_line(runner: schema.RunnerStatus) -> Line:
     counts = f"submitted to {runner.host}: {runner.queued} queued, {runner.running} running"
     if not runner.silent:
         return [(runner.user, "bold"), (counts, "")]

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from admit.cli.output import say, say_last
 from admit.dispatch.dispatcher import Dispatched
 from admit.machine.machine import Machine
 from admit.model.claim import PREEMPTED
@@ -15,7 +14,7 @@ from admit.model.sweep import DONE, FAILED, PENDING, RUNNING, Counts, TrialAttem
 from admit.sweep.audience import Shown
 from admit.sweep.breaker import Broken
 from admit.sweep.wording import how_it_ended, tally
-from admit.util.speech import speaker
+from admit.util.speech import say, say_last, speaker
 from admit.util.text import counted, printable, quoted
 from admit.util.units import format_duration
 
@@ -155,8 +154,8 @@ def show_detached(machine: Machine, name: str, sent: "Sent") -> None:
     """Print the ids of a submitted sweep's parts, and say where it runs."""
     for part in sent.parts:
         print(part.id)
-    where = f"it runs on {', '.join(sent.hosts)}"
-    machine.say(f"sweep {quoted(name)}: {tally(sent.counts)}; {where}; see `admit status --sweep`")
+    title = f"sweep {quoted(name)}: {tally(sent.counts)}"
+    machine.say(f"{title}; {sent.where}; see `admit status --sweep`")
 
 
 def _start_bar(total: int) -> "Progress | None":

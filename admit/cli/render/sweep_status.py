@@ -31,36 +31,26 @@ def show_sweep(machine: Machine, name: str, as_json: bool, watch: bool) -> None:
 def _render(sweep: SweepStatus) -> "RenderableType":
     from rich.console import Group
 
-    from admit.cli.render.tables import cell, new_table
+    from admit.cli.render.columns import Columns
+    from admit.cli.render.tables import line
 
-    heading = cell(f"{sweep.user}/{sweep.name}", "bold")
-    heading += cell(f" ({sweep.state}): {tally(sweep.counts)}")
+    heading = line(f"{sweep.user}/{sweep.name}", "bold")
+    heading += line(f" ({sweep.state}): {tally(sweep.counts)}")
     numbers = "RUNNING", "DONE", "FAILED"
-    hosts = new_table("HOST", *numbers, "RUNNER", right=numbers)
+    hosts = Columns("HOST", *numbers, "RUNNER", right=numbers)
     for host in sweep.hosts:
-        counts = (cell(f"{host.counts[column.lower()]:,}") for column in numbers)
-        hosts.add_row(cell(host.host), *counts, cell(_presence(host)))
-    parts: list[RenderableType] = [heading, hosts]
-
-    trials = new_table(
-        *("TRIAL", "STATE", "ATTEMPT", "HOST", "TIME", "LEASE", "ENDING"),
-        right=("TRIAL", "ATTEMPT", "TIME"),
-        folding=("ENDING",),
-    )
+        counts = (f"{host.counts[column.lower()]:,}" for column in numbers)
+        hosts.add_plain(host.host, *counts, _presence(host))
+    headings = "TRIAL", "STATE", "ATTEMPT", "HOST", "TIME", "LEASE", "ENDING"
+    trials = Columns(*headings, right=("TRIAL", "ATTEMPT", "TIME"), spare=("LEASE",))
     for trial in sweep.trials:
-        trials.add_row(
-            cell(str(trial.trial)),
-            cell(trial.state, _COLOURS.get(trial.state, "")),
-            cell(str(trial.attempt)),
-            cell(trial.host),
-            cell(_duration(trial)),
-            cell(trial.lease, "dim"),
-            cell("" if trial.state == DONE else how_it_ended(trial)),
-        )
-    if sweep.trials:
-        parts += [cell(""), trials]
+        cells = [(str(trial.trial), ""), (trial.state, _COLOURS.get(trial.state, ""))]
+        cells += [(text, "") for text in (str(trial.attempt), trial.host, _duration(trial))]
+        ending = "" if trial.state == DONE else how_it_ended(trial)
+        trials.add([*cells, (trial.lease, "dim")], [[(ending, "")]])
+    parts: list[RenderableType] = [heading, hosts, "", trials] if sweep.trials else [heading, hosts]
     if sweep.trials and sweep.total > BRIEF:
-        parts.append(cell(f"running trials and up to {BRIEF} failures; --json lists all", "dim"))
+        parts.append(line(f"running trials and up to {BRIEF} failures; --json lists all", "dim"))
     return Group(*parts)
 
 
@@ -70,6 +60,6 @@ def _presence(host: SweepHost) -> str:
     return "active" if host.active else f"silent for {format_duration(host.silent_seconds)}"
 
 
-def _duration(trial: TrialStatus) -> str | None:
+def _duration(trial: TrialStatus) -> str:
     end = time.time() if trial.state == RUNNING else trial.ended_at
-    return None if end is None else format_duration(end - trial.started_at)
+    return "-" if end is None else format_duration(end - trial.started_at)

@@ -1,12 +1,11 @@
-"""Printing tables. Every cell is a `Text`, so nobody's words are read as markup."""
+"""Printing tables and lines, to a terminal or a pipe."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import SegmentLines
-from rich.table import Table
 from rich.text import Text
 
 from admit.util.text import printable
@@ -49,14 +48,6 @@ class _Screenful:
             yield Text(sign, "reverse", no_wrap=True, overflow="crop")
 
 
-def new_table(*headings: str, right: Sequence[str] = (), folding: Sequence[str] = ()) -> Table:
-    """Only the `folding` columns give way in a narrow terminal."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        justify = "right" if heading in right else "left"
-        table.add_column(heading, justify=justify, no_wrap=heading not in folding, overflow="fold")  # type: ignore[arg-type]
-    return table
-
-
-def cell(text: str | None, style: str = "") -> Text:
-    return Text(printable(text) if text is not None else "-", style)
+def line(text: str, style: str = "") -> Text:
+    """A line of text, in which nobody's words are read as markup."""
+    return Text(printable(text), style)

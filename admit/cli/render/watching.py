@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from admit.cli.output import say
 from admit.errors import StoreDown
+from admit.util.speech import say
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -28,7 +28,7 @@ def print_tables(
         except StoreDown as outage:
             if not every:
                 raise
-            return tables.cell(f"{outage}; trying again", "red")
+            return tables.line(f"{outage}; trying again", "red")
 
     tables.show(read_and_render, every)
 

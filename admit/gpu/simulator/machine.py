@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from admit.errors import AdmitError, ConfigError
+from admit.model.faults import THROTTLES
 from admit.util.text import choose_from, quoted
 
 if TYPE_CHECKING:
@@ -17,13 +18,6 @@ if TYPE_CHECKING:
 MAX_GPUS = 64
 MIG_SLOTS = 7
 PRESETS = Path(__file__).with_name("presets")
-_THROTTLES = {
-    "power_cap": 0x4,
-    "hardware_slowdown": 0x8,
-    "software_thermal": 0x20,
-    "hardware_thermal": 0x40,
-    "power_brake": 0x80,
-}
 _MIB = 1 << 20
 Table = dict[str, Any]
 
@@ -136,7 +130,7 @@ def _checked(table: object, keys: Mapping[str, Callable[[Any], Any]]) -> Table:
     for written, value in table.items():
         key = written.lower().replace("-", "_")
         if key not in keys:
-            raise ConfigError(f"unknown key {quoted(written)}", f"{choose_from(key, keys)}")
+            raise ConfigError(f"unknown key {quoted(written)}", choose_from(key, keys))
         try:
             checked[key] = keys[key](value)
         except AdmitError as error:
@@ -164,7 +158,7 @@ def _list_of(check: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
 def _number_for(choices: Mapping[str, int]) -> Callable[[Any], int]:
     def check(value: Any) -> int:
         if (word := str(value).strip().lower()) not in choices:
-            raise ConfigError(f"{quoted(value)} is not known", f"{choose_from(word, choices)}")
+            raise ConfigError(f"{quoted(value)} is not known", choose_from(word, choices))
         return choices[word]
 
     return check
@@ -238,7 +232,7 @@ _GPU_KEYS: dict[str, Callable[[Any], Any]] = {
     "fan": _unit("parse_ratio"),
     "codec_utilization": _unit("parse_ratio"),
     "energy": _whole(2**40),
-    "throttled": _list_of(_number_for(_THROTTLES)),
+    "throttled": _list_of(_number_for(THROTTLES)),
     "ecc_corrected": _whole(2**32),
     "ecc_uncorrected": _whole(2**32),
     "remapped_rows": _whole(512),

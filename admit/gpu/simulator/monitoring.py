@@ -10,15 +10,8 @@ from typing import Any
 
 import pynvml
 
-from admit.gpu.simulator.calls import (
-    CALLS,
-    Refusal,
-    answers,
-    require,
-    utilization_of,
-    whole_percent,
-    write_handle,
-)
+from admit.gpu.simulator import calls
+from admit.gpu.simulator.calls import answers, require
 from admit.gpu.simulator.contexts import BUFFER_SECONDS, Context, recent_contexts_on
 from admit.gpu.simulator.machine import MIG_SLOTS
 from admit.gpu.simulator.machine import SimulatedDevice as Device
@@ -45,8 +38,8 @@ def _load(machine: Machine, gpu: Device) -> float:
 def _load_in(period: int, machine: Machine, gpu: Device) -> float:
     """A card's load in one sampling period. It is cached, so all its sensors agree."""
     if not gpu.instances:
-        return utilization_of(machine, gpu)
-    return sum(utilization_of(machine, part) for part in gpu.instances.values()) / MIG_SLOTS
+        return calls.utilization_of(machine, gpu)
+    return sum(calls.utilization_of(machine, part) for part in gpu.instances.values()) / MIG_SLOTS
 
 
 def _sensor(name: str, read: Callable[..., float]) -> None:
@@ -57,7 +50,7 @@ def _sensor(name: str, read: Callable[..., float]) -> None:
         given = (getattr(argument, "value", argument) for argument in arguments[:-1])
         arguments[-1].value = round(read(machine, gpu, *given))
 
-    CALLS[f"nvmlDeviceGet{name}"] = call
+    calls.CALLS[f"nvmlDeviceGet{name}"] = call
 
 
 def _temperature(machine: Machine, gpu: Device, sensor: int = 0) -> float:
@@ -148,7 +141,7 @@ def _samples(
     for sample, number in zip(out, range(first, last + 1), strict=False):
         start, end = (number - 1) / _SAMPLES_PER_SECOND, number / _SAMPLES_PER_SECOND
         sample.timeStamp = round(end * 1e6)
-        sample.sampleValue.uiVal = whole_percent(_mean_load(gpu, contexts, start, end))
+        sample.sampleValue.uiVal = calls.whole_percent(_mean_load(gpu, contexts, start, end))
 
 
 @answers("nvmlGpmQueryDeviceSupport")
@@ -185,7 +178,7 @@ def _gpm_mig_sample(machine: Machine, gpu: Device, instance: int, sample: Any) -
 def _gpm_metrics(machine: Machine, query: Any) -> None:
     before, after = (_gpm_samples.get(_number(s)) for s in (query.sample1, query.sample2))
     if not before or not after or after[1] - before[1] <= 0.1:  # the least that nvml.h allows
-        raise Refusal(pynvml.NVML_ERROR_INVALID_ARGUMENT)
+        raise calls.Refusal(pynvml.NVML_ERROR_INVALID_ARGUMENT)
     device = after[0]
     contexts = recent_contexts_on(machine.contexts, device.uuid)
     load = _mean_load(device, contexts, before[1], after[1])
@@ -216,12 +209,12 @@ def _next_event(machine: Machine, events: Any, out: Any, timeout: Any) -> None:
             raised.pop()
         if len(raised) < len(listed):
             raised.append(listed[len(raised)])
-            write_handle(out.device, gpu)
+            calls.write_handle(out.device, gpu)
             out.eventType, out.eventData = pynvml.nvmlEventTypeXidCriticalError, raised[-1]
             out.gpuInstanceId = out.computeInstanceId = 0xFFFFFFFF
             return
     time.sleep(timeout.value / 1000)
-    raise Refusal(pynvml.NVML_ERROR_TIMEOUT)
+    raise calls.Refusal(pynvml.NVML_ERROR_TIMEOUT)
 
 
 def _number(sample: Any) -> int | None:

@@ -16,6 +16,7 @@ from admit.manage.doctor.cards import persistence_modes
 from admit.manage.doctor.findings import OK, Findings
 from admit.model import faults
 from admit.model.device import Device
+from admit.util.files import os_error_as
 from admit.util.text import counted, printable
 from admit.util.units import MIB
 
@@ -43,27 +44,20 @@ def capture(machine: Machine, path: Path) -> Findings:
     machine.probe.read_links()
     cards = [list(card) for _, card in itertools.groupby(machine.probe.devices, lambda d: d.index)]
     text = "\n".join(_lines(machine, cards)) + "\n"
-    try:
+    with os_error_as(ConfigError, f"can't write {path}", "name another file"):
         if path.is_file():
             with path.open(encoding="utf-8", errors="replace") as earlier:
                 if not _HEADING.startswith(earlier.read(len(_HEADING))):
                     raise ConfigError(f"{path} exists, and is no capture", "name another file")
         path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise ConfigError(f"can't write {path}: {error.strerror}", "name another file") from None
     yield OK, f"wrote {counted(len(cards), 'GPU')} to {path}; ADMIT_SIMULATE={path} replays it"
 
 
 def _lines(machine: Machine, cards: Sequence[Sequence[Device]]) -> Iterator[str]:
     yield f"{_HEADING} {admit.__version__}. To replay it, set ADMIT_SIMULATE to this file."
     system_memory = next((card[0].system_memory for card in cards), None)
-    yield from _keys(
-        {
-            "driver": machine.helper.call("driver_version"),
-            "wsl": machine.helper.call("is_wsl") or None,
-            "system_memory": _size(system_memory),
-        }
-    )
+    driver, wsl = map(machine.helper.call, ("driver_version", "is_wsl"))
+    yield from _keys({"driver": driver, "wsl": wsl or None, "system_memory": _size(system_memory)})
     persistence = dict(enumerate(persistence_modes(machine)))
     for card in cards:
         index = card[0].index

@@ -10,6 +10,7 @@ import os
 import sys
 
 from admit.errors import DriverError
+from admit.gpu.cuda import visible_to_cuda
 from admit.util.units import GIB
 
 # Enough for admit to call the device busy until the driver has cleared it.
@@ -30,23 +31,14 @@ def open_context() -> list[str]:
         if code := getattr(cuda, function)(*arguments):
             raise DriverError(f"{function} failed with CUDA error {code}", "tell an admin")
 
-    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    device, context = ctypes.c_int(), ctypes.c_void_p()
     call("cuInit", 0)
-    call("cuDeviceGetCount", ctypes.byref(count))
-    # Only the second version gives a MIG instance's own UUID.
-    get_uuid = "cuDeviceGetUuid_v2" if hasattr(cuda, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
-    uuids = []
-    for ordinal in range(count.value):
-        uuid = ctypes.create_string_buffer(16)
-        call("cuDeviceGet", ctypes.byref(device), ordinal)
-        call(get_uuid, uuid, device)
-        uuids.append(uuid.raw.hex())
     call("cuDeviceGet", ctypes.byref(device), 0)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     call("cuCtxSetCurrent", context)
     # A small device may refuse this, and the context alone is test enough.
     cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(_MOST_MEMORY))
-    return uuids
+    return [digits for digits, _ in visible_to_cuda() or ()]
 
 
 def _open_simulated_context() -> list[str]:

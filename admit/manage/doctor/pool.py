@@ -44,10 +44,8 @@ def check_pool(machine: Machine) -> Findings:
     trial = Claim(claim_id, user=current_user(), devices=(f"doctor-{claim_id}",), token=claim_id)
     machine.leases.commit(replace(trial, ttl=5), [0])
     machine.leases.release(trial)
-    yield (
-        OK,
-        f"{connection.address}, version {version}, takes leases in {quoted(machine.namespace)}",
-    )
+    namespace = quoted(machine.namespace)
+    yield OK, f"{connection.address}, version {version}, takes leases in {namespace}"
     if info.get("maxmemory") and (policy := info.get("maxmemory_policy")) != "noeviction":
         yield WARNING, f"{policy} can evict leases; set maxmemory-policy to noeviction"
     if info.get("aof_enabled") == 0:

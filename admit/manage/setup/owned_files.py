@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from admit.manage.setup.records import add_to_record, read_record
-from admit.util.files import unwritable
+from admit.util.files import draft_of
 from admit.util.text import Say
 
 
@@ -56,9 +56,7 @@ def _digest_of(path: Path) -> str | None:
 
 def _replace(path: Path, text: str, mode: int) -> None:
     """Write a file in one step, since a server may be watching it. It keeps its owner and mode."""
-    path = path.resolve()
-    draft = path.with_name(f".draft-{os.urandom(4).hex()}")
-    try:
+    with draft_of(path := path.resolve()) as draft:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(text.encode())
@@ -67,8 +65,3 @@ def _replace(path: Path, text: str, mode: int) -> None:
             draft.chmod(old.st_mode)
             os.chown(draft, old.st_uid, old.st_gid)
         draft.replace(path)
-    except OSError as error:
-        raise unwritable(path, error) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -1,19 +1,21 @@
 """Having the user's own systemd run the units, now and after a reboot."""
 
 import contextlib
+import functools
 import os
 import socket
-import subprocess
 import time
 
 from admit.errors import AdmitError
 from admit.manage.setup.services import Service
 from admit.manage.setup.units import unit_name
 from admit.util.address import check_can_listen, reached_from_here
+from admit.util.spawning import answer_of
 from admit.util.text import Say
 from admit.util.users import current_user
 
 _START_SECONDS = 120.0
+_call = functools.partial(answer_of, seconds=_START_SECONDS)
 
 
 def keep_lingering(say: Say) -> None:
@@ -56,23 +58,3 @@ def start(service: Service) -> None:
 
 def _is_active(unit: str) -> bool:
     return _call("systemctl", "--user", "show", "-p", "ActiveState", unit) == "ActiveState=active"
-
-
-def _call(*words: str) -> str:
-    try:
-        done = subprocess.run(
-            words,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_START_SECONDS,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise AdmitError(f"there is no {words[0]}") from None
-    except subprocess.TimeoutExpired:
-        raise AdmitError(f"{words[0]} does not answer") from None
-    if done.returncode:
-        raise AdmitError(f"{words[0]}: {' '.join(done.stderr.split())[:200]}")
-    return done.stdout.strip()

@@ -3,13 +3,14 @@
 import ipaddress
 import os
 import shlex
-import subprocess
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from admit.errors import ConfigError
+from admit.errors import AdmitError, ConfigError
 from admit.settings import Settings, user_config
 from admit.util.address import Address, reached_from_here
+from admit.util.spawning import answer_of
 from admit.util.text import Say, quoted
 
 _SSH_SECONDS = 10
@@ -72,18 +73,10 @@ def _ssh_options(settings: Settings, destination: str) -> dict[str, str]:
     Empty where there is no ssh, and so no alias either.
     """
     try:
-        said = subprocess.run(
-            [*shlex.split(settings.ssh), "-G", "--", destination],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_SSH_SECONDS,
-            check=True,
-        ).stdout
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, subprocess.SubprocessError):
+        if not shutil.which((ssh := shlex.split(settings.ssh))[0]):
+            return {}
+        said = answer_of(*ssh, "-G", "--", destination, seconds=_SSH_SECONDS)
+    except (AdmitError, ValueError):
         raise ConfigError(
             f"can't learn the address of {destination}",
             f"see what `{settings.ssh} -G {destination}` says",

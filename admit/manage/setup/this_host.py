@@ -19,17 +19,10 @@ from admit.util.address import Address, check_can_listen, is_loopback
 from admit.util.text import Say
 
 # The others are for a command's own requests, or hold a password.
-_SERVICES_SETTINGS = [
-    "lock_dir",
-    "host",
-    "namespace",
-    "state_dir",
-    "driver_timeout",
-    "half_life",
-    "simulate",
-    "max_used",
-    "ignore_processes",
-]
+_SERVICES_SETTINGS = (
+    *("lock_dir", "host", "namespace", "state_dir", "half_life"),
+    *("driver_timeout", "simulate", "max_used", "ignore_processes"),
+)
 
 
 def install_services(

@@ -14,11 +14,7 @@ class SweepState(Protocol):
     """Which trials are pending, running, done and failed. Calls to it must not overlap."""
 
     def join(
-        self,
-        wanted: Identity,
-        restart: bool,
-        ticket: Ticket | None = None,
-        earlier: Sequence[str] = (),
+        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
     ) -> int:
         """Begin the journal, and return the epoch. A sweep with an `earlier` digest is extended.
 

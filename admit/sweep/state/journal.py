@@ -20,7 +20,7 @@ from admit.model.claim import ID_PATTERN
 from admit.model.sweep import DONE, FORMAT, RUNNING, Identity, TrialAttempt, too_new
 from admit.settings import Settings
 from admit.util import records
-from admit.util.files import make_private_folder
+from admit.util.files import make_private_folder, os_error_as
 from admit.util.ids import new_id
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -54,7 +54,7 @@ def read_header(file: BinaryIO) -> tuple[str, Identity] | None:
 def read_attempts(file: BinaryIO, total: int) -> Iterator[TrialAttempt]:
     """The attempts from the file's position on. Skipping junk at worst runs a trial again."""
     while (line := file.readline()).endswith(b"\n"):
-        if (attempt := TrialAttempt.from_text(line)) and attempt.trial < total:
+        if (attempt := records.from_text(TrialAttempt, line)) and attempt.trial < total:
             yield attempt
     file.seek(-len(line), os.SEEK_CUR)
 
@@ -64,7 +64,7 @@ def replay(file: BinaryIO, identity: Identity, note: Callable[[TrialAttempt], No
     while (line := file.readline()).endswith(b"\n"):
         if line.startswith(b'{"format"'):
             identity = records.from_text(Identity, line) or identity
-        elif (attempt := TrialAttempt.from_text(line)) and attempt.trial < identity.total:
+        elif (attempt := records.from_text(TrialAttempt, line)) and attempt.trial < identity.total:
             note(attempt)
     file.seek(-len(line), os.SEEK_CUR)
     return identity
@@ -124,15 +124,12 @@ class Journal:
         known = self.identity
         if known and (known.digest, known.epoch) == (identity.digest, identity.epoch):
             return
-        header = {"format": FORMAT, "journal": self.id, **records.to_record(identity)}
         with self._lock:
             afresh = not (known and known.epoch == identity.epoch and known.digest in earlier)
             if afresh:
                 self._end, self._running, self.result_count = 0, {}, 0
-            try:
-                self._write(records.dumps(header) + "\n")
-            except OSError as error:
-                raise _unusable(self.path, error) from None
+            with _writing(self.path):
+                self._write(records.to_text(identity, format=FORMAT, journal=self.id) + "\n")
             self.identity = identity
             if afresh:
                 self._bookmark = 0, self._end
@@ -180,7 +177,7 @@ class Journal:
     def _write_out(self) -> None:
         try:
             if self._unwritten:
-                self._write("".join(f"{attempt.to_text()}\n" for attempt in self._unwritten))
+                self._write("".join(f"{records.to_text(attempt)}\n" for attempt in self._unwritten))
             self._unwritten, self.trouble = [], None
         except OSError as error:
             self.trouble = f"can't write {self.path}: {error.strerror}"
@@ -206,12 +203,10 @@ def _open_free_slot(settings: Settings, name: str, wait_for_first: bool) -> Bina
     """
     for slot in itertools.count(1):
         path = journal_path(settings, name, slot)
-        try:
+        with _writing(path):
             make_private_folder(path.parent)
             path.touch(0o600)
             file = open(path, "r+b")  # noqa: SIM115 (it is returned)
-        except OSError as error:
-            raise _unusable(path, error) from None
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait_for_first else fcntl.LOCK_NB))
         except BlockingIOError:
@@ -228,10 +223,8 @@ def _open_free_slot(settings: Settings, name: str, wait_for_first: bool) -> Bina
     )
 
 
-def _unusable(path: object, error: OSError) -> ConfigError:
-    return ConfigError(
-        f"can't write {path}: {error.strerror}", "set state_dir to a writable folder"
-    )
+def _writing(path: object) -> contextlib.AbstractContextManager[None]:
+    return os_error_as(ConfigError, f"can't write {path}", "set state_dir to a writable folder")
 
 
 def _file_name(text: str, *scope: str) -> str:

@@ -7,18 +7,8 @@ from dataclasses import replace
 
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
-from admit.model.sweep import (
-    DONE,
-    FAILED,
-    PENDING,
-    Changed,
-    Identity,
-    ReportReply,
-    Ticket,
-    TrialAttempt,
-    count_states,
-    void_ticket,
-)
+from admit.model import sweep as model
+from admit.model.sweep import Identity, ReportReply, Ticket, TrialAttempt
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
@@ -43,22 +33,18 @@ class LocalState:
         self._cancelled_by: str | None = None
 
     def join(
-        self,
-        wanted: Identity,
-        restart: bool,
-        ticket: Ticket | None = None,
-        earlier: Sequence[str] = (),
+        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
     ) -> int:
         known, self._name, self._ticket = self._journal.identity, wanted.name, ticket
         goes_on = known if self._journal.is_of(wanted, earlier) else None
         if ticket:
             if not goes_on or goes_on.epoch != ticket.epoch or self._ticket_is_void():
-                raise void_ticket()
+                raise model.void_ticket()
             self._epoch = ticket.epoch
         elif restart:
             self._epoch = max(round(time.time() * 1000), 1)
         elif known and not goes_on and not self._journal.is_empty:
-            raise Changed(wanted.name, known.digest)
+            raise model.Changed(wanted.name, known.digest)
         else:
             self._epoch = goes_on.epoch if goes_on else wanted.epoch
         self._marks = bytearray()
@@ -95,9 +81,9 @@ class LocalState:
         tally = len(running) + bool(taken), self._done, len(self._failed)
         if leaving or time.monotonic() - self._noticed_at >= _NOTICE_SECONDS:
             self._keep_in_touch(tally, leaving)
-        counts = count_states(len(self._marks), *tally)
+        counts = model.count_states(len(self._marks), *tally)
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
-        return ReportReply(counts, bool(counts[PENDING]), taken, ended_by=why)
+        return ReportReply(counts, bool(counts[model.PENDING]), taken, ended_by=why)
 
     def reopen_failed(self) -> int:
         for attempt in self._failed.values():
@@ -126,14 +112,14 @@ class LocalState:
         trial = attempt.trial
         if self._marks[trial] == _DONE:
             return
-        self._marks[trial] = _DONE if attempt.state == DONE else _TRIED
+        self._marks[trial] = _DONE if attempt.state == model.DONE else _TRIED
         self._returned.pop(trial, None)
         self._failed.pop(trial, None)
-        if attempt.state == PENDING:
+        if attempt.state == model.PENDING:
             self._returned[trial] = attempt
-        elif attempt.state == FAILED:
+        elif attempt.state == model.FAILED:
             self._failed[trial] = attempt
-        self._done += attempt.state == DONE
+        self._done += attempt.state == model.DONE
 
     def _take(self, token: str) -> TrialAttempt | None:
         host = self._machine.settings.host

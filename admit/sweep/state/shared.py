@@ -5,17 +5,8 @@ from dataclasses import replace
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
-from admit.model.sweep import (
-    PENDING,
-    STATES,
-    Changed,
-    Identity,
-    ReportReply,
-    Ticket,
-    TrialAttempt,
-    count_states,
-    void_ticket,
-)
+from admit.model import sweep as model
+from admit.model.sweep import Identity, ReportReply, Ticket, TrialAttempt
 from admit.store.sweeps import SweepStore
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
@@ -34,11 +25,7 @@ class SharedState:
         self._session, self._serial = new_id(), 0
 
     def join(
-        self,
-        wanted: Identity,
-        restart: bool,
-        ticket: Ticket | None = None,
-        earlier: Sequence[str] = (),
+        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
     ) -> int:
         journal, known = self._journal, self._journal.identity
         self._store = SweepStore(self._machine.connection, wanted.user, wanted.name)
@@ -57,10 +44,10 @@ class SharedState:
             has_results=not journal.is_empty,
         )
         if reply["verdict"] == "void":
-            raise void_ticket()
+            raise model.void_ticket()
         others = ", ".join(sorted(set(reply["others"]))[:5])
         if reply["verdict"] == "changed":
-            raise Changed(wanted.name, reply["digest"] or (known.digest if known else ""))
+            raise model.Changed(wanted.name, reply["digest"] or (known.digest if known else ""))
         if reply["verdict"] == "busy":
             raise AdmitError(
                 f"sweep {quoted(wanted.name)} is running on {others}",
@@ -132,11 +119,11 @@ class SharedState:
         )
 
     def _reply_from(self, reply: records.Record) -> ReportReply:
-        counts = count_states(reply["total"], *(reply[state] for state in STATES[1:]))
+        counts = model.count_states(reply["total"], *(reply[state] for state in model.STATES[1:]))
         cancelled = reply["cancelled_at"] > self._joined_at
         return ReportReply(
             counts,
-            available=bool(counts[PENDING]) and not reply["held"] and not reply["none_known"],
+            available=bool(counts[model.PENDING]) and not reply["held"] and not reply["none_known"],
             taken=records.from_record(TrialAttempt, reply["taken"]) if "taken" in reply else None,
             superseded=list(reply["superseded"]),
             ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,
@@ -147,7 +134,7 @@ class SharedState:
             raise StoreDown("Redis got this machine's reports out of order")
         if reply["epoch"] > self._identity.epoch:
             why = "the sweep was restarted while this machine was silent"
-            return ReportReply(count_states(self._identity.total), ended_by=why)
+            return ReportReply(model.count_states(self._identity.total), ended_by=why)
         raise AdmitError(
             f"Redis lost sweep {quoted(self._identity.name)}, and another has taken its name",
             "run this one under a new --name",

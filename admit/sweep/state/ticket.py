@@ -13,7 +13,7 @@ from admit.util.files import write_private
 
 
 def keep_ticket(settings: Settings, name: str, ticket: Ticket) -> None:
-    write_private(_path(settings, name), records.dumps(records.to_record(ticket)))
+    write_private(_path(settings, name), records.to_text(ticket))
 
 
 def is_valid(settings: Settings, name: str, ticket: Ticket) -> bool:

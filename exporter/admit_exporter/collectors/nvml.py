@@ -33,28 +33,24 @@ _TELEMETRY = {
     "nvlink_bytes_total": ("direction", "Data over all NVLinks."),
     "vgpu_licensed": ("", "Whether this vGPU guest has a licence."),
 }
-_HELP = (
-    {
-        "admit_gpu_info": "A physical GPU's identity.",
-        "admit_gpu_up": "0 for a card that is lost, hangs or has no fresh reading.",
-        "admit_gpu_last_read_timestamp_seconds": "When the card last answered.",
-        "admit_gpu_memory_used_bytes": "Memory in use, without the driver's reserve.",
-        "admit_gpu_memory_total_bytes": "Memory fitted.",
-        "admit_gpu_memory_reserved_bytes": "Memory that the driver keeps.",
-        "admit_gpu_processes": "Compute, graphics and MPS processes.",
-        "admit_gpu_utilization_ratio": "Share of time in which a kernel ran.",
-    }
-    | {f"admit_gpu_{name}": text for name, (_, text) in _TELEMETRY.items()}
-    | {
-        "admit_gpu_xid_errors_total": "XID events since the exporter started.",
-        "admit_gpu_xid_last_timestamp_seconds": "When this XID was last seen.",
-        "admit_mig_info": "A MIG instance's identity.",
-        "admit_mig_memory_used_bytes": "Memory in use in the GPU instance.",
-        "admit_mig_memory_total_bytes": "Memory of the GPU instance.",
-        "admit_mig_processes": "Processes in the GPU instance.",
-        "admit_mig_activity_ratio": "Mean activity of a unit over the last interval.",
-    }
-)
+_HELP = {
+    "admit_gpu_info": "A physical GPU's identity.",
+    "admit_gpu_up": "0 for a card that is lost, hangs or has no fresh reading.",
+    "admit_gpu_last_read_timestamp_seconds": "When the card last answered.",
+    "admit_gpu_memory_used_bytes": "Memory in use, without the driver's reserve.",
+    "admit_gpu_memory_total_bytes": "Memory fitted.",
+    "admit_gpu_memory_reserved_bytes": "Memory that the driver keeps.",
+    "admit_gpu_processes": "Compute, graphics and MPS processes.",
+    "admit_gpu_utilization_ratio": "Share of time in which a kernel ran.",
+    **{f"admit_gpu_{name}": text for name, (_, text) in _TELEMETRY.items()},
+    "admit_gpu_xid_errors_total": "XID events since the exporter started.",
+    "admit_gpu_xid_last_timestamp_seconds": "When this XID was last seen.",
+    "admit_mig_info": "A MIG instance's identity.",
+    "admit_mig_memory_used_bytes": "Memory in use in the GPU instance.",
+    "admit_mig_memory_total_bytes": "Memory of the GPU instance.",
+    "admit_mig_processes": "Processes in the GPU instance.",
+    "admit_mig_activity_ratio": "Mean activity of a unit over the last interval.",
+}
 
 
 class NvmlCollector(Collector):

@@ -23,16 +23,16 @@ class PoolCollector(Collector):
         if from_redis and claims:
             holders = (held.claim for occupancy in claims.devices for held in occupancy.leases)
             for user in sorted({claim.user for claim in (*holders, *claims.waiters)}):
-                self.add(
-                    "admit_user_quota_gpus", from_redis.policy.max_gpus(user), labelled(user=user)
-                )
-        for use in from_redis.recent_use if from_redis else claims.recent_use if claims else ():
+                quota = from_redis.policy.max_gpus(user)
+                self.add("admit_user_quota_gpus", quota, labelled(user=user))
+        if not (pool := from_redis or claims):
+            return
+        for use in pool.recent_use:
             self.add("admit_user_recent_use_gpu_seconds", use.gpu_seconds, labelled(user=use.user))
             self.add("admit_user_weight", use.weight, labelled(user=use.user))
-        forgotten = from_redis.forgotten if from_redis else claims.forgotten if claims else {}
-        for name, moment in forgotten.items():
+        for name, moment in pool.forgotten.items():
             self.add("admit_host_forgotten_timestamp_seconds", moment, labelled(forgotten=name))
-        for sweep in from_redis.sweeps if from_redis else claims.sweeps if claims else ():
+        for sweep in pool.sweeps:
             labels = labelled(user=sweep.user, sweep=sweep.name)
             for state, count in sweep.counts.items():
                 self.add("admit_sweep_trials", count, labels, state=state)

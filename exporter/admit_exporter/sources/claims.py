@@ -18,10 +18,11 @@ from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.readings import Activity, KeptDevice, LeaseObservation, Readings, Stranger
+from admit.model.sweep import SweepProgress
 from admit.planner.holdings import BUSY, FREE, Holdings, State
 from admit.planner.plan import plan
-from admit.sweep.progress import SweepProgress, active_sweeps
-from admit.views.describe import describe_lease
+from admit.sweep.progress import active_sweeps
+from admit.views import describe
 from admit.views.recent_use import RecentUse, describe_recent_use, host_policy
 from admit.views.runners import local_runners
 from admit.views.schema import LeaseStatus, RunnerStatus
@@ -216,7 +217,7 @@ class ClaimsReader:
         since, seconds = self._accounts.idleness(claim.id, device.uuid, now) or (None, None)
         idle = (seconds or 0) >= self._options.idle_after
         observation = LeaseObservation(claim.id, device.uuid, pids, since, seconds, idle)
-        return Held(claim, describe_lease(claim, device, stale, observation), observation)
+        return Held(claim, describe.lease(claim, device, stale, observation), observation)
 
     def _readings(
         self,

@@ -12,11 +12,12 @@ from admit.model.claim import Claim
 from admit.model.job import RunnerNotice
 from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
+from admit.model.sweep import SweepProgress
 from admit.store.fleet import REMEMBERED_SECONDS, Fleet
 from admit.store.forgotten import read_forgotten
 from admit.store.jobs import read_runners
 from admit.store.recent_use import read_standings
-from admit.sweep.progress import SweepProgress, active_sweeps
+from admit.sweep.progress import active_sweeps
 from admit.views.describe import find_stale
 from admit.views.recent_use import RecentUse, describe_recent_use
 
