@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import signal
@@ -24,6 +25,13 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+# Hypothesis mines the project's files for constants to try. That takes each worker seconds, and
+# lets an edit anywhere change the examples.
+with contextlib.suppress(ImportError, AttributeError):  # older versions don't
+    from hypothesis.internal.conjecture import providers
+
+    _no_constants = providers._local_constants
+    providers._get_local_constants = lambda: _no_constants
 
 
 def pytest_configure():

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from admit.claims.folder import ClaimFolder
+from admit.errors import AdmitError
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import Settings
 from admit.util import programs
@@ -23,8 +24,7 @@ _JOB = str(Path(__file__).with_name("job.py"))
 def job(**options):
     """The command line of `job.py`."""
     words = (f"{name}={value}" for name, value in options.items())
-    quick = ["-S"] * (sys.version_info >= (3, 11))  # before that, reading TOML takes a package
-    return ["/usr/bin/env", sys.executable, *quick, _JOB, *words]
+    return ["/usr/bin/env", sys.executable, "-S", _JOB, *words]
 
 
 def playing(user):
@@ -97,8 +97,12 @@ class Host:
             self.simulate = str(gpus)
         else:
             self.simulate = str(self.machine_file)
-            self.set_machine(gpus)
         self._address = address_of(self.settings())
+        self._cards = self.machine_file.with_name("cards")
+        if isinstance(gpus, str) and not like:
+            self.set_machine(gpus)
+        elif not like:
+            self._list_cards()
         inherited = ("ADMIT_", "CUDA_", "XDG_", "PYTHONDONTWRITEBYTECODE", "COLUMNS", "LINES")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(inherited)} | {
             "PATH": f"{Path(ADMIT).parent}:{os.environ['PATH']}",
@@ -111,6 +115,7 @@ class Host:
             "TEST_HOST": str(folder),
             "TEST_LEDGER": str(self.ledger.path),
             "TEST_MACHINE": self._address,
+            "TEST_CARDS": str(self._cards),
         }
         self._started = []
 
@@ -122,6 +127,14 @@ class Host:
         draft = self.machine_file.with_suffix(".draft")
         draft.write_text(f'machine = "{self.machine_file.parent.name}"\ncontexts = "ctx"\n{text}')
         draft.replace(self.machine_file)
+        with contextlib.suppress(AdmitError):  # a test of a bad file
+            self._list_cards()
+
+    def _list_cards(self):
+        """Tell `job.py` where contexts go, and each GPU's UUID."""
+        machine, draft = SimulatedMachine(self._address), self._cards.with_suffix(".draft")
+        draft.write_text("\n".join([str(machine.contexts), *(gpu.uuid for gpu in machine.gpus)]))
+        draft.replace(self._cards)
 
     @property
     def uuids(self):

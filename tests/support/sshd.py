@@ -38,7 +38,7 @@ class Network:
             host.env["ADMIT_SSH"] = f"ssh -F {folder}/config"
             host.env["ADMIT_HOSTS"] = ",".join(self.ports)
         for host in self._servers:
-            names = "TEST_HOST", "TEST_LEDGER", "TEST_MACHINE"
+            names = "TEST_HOST", "TEST_LEDGER", "TEST_MACHINE", "TEST_CARDS"
             exports = (f"export {name}={shlex.quote(host.env[name])}\n" for name in names)
             (host.folder / "variables").write_text("".join(exports))
             self.start(host)

@@ -6,6 +6,7 @@ NVML helper and its runner. Whatever else it starts is a new program. A command 
 more gets a new interpreter, and with TEST_COLD_START=1 all do.
 """
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -118,17 +119,22 @@ def _usual_environment():
 
 
 @functools.cache
-def _server():
-    """The address of the interpreter that forks. That ends when this process does."""
+def _server(helpers_only=False):
+    """The address of an interpreter that forks. That ends when this process does.
+
+    NVML helpers have a small one of their own, since a fork costs by the size of its parent.
+    """
+    helpers = "" if helpers_only else _server(helpers_only=True)
     address, room = f"{tempfile.mkdtemp(prefix='admit-warm-')}/socket", " " * _ROOM
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen(512)
         ends_with_this_process, _ = os.pipe()
+        descriptors = listener.fileno(), ends_with_this_process
         subprocess.Popen(
-            [sys.executable, __file__, str(listener.fileno()), str(ends_with_this_process), room],
+            [sys.executable, __file__, *map(str, descriptors), helpers, room],
             env=_at_start(_usual_environment()) | {"ROOM": room},
-            pass_fds=[listener.fileno(), ends_with_this_process],
+            pass_fds=descriptors,
             # Python notes at its start whether these can seek, and a fork's may not.
             **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
             start_new_session=True,
@@ -136,36 +142,48 @@ def _server():
     return address
 
 
-def _preload():
+def _preload(helpers_only):
     sys.path[0] = os.path.dirname(sys.executable)
-    for package in map(importlib.import_module, ("admit", "admit_exporter")):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not module.name.startswith(_NOT_PRELOADED):
-                importlib.import_module(module.name)
+    names = [
+        "admit.gpu.helper",
+        "admit.gpu.simulator.library",
+        "admit.util.files",
+        "admit.util.units",
+    ]
+    for package in (
+        () if helpers_only else map(importlib.import_module, ("admit", "admit_exporter"))
+    ):
+        modules = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+        names += (module.name for module in modules if not module.name.startswith(_NOT_PRELOADED))
+    for name in [*names, "tomllib" if sys.version_info >= (3, 11) else "tomli"]:
+        importlib.import_module(name)
     gc.freeze()
 
 
 def _serve():
-    """Fork for each order. It returns the order in the fork that is to carry it out."""
+    """Fork for each order, and pass its exit status on. In the fork, it returns the order."""
     listener, lifeline = socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while lifeline not in select.select([listener, lifeline], [], [])[0]:
-        with listener.accept()[0] as channel:
-            if os.fork():
+    address, channels = listener.getsockname(), {}
+    endings, wake = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(wake)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    while lifeline not in (ready := select.select([listener, lifeline, endings], [], [])[0]):
+        if endings in ready:
+            os.read(endings, 1 << 16)
+            while channels and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                with contextlib.suppress(OSError), open(channels.pop(ended[0]), "wb") as caller:
+                    caller.write(b"%d" % os.waitstatus_to_exitcode(ended[1]))
+        if listener in ready:
+            channel = listener.accept()[0]
+            if pid := os.fork():
+                channels[pid] = channel.detach()
                 continue
-            address = listener.getsockname()
             listener.close()
+            signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             order, descriptors, _, _ = socket.recv_fds(channel, _ROOM, 4)
-            if not (pid := os.fork()):
-                return *json.loads(order), channel.detach(), descriptors, address
-            try:  # this parent only passes the exit status on
-                for descriptor in descriptors:
-                    os.close(descriptor)
-                channel.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            finally:
-                os._exit(0)
-    shutil.rmtree(os.path.dirname(listener.getsockname()))
+            return *json.loads(order), channel.detach(), descriptors, address
+    shutil.rmtree(os.path.dirname(address))
     os._exit(0)
 
 
@@ -186,7 +204,7 @@ def _become_user(uid):
 def _become(words, environment, folder, uid, channel, descriptors, address):
     """Make this fork what a new process would be, also as /proc shows it to others."""
     os.setsid()
-    sys.argv[:] = words
+    helpers, sys.argv[:] = sys.argv[3], words
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
@@ -201,8 +219,8 @@ def _become(words, environment, folder, uid, channel, descriptors, address):
     Path("/proc/self/comm").write_text(os.path.basename(words[0]))
     if uid:
         _become_user(uid)
-    else:  # another user can't reach the address
-        sys.modules["admit.gpu.helper_process"].spawn = functools.partial(_fork_helper, address)
+    elif helpers:  # another user can't reach the addresses
+        sys.modules["admit.gpu.helper_process"].spawn = functools.partial(_fork_helper, helpers)
         launch = sys.modules["admit.batch.hosts.launch"]
         launch.detach = functools.partial(_fork_runner, address, launch.detach)
     os.write(channel, b"%d" % os.getpid())
@@ -219,5 +237,5 @@ def _become(words, environment, folder, uid, channel, descriptors, address):
 
 
 if __name__ == "__main__":
-    _preload()
+    _preload(helpers_only=not sys.argv[3])
     _become(*_serve())
