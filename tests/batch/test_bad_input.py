@@ -69,7 +69,10 @@ def test_one_job_too_many(host):
     submit(host, "--begin", "1h", "true")
     (folder,) = host.folder.glob("state/jobs-*/spools/*/open")
     for number in range(MAX_QUEUED - 1):  # only their number counts, and the runner skips these
-        os.close(os.open(folder / f"job{number}", os.O_CREAT))
+        if number % 1000:  # a link is several times quicker to make than a file
+            os.link(f"{folder}/job{number - number % 1000}", f"{folder}/job{number}")
+        else:
+            (folder / f"job{number}").touch()
     assert "100,000 jobs queued" in host.refuses("submit", "true")
 
 

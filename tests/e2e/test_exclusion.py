@@ -47,6 +47,7 @@ def test_two_users_never_overlap(make_host, users, count):
     assert {run.uid for run in runs} == set(users)
 
 
+@pytest.mark.soak  # it tests the tests
 def test_the_judge_sees_the_overlap_that_admit_prevents(host):
     for tag in "ab":
         host.spawn(*job(tag=tag, until=host.folder / "both.done"))

@@ -45,6 +45,7 @@ def test_the_json_has_grafanas_types(tmp_path):
     assert type_errors(BOARDS.values(), tmp_path) == ""
 
 
+@pytest.mark.soak  # it tests the tests
 def test_the_type_check_sees_a_bad_value_and_a_misspelt_option(tmp_path):
     text = json.dumps(BOARDS["sweeps"])
     mistakes = {'"colorMode": "value"': '"colorMode": "loud"', "showHeader": "showHeadr"}

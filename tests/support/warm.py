@@ -32,7 +32,7 @@ _PROGRAMS = {
 }
 _READ_AT_START = "PYTHON", "LC_", "LANG", "LD_"
 _NOT_PRELOADED = "admit.__main__", "admit.hydra", "admit._plugins", "admit_exporter.__main__"
-_ROOM = 60_000
+_ROOM = 16_000
 """The bytes for a fork's command line, and as many for its environment."""
 
 

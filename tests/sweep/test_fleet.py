@@ -16,17 +16,18 @@ from .trials import counts, gated, once_each, reaches, shell, started, status, s
 IMPATIENT = "--requeue-after", "5s"
 
 
-def test_300_trials_over_three_hosts_each_run_once(make_host, redis):
+@pytest.mark.parametrize("total", [60, pytest.param(300, marks=pytest.mark.soak)])
+def test_trials_over_three_hosts_each_run_once(make_host, redis, total):
     hosts = [make_host(4, redis) for _ in range(3)]
-    command = sweep(300, warm_up=0.05)
+    command = sweep(total, warm_up=0.05)
     for _ in range(2):
         runners = [host.start(*command) for host in hosts]
         assert [runner.ends(110) for runner in runners] == [0, 0, 0]
-        assert times_run(*hosts) == once_each(300)
+        assert times_run(*hosts) == once_each(total)
     assert [host.ledger.overlaps() for host in hosts] == [0, 0, 0]
 
     seen = status(make_host(0, redis))
-    assert (seen["state"], seen["counts"]) == ("finished", counts(done=300))
+    assert (seen["state"], seen["counts"]) == ("finished", counts(done=total))
     assert [(row["host"], row["counts"]) for row in seen["hosts"]] == [
         (host.name, counts(done=len(host.ledger.runs()))) for host in hosts
     ]

@@ -75,6 +75,7 @@ def test_the_source_passes(check):
     assert not (complaint := check(ROOT)), complaint
 
 
+@pytest.mark.soak  # it tests the tests
 @pytest.mark.parametrize(
     ("check", "module", "line", "complaint"),
     [
