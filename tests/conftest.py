@@ -44,6 +44,15 @@ def pytest_configure():
             signal.signal(number, lambda *_: None)
 
 
+def pytest_sessionstart(session):
+    """Give each worker a session. Linux shares the cores out by session, and each job has its own.
+
+    Workers in one session starve, and the servers and jobs that wait for them run on meanwhile.
+    """
+    if hasattr(session.config, "workerinput"):
+        os.setsid()
+
+
 def pytest_collection_modifyitems(items):
     """Begin with the storm, which is much the longest, so that no run ends by waiting for it."""
     items.sort(key=lambda item: item.path.name != "test_storm.py")

@@ -10,7 +10,8 @@ from faults.weather import Forecast, Storm
 
 @pytest.mark.timeout(400)
 def test_the_promises_hold_under_every_fault(scratch):
-    outcome = Storm(Forecast(seed=1, grants=300, most_seconds=200), scratch).run()
+    forecast = Forecast(seed=1, grants=300, calm_seconds=0.15, most_seconds=200)
+    outcome = Storm(forecast, scratch).run()
     assert not outcome.breaches, outcome.report()
     history = outcome.history
     assert {history.asks[run.tag].way for run in history.runs} == {
