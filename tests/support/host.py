@@ -263,8 +263,12 @@ class Host:
         return found
 
     def assert_clean(self):
-        until(lambda: not self.processes(), what=self.processes)
-        assert self.files() == [], self.files()
+        """It waits for files too, since `processes` misses one that is in the middle of `exec`."""
+
+        def left():
+            return self.processes() + self.files()
+
+        until(lambda: not left(), what=left)
 
     def stop(self):
         for process in self._started:
