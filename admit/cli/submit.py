@@ -1,3 +1,4 @@
+import gc
 from typing import Any
 
 import click
@@ -35,6 +36,7 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
       admit submit --on any --after $id -- python eval.py
       admit submit --begin 22:00 --retries 2 --time-limit 8h -- ./nightly.sh
     """
+    gc.set_threshold(25_000)  # more than a submission makes, so it never pauses to collect
     from admit.batch.commands import submission
     from admit.util.job_names import default_name
 
