@@ -84,10 +84,11 @@ def submit(
     retries: int = 0,
     log: str | os.PathLike[str] | None = None,
     reservation: str | None = None,
+    live: bool = False,
     quiet: bool = False,
     **request: Any,
 ) -> Job:
-    """Queue a command, which runs with this process's folder and environment and outlives it.
+    """Queue a command, to run with this process's folder, environment and present code.
 
     The keywords are the options of `admit submit`, with `reservation` for `--in`. Those of a
     request, such as `min_mem` and `time_limit`, are as for `acquire`.
@@ -104,6 +105,7 @@ def submit(
         retries=retries,
         log=None if log is None else os.fspath(log),
         reservation=reservation,
+        live=live,
     )
     request["name"] = request.get("name") or default_name(command)
     request["project"] = project_meant(request.get("project"))

@@ -1,7 +1,8 @@
 """`admit _remote`: the far end of `ssh.Call`. It answers each JSON line on stdin.
 
 An offer takes two lines. `check` says whether this host could run the job, and `queue` names the
-hosts that could, and queues it. If the caller goes away in between, nothing is left here.
+hosts that could, and queues it. If the caller goes away in between, no job is left here.
+A host that lacks the job's code says so to `check`, is sent it, and is asked again.
 """
 
 import select
@@ -11,17 +12,22 @@ from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import admit
 from admit.batch.commands import control, logs
-from admit.batch.hosts.intake import Intake
+from admit.batch.hosts import code_transfer
+from admit.batch.hosts.intake import Intake, check_folder
 from admit.batch.hosts.revival import revive_here
 from admit.batch.hosts.ssh import REPLY
-from admit.batch.records.environment import on_arrival, unpacked
+from admit.batch.records.conditions import conditions_on_arrival
 from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
 from admit.errors import AdmitError, ConfigError, StoreDown
 from admit.job.command import original_environment
+from admit.job.environment import on_arrival, unpacked
 from admit.machine.machine import Machine
 from admit.model.job import FORMAT, JobInput, JobRecord, Offer
 from admit.model.sweep import TrialAttempt
+from admit.snapshot.store import CodeStore
+from admit.snapshot.version import Version
 from admit.util import records
+from admit.util.portable_text import native
 from admit.util.records import Record
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -41,7 +47,7 @@ def serve(open_machine: Callable[[], Machine]) -> None:
             _reply(far_end.answer(records.loads(line)))
         except AdmitError as error:
             _reply({"error": [error.cause, error.fix, error.exit_status]})
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise AdmitError("that is no hand-over", "use `admit submit --on`") from None
 
 
@@ -49,12 +55,14 @@ class _FarEnd:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._lookup = machine, JobLookup(machine)
         self._intake: Intake | None = None
+        self._store = CodeStore(machine.settings)
         self._said: list[str] = []
         machine.say = self._said.append
 
     def answer(self, question: Record) -> Record:
         """Each operation is the method whose name is `_do_` and its own."""
-        operation = getattr(self, f"_do_{question['do']}", None)
+        name = "code" if question["do"].startswith("code_") else question["do"]
+        operation = getattr(self, f"_do_{name}", None)
         if question["format"] != FORMAT or not operation:
             raise _another_release(question["version"])
         self._said.clear()
@@ -67,12 +75,22 @@ class _FarEnd:
         job_input = records.from_record(JobInput, question["input"])
         self._require_same_pool(question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
-        self._intake = Intake(self._machine, job, environment, job_input.stdin)
+        check_folder(job)
+        if job.snapshot and not self._store.has(job.snapshot.code.id):
+            return {"lacks_code": True}
+        conditions = job_input.conditions and conditions_on_arrival(job_input.conditions)
+        self._intake = Intake(self._machine, job, environment, job_input.stdin, conditions)
+        self._job = job
         return records.to_record(self._intake.offer)
+
+    def _do_code(self, question: Record) -> Record:
+        return code_transfer.answer(self._store, question)
 
     def _do_queue(self, question: Record) -> Record:
         if not self._intake:
             raise ValueError("no job has been checked")
+        if self._job.snapshot:
+            code_transfer.fill(Version(self._store, self._job.snapshot, native(self._job.folder)))
         self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
         return {}
 

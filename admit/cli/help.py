@@ -9,8 +9,18 @@ _COMMON = (
 )
 _FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup"
 COMMANDS = (
-    *("run", "submit", "jobs", "logs", "wait", "retry", "update", "status", "sweep", "results"),
-    *("reserve", "extend", "release", "cancel", *_FOR_ADMINS, "doctor", "demo", "completion"),
+    *("run", "submit", "jobs", "logs", "wait", "retry", "update", "diff", "status", "sweep"),
+    *(
+        "results",
+        "reserve",
+        "extend",
+        "release",
+        "cancel",
+        *_FOR_ADMINS,
+        "doctor",
+        "demo",
+        "completion",
+    ),
 )
 
 

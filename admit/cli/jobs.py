@@ -7,7 +7,7 @@ from admit.util.moments import parse_since
 
 @command("List your submitted jobs, on every machine of the pool.")
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=complete_id)
-@flag("--failed", "Only those that failed, were skipped or were lost.")
+@flag("--failed", "Only those that failed, were skipped or were lost, and have no retry.")
 @option("--since", "TIME", "Leave out what ended before then.  [7d]", parse_since, default="7d")
 @flag("--json as_json", "Print JSON.")
 def jobs(ids: tuple[str, ...], failed: bool, since: float, as_json: bool) -> None:

@@ -25,6 +25,7 @@ _SETTINGS = (
     ("--on-outage", "local|wait|fail", "What to do while Redis is unreachable.  [local]"),
 )
 quiet_option = flag("-q --quiet", "Say nothing but errors.")
+live_option = flag("--live", "Run the code as it is at the start, and not as it is now.")
 request_options = together(
     option("-n", "COUNT", "How many: 2, 1-4 (as many as are free), all, or 1-all.  [1]"),
     repeatable("--devices", "LIST", "Only these, by nvidia-smi index or UUID: 0,2-3."),

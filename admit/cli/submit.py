@@ -1,10 +1,12 @@
 import gc
+import sys
 from typing import Any
 
 import click
 
 from admit.cli.options import (
     job_command,
+    live_option,
     open_machine,
     request_from,
     request_options,
@@ -22,13 +24,15 @@ from admit.util.moments import parse_begin
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this.  [under ~/.local/state/admit]", type=PATH)
 @flag("--follow", "Then show its output, and exit as it does.")
+@live_option
 @reservation_option
 @request_options
 @click.argument("command", nargs=-1, required=True, type=PATH)
 def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) -> int:
     """Queue COMMAND, print its id, and return. It outlives the terminal, and a reboot while queued.
 
-    It runs in this folder, with this environment and no input. With -n 0 it needs no GPU.
+    It runs in this folder, with this environment and the code as it is now. With -n 0 it needs no
+    GPU. A shell or an interpreter that is given no script runs what is piped in.
 
     \b
     Examples:
@@ -40,8 +44,9 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
     from admit.batch.commands import submission
     from admit.util.job_names import default_name
 
-    keys = "on", "after", "after_any", "begin_at", "retries", "log", "reservation"
+    keys = "on", "after", "after_any", "begin_at", "retries", "log", "reservation", "live"
     own = {key: options.pop(key) for key in keys}
+    own["input"] = sys.stdin and sys.stdin.buffer
     if (options["n"] or "").strip() == "0":
         own["needs_gpu"], options["n"] = False, None
     request = request_from(options, default_name(command))

@@ -1,11 +1,20 @@
+import functools
 import json
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from admit.cli.options import job_command, open_machine, request_from, request_options
+from admit.cli.options import (
+    job_command,
+    live_option,
+    open_machine,
+    refuse_together,
+    request_from,
+    request_options,
+)
 from admit.errors import AdmitError, BadRequest
 from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.files import os_error_as
@@ -19,7 +28,17 @@ if TYPE_CHECKING:
 
 _SOURCES = "grid", "count", "file", "table"
 # They say what to do now, or are kept in another form, so `--resume` doesn't repeat them.
-_NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "extend", "literal")
+_NOT_REMEMBERED = (
+    *_SOURCES,
+    "name",
+    "resume",
+    "restart",
+    "retry_failed",
+    "extend",
+    "literal",
+    "same_code",
+    "new_code",
+)
 
 
 @job_command("Run many trials on whatever GPUs come free, on any number of machines.")
@@ -62,6 +81,9 @@ _NOT_REMEMBERED = (*_SOURCES, "name", "resume", "restart", "retry_failed", "exte
     type=PATH,
 )
 @repeatable("--on", "HOSTS", "Start it on all of these: node1,node2, any, or here.  [here]")
+@flag("--same-code", "If the code has changed, go on with the sweep's.")
+@flag("--new-code", "If the code has changed, go on with the present.")
+@live_option
 @flag("--literal", "Run it as written, where admit suspects a slip.")
 @flag("--detach", "Return at once; it outlives the terminal.")
 @flag("--dry-run", "Print each trial's command, and run nothing.")
@@ -83,6 +105,7 @@ def sweep(
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
       admit sweep --resume lr
     """
+    from admit.sweep.continuity import Continuity, Wishes
     from admit.sweep.definition import SweepInput, define
     from admit.sweep.joining import as_saved, check_folder, hand_to_running
     from admit.sweep.options import SweepOptions, check_name
@@ -90,6 +113,9 @@ def sweep(
 
     source, flags = SweepInput(command, *map(options.pop, _SOURCES)), _typed_flags(options)
     literal, resumed = options.pop("literal"), None
+    same_code, new_code = options.pop("same_code"), options.pop("new_code")
+    refuse_together(same_code=same_code, new_code=new_code, live=options["live"])
+    refuse_together(same_code=same_code, restart=options["restart"])
     _check_end_of_grid(source)
     if (name := options.pop("resume")) is not None:
         if source != SweepInput() or options["name"] is not None or options["extend"]:
@@ -97,6 +123,9 @@ def sweep(
             raise BadRequest("--resume takes the name and the trials from the earlier run", fix)
         options["name"], resumed, flags = _resume(name, flags)
         options |= {key: _as_click_gives_it(flags[key]) for key in flags.keys() & options}
+    live = options.pop("live") and not (same_code or new_code)
+    if not live:
+        flags.pop("live", None)
     on, sweep_options = options.pop("on"), SweepOptions.take_from(options)
     request = request_from(options)
     if request.project:  # even from the variable, which the shell that resumes it may lack
@@ -112,7 +141,11 @@ def sweep(
             return _print_commands(definition, known, request.fewest)
         if not (resumed or literal or sweep_options.restart):
             check_folder(machine.settings, request.name)
-        if hand_to_running(machine, request.name, definition):
+        again = sweep_options.restart, sweep_options.retry_failed, bool(resumed)
+        wishes = Wishes(live, same_code, new_code, *again)
+        continuity = Continuity(machine, request.name, wishes, functools.partial(_fetch, machine))
+        continuity.begin(definition)
+        if hand_to_running(machine, request.name, definition, continuity):
             return 0
         from admit.cli.render.sweep_progress import Display, show_detached
         from admit.model.sweep import PENDING, RUNNING
@@ -124,7 +157,9 @@ def sweep(
             from admit.batch.sweeps.spec import make_spec
 
             spec = make_spec(definition, sweep_options)
-            sent = send_sweep(machine, request, spec, definition, sweep_options, on, run)
+            sent = send_sweep(
+                machine, request, spec, definition, sweep_options, on, run, continuity
+            )
             # A sweep with no trial left is summed up even with --detach, as it would be here.
             if detach and (sent.counts[PENDING] or sent.counts[RUNNING]):
                 show_detached(machine, request.name, sent)
@@ -133,7 +168,15 @@ def sweep(
 
     from admit.sweep.run import run_here
 
-    return run_here(machine.settings, request, definition, sweep_options, run, Display(quiet))
+    return run_here(
+        machine.settings, request, definition, sweep_options, run, continuity, Display(quiet)
+    )
+
+
+def _fetch(machine: "Machine", version: str, hosts: Iterable[str]) -> None:
+    from admit.batch.sweeps.gathering import fetch_sweeps_code
+
+    fetch_sweeps_code(machine, version, hosts)
 
 
 def _check_end_of_grid(source: "SweepInput") -> None:

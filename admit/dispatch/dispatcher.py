@@ -336,7 +336,7 @@ class Dispatcher:
         variables = holder.variables if holder else no_gpu_variables(self._environment)
         if not self._is_taking_trials or not (launch := self._source.take(token, where, variables)):
             return None
-        environment = {**self._environment, **launch.environment, **variables}
+        environment = {**(launch.environment or self._environment), **variables}
         environment["ADMIT_SWEEP"] = self._request.name
         environment["ADMIT_TRIAL"] = str(launch.trial)
         environment["ADMIT_ATTEMPT"] = str(launch.attempt)

@@ -20,8 +20,8 @@ class Launch:
     """Called instead, if admit lacked the means to start it. It is then to be taken again."""
     popen: dict[str, Any] = field(default_factory=dict)
     descriptors: Sequence[int] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-    """More variables for it. They can't override those of its lease."""
+    environment: Mapping[str, str] | None = None
+    """In place of this process's. The variables of its lease are added."""
 
 
 class TrialSource(Protocol):

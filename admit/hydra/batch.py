@@ -11,8 +11,10 @@ from omegaconf import DictConfig, open_dict
 
 from admit.dispatch.source import Launch
 from admit.errors import AdmitError
+from admit.hydra.code import MultirunCode
 from admit.hydra.handover import Handover
 from admit.model.claim import PREEMPTED
+from admit.model.code import some_of
 from admit.model.outcome import Outcome
 from admit.util.text import Say
 
@@ -28,12 +30,13 @@ class Batch:
         self,
         compose: Callable[[Sequence[str]], DictConfig],
         handover: Handover,
+        code: MultirunCode | None,
         job_overrides: Sequence[Sequence[str]],
         first_number: int,
         say: Say,
         warn: Say,
     ) -> None:
-        self._compose, self._handover = compose, handover
+        self._compose, self._handover, self._code = compose, handover, code
         self._overrides, self._first_number = job_overrides, first_number
         self._say, self._warn = say, warn
         self._pending = deque((index, 1) for index in range(len(job_overrides)))
@@ -64,6 +67,12 @@ class Batch:
         given.write(self._handover.describe_job(config, variables))
         given.seek(0)
         descriptors = given.fileno(), result.fileno()
+        words = self._handover.command(*descriptors)
+        begun, environment = (
+            self._code.begin_job(number, attempt, words) if self._code else (None, None)
+        )
+        if begun and begun.remark:
+            self._warn(begun.remark)
 
         def put_back(next_attempt: int = attempt) -> None:
             given.close()
@@ -71,14 +80,15 @@ class Batch:
             self._pending.appendleft((index, next_attempt))
 
         def on_end(outcome: Outcome) -> None:
+            if changed := begun and begun.end().code.changed:
+                self._warn(f"#{number} has read {some_of(changed)} as changed, not as submitted")
             if outcome.ending == PREEMPTED:
                 self._say(f"#{number} was {outcome.why}, and will run again")
                 put_back(attempt + 1)
             else:
                 self._collect(index, given, result, outcome)
 
-        words = self._handover.command(*descriptors)
-        return Launch(number, attempt, words, on_end, put_back, descriptors=descriptors)
+        return Launch(number, attempt, words, on_end, put_back, {}, descriptors, environment)
 
     def _keep_to_the_lease(self, job: DictConfig, variables: Mapping[str, str]) -> None:
         """Give the lease's values to those of its variables that Hydra would set in the job."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import os
 import pickle
 import sys
 from collections.abc import Mapping
@@ -20,8 +19,6 @@ from admit.errors import BadRequest
 from admit.hydra.job import pickled
 from admit.hydra.program import Program, interpreter, is_under_hydras_main
 from admit.hydra.ranks import AsSingleRun
-from admit.hydra.sources import Sources
-from admit.util.text import Say
 
 
 class Handover(Protocol):
@@ -39,11 +36,10 @@ class ByRestart:
     """Each job runs the user's program again, as far as its call of the task. See `restart`."""
 
     def __init__(
-        self, program: Program, context: HydraContext, multirun_config: DictConfig, warn: Say
+        self, program: Program, context: HydraContext, multirun_config: DictConfig
     ) -> None:
-        self._program, self._context, self._warn = program, context, warn
+        self._program, self._context = program, context
         self._multirun_config = multirun_config
-        self._sources = Sources(program.file)
 
     def begin_batch(self) -> None:
         # A callback's `on_multirun_start` may have set up either, and no job runs that again.
@@ -59,19 +55,11 @@ class ByRestart:
         }
 
     def describe_job(self, config: DictConfig, variables: Mapping[str, str]) -> bytes:
-        edited = self._sources.edited()
-        for path, _ in edited.values():
-            self._warn(
-                f"{os.path.relpath(path)} has changed since this multirun began; its jobs keep "
-                "the old code, but ranks and workers that they spawn read the new"
-            )
         # Only plain data, since it is read before the program has defined or imported anything.
         return pickle.dumps(
             {
                 **self._shared,
                 "program": vars(self._program),
-                "main_source": self._sources.main,
-                "edited": edited,
                 "lease": dict(variables),
                 "config": pickled(config),
             }
@@ -116,6 +104,8 @@ def _boot(module: str) -> str:
     """
     load = f"import sys; own = sys.path[:]; sys.path[:0] = {release.import_path()!a}; import admit"
     load += "; sys.path[:] = own"
+    if sys.flags.ignore_environment:  # and so PYTHONPATH, by which the hook is started
+        load += "; import os, admit.snapshot.hook.start as s; s.start(os.getenv('ADMIT_CODE', ''))"
     return f"exec({load!a}, {{}}); __import__('admit.hydra.{module}', fromlist=['main']).main()"
 
 

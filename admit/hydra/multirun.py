@@ -1,5 +1,6 @@
 """One multirun, for which a sweeper may launch many batches of jobs."""
 
+import contextlib
 import logging
 import signal
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from admit.admission.environment import project_meant
 from admit.dispatch.dispatcher import Dispatcher
 from admit.errors import AdmitError, BadRequest
 from admit.hydra.batch import Batch
+from admit.hydra.code import MultirunCode
 from admit.hydra.handover import ByPickle, ByRestart, Handover
 from admit.hydra.program import CannotRestart, find_program
 from admit.machine.machine import Machine
@@ -24,7 +26,7 @@ from admit.util.speech import speaker
 from admit.util.text import counted, printable, say_nothing
 
 _NEED_UNITS = "min_mem", "share", "max_used", "max_wait", "time_limit", "idle_timeout", "kill_after"
-_LAUNCHERS_OWN = "parallel", "quiet", "restart"
+_LAUNCHERS_OWN = "parallel", "quiet", "restart", "live"
 
 
 class LaunchError(AdmitError, CompactHydraException):
@@ -47,6 +49,7 @@ class Multirun:
         self._say = say_nothing if options["quiet"] else _log
         self._warnings: set[str] = set()
         self._handover: Handover | None = None
+        self._code: MultirunCode | None = None
 
     def launch(self, job_overrides: Sequence[Sequence[str]], first_number: int) -> list[JobReturn]:
         setup_globals()
@@ -66,11 +69,13 @@ class Multirun:
             self._handover = self._handover or self._choose_handover()
             self._handover.begin_batch()
             say(f"launching {counted(len(job_overrides), 'job')}, each with {request.wants()}")
-            batch = Batch(
-                self._compose, self._handover, job_overrides, first_number, say, self._warn
-            )
+            if not self._options["live"]:
+                self._code = self._code or MultirunCode(machine.settings)
+            terms = job_overrides, first_number, say, self._warn
+            batch = Batch(self._compose, self._handover, self._code, *terms)
             parallel, no_nest = self._options["parallel"], "hydra.launcher.no_nest=true"
-            result = Dispatcher(machine, request, batch, parallel, no_nest).run()
+            with self._code.leading_this_process() if self._code else contextlib.nullcontext():
+                result = Dispatcher(machine, request, batch, parallel, no_nest).run()
         if result.signal:
             signal.raise_signal(result.signal)  # now for the program's own handler
             raise AdmitError(f"the jobs were stopped by signal {result.signal}")
@@ -88,7 +93,7 @@ class Multirun:
                 program = find_program(self._task)
                 if not is_first:
                     raise CannotRestart("this is not the program's first multirun")
-                return ByRestart(program, self._context, self._config, self._warn)
+                return ByRestart(program, self._context, self._config)
             except CannotRestart as why:
                 self._say(f"the task goes to its jobs by pickle, because {why}")
         return ByPickle(self._context, self._task)

@@ -9,15 +9,14 @@ import sysconfig
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from hydra.types import TaskFunction
 
-from admit.hydra.sources import is_installed
-
 # These stand between a command and the user's function, and do nothing but call it.
-_STARTERS = "runpy", "importlib", "click", "typer", "fire", "absl"
+_STARTERS = "runpy", "importlib", "click", "typer", "fire", "absl", "_admit_snapshot"
 # Started again, these would run every test.
 _TEST_RUNNERS = "_pytest", "unittest"
 _PYTHONS_OPTIONS = "bBc:dEhiIm:OPqRsStuvVW:xX:", ["check-hash-based-pycs="]
@@ -62,6 +61,12 @@ def find_program(task_function: TaskFunction) -> Program:
     if module:
         return Program(file, module, [file, *words], _folder_of_module(), task)
     return Program(file, None, words, _folder_of_script(file, words[0]), task)
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python or to an installed package. An editable one is not."""
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
+    return in_packages or path.startswith(f"{sysconfig.get_path('stdlib')}/")
 
 
 def is_under_hydras_main(task_function: TaskFunction) -> bool:

@@ -10,6 +10,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from importlib.machinery import SourceFileLoader
 from typing import Any, NoReturn
 
 from hydra._internal.callbacks import Callbacks
@@ -18,7 +19,6 @@ from hydra.types import HydraContext, TaskFunction
 from hydra.utils import instantiate
 from omegaconf.basecontainer import BaseContainer
 
-from admit.hydra import sources
 from admit.hydra.job import run_and_exit
 from admit.hydra.program import Program, name_of_task
 from admit.hydra.ranks import AsSingleRun
@@ -37,7 +37,6 @@ def main() -> None:
     with open(given, "rb") as file:
         job = pickle.load(file)
     program = Program(**job["program"])
-    sources.restore(job["edited"])
     with contextlib.ExitStack() as top_level:
         overruled = top_level.enter_context(lease_protected(job["lease"]))
         top_level.enter_context(helpers_ended_at_exit())
@@ -47,18 +46,18 @@ def main() -> None:
             _run_job(job, hydra, task_function, overruled, result)
 
         top_level.enter_context(_hydra_diverted(program.task, run))
-        _run_as_main(program, job["main_source"])
+        _run_as_main(program)
     _refuse(program.task)
 
 
-def _run_as_main(program: Program, source: bytes) -> None:
+def _run_as_main(program: Program) -> None:
     """Run the program in `__main__`, set up as Python would have set it up."""
     os.chdir(program.folder)
     sys.argv[:] = program.argv
     if sys.path[:1] == [""]:  # not under `-I` or `-P`
         script_folder = os.path.dirname(os.path.realpath(program.file))
         sys.path[0] = os.getcwd() if program.module else script_folder
-    loader = sources.KeptTextLoader(program.module or "__main__", program.file, source)
+    loader = SourceFileLoader(program.module or "__main__", program.file)
     namespace = vars(sys.modules["__main__"])
     namespace.update(__file__=program.file, __loader__=loader, __cached__=None)
     if program.module:
@@ -67,7 +66,7 @@ def _run_as_main(program: Program, source: bytes) -> None:
             importlib.import_module(package)
         spec = importlib.util.spec_from_file_location(program.module, program.file, loader=loader)
         namespace.update(__spec__=spec, __package__=package)
-    exec(loader.source_to_code(source, program.file), namespace)
+    exec(loader.source_to_code(loader.get_data(program.file), program.file), namespace)
 
 
 @contextlib.contextmanager

@@ -2,8 +2,9 @@
 
 import errno
 import os
+import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from admit.errors import CommandError, Shortage
@@ -17,13 +18,20 @@ class Command:
     """A command line. It is checked when it is made, so a slip is found before a long wait.
 
     It is looked for as it would be with this `environment` and in this `folder`: by default, ours.
+    `programs` are as `find_programs` gave them earlier. Each must still be there, and is preferred.
     """
 
     def __init__(
-        self, words: Sequence[str], environment: Mapping[str, str] | None = None, folder: str = ""
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        folder: str = "",
+        programs: Sequence[str] = (),
     ) -> None:
         self.words = list(words)
-        self.path = _find(self.words[0], os.get_exec_path(environment), folder)
+        require_programs(programs)
+        own = (path for path in programs if os.path.basename(path) == self.words[0])
+        self.path = next(own, None) or _find(self.words[0], os.get_exec_path(environment), folder)
         _check_interpreter(self.path)
 
     def start(self, environment: Mapping[str, str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -41,6 +49,24 @@ class Command:
             status = NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
             cause = f"can't start {quoted(self.words[0])}: {error.strerror}"
             raise CommandError(cause, "check that it runs here", status) from None
+
+
+def find_programs(names: Iterable[str], environment: Mapping[str, str]) -> tuple[str, ...]:
+    """Where a shell finds those of these programs that it looks for in PATH."""
+    search_path = os.pathsep.join(os.get_exec_path(environment))
+    paths = (shutil.which(name, path=search_path) for name in names if "/" not in name)
+    return tuple(dict.fromkeys(path for path in paths if path and os.path.isabs(path)))
+
+
+def require_programs(paths: Iterable[str]) -> None:
+    """Raise if one has gone, since another program of its name may well be further along PATH."""
+    for path in paths:
+        if not os.access(path, os.X_OK):
+            raise CommandError(
+                f"there is no {path}, which {os.path.basename(path)} meant at submission",
+                "install that environment at the same path",
+                NOT_FOUND,
+            )
 
 
 def original_environment() -> dict[str, str]:

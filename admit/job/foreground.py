@@ -12,7 +12,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from admit.admission.holder import Holder
@@ -47,10 +47,8 @@ class Supervisor:
     from another.
     """
 
-    def __init__(
-        self, command: Command, interrupts: Interrupts, kill_after: float, machine: Machine
-    ) -> None:
-        self._command, self._interrupts, self._say = command, interrupts, machine.say
+    def __init__(self, interrupts: Interrupts, kill_after: float, machine: Machine) -> None:
+        self._interrupts, self._say = interrupts, machine.say
         self._settings = machine.settings
         self._holder: Holder | None = None
         self._kill_after = kill_after
@@ -69,16 +67,25 @@ class Supervisor:
         """Whether the job's orphans become this process's children. Older gVisor can't do that."""
         self._umask = present_umask()
 
-    def start(self, environment: Mapping[str, str], holder: Holder | None) -> None:
+    def start(
+        self,
+        command: Command,
+        environment: Mapping[str, str],
+        holder: Holder | None,
+        prepare: Callable[[], None] | None = None,
+    ) -> None:
+        """`prepare` is called in the job's process, before its program starts."""
         # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
         # signals ignored in the job.
         options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
-        if self._ignores_children:
+        if prepare:
+            options["preexec_fn"] = prepare
+        elif self._ignores_children:  # only `admit run` can have inherited that
             options["preexec_fn"] = lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         if holder:
             os.set_inheritable(holder.descriptor, True)
         self._interrupts.deferring = True
-        self._job = self._command.start(environment, **options)
+        self._job = command.start(environment, **options)
         signal.pthread_sigmask(signal.SIG_BLOCK, self._watched)  # only now: a job inherits the mask
         for number in self._interrupts.deferred:
             os.kill(self._job.pid, number)

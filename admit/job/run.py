@@ -23,17 +23,17 @@ def run_job(
 ) -> int:
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
     environment = original_environment()
-    supervisor = Supervisor(command, Interrupts(), request.kill_after, machine)
+    supervisor = Supervisor(Interrupts(), request.kill_after, machine)
     context = (
         RequestContext(environment, no_nest_option=None)
         if means_to_nest
         else RequestContext(environment)
     )
     with machine:
-        if not (holder := _start_on_gpus(machine, request, supervisor, context)):
+        if not (holder := _start_on_gpus(machine, request, command, supervisor, context)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
-            supervisor.start(environment | no_gpu_variables(environment), None)
+            supervisor.start(command, environment | no_gpu_variables(environment), None)
             return supervisor.wait()[1]
 
         machine.helper.reap()
@@ -49,7 +49,11 @@ def run_job(
 
 
 def _start_on_gpus(
-    machine: Machine, request: Request, supervisor: Supervisor, context: RequestContext
+    machine: Machine,
+    request: Request,
+    command: Command,
+    supervisor: Supervisor,
+    context: RequestContext,
 ) -> Holder | None:
     """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
     hints = Hints(machine, request)
@@ -67,7 +71,7 @@ def _start_on_gpus(
                 f"{holder.claim.id} runs on {holder.describe()}{holder.pools_limit(request)}"
             )
             holder.keep(supervisor.end)
-            supervisor.start({**context.environment, **holder.variables}, holder)
+            supervisor.start(command, {**context.environment, **holder.variables}, holder)
             return holder
     except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
         fix = refusal.fix or waiter.nesting_note or hints.best(waiter.entry.claim)

@@ -5,6 +5,7 @@ A `JobRecord` stays in its user's own files. Only a `Summary` and a `RunnerNotic
 
 from dataclasses import dataclass
 
+from admit.model.code import ALL_CONFIG, Code, Snapshot
 from admit.model.request import Request
 from admit.util.records import observed
 
@@ -77,13 +78,23 @@ class JobRecord:
     log: str | None = None
     """The file named by `--log`."""
     placement: tuple[str, ...] = ()
-    """As `NAME=VALUE`, the variables that limit its devices: see `batch.records.environment`."""
+    """As `NAME=VALUE`, the variables that limit its devices: see `job.environment`."""
     on_start: str | None = None
     on_end: str | None = None
     sweep: SweepPart | None = None
     """With this, the host's own admit runs the sweep, and `command` is only for show."""
     queued_at: float | None = None
     """When this host got a job that others got too. Its clock may differ from the submitter's."""
+    snapshot: Snapshot | None = None
+    live: bool = False
+    """Whether it was asked to have no snapshot. A job from before snapshots has neither."""
+    may_be_held: bool = False
+    """Whether a change to some file would keep it from starting: see `snapshot.obstacles`."""
+    programs: tuple[str, ...] = ()
+    """Where its submitter's shell found its program, and each Python that its scripts run."""
+    was_after: tuple[str, ...] = ()
+    """The jobs named by `--after` that had succeeded already. A retry keeps their order too."""
+    retry_of: str | None = None
 
     @property
     def name(self) -> str:
@@ -101,7 +112,29 @@ class JobRecord:
         return next((offer for offer in self.offers if offer.host == host), None)
 
     def summary(self, attempt: "Attempt | None") -> "Summary":
-        return Summary(self.id, self.user, self.name, self.submitted_at, self.hosts, attempt)
+        about = self.id, self.user, self.name, self.submitted_at, self.hosts
+        return Summary(
+            *about, attempt, self.snapshot.code if self.snapshot else None, self.retry_of
+        )
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A resource limit. None is unlimited."""
+
+    name: str
+    soft: int | None = None
+    hard: int | None = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a process hands down to its children, beside its environment."""
+
+    limits: tuple[Limit, ...]
+    niceness_plus_20: int
+    groups: tuple[int, ...]
+    """The first is the one that owns new files."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +144,8 @@ class JobInput:
     variables: tuple[str, ...]
     """As `NAME=VALUE`."""
     stdin: str | None = None
-    """Only a sweep's `SweepSpec` comes this way."""
+    """The script of a shell or an interpreter that was given none, or a sweep's `SweepSpec`."""
+    conditions: Conditions | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +172,16 @@ class Attempt:
     reason: str | None = None
     preemptions: int = 0
     """How many of the attempts before it were preempted. Those use up no retries."""
+    changed: tuple[str, ...] = ()
+    """As in `Code`, for this attempt and those before it."""
+    written: tuple[str, ...] | None = None
+    """The code that it, or work before it, may have written. None if nobody has watched."""
+
+    @property
+    def passes_on(self) -> tuple[str, ...]:
+        """The files that the work which follows it is to read as they are."""
+        is_unwatched = self.started_at and (self.written is None or self.ending == "died")
+        return (*(self.written or ()), *[ALL_CONFIG] * bool(is_unwatched))
 
     @property
     def tries(self) -> int:
@@ -173,6 +217,8 @@ class Summary:
     submitted_at: float
     hosts: tuple[str, ...]
     attempt: Attempt | None = None
+    code: Code | None = None
+    retry_of: str | None = None
 
 
 @dataclass(frozen=True)
@@ -219,6 +265,8 @@ class RunnerNotice:
     user: str = ""
     trouble: str | None = None
     """What keeps it from queueing or starting its jobs, such as a full disk."""
+    held: tuple[str, ...] = ()
+    """For the first few jobs that wait because of a changed file: the id, a space, and why."""
     silent_seconds: float = observed(0.0)
 
     @property

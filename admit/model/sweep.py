@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
+from admit.model.code import Code
 from admit.util.text import quoted
 
 FORMAT = 1
@@ -62,6 +63,7 @@ class TrialAttempt:
     ending: str | None = None
     exit_status: int | None = None
     signal: int | None = None
+    code: Code | None = None
 
     def __post_init__(self) -> None:
         # The token goes into the name of a log file.
@@ -84,6 +86,37 @@ class ReportReply:
     """The tokens of its attempts whose trials have been given to others."""
     ended_by: str | None = None
     """Why its trials must stop, if the sweep was cancelled or restarted."""
+    code: Code | None = None
+    """The sweep's. A runner that has another gets no trial."""
+
+
+@dataclass(frozen=True)
+class KeptCode:
+    """The code that a sweep has so far."""
+
+    code: Code
+    digest: str
+    """Of the sweep's definition."""
+    epoch: int
+    fingerprints: str = ""
+    """Eight hex digits for each file, by which a host with no copy tells which files differ."""
+
+
+@dataclass(frozen=True)
+class CodeTerms:
+    """The code that a runner joins with."""
+
+    code: Code
+    fingerprints: str
+    replaces: str | None
+    """The id of the sweep's code that it knows of, and means to take the place of."""
+
+
+class OtherCode(AdmitError):
+    """The sweep has been given other code since a runner last looked."""
+
+    def __init__(self) -> None:
+        super().__init__("another machine has just changed the sweep's code", "run this again")
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from admit.errors import Shortage
+from admit.model.code import Code
 from admit.model.sweep import (
     FORMAT,
     STATES,
     Counts,
+    KeptCode,
     SweepProgress,
     TrialAttempt,
     count_states,
@@ -73,6 +75,17 @@ class SweepStore:
         if meta.get("format", "").isdigit() and int(meta["format"]) > FORMAT:
             raise too_new(f"sweep {quoted(self._name)}")
         return _overview(meta, hosts)
+
+    def epoch(self) -> int | None:
+        text = self._redis.call("HGET", self._keys.meta, "epoch")
+        return int(text) if text and text.isdecimal() else None
+
+    def code(self) -> KeptCode | None:
+        text, digest, epoch = self._redis.call("HMGET", self._keys.meta, "code", "digest", "epoch")
+        if not (code := records.from_text(Code, text)) or not str(epoch).isdecimal():
+            return None
+        fingerprints = self._redis.call("HGET", self._keys.runners, "fingerprints")
+        return KeptCode(code, digest or "", int(epoch), fingerprints or "")
 
     def runners(self) -> list[RunnerRecord]:
         """The runners that have neither left nor been given up on."""

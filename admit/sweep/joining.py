@@ -6,8 +6,9 @@ import time
 
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
-from admit.model.sweep import PENDING, RUNNING, Changed, Counts, Identity, Ticket
+from admit.model.sweep import PENDING, RUNNING, Changed, Counts, Identity, OtherCode, Ticket
 from admit.settings import Settings
+from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.options import SweepOptions
 from admit.sweep.saved import Run, SavedSweep
@@ -58,7 +59,9 @@ def check_folder(settings: Settings, name: str) -> None:
         )
 
 
-def hand_to_running(machine: Machine, name: str, definition: Definition) -> bool:
+def hand_to_running(
+    machine: Machine, name: str, definition: Definition, continuity: Continuity
+) -> bool:
     """With no Redis, pass an extension on to the one runner that a sweep may have, if it runs."""
     files, user = SavedSweep(machine.settings, name), current_user()
     if machine.has_redis or not definition.earlier or not (header := files.header()):
@@ -71,6 +74,9 @@ def hand_to_running(machine: Machine, name: str, definition: Definition) -> bool
             return True
         if notice.total == definition.total or time.monotonic() > deadline:
             break
+        if not before:
+            continuity.terms(definition)
+            continuity.keep(header.epoch)
         before = notice.total
         files.save_if_it_extends(definition, header.epoch)
         time.sleep(0.1)
@@ -83,17 +89,27 @@ def join(
     name: str,
     definition: Definition,
     options: SweepOptions,
+    continuity: Continuity,
     ticket: Ticket | None = None,
 ) -> tuple[Definition, int]:
     """Join a sweep, and save its definition. Returns that as the sweep has it, and the epoch."""
+    wanted = identity_of(name, definition)
+
+    def try_once() -> int:
+        code = continuity.terms(definition)
+        return state.join(wanted, options.restart, ticket, definition.earlier, code)
+
     try:
-        wanted = identity_of(name, definition)
-        epoch = state.join(wanted, options.restart, ticket, definition.earlier)
+        try:
+            epoch = try_once()
+        except OtherCode:  # as when it is begun on several machines at once
+            epoch = try_once()
     except Changed as change:
         typed = definition.as_typed()
         if definition.order and change.digest == typed.digest:  # it was restarted elsewhere
-            return join(state, files, name, typed, options, ticket)
+            return join(state, files, name, typed, options, continuity, ticket)
         raise _explained(change, files, name, typed, options) from None
+    continuity.keep(epoch)
     files.save(definition, epoch)
     return definition, epoch
 
@@ -133,7 +149,12 @@ def choose_state(machine: Machine, journal: Journal, options: SweepOptions) -> S
 
 
 def settle(
-    machine: Machine, name: str, definition: Definition, options: SweepOptions, run: Run
+    machine: Machine,
+    name: str,
+    definition: Definition,
+    options: SweepOptions,
+    run: Run,
+    continuity: Continuity,
 ) -> tuple[Definition, Ticket, Counts]:
     """Join as a runner would, with `--restart`, `--extend` and `--retry-failed`, and leave at once.
 
@@ -142,7 +163,7 @@ def settle(
     files = SavedSweep(machine.settings, name)
     with contextlib.closing(Journal(machine.settings, name)) as journal:
         state = choose_state(machine, journal, options)
-        definition, _ = join(state, files, name, definition, options)
+        definition, _ = join(state, files, name, definition, options, continuity)
         if options.retry_failed:
             state.report()
             state.reopen_failed()

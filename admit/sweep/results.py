@@ -10,6 +10,7 @@ from typing import Any
 
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
+from admit.model.code import Code
 from admit.model.sweep import PENDING, RUNNING, TrialAttempt
 from admit.sweep.logs import Logs, result_path
 from admit.sweep.saved import SavedSweep, saved_names
@@ -45,12 +46,13 @@ class TrialResult:
     log: str | None = None
     result_error: str | None = None
     """Why what the trial wrote can't be read."""
+    code: Code | None = None
 
     def note(self, latest: TrialStatus, now: float) -> None:
         self.state, self.attempt, self.host = latest.state, latest.attempt, latest.host
         self.started_at, self.ended_at = latest.started_at, latest.ended_at
         self.ending, self.exit_status = latest.ending, latest.exit_status
-        self.signal = latest.signal
+        self.signal, self.code = latest.signal, latest.code
         end = now if latest.state == RUNNING else latest.ended_at
         self.seconds = None if end is None else round(max(end - latest.started_at, 0), 3)
 

@@ -6,6 +6,7 @@ from admit.model.request import Request
 from admit.model.sweep import FAILED
 from admit.settings import Settings
 from admit.sweep.audience import Audience, Shown
+from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.hooks import Hooks
 from admit.sweep.options import Part, SweepOptions
@@ -19,12 +20,13 @@ def run_here(
     definition: Definition,
     options: SweepOptions,
     run: Run,
+    continuity: Continuity,
     audience: Audience,
     part: Part | None = None,
 ) -> int:
     """Join a sweep, and run trials until none is left. Returns as `exit_status` does."""
     ticket = part.ticket if part else None
-    worker = SweepWorker(settings, request, definition, options, audience, run, ticket)
+    worker = SweepWorker(settings, request, definition, options, audience, run, continuity, ticket)
     worker.join()
     hooks = Hooks(worker, request.name, part)
     audience.begin(worker, request.name, f"logs are in {worker.logs.folder}")

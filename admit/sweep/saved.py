@@ -19,7 +19,7 @@ from admit.settings import Settings
 from admit.sweep.definition import Definition, SweepInput, trials_of
 from admit.sweep.state.journal import journal_path, sweep_folder
 from admit.util import records
-from admit.util.files import write_private
+from admit.util.files import current_folder, write_private
 from admit.util.portable_text import native, portable
 
 _OF_ONE_HOST = "devices", "exclude"
@@ -53,7 +53,7 @@ class Run:
     def here(flags: dict[str, Any]) -> "Run":
         folder = None
         with contextlib.suppress(OSError):  # it may have been deleted
-            folder = portable(os.getcwd())
+            folder = portable(current_folder())
         return Run(folder, json.dumps(flags))
 
 

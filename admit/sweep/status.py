@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
+from admit.model.code import Code
 from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Counts, TrialAttempt, count_states
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path, read_journals
@@ -31,14 +32,15 @@ class TrialStatus:
     ending: str | None
     exit_status: int | None
     signal: int | None
+    code: Code | None
 
     @staticmethod
     def of(a: TrialAttempt) -> "TrialStatus":
         begun = a.trial, a.state, a.number, a.host, a.token, a.started_at
-        return TrialStatus(*begun, a.ended_at, a.ending, a.exit_status, a.signal)
+        return TrialStatus(*begun, a.ended_at, a.ending, a.exit_status, a.signal, a.code)
 
     def as_attempt(self) -> TrialAttempt:
-        ending = self.ended_at, self.ending, self.exit_status, self.signal
+        ending = self.ended_at, self.ending, self.exit_status, self.signal, self.code
         begun = self.trial, self.attempt, self.lease, self.state, self.host, self.started_at
         return TrialAttempt(*begun, 0, *ending)
 

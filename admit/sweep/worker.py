@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -15,15 +14,17 @@ from admit.claims.folder import ClaimFolder
 from admit.dispatch.dispatcher import Dispatched, Dispatcher
 from admit.dispatch.source import Launch
 from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
-from admit.job.command import Command
+from admit.job.command import Command, original_environment, require_programs
 from admit.machine.machine import Machine
 from admit.model import sweep as model
 from admit.model.outcome import INTERRUPTED, SUPERSEDED, Next, Outcome
 from admit.model.request import Request
 from admit.model.sweep import ReportReply, Ticket, TrialAttempt
 from admit.settings import Settings
+from admit.snapshot.running import AttemptFromSnapshot
 from admit.sweep.audience import Audience
 from admit.sweep.breaker import Breaker, Broken
+from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.joining import choose_state, identity_of, join
 from admit.sweep.logs import Logs, Tail, result_path
@@ -31,6 +32,8 @@ from admit.sweep.options import SweepOptions
 from admit.sweep.saved import Run, SavedSweep
 from admit.sweep.state.base import timestamp
 from admit.sweep.state.journal import Journal
+from admit.sweep.trial_code import TrialCode
+from admit.util.portable_text import native
 from admit.util.text import counted, quoted
 from admit.util.threads import start_thread
 
@@ -58,13 +61,17 @@ class SweepWorker:
         options: SweepOptions,
         audience: Audience,
         run: Run,
+        continuity: Continuity,
         ticket: Ticket | None = None,
     ) -> None:
         self._request, self.definition, self._options = request, definition, options
         self._run, self._saved = run, SavedSweep(settings, request.name)
         self._audience, self._ticket = audience, ticket
         self._waits_for_redis = settings.on_outage != "fail"
-        Command(definition.words(0))
+        self._continuity = continuity
+        self._code: TrialCode | None = None
+        if not ticket:  # its host has checked a part's, which may be only in the snapshot
+            Command(definition.words(0))
         # No trial can be taken without Redis, so there is no use in holding devices meanwhile.
         settings = replace(settings, on_outage="wait")
         self.machine = Machine(settings, audience.say, keep_helper=True)
@@ -133,7 +140,8 @@ class SweepWorker:
         return False
 
     def has_work(self) -> bool:
-        return self.latest.available and not self.breaker.tripped
+        is_held = self._code and self._code.is_held
+        return self.latest.available and not self.breaker.tripped and not is_held
 
     def trials_left(self) -> int:
         return self.latest.counts[model.PENDING]
@@ -149,33 +157,44 @@ class SweepWorker:
         if not self.has_work() or not (attempt := self._report(take=token)):
             return None
         unstarted = replace(attempt, state=model.PENDING, ending=INTERRUPTED)
+        words = self.definition.words(attempt.trial, variables)
+        environment = {"PYTHONUNBUFFERED": "1"} | original_environment()
+        begun = (
+            self._code.attempt(attempt, words, environment | {**variables}) if self._code else None
+        )
+        if self._code and not begun:
+            self._record(unstarted)
+            return None
         try:
+            require_programs(map(native, self._continuity.programs))
             log = self.logs.open(attempt, self.definition.shown(attempt.trial, variables))
-        except ConfigError:
+            if begun:
+                words, environment = begun.begin(words, environment, log.name)
+                _write_line(log, begun.remark)
+        except AdmitError:
             self._record(unstarted)
             raise
 
         def put_back() -> None:
             log.close()
-            self._record(unstarted)
+            self._record(replace(unstarted, code=begun.end().code) if begun else unstarted)
 
         self._audience.started(attempt, where)
-        words = self.definition.words(attempt.trial, variables)
-        on_end = functools.partial(self._finish, attempt, log)
+        on_end = functools.partial(self._finish, attempt, log, begun)
         output = {"stdout": log, "stderr": log}
         launch = Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
-        launch.environment = {
-            "ADMIT_RESULT": str(result_path(log.name)),
-            "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
-        }
+        launch.environment = environment | {"ADMIT_RESULT": str(result_path(log.name))}
         return launch
 
     def _join(self) -> None:
         if ticket := self._ticket:
             grown = self._saved.extension_of(self.definition, ticket.epoch)
             self.definition = grown or self.definition
-        terms = self._request.name, self.definition, self._options, ticket
+        terms = self._request.name, self.definition, self._options, self._continuity, ticket
         self.definition, self._epoch = join(self._state, self._saved, *terms)
+        if snapshot := self._continuity.snapshot:
+            sweep = f"{self.machine.namespace}/{self._request.name}/{self._epoch}"
+            self._code = TrialCode(self.machine, snapshot, sweep)
         if not self.machine.has_redis:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
@@ -230,6 +249,8 @@ class SweepWorker:
                 self._give_back_ended_orphans()
                 if not leaving:
                     self._follow_extension()
+                if self._code and not leaving:
+                    self._code.look_again()
                 self._report(leaving=leaving)
                 if not self.latest.counts[model.PENDING] and self.latest.counts[
                     model.RUNNING
@@ -253,7 +274,7 @@ class SweepWorker:
         with self._reporting:
             results = self._journal.result_count
             try:
-                reply = self._state.report(take, leaving)
+                reply = self._state.report(take, leaving, self._code.code if self._code else None)
             except StoreError as outage:
                 self.machine.note_outage(outage, "running trials go on, and new ones wait")
                 self.latest = replace(self.latest, available=False)
@@ -269,14 +290,22 @@ class SweepWorker:
         if reply.ended_by and not self.ended_by and not leaving:
             self.ended_by = reply.ended_by
             self._dispatcher.stop(reply.ended_by)
+        if self._code and not leaving and not reply.taken:
+            self._code.follow(reply.code)
         self._dispatcher.poke()
         return reply.taken
 
-    def _finish(self, attempt: TrialAttempt, log: BinaryIO, outcome: Outcome) -> None:
+    def _finish(
+        self,
+        attempt: TrialAttempt,
+        log: BinaryIO,
+        begun: AttemptFromSnapshot | None,
+        outcome: Outcome,
+    ) -> None:
         """Record how an attempt ended, and whether its trial is done, failed or to be retried."""
+        attempt = replace(attempt, code=begun.end().code) if begun else attempt
         with contextlib.suppress(OSError), log:
-            if outcome.why:
-                log.write(f"admit: {outcome.why}\n".encode(errors="replace"))
+            _write_line(log, outcome.why)
         with contextlib.suppress(OSError):  # the trial made it, perhaps in an open --log-dir
             result_path(log.name).chmod(0o600)
         what_next = outcome.what_next(has_retry=attempt.failures < self._options.retries)
@@ -307,3 +336,9 @@ class SweepWorker:
             "fix the cause and "
             "run this again, or add --broken-after 0 if such failures are expected",
         )
+
+
+def _write_line(log: BinaryIO, message: str | None) -> None:
+    if message:
+        with contextlib.suppress(OSError):  # a full disk is the trial's to find
+            log.write(f"admit: {message}\n".encode(errors="replace"))

@@ -93,6 +93,18 @@ def make_private_folder(path: Path) -> None:
         path.chmod(0o700)
 
 
+def refuse_if_anothers(folder: Path) -> None:
+    """Raise if someone else could have put commands in a folder of the user's state."""
+    try:
+        status = folder.stat()
+    except OSError:
+        return
+    if status.st_uid != os.geteuid():
+        raise ConfigError(f"{folder} is another user's", "set state_dir to a folder of yours")
+    if status.st_mode & 0o022:
+        raise ConfigError(f"others can write in {folder}", "check it, then `chmod 700` it")
+
+
 def present_umask() -> int:
     """It is read from /proc if it is there, since `os.umask` changes it under other threads."""
     with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
@@ -140,3 +152,16 @@ def draft_of(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def current_folder() -> str:
+    """This process's folder as its shell names it, links and all. It raises if that has gone."""
+    folder, named = os.getcwd(), os.environ.get("PWD", "")
+    with contextlib.suppress(OSError):
+        if (
+            os.path.isabs(named)
+            and named == os.path.normpath(named)
+            and os.path.samefile(named, ".")
+        ):
+            return named
+    return folder

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from admit.batch.hosts.revival import revive_elsewhere, revive_here, runners_of_user
-from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
 from admit.batch.records.tidy import tidy_if_due
 from admit.claims import notices
 from admit.errors import AdmitError, StoreDown
@@ -15,7 +15,8 @@ from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
-from admit.model.job import FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
+from admit.model.code import Code
+from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
 from admit.model.policy import Policy
 from admit.planner import queue
 from admit.util.moments import format_moment
@@ -24,6 +25,8 @@ from admit.util.users import current_user
 from admit.views.recent_use import pool_policy
 
 _MOST_NAMED = 3
+_MOST_LOOKED_AT = 100
+"""A listing looks at the files of no more queued jobs than this."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class JobStatus:
     """Those that it was offered to."""
     position: int | None
     """Its place in the queue, from 1, if it was asked about by id and needs only devices."""
+    code: Code | None
+    retry_of: str | None
+    retried_as: str | None
+    """The retry that has taken its place."""
 
 
 class Describer:
@@ -57,6 +64,8 @@ class Describer:
     def __init__(self, lookup: JobLookup, known: Sequence[FoundJob] = ()) -> None:
         self._lookup, self._machine = lookup, lookup.machine
         self._known = {job.id: job for job in known}
+        self._retries = retries_among(known)
+        self._files_looked_at = 0
         self._queues: dict[str, _HostQueue] = {}
 
     def describe(self, job: FoundJob, with_position: bool = False) -> JobStatus:
@@ -81,7 +90,26 @@ class Describer:
             folder=native(record.folder) if record else None,
             hosts=list(job.summary.hosts),
             position=self._position(job) if with_position else None,
+            code=self._code(job),
+            retry_of=job.summary.retry_of,
+            retried_as=retry.id if (retry := self._retries.get(job.id)) else None,
         )
+
+    def counts_as_failed(self, job: FoundJob) -> bool:
+        return job.state in (FAILED, SKIPPED, LOST) and job.id not in self._retries
+
+    def _code(self, job: FoundJob) -> Code | None:
+        attempt = job.attempt
+        code = job.summary.code if attempt or not job.record else job.record.summary(None).code
+        if not code or not attempt:
+            return code
+        if attempt.state in (RUNNING, LOST) and job.attempt_is_on_disk:
+            from admit.snapshot.running import read_so_far
+
+            return replace(
+                code, changed=read_so_far(self._machine.settings, job.id, attempt.number)
+            )
+        return replace(code, changed=attempt.changed)
 
     def _reason(self, job: FoundJob) -> str | None:
         if job.is_over:
@@ -99,7 +127,7 @@ class Describer:
             return f"silent since {since}: {', '.join(left)}"
         if job.state == RUNNING:
             return None
-        if held := self._held_by(job):
+        if held := self._held_by(job) or self._held_by_a_file(job):
             return held
         if waits := [claim for claim in self._waiters if claim.job == job.id and claim.reason]:
             several = len(job.hosts) > 1
@@ -120,6 +148,28 @@ class Describer:
         if job.record.begin_at and job.record.begin_at > time.time():
             return f"begins at {format_moment(job.record.begin_at)}"
         return None
+
+    def _held_by_a_file(self, job: FoundJob) -> str | None:
+        """Its runner says so once the job's turn has come. Before that, only this host can tell."""
+        several = len(job.hosts) > 1
+        if told := [
+            f"{f'{runner.host}: ' * several}{line.partition(' ')[2]}"
+            for runner in self._every_runner
+            for line in runner.held
+            if line.startswith(f"{job.id} ")
+        ]:
+            return " | ".join(dict.fromkeys(told))
+        record = job.record
+        if not (record and record.may_be_held and job.hosts == (self._lookup.host,)):
+            return None
+        self._files_looked_at += 1
+        if self._files_looked_at > _MOST_LOOKED_AT:
+            return None
+        from admit.batch.runner.holds import why_held
+
+        earlier = (self._known[d.id].attempt for d in record.after)
+        written = [name for a in (job.attempt, *earlier) if a for name in a.passes_on]
+        return why_held(self._machine.settings, record, self._lookup.folder.input(job.id), written)
 
     def _position(self, job: FoundJob) -> int | None:
         """One more than the requests that are ahead of it now, on the host that has the fewest."""
@@ -156,12 +206,16 @@ class Describer:
     @functools.cached_property
     def _runners(self) -> dict[str, RunnerNotice]:
         """By host, the user's runner that was heard from last."""
+        return {runner.host: runner for runner in self._every_runner}
+
+    @functools.cached_property
+    def _every_runner(self) -> list[RunnerNotice]:
         found = notices.read_all(self._machine.folder, notices.RUNNER, RunnerNotice)
         if self._machine.has_redis:
             with contextlib.suppress(StoreDown):
                 found += runners_of_user(self._lookup)
         found.sort(key=lambda runner: -runner.silent_seconds)
-        return {runner.host: runner for runner in found if runner.user == current_user()}
+        return [runner for runner in found if runner.user == current_user()]
 
     @functools.cached_property
     def _forgotten(self) -> set[str]:
@@ -227,10 +281,11 @@ def list_jobs(
         jobs = read() if any(not job.is_over for job in jobs) else jobs
     with contextlib.suppress(AdmitError, OSError):
         tidy_if_due(machine)
-    describer = Describer(lookup, jobs)
+    has_failure = any(job.is_over and job.state != DONE for job in jobs)
+    describer = Describer(lookup, lookup.everything() if typed and has_failure else jobs)
     return [
         describer.describe(job, with_position=bool(typed))
         for job in jobs
         if typed or not job.is_over or (job.ended_at or job.summary.submitted_at) >= since
-        if not only_failed or job.state in (FAILED, SKIPPED, LOST)
+        if not only_failed or describer.counts_as_failed(job)
     ]

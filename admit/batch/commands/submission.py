@@ -5,19 +5,21 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import BinaryIO
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
+from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
 from admit.batch.hosts.intake import Intake
-from admit.batch.records.environment import Environment, afresh
 from admit.errors import BadRequest, ConfigError
 from admit.job.command import original_environment
+from admit.job.environment import Environment, afresh
 from admit.machine.machine import Machine
 from admit.model.claim import LEASE
 from admit.model.job import DONE, Dependency, JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
-from admit.util.files import present_umask
+from admit.util.files import current_folder, present_umask
 from admit.util.ids import new_id
 from admit.util.parsing import named
 from admit.util.portable_text import portable
@@ -39,15 +41,21 @@ class SubmitOptions:
     retries: int = 0
     log: str | None = None
     reservation: str | None = None
+    live: bool = False
+    input: BinaryIO | None = None
+    """Where a shell or an interpreter that is given no script gets that from."""
 
 
 def submit(
     machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
 ) -> JobRecord:
-    """Queue a command with this process's folder, environment and umask."""
+    """Queue a command with this process's folder, code, environment and umask."""
     job = new_job(machine, command, request, options)
     environment, addresses = destination(machine, options, request.no_nest)
-    job = send(machine, job, environment, None, addresses)
+    stdin = script_on_input(job, options.input)
+    job = with_snapshot(machine.settings, job, environment)
+    job = with_programs(machine.settings, job, environment, stdin)
+    job = send(machine, job, environment, stdin, addresses)
     if LEASE in environment and options.needs_gpu and options.reservation is None:
         posted = machine.folder.scan().holders.get(environment[LEASE].strip())
         if note := nesting_note(posted.claim if posted else None, RequestContext(environment)):
@@ -81,10 +89,11 @@ def new_job(
     if not 0 <= options.retries <= MAX_RETRIES:
         raise BadRequest(f"{options.retries} retries won't do", f"give 0 to {MAX_RETRIES:,}")
     try:
-        folder = os.getcwd()
+        folder = current_folder()
     except OSError:
         raise ConfigError("the current folder has been deleted", "cd to another") from None
     settings, log = machine.settings, options.log
+    after, was_after = _dependencies(machine, options)
     return JobRecord(
         new_id(),
         current_user(),
@@ -95,7 +104,9 @@ def new_job(
         request,
         settings.host,
         options.needs_gpu,
-        after=_dependencies(machine, options),
+        after=after,
+        was_after=was_after,
+        live=options.live,
         begin_at=options.begin_at,
         retries=options.retries,
         log=None if log is None else portable(os.path.join(folder, os.path.expanduser(log))),
@@ -155,12 +166,14 @@ def _environment(machine: Machine, reservation: str | None) -> Environment:
     return inherited if exported and exported.claim.is_reservation else afresh(inherited)
 
 
-def _dependencies(machine: Machine, options: SubmitOptions) -> tuple[Dependency, ...]:
-    """The jobs named by `--after` and `--after-any`, less any that has succeeded already."""
+def _dependencies(
+    machine: Machine, options: SubmitOptions
+) -> tuple[tuple[Dependency, ...], tuple[str, ...]]:
+    """The jobs named by `--after` and `--after-any`, and apart those that have succeeded."""
     wanted = dict.fromkeys(_words(options.after_any), False)
     wanted |= dict.fromkeys(_words(options.after), True)
     if not wanted:
-        return ()
+        return (), ()
     if len(wanted) > MAX_DEPENDENCIES:
         raise BadRequest(
             f"--after names {len(wanted):,} jobs", f"name at most {MAX_DEPENDENCIES:,}"
@@ -168,8 +181,9 @@ def _dependencies(machine: Machine, options: SubmitOptions) -> tuple[Dependency,
     from admit.batch.records.lookup import JobLookup
 
     lookup = JobLookup(machine)
-    jobs = ((lookup.find_own(typed), must_succeed) for typed, must_succeed in wanted.items())
-    return tuple(Dependency(j.id, j.hosts, must) for j, must in jobs if j.state != DONE)
+    jobs = [(lookup.latest_try(lookup.find_own(typed)), must) for typed, must in wanted.items()]
+    after = tuple(Dependency(j.id, j.hosts, must) for j, must in jobs if j.state != DONE)
+    return after, tuple(job.id for job, _ in jobs if job.state == DONE)
 
 
 def _words(lists: Iterable[str]) -> list[str]:

@@ -10,16 +10,18 @@ from admit.admission.environment import project_variable
 from admit.admission.nesting import find_place
 from admit.admission.request_context import RequestContext, new_claim
 from admit.batch.hosts import launch
-from admit.batch.records.environment import PLACEMENT, Environment, packed
+from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN
-from admit.errors import AdmitError, ConfigError, Impossible
+from admit.errors import AdmitError, CommandError, ConfigError, Impossible
 from admit.gpu.inventory import InventoryFile
-from admit.job.command import Command
+from admit.job.command import Command, require_programs
+from admit.job.environment import PLACEMENT, Environment, packed
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.machine.rules import read_policy
-from admit.model.job import MAX_QUEUED, JobInput, JobRecord, Offer
+from admit.model.job import MAX_QUEUED, Conditions, JobInput, JobRecord, Offer
+from admit.settings import Settings
 from admit.util.portable_text import native, portable
 from admit.util.text import quoted
 
@@ -28,11 +30,17 @@ class Intake:
     """One job on its way into this host's spool. Making it checks the job, and queues nothing."""
 
     def __init__(
-        self, machine: Machine, job: JobRecord, environment: Environment, stdin: str | None
+        self,
+        machine: Machine,
+        job: JobRecord,
+        environment: Environment,
+        stdin: str | None,
+        conditions: Conditions | None = None,
     ) -> None:
         self._machine, self._job = machine, job
         self._environment, self._stdin = environment, stdin
-        _check_files(job, environment)
+        self._conditions = conditions or present_conditions()
+        _check_files(machine.settings, job, environment)
         self._folder = JobFolder(machine.settings)
         self._spool = self._folder.own_spool()
         if self._spool.count_open() >= MAX_QUEUED:
@@ -61,21 +69,32 @@ class Intake:
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
             on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
         )
-        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin))
+        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin, self._conditions))
         self._spool.poke(job.id)
         launch.wake(self._spool, self._machine.say)
         launch.revive(self._folder, self._machine.say, besides=self._spool)
 
 
-def _check_files(job: JobRecord, environment: Environment) -> None:
+def check_folder(job: JobRecord) -> None:
     folder = native(job.folder)
     if not os.path.isdir(folder) or not os.access(folder, os.X_OK):
         raise ConfigError(
             f"there is no folder {quoted(folder)}", "make it, or submit from one that is there"
         )
+
+
+def _check_files(settings: Settings, job: JobRecord, environment: Environment) -> None:
+    check_folder(job)
+    folder = native(job.folder)
     words = list(map(native, [job.sweep.program] if job.sweep else job.command))
-    Command(words, environment, folder)
-    check_command(words, folder, needs_gpu=job.needs_gpu)
+    require_programs(map(native, job.programs))
+    try:
+        Command(words, environment, folder)
+    except CommandError:
+        if not _runs_from_its_snapshot(settings, job, words[0]):
+            raise
+    if job.origin == settings.host or not job.snapshot:  # else its scripts may not be these
+        check_command(words, folder, needs_gpu=job.needs_gpu)
     if job.log:
         log = native(job.log)
         writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")
@@ -83,6 +102,16 @@ def _check_files(job: JobRecord, environment: Environment) -> None:
             raise ConfigError(
                 f"can't write {quoted(log)}", "give --log a file in a folder of yours"
             )
+
+
+def _runs_from_its_snapshot(settings: Settings, job: JobRecord, program: str) -> bool:
+    """Whether a program that can't be run as it is here is a script that the snapshot has."""
+    if not job.snapshot or "/" not in program:
+        return False
+    from admit.snapshot.store import CodeStore
+    from admit.snapshot.version import Version
+
+    return Version(CodeStore(settings), job.snapshot, native(job.folder)).can_run(program)
 
 
 def _check_request(machine: Machine, job: JobRecord, context: RequestContext) -> None:

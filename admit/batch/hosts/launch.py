@@ -19,12 +19,13 @@ from subprocess import PIPE, Popen
 import admit
 from admit import release
 from admit.batch.hosts import logout
-from admit.batch.records.environment import afresh
+from admit.batch.records.conditions import out_of_reach
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN, Spool
 from admit.claims import bell
 from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError
+from admit.job.environment import afresh
 from admit.util import records
 from admit.util.files import append_privately
 from admit.util.programs import RUNNER, python_command
@@ -128,10 +129,16 @@ def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = 
 
     With `until_ready`, wait for a new runner to have brought its jobs' states up to date.
     """
+    too_low = out_of_reach(spool.limits)
     try:
         with contextlib.closing(RunnerLock(spool)) as lock:
-            if not lock.take(may_replace):
+            if not lock.take(may_replace and not too_low):
                 return bell.ring(f"{spool.lock_dir}/{bell_name(spool)}.bell")
+            if too_low:
+                return say(
+                    f"some of your jobs wait, since this shell's {too_low[0]} limit is below "
+                    "theirs; run `admit jobs` in a shell without that `ulimit`"
+                )
             starter = _start_runner(spool, lock, say)
         assert starter.stdout
         with starter.stdout as ready:

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from admit.batch.hosts import ssh
+from admit.batch.hosts.code_transfer import send_code
 from admit.batch.hosts.intake import Intake
-from admit.batch.records.environment import Environment, on_arrival, packed, travelling
+from admit.batch.records.conditions import present_conditions
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import CLOSED
 from admit.batch.records.tidy import tidy_if_due
 from admit.errors import AdmitError, StoreDown, StoreError
+from admit.job.environment import Environment, on_arrival, packed, travelling
 from admit.machine.machine import Machine
 from admit.model.job import MAX_HOSTS, JobInput, JobRecord, Offer
+from admit.snapshot.store import CodeStore
 from admit.util import records
 from admit.util.users import current_user
 
@@ -40,7 +43,9 @@ class _Invitation:
             self.offer = self._intake.offer
             return
         self._call = ssh.Call(settings, self.address)
-        job_input = records.to_record(JobInput(packed(travelling(environment)), stdin))
+        job_input = records.to_record(
+            JobInput(packed(travelling(environment)), stdin, present_conditions())
+        )
         terms = {"job": records.to_record(job), "input": job_input}
         while True:
             try:
@@ -51,6 +56,9 @@ class _Invitation:
                 asked, pool = pool, pool_terms(self._machine)
                 if asked["epoch"] in (None, pool["epoch"]):
                     raise
+        if job.snapshot and reply.get("lacks_code"):
+            send_code(self._ask, CodeStore(settings), job.snapshot.code.id)
+            reply = self._ask("check", **terms, **pool)
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
 
     def queue(self, offers: tuple[Offer, ...]) -> None:

@@ -18,11 +18,10 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from admit.batch.records.spool import Spool
-from admit.errors import ConfigError
 from admit.model.job import FORMAT, LOST, Attempt, JobInput, JobRecord
 from admit.settings import Settings
 from admit.util import records
-from admit.util.files import sync_folder, write_private, writing
+from admit.util.files import refuse_if_anothers, sync_folder, write_private, writing
 from admit.util.users import current_user
 
 _CANCEL = "cancel"
@@ -34,7 +33,7 @@ class JobFolder:
         self.path = settings.state_dir / f"jobs-{quote(current_user(), safe='')}"
         self._attempts = self.path / "attempts"
         self.hooks_log = self.path / "hooks.log"
-        self._refuse_if_anothers()
+        refuse_if_anothers(self.path)
 
     def own_spool(self) -> Spool:
         """The spool for this process's settings, made if need be.
@@ -44,7 +43,7 @@ class JobFolder:
         with writing(self.path):
             if not self._attempts.exists():
                 self.path.mkdir(0o700, parents=True, exist_ok=True)
-                self._refuse_if_anothers()
+                refuse_if_anothers(self.path)
                 for name in ("spools", "logs", self._attempts.name):
                     (self.path / name).mkdir(0o700, exist_ok=True)
                 sync_folder(self.path)
@@ -117,16 +116,3 @@ class JobFolder:
         text = records.to_text(attempt, format=FORMAT)
         path = self._attempts / f"{job_id}.{attempt.number}"
         return write_private(path, text, exclusive=exclusive)
-
-    def _refuse_if_anothers(self) -> None:
-        """Raise if someone else could have put commands in the folder."""
-        try:
-            status = self.path.stat()
-        except OSError:
-            return
-        if status.st_uid != os.geteuid():
-            raise ConfigError(
-                f"{self.path} is another user's", "set state_dir to a folder of yours"
-            )
-        if status.st_mode & 0o022:
-            raise ConfigError(f"others can write in {self.path}", "check it, then `chmod 700` it")

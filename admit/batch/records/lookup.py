@@ -157,6 +157,16 @@ class JobLookup:
             raise AdmitError(f"{job.id} is {job.summary.user}'s", "name a job of yours")
         return job
 
+    def latest_try(self, job: FoundJob) -> FoundJob:
+        """A job that has not succeeded is followed to its last retry. Any other is itself."""
+        while job.is_over and job.state != model.DONE and job.id in self._retries:
+            job = self._retries[job.id]
+        return job
+
+    @functools.cached_property
+    def _retries(self) -> dict[str, FoundJob]:
+        return retries_among(self.everything())
+
     def address_of(self, host: str, job: FoundJob | None) -> str | None:
         """How to reach a job's host, if the user has named it. A name from Redis won't do."""
         if job and job.record and (offer := job.record.offer_to(host)):
@@ -217,6 +227,13 @@ class JobLookup:
 
     def _is_told_by_disk(self, job: FoundJob) -> bool:
         return job.hosts == (self.host,) or bool(job.attempt and job.attempt.is_last)
+
+
+def retries_among(jobs: Iterable[FoundJob]) -> dict[str, FoundJob]:
+    """By a job's id, the retry that has taken its place: one that succeeded, or else the newest."""
+    retries = (job for job in jobs if job.summary.retry_of and job.state != model.CANCELLED)
+    ordered = sorted(retries, key=lambda job: (job.state == model.DONE, job.summary.submitted_at))
+    return {str(job.summary.retry_of): job for job in ordered if job.summary.retry_of != job.id}
 
 
 def _names_in(address: str) -> tuple[str, str]:

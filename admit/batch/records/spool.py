@@ -1,6 +1,6 @@
 """A spool: the records of the jobs that one runner looks after, on one host with one pool.
 
-    settings.json   the host, and the variables that configure the runner
+    settings.json   the host, the variables that configure the runner, and the limits that it needs
     open/ID         a job that the runner has yet to finish with: its record and input, a line each
     closed/ID       one that has ended, or was only sent from here
     pokes/ID        empty: something has changed, so the runner should look at that job again
@@ -13,12 +13,12 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from admit.batch.records.conditions import FATAL, present_conditions, what_a_runner_needs
 from admit.errors import ConfigError
 from admit.model.claim import ID_PATTERN
-from admit.model.job import FORMAT, JobInput, JobRecord
+from admit.model.job import FORMAT, JobInput, JobRecord, Limit
 from admit.settings import Settings, as_variables
 from admit.util import records
 from admit.util.files import sync_folder, write_private, writing
@@ -30,8 +30,16 @@ _NOT_THE_RUNNERS = "max_used", "hosts", "on", "ssh", "remote_admit", "on_start",
 
 
 class Spool:
-    def __init__(self, path: Path, host: str, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, host: str, variables: Mapping[str, str], limits: Mapping[str, int | None]
+    ) -> None:
         self.path, self.id, self.host, self.variables = path, path.name, host, variables
+        self._limits = limits
+
+    @property
+    def limits(self) -> list[Limit]:
+        """Those of its submitters' hard limits without which its jobs could be cut short."""
+        return [Limit(name, value, value) for name, value in self._limits.items()]
 
     @staticmethod
     def for_settings(parent: Path, settings: Settings) -> "Spool":
@@ -41,14 +49,16 @@ class Spool:
         # A new password, or the same URL from another source, is still the same pool.
         pool = re.sub(r"//.*@|\?.*", "", settings.redis_url or "")
         identity = sorted((variables | {"ADMIT_REDIS_URL": pool, "": str(parent)}).items())
-        name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
-        return Spool(parent / name, settings.host, variables)
+        conditions = present_conditions()
+        name = hashlib.sha256(ascii([identity, what_a_runner_needs(conditions)]).encode())
+        limits = {limit.name: limit.hard for limit in conditions.limits if limit.name in FATAL}
+        return Spool(parent / name.hexdigest()[:12], settings.host, variables, limits)
 
     @staticmethod
     def load(path: Path) -> "Spool | None":
         try:
             stored = records.loads((path / "settings.json").read_bytes())
-            return Spool(path, stored["host"], stored["variables"])
+            return Spool(path, stored["host"], stored["variables"], stored.get("limits", {}))
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             return None
 
@@ -64,7 +74,9 @@ class Spool:
                 folder.mkdir(0o700, exist_ok=True)
             sync_folder(self.path.parent)
         settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
-        write_private(self.path / "settings.json", records.dumps(settings))
+        write_private(
+            self.path / "settings.json", records.dumps(settings | {"limits": self._limits})
+        )
 
     def ids(self, part: str) -> list[str]:
         try:
@@ -90,10 +102,9 @@ class Spool:
     def input(self, job_id: str) -> JobInput | None:
         return records.from_text(JobInput, self._line(job_id, 1))
 
-    def change(self, job: JobRecord, **request: object) -> None:
-        """Write a job's record again, with these fields of its request changed."""
-        changed = replace(job, request=replace(job.request, **request))  # type: ignore[arg-type]
-        self.write(OPEN if self.is_open(job.id) else CLOSED, changed, self.input(job.id))
+    def change(self, job: JobRecord) -> None:
+        """Write a job's record again."""
+        self.write(OPEN if self.is_open(job.id) else CLOSED, job, self.input(job.id))
 
     def close(self, job_id: str) -> None:
         with contextlib.suppress(FileNotFoundError):

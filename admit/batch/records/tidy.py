@@ -1,11 +1,12 @@
-"""Deleting what is old: a job's environment 7 days after its end, and its record after 90."""
+"""Deleting a job's environment 7 days after its end, and its record and its code after 90."""
 
 import time
 
 from admit.batch.records.lookup import JobLookup
-from admit.batch.records.spool import CLOSED, Spool
+from admit.batch.records.spool import CLOSED, OPEN, Spool
 from admit.machine.machine import Machine
 from admit.model.job import KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS
+from admit.snapshot.store import CodeStore
 
 _EVERY_SECONDS = 3600
 
@@ -18,6 +19,17 @@ def tidy_if_due(machine: Machine) -> None:
         if not stamp.exists() or abs(now - stamp.stat().st_mtime) > _EVERY_SECONDS:
             stamp.touch(0o600)
             _tidy(lookup, spool, now)
+    CodeStore(machine.settings).tidy_if_due(lambda: _versions_in_use(lookup))
+
+
+def _versions_in_use(lookup: JobLookup) -> set[str]:
+    """Those of the jobs that still have a record, and of the sweeps that can be resumed."""
+    from admit.sweep.kept import kept_versions
+
+    spools = lookup.folder.spools
+    jobs = (spool.record(i) for spool in spools for part in (OPEN, CLOSED) for i in spool.ids(part))
+    versions = {job.snapshot.code.id for job in jobs if job and job.snapshot}
+    return versions | kept_versions(lookup.machine.settings)
 
 
 def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:

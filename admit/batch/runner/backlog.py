@@ -16,6 +16,7 @@ from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import OPEN, Spool
 from admit.batch.runner import verdicts
 from admit.batch.runner.groups import JobGroups
+from admit.batch.runner.holds import Holds, why_held
 from admit.batch.runner.hook_queue import HookQueue
 from admit.batch.runner.reporter import JobReporter
 from admit.errors import AdmitError
@@ -41,6 +42,7 @@ class Backlog:
         self.to_start: dict[str, JobRecord] = {}
         """Ready, and in need of no GPU."""
         self.to_close: dict[str, verdicts.Close] = {}
+        self.holds = Holds()
         self.hooks = HookQueue(folder, spool)
         self.to_review: set[str] = set()
         self._timers: list[tuple[float, str]] = []
@@ -48,6 +50,8 @@ class Backlog:
         self._dependents: defaultdict[str, set[str]] = defaultdict(set)
         self._ended_elsewhere: dict[str, tuple[str, float]] = {}
         """The state and the end of each dependency that ended in another spool."""
+        self._passed_on: dict[str, tuple[str, ...]] = {}
+        """What each of those passes on."""
 
     @property
     def queued(self) -> int:
@@ -111,6 +115,7 @@ class Backlog:
             for found in JobLookup(self._machine).read(elsewhere, tolerate_outage=True).values():
                 if found.is_over:
                     self._ended_elsewhere[found.id] = found.state, found.ended_at or time.time()
+                    self._passed_on[found.id] = found.attempt.passes_on if found.attempt else ()
                     self.to_review |= self._dependents.pop(found.id)
 
     def review(self, job_id: str) -> None:
@@ -133,6 +138,9 @@ class Backlog:
         self._reporter.tell(job.summary(attempt))
         if attempt:
             self.hooks.note(job, attempt)
+        is_ready = isinstance(verdict, verdicts.Queue | verdicts.StartWithoutGpu)
+        if self.holds.pop(job_id, None) and is_ready and self.hold_if_code_changed(job):
+            return
         match verdict:
             case verdicts.Hold(awaits, moment):
                 for dependency in awaits:
@@ -153,6 +161,28 @@ class Backlog:
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
                     self._forget(job_id)
+
+    def written_before(self, job: JobRecord) -> tuple[str, ...]:
+        """What the job's last attempt and the jobs that it waited for have passed on."""
+        names = set((attempt.written or ()) if (attempt := self.attempts.get(job.id)) else ())
+        for dependency in job.after:
+            ended = self._folder.latest_attempt(dependency.id)
+            is_here = ended and ended.is_last
+            names.update(
+                ended.passes_on if ended and is_here else self._passed_on.get(dependency.id, ())
+            )
+        return tuple(sorted(names))
+
+    def hold_if_code_changed(self, job: JobRecord) -> bool:
+        """Hold a job that is about to start, if it must wait for a file. Returns whether so."""
+        if not job.may_be_held:
+            return False
+        terms = job, self._spool.input(job.id), self.written_before(job)
+        if why := why_held(self._machine.settings, *terms):
+            self.withdraw(job.id)
+            self.holds[job.id] = why
+            self.review_at(self.holds.look_again_at, job.id)
+        return bool(why)
 
     def set_aside(self, job: JobRecord, verdict: verdicts.StartWithoutGpu | verdicts.Close) -> None:
         """Leave a job for the runner to start with no GPU, or to close."""
@@ -224,4 +254,5 @@ class Backlog:
     def _forget(self, job_id: str) -> None:
         self.jobs.pop(job_id, None)
         self.attempts.pop(job_id, None)
+        self.holds.pop(job_id, None)
         self._reporter.forget(job_id)

@@ -16,9 +16,9 @@ from admit.admission.holder import Holder
 from admit.admission.queue_entry import QueueEntry
 from admit.admission.request_context import RequestContext, Submitted
 from admit.admission.waiter import Waiter
-from admit.batch.records.environment import unpacked
 from admit.batch.runner.verdicts import Facts
 from admit.errors import AdmitError
+from admit.job.environment import unpacked
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
 from admit.model.job import Bid, Bids, JobRecord

@@ -4,9 +4,9 @@ import subprocess
 import time
 from collections import deque
 
-from admit.batch.records.environment import afresh, unpacked
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
+from admit.job.environment import afresh, unpacked
 from admit.job.hooks import Event, start_hook
 from admit.model.job import RUNNING, Attempt, JobRecord
 

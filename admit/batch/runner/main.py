@@ -18,6 +18,7 @@ from admit import release
 from admit.admission.holder import Holder
 from admit.admission.queue_entry import sleep_until_change
 from admit.batch.hosts.launch import RunnerLock, bell_name
+from admit.batch.records.conditions import lift_fatal_limits
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN, POKES, Spool
 from admit.batch.records.tidy import tidy_if_due
@@ -96,7 +97,8 @@ class Runner:
         backlog.review_what_is_due()
         counts = backlog.queued, len(backlog.running)
         trouble = next((str(group.trouble) for group in backlog.groups if group.trouble), None)
-        notice = RunnerNotice(self._spool.id, self._spool.host, *counts, current_user(), trouble)
+        about = self._spool.id, self._spool.host, *counts, current_user()
+        notice = RunnerNotice(*about, trouble, backlog.holds.shown)
         notices.post(self._machine.folder, notices.RUNNER, notice)
         self._reporter.beat(notice)
         with _said(self._machine):
@@ -136,7 +138,8 @@ class Runner:
             elif group.should_take_first:
                 job = group.jobs[0].job
                 backlog.to_review.add(job.id)
-                self._reporter.take(job, backlog.attempts[job.id], early=True)
+                if not backlog.hold_if_code_changed(job):
+                    self._reporter.take(job, backlog.attempts[job.id], early=True)
         except Cancelled:
             group.leave()
             backlog.to_review.add(job_id := group.jobs[0].id)
@@ -159,6 +162,8 @@ class Runner:
 
     def _take(self, job: JobRecord) -> bool:
         """Take a job out of the backlog, and return whether this host may start it."""
+        if self._backlog.hold_if_code_changed(job):
+            return False
         self._backlog.withdraw(job.id)
         self._backlog.to_review.add(job.id)
         if not self._reporter.take(job, self._backlog.attempts[job.id]):
@@ -187,10 +192,13 @@ class Runner:
             self._folder.begin_attempt(job.id, attempt)
 
     def _next_attempt(self, job: JobRecord, state: str) -> Attempt:
+        first = Attempt(1, state, self._spool.host, written=self._backlog.written_before(job))
         if not (latest := self._backlog.attempts[job.id]):
-            return Attempt(1, state, self._spool.host)
+            return first
         preemptions = latest.preemptions + (latest.ending == PREEMPTED)
-        return Attempt(latest.number + 1, state, self._spool.host, preemptions=preemptions)
+        return replace(
+            first, number=latest.number + 1, preemptions=preemptions, changed=latest.changed
+        )
 
     def _do_chores(self) -> None:
         """Close a few jobs, and start a few that need no GPU, in the order of their submission."""
@@ -282,6 +290,7 @@ def main() -> None:
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+    lift_fatal_limits()
     spool, descriptor = Spool.load(Path(sys.argv[1])), int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     settings = load_settings()

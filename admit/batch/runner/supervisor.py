@@ -11,24 +11,27 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.batch.hosts import launch
-from admit.batch.records.environment import unpacked
+from admit.batch.records.conditions import way_to, what_it_cannot_have
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
 from admit.batch.runner.verdicts import state_after
 from admit.errors import AdmitError, ConfigError
 from admit.job.command import Command
+from admit.job.environment import unpacked
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
+from admit.model.code import ALL_CONFIG
 from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
 from admit.model.outcome import Outcome
+from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
 from admit.util.files import append_privately, os_error_as
 from admit.util.programs import ADMIT, python_command
 from admit.util.speech import say_now
@@ -59,6 +62,7 @@ class Supervision:
     ) -> None:
         self._machine, self._folder, self._spool = machine, folder, spool
         self._job, self._attempt, self._holder = job, attempt, holder
+        self._from_snapshot: AttemptFromSnapshot | None = None
 
     def carry_out(self, channel: socket.socket) -> None:
         """Get ready while the runner creates the attempt's file, and run the job if it has.
@@ -99,7 +103,7 @@ class Supervision:
         else:
             channel.close()
             outcome = supervisor.wait() if supervisor else Outcome("cancelled", -signal.SIGTERM)
-        ended_at = time.time()
+        ended_at, attempt = time.time(), self._with_its_code(attempt)
         if holder:
             holder.release(outcome.ending)
             time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
@@ -112,6 +116,13 @@ class Supervision:
             signal=outcome.signal,
             reason=reason,
         )
+
+    def _with_its_code(self, attempt: Attempt) -> Attempt:
+        """The attempt with what it has read and written. The next job to start may need to know."""
+        if not self._from_snapshot:
+            return replace(attempt, written=(*(attempt.written or ()), ALL_CONFIG))
+        code, written = self._from_snapshot.end()
+        return replace(attempt, changed=code.changed, written=written)
 
     def _prepare(self) -> Callable[[], Supervisor]:
         """Do all but start the job, and return what does that."""
@@ -128,11 +139,17 @@ class Supervision:
             environment |= holder.variables if holder else no_gpu_variables(environment)
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
         environment["ADMIT_ATTEMPT"] = str(self._attempt.number)
-        words = job.command
+        if "PWD" in environment:
+            environment["PWD"] = job.folder
+        words: Sequence[str] = job.command
+        conditions = job_input.conditions
         if job.sweep:
             words = (*python_command(ADMIT), "_part", str(self._spool.path))
-        command = Command(words, environment)
-        supervisor = Supervisor(command, Interrupts(), job.request.kill_after, machine)
+        elif job.snapshot:
+            source = FromSnapshot(machine.settings, job.snapshot, job.folder)
+            reach = source.reach(words, environment, job_input.stdin)
+            source.changed_lately()
+        supervisor = Supervisor(Interrupts(), job.request.kill_after, machine)
         if holder:
             holder.keep(supervisor.end)
         else:
@@ -140,14 +157,33 @@ class Supervision:
             start_thread("cancel", lambda: self._end_when_cancelled(supervisor))
 
         def start() -> Supervisor:
-            supervisor.start(environment, holder)
+            nonlocal words, environment
+            if job.snapshot and not job.sweep:
+                terms = self._attempt.number, reach, self._attempt.written or ()
+                begun = AttemptFromSnapshot(source, job.id, *terms)
+                words, environment = begun.begin(
+                    words, environment, self._log_path, is_awaited=True
+                )
+                self._from_snapshot = begun
+                if begun.remark:
+                    say_now(begun.remark)
+            if conditions and (lacks := what_it_cannot_have(conditions)):
+                say_now(f"its runner was restarted from a shell without its {', '.join(lacks)}")
+            command = Command(words, environment, programs=job.programs)
+            supervisor.start(
+                command, environment, holder, way_to(conditions) if conditions else None
+            )
             return supervisor
 
         return start
 
+    @property
+    def _log_path(self) -> str:
+        return self._job.log or self._folder.default_log(self._job.id)
+
     def _redirect(self, job_input: JobInput) -> None:
         """Give this process the job's input and its log, for the job to inherit."""
-        path = self._job.log or self._folder.default_log(self._job.id)
+        path = self._log_path
         with os_error_as(_NoLog, "its log can't be written"):
             with open(path, "ab") if self._job.log else append_privately(path) as log:
                 os.dup2(log.fileno(), 1)

@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from admit.batch.hosts import ssh
+from admit.batch.hosts.code_transfer import fetch_code
 from admit.batch.records.lookup import JobLookup
 from admit.batch.sweeps.trial_logs import TrialLogs
 from admit.errors import AdmitError
@@ -38,6 +40,13 @@ def gather(machine: Machine, sweep: SweepStatus) -> list[TrialResult]:
     if errors := [row.result_error for row in rows if row.result_error]:
         machine.say(errors[0] + f" (like {counted(len(errors) - 1, 'other')})" * (len(errors) > 1))
     return rows
+
+
+def fetch_sweeps_code(machine: Machine, version: str, hosts: Iterable[str]) -> None:
+    """Have a version in this host's store, from any of these hosts that the user has named."""
+    trial_logs = TrialLogs(JobLookup(machine), "", 1)
+    addresses = (trial_logs.address_of(host) for host in hosts if host != machine.settings.host)
+    fetch_code(machine.settings, version, filter(None, addresses))
 
 
 def _ask_hosts(

@@ -9,7 +9,7 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
 from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
-from admit.model.job import JOB_VARIABLE
+from admit.model.job import JOB_VARIABLE, JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, load_settings
 from admit.sweep.options import Part
@@ -22,6 +22,7 @@ class Orders(NamedTuple):
     request: Request
     spec: SweepSpec
     part: Part
+    job: JobRecord
 
 
 def read_orders(spool_path: Path) -> Orders:
@@ -39,4 +40,4 @@ def read_orders(spool_path: Path) -> Orders:
     folder, job_id = JobFolder(settings), job.id
     is_resumed = os.environ.get("ADMIT_ATTEMPT", "1") != "1"
     part = Part(spec.ticket, is_resumed, lambda: not folder.is_cancelled(job_id))
-    return Orders(settings, job.sweep.request, spec, part)
+    return Orders(settings, job.sweep.request, spec, part, job)

@@ -11,14 +11,15 @@ from typing import NamedTuple
 from admit.batch.commands import submission
 from admit.batch.hosts import offers, ssh
 from admit.batch.hosts.intake import Intake
-from admit.batch.records.environment import Environment
 from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
+from admit.job.environment import Environment
 from admit.machine.machine import Machine
 from admit.model.job import JobRecord, Offer, SweepPart, part_name
 from admit.model.request import Request
 from admit.model.sweep import PENDING, RUNNING, Counts
 from admit.sweep.cancel import cancel_sweep
+from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.joining import settle
 from admit.sweep.options import SweepOptions
@@ -55,17 +56,21 @@ def send_sweep(
     options: SweepOptions,
     on: Sequence[str],
     run: Run,
+    continuity: Continuity,
 ) -> Sent:
     """Have these hosts run a sweep. It raises only if none will."""
     environment, addresses = submission.destination(
         machine, submission.SubmitOptions(on=on), request.no_nest
     )
-    job = _part(machine, request, spec, definition)
     if machine.has_redis:
         machine.connection.now()  # nothing can be settled in an outage, so no host is asked
+    continuity.terms(definition)  # the hosts are sent the code as they are asked
+    job = _part(machine, request, spec, definition)
+    job = replace(job, snapshot=continuity.snapshot, programs=continuity.programs)
     willing, refusals = _sound_out(machine, job, environment, addresses)
     at_work = _hosts_at_work(machine, request.name, definition)
-    definition, ticket, counts = settle(machine, request.name, definition, options, run)
+    definition, ticket, counts = settle(machine, request.name, definition, options, run, continuity)
+    job = replace(job, snapshot=continuity.snapshot)
     if not counts[PENDING] and not counts[RUNNING]:
         return Sent(counts, [], willing)
     spec = replace(spec, order=tuple(definition.order), earlier=definition.earlier)

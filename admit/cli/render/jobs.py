@@ -12,6 +12,7 @@ from admit.batch.commands.logs import show_log
 from admit.batch.commands.waiting import exit_status_of, wait_for
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.machine.machine import Machine
+from admit.model.code import some_of
 from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
 from admit.sweep.wording import how_it_ended
 from admit.util.moments import format_moment
@@ -83,6 +84,9 @@ def _note(job: "JobStatus") -> str:
     again = job.attempt > (job.state != QUEUED)
     notes = [job.reason or (how_it_ended(job) if job.state == FAILED else "")]
     notes += [f"attempt {job.attempt + (job.state == QUEUED)}"] * again
+    notes += [f"retried as {job.retried_as}"] * bool(job.retried_as)
+    if job.code and job.code.changed:
+        notes.append(f"read {some_of(job.code.changed)} as changed")
     return "; ".join(filter(None, notes))
 
 
@@ -103,6 +107,8 @@ def _in_full(job: "JobStatus") -> Iterator[str]:
         "host": job.host or f"any of {', '.join(job.hosts)}",
         "command": job.command and shlex.join(job.command),
         "folder": job.folder,
+        "code": job.code,
+        "retry of": job.retry_of,
         "log": job.log,
         "submitted": format_moment(job.submitted_at),
         "started": job.started_at and format_moment(job.started_at),

@@ -20,13 +20,19 @@ if TYPE_CHECKING:
 
 _OF_THE_ATTEMPT = "host", "seconds", "attempt", "exit_status", "started_at"
 _OWN_COLUMNS = "state", *_OF_THE_ATTEMPT, "command", "log"
+_CODE = "code"
 _SWEEP_COLUMNS = ("name", "state", "total", *STATES, "last_run_at", "folder", "command")
 
 
 def print_trials(
     sweep: SweepStatus, trials: list[TrialResult], sort: str | None, form: str
 ) -> None:
-    theirs, rows = _spread_out(trials)
+    versions = list(map(_code_of, trials))
+    has_versions, has_values = len(set(versions) - {None}) > 1, any(t.values for t in trials)
+    theirs, rows = _spread_out(trials, has_versions)
+    if has_versions:
+        theirs.append(_CODE)
+        rows = [row | {_CODE: version} for row, version in zip(rows, versions, strict=True)]
     columns = ["trial", *theirs, *_OWN_COLUMNS]
     order = sheet.order_by(sort, [*columns, "time"], [r | {"time": r["seconds"]} for r in rows])
     rows = [rows[index] for index in order]
@@ -37,7 +43,7 @@ def print_trials(
     elif form == "csv":
         sheet.print_csv(columns, [row | {"started_at": _iso(row["started_at"])} for row in rows])
     else:
-        _print_trial_table(sweep, theirs, rows, any(trial.values for trial in trials))
+        _print_trial_table(sweep, theirs, rows, has_values)
 
 
 def print_sweeps(sweeps: "list[ListedSweep]", sort: str | None, form: str) -> None:
@@ -71,12 +77,14 @@ def _print_trial_table(
     sheet.print_table(columns, rows, whole=("log", "command"))
 
 
-def _spread_out(trials: Sequence[TrialResult]) -> tuple[list[str], list[dict[str, Any]]]:
+def _spread_out(
+    trials: Sequence[TrialResult], has_versions: bool
+) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns of the values and the results, and a row for each trial with all its cells.
 
     A name that is taken gets `values.` or `result.` before it.
     """
-    taken = {"trial", "time", *_OWN_COLUMNS}
+    taken = {"trial", "time", *_OWN_COLUMNS, *[_CODE] * has_versions}
     rows = [{key: getattr(trial, key) for key in ("trial", *_OWN_COLUMNS)} for trial in trials]
     columns: dict[tuple[str, str], str] = {}
     for part in ("values", "result"):
@@ -89,6 +97,12 @@ def _spread_out(trials: Sequence[TrialResult]) -> tuple[list[str], list[dict[str
                     taken.add(columns.setdefault((part, key), column))
                 row[columns[part, key]] = value
     return list(columns.values()), rows
+
+
+def _code_of(trial: TrialResult) -> str | None:
+    if not trial.attempt:
+        return None
+    return f"{trial.code.id[:8]}{trial.code.exceptions}" if trial.code else "live"
 
 
 def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,9 +3,10 @@
 -- ARGV: JSON with format, id, identity (whose epoch is the journal's), runner, host, restart,
 --   earlier (the digests that this definition extends, with spaces between),
 --   may_create (false if the journal has another definition), has_results, keep_ms, alive_ms and,
---   from a part of a submitted sweep, ticket_at (when that was submitted)
--- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy' or, for a ticket, 'void'), epoch, digest,
---   now, and others (the hosts of the other runners that are alive).
+--   from a part of a submitted sweep, ticket_at (when that was submitted); from a runner that has
+--   chosen its code, also code, code_id, fingerprints and replaces (see CodeTerms)
+-- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy', 'other_code' or, for a ticket, 'void'),
+--   epoch, digest, now, and others (the hosts of the other runners that are alive).
 local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
@@ -48,6 +49,9 @@ elseif not same then
   return reply('changed')
 end
 
+local code_id = not afresh and redis.call('HGET', meta, 'code_id')
+if call.code and code_id and code_id ~= call.code_id and code_id ~= call.replaces then return reply('other_code') end
+
 if afresh then
   redis.call('UNLINK', unpack(KEYS, 2))
   redis.call('HSET', meta, 'format', call.format, 'user', identity.user, 'name', identity.name,
@@ -57,6 +61,10 @@ if afresh then
 end
 if call.earlier ~= '' and (afresh or extends) then
   redis.call('HSET', meta, 'digest', identity.digest, 'total', identity.total, 'earlier', call.earlier)
+end
+if call.code then
+  redis.call('HSET', meta, 'code', call.code, 'code_id', call.code_id)
+  redis.call('HSET', runners, 'fingerprints', call.fingerprints) -- every report reads all of `meta`
 end
 -- This begins a run, and each run has its hooks. A submitted sweep's run began at its submission.
 if #others == 0 and not call.ticket_at then redis.call('HDEL', meta, 'on_start', 'on_end') end

@@ -16,10 +16,11 @@
 -- ARGV: JSON with format, id, identity, earlier (see sweep_join.lua), runner, host, keep_ms, joined_at,
 --   session and serial (to tell a call that arrives late), patience_ms (--requeue-after),
 --   offset (how many of its journal's results come before these), results, caught_up (whether they
---   are its last), running (its attempts), leaving, and take (a new attempt, less its trial)
+--   are its last), running (its attempts), leaving, take (a new attempt, less its trial), and
+--   code and code_id, if it has a snapshot: it then gets a trial only if that is the sweep's
 -- Returns JSON: verdict ('ok', 'newer', 'late' or 'replaced'), epoch, offset (how many results
 --   Redis has), total, running, done, failed, held, none_known (whether the pending trials are all
---   beyond the runner's definition), superseded, taken, cancelled_at and cancelled_by.
+--   beyond the runner's definition), superseded, taken, cancelled_at, cancelled_by and code.
 -- The report that finishes the sweep is announced on the channel named as `meta`.
 local index, meta, trials, returned, failed, runners, deadlines, hosts = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
@@ -236,6 +237,10 @@ if call.earlier ~= '' and (not sweep.format or is_among(sweep.digest, call.earli
   restore_extension()
 end
 me = me or {offset = 0, trials = {}}
+if call.code and not sweep.code then
+  sweep.code, sweep.code_id = call.code, call.code_id
+  redis.call('HSET', meta, 'code', call.code, 'code_id', call.code_id)
+end
 
 local held = hold_after_loss()
 local caught_up = record_results(me)
@@ -244,7 +249,8 @@ local taken = settle_unmentioned(me, mine, caught_up)
 tick()
 if not held then give_back_silent() end
 local cancelled = number('cancelled_at') > call.joined_at
-if call.take and not taken and caught_up and not held and not cancelled then taken = take_trial(mine) end
+local may_take = caught_up and not held and not cancelled and (not call.code or call.code_id == sweep.code_id)
+if call.take and not taken and may_take then taken = take_trial(mine) end
 save(me, mine)
 if #call.results > 0 and number('done') + number('failed') >= number('total') then
   redis.pcall('PUBLISH', meta, '') -- only a hint, so an ACL may forbid it
@@ -255,5 +261,5 @@ return cjson.encode({
   verdict = 'ok', offset = me.offset, held = held, superseded = superseded, taken = taken,
   total = number('total'), none_known = none_known,
   running = number('running'), done = number('done'), failed = number('failed'),
-  cancelled_at = number('cancelled_at'), cancelled_by = sweep.cancelled_by,
+  cancelled_at = number('cancelled_at'), cancelled_by = sweep.cancelled_by, code = sweep.code,
 })

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from admit.model.sweep import RUNNING, Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.code import Code
+from admit.model.sweep import RUNNING, CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
 
 BATCH = 500
 """The most results read from a journal at once."""
@@ -14,11 +15,16 @@ class SweepState(Protocol):
     """Which trials are pending, running, done and failed. Calls to it must not overlap."""
 
     def join(
-        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None,
+        earlier: Sequence[str],
+        code: CodeTerms | None = None,
     ) -> int:
         """Begin the journal, and return the epoch. A sweep with an `earlier` digest is extended.
 
-        Raises if the name has another definition, or the ticket is void.
+        Raises if the name has another definition, the ticket is void, or `code` is out of date.
         """
 
     def extend(self, wanted: Identity, earlier: Sequence[str]) -> None:
@@ -33,16 +39,21 @@ class SweepState(Protocol):
     def take_hook(self, hook: str) -> bool:
         """Whether `on_start` or `on_end` falls to this runner, of all in this run of the sweep."""
 
-    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
-        """Deliver what is new in the journal. Given a token, also take a trial under it."""
+    def report(
+        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+    ) -> ReportReply:
+        """Deliver what is new in the journal. Given a token, also take a trial under it.
+
+        `code` is the runner's, which the attempt then has.
+        """
 
     def reopen_failed(self) -> int: ...
 
     def failures(self, most: int) -> list[TrialAttempt]: ...
 
 
-def first_attempt(trial: int, token: str, host: str) -> TrialAttempt:
-    return TrialAttempt(trial, 1, token, RUNNING, host, timestamp())
+def first_attempt(trial: int, token: str, host: str, code: Code | None) -> TrialAttempt:
+    return TrialAttempt(trial, 1, token, RUNNING, host, timestamp(), code=code)
 
 
 def timestamp() -> float:

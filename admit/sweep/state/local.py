@@ -8,7 +8,9 @@ from dataclasses import replace
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.model import sweep as model
-from admit.model.sweep import Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.code import Code
+from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
+from admit.sweep.kept import Kept
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
@@ -33,7 +35,12 @@ class LocalState:
         self._cancelled_by: str | None = None
 
     def join(
-        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None,
+        earlier: Sequence[str],
+        code: CodeTerms | None = None,
     ) -> int:
         known, self._name, self._ticket = self._journal.identity, wanted.name, ticket
         goes_on = known if self._journal.is_of(wanted, earlier) else None
@@ -68,7 +75,9 @@ class LocalState:
     def take_hook(self, hook: str) -> bool:
         return True
 
-    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
+    def report(
+        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+    ) -> ReportReply:
         running = {attempt.token: attempt for attempt in self._journal.running}
         while results := self._journal.results(self._read, BATCH):
             self._read += len(results)
@@ -77,13 +86,16 @@ class LocalState:
                 self._record(attempt)
         for attempt in running.values():
             self._record(attempt)
-        taken = self._take(take) if take and not self._cancelled_by else None
+        kept = Kept(self._machine.settings, self._name).snapshot() if code else None
+        sweeps = kept.snapshot.code if kept and kept.epoch == self._epoch else code
+        is_current = not code or not sweeps or code.id == sweeps.id
+        taken = self._take(take, code) if take and is_current and not self._cancelled_by else None
         tally = len(running) + bool(taken), self._done, len(self._failed)
         if leaving or time.monotonic() - self._noticed_at >= _NOTICE_SECONDS:
             self._keep_in_touch(tally, leaving)
         counts = model.count_states(len(self._marks), *tally)
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
-        return ReportReply(counts, bool(counts[model.PENDING]), taken, ended_by=why)
+        return ReportReply(counts, bool(counts[model.PENDING]), taken, ended_by=why, code=sweeps)
 
     def reopen_failed(self) -> int:
         for attempt in self._failed.values():
@@ -121,13 +133,13 @@ class LocalState:
             self._failed[trial] = attempt
         self._done += attempt.state == model.DONE
 
-    def _take(self, token: str) -> TrialAttempt | None:
+    def _take(self, token: str, code: Code | None) -> TrialAttempt | None:
         host = self._machine.settings.host
         if last := next(iter(self._returned.values()), None):
-            attempt = first_attempt(last.trial, token, host)
+            attempt = first_attempt(last.trial, token, host, code)
             attempt = replace(attempt, number=last.number + 1, failures=last.failures)
         elif (trial := self._marks.find(_UNTRIED, self._cursor)) >= 0:
-            self._cursor, attempt = trial, first_attempt(trial, token, host)
+            self._cursor, attempt = trial, first_attempt(trial, token, host, code)
         else:
             return None
         self._record(attempt)

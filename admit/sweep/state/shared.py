@@ -6,7 +6,8 @@ from dataclasses import replace
 from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
 from admit.model import sweep as model
-from admit.model.sweep import Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.code import Code
+from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
 from admit.store.sweeps import SweepStore
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
@@ -25,7 +26,12 @@ class SharedState:
         self._session, self._serial = new_id(), 0
 
     def join(
-        self, wanted: Identity, restart: bool, ticket: Ticket | None, earlier: Sequence[str]
+        self,
+        wanted: Identity,
+        restart: bool,
+        ticket: Ticket | None,
+        earlier: Sequence[str],
+        code: CodeTerms | None = None,
     ) -> int:
         journal, known = self._journal, self._journal.identity
         self._store = SweepStore(self._machine.connection, wanted.user, wanted.name)
@@ -42,7 +48,13 @@ class SharedState:
             earlier=" ".join(earlier),
             may_create=journal.is_of(wanted, earlier) or journal.is_empty or bool(ticket),
             has_results=not journal.is_empty,
+            code=code and records.to_text(code.code),
+            code_id=code and code.code.id,
+            fingerprints=code and code.fingerprints,
+            replaces=code and code.replaces,
         )
+        if reply["verdict"] == "other_code":
+            raise model.OtherCode
         if reply["verdict"] == "void":
             raise model.void_ticket()
         others = ", ".join(sorted(set(reply["others"]))[:5])
@@ -75,12 +87,14 @@ class SharedState:
     def take_hook(self, hook: str) -> bool:
         return self._store.take_hook(hook, self._identity.epoch, self._joined_at)
 
-    def report(self, take: str | None = None, leaving: bool = False) -> ReportReply:
+    def report(
+        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+    ) -> ReportReply:
         while True:
             # Read the running first, so that an attempt that ends meanwhile is not missed.
             running = self._journal.running
             results = self._journal.results(self._delivered, BATCH)
-            reply = self._send(running, results, take, leaving)
+            reply = self._send(running, results, take, leaving, code)
             if reply["verdict"] != "ok":
                 return self._refused(reply)
             expected, self._delivered = self._delivered + len(results), reply["offset"]
@@ -99,6 +113,7 @@ class SharedState:
         results: list[TrialAttempt],
         take: str | None,
         leaving: bool,
+        code: Code | None,
     ) -> records.Record:
         self._serial += 1
         return self._store.report(
@@ -115,7 +130,9 @@ class SharedState:
             caught_up=len(results) < BATCH,
             running=list(map(records.to_record, running)),
             leaving=leaving,
-            take=records.to_record(first_attempt(0, take, self._host)) if take else None,
+            take=records.to_record(first_attempt(0, take, self._host, code)) if take else None,
+            code=code and records.to_text(code),
+            code_id=code and code.id,
         )
 
     def _reply_from(self, reply: records.Record) -> ReportReply:
@@ -127,6 +144,7 @@ class SharedState:
             taken=records.from_record(TrialAttempt, reply["taken"]) if "taken" in reply else None,
             superseded=list(reply["superseded"]),
             ended_by=f"the sweep was cancelled by {reply['cancelled_by']}" if cancelled else None,
+            code=records.from_text(Code, reply.get("code")),
         )
 
     def _refused(self, reply: records.Record) -> ReportReply:

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 @dataclass
 class AdmitLauncherConf:
-    """Apart from `parallel`, `quiet` and `restart`, these are the keywords of `admit.acquire`."""
+    """Apart from the last four, these are the keywords of `admit.acquire`."""
 
     _target_: str = f"{__name__}.AdmitLauncher"
     n: Any = 1
@@ -40,6 +40,7 @@ class AdmitLauncherConf:
     parallel: int | None = None
     quiet: bool = False
     restart: bool = True
+    live: bool = False
 
 
 ConfigStore.instance().store(

@@ -1,4 +1,4 @@
-"""What a submitted job keeps of its submitter's environment, on this host and on another."""
+"""What a job or a sweep keeps of its submitter's environment, on this host and on another."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from admit.admission.environment import GPU_COUNT
 from admit.gpu.visible import ORDER, VISIBLE
 from admit.model.claim import LEASE
+from admit.snapshot.variables import without_snapshot
 from admit.util.portable_text import native, portable
 
 Environment = dict[str, str]
@@ -28,6 +29,7 @@ _OF_THIS_HOST = re.compile(
 
 def afresh(environment: Mapping[str, str]) -> Environment:
     """The environment without what a job or a lease around this process has added."""
+    environment = without_snapshot(environment)
     if GPU_COUNT not in environment and LEASE not in environment:
         return dict(environment)  # CUDA_VISIBLE_DEVICES is then the user's own choice
     return {k: v for k, v in environment.items() if not _OF_THE_ENCLOSING_JOB.fullmatch(k)}

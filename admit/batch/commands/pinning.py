@@ -1,0 +1,65 @@
+"""Pinning down at submission what a job is to run: its script, its code and its programs."""
+
+import os
+from dataclasses import replace
+from typing import BinaryIO
+
+from admit.errors import BadRequest
+from admit.job.command import find_programs
+from admit.job.environment import Environment
+from admit.job.escapes import check_command
+from admit.model.job import JobRecord
+from admit.settings import Settings
+from admit.snapshot.invocation import Kind, invocation_of, scripts_named_by
+from admit.snapshot.kinds import MAX_FILE_BYTES
+from admit.util.portable_text import native, portable
+from admit.util.text import quoted
+
+
+def script_on_input(job: JobRecord, file: BinaryIO | None) -> str | None:
+    """What is piped in, if the command is a shell or an interpreter with no script."""
+    words = list(map(native, job.command))
+    if not (found := invocation_of(words, lambda _: b"")).reads_stdin:
+        return None
+    data = file.read(MAX_FILE_BYTES + 1) if file and not file.isatty() else b""
+    if not data.strip():
+        raise BadRequest(
+            f"{quoted(words[found.program])} has no script, and would do nothing",
+            "name one, or pipe one into `admit submit`",
+        )
+    if len(data) > MAX_FILE_BYTES or b"\0" in data:
+        raise BadRequest("the piped script is over 1 MiB, or is not text", "name it as a file")
+    if found.kind is not Kind.INTERPRETER:
+        as_text = [*words[: found.program + 1], "-c", os.fsdecode(data)]
+        check_command(as_text, native(job.folder), "the piped script", job.needs_gpu)
+    return portable(os.fsdecode(data))
+
+
+def with_snapshot(settings: Settings, job: JobRecord, environment: Environment) -> JobRecord:
+    """The job with the code that is in its folder now, or with none if it is `live`."""
+    if job.live:
+        return replace(job, snapshot=None)
+    from admit.snapshot.taking import take_snapshot
+
+    folder = native(job.folder)
+    scripts = scripts_named_by(list(map(native, job.command)), folder, environment)
+    return replace(job, snapshot=take_snapshot(settings, folder, scripts))
+
+
+def with_programs(
+    settings: Settings, job: JobRecord, environment: Environment, stdin: str | None
+) -> JobRecord:
+    """The job with the paths of its programs, and with whether a changed file could hold it up."""
+    words = list(map(native, job.command))
+    found = invocation_of(words, lambda _: b"")
+    names, may_be_held = [words[0], *words[found.program :][:1]], False
+    if job.snapshot:
+        from admit.snapshot.reach import reach_of
+        from admit.snapshot.store import CodeStore
+        from admit.snapshot.version import Version
+
+        version = Version(CodeStore(settings), job.snapshot, native(job.folder))
+        reach = reach_of(words, stdin and native(stdin), version, environment)
+        names, may_be_held = [*names, *sorted(reach.pythons)], reach.may_be_held
+    programs = tuple(map(portable, find_programs(names, environment)))
+    return replace(job, programs=job.programs or programs, may_be_held=may_be_held)
