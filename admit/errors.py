@@ -24,6 +24,10 @@ class ConfigError(AdmitError):
     """A setting, a config file or the claim folder can't be used."""
 
 
+class DiskFull(ConfigError):
+    """There is no room for one of admit's own files."""
+
+
 class DriverError(AdmitError):
     """The NVIDIA driver is missing, broken or hung."""
 

@@ -17,7 +17,7 @@ def diff(old: str, new: str | None) -> None:
       admit diff 3f9c 77a0              how did these two runs differ?
       admit diff 3f9c | git apply -R    go back to that code
     """
-    from admit.batch.commands import diffing
+    from admit.batch import diffing
     from admit.batch.records.lookup import JobLookup
     from admit.util.text import printable
 

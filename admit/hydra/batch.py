@@ -80,8 +80,10 @@ class Batch:
             self._pending.appendleft((index, next_attempt))
 
         def on_end(outcome: Outcome) -> None:
-            if changed := begun and begun.end().code.changed:
-                self._warn(f"#{number} has read {some_of(changed)} as changed, not as submitted")
+            if begun:
+                if changed := begun.end().code.changed:
+                    self._warn(f"#{number} has read {some_of(changed)} as it is, not as it was")
+                begun.clean_up(is_last=outcome.ending != PREEMPTED)
             if outcome.ending == PREEMPTED:
                 self._say(f"#{number} was {outcome.why}, and will run again")
                 put_back(attempt + 1)

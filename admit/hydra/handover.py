@@ -105,7 +105,8 @@ def _boot(module: str) -> str:
     load = f"import sys; own = sys.path[:]; sys.path[:0] = {release.import_path()!a}; import admit"
     load += "; sys.path[:] = own"
     if sys.flags.ignore_environment:  # and so PYTHONPATH, by which the hook is started
-        load += "; import os, admit.snapshot.hook.start as s; s.start(os.getenv('ADMIT_CODE', ''))"
+        hook = "os.getenv('PYTHONPATH', '').partition(':')[0] + '/sitecustomize.py'"
+        load += f"; import os, runpy; 'ADMIT_CODE' in os.environ and runpy.run_path({hook})"
     return f"exec({load!a}, {{}}); __import__('admit.hydra.{module}', fromlist=['main']).main()"
 
 

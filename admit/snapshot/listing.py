@@ -122,7 +122,7 @@ def _search(root: str) -> set[str] | None:
     """The files that may be code, in a folder that git doesn't know. None if it is too large."""
     found, folders, count = set(), deque([""]), 0
     while folders:
-        folder, since_code, inner = folders.popleft(), 0, []
+        folder, since_code, inner = folders.popleft(), 0, list[str]()
         with contextlib.suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
             for entry in entries:
                 count, since_code = count + 1, since_code + 1

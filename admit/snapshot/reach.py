@@ -346,7 +346,7 @@ class _Reader:
     def _writes(self, path: str) -> bool:
         """Note that a file is written. Returns whether that may be code."""
         self.reach.targets.update(self._names(path, sure=True))
-        return bool(self._matching(_UNKNOWN.sub("*", os.path.basename(path))))
+        return bool(self._matching(os.path.basename(_UNKNOWN.sub("*", path))))
 
     def _names(self, word: str, sure: bool = False) -> list[str]:
         """The files that a word may mean. Where that depends on a variable, none is `sure`."""

@@ -66,7 +66,7 @@ class FromSnapshot:
 class AttemptFromSnapshot:
     """One attempt. `key` is the same for all the attempts at a job or a trial.
 
-    Start `words` with `environment`, put `remark` in its log, and call `end` when it is over.
+    Start what `begin` returns, put `remark` in its log, and then call `end` and `clean_up`.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ class AttemptFromSnapshot:
         self._store = source.version.store
         self._ledgers = [f"{self._store.path}/ledgers/{key}.{n}" for n in range(1, number + 1)]
         self.ledger_path, self._copies = self._ledgers[-1], list[Copies]()
+        self._has_news = True
         self._read_before: set[str] = set()
         self._scripts_read_as_they_go: set[str] = set()
         self._own = inherited(self._version, written)
@@ -130,13 +131,8 @@ class AttemptFromSnapshot:
         )
 
     def end(self) -> Ending:
-        """Note what has been read and written, and delete what no later attempt needs."""
+        """Find what has been read and written."""
         files, reach = self._version.files, self._reach
-        for copies in self._copies:
-            for path in copies.made:
-                with contextlib.suppress(OSError):
-                    path.unlink()
-        shutil.rmtree(f"{self.ledger_path}.scripts", ignore_errors=True)
         ledger = Ledger(self.ledger_path)
         unwatched = reach.unled | self._scripts_read_as_they_go
         if ledger.is_lost or (reach.pythons and not ledger.has_hook):
@@ -153,15 +149,20 @@ class AttemptFromSnapshot:
         read |= ledger.names[entries.READ_AS_IT_IS]
         if reach.targets - {""}:
             self._mark(reach.targets - {""})
-        if not read and not written:
-            for ledger_path in self._ledgers:
-                with contextlib.suppress(OSError):
-                    os.unlink(ledger_path)
+        self._has_news = bool(read or written)
         names = tuple(map(printable, sorted(read)[:MOST_NAMES]))
         if len(written) > MOST_NAMES or not all(name.isprintable() for name in written):
             written = {ALL_CONFIG, *sorted(filter(str.isprintable, written))[:MOST_NAMES]}
         code = replace(self._source.snapshot.code, changed=names)
         return Ending(code, (CONFIG_NOT_IN + code.id, *sorted(written)))
+
+    def clean_up(self, is_last: bool) -> None:
+        """Delete what no later attempt needs."""
+        shutil.rmtree(f"{self.ledger_path}.scripts", ignore_errors=True)
+        ledgers = self._ledgers if is_last or not self._has_news else []
+        for path in [*ledgers, *(str(path) for copies in self._copies for path in copies.made)]:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     def _is_led(self, name: str) -> bool:
         return not is_among(name, self._own | self._reach.targets)
@@ -225,5 +226,5 @@ def _settled(view: View) -> set[str]:
 
 def read_so_far(settings: Settings, key: str, number: int) -> tuple[str, ...]:
     """The files that an attempt which has no ending has read as they are."""
-    ledger = Ledger(f"{CodeStore(settings).path}/ledgers/{key}.{number}")
+    ledger = Ledger(f"{CodeStore(settings).path}/ledgers/{key}.{number}", is_of_the_job=False)
     return tuple(map(printable, sorted(ledger.names[entries.READ_AS_IT_IS])[:MOST_NAMES]))

@@ -27,7 +27,7 @@ from admit.util.text import quoted
 from admit.util.users import current_user
 
 _TRIALS_LOOKED_AT = 100
-_OF_ANY_SHELL = {"PWD", "OLDPWD", "SHLVL", "_"}
+_OF_ANY_SHELL = {"PWD", "OLDPWD", "SHLVL", "_", "PYTHONUNBUFFERED"}
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Continuity:
         wishes: Wishes,
         fetch: Callable[[str, Iterable[str]], None] | None = None,
     ) -> None:
-        self._machine, self._name, self._wishes, self._fetch = machine, name, wishes, fetch
+        self._machine, self._name, self.wishes, self._fetch = machine, name, wishes, fetch
         self._kept, self._store = Kept(machine.settings, name), CodeStore(machine.settings)
         self._present: Snapshot | None = None
         self._replaces: str | None = None
@@ -107,7 +107,7 @@ class Continuity:
         if kept := self._kept_environment(definition):
             require_programs(map(native, kept.programs))
             self._enter(kept)
-        if not self._wishes.live:
+        if not self.wishes.live:
             named = scripts_of(definition, folder := current_folder())
             self.snapshot = self._present = take_snapshot(self._machine.settings, folder, *named)
         self.programs = kept.programs if kept else self._programs_of(definition)
@@ -140,7 +140,7 @@ class Continuity:
         same = {name: files[name] for name, one in fingerprints_of(files).items() if one in known}
         if id_of(same) == kept.code.id and not self._store.has(kept.code.id):
             self._store.add_version(same)
-        is_new = takes_new_code(self._wishes, self._standing())
+        is_new = takes_new_code(self.wishes, self._standing())
         if self._store.has(kept.code.id):
             old = self._store.files(kept.code.id)
             changed = differences(old, files)
@@ -189,14 +189,14 @@ class Continuity:
             kept = KeptCode(saved.snapshot.code, header.digest, header.epoch)
         if not kept or not _goes_on(definition, kept.digest):
             return None
-        return None if self._wishes.restart and not self._is_restarted_elsewhere() else kept
+        return None if self.wishes.restart and not self._is_restarted_elsewhere() else kept
 
     def _kept_environment(self, definition: Definition) -> KeptEnvironment | None:
         header, kept = (
             SavedSweep(self._machine.settings, self._name).header(),
             self._kept.environment(),
         )
-        if self._wishes.restart or not (header and kept and _goes_on(definition, header.digest)):
+        if self.wishes.restart or not (header and kept and _goes_on(definition, header.digest)):
             return None
         epoch = header.epoch
         if self._machine.has_redis:
@@ -205,7 +205,7 @@ class Continuity:
             with contextlib.suppress(StoreDown):
                 now = SweepStore(self._machine.connection, current_user(), self._name).epoch()
                 epoch = epoch if now is None else now
-        is_new = kept.epoch != epoch or takes_new_environment(self._wishes, self._standing())
+        is_new = kept.epoch != epoch or takes_new_environment(self.wishes, self._standing())
         return None if is_new else kept
 
     def _enter(self, kept: KeptEnvironment) -> None:

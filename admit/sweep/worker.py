@@ -70,7 +70,7 @@ class SweepWorker:
         self._waits_for_redis = settings.on_outage != "fail"
         self._continuity = continuity
         self._code: TrialCode | None = None
-        if not ticket:  # its host has checked a part's, which may be only in the snapshot
+        if not ticket and not continuity.wishes.same_code:  # else it may be only in the snapshot
             Command(definition.words(0))
         # No trial can be taken without Redis, so there is no use in holding devices meanwhile.
         settings = replace(settings, on_outage="wait")
@@ -177,7 +177,9 @@ class SweepWorker:
 
         def put_back() -> None:
             log.close()
-            self._record(replace(unstarted, code=begun.end().code) if begun else unstarted)
+            self._record(unstarted)
+            if begun:
+                begun.clean_up(is_last=False)
 
         self._audience.started(attempt, where)
         on_end = functools.partial(self._finish, attempt, log, begun)
@@ -320,6 +322,8 @@ class SweepWorker:
         )
         self._audience.ended(result)
         self._record(result)
+        if begun:
+            begun.clean_up(is_last=result.state == model.DONE)
 
     def _record(self, result: TrialAttempt) -> None:
         with self._recording:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from admit.errors import AdmitError, ConfigError
+from admit.errors import AdmitError, ConfigError, DiskFull
 
 MAX_TOML_BYTES = 1 << 20
 _umask_lock = threading.Lock()
@@ -139,7 +139,8 @@ def writing(path: Path | str) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         fix = "free some space there" if full else "make its folder writable"
-        raise ConfigError(f"can't write {path}: {error.strerror}", fix) from None
+        kind = DiskFull if full else ConfigError
+        raise kind(f"can't write {path}: {error.strerror}", fix) from None
 
 
 @contextlib.contextmanager

@@ -240,7 +240,9 @@ def test_a_job_that_waits_for_a_host_that_never_queued_it_can_be_cancelled_and_r
     (first, _), login = lab.hosts, lab.login
     drop = 'case "$*" in *node1*) head -n 1 | "$@" ;; *) exec "$@" ;; esac'
     dropping_ssh = {"ADMIT_SSH": f"sh -c {shlex.quote(drop)} sh {login.env['ADMIT_SSH']}"}
-    sent = login.admit("submit", "--on", "any", *on_far_host(job(tag="once")), env=dropping_ssh)
+    sent = login.admit(
+        "submit", "--live", "--on=any", *on_far_host(job(tag="once")), env=dropping_ssh
+    )
     assert "not queued on node1" in sent.err
     job_id = sent.out.strip()
     redis.client.flushall()

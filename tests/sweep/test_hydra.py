@@ -138,6 +138,6 @@ def test_the_keys_are_the_librarys_keywords_and_the_manual_has_the_rest():
     keys = {field.name for field in dataclasses.fields(AdmitLauncherConf)} - {"_target_"}
     keywords = set(inspect.signature(admit.acquire).parameters)
     assert keywords - keys == {"set_env"}
-    assert keys - keywords == {"parallel", "restart"}
+    assert keys - keywords == {"parallel", "restart", "live"}
     manual = (ROOT / "docs/jobs/hydra.md").read_text()
     assert all(f"`hydra.launcher.{key}`" in manual for key in keys - keywords)

@@ -170,7 +170,8 @@ def test_callbacks_fire_as_under_the_basic_launcher(host):
     assert notes(host) == basic * 2
 
 
-def test_edits_to_code_do_not_reach_later_jobs_and_edits_to_the_config_do(host):
+@pytest.mark.parametrize("options", [[], ["-E"]])
+def test_edits_do_not_reach_later_jobs(host, options):
     task = """
         note(VERSION, kit.version(), inspect.getsource(kit.version), cfg.b)
         while not os.path.exists("edited"):
@@ -179,14 +180,13 @@ def test_edits_to_code_do_not_reach_later_jobs_and_edits_to_the_config_do(host):
     app = script(task, "import inspect, kit; VERSION = 1", config_path=".", config_name="config")
     kit = "def version(): return 1\n"
     write(host, {"app.py": app, "kit.py": kit, "config.yaml": "b: 1"})
-    words = "app.py", "-m", OURS, "hydra.launcher.parallel=1", "+a=1,2"
+    words = *options, "app.py", "-m", OURS, "hydra.launcher.parallel=1", "+a=1,2"
     process = host.spawn(sys.executable, *words)
     until(lambda: notes(host), what=lambda: process.err)
     edits = {"app.py": "half typed (", "kit.py": "\ndef version(): return 2", "config.yaml": "b: 2"}
     write(host, edits | {"edited": ""})
     assert process.ends() == 0, process.err
-    assert notes(host) == [[1, 1, kit, 1], [1, 1, kit, 2]]
-    assert "kit.py has changed since this multirun began" in process.out
+    assert notes(host) == [[1, 1, kit, 1]] * 2
     assert python(host, "-c", "import kit; print(kit.version())").out == "2\n"
 
 

@@ -50,7 +50,8 @@ def retry(
         after = tuple(filter(None, (_wait_for(lookup, *one, sent) for one in earlier.items())))
         job = replace(job, id=new_id(), submitted_at=time.time(), origin=lookup.host)
         job = replace(job, offers=(), after=after, begin_at=None, retry_of=old_id)
-        job = replace(job, was_after=tuple(i for i in earlier if i not in sent))
+        awaited = {*sent, *(dependency.id for dependency in after)}
+        job = replace(job, was_after=tuple(i for i in earlier if i not in awaited))
         sent[old_id] = send(lookup.machine, job, environment, stdin, addresses)
 
     try:
@@ -88,10 +89,18 @@ def _prepared(lookup: JobLookup, found: FoundJob, same_code: bool, live: bool) -
 
 
 def _earlier_work(lookup: JobLookup, job: JobRecord, given: set[str]) -> dict[str, bool]:
-    """What a job waited for, and whether each had to succeed. Beyond those, only the given ones."""
+    """The latest try at each job that this one waited for, and whether it had to succeed.
+
+    Of the jobs that those waited for in turn, only the given ones count.
+    """
+
+    def latest(job_id: str) -> str:
+        found = None if job_id in given else lookup.read([job_id]).get(job_id)
+        return lookup.latest_try(found).id if found else job_id
 
     def named_by(record: JobRecord) -> dict[str, bool]:
-        return dict.fromkeys(record.was_after, True) | {d.id: d.must_succeed for d in record.after}
+        named = dict.fromkeys(record.was_after, True) | {d.id: d.must_succeed for d in record.after}
+        return {latest(job_id): must_succeed for job_id, must_succeed in named.items()}
 
     found = named_by(job)
     unread, seen = [i for i in found if i not in given], set(found)
@@ -109,16 +118,14 @@ def _earlier_work(lookup: JobLookup, job: JobRecord, given: set[str]) -> dict[st
 def _wait_for(
     lookup: JobLookup, job_id: str, must_succeed: bool, sent: Mapping[str, JobRecord]
 ) -> Dependency | None:
-    """The latest try at some earlier work. None if that has succeeded, or is long forgotten."""
-    found = lookup.read([job_id]).get(job_id)
-    latest = found and lookup.latest_try(found)
-    if again := sent.get(job_id) or (latest and sent.get(latest.id)):
+    """None for earlier work that has succeeded, or is long forgotten."""
+    if again := sent.get(job_id):
         return Dependency(again.id, again.hosts, must_succeed)
-    if not latest or latest.state == DONE:
+    if not (found := lookup.read([job_id]).get(job_id)) or found.state == DONE:
         return None
-    if latest.is_over and must_succeed:
-        lookup.machine.say(f"it waits for {latest.id}, which did not succeed; retry them together")
-    return Dependency(latest.id, latest.hosts, must_succeed)
+    if found.is_over and must_succeed:
+        lookup.machine.say(f"it waits for {job_id}, which did not succeed; retry them together")
+    return Dependency(job_id, found.hosts, must_succeed)
 
 
 def as_submitted(

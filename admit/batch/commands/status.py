@@ -165,7 +165,7 @@ class Describer:
         self._files_looked_at += 1
         if self._files_looked_at > _MOST_LOOKED_AT:
             return None
-        from admit.batch.runner.holds import why_held
+        from admit.batch.records.holds import why_held
 
         earlier = (self._known[d.id].attempt for d in record.after)
         written = [name for a in (job.attempt, *earlier) if a for name in a.passes_on]

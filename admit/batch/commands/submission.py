@@ -19,6 +19,7 @@ from admit.model.claim import LEASE
 from admit.model.job import DONE, Dependency, JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
+from admit.snapshot.variables import without_snapshot
 from admit.util.files import current_folder, present_umask
 from admit.util.ids import new_id
 from admit.util.parsing import named
@@ -156,7 +157,7 @@ def _require_redis(machine: Machine) -> None:
 
 def _environment(machine: Machine, reservation: str | None) -> Environment:
     """The job's environment: in the reservation that is named or exported, or else in no lease."""
-    inherited = original_environment()
+    inherited = without_snapshot(original_environment())
     if reservation is not None:
         from admit.manage.reservations import reservation_to_run_in
 

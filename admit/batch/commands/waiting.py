@@ -1,16 +1,19 @@
 """`admit wait`: following jobs to their end, and keeping their runners alive meanwhile."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from admit.batch.hosts import launch
-from admit.batch.hosts.revival import revive_elsewhere, revive_here
+from admit.batch.hosts.revival import revive_elsewhere, revive_here, runners_of_user
 from admit.batch.records.lookup import FoundJob, JobLookup
-from admit.errors import AdmitError, Unavailable
-from admit.model.job import DONE, FAILED
+from admit.claims import notices
+from admit.errors import AdmitError, StoreDown, Unavailable
+from admit.model.job import DONE, FAILED, QUEUED, RunnerNotice
 from admit.util.text import counted
 from admit.util.units import format_duration
+from admit.util.users import current_user
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _REVIVE_HERE_SECONDS, _REVIVE_ELSEWHERE_SECONDS = 2.0, 10.0
@@ -22,6 +25,7 @@ def watch(
     """The jobs as they stand, again and again. An outage of Redis only delays the news."""
     known, pause = {job.id: job for job in jobs}, _FIRST_PAUSE
     here_at = elsewhere_at = -math.inf
+    told: set[str] = set()
     while True:
         yield [known[job.id] for job in jobs]
         sleep(pause)
@@ -32,11 +36,27 @@ def watch(
                 launch.revive(lookup.folder, lookup.machine.say)  # this needs no Redis
             else:
                 revive_here(lookup)
+            for line in _holds_on(lookup, unfinished) - told:
+                lookup.machine.say(line.replace(" ", " waits: ", 1))
+                told.add(line)
             here_at = time.monotonic() + _REVIVE_HERE_SECONDS
         if time.monotonic() > elsewhere_at:
             revive_elsewhere(lookup, unfinished)
             elsewhere_at = time.monotonic() + _REVIVE_ELSEWHERE_SECONDS
         known |= lookup.read({job.id: job.hosts for job in unfinished}, tolerate_outage=True)
+
+
+def _holds_on(lookup: JobLookup, jobs: Sequence[FoundJob]) -> set[str]:
+    """What runners say of those of these jobs that a changed file holds back."""
+    queued = {j.id: j for j in jobs if j.state == QUEUED and (not j.record or j.record.may_be_held)}
+    runners = (
+        notices.read_all(lookup.machine.folder, notices.RUNNER, RunnerNotice) if queued else []
+    )
+    if any(job.hosts != (lookup.host,) for job in queued.values()):
+        with contextlib.suppress(StoreDown):
+            runners += runners_of_user(lookup)
+    lines = (line for runner in runners if runner.user == current_user() for line in runner.held)
+    return {line for line in lines if line.partition(" ")[0] in queued}
 
 
 def wait_for(lookup: JobLookup, jobs: Sequence[FoundJob], max_wait: float | None) -> list[FoundJob]:

@@ -69,7 +69,13 @@ class Intake:
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
             on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
         )
-        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin, self._conditions))
+        job_input = JobInput(packed(environment), self._stdin, self._conditions)
+        if job.may_be_held and job.origin != settings.host:
+            from admit.batch.records.holds import why_held
+
+            if why := why_held(settings, job, job_input, ()):
+                self._machine.say(f"it can't start here, since {why}")
+        self._spool.write(OPEN, job, job_input)
         self._spool.poke(job.id)
         launch.wake(self._spool, self._machine.say)
         launch.revive(self._folder, self._machine.say, besides=self._spool)

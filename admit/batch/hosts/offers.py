@@ -14,10 +14,12 @@ from admit.batch.records.spool import CLOSED
 from admit.batch.records.tidy import tidy_if_due
 from admit.errors import AdmitError, StoreDown, StoreError
 from admit.job.environment import Environment, on_arrival, packed, travelling
+from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.model.job import MAX_HOSTS, JobInput, JobRecord, Offer
 from admit.snapshot.store import CodeStore
 from admit.util import records
+from admit.util.portable_text import native
 from admit.util.users import current_user
 
 
@@ -87,6 +89,8 @@ def offer(
     addresses: Sequence[str],
 ) -> JobRecord:
     """Queue a job on up to `MAX_HOSTS` of these hosts. If it raises, the job runs on none."""
+    if job.snapshot and not job.sweep:  # the other hosts may not have its scripts
+        check_command(list(map(native, job.command)), native(job.folder), needs_gpu=job.needs_gpu)
     lookup, pool = JobLookup(machine), pool_terms(machine)
     spool = lookup.folder.own_spool()
     willing: dict[str, _Invitation] = {}

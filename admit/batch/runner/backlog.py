@@ -12,11 +12,11 @@ from collections import defaultdict
 from dataclasses import replace
 
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.holds import Holds, why_held
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import OPEN, Spool
 from admit.batch.runner import verdicts
 from admit.batch.runner.groups import JobGroups
-from admit.batch.runner.holds import Holds, why_held
 from admit.batch.runner.hook_queue import HookQueue
 from admit.batch.runner.reporter import JobReporter
 from admit.errors import AdmitError

@@ -22,7 +22,7 @@ from admit.batch.records.conditions import way_to, what_it_cannot_have
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
 from admit.batch.runner.verdicts import state_after
-from admit.errors import AdmitError, ConfigError
+from admit.errors import AdmitError, ConfigError, DiskFull
 from admit.job.command import Command
 from admit.job.environment import unpacked
 from admit.job.foreground import Supervisor
@@ -31,6 +31,7 @@ from admit.machine.machine import Machine
 from admit.model.code import ALL_CONFIG
 from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
 from admit.model.outcome import Outcome
+from admit.snapshot.reach import Reach
 from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
 from admit.util.files import append_privately, os_error_as
 from admit.util.programs import ADMIT, python_command
@@ -76,7 +77,9 @@ class Supervision:
             except AdmitError as error:
                 start = error
             if channel.recv(1) or self._attempt_is_on_disk():
-                self._record(self._run(start, channel))
+                self._record(attempt := self._run(start, channel))
+                if self._from_snapshot:
+                    self._from_snapshot.clean_up(attempt.is_last)
         finally:
             if self._holder:
                 self._holder.release("released")
@@ -159,14 +162,7 @@ class Supervision:
         def start() -> Supervisor:
             nonlocal words, environment
             if job.snapshot and not job.sweep:
-                terms = self._attempt.number, reach, self._attempt.written or ()
-                begun = AttemptFromSnapshot(source, job.id, *terms)
-                words, environment = begun.begin(
-                    words, environment, self._log_path, is_awaited=True
-                )
-                self._from_snapshot = begun
-                if begun.remark:
-                    say_now(begun.remark)
+                words, environment = self._begin(source, reach, environment)
             if conditions and (lacks := what_it_cannot_have(conditions)):
                 say_now(f"its runner was restarted from a shell without its {', '.join(lacks)}")
             command = Command(words, environment, programs=job.programs)
@@ -176,6 +172,24 @@ class Supervision:
             return supervisor
 
         return start
+
+    def _begin(
+        self, source: FromSnapshot, reach: Reach, environment: dict[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and its environment. If the attempt's file has filled the disk, it waits."""
+        job, attempt = self._job, self._attempt
+        begun = AttemptFromSnapshot(source, job.id, attempt.number, reach, attempt.written or ())
+        while not self._from_snapshot:
+            try:
+                command = begun.begin(job.command, environment, self._log_path, is_awaited=True)
+                self._from_snapshot = begun
+            except DiskFull:
+                if self._folder.is_cancelled(job.id):
+                    raise
+                time.sleep(_RETRY_SECONDS)
+        if begun.remark:
+            say_now(begun.remark)
+        return command
 
     @property
     def _log_path(self) -> str:

@@ -12,7 +12,7 @@ from . import programs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
     from .replacing import Replacements
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MOST_SECONDS = 1.0
 """Once a process has spent this long on looking at files, its window stays open."""
+_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_PLACES_OF_VARIABLES = {"fork_exec": 5, "posix_spawn": 2, "posix_spawnp": 2, "execve": 2}
 _ADMITS_OWN = "; import admit.", "gpu-lease-stand-in"
 
 
@@ -46,7 +48,13 @@ class Children:
     def watch(self, replace: Replacements) -> None:
         def starting(real: Any, describe: Callable[..., tuple[Any, Any, Any]]) -> None:
             def start(*given: Any, **named: Any) -> Any:
-                window = self._before(*describe(*given, **named))
+                arguments, variables, folder = describe(*given, **named)
+                place = _PLACES_OF_VARIABLES.get(real.__name__, len(given))
+                if place < len(given) and (mended := _with_hook(variables)):
+                    as_list = [os.fsencode(f"{key}={value}") for key, value in mended.items()]
+                    variables, new = mended, as_list if real.__name__ == "fork_exec" else mended
+                    given = (*given[:place], new, *given[place + 1 :])
+                window = self._before(arguments, variables, folder)
                 try:
                     result = real(*given, **named)
                 except OSError:
@@ -67,13 +75,18 @@ class Children:
             return result
 
         def of_fork_exec(*given: Any) -> tuple[Any, Any, Any]:
-            variables = given[5] and dict(os.fsdecode(text).split("=", 1) for text in given[5])
-            return given[0], variables, given[4]
+            pairs = (os.fsdecode(text).partition("=")[::2] for text in given[5] or ())
+            return given[0], os.environ if given[5] is None else dict(pairs), given[4]
+
+        def of_exec(path: Any, argv: Any, env: Any = None, **_: Any) -> tuple[Any, Any, Any]:
+            if env is None:
+                return argv, os.environ, None
+            return argv, {os.fsdecode(key): os.fsdecode(env[key]) for key in env}, None
 
         starting(_posixsubprocess.fork_exec, of_fork_exec)
-        starting(os.system, lambda command: (["sh", "-c", command], None, None))
+        starting(os.system, lambda command: (["sh", "-c", command], os.environ, None))
         for real in (os.posix_spawn, os.posix_spawnp, os.execv, os.execve):
-            starting(real, lambda path, argv, env=None, **_: (argv, env, None))
+            starting(real, of_exec)
         replace.function(os.waitpid, waitpid)
 
     def _before(self, arguments: Any, variables: Any, folder: Any) -> str | None:
@@ -81,10 +94,7 @@ class Children:
         words, view = [os.fsdecode(word) for word in arguments or ()], self._view
         if not words or any(own in word for word in words for own in _ADMITS_OWN):
             return None
-        has_hook = variables is None or all(
-            os.environ.get(key, "").partition(":")[0] in variables.get(key, "")
-            for key in ("PYTHONPATH", "ADMIT_CODE")
-        )
+        has_hook = "ADMIT_CODE" in variables and not _with_hook(variables)
         text = words[2] if words[0].endswith("sh") and words[1:2] == ["-c"] and words[2:] else ""
         may_write = False
         for command in _commands_in(text) if text else [words]:
@@ -121,6 +131,14 @@ class Children:
         began = time.monotonic()
         self._view.look(record)
         self._seconds += time.monotonic() - began
+
+
+def _with_hook(variables: Mapping[str, str]) -> dict[str, str] | None:
+    """A child's variables with the hook put back, if the program has set PYTHONPATH anew."""
+    path = variables.get("PYTHONPATH", "")
+    if "ADMIT_CODE" not in variables or _FOLDER in path:
+        return None
+    return {**variables, "PYTHONPATH": f"{_FOLDER}:{path}" if path else _FOLDER}
 
 
 def _commands_in(text: str) -> list[list[str]]:

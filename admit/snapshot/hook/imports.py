@@ -24,6 +24,8 @@ _WRITE_JSON = tuple(
     for library in ("tokenizers", "polars", "duckdb", "xgboost", "lightgbm", "catboost")
 )
 _BYTECODE_SECONDS = 2
+_IN_USE: list[object] = []
+"""Python goes on through its list of path hooks, and keeps no reference to that itself."""
 
 
 def guard_bytecode(view: View, replace: Replacements) -> None:
@@ -87,6 +89,7 @@ def lead_main_script(view: View) -> None:
 
     def is_archive(path: str) -> Any:
         if view.name_of(path) == name:
+            _IN_USE.append(sys.path_hooks)
             sys.path_hooks = [hook for hook in sys.path_hooks if hook is not is_archive]
             if view.leads(name, status_of(path), is_read=True):
                 starter = type(sys)("runpy")

@@ -29,8 +29,11 @@ SHELL, JSON = "shell", "json"
 GONE = "gone"
 CONFIG = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".json", ".jsonnet")
 
-# The hook replaces these in their modules.
+# The hook replaces these in their modules. In a job that runs admit, it has done so already.
 real_open, real_os_open, real_stat, real_unlink = open, os.open, os.stat, os.unlink
+real_open = getattr(real_open, "admit_replaces", real_open)
+real_os_open = getattr(real_os_open, "admit_replaces", real_os_open)
+real_stat = getattr(real_stat, "admit_replaces", real_stat)
 
 
 def stamp_of(status: os.stat_result | None) -> str:
@@ -54,8 +57,8 @@ def encoded(records: list[str]) -> bytes:
 class Ledger:
     """A ledger as this process last read it. Any thread may use it."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self._offset = path, 0
+    def __init__(self, path: str, is_of_the_job: bool = True) -> None:
+        self.path, self._offset, self._sees_its_processes = path, 0, is_of_the_job
         self.lock = _thread.RLock()
         self.header: list[str] = []
         self.names: dict[str, set[str]] = {
@@ -80,7 +83,8 @@ class Ledger:
             for record in os.fsdecode(whole).split("\0") if end else ():
                 self._apply(record[:1], record[1:])
             # A Python that was killed has not said that its shell goes on.
-            if self.shell_waits_for and not status_of(f"/proc/{self.shell_waits_for}"):
+            pid = self._sees_its_processes and self.shell_waits_for
+            if pid and not status_of(f"/proc/{pid}"):
                 self.add(OPENED + SHELL, SHELL_WAITS)
 
     def add(self, *records: str) -> None:

@@ -71,6 +71,10 @@ def lead_reads(view: View, replace: Replacements) -> None:
             return False
         return not mode & os.X_OK or view.files.get(name, EXECUTABLE).endswith(EXECUTABLE)
 
+    def listxattr(path: Any = None, real: Any = os.listxattr, **named: Any) -> Any:
+        name = view.name_of(path) if may_be_code(path) else None  # `shutil.copy2` asks
+        return [] if name is not None and view.is_missed(name) else real(path, **named)
+
     def listdir(path: Any = None, real: Any = os.listdir) -> Any:
         missed, is_there = _missed_in(view, path)
         return sorted({*(real(path) if is_there else ()), *missed}) if missed else real(path)
@@ -86,7 +90,7 @@ def lead_reads(view: View, replace: Replacements) -> None:
     replace.function(os.open, open_descriptor)
     replace.function(os.stat, statting(os.stat))
     replace.function(os.lstat, statting(os.lstat))
-    for new in (access, listdir, scandir):
+    for new in (access, listxattr, listdir, scandir):
         replace.function(getattr(os, new.__name__), new)
 
 
@@ -107,6 +111,8 @@ def _open_to_read(view: View, name: str, open_real: Callable[[], int], flags: in
 def _open_to_write(view: View, path: Any, flags: int, mode: int, dir_fd: int | None) -> int:
     keeps_text = not flags & (os.O_TRUNC | os.O_EXCL)
     for name in names_written(view, path, dir_fd):
+        if name in view.folders:  # O_TMPFILE names one
+            continue
         view.note_write(name, adds_to_it=keeps_text)
         if keeps_text and flags & os.O_RDWR and name in view.files:
             view.note_read_by_another([name])

@@ -32,6 +32,7 @@ class Replacements:
         }
         stand_in = type(real.__name__, (), methods)()
         vars(stand_in).update(about, __qualname__=real.__name__, __wrapped__=real)
+        vars(stand_in)["admit_replaces"] = getattr(real, "admit_replaces", real)
         holders: list[object] = [sys.modules.get(name) for name in _HOLDERS]
         for holder in (*holders, getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)):
             for name in (real.__name__, f"_{real.__name__}", f"_builtin_{real.__name__}"):

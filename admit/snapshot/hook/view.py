@@ -22,6 +22,7 @@ WRITTEN, CARRIED = "written", "carried"
 """The marks that jobs leave for each other on a file. A carried file holds their results."""
 _MOST_FOLDERS_REMEMBERED = 10_000
 _SETTLED_SECONDS = 2
+_PRIME = 0xD6E8FEB86659FD93A3B195354A39B74D
 
 
 def parse_version(data: bytes) -> dict[str, str]:
@@ -30,9 +31,8 @@ def parse_version(data: bytes) -> dict[str, str]:
 
 
 def mark_path(store: str, path: str, mark: str) -> str:
-    import hashlib
-
-    return f"{store}/marks/{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}.{mark}"
+    """It does without `hashlib`, since an import from within the hook would come back to it."""
+    return f"{store}/marks/{int.from_bytes(os.fsencode(path), 'big') % _PRIME:032x}.{mark}"
 
 
 def is_marked(store: str, path: str, mark: str, since: float) -> bool:
@@ -56,6 +56,7 @@ class View:
         self.last_parts = {"", ".", "..", "__init__.py", os.path.basename(self.root)}
         """Those of all paths that may mean code, so that one look-up passes any other path."""
         self.last_parts.update(*self.folders.values())
+        self.last_parts.update(f"{os.path.basename(folder)}.py" for folder in self.folders)
         self._elsewhere: set[str] = set()
         self._unchanged: dict[str, str] = {}
         self._read: set[str] = set()
@@ -153,6 +154,8 @@ class View:
             has_rival = f"{os.path.dirname(name)}.py" in self.files
         else:
             has_rival = any(part.endswith(".py") for part in self.folders.get(name[:-3], ()))
+        if has_rival:
+            self.ledger.catch_up()
         return has_rival and not records.is_among(name, self.ledger.names[records.WROTE])
 
     def note_read_as_it_is(self, name: str) -> None:
