@@ -81,7 +81,7 @@ class Batch:
 
         def on_end(outcome: Outcome) -> None:
             if begun:
-                if changed := begun.end().code.changed:
+                if changed := begun.end(not outcome.status).code.changed:
                     self._warn(f"#{number} has read {some_of(changed)} as it is, not as it was")
                 begun.clean_up(is_last=outcome.ending != PREEMPTED)
             if outcome.ending == PREEMPTED:

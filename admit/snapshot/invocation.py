@@ -121,6 +121,11 @@ def _with_script(
     return Invocation(kind, at, script=place)
 
 
+def is_run_by_uv(words: Sequence[str], found: Invocation) -> bool:
+    """Whether it is `uv run SCRIPT`, where uv reads the script before Python does."""
+    return found.script == found.program and "uv" in map(os.path.basename, words[: found.program])
+
+
 def interpreter_in(text: bytes) -> list[str]:
     """The words that the kernel puts before a script's path. With no `#!`, a shell runs it."""
     line = text.partition(b"\n")[0]

@@ -19,6 +19,7 @@ from admit.snapshot.invocation import (
     Kind,
     beginning_on_disk,
     invocation_of,
+    is_run_by_uv,
 )
 from admit.snapshot.kinds import MAKEFILES
 from admit.snapshot.version import Version
@@ -59,7 +60,7 @@ class Reach:
     unled: set[str] = field(default_factory=set)
     """The files that would be read as they are."""
     needed: set[str] = field(default_factory=set)
-    """The files that may have changed, but must be there."""
+    """The files and folders that may have changed, but must be there."""
     targets: set[str] = field(default_factory=set)
     """The files that it plainly writes. An empty name is the whole project."""
     may_write: bool = False
@@ -123,7 +124,7 @@ class _Reader:
         found = invocation_of(words, self._beginning_of)
         before, own = words[: found.program], words[found.program :]
         self._is_in_its_folder &= not found.changes_folder
-        if not PROJECT_TOOLS.isdisjoint(before):
+        if not PROJECT_TOOLS.isdisjoint(map(os.path.basename, before)):
             self._reads("pyproject.toml", "pixi.toml", "uv.toml")
         if place == _Place():
             settings = (at for at, word in enumerate(before) if re.match("PYTHONPATH=.", word))
@@ -151,6 +152,8 @@ class _Reader:
         own = words[found.program :]
         names = [] if found.script is None else self._names(words[found.script])
         is_led = len(names) == 1 and self._lead(names[0], words, found, place, raw)
+        if is_run_by_uv(words, found):  # it may list what uv is to install
+            self.reach.unled.update(n for n in names if b"# /// script" in self._version.text(n))
         if found.kind is Kind.PYTHON:
             return self._python(own, names, is_led, found)
         if found.kind is Kind.SHELL:
@@ -221,6 +224,8 @@ class _Reader:
         program, operands = os.path.basename(own[0]), own[1:]
         paths = [word for word in operands if not word.startswith("-")]
         if program in ("cd", "pushd", "popd"):
+            if paths and self._is_in_its_folder and any(self._version.under(paths[0])):
+                self.reach.needed.add(self._version.name_of(f"{paths[0]}/"))
             self._is_in_its_folder = False
         elif program in ("for", "read", "getopts"):
             self._variables.update(dict.fromkeys(paths[:1] if program == "for" else paths))

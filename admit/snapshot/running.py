@@ -130,12 +130,13 @@ class AttemptFromSnapshot:
             f"running the code as it was submitted, {version}; changed since: {some_of(self._led)}"
         )
 
-    def end(self) -> Ending:
+    def end(self, has_succeeded: bool) -> Ending:
         """Find what has been read and written."""
         files, reach = self._version.files, self._reach
         ledger = Ledger(self.ledger_path)
         unwatched = reach.unled | self._scripts_read_as_they_go
-        if ledger.is_lost or (reach.pythons and not ledger.has_hook):
+        # Something has dropped the hook, unless it failed before it came to any Python.
+        if ledger.is_lost or (has_succeeded and reach.pythons and not ledger.has_hook):
             unwatched |= {name for name in files if name.endswith((".py", *CONFIG))}
         read = {*self._source.project.changed(files, unwatched)}
         written = {ALL_CONFIG} if files else set()

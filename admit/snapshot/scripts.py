@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from admit.snapshot.hook.programs import is_python
-from admit.snapshot.invocation import Kind, interpreter_in
+from admit.snapshot.invocation import Kind, interpreter_in, is_run_by_uv
 from admit.snapshot.kinds import COPY_PREFIX
 from admit.snapshot.reach import Script
 from admit.snapshot.version import Version
@@ -54,6 +54,8 @@ class Copies:
         *interpreter, path = script.words[found.program : found.script + 1]
         if found.kind is Kind.SHELL:
             return self._for_shell(interpreter or interpreter_in(text), path, text, is_changed)
+        if is_changed and found.kind is Kind.PYTHON and is_run_by_uv(script.words, found):
+            return ["python", path]
         if not is_changed or (found.kind is Kind.PYTHON and (interpreter or text[:2] != b"#!")):
             return None
         interpreter = interpreter or interpreter_in(text)
@@ -70,6 +72,9 @@ class Copies:
         self, shell: list[str], path: str, text: bytes, is_changed: bool
     ) -> list[str] | None:
         source = with_hook(os.fsdecode(text), self._hook) if self._hook else os.fsdecode(text)
+        if is_changed and re.search(r"\$\{?0|BASH_SOURCE", source):
+            # If its folder has gone, `cd "$(dirname "$0")"` would leave it somewhere else.
+            Path(self._version.folder, path).parent.mkdir(parents=True, exist_ok=True)
         if os.path.isabs(path):
             return self._by_eval(shell, path, source, is_changed or source != os.fsdecode(text))
         start = self._private.joinpath(*["_"] * path.split("/").count(".."))

@@ -17,7 +17,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -33,6 +33,7 @@ Files = Mapping[str, str]
 _PARTS = "texts", "stamps", "ledgers", "marks", "overwritten", "versions"
 _ENTRY = re.compile("[0-9a-f]{32}[x-]")
 _DAY = 86400
+_SYNCS_AT_ONCE = 16
 
 
 class MissingCode(AdmitError):
@@ -102,7 +103,6 @@ class CodeStore:
         return {one for one in hashes if not _touched(f"{self.path}/texts/{one}")}
 
     def add_texts(self, texts: Iterable[bytes]) -> None:
-        """All are written before any is synced, so that the disk can take them together."""
         self.create()
         drafts = self.path / "texts" / f".draft-{os.urandom(4).hex()}"
         try:
@@ -111,9 +111,7 @@ class CodeStore:
                 for text in texts:
                     with open(f"{drafts}/{hash_of(text)}", "wb", opener=_privately) as file:
                         file.write(text)
-                for name in os.listdir(drafts):
-                    with open(f"{drafts}/{name}", "rb") as written:
-                        os.fsync(written)
+                _sync([f"{drafts}/{name}" for name in os.listdir(drafts)])
                 for name in os.listdir(drafts):
                     os.replace(f"{drafts}/{name}", f"{self.path}/texts/{name}")
                 sync_folder(drafts.parent)
@@ -143,6 +141,23 @@ class CodeStore:
             needed = {os.fsdecode(entry[:-1]) for entry in entries}
             # A text that was written or asked for lately may be about to get its version.
             _delete(path for path in older_than(_DAY, "texts") if path.name not in needed)
+
+
+def _sync(paths: Sequence[str]) -> None:
+    """Wait until files are on the disk. A disk commits together what it is asked for together."""
+
+    def sync(path: str) -> None:
+        with open(path, "rb") as file:
+            os.fsync(file)
+
+    if len(paths) <= _SYNCS_AT_ONCE:
+        for path in paths:
+            sync(path)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(sync, paths))
 
 
 def _delete(paths: Iterable[Path]) -> None:

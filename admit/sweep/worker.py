@@ -305,7 +305,7 @@ class SweepWorker:
         outcome: Outcome,
     ) -> None:
         """Record how an attempt ended, and whether its trial is done, failed or to be retried."""
-        attempt = replace(attempt, code=begun.end().code) if begun else attempt
+        attempt = replace(attempt, code=begun.end(not outcome.status).code) if begun else attempt
         with contextlib.suppress(OSError), log:
             _write_line(log, outcome.why)
         with contextlib.suppress(OSError):  # the trial made it, perhaps in an open --log-dir

@@ -24,14 +24,9 @@ FILES = {
 EDITS = {"model.py": "NAME = 'new'\n", "a.yaml": "new"}
 
 
-@pytest.fixture
-def host(make_host):
-    return make_host(1)
-
-
-@pytest.fixture
-def project(host):
-    return Project(host.folder / "project", FILES)
+def one_card_and_a_project(make_host):
+    host = make_host(1)
+    return host, Project(host.folder / "project", FILES)
 
 
 def output(host, job_id, status=0):
@@ -39,7 +34,8 @@ def output(host, job_id, status=0):
     return host.admit("logs", job_id).out.splitlines()
 
 
-def test_a_queued_job_runs_the_code_that_it_was_submitted_with(host, project):
+def test_a_queued_job_runs_the_code_that_it_was_submitted_with(make_host):
+    host, project = one_card_and_a_project(make_host)
     host.hold("gate")
     here, commit = {"cwd": project.folder}, project.git("rev-parse", "HEAD")
     kept, live = (submit(host, *flag, "python", "train.py", **here) for flag in ([], ["--live"]))
@@ -63,12 +59,13 @@ def test_a_queued_job_runs_the_code_that_it_was_submitted_with(host, project):
     assert project.git("status", "--short").split() == ["M", "a.yaml", "M", "model.py"]
 
 
-def test_a_changed_script_that_would_be_read_as_it_is_holds_only_its_job(host, project):
+def test_a_changed_script_that_would_be_read_as_it_is_holds_only_its_job(make_host):
+    host, project = one_card_and_a_project(make_host)
     host.hold("gate")
     held, freed = (submit(host, "sh", "run.sh", cwd=project.folder) for _ in "12")
     other = submit(host, "python", "train.py", cwd=project.folder)
     project.write({"inner.sh": "echo new"})
-    assert "inner.sh has changed" in status_of(host, held)["reason"]
+    assert "inner.sh has changed" in status_of(host, held)["reason"], "it does not wait"
     host.finish("gate")
     host.admit("wait", other)
     assert status_of(host, held)["state"] == "queued", "it ran a later edit"
@@ -80,7 +77,8 @@ def test_a_changed_script_that_would_be_read_as_it_is_holds_only_its_job(host, p
     assert output(host, held)[0].startswith("old old")
 
 
-def test_what_a_job_writes_reaches_its_next_attempt_and_the_job_after_it(host, project):
+def test_what_a_job_writes_reaches_its_next_attempt_and_the_job_after_it(make_host):
+    host, project = one_card_and_a_project(make_host)
     project.write({"tune.sh": "python train.py; sed -i s/old/own/ a.yaml; [ $ADMIT_ATTEMPT = 2 ]"})
     host.hold("gate")
     first = submit(host, "--retries", 1, "sh", "tune.sh", cwd=project.folder)
@@ -93,7 +91,8 @@ def test_what_a_job_writes_reaches_its_next_attempt_and_the_job_after_it(host, p
     until(lambda: not list(host.folder.glob("state/code-*/ledgers/*")))
 
 
-def test_a_job_that_a_job_submits_has_its_snapshot_and_its_writes(host, project):
+def test_a_job_that_a_job_submits_has_its_snapshot_and_its_writes(make_host):
+    host, project = one_card_and_a_project(make_host)
     child = "admit submit -n 0 python train.py"
     project.write({"driver.sh": f"{child}; echo own >a.yaml; {child}"})
     host.hold("gate")
@@ -106,7 +105,8 @@ def test_a_job_that_a_job_submits_has_its_snapshot_and_its_writes(host, project)
     assert "old own" in output(host, grown["id"])
 
 
-def test_a_retry_has_the_present_code_unless_told_and_keeps_the_order(host, project):
+def test_a_retry_has_the_present_code_unless_told_and_keeps_the_order(make_host):
+    host, project = one_card_and_a_project(make_host)
     step = "import sys, model\nopen('steps', 'a').write(sys.argv[1])\n"
     project.write({"step.py": step + "sys.exit(model.NAME == 'old' and sys.argv[1] == 'a')"})
     ids = []
@@ -116,7 +116,7 @@ def test_a_retry_has_the_present_code_unless_told_and_keeps_the_order(host, proj
     host.admit("wait", *ids, status=1)
     project.write(EDITS)
     alone = host.admit("retry", ids[1])
-    assert f"waits for {ids[0]}, which did not succeed" in alone.err
+    assert f"waits for {ids[0]}, which did not succeed" in alone.err, "it ran out of order"
     assert becomes(host, alone.out.strip(), "skipped")
     host.admit("wait", host.admit("retry", "--same-code", ids[0]).out.strip(), status=1)
     failed = [job["id"] for job in jobs(host, "--failed")]
@@ -128,7 +128,8 @@ def test_a_retry_has_the_present_code_unless_told_and_keeps_the_order(host, proj
     host.admit("wait", submit(host, "--after", ids[0], "true"))
 
 
-def test_a_piped_script_is_run_and_no_other_input_is_read(host):
+def test_a_piped_script_is_run_and_no_other_input_is_read(make_host):
+    host = make_host(1)
     lines = """echo 'echo from $1' | admit submit -- bash -s here
         echo 'print("python")' | admit submit -- env A=1 python
         printf 'a\\nb\\n' | while read x; do admit submit -- echo $x; done"""
@@ -143,7 +144,8 @@ def test_a_piped_script_is_run_and_no_other_input_is_read(host):
     assert "has no script" in host.refuses("submit", "bash", status=2)
 
 
-def test_a_job_has_its_own_submitters_limits_and_niceness(host):
+def test_a_job_has_its_own_submitters_limits_and_niceness(make_host):
+    host = make_host(1)
     host.hold("gate")
     shells = (
         "ulimit -S -f 99; exec",
@@ -162,15 +164,19 @@ def test_a_job_has_its_own_submitters_limits_and_niceness(host):
         assert output(host, sender.out.strip()) == plain.out.splitlines(), "another shell's limits"
 
 
-def test_a_job_has_its_own_submitters_groups(host, users):
+def test_a_job_has_its_own_submitters_groups(make_host, users):
+    host = make_host(1)
     host.hold("gate")
     senders = [host.spawn("setpriv", f"--groups={g}", ADMIT, "submit", "id", "-G") for g in users]
     assert [sender.ends() for sender in senders] == [0, 0]
     host.finish("gate")
-    assert [output(host, s.out.strip()) for s in senders] == [[f"0 {group}"] for group in users]
+    assert [output(host, s.out.strip()) for s in senders] == [[f"0 {group}"] for group in users], (
+        "another shell's groups"
+    )
 
 
-def test_a_shell_with_a_lower_limit_does_not_restart_the_runner(host):
+def test_a_shell_with_a_lower_limit_does_not_restart_the_runner(make_host):
+    host = make_host(1)
     host.hold("gate")
     job_id = submit(host, "sh", "-c", "head -c 2000000 /dev/zero >checkpoint")
     kill_runners(host)
@@ -180,17 +186,20 @@ def test_a_shell_with_a_lower_limit_does_not_restart_the_runner(host):
     host.admit("wait", job_id)
 
 
-def test_a_job_whose_program_has_gone_does_not_run_another_of_that_name(host):
+def test_a_job_whose_program_has_gone_does_not_run_another_of_that_name(make_host):
+    host = make_host(1)
     programs = Project(host.folder / "bin", {"a/tool": "#!/bin/sh", "b/tool": "#!/bin/sh"}, False)
     host.hold("gate")
     path = f"{programs.folder}/a:{programs.folder}/b:{host.env['PATH']}"
     job_id = submit(host, "tool", env={"PATH": path})
     programs.write({"a": None})
     host.finish("gate")
+    assert host.start("wait", job_id).ends(), "it ran another program"
     assert "a/tool, which tool meant at submission" in output(host, job_id, 127)[-1]
 
 
-def test_a_project_that_its_user_cannot_write_in(host, project, users):
+def test_a_project_that_its_user_cannot_write_in(make_host, users):
+    host, project = one_card_and_a_project(make_host)
     shutil.rmtree(project.folder / ".git")
     host.hold("gate")
     as_user = {"user": users[0], "cwd": project.folder}
@@ -201,7 +210,8 @@ def test_a_project_that_its_user_cannot_write_in(host, project, users):
     assert host.admit("logs", job_id, **as_user).out.splitlines()[-1] == "old old "
 
 
-def test_a_disk_too_full_for_the_snapshot_queues_nothing(host, project):
+def test_a_disk_too_full_for_the_snapshot_queues_nothing(make_host):
+    host, project = one_card_and_a_project(make_host)
     (state := host.folder / "small").mkdir()
     project.write({f"big{n}.py": os.urandom(500_000).hex() for n in range(8)})
     with disk.small_disk(state) as is_mounted:

@@ -15,7 +15,7 @@ from support import ROOT
 from support.host import ADMIT, Host
 from support.project import Project, Submission
 
-FILES, IGNORED, ROUNDS = 2000, 100_000, 15
+FILES, IGNORED, ROUNDS = 2000, 100_000, 25
 TORCHS_PYTHON = ROOT / ".tools/recipes/bin/python"
 TIMED = "import time; began = time.perf_counter()\n{}\nprint(time.perf_counter() - began)"
 OPENS = f"for n in range({IGNORED}): open(f'data/{{n // 1000}}/{{n}}.jpg', 'rb').close()"

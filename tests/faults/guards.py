@@ -162,6 +162,50 @@ REMOVALS = {
         "batch/hosts/launch.py",
         'swap(RunnerLock, "has_file", lambda real: False)',
     ),
+    "the snapshot": (
+        "batch/commands/pinning.py",
+        'swap(None, "with_snapshot", lambda real: lambda settings, job, environment: job)',
+    ),
+    "the hook": (
+        "snapshot/hook/view.py",
+        'swap(View, "leads", lambda real: lambda *given, **named: False)',
+    ),
+    "holding a job for a changed script": (
+        "snapshot/obstacles.py",
+        'swap(None, "obstacles", lambda real: lambda *given: [])',
+    ),
+    "seeing its own writes": (
+        "snapshot/hook/view.py",
+        'swap(View, "may_be_own", lambda real: lambda *given: False)',
+    ),
+    "passing writes on": (
+        "batch/runner/backlog.py",
+        'swap(Backlog, "written_before", lambda real: lambda *given: ())',
+    ),
+    "a job's own limits": (
+        "batch/records/conditions.py",
+        'swap(None, "way_to", lambda real: lambda wanted: None)',
+    ),
+    "a runner for each hard limit": (
+        "batch/records/conditions.py",
+        'swap(None, "what_a_runner_needs", lambda real: lambda conditions: None)',
+    ),
+    "the same program": (
+        "job/command.py",
+        'swap(None, "find_programs", lambda real: lambda *given: ())',
+    ),
+    "the order of a retry": (
+        "batch/commands/retrying.py",
+        'swap(None, "_earlier_work", lambda real: lambda *given: {})',
+    ),
+    "a sweep's one version": (
+        "sweep/continuity.py",
+        'swap(None, "takes_new_code", lambda real: lambda *given: True)',
+    ),
+    "a sweep's first environment": (
+        "sweep/continuity.py",
+        'swap(None, "takes_new_environment", lambda real: lambda *given: True)',
+    ),
     "the supervisor outliving the runner": (
         "batch/runner/supervisor.py",
         "import ctypes",

@@ -7,7 +7,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from faults import demand
+from faults import demand, edits
 from faults.crowd import USERS
 from support import until
 from support.host import ADMIT
@@ -17,12 +17,14 @@ REQUEUE_AFTER = 5
 _TRIALS = 12
 _TRIAL = Path(__file__).with_name("trial.py")
 _MOST_SUBMITTED_PER_HOST = 2
-_SUBMIT_AND_WAIT = """
-id=$(admit submit --name "$0" "$@") || exit
+_SUBMIT_AND_WAIT = (
+    edits.SUBMIT
+    + """
 echo "$id"
 printf '{"tag": "%s", "printed": "%s"}\\n' "$0" "$id" >>"$TEST_LEDGER"
 exec admit wait "$id"
 """
+)
 
 
 class Sweeps:
@@ -61,6 +63,7 @@ class Submissions:
         self._site, self._crowd, self._mean_seconds = site, crowd, mean_seconds
         self._rng = random.Random(f"{seed} {site.name} submissions")
         self._numbers = itertools.count()
+        self.project = edits.EditedProject(crowd.log_path.with_name(f"{site.name}-project"), seed)
         routes = [(host, "submit") for host in site.hosts]
         if site.network:
             routes = [(site.login, "offer"), *routes, *((host, "offer") for host in site.hosts)]
@@ -77,7 +80,8 @@ class Submissions:
         if way == "offer":
             flags.append("--on=any")
             command = on_far_host(["env", f"TEST_LEDGER={crowd.log_path}", *command])
-        words = "sh", "-c", _SUBMIT_AND_WAIT, name, *flags, "--", *command
+        script = f"project={self.project.folder}{_SUBMIT_AND_WAIT}"
+        words = "sh", "-c", script, name, *flags, "--", *self.project.before(command)
         crowd.start(name, "submit", site, host, words, None)
 
 

@@ -4,6 +4,8 @@ import inspect
 from functools import partial
 
 import pytest
+from batch import test_code as jobs
+from sweep import test_code as sweeps
 
 from faults import test_driver, test_offered, test_promises, test_redis, test_submitted
 from faults.guards import REMOVALS, package_without
@@ -19,9 +21,14 @@ STORMS = [
     ("all devices or none", "solo", (), "partial grant"),
     ("going on without a renewal", "lab", ("redis_restarted_empty",), "lost job"),
     ("clearing up", "solo", (), "left behind"),
+    ("the snapshot", "solo", (), "other code"),
 ]
 _AFTER_A_LOSS = test_offered.test_a_host_that_was_cut_off_does_not_start_what_ran_elsewhere
 _LATE_WORD = test_offered.test_word_that_a_job_has_not_started_counts_for_nothing_if_it_comes_late
+_OWN_WRITES = jobs.test_what_a_job_writes_reaches_its_next_attempt_and_the_job_after_it
+_KEPT_BY_A_SWEEP = partial(
+    sweeps.test_it_keeps_its_code_and_environment_until_told_otherwise, any_redis=None
+)
 TESTS = [
     (
         "refusing a misreading",
@@ -147,6 +154,36 @@ TESTS = [
         test_submitted.test_killing_the_runner_costs_nothing_that_runs,
         "its ending was lost",
     ),
+    ("the hook", jobs.test_a_queued_job_runs_the_code_that_it_was_submitted_with, "a later edit"),
+    (
+        "holding a job for a changed script",
+        jobs.test_a_changed_script_that_would_be_read_as_it_is_holds_only_its_job,
+        "it does not wait",
+    ),
+    ("seeing its own writes", _OWN_WRITES, "blind to its own write"),
+    ("passing writes on", _OWN_WRITES, "blind to its own write"),
+    (
+        "a job's own limits",
+        jobs.test_a_job_has_its_own_submitters_limits_and_niceness,
+        "another shell's",
+    ),
+    (
+        "a runner for each hard limit",
+        jobs.test_a_job_has_its_own_submitters_groups,
+        "another shell's",
+    ),
+    (
+        "the same program",
+        jobs.test_a_job_whose_program_has_gone_does_not_run_another_of_that_name,
+        "another program",
+    ),
+    (
+        "the order of a retry",
+        jobs.test_a_retry_has_the_present_code_unless_told_and_keeps_the_order,
+        "out of order",
+    ),
+    ("a sweep's one version", _KEPT_BY_A_SWEEP, "two versions"),
+    ("a sweep's first environment", _KEPT_BY_A_SWEEP, "two environments"),
 ]
 assert sorted(row[0] for row in STORMS + TESTS) == sorted(REMOVALS)
 
@@ -165,8 +202,8 @@ def patience():
 @pytest.mark.parametrize(("guard", "site", "faults", "breach"), STORMS, ids=[r[0] for r in STORMS])
 def test_the_storm_fails_without(take_out, scratch, guard, site, faults, breach):
     take_out(guard)
-    # A storm ends at its first breach, but leftovers show only once it is over.
-    grants = 1 if breach == "left behind" else 10**6
+    # A storm ends at its first breach, but leftovers and other code show only once it is over.
+    grants = {"left behind": 1, "other code": 150}.get(breach, 10**6)
     forecast = Forecast(1, grants, sites=(site,), only=faults, job_seconds=0.6, most_seconds=70)
     forecast.clean_up_seconds = 0
     outcome = Storm(forecast, scratch).run()

@@ -23,3 +23,4 @@ def test_the_promises_hold_under_every_fault(scratch):
         "offer",
     }
     assert {run.uid for run in history.runs} == {os.geteuid(), *filter(None, USERS)}
+    assert outcome.code["edits"] > outcome.code["jobs"] > 5

@@ -84,6 +84,8 @@ class Outcome:
     history: History
     breaches: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    code: Counter = field(default_factory=Counter)
+    """Of the projects that are edited under the submitted jobs."""
 
     def report(self):
         history = self.history
@@ -100,6 +102,7 @@ class Outcome:
             f"  by uid: {_tally(run.uid for run in history.runs)}",
             f"  longest wait: {max(waits, default=0):.1f} s",
             f"ids printed by admit submit: {len(history.printed_ids)}",
+            f"  in edited projects: {_tally(self.code.elements())}",
             f"turned away on arrival by a fault: {len(history.refusals)}",
             f"trials ended because another copy superseded them: {len(history.terminated)}",
             f"faults: {len(history.faults)}",
@@ -110,7 +113,9 @@ class Outcome:
         return "\n".join(lines)
 
 
-_PASSED = "verdict: no overlap, no lost job, every request served, nothing left behind"
+_PASSED = (
+    "verdict: no overlap, no lost job, no other code, every request served, nothing left behind"
+)
 
 
 class Storm:
@@ -121,6 +126,7 @@ class Storm:
         self.log = LogReader(self.crowd.log_path, self.history)
         self.over = threading.Event()
         self._breaches = self.crowd.complaints
+        self._projects = []
 
     def run(self):
         began = time.monotonic()
@@ -134,13 +140,15 @@ class Storm:
             if not self._breaches:
                 self._let_users_finish()
                 self._breaches += judge.breaches(self.history)
+                self._breaches += (line for one in self._projects for line in one.breaches())
                 self._breaches += crashes_of_runners(self._folder)
             for exporter in exporters if not self._breaches else ():
                 self._breaches += exporter.stop(self._forecast.patience)
                 self.crowd.collect()
             if not self._breaches:
                 self._check_for_leftovers(sites)
-        return Outcome(self._forecast, self.history, self._breaches, time.monotonic() - began)
+        seconds, code = time.monotonic() - began, sum((p.tally for p in self._projects), Counter())
+        return Outcome(self._forecast, self.history, self._breaches, seconds, code)
 
     @contextlib.contextmanager
     def _faults_striking(self, sites):
@@ -185,12 +193,17 @@ class Storm:
             for site in sites
             if site.has_submitted_jobs
         ]
-        began = judge_at = submit_at = tell_at = time.monotonic()
+        self._projects = [stream.project for stream in submissions]
+        began = edit_at = judge_at = submit_at = tell_at = time.monotonic()
         while not self._breaches:
             time.sleep(0.1)
             now = time.monotonic()
             self.crowd.collect()
             self.log.catch_up()
+            if now >= edit_at:
+                edit_at = now + 0.3
+                for project in self._projects:
+                    project.edit()
             if now >= submit_at:
                 submit_at = now + forecast.wrapper_seconds
                 self.crowd.submit_somewhere(sites)

@@ -166,6 +166,13 @@ print(sorted(os.listdir('conf/group')), os.listdir('conf'))"""
     assert job.run().out == "['b.yaml', 'out.txt'] ['group']"
 
 
+def test_it_can_write_the_only_file_of_a_folder_that_has_gone(project):
+    job = Submission(project, "open('conf/group/b.yaml', 'w').write('own')")
+    project.write({"conf": None})
+    job.run()
+    assert project.read("conf/group/b.yaml") == "own"
+
+
 def test_a_temporary_file_in_the_project_is_no_write_to_it(project):
     job = Submission(project, "import tempfile; tempfile.TemporaryFile(dir='.'); import train")
     project.write({"conf/a.yaml": "new"})

@@ -154,6 +154,16 @@ def test_a_file_that_a_shell_tests_for_or_runs_must_be_there(project):
     assert job.obstacles == ["conf/a.yaml", "t.py"]
 
 
+def test_a_folder_that_a_shell_enters_must_be_there_and_its_scripts_own_is_made(project):
+    project.write({"bin/run.sh": 'cd "$(dirname "$0")/.." && python train.py'})
+    own, other = (
+        Submission(project, ["sh", "bin/run.sh"]),
+        Submission(project, ["sh", "-c", "cd pkg; ls"]),
+    )
+    project.write({"bin": None, "pkg": None})
+    assert (own.run().out, other.obstacles) == ("old old", ["pkg/"])
+
+
 def test_such_a_file_that_is_edited_while_the_job_runs_is_named(project):
     project.write(
         {"run.sh": "touch up; until [ -e go ]; do sleep .01; done; sh in.sh", "in.sh": "echo old"}

@@ -116,7 +116,7 @@ class Submission:
             finally:
                 process.kill()
         assert process.returncode == status, err
-        code, written = attempt.end()
+        code, written = attempt.end(not status)
         attempt.clean_up(is_last=False)
         said = {"remark": attempt.remark, "log": log.read_text(), "changed": list(code.changed)}
         return SimpleNamespace(out=out.strip(), err=err, written=written, **said)

@@ -74,7 +74,8 @@ def test_it_keeps_its_code_and_environment_until_told_otherwise(make_host, any_r
     assert refused.ends() == 125, "one sweep ran two versions"
     assert "began: model.py; add --same-code" in refused.err
     assert "-NAME = 'old'" in host.admit("diff", "s").out
-    assert "DATASET" in host.admit("sweep", "--resume", "s", "--same-code", status=1, **here).err
+    resumed = host.admit("sweep", "--resume", "s", "--same-code", status=1, **here)
+    assert "DATASET" in resumed.err, "one sweep ran in two environments"
     assert results(host) == ["old"] * 3
     assert "code" not in host.admit("results", "s").out.lower().split()
     project.write({"fail2": None})
@@ -84,7 +85,7 @@ def test_it_keeps_its_code_and_environment_until_told_otherwise(make_host, any_r
     assert "plot.py" in host.admit(*words(4, "--extend"), status=125, **here).err
     host.admit(*words(4, "--extend", "--new-code"), **here)
     assert results(host) == ["old", "old", "new", "new"]
-    assert results(host, "data") == ["full"] * 4, "one sweep ran in two environments"
+    assert results(host, "data") == ["full"] * 4
     heading, *rows = (
         line.split(",") for line in host.admit("results", "s", "--csv").out.splitlines()
     )

@@ -106,7 +106,7 @@ class Supervision:
         else:
             channel.close()
             outcome = supervisor.wait() if supervisor else Outcome("cancelled", -signal.SIGTERM)
-        ended_at, attempt = time.time(), self._with_its_code(attempt)
+        ended_at, attempt = time.time(), self._with_its_code(attempt, outcome)
         if holder:
             holder.release(outcome.ending)
             time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
@@ -120,11 +120,11 @@ class Supervision:
             reason=reason,
         )
 
-    def _with_its_code(self, attempt: Attempt) -> Attempt:
+    def _with_its_code(self, attempt: Attempt, outcome: Outcome) -> Attempt:
         """The attempt with what it has read and written. The next job to start may need to know."""
         if not self._from_snapshot:
             return replace(attempt, written=(*(attempt.written or ()), ALL_CONFIG))
-        code, written = self._from_snapshot.end()
+        code, written = self._from_snapshot.end(not outcome.status)
         return replace(attempt, changed=code.changed, written=written)
 
     def _prepare(self) -> Callable[[], Supervisor]:

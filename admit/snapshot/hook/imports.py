@@ -110,6 +110,10 @@ def _main_of(path: str, runpy: Any) -> Any:
         loader = machinery.SourceFileLoader("__main__", path)
         namespace = vars(sys.modules["__main__"])
         namespace.update(__file__=path, __cached__=None, __loader__=loader)
-        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
+        try:
+            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
 
     return run

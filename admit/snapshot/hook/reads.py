@@ -48,14 +48,20 @@ def lead_reads(view: View, replace: Replacements) -> None:
         return open_descriptor(path, flags, 0o666)
 
     def open_file(file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
-        if mode in _READING_MODES and not may_be_code(file):
-            return io_open(file, mode, *more, **named)
-        if len(more) < 6 and not named.get("opener"):  # another opener calls `os.open` itself
+        is_data = mode in _READING_MODES and not may_be_code(file)
+        if not is_data and len(more) < 6 and not named.get("opener"):  # which calls `os.open`
             named["opener"] = opener
-        return io_open(file, mode, *more, **named)
+        try:
+            return io_open(file, mode, *more, **named)
+        except OSError as error:
+            error.__traceback__ = None  # the hook is no part of the program's mistake
+            raise
 
     def statting(real: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
         def get_status(path: Any, **named: Any) -> os.stat_result:
+            # Imports ask this thousands of times, so the usual case makes no further call.
+            if not named and type(path) is str and path.rpartition("/")[2] not in last_parts:
+                return real(path)
             name = view.name_of(path, named.get("dir_fd")) if may_be_code(path) else None
             if name is None:
                 return real(path, **named)
@@ -113,6 +119,7 @@ def _open_to_write(view: View, path: Any, flags: int, mode: int, dir_fd: int | N
     for name in names_written(view, path, dir_fd):
         if name in view.folders:  # O_TMPFILE names one
             continue
+        _make_missed(view, os.path.dirname(name))
         view.note_write(name, adds_to_it=keeps_text)
         if keeps_text and flags & os.O_RDWR and name in view.files:
             view.note_read_by_another([name])
@@ -139,10 +146,15 @@ def with_folder(view: View, path: Any, create: Callable[[], _Made]) -> _Made:
         return create()
     except FileNotFoundError:
         parent = view.name_of(os.path.dirname(os.fsdecode(path)), is_folder=True)
-        if parent is None or parent not in view.folders or not view.is_missed(parent):
+        if parent is None or not _make_missed(view, parent):
             raise
-    os.mkdir(view.path_of(parent))
     return create()
+
+
+def _make_missed(view: View, folder: str) -> bool:
+    if is_missed := folder in view.folders and view.is_missed(folder):
+        os.mkdir(view.path_of(folder))
+    return is_missed
 
 
 def _status(view: View, name: str, path: Any, real: Callable[[], os.stat_result]) -> os.stat_result:

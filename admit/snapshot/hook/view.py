@@ -73,7 +73,7 @@ class View:
     def name_of(self, path: Any, dir_fd: int | None = None, is_folder: bool = False) -> str | None:
         """The name of a path that may be the version's, or be new in one of its folders."""
         try:
-            folder, slash, part = os.fsdecode(path).rpartition("/")
+            folder, slash, part = (path if type(path) is str else os.fsdecode(path)).rpartition("/")
         except TypeError:
             return None
         if is_folder or part in ("", ".", ".."):
