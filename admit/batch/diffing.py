@@ -15,8 +15,8 @@ from admit.snapshot.patch import patch_between
 from admit.snapshot.store import CodeStore, Files
 from admit.snapshot.taking import take_snapshot
 from admit.sweep.continuity import scripts_of
-from admit.sweep.kept import Kept
 from admit.sweep.saved import SavedSweep
+from admit.sweep.state.kept import Kept
 from admit.sweep.status import read_sweep
 from admit.util.portable_text import native
 from admit.util.text import quoted

@@ -25,9 +25,7 @@ from admit.machine.machine import Machine
 from admit.model.job import FORMAT, JobInput, JobRecord, Offer
 from admit.model.sweep import TrialAttempt
 from admit.snapshot.store import CodeStore
-from admit.snapshot.version import Version
 from admit.util import records
-from admit.util.portable_text import native
 from admit.util.records import Record
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -80,7 +78,6 @@ class _FarEnd:
             return {"lacks_code": True}
         conditions = job_input.conditions and conditions_on_arrival(job_input.conditions)
         self._intake = Intake(self._machine, job, environment, job_input.stdin, conditions)
-        self._job = job
         return records.to_record(self._intake.offer)
 
     def _do_code(self, question: Record) -> Record:
@@ -89,8 +86,7 @@ class _FarEnd:
     def _do_queue(self, question: Record) -> Record:
         if not self._intake:
             raise ValueError("no job has been checked")
-        if self._job.snapshot:
-            code_transfer.fill(Version(self._store, self._job.snapshot, native(self._job.folder)))
+        self._intake.fit_folder()
         self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
         return {}
 

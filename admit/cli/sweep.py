@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import json
 import os
@@ -145,6 +146,7 @@ def sweep(
         wishes = Wishes(live, same_code, new_code, *again)
         continuity = Continuity(machine, request.name, wishes, functools.partial(_fetch, machine))
         continuity.begin(definition)
+        _tidy_code(machine)
         if hand_to_running(machine, request.name, definition, continuity):
             return 0
         from admit.cli.render.sweep_progress import Display, show_detached
@@ -171,6 +173,19 @@ def sweep(
     return run_here(
         machine.settings, request, definition, sweep_options, run, continuity, Display(quiet)
     )
+
+
+def _tidy_code(machine: "Machine") -> None:
+    """Someone who only runs sweeps has no runner to do this."""
+    from admit.snapshot.store import CodeStore
+
+    def in_use() -> set[str]:
+        from admit.batch.records.tidy import versions_in_use
+
+        return versions_in_use(machine)
+
+    with contextlib.suppress(AdmitError, OSError):
+        CodeStore(machine.settings).tidy_if_due(in_use)
 
 
 def _fetch(machine: "Machine", version: str, hosts: Iterable[str]) -> None:

@@ -55,6 +55,8 @@ class SweepPart:
     """Each trial's, with the sweep's name."""
     program: str
     """The first word of the first trial."""
+    first_trial: tuple[str, ...] = ()
+    """Its words, by which a host tells whether a changed file would hold the sweep back."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,12 @@ def _of_program(words: Sequence[str], at: int, beginning_of: Callable[[str], byt
     if name in _SHELLS:
         return _with_script(Kind.SHELL, words, at, gives_text="c", takes_value="oO")
     if name in _INTERPRETERS:
-        return _with_script(Kind.INTERPRETER, words, at, gives_text="eE", takes_value="Itp")
+        found = _with_script(Kind.INTERPRETER, words, at, gives_text="eE", takes_value="")
+        # Their options are too many to know, so only a named script or none at all is sure.
+        is_script = found.script and words[found.script].lower().endswith(OTHER_SCRIPTS)
+        is_sure = is_script or found.script == at + 1
+        is_bare = list(words[at + 1 : at + 2]) in ([], ["-"])
+        return found if is_sure or is_bare else Invocation(Kind.INTERPRETER, at)
     if name in _CONTAINERS:
         return Invocation(Kind.CONTAINER, at)
     beginning = b"" if name in _LAUNCHERS else beginning_of(words[at])
@@ -93,8 +98,8 @@ def _of_program(words: Sequence[str], at: int, beginning_of: Callable[[str], byt
         scripts = (place for place in range(at + 1, len(words)) if words[place].endswith(".py"))
         return Invocation(Kind.PYTHON, at, next(scripts, None))
     if is_a_path and b"\0" not in beginning and (beginning or name.endswith(SHELL_SCRIPTS)):
-        runs = {os.path.basename(word) for word in interpreter_in(beginning)}
-        is_shell = not _SHELLS.isdisjoint(runs) and not name.lower().endswith(OTHER_SCRIPTS)
+        runs = (os.path.basename(word) for word in interpreter_in(beginning))
+        is_shell = next((program for program in runs if program != "env"), "") in _SHELLS
         return Invocation(Kind.SHELL if is_shell else Kind.INTERPRETER, at, at)
     return Invocation(Kind.OTHER, at)
 
@@ -106,7 +111,7 @@ def _with_script(
     while place < len(words) and re.fullmatch(r"[-+].+", words[place]):
         word, place = words[place], place + 1
         letters = "" if word.startswith("--") else word[1:]
-        if word in ("--version", "--help", "-V", "-h", "-v" * (kind is Kind.INTERPRETER)):
+        if word in ("--version", "--help", "-V"):
             return Invocation(kind, at)
         if kind is Kind.SHELL and "s" in letters:
             return Invocation(kind, at, reads_stdin=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from admit.model.code import ALL_CONFIG, CONFIG_NOT_IN, VERSION_PATTERN, some_of
-from admit.snapshot.hook.ledger import CONFIG, is_among
+from admit.snapshot.hook.ledger import CONFIG, is_among, status_of
 from admit.snapshot.hook.view import WRITTEN, is_marked
 from admit.snapshot.invocation import Kind
 from admit.snapshot.reach import Reach
@@ -24,7 +24,7 @@ def obstacles(
         folder = os.path.dirname(version.path_of(script.name))
         if script.invocation.kind is Kind.INTERPRETER and not os.access(folder, os.W_OK):
             unled.add(script.name)  # its copy can't be put beside it
-    gone = [name for name in reach.needed if not os.path.exists(version.path_of(name))]
+    gone = [name for name in reach.needed if not status_of(version.path_of(name))]
     own, store = set(inherited(version, written)), str(version.store.path)
     return [
         name

@@ -30,7 +30,7 @@ _BUILT_IN = {
     *("set", "export", "unset", "local", "declare", "readonly", "shift", "exit", "return", "wait"),
     *("trap", "read", "ulimit", "umask", "shopt", "type", "hash", "break", "continue", "let"),
     *("for", "case", "esac", "fi", "done", "function", "getopts", "module", "ml", "deactivate"),
-    *("conda", "mamba", "micromamba", "nvcc", "admit"),
+    *("conda", "mamba", "micromamba", "admit"),
 }
 _COPIERS = {"cp", "mv", "install", "ln", "rsync", "tar", "zip"}
 _REDIRECTION = re.compile(r"(\d*|&)(<<<|<<|<&|<|>&|>>|>\||>)(?!\()(.*)", re.S)
@@ -38,6 +38,7 @@ _SUBSTITUTION = re.compile(r"[$<>]\(((?!\()(?:[^()]|\([^()]*\))*)\)|`([^`]*)`")
 _VARIABLE = re.compile(r"\$(?:(\w+|@)|\{(\w+|@)\})")
 _UNKNOWN = re.compile(r"\$\{[^}]*\}|\$\(.*\)|`.*`|\$[\w@*]+|\{[^}]*\}|^~")
 _ASSIGNMENT = re.compile(r"(\w+)\+?=(.*)", re.S)
+_RUNS_ITSELF = re.compile(r"""(?m)(?:^|\b(?:sh|bash|exec|nohup|then|do|xargs .*))\s*"?\$0\b""")
 _DEFAULT_FOR_THE_PATH = re.compile(r"\{PYTHONPATH:?[-=][^}]|-z \W*PYTHONPATH")
 
 
@@ -217,7 +218,8 @@ class _Reader:
             self.reach.may_run_python = True
             return True
         inner = _Place(place.depth + 1, True, is_led, arguments=words[found.script + 1 :])
-        self.reach.unled.update(() if is_led else names)
+        if not is_led or _RUNS_ITSELF.search(self._version.source(names[0])):
+            self.reach.unled.update(names)
         return any([self._text(self._version.source(name), inner) for name in names])  # noqa: C419
 
     def _other(self, own: list[str], place: _Place) -> bool:
@@ -228,6 +230,8 @@ class _Reader:
                 self.reach.needed.add(self._version.name_of(f"{paths[0]}/"))
             self._is_in_its_folder = False
         elif program in ("for", "read", "getopts"):
+            globs = (path for path in paths if "*" in path and "$" not in path)
+            self.reach.needed.update(name for path in globs for name in self._names(path))
             self._variables.update(dict.fromkeys(paths[:1] if program == "for" else paths))
         elif program in ("source", "."):
             self.reach.unled.update(names := self._names(paths[0]) if paths else [])
@@ -242,7 +246,7 @@ class _Reader:
         elif program == "tee":
             return any([self._writes(path) for path in paths])  # noqa: C419
         elif program not in (*_BUILT_IN, *programs.OPEN_NO_FILE, *self._functions):
-            return self._any_program(own, paths, place)
+            return operands != ["--version"] and self._any_program(own, paths, place)
         return False
 
     def _any_program(self, own: list[str], paths: list[str], place: _Place) -> bool:
@@ -271,7 +275,8 @@ class _Reader:
         return True
 
     def _builds(self, own: list[str], place: _Place) -> None:
-        makefiles = [name for word in (*MAKEFILES, "*.mk", *own[1:]) for name in self._names(word)]
+        usual = (*MAKEFILES, "*.mk") if own[0].endswith("make") else ()
+        makefiles = [name for word in (*usual, *own[1:]) for name in self._names(word)]
         texts = [self._version.source(name) for name in makefiles if own[0].endswith("make")]
         self.reach.unled.update(makefiles)
         if not texts or any(

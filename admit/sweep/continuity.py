@@ -17,9 +17,9 @@ from admit.snapshot.invocation import invocation_of, scripts_named_by
 from admit.snapshot.store import CodeStore, Files, MissingCode, id_of
 from admit.snapshot.taking import differences, take_snapshot
 from admit.sweep.definition import Definition
-from admit.sweep.kept import Kept, KeptEnvironment, KeptSnapshot
 from admit.sweep.results import from_journals
 from admit.sweep.saved import SavedSweep
+from admit.sweep.state.kept import Kept, KeptEnvironment, KeptSnapshot
 from admit.sweep.status import read_sweep
 from admit.util.files import current_folder
 from admit.util.portable_text import native, portable

@@ -198,6 +198,16 @@ def test_a_job_whose_program_has_gone_does_not_run_another_of_that_name(make_hos
     assert "a/tool, which tool meant at submission" in output(host, job_id, 127)[-1]
 
 
+def test_a_job_whose_snapshot_has_been_deleted_does_not_run(make_host):
+    host, project = one_card_and_a_project(make_host)
+    host.hold("gate")
+    job_id = submit(host, "python", "train.py", cwd=project.folder)
+    shutil.rmtree(*host.folder.glob("state/code-*"))
+    host.finish("gate")
+    (line,) = output(host, job_id, 125)
+    assert line.startswith("admit: the snapshot ")
+
+
 def test_a_project_that_its_user_cannot_write_in(make_host, users):
     host, project = one_card_and_a_project(make_host)
     shutil.rmtree(project.folder / ".git")
@@ -244,6 +254,8 @@ def test_code_travels_to_hosts_on_other_branches_and_fills_an_empty_folder(make_
     assert sorted(path.name for path in branch.glob("*.*")) == [".git", "model.py"]
     assert (filled / "inner.sh").read_text() == FILES["inner.sh"]
     assert not (filled / "inner.sh").stat().st_mode & 0o077
+    project.write({"inner.sh": "echo renewed"})
+    assert output(login, submit(login, "--on", "node1", "sh", "run.sh", **here))[-1] == "renewed"
     held = login.admit("submit", "--on", "node0", "sh", "run.sh", **here)
     assert "inner.sh has changed" in held.err
     until(lambda: "inner.sh has changed" in status_of(login, held.out.strip())["reason"])

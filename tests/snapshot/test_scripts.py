@@ -2,6 +2,7 @@
 
 import pytest
 
+from admit.snapshot.invocation import invocation_of
 from support.project import Submission
 
 SCRIPT = """#!/bin/bash -e
@@ -108,6 +109,8 @@ OTHERS = {
     "Makefile": "all:\n\t$(PYTHON) train.py --config conf/a.yaml\n\t@sh steps/two.sh\n",
     "main.R": 'source("lib.R")',
     "lib.R": "",
+    "again.sh": '[ "$1" ] || exec "$0" inner',
+    "kernel.cu": "",
     "pyproject.toml": "",
 }
 READ_BY_TRAIN = {"train.py", "model.py", "conf/a.yaml", "conf/group/b.yaml"}
@@ -125,6 +128,10 @@ READ_BY_TRAIN = {"train.py", "model.py", "conf/a.yaml", "conf/group/b.yaml"}
         ("python calls.py", {"steps/two.sh"}),
         ("make", {"Makefile", "steps/two.sh"}),
         ("Rscript main.R", {"lib.R"}),
+        ("perl -Mstrict -w main.R", {"lib.R"}),
+        ("sh again.sh", {"again.sh"}),
+        (["sh", "-c", "nvcc --version"], set()),
+        ("nvcc kernel.cu", {"kernel.cu"}),
         ("python -I train.py", READ_BY_TRAIN),
         ("env -i python train.py", READ_BY_TRAIN),
         ("apptainer exec i.sif python train.py", READ_BY_TRAIN),
@@ -170,3 +177,15 @@ def test_such_a_file_that_is_edited_while_the_job_runs_is_named(project):
     )
     ran = Submission(project, ["sh", "run.sh"]).run({"in.sh": "echo new"})
     assert (ran.out, ran.changed) == ("new", ["in.sh"])
+
+
+@pytest.mark.parametrize(
+    ("command", "reads_stdin"),
+    [
+        *((line, True) for line in ("bash", "sh -e", "bash -s a", "env A=1 python -u -", "perl")),
+        *((line, False) for line in ("bash a", "sh -c a", "python -m a", "python -ca", "cat")),
+        *((line, False) for line in ("python -V", "perl -Mstrict a", "julia --eval=1", "node -v")),
+    ],
+)
+def test_which_commands_take_their_script_from_their_input(command, reads_stdin):
+    assert invocation_of(command.split(), lambda _: b"").reads_stdin == reads_stdin

@@ -103,6 +103,8 @@ class Describer:
         code = job.summary.code if attempt or not job.record else job.record.summary(None).code
         if not code or not attempt:
             return code
+        if attempt.started_at and attempt.written is None:
+            return None  # a release from before snapshots has run it
         if attempt.state in (RUNNING, LOST) and job.attempt_is_on_disk:
             from admit.snapshot.running import read_so_far
 

@@ -1,22 +1,19 @@
 """Moving a version of the code between two hosts, on a connection that is open already.
 
 Only the texts that the receiver lacks travel. It stores each under the hash that it works out
-itself, so no name from another host ever says where a file is written, but for `fill`.
+itself, so no name from another host ever says where a file is written.
 """
 
 import base64
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from admit.batch.hosts import ssh
 from admit.errors import AdmitError
 from admit.settings import Settings
 from admit.snapshot.store import CodeStore, Files, MissingCode, id_of, is_well_formed
-from admit.snapshot.version import Version
-from admit.util.files import writing
 from admit.util.portable_text import native, portable
 from admit.util.records import Record
 
@@ -64,24 +61,6 @@ def answer(store: CodeStore, question: Mapping[str, Any]) -> Record:
         case "code_of":
             return {"texts": _some_texts(store, map(os.path.basename, question["hashes"]))}
     return {}
-
-
-def fill(version: Version) -> None:
-    """Write a version's files in the job's folder, if that is empty, for their owner alone."""
-    if os.listdir(version.folder):
-        return
-    with writing(version.folder):
-        for name in version.under("."):
-            for folder in reversed(Path(version.path_of(name)).parents):
-                if not folder.exists():
-                    folder.mkdir(0o700, exist_ok=True)
-            mode = 0o700 if version.files[name].endswith("x") else 0o600
-            with contextlib.suppress(FileExistsError):  # another host shares the folder
-                descriptor = os.open(
-                    version.path_of(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode
-                )
-                with open(descriptor, "wb") as file:
-                    file.write(version.text(name))
 
 
 def _some_texts(store: CodeStore, hashes: Iterable[str]) -> list[str]:

@@ -56,6 +56,23 @@ class Intake:
         host = machine.settings.host
         self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
 
+    def fit_folder(self) -> None:
+        """For a job from another host: fill its folder if that is empty, and say what holds it."""
+        job, folder = self._job, native(self._job.folder)
+        if not job.snapshot:
+            return
+        from admit.batch.hosts.filling import fill
+        from admit.snapshot.obstacles import why_it_waits
+        from admit.snapshot.running import FromSnapshot
+
+        source = FromSnapshot(self._machine.settings, job.snapshot, folder)
+        words = list(map(native, job.sweep.first_trial if job.sweep else job.command))
+        stdin = None if job.sweep or self._stdin is None else native(self._stdin)
+        reach = source.reach(words, self._environment, stdin)
+        fill(source.version, source.obstacles(reach))
+        if names := source.obstacles(reach):
+            self._machine.say(f"it can't start here yet, since {why_it_waits(names)}")
+
     def queue(self, offers: tuple[Offer, ...]) -> None:
         """Put the job on disk, from when it is never forgotten, and see that it has a runner."""
         job, settings = self._job, self._machine.settings
@@ -69,13 +86,7 @@ class Intake:
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
             on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
         )
-        job_input = JobInput(packed(environment), self._stdin, self._conditions)
-        if job.may_be_held and job.origin != settings.host:
-            from admit.batch.records.holds import why_held
-
-            if why := why_held(settings, job, job_input, ()):
-                self._machine.say(f"it can't start here, since {why}")
-        self._spool.write(OPEN, job, job_input)
+        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin, self._conditions))
         self._spool.poke(job.id)
         launch.wake(self._spool, self._machine.say)
         launch.revive(self._folder, self._machine.say, besides=self._spool)

@@ -19,17 +19,17 @@ def tidy_if_due(machine: Machine) -> None:
         if not stamp.exists() or abs(now - stamp.stat().st_mtime) > _EVERY_SECONDS:
             stamp.touch(0o600)
             _tidy(lookup, spool, now)
-    CodeStore(machine.settings).tidy_if_due(lambda: _versions_in_use(lookup))
+    CodeStore(machine.settings).tidy_if_due(lambda: versions_in_use(machine))
 
 
-def _versions_in_use(lookup: JobLookup) -> set[str]:
+def versions_in_use(machine: Machine) -> set[str]:
     """Those of the jobs that still have a record, and of the sweeps that can be resumed."""
-    from admit.sweep.kept import kept_versions
+    from admit.sweep.state.kept import kept_versions
 
-    spools = lookup.folder.spools
+    spools = JobLookup(machine).folder.spools
     jobs = (spool.record(i) for spool in spools for part in (OPEN, CLOSED) for i in spool.ids(part))
     versions = {job.snapshot.code.id for job in jobs if job and job.snapshot}
-    return versions | kept_versions(lookup.machine.settings)
+    return versions | kept_versions(machine.settings)
 
 
 def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:

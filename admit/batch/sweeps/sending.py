@@ -107,7 +107,9 @@ def _part(machine: Machine, request: Request, spec: SweepSpec, definition: Defin
     options = submission.SubmitOptions(needs_gpu=False, retries=_MOST_RESUMPTIONS)
     job = submission.new_job(machine, spec.as_typed(request.name), own, options)
     program = definition.words(0)[0] if spec.file is None else "/bin/sh"  # bash may be elsewhere
-    return replace(job, sweep=SweepPart(request, portable(program)))
+    return replace(
+        job, sweep=SweepPart(request, portable(program), tuple(map(portable, definition.words(0))))
+    )
 
 
 def _sound_out(

@@ -188,7 +188,8 @@ class View:
     def _keep_edit(self, name: str) -> None:
         """Keep a copy of an edit that the job has never seen, and is about to overwrite."""
         status = status_of(path := self.path_of(name))
-        if status and self.leads(name, status):
+        since = max(self.taken_at, status.st_mtime - _SETTLED_SECONDS) if status else 0
+        if status and self.leads(name, status) and not is_marked(self.store, path, WRITTEN, since):
             copy = f"{self.store}/overwritten/{os.urandom(4).hex()}-{os.path.basename(name)[-99:]}"
             if _write(copy, _contents(path) or b""):
                 self.say(f"the job writes {name!r}, which has been edited; a copy is {copy!r}")

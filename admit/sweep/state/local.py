@@ -10,9 +10,9 @@ from admit.machine.permissions import Cancellations
 from admit.model import sweep as model
 from admit.model.code import Code
 from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
-from admit.sweep.kept import Kept
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
+from admit.sweep.state.kept import Kept
 from admit.sweep.state.notice import Notice, post_notice, remove_old_notices
 from admit.sweep.state.ticket import is_valid, keep_ticket
 from admit.util.ids import new_id
