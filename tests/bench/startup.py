@@ -15,12 +15,12 @@ COMMANDS = (
 )
 
 
-def medians(commands, environment):
+def medians(commands, environment, folder=None):
     """The seconds that each command takes, over 30 rounds in which they take turns."""
 
     def seconds(command):
         began = time.perf_counter()
-        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
         return time.perf_counter() - began
 
     rounds = [[seconds(command) for command in commands] for _ in range(31)]

@@ -24,10 +24,11 @@ def line_up(host, count, **options):
 
 
 def cost_of_a_submit():
+    """In a folder with one script. `snapshots.py` has what a large project adds."""
     with host_with_redis(1) as (host, _):
         line_up(host, 1)
         commands = [sys.executable, "-c", "import click"], [ADMIT, "submit", "--", "true"]
-        imports, submit = medians(commands, host.env)
+        imports, submit = medians(commands, host.env, host.folder)
     figure = f"{submit * 1000:.0f} ms, {submit / imports:.2f} times {imports * 1000:.0f} ms"
     return "admit submit", figure, "2.5 times", submit <= 2.5 * imports
 
