@@ -12,7 +12,7 @@ MOST_NAMES = 100
 ALL_CONFIG, CONFIG_NOT_IN = "//", "//beyond/"
 """Among the files that work may have written: any config, and any that the version which follows
 lacks. Its attempts watched only that version's files."""
-_MOST_SHOWN = 3
+MOST_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -54,5 +54,5 @@ class Snapshot:
 
 def some_of(names: Sequence[str]) -> str:
     """A few files, for a sentence."""
-    more = f" and {len(names) - _MOST_SHOWN:,} more" if len(names) > _MOST_SHOWN else ""
-    return ", ".join(map(printable, names[:_MOST_SHOWN])) + more
+    more = f" and {len(names) - MOST_SHOWN:,} more" if len(names) > MOST_SHOWN else ""
+    return ", ".join(map(printable, names[:MOST_SHOWN])) + more

@@ -42,12 +42,12 @@ def root_around(folder: str) -> str:
     return folder if _is_shared(above) else above
 
 
-def list_project(root: str) -> Listing | None:
-    """None if the folder is a home, or too large to be a project."""
+def list_project(root: str, skipped: Collection[str]) -> Listing | None:
+    """None if the folder is a home, or too large to be a project. No search enters `skipped`."""
     if _is_shared(root):
         return None
     if not (os.path.lexists(f"{root}/.git") and (listing := _from_git(root))):
-        if (found := _search(root)) is None:
+        if (found := _search(root, skipped)) is None:
             return None
         listing = Listing(root, new=found)
     listing.new = set(_new_code(root, listing.new, listing.tracked))
@@ -118,7 +118,7 @@ def _ask_git(root: str, questions: Iterable[Iterable[str]]) -> list[list[str]] |
     return None
 
 
-def _search(root: str) -> set[str] | None:
+def _search(root: str, skipped: Collection[str]) -> set[str] | None:
     """The files that may be code, in a folder that git doesn't know. None if it is too large."""
     found, folders, count = set(), deque([""]), 0
     while folders:
@@ -137,7 +137,7 @@ def _search(root: str) -> set[str] | None:
                     inner.append(folder + entry.name)
                 elif may_be_code(entry.name):
                     found.add(folder + entry.name)
-        folders += (f"{name}/" for name in inner if not _has_no_code(root, name))
+        folders += (f"{n}/" for n in inner if f"{n}/" not in skipped and not _has_no_code(root, n))
     return found
 
 

@@ -4,7 +4,6 @@ It finds the files that would be read where no hook leads to the snapshot, and w
 Python may write code. Nothing is run. In doubt, a program may write and reads the files it names.
 """
 
-import fnmatch
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -18,14 +17,16 @@ from admit.snapshot.invocation import (
     Invocation,
     Kind,
     beginning_on_disk,
+    interpreter_in,
     invocation_of,
     is_run_by_uv,
 )
 from admit.snapshot.kinds import MAKEFILES
+from admit.snapshot.shell_words import ShellWords
 from admit.snapshot.version import Version
 from admit.util.shell import SimpleCommand, simple_commands, unquoted
 
-_DEEPEST = 8
+_DEEPEST, _MOST_SCRIPTS = 8, 1000
 _BUILT_IN = {
     *("set", "export", "unset", "local", "declare", "readonly", "shift", "exit", "return", "wait"),
     *("trap", "read", "ulimit", "umask", "shopt", "type", "hash", "break", "continue", "let"),
@@ -33,13 +34,17 @@ _BUILT_IN = {
     *("conda", "mamba", "micromamba", "admit"),
 }
 _COPIERS = {"cp", "mv", "install", "ln", "rsync", "tar", "zip"}
-_REDIRECTION = re.compile(r"(\d*|&)(<<<|<<|<&|<|>&|>>|>\||>)(?!\()(.*)", re.S)
-_SUBSTITUTION = re.compile(r"[$<>]\(((?!\()(?:[^()]|\([^()]*\))*)\)|`([^`]*)`")
-_VARIABLE = re.compile(r"\$(?:(\w+|@)|\{(\w+|@)\})")
-_UNKNOWN = re.compile(r"\$\{[^}]*\}|\$\(.*\)|`.*`|\$[\w@*]+|\{[^}]*\}|^~")
+# These are compiled when they are used, since most submissions have no shell to read.
+_REDIRECTION = r"(?s)(\d*|&)(<<<|<<|<&|<|>&|>>|>\||>)(?!\()(.*)"
+_SUBSTITUTION = r"[$<>]\(((?!\()(?:[^()]|\([^()]*\))*)\)|`([^`]*)`"
 _ASSIGNMENT = re.compile(r"(\w+)\+?=(.*)", re.S)
-_RUNS_ITSELF = re.compile(r"""(?m)(?:^|\b(?:sh|bash|exec|nohup|then|do|xargs .*))\s*"?\$0\b""")
-_DEFAULT_FOR_THE_PATH = re.compile(r"\{PYTHONPATH:?[-=][^}]|-z \W*PYTHONPATH")
+SETS_THE_PATH = (
+    r"""(?m)(?:^|[;&|(]|\b(?:then|do|else|env)\s)\s*(?:(?:export|\w+=\S*)\s+)*"?"""
+    r"""PYTHONPATH=(?=[^\s;&|)])(?!""|'')"""
+)
+"""Ends where the value begins. It passes over the same words as an argument, as of `echo`."""
+_RUNS_ITSELF = r"""(?m)(?:^|\b(?:sh|bash|exec|nohup|then|do|xargs .*))\s*"?\$0\b"""
+_DEFAULT_FOR_THE_PATH = r"\{PYTHONPATH:?[-=][^}]|-z \W*PYTHONPATH"
 
 
 class Script(NamedTuple):
@@ -69,8 +74,10 @@ class Reach:
     is_parallel: bool = False
     """Whether such a program may run while a Python does."""
     may_run_python: bool = False
-    pythons: set[str] = field(default_factory=set)
-    """The names of the Python programs that it runs with the hook."""
+    runs_python: bool = False
+    """Whether it plainly runs one that is to have the hook."""
+    programs: set[str] = field(default_factory=set)
+    """The names of its own program and of its Pythons, where it leaves finding them to PATH."""
     texts: list[int] = field(default_factory=list)
     """The places of the texts that it gives to a shell."""
     settings_of_the_path: list[int] = field(default_factory=list)
@@ -78,7 +85,7 @@ class Reach:
     appends_to_path: bool = False
     """Whether it joins something to PYTHONPATH, and so adds the folder if that is unset."""
     can_have_hook: bool = True
-    """False if it has a default for PYTHONPATH, which setting that variable would override."""
+    """False if PYTHONPATH can't name the hook, or setting that would override the script's own."""
 
     @property
     def may_be_held(self) -> bool:
@@ -93,7 +100,7 @@ def reach_of(
     reader.command(list(words), _Place())
     reach = reader.reach
     if "" in reach.targets:
-        reach.unled.clear()
+        reach.unled, reach.needed = set(), set()
     reach.unled -= reach.targets
     return reach
 
@@ -115,16 +122,17 @@ class _Reader:
     def __init__(self, version: Version, environment: Mapping[str, str], stdin: str | None) -> None:
         self.reach, self._version, self._environment = Reach(), version, environment
         self._stdin, self._folder = stdin, version.folder
-        self._variables: dict[str, str | None] = {}
+        self._words = ShellWords(version, environment)
+        self._scripts_read: dict[tuple[str, ...], bool] = {}
         self._functions: set[str] = set()
-        self._is_in_its_folder = self._has_hook = True
-        self._has_run_anything = False
+        self._has_hook = self.reach.can_have_hook = ":" not in str(version.store.path)
+        self._has_run_anything = self._has_its_own_path = False
 
     def command(self, words: list[str], place: _Place, raw: Sequence[str] = ()) -> bool:
         """Take in one command. Returns whether it may write code by itself."""
         found = invocation_of(words, self._beginning_of)
         before, own = words[: found.program], words[found.program :]
-        self._is_in_its_folder &= not found.changes_folder
+        self._words.is_in_the_jobs_folder &= not found.changes_folder
         if not PROJECT_TOOLS.isdisjoint(map(os.path.basename, before)):
             self._reads("pyproject.toml", "pixi.toml", "uv.toml")
         if place == _Place():
@@ -132,6 +140,11 @@ class _Reader:
             self.reach.settings_of_the_path += settings
         had_hook = self._has_hook
         self._note_settings(words if own[:1] in (["export"], ["unset"]) else before, place)
+        self._has_its_own_path |= _changes_the_path(before, own)
+        if own and not self._has_its_own_path and (found.kind is Kind.PYTHON or not place.depth):
+            is_by_first_line = found.script == found.program and "/" in own[0]
+            line = interpreter_in(self._beginning_of(own[0])) if is_by_first_line else []
+            self.reach.programs.update(line[1:2] if line and line[0].endswith("/env") else own[:1])
         may_write = bool(own) and self._program(words, found, place, raw)
         if own and own[0] not in ("export", "unset"):
             self._has_hook = had_hook
@@ -144,14 +157,14 @@ class _Reader:
         for name, value in (m.groups() for m in map(_ASSIGNMENT.fullmatch, words) if m):
             if name == "PYTHONPATH":
                 self._has_hook &= place.is_rewritten or name in value
-            else:  # one that has several values has none that can be relied on
-                self._variables[name] = value if self._variables.get(name, value) == value else None
+            else:
+                self._words.assign(name, value)
 
     def _program(
         self, words: list[str], found: Invocation, place: _Place, raw: Sequence[str]
     ) -> bool:
         own = words[found.program :]
-        names = [] if found.script is None else self._names(words[found.script])
+        names = [] if found.script is None else self._words.names(words[found.script])
         is_led = len(names) == 1 and self._lead(names[0], words, found, place, raw)
         if is_run_by_uv(words, found):  # it may list what uv is to install
             self.reach.unled.update(n for n in names if b"# /// script" in self._version.text(n))
@@ -161,11 +174,10 @@ class _Reader:
             return self._shell(words, names, is_led, found, place)
         if found.kind is Kind.OTHER:
             return self._other(own, place)
-        named = {*names, *(name for word in own for name in self._names(word))}
+        named = {*names, *self._words.names(*own)}
         if found.kind is Kind.CONTAINER:
-            self.reach.unled |= mentions.reached(self._version, named, own) or {
-                *self._version.files
-            }
+            reached = mentions.reached(self._version, named, own)
+            self.reach.unled.update(reached or self._version.files)
         else:
             reached = mentions.reached(self._version, named, ())
             self.reach.unled |= reached - ({*names} if is_led else set())
@@ -179,7 +191,7 @@ class _Reader:
         assert found.script is not None
         as_typed = " ".join(raw[found.program : found.script + 1])
         is_found = place.text_at is None or (as_typed and place.text.count(as_typed) == 1)
-        is_plain = self._is_in_its_folder and not re.search("[$`*?~]", as_typed)
+        is_plain = self._words.is_in_the_jobs_folder and not re.search("[$`*?~]", as_typed)
         if place.is_nested or self._has_run_anything or not is_found or not is_plain:
             return False
         if self._version.name_of(words[found.script]) != name or name in self.reach.targets:
@@ -192,10 +204,10 @@ class _Reader:
         if not self._has_hook or (
             programs.is_python(own[0]) and programs.ignores_the_hook(own[1:])
         ):
-            named = {*names, *(name for word in own for name in self._names(word))}
+            named = {*names, *self._words.names(*own)}
             self.reach.unled |= mentions.reached(self._version, named, own[1:])
             return True
-        self.reach.pythons.add(own[0])
+        self.reach.runs_python = True
         if found.script == found.program and not is_led:
             self.reach.needed.update(names)
         for name in names:
@@ -218,33 +230,34 @@ class _Reader:
             self.reach.may_run_python = True
             return True
         inner = _Place(place.depth + 1, True, is_led, arguments=words[found.script + 1 :])
-        if not is_led or _RUNS_ITSELF.search(self._version.source(names[0])):
+        if not is_led or re.search(_RUNS_ITSELF, self._version.source(names[0])):
             self.reach.unled.update(names)
-        return any([self._text(self._version.source(name), inner) for name in names])  # noqa: C419
+        return self._scripts(names, inner)
 
     def _other(self, own: list[str], place: _Place) -> bool:
         program, operands = os.path.basename(own[0]), own[1:]
         paths = [word for word in operands if not word.startswith("-")]
         if program in ("cd", "pushd", "popd"):
-            if paths and self._is_in_its_folder and any(self._version.under(paths[0])):
+            if paths and self._words.is_in_the_jobs_folder and any(self._version.under(paths[0])):
                 self.reach.needed.add(self._version.name_of(f"{paths[0]}/"))
-            self._is_in_its_folder = False
+            self._words.is_in_the_jobs_folder = False
         elif program in ("for", "read", "getopts"):
             globs = (path for path in paths if "*" in path and "$" not in path)
-            self.reach.needed.update(name for path in globs for name in self._names(path))
-            self._variables.update(dict.fromkeys(paths[:1] if program == "for" else paths))
+            self.reach.needed.update(self._words.names(*globs))
+            for variable in paths[:1] if program == "for" else paths:
+                self._words.assign(variable, None)
         elif program in ("source", "."):
-            self.reach.unled.update(names := self._names(paths[0]) if paths else [])
+            self.reach.unled.update(names := self._words.names(paths[0]) if paths else [])
             inner = _Place(place.depth + 1, True, False, arguments=place.arguments)
-            return any([self._text(self._version.source(name), inner) for name in names])  # noqa: C419
+            return self._scripts(names, inner)
         elif program in ("test", "[", "[["):
-            self.reach.needed.update(name for word in paths for name in self._names(word))
+            self.reach.needed.update(self._words.names(*paths))
         elif program == "eval":
-            return "hook" not in own[-1] and self._text(
-                " ".join(operands), place._replace(is_nested=True)
-            )
+            is_activation = "hook" in own[-1]  # as in `eval "$(conda shell.bash hook)"`
+            inner = place._replace(depth=place.depth + 1, is_nested=True)
+            return not is_activation and self._text(" ".join(operands), inner)
         elif program == "tee":
-            return any([self._writes(path) for path in paths])  # noqa: C419
+            return sum(map(self._writes, paths)) > 0
         elif program not in (*_BUILT_IN, *programs.OPEN_NO_FILE, *self._functions):
             return operands != ["--version"] and self._any_program(own, paths, place)
         return False
@@ -254,9 +267,9 @@ class _Reader:
         if programs.chooses_the_code(own):
             reach.targets.add("")
         elif programs.edits_in_place(own) or program in ("rm", "mv", "truncate"):
-            reach.targets.update(name for path in paths for name in self._names(path, sure=True))
+            reach.targets.update(self._words.sure_names(paths))
         elif program in _COPIERS and paths:
-            reach.targets.update(self._names(paths[-1], sure=True))
+            reach.targets.update(self._words.sure_names(paths[-1:]))
         if programs.writes_no_code(own) or (program == "sed" and not programs.edits_in_place(own)):
             self._reads(*paths if program != "git" else ())
             return False
@@ -276,7 +289,7 @@ class _Reader:
 
     def _builds(self, own: list[str], place: _Place) -> None:
         usual = (*MAKEFILES, "*.mk") if own[0].endswith("make") else ()
-        makefiles = [name for word in (*usual, *own[1:]) for name in self._names(word)]
+        makefiles = self._words.names(*usual, *own[1:])
         texts = [self._version.source(name) for name in makefiles if own[0].endswith("make")]
         self.reach.unled.update(makefiles)
         if not texts or any(
@@ -289,13 +302,28 @@ class _Reader:
         )
         self._text(re.sub(r"\$\((\w+)\)", r"$\1", recipes), _Place(place.depth + 1, True, False))
 
+    def _scripts(self, names: Sequence[str], place: _Place) -> bool:
+        """Take in some shell scripts, each once, since they may well call each other."""
+        keys = [(name, *place.arguments) for name in names]
+        for key in keys:
+            if key not in self._scripts_read:
+                self._scripts_read[key] = False
+                is_too_many = len(self._scripts_read) > _MOST_SCRIPTS
+                self._scripts_read[key] = is_too_many or self._text(
+                    self._version.source(key[0]), place
+                )
+        return any(self._scripts_read[key] for key in keys)
+
     def _text(self, text: str, place: _Place) -> bool:
         """Take in some shell. Returns whether it may write code."""
         if place.depth > _DEEPEST:
             return True
+        place = place._replace(
+            is_rewritten=place.is_rewritten and bool(re.search(SETS_THE_PATH, text))
+        )
         joins = re.search(r"\$\{?PYTHONPATH\}?:[^-+=]|:\$\{?PYTHONPATH\b", text)
         self.reach.appends_to_path |= bool(joins) and "PYTHONPATH:+" not in text
-        if "PYTHONPATH" not in self._environment and _DEFAULT_FOR_THE_PATH.search(text):
+        if "PYTHONPATH" not in self._environment and re.search(_DEFAULT_FOR_THE_PATH, text):
             self.reach.can_have_hook = self._has_hook = False
         self._functions.update(re.findall(r"([\w-]+) *\(\)", text))
         self._functions.update(re.findall(r"function +([\w-]+)", text))
@@ -315,71 +343,56 @@ class _Reader:
         words, raw, may_write = [], [], False
         typed = iter(command.words)
         for word in typed:
-            for inner in () if word.startswith("'") else _SUBSTITUTION.finditer(word):
+            for inner in () if word.startswith("'") else re.finditer(_SUBSTITUTION, word):
                 nested = place._replace(depth=place.depth + 1, is_nested=True)
                 may_write |= self._text(inner[1] or inner[2] or "", nested)
                 self.reach.is_parallel |= may_write and word.startswith(("<(", ">("))
             if joined := re.fullmatch(r"([^<>'\"`(]*[^<>'\"`(\d&])([<>].*)", word):
-                words.append(self._expanded(joined[1], place))
+                words.append(self._words.expanded(joined[1], place.arguments))
                 raw.append(joined[1])
                 word = joined[2]
-            if not (redirection := _REDIRECTION.fullmatch(word)):
+            if not (redirection := re.fullmatch(_REDIRECTION, word)):
                 is_all = unquoted(word) == "$@" and place.arguments
-                words += place.arguments if is_all else [self._expanded(word, place)]
+                words += (
+                    place.arguments if is_all else [self._words.expanded(word, place.arguments)]
+                )
                 raw += [word] * (len(words) - len(raw))
                 continue
-            path = self._expanded(redirection[3] or next(typed, ""), place)
+            path = self._words.expanded(redirection[3] or next(typed, ""), place.arguments)
             if redirection[2] == "<":
                 self._reads(path)
             elif redirection[2].startswith(">") and not re.fullmatch(r"\d|-", path):
                 may_write |= self._writes(path)
         return self.command(words, place, raw) or may_write
 
-    def _expanded(self, word: str, place: _Place) -> str:
-        def value_of(match: re.Match[str]) -> str:
-            name = match[1] or match[2]
-            if name.isdigit():
-                return (
-                    place.arguments[int(name) - 1]
-                    if 0 < int(name) <= len(place.arguments)
-                    else match[0]
-                )
-            value = None if name == "PYTHONPATH" else self._environment.get(name)
-            return self._variables.get(name, value) or match[0]
-
-        plain = unquoted(word) if re.search(r"""['"\\]""", word) else word
-        return plain if word.startswith("'") else _VARIABLE.sub(value_of, plain)
-
     def _reads(self, *words: str) -> None:
-        self.reach.unled.update(name for word in words for name in self._names(word))
+        self.reach.unled.update(self._words.names(*words))
 
     def _writes(self, path: str) -> bool:
         """Note that a file is written. Returns whether that may be code."""
-        self.reach.targets.update(self._names(path, sure=True))
-        return bool(self._matching(os.path.basename(_UNKNOWN.sub("*", path))))
-
-    def _names(self, word: str, sure: bool = False) -> list[str]:
-        """The files that a word may mean. Where that depends on a variable, none is `sure`."""
-        path = word.rpartition("=")[2]
-        pattern = _UNKNOWN.sub("*", path)
-        if self._is_in_its_folder and not re.search(r"[*?[]", pattern):
-            return [name] if (name := self._version.name_of(path)) in self._version.files else []
-        last = os.path.basename(pattern)
-        if not last.strip("*") or (sure and "*" in last):
-            return []
-        return self._matching(re.sub(r"^(\*/|\.\.?/)+", "", pattern))
-
-    def _matching(self, pattern: str) -> list[str]:
-        """The files whose paths end as this does."""
-        if len(pattern) > 200:
-            return []
-        return [path[1:] for path in fnmatch.filter(self._version.slashed, f"*/{pattern}")]
+        self.reach.targets.update(self._words.sure_names([path]))
+        return self._words.may_be_code(path)
 
     def _beginning_of(self, program: str) -> bytes:
-        if "/" in program and len(names := self._names(program)) == 1:
+        if "/" in program and len(names := self._words.names(program)) == 1:
             return self._version.text(names[0])[:1024]
         is_known = program in (*_BUILT_IN, *programs.OPEN_NO_FILE)
         return b"" if is_known else beginning_on_disk(program, self._folder, self._environment)
+
+
+def _changes_the_path(before: Sequence[str], own: Sequence[str]) -> bool:
+    """Whether a command, or one of its wrappers, chooses an environment."""
+    is_activation = own and own[0] in (
+        "source",
+        ".",
+        "conda",
+        "mamba",
+        "micromamba",
+        "module",
+        "ml",
+    )
+    is_assigned = any(word.startswith("PATH=") for word in (*before, *own))
+    return bool(is_activation or is_assigned or ("run" in before and "admit" not in before))
 
 
 def _is_python(word: str) -> bool:

@@ -5,15 +5,23 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from admit.model.code import ALL_CONFIG, CONFIG_NOT_IN, MOST_NAMES, Code, Snapshot, some_of
+from admit.model.code import (
+    ALL_CONFIG,
+    CONFIG_NOT_IN,
+    MOST_NAMES,
+    MOST_SHOWN,
+    Code,
+    Snapshot,
+    some_of,
+)
 from admit.settings import Settings
 from admit.snapshot.hook import ledger as entries
-from admit.snapshot.hook.ledger import CONFIG, Ledger, is_among
+from admit.snapshot.hook.ledger import CONFIG, Ledger, is_among, status_of
 from admit.snapshot.hook.view import View
 from admit.snapshot.installing import hook_folder
 from admit.snapshot.invocation import Kind
@@ -82,6 +90,8 @@ class AttemptFromSnapshot:
         self._ledgers = [f"{self._store.path}/ledgers/{key}.{n}" for n in range(1, number + 1)]
         self.ledger_path, self._copies = self._ledgers[-1], list[Copies]()
         self._has_news = True
+        self._unwatched: dict[str, object] = {}
+        """The stamps at its start of the files that it may read with no hook."""
         self._read_before: set[str] = set()
         self._scripts_read_as_they_go: set[str] = set()
         self._own = inherited(self._version, written)
@@ -110,6 +120,7 @@ class AttemptFromSnapshot:
             hook = hook_folder(self._store) if reach.can_have_hook else ""
             self._lead_scripts(hook)
             self._write_ledger(log)
+        self._unwatched = self._stamps_of(reach.unled | self._scripts_read_as_they_go)
         if reach.may_write and (reach.may_run_python or is_awaited):
             waits = [] if reach.is_parallel else [entries.SHELL_WAITS]
             View(self.ledger_path).look(entries.OPENED + entries.SHELL, *waits)
@@ -134,22 +145,25 @@ class AttemptFromSnapshot:
         """Find what has been read and written."""
         files, reach = self._version.files, self._reach
         ledger = Ledger(self.ledger_path)
-        unwatched = reach.unled | self._scripts_read_as_they_go
+        unwatched = set(self._unwatched)
         # Something has dropped the hook, unless it failed before it came to any Python.
-        if ledger.is_lost or (has_succeeded and reach.pythons and not ledger.has_hook):
+        if ledger.is_lost or (has_succeeded and reach.runs_python and not ledger.has_hook):
             unwatched |= {name for name in files if name.endswith((".py", *CONFIG))}
         read = {*self._source.project.changed(files, unwatched)}
+        now = self._stamps_of(self._unwatched)  # one may have been changed, and changed back
+        read.update(name for name in now if now[name] != self._unwatched[name])
         written = {ALL_CONFIG} if files else set()
         if not ledger.is_lost and not (read or ledger.windows or ledger.stamps or self._own):
             written = ledger.names[entries.WROTE]
         elif not ledger.is_lost:
             with contextlib.suppress(OSError, ValueError):
                 view = View(self.ledger_path)
-                view.note_read_by_another(read)
+                for name in sorted(read):
+                    view.note_read_as_it_is(name)
                 written = _settled(view)
         read |= ledger.names[entries.READ_AS_IT_IS]
-        if reach.targets - {""}:
-            self._mark(reach.targets - {""})
+        if targets := reach.targets - {""}:
+            self._mark(targets)
         self._has_news = bool(read or written)
         names = tuple(map(printable, sorted(read)[:MOST_NAMES]))
         if len(written) > MOST_NAMES or not all(name.isprintable() for name in written):
@@ -164,6 +178,10 @@ class AttemptFromSnapshot:
         for path in [*ledgers, *(str(path) for copies in self._copies for path in copies.made)]:
             with contextlib.suppress(OSError):
                 os.unlink(path)
+
+    def _stamps_of(self, names: Iterable[str]) -> dict[str, object]:
+        statuses = {name: status_of(self._version.path_of(name)) for name in names}
+        return {n: s and (s.st_ino, s.st_size, s.st_mtime_ns) for n, s in statuses.items()}
 
     def _is_led(self, name: str) -> bool:
         return not is_among(name, self._own | self._reach.targets)
@@ -199,7 +217,7 @@ class AttemptFromSnapshot:
             (entries.WROTE, self._own | self._reach.targets),
             (entries.UNTRACKED, snapshot.untracked),
             (entries.READ_AS_IT_IS, self._read_before),
-            (entries.READ_AS_SUBMITTED, self._led[:3]),
+            (entries.READ_AS_SUBMITTED, self._led[:MOST_SHOWN]),
         ):
             lines += (kind + name for name in names)
         with contextlib.suppress(FileNotFoundError):

@@ -14,16 +14,15 @@ from pathlib import Path
 from admit.snapshot.hook.programs import is_python
 from admit.snapshot.invocation import Kind, interpreter_in, is_run_by_uv
 from admit.snapshot.kinds import COPY_PREFIX
-from admit.snapshot.reach import Script
+from admit.snapshot.reach import SETS_THE_PATH, Script
 from admit.snapshot.version import Version
 
-_SETS_THE_PATH = re.compile(r"""(?<![^\s;&|(])PYTHONPATH=(?=[^\s;&|)])(?!""|'')""")
 _OWN_SOURCE = re.compile(r"(\$\{?)BASH_SOURCE(\[0\])?(?![\w\[])")
 
 
 def with_hook(text: str, hook: str) -> str:
     """Some shell, with the hook first wherever it sets PYTHONPATH."""
-    return _SETS_THE_PATH.sub(lambda match: f"{match[0]}{shlex.quote(hook)}:", text)
+    return re.sub(SETS_THE_PATH, lambda match: f"{match[0]}{shlex.quote(hook)}:", text)
 
 
 def replaced(words: Sequence[str], script: Script, new: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ from admit.errors import AdmitError
 from admit.model.code import MOST_NAMES, Code, Snapshot, some_of
 from admit.settings import Settings, user_config
 from admit.snapshot.hook.ledger import CONFIG, status_of
-from admit.snapshot.kinds import is_named_as_code, may_be_code
+from admit.snapshot.kinds import is_named_as_code
 from admit.snapshot.listing import Listing, list_project, modules_in, root_around
 from admit.snapshot.reading import Project
 from admit.snapshot.store import CodeStore, Files, hash_of, id_of
@@ -69,20 +69,22 @@ def _afresh(
     live: str,
 ) -> Snapshot:
     taken_at, root = time.time(), root_around(folder)
-    project, listing = Project(settings, store, root), list_project(root) or Listing(root)
+    project = Project(settings, store, root)
+    own = settings.state_dir, settings.lock_dir, user_config().parent
+    # The root's own name is empty: a project may be one of those folders, and is still taken.
+    own_folders = tuple(filter(None, (project.name_of(f"{path.absolute()}/") for path in own)))
+    listing = list_project(root, own_folders) or Listing(root)
     names = listing.tracked | listing.new
     named = _scripts_among(project, scripts)
     unlisted = (project.path_of(script) for script in named - names if script.endswith(".py"))
     names.update(map(project.name_of, modules_in(map(os.path.dirname, unlisted))))
-    own = settings.state_dir, settings.lock_dir, user_config().parent
-    own_folders = tuple(project.name_of(f"{path.absolute()}/") for path in own)
     not_code = {project.name_of(os.path.abspath(p)) for p in (*data, settings.simulate or "/")}
     names = {name for name in names - not_code if not name.startswith(own_folders)}
     statuses = project.statuses(_without_links_out(project, names) | named)
     _check_size(statuses, root, live)
     files = _stored(store, project, project.entries(statuses, named), statuses)
     untracked = [name for name in listing.new & files.keys() if name.endswith(CONFIG)]
-    is_edited = any(may_be_code(name) for name in listing.differing)
+    is_edited = any(name in files or is_named_as_code(name) for name in listing.differing)
     is_clean = listing.commit and not is_edited and listing.new.isdisjoint(files)
     return Snapshot(
         Code(id_of(files), listing.commit, not is_clean),

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from admit.errors import AdmitError, StoreDown
@@ -13,7 +13,7 @@ from admit.machine.machine import Machine
 from admit.model.code import Snapshot, some_of
 from admit.model.job import JobRecord
 from admit.model.sweep import DONE, CodeTerms, KeptCode
-from admit.snapshot.invocation import invocation_of, scripts_named_by
+from admit.snapshot.invocation import scripts_named_by
 from admit.snapshot.store import CodeStore, Files, MissingCode, id_of
 from admit.snapshot.taking import differences, take_snapshot
 from admit.sweep.definition import Definition
@@ -221,13 +221,14 @@ class Continuity:
 
     def _programs_of(self, definition: Definition) -> tuple[str, ...]:
         words = definition.words(0)
-        names: Sequence[str] = [words[0]] if definition.source.file is None else []
-        names = [*names, *words[invocation_of(words, lambda _: b"").program :][: len(names)]]
+        names = words[:1]
         if self.snapshot:
             from admit.snapshot.running import FromSnapshot
 
             source = FromSnapshot(self._machine.settings, self.snapshot, current_folder())
-            names = [*names, *sorted(source.reach(words, os.environ).pythons)]
+            names = [*names, *sorted(source.reach(words, os.environ).programs)]
+        if definition.source.file is not None:  # each host has its own shell for the lines
+            names = [name for name in names if name != words[0]]
         return tuple(map(portable, find_programs(names, os.environ)))
 
     def _is_restarted_elsewhere(self) -> bool:

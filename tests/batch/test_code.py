@@ -202,7 +202,7 @@ def test_a_job_whose_snapshot_has_been_deleted_does_not_run(make_host):
     host, project = one_card_and_a_project(make_host)
     host.hold("gate")
     job_id = submit(host, "python", "train.py", cwd=project.folder)
-    shutil.rmtree(*host.folder.glob("state/code-*"))
+    next(host.folder.glob("state/code-*")).rename(host.folder / "deleted")
     host.finish("gate")
     (line,) = output(host, job_id, 125)
     assert line.startswith("admit: the snapshot ")

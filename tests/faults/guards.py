@@ -57,8 +57,8 @@ REMOVALS = {
     ),
     "the job's copy of the lock": (
         "job/foreground.py",
-        'swap(Supervisor, "start", lambda real: lambda job, environment, holder: '
-        "(real(job, environment, None), holder.begin(job._job.pid)))",
+        'swap(Supervisor, "start", lambda real: lambda job, command, environment, holder: '
+        "(real(job, command, environment, None), holder.begin(job._job.pid)))",
     ),
     "the stand-in": (
         "admission/stand_in.py",

@@ -17,6 +17,7 @@ IN_PYTHON = [
     ("open('t', 'w').write('own'); os.replace('t', 'conf/a.yaml')", "own"),
     ("shutil.copy('data/set', 'conf/a.yaml')", "early"),
     ("os.symlink('conf/a.yaml', 'link'); open('link', 'w').write('own')", "own"),
+    ("import io; io.FileIO('conf/a.yaml', 'w').write(b'own')", "own"),
     ("os.truncate('conf/a.yaml', 1)", "o"),
     ("os.remove('conf/a.yaml')", "False"),
     ("shutil.rmtree('conf')", "False"),

@@ -29,6 +29,7 @@ print(runpy.run_path('model.py')['NAME'], open('data/set').read())
 with tempfile.TemporaryDirectory() as out:
     shutil.copytree('conf', out + '/c')
     print(open(out + '/c/group/b.yaml').read(), oct(os.stat(out + '/c/a.yaml').st_mode))
+print(io.FileIO('conf/a.yaml').read(), isinstance(open('model.py', 'rb', 0), io.FileIO))
 class Holder: read, look = open, os.stat
 print(Holder().read('conf/a.yaml').read(), Holder().look('model.py').st_size)
 print(repr(open), io.open is open, shutil.rmtree.avoids_symlink_attacks)
@@ -139,6 +140,27 @@ def test_the_users_own_sitecustomize_runs_too(project, scratch):
     assert job.run().out == f"mine\n{scratch}/sitecustomize.py old"
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(open(here + '/../data/set').read())",
+        "print('early' * os.path.exists(here + '/../data/set'))",
+        "os.chdir(here); print(open('../data/set').read())",
+    ],
+)
+def test_data_is_found_by_way_of_a_folder_that_has_gone(project, code):
+    project.write(
+        {
+            "bin/x/show.py": f"import os; here = os.path.dirname(__file__)\n{code}".replace(
+                "../", "../../"
+            )
+        }
+    )
+    job = Submission(project, ["python", "bin/x/show.py"])
+    project.write({"bin": None})
+    assert job.run().out == "early"
+
+
 def test_a_link_that_the_job_moves_leads_to_its_new_target(project):
     project.write({"one/c.yaml": "one", "two/c.yaml": "two"})
     project.commit()
@@ -164,7 +186,7 @@ def test_what_a_child_with_no_hook_may_have_read_is_named(project, call, name):
     project.write({"conf/a.yaml": "new", "model.py": "NAME = 'new'"})
     ran = job.run()
     assert ran.changed == [name]
-    assert f"{name!r} is read as it is now" in ran.log
+    assert f"{name!r} has changed, and whatever reads it gets it as it is" in ran.log
 
 
 def test_if_no_python_had_the_hook_all_that_has_changed_is_named(project, scratch):
@@ -173,4 +195,4 @@ def test_if_no_python_had_the_hook_all_that_has_changed_is_named(project, scratc
     project.write({"model.py": "NAME = 'new'"})
     ran = job.run()
     assert (ran.out, ran.changed) == ("new old", ["model.py"])
-    assert "'model.py' is read as it is now" in ran.log
+    assert "'model.py' has changed, and whatever reads it gets it as it is" in ran.log

@@ -48,7 +48,7 @@ def test_a_script_that_is_edited_in_place_while_it_runs_goes_on_as_it_began(proj
 
 @pytest.mark.parametrize("edit", ["print 'new';", None])
 def test_a_script_in_another_language_finds_its_neighbours(project, edit):
-    text = "#!/usr/bin/perl\nuse FindBin; print 'old ', `cat $FindBin::RealBin/beside.txt`;"
+    text = "#!/usr/bin/perl\n$_ = __FILE__; s|[^/]*$||; print 'old ', `cat $_/beside.txt`;"
     project.write({"bin/run.pl": text, "bin/beside.txt": "beside"})
     jobs = [Submission(project, words) for words in (["perl", "bin/run.pl"], ["bin/run.pl"])]
     project.write({"bin/run.pl": edit})
@@ -189,3 +189,49 @@ def test_such_a_file_that_is_edited_while_the_job_runs_is_named(project):
 )
 def test_which_commands_take_their_script_from_their_input(command, reads_stdin):
     assert invocation_of(command.split(), lambda _: b"").reads_stdin == reads_stdin
+
+
+def test_so_is_one_that_is_edited_and_put_back(project):
+    wait = "touch up; until [ -e go ]; do sleep .01; done"
+    put_back = "python -c \"open('in' + '.sh', 'w').write('echo old')\""
+    project.write({"run.sh": f"{wait}; sh in.sh; {put_back}", "in.sh": "echo old"})
+    ran = Submission(project, ["sh", "run.sh"]).run({"in.sh": "echo newer"})
+    assert (ran.out, ran.changed) == ("newer", ["in.sh"])
+
+
+def test_a_copy_of_a_file_under_its_name_elsewhere_is_no_write_to_it(project):
+    job = Submission(
+        project, ["sh", "-c", "O=$(mktemp -d -p data); date >$O/a.yaml; python train.py"]
+    )
+    project.write({"conf/a.yaml": "new"})
+    assert job.run().out == "old old"
+
+
+def test_pythonpath_as_a_mere_word_is_left_alone(project):
+    project.write(
+        {"run.sh": 'echo PYTHONPATH=a; export "PYTHONPATH=pkg"; python -c "import train"'}
+    )
+    job = Submission(project, ["sh", "run.sh"])
+    project.write({"conf/a.yaml": "new"})
+    assert job.run().out == "PYTHONPATH=a\nold old"
+
+
+def test_a_script_that_calls_itself_many_times_is_read_quickly(project):
+    project.write({"run.sh": "".join(f"sh run.sh $1{n}\n" for n in range(20))})
+    assert Submission(project, ["sh", "run.sh", "x"]).reach.unled == {"run.sh"}
+
+
+@pytest.mark.parametrize(
+    ("command", "programs"),
+    [
+        ("timeout 1h python train.py", {"python"}),
+        ("./tool.py", {"python3"}),
+        ("sh plain.sh", {"sh", "torchrun"}),
+        ("sh activates.sh", {"sh"}),
+        ("conda run -n other python train.py", set()),
+    ],
+)
+def test_which_programs_must_be_those_of_the_submitters_path(project, command, programs):
+    scripts = {"plain.sh": "date; torchrun train.py", "activates.sh": "conda activate x; python"}
+    project.write(scripts | {"tool.py": "#!/usr/bin/env python3"})
+    assert Submission(project, command.split()).reach.programs == programs

@@ -190,6 +190,19 @@ def test_edits_do_not_reach_later_jobs(host, options):
     assert python(host, "-c", "import kit; print(kit.version())").out == "2\n"
 
 
+def test_a_multirun_in_a_submitted_job_has_that_jobs_code(host):
+    app = script("note(kit.NAME, cfg.b)", "import kit", config_path=".", config_name="config")
+    write(host, {"app.py": app, "kit.py": "NAME = 'old'", "config.yaml": "b: old"})
+    host.hold("gate", "-n", 2)
+    job_id = host.admit(
+        "submit", "-n", 2, sys.executable, "app.py", "-m", OURS, "+a=1,2"
+    ).out.strip()
+    write(host, {"app.py": "half typed (", "kit.py": "NAME = 'new'", "config.yaml": "b: new"})
+    host.finish("gate")
+    host.admit("wait", job_id)
+    assert notes(host) == [["old", "old"]] * 2
+
+
 CONSOLE_SCRIPT = "import sys\nfrom pkg.train import main\nsys.exit(main())"
 WITH_CLICK = """
     import click, sys

@@ -51,8 +51,7 @@ def with_programs(
 ) -> JobRecord:
     """The job with the paths of its programs, and with whether a changed file could hold it up."""
     words = list(map(native, job.command))
-    found = invocation_of(words, lambda _: b"")
-    names, may_be_held = [words[0], *words[found.program :][:1]], False
+    names, may_be_held = words[:1], False
     if job.snapshot:
         from admit.snapshot.reach import reach_of
         from admit.snapshot.store import CodeStore
@@ -60,6 +59,6 @@ def with_programs(
 
         version = Version(CodeStore(settings), job.snapshot, native(job.folder))
         reach = reach_of(words, stdin and native(stdin), version, environment)
-        names, may_be_held = [*names, *sorted(reach.pythons)], reach.may_be_held
+        names, may_be_held = [*names, *sorted(reach.programs)], reach.may_be_held
     programs = tuple(map(portable, find_programs(names, environment)))
     return replace(job, programs=job.programs or programs, may_be_held=may_be_held)

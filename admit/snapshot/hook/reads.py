@@ -5,6 +5,8 @@
 
 from __future__ import annotations
 
+import _io
+import abc
 import errno
 import io
 import os
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     _Made = TypeVar("_Made")
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
+_PATHS = str, bytes, os.PathLike
 _READING_MODES = "r", "rb", "rt", "br", "tr"
 
 
@@ -32,7 +35,10 @@ def lead_reads(view: View, replace: Replacements) -> None:
     def may_be_code(path: Any) -> bool:
         """The test that nearly every path fails, and so the only cost of reading data."""
         try:
-            return fspath(path).rpartition("/")[2] in last_parts
+            text: str = fspath(path)
+            if "/.." in text:
+                make_way(view, text)
+            return text.rpartition("/")[2] in last_parts
         except TypeError:  # bytes, or a descriptor
             return not isinstance(path, int)
 
@@ -60,7 +66,8 @@ def lead_reads(view: View, replace: Replacements) -> None:
     def statting(real: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
         def get_status(path: Any, **named: Any) -> os.stat_result:
             # Imports ask this thousands of times, so the usual case makes no further call.
-            if not named and type(path) is str and path.rpartition("/")[2] not in last_parts:
+            is_plain = not named and type(path) is str and "/.." not in path
+            if is_plain and path.rpartition("/")[2] not in last_parts:
                 return real(path)
             name = view.name_of(path, named.get("dir_fd")) if may_be_code(path) else None
             if name is None:
@@ -92,12 +99,36 @@ def lead_reads(view: View, replace: Replacements) -> None:
         found = [entry for entry in (real(path) if is_there else ()) if entry.name not in missed]
         return _Scan([*found, *(_Entry("." if path is None else path, part) for part in missed)])
 
+    def chdir(path: Any, real: Any = os.chdir) -> None:
+        if isinstance(path, _PATHS):
+            make_way(view, f"{os.fsdecode(path)}/..")
+        real(path)
+
+    replace.attribute(io, "FileIO", _raw_file_class(opener))
     replace.function(io.open, open_file)
     replace.function(os.open, open_descriptor)
     replace.function(os.stat, statting(os.stat))
     replace.function(os.lstat, statting(os.lstat))
-    for new in (access, listxattr, listdir, scandir):
+    for new in (access, chdir, listxattr, listdir, scandir):
         replace.function(getattr(os, new.__name__), new)
+
+
+def _raw_file_class(own_opener: Callable[[Any, int], int]) -> type:
+    """An `io.FileIO` that opens as `open` does, and that every raw file is still an instance of."""
+    real = _io.FileIO  # `io`'s has been replaced already, if this is a launcher inside a job
+
+    class Kind(abc.ABCMeta):
+        def __instancecheck__(cls, value: object) -> bool:
+            return cls.__subclasscheck__(type(value))
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return issubclass(kind, real) if cls is FileIO else super().__subclasscheck__(kind)
+
+    class FileIO(_io.FileIO, metaclass=Kind):
+        def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None):
+            super().__init__(file, mode, closefd, opener or own_opener)
+
+    return FileIO
 
 
 def _open_to_read(view: View, name: str, open_real: Callable[[], int], flags: int) -> int:
@@ -128,6 +159,7 @@ def _open_to_write(view: View, path: Any, flags: int, mode: int, dir_fd: int | N
 
 def names_written(view: View, path: Any, dir_fd: int | None = None) -> list[str]:
     """The names of the file that a write goes to: the path's own, and that of a link's target."""
+    make_way(view, path)
     part = os.fsdecode(path).rpartition("/")[2]
     is_config = part.endswith(CONFIG) and not part.endswith(".json")
     names = [view.name_of(path, dir_fd)] if is_config or part in view.last_parts else []
@@ -142,6 +174,7 @@ def names_written(view: View, path: Any, dir_fd: int | None = None) -> list[str]
 
 def with_folder(view: View, path: Any, create: Callable[[], _Made]) -> _Made:
     """Create a file or a folder. If the job only believes that its parent exists, make that too."""
+    make_way(view, path)
     try:
         return create()
     except FileNotFoundError:
@@ -151,9 +184,20 @@ def with_folder(view: View, path: Any, create: Callable[[], _Made]) -> _Made:
     return create()
 
 
+def make_way(view: View, path: Any) -> None:
+    """Make the folder that a path like `scripts/../data` goes through, if that has gone."""
+    before, up, _ = os.fsdecode(path).partition("/..") if isinstance(path, _PATHS) else ("", "", "")
+    folder = view.name_of(before, is_folder=True) if up and not status_of(before) else None
+    if folder is not None and os.access(view.root, os.W_OK):
+        _make_missed(view, folder)
+
+
 def _make_missed(view: View, folder: str) -> bool:
     if is_missed := folder in view.folders and view.is_missed(folder):
-        os.mkdir(view.path_of(folder))
+        try:
+            os.mkdir(view.path_of(folder))
+        except FileExistsError:  # another rank has made it
+            return True
     return is_missed
 
 
@@ -181,6 +225,7 @@ def _status_of_text(view: View, name: str) -> os.stat_result:
 
 def _missed_in(view: View, path: Any) -> tuple[list[Any], bool]:
     """What has gone from a folder and is to be listed, and whether the folder itself is there."""
+    make_way(view, path)
     name = view.name_of("." if path is None else path, is_folder=True)
     if name is None or name not in view.folders:
         return [], True

@@ -27,7 +27,7 @@ _PRIME = 0xD6E8FEB86659FD93A3B195354A39B74D
 
 def parse_version(data: bytes) -> dict[str, str]:
     fields = os.fsdecode(data).split("\0")
-    return {fields[at]: fields[at + 1] for at in range(0, len(fields) - 1, 2)}
+    return dict(zip(fields[::2], fields[1::2]))  # noqa: B905 (Python 3.8 has no `strict`)
 
 
 def mark_path(store: str, path: str, mark: str) -> str:
@@ -51,8 +51,7 @@ class View:
             self.files = parse_version(file.read())
         self.folders: dict[str, list[str]] = {}
         """By name, what each of the version's folders has in it."""
-        for name in self.files:
-            self._enter(name)
+        self._enter(self.files)
         self.last_parts = {"", ".", "..", "__init__.py", os.path.basename(self.root)}
         """Those of all paths that may mean code, so that one look-up passes any other path."""
         self.last_parts.update(*self.folders.values())
@@ -61,14 +60,15 @@ class View:
         self._unchanged: dict[str, str] = {}
         self._read: set[str] = set()
 
-    def _enter(self, name: str) -> None:
-        folder, slash, part = name.rpartition("/")
-        folder = folder or slash
-        if folder not in self.folders:
-            self.folders[folder] = []
-            if folder.strip("/"):
-                self._enter(folder)
-        self.folders[folder].append(part)
+    def _enter(self, names: Iterable[str]) -> None:
+        folders = self.folders
+        for name in names:
+            folder, slash, part = name.rpartition("/")
+            try:
+                folders[folder or slash].append(part)
+            except KeyError:
+                folders[folder or slash] = [part]
+                self._enter([folder] if folder else [])
 
     def name_of(self, path: Any, dir_fd: int | None = None, is_folder: bool = False) -> str | None:
         """The name of a path that may be the version's, or be new in one of its folders."""
@@ -160,7 +160,7 @@ class View:
 
     def note_read_as_it_is(self, name: str) -> None:
         if self.ledger.note(records.READ_AS_IT_IS, name):
-            self.say(f"{name!r} is read as it is now, and not as it was submitted")
+            self.say(f"{name!r} has changed, and whatever reads it gets it as it is now")
 
     def note_read_by_another(self, names: Iterable[str]) -> None:
         """Note which of these files have changed, since a program with no hook may read them."""
