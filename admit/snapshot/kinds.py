@@ -1,4 +1,6 @@
-"""Telling code from data by a file's name."""
+"""A file's name in its project, and telling code from data by that."""
+
+import os
 
 from admit.snapshot.hook.ledger import CONFIG
 from admit.snapshot.hook.programs import COMPILED
@@ -12,6 +14,12 @@ _ENDINGS = (*SCRIPTS, *CONFIG, *COMPILED, ".pyi", ".mk", ".j2", ".jinja", ".libs
 _WHOLE_NAMES = {*MAKEFILES, "CMakeLists.txt", "Snakefile", "Dockerfile"}
 COPY_PREFIX = ".admit-"
 """Begins the name of the copy that a script in another language is run from."""
+
+
+def name_under(root: str, path: str) -> str:
+    """A path's name in a project. Links are followed in its folder, and not in its last part."""
+    folder, part = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), part).removeprefix(f"{root.rstrip('/')}/")
 
 
 def is_named_as_code(name: str) -> bool:

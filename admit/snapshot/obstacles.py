@@ -25,7 +25,7 @@ def obstacles(
         if script.invocation.kind is Kind.INTERPRETER and not os.access(folder, os.W_OK):
             unled.add(script.name)  # its copy can't be put beside it
     gone = [name for name in reach.needed if not status_of(version.path_of(name))]
-    own, store = set(inherited(version, written)), str(version.store.path)
+    own, store = inherited(version, written), str(version.store.path)
     return [
         name
         for name in sorted({*project.changed(version.files, unled), *gone})

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 
 from admit.errors import AdmitError
 from admit.settings import Settings
-from admit.snapshot.hook.ledger import real_open, stamp_of, status_of
-from admit.snapshot.kinds import MAX_FILE_BYTES, is_named_as_code
+from admit.snapshot.hook.ledger import parse_pairs, real_open, stamp_of, status_of
+from admit.snapshot.kinds import MAX_FILE_BYTES, is_named_as_code, name_under
 from admit.snapshot.store import CodeStore, Files, hash_of
 from admit.util.files import draft_of
 
@@ -28,16 +28,13 @@ class Project:
         """By name: a file's stamp, a space, and its entry."""
         self._has_news = False
         with contextlib.suppress(OSError):
-            fields = os.fsdecode(self._path.read_bytes()).split("\0")
-            self._known = dict(zip(fields[:-1:2], fields[1::2], strict=False))
+            self._known = parse_pairs(self._path.read_bytes())
 
     def path_of(self, name: str) -> str:
         return name if name.startswith("/") else self._inside + name
 
     def name_of(self, path: str) -> str:
-        """A path's name. Links are followed in its folder, and not in its last part."""
-        folder, part = os.path.split(path)
-        return os.path.join(os.path.realpath(folder), part).removeprefix(self._inside)
+        return name_under(self.root, path)
 
     def statuses(self, names: Iterable[str]) -> dict[str, os.stat_result]:
         """Those of the plain files that are small enough to be code."""

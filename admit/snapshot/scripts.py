@@ -16,6 +16,7 @@ from admit.snapshot.invocation import Kind, interpreter_in, is_run_by_uv
 from admit.snapshot.kinds import COPY_PREFIX
 from admit.snapshot.reach import SETS_THE_PATH, Script
 from admit.snapshot.version import Version
+from admit.util.files import private_opener
 
 _OWN_SOURCE = re.compile(r"(\$\{?)BASH_SOURCE(\[0\])?(?![\w\[])")
 
@@ -98,5 +99,5 @@ class Copies:
 
 
 def _write(path: Path, text: bytes) -> None:
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(path, "wb", opener=private_opener) as file:
         file.write(text)

@@ -24,7 +24,8 @@ from urllib.parse import quote
 from admit.errors import AdmitError
 from admit.model.job import KEEP_RECORD_SECONDS
 from admit.settings import Settings
-from admit.util.files import refuse_if_anothers, sync_folder, write_private, writing
+from admit.snapshot.hook.ledger import parse_pairs
+from admit.util.files import private_opener, refuse_if_anothers, sync_folder, write_private, writing
 from admit.util.users import current_user
 
 Files = Mapping[str, str]
@@ -85,8 +86,7 @@ class CodeStore:
                 data = (self.path / "versions" / version).read_bytes()
             if hash_of(data)[:16] != version or not self.has(version):
                 raise MissingCode(f"the snapshot {version} is not in {self.path}")
-            fields = os.fsdecode(data).split("\0")
-            self._versions = {version: dict(zip(fields[::2], fields[1::2], strict=False))}
+            self._versions = {version: parse_pairs(data)}
         return self._versions[version]
 
     def text(self, entry: str) -> bytes:
@@ -109,7 +109,7 @@ class CodeStore:
             with writing(self.path):
                 drafts.mkdir(0o700)
                 for text in texts:
-                    with open(f"{drafts}/{hash_of(text)}", "wb", opener=_privately) as file:
+                    with open(f"{drafts}/{hash_of(text)}", "wb", opener=private_opener) as file:
                         file.write(text)
                 _sync([f"{drafts}/{name}" for name in os.listdir(drafts)])
                 for name in os.listdir(drafts):
@@ -171,7 +171,3 @@ def _touched(path: str) -> bool:
     except OSError:
         return os.path.exists(path)
     return True
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

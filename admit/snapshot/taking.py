@@ -82,12 +82,13 @@ def _afresh(
     names = {name for name in names - not_code if not name.startswith(own_folders)}
     statuses = project.statuses(_without_links_out(project, names) | named)
     _check_size(statuses, root, live)
-    files = _stored(store, project, project.entries(statuses, named), statuses)
+    files = project.entries(statuses, named)
+    version = _store(store, project, files, statuses)
     untracked = [name for name in listing.new & files.keys() if name.endswith(CONFIG)]
     is_edited = any(name in files or is_named_as_code(name) for name in listing.differing)
     is_clean = listing.commit and not is_edited and listing.new.isdisjoint(files)
     return Snapshot(
-        Code(id_of(files), listing.commit, not is_clean),
+        Code(version, listing.commit, not is_clean),
         os.path.relpath(root, folder),
         taken_at,
         tuple(sorted(untracked)) if len(untracked) <= MOST_NAMES else ("",),
@@ -120,17 +121,17 @@ def _of_this_job(
     statuses = project.statuses(written | (named - view.files.keys()))
     files = {name: entry for name, entry in view.files.items() if name not in written}
     files.update(project.entries(statuses, statuses))
-    version = id_of(_stored(store, project, files, statuses))
+    version = _store(store, project, files, statuses)
     code = replace(own.code, id=version, dirty=own.code.dirty or version != own.code.id)
     return replace(own, code=code, root=os.path.relpath(view.root, folder))
 
 
-def _stored(
+def _store(
     store: CodeStore, project: Project, files: Files, statuses: Mapping[str, os.stat_result]
-) -> Files:
-    """Store a version, unless it is here. Raises _Changed if a file is not as its status says."""
-    if store.has(id_of(files)):
-        return files
+) -> str:
+    """Store a version, and return its id. Raises _Changed if a file is not as its status says."""
+    if store.has(version := id_of(files)):
+        return version
     lacking = store.lacking(files)
 
     def texts() -> Iterator[bytes]:
@@ -145,7 +146,7 @@ def _stored(
 
     store.add_texts(texts())
     store.add_version(files)
-    return files
+    return version
 
 
 def _scripts_among(project: Project, paths: Iterable[str]) -> set[str]:

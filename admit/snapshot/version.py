@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from admit.model.code import Snapshot
 from admit.snapshot.invocation import interpreter_in
+from admit.snapshot.kinds import name_under
 from admit.snapshot.store import CodeStore
 
 
@@ -16,15 +17,13 @@ class Version:
         self.store, self.snapshot, self.folder = store, snapshot, folder
         self.root = os.path.realpath(os.path.join(folder, snapshot.root))
         self.files = store.files(snapshot.code.id)
-        self._inside = f"{self.root.rstrip('/')}/"
         self._texts: dict[str, bytes] = {}
         self.closures: dict[frozenset[str], set[str]] = {}
         """What `mentions` has worked out, which every trial of a sweep would ask again."""
 
     def name_of(self, path: str) -> str:
         """The name of a path from the job's folder."""
-        folder, part = os.path.split(os.path.join(self.folder, path.replace("\0", "")))
-        return os.path.join(os.path.realpath(folder), part).removeprefix(self._inside)
+        return name_under(self.root, os.path.join(self.folder, path.replace("\0", "")))
 
     def path_of(self, name: str) -> str:
         return os.path.join(self.root, name)

@@ -43,24 +43,24 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SoFar:
     has_success: bool
     is_running: bool
 
 
-def takes_new_code(wishes: Wishes, standing: Standing) -> bool | None:
+def takes_new_code(wishes: Wishes, so_far: SoFar) -> bool | None:
     """Whether a sweep whose code has changed goes on with the new. None if the user must say."""
     if wishes.same_code or wishes.new_code:
         return wishes.new_code
-    if wishes.retry_failed or not (standing.has_success or standing.is_running):
+    if wishes.retry_failed or not (so_far.has_success or so_far.is_running):
         return True
     return None
 
 
-def takes_new_environment(wishes: Wishes, standing: Standing) -> bool:
+def takes_new_environment(wishes: Wishes, so_far: SoFar) -> bool:
     """A sweep with no success yet may have lacked something, and has no results to mix with."""
     is_another_try = wishes.retry_failed or not wishes.is_resumed
-    return is_another_try and not (standing.has_success or standing.is_running)
+    return is_another_try and not (so_far.has_success or so_far.is_running)
 
 
 def fingerprints_of(files: Files) -> dict[str, str]:
@@ -140,7 +140,7 @@ class Continuity:
         same = {name: files[name] for name, one in fingerprints_of(files).items() if one in known}
         if id_of(same) == kept.code.id and not self._store.has(kept.code.id):
             self._store.add_version(same)
-        is_new = takes_new_code(self.wishes, self._standing())
+        is_new = takes_new_code(self.wishes, self._so_far())
         if self._store.has(kept.code.id):
             old = self._store.files(kept.code.id)
             changed = differences(old, files)
@@ -205,7 +205,7 @@ class Continuity:
             with contextlib.suppress(StoreDown):
                 now = SweepStore(self._machine.connection, current_user(), self._name).epoch()
                 epoch = epoch if now is None else now
-        is_new = kept.epoch != epoch or takes_new_environment(self.wishes, self._standing())
+        is_new = kept.epoch != epoch or takes_new_environment(self.wishes, self._so_far())
         return None if is_new else kept
 
     def _enter(self, kept: KeptEnvironment) -> None:
@@ -232,16 +232,16 @@ class Continuity:
         return tuple(map(portable, find_programs(names, os.environ)))
 
     def _is_restarted_elsewhere(self) -> bool:
-        return self._machine.has_redis and self._standing().is_running
+        return self._machine.has_redis and self._so_far().is_running
 
-    def _standing(self) -> Standing:
+    def _so_far(self) -> SoFar:
         sweep = None
         with contextlib.suppress(StoreDown):
             sweep = read_sweep(self._machine, current_user(), self._name)
         if not (sweep := sweep or from_journals(self._machine, self._name)):
-            return Standing(has_success=False, is_running=False)
+            return SoFar(has_success=False, is_running=False)
         self._hosts = [host.host for host in sweep.hosts]
-        return Standing(sweep.counts[DONE] > 0, any(host.active for host in sweep.hosts))
+        return SoFar(sweep.counts[DONE] > 0, any(host.active for host in sweep.hosts))
 
 
 def _goes_on(definition: Definition, digest: str) -> bool:

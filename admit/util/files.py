@@ -81,9 +81,14 @@ def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = 
         return True
 
 
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` by which a new file is its owner's alone."""
+    return os.open(path, flags, 0o600)
+
+
 def append_privately(path: Path | str) -> BinaryIO:
     """Open a log, which if new only its owner can read."""
-    return open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
+    return open(path, "ab", buffering=0, opener=private_opener)
 
 
 def make_private_folder(path: Path) -> None:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from admit.sweep.continuity import Standing, Wishes, takes_new_code, takes_new_environment
+from admit.sweep.continuity import SoFar, Wishes, takes_new_code, takes_new_environment
 from support import until
 from support.project import Project
 
@@ -55,8 +55,8 @@ def start_and_hold(host, project, trial, *arguments, **options):
     ],
 )
 def test_which_code_and_environment_a_run_has(wishes, has_success, is_running, code, environment):
-    standing = Standing(has_success, is_running)
-    assert (takes_new_code(wishes, standing), takes_new_environment(wishes, standing)) == (
+    so_far = SoFar(has_success, is_running)
+    assert (takes_new_code(wishes, so_far), takes_new_environment(wishes, so_far)) == (
         code,
         environment,
     )

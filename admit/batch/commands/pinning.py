@@ -8,12 +8,16 @@ from admit.errors import BadRequest
 from admit.job.command import find_programs
 from admit.job.environment import Environment
 from admit.job.escapes import check_command
+from admit.model.code import Snapshot
 from admit.model.job import JobRecord
 from admit.settings import Settings
 from admit.snapshot.invocation import Kind, invocation_of, scripts_named_by
 from admit.snapshot.kinds import MAX_FILE_BYTES
 from admit.util.portable_text import native, portable
 from admit.util.text import quoted
+
+Taken = dict[tuple[str, tuple[str, ...]], Snapshot]
+"""The snapshots that one command has taken, by folder and scripts, for its like jobs to share."""
 
 
 def script_on_input(job: JobRecord, file: BinaryIO | None) -> str | None:
@@ -35,15 +39,20 @@ def script_on_input(job: JobRecord, file: BinaryIO | None) -> str | None:
     return portable(os.fsdecode(data))
 
 
-def with_snapshot(settings: Settings, job: JobRecord, environment: Environment) -> JobRecord:
+def with_snapshot(
+    settings: Settings, job: JobRecord, environment: Environment, taken: Taken | None = None
+) -> JobRecord:
     """The job with the code that is in its folder now, or with none if it is `live`."""
     if job.live:
         return replace(job, snapshot=None)
     from admit.snapshot.taking import take_snapshot
 
     folder = native(job.folder)
-    scripts = scripts_named_by(list(map(native, job.command)), folder, environment)
-    return replace(job, snapshot=take_snapshot(settings, folder, scripts))
+    scripts = tuple(scripts_named_by(list(map(native, job.command)), folder, environment))
+    taken = {} if taken is None else taken
+    if (folder, scripts) not in taken:
+        taken[folder, scripts] = take_snapshot(settings, folder, scripts)
+    return replace(job, snapshot=taken[folder, scripts])
 
 
 def with_programs(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
+from admit.batch.commands.pinning import Taken, script_on_input, with_programs, with_snapshot
 from admit.batch.commands.submission import send
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import fetch_code
@@ -35,7 +35,8 @@ def retry(
     """
     if job := next((job for job in jobs if not job.is_over), None):
         raise AdmitError(f"{job.id} is still {job.state}", "cancel it first, or wait for it")
-    prepared = {job.id: _prepared(lookup, job, same_code, live) for job in jobs}
+    taken: Taken = {}
+    prepared = {job.id: _prepared(lookup, job, same_code, live, taken) for job in jobs}
     wanted = list(prepared)
     sent: dict[str, JobRecord] = {}
 
@@ -62,7 +63,9 @@ def retry(
         yield from (sent[old_id] for old_id in wanted if old_id in sent)
 
 
-def _prepared(lookup: JobLookup, found: FoundJob, same_code: bool, live: bool) -> _Again:
+def _prepared(
+    lookup: JobLookup, found: FoundJob, same_code: bool, live: bool, taken: Taken
+) -> _Again:
     machine, settings = lookup.machine, lookup.machine.settings
     job, job_input = as_submitted(lookup, found, "retry")
     if job.sweep:
@@ -80,7 +83,7 @@ def _prepared(lookup: JobLookup, found: FoundJob, same_code: bool, live: bool) -
         environment = afresh(environment)  # any reservation that it was in has ended
     if not same_code:
         check_folder(job)
-        job = with_snapshot(settings, replace(job, live=live or job.live), environment)
+        job = with_snapshot(settings, replace(job, live=live or job.live), environment, taken)
     elif job.snapshot:
         fetch_code(settings, job.snapshot.code.id, addresses_of(lookup, found))
     else:

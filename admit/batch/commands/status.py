@@ -6,10 +6,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from admit.batch.hosts.revival import revive_elsewhere, revive_here, runners_of_user
+from admit.batch.hosts.revival import heard_runners, revive_elsewhere, revive_here
 from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
 from admit.batch.records.tidy import tidy_if_due
-from admit.claims import notices
 from admit.errors import AdmitError, StoreDown
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
@@ -99,8 +98,7 @@ class Describer:
         return job.state in (FAILED, SKIPPED, LOST) and job.id not in self._retries
 
     def _code(self, job: FoundJob) -> Code | None:
-        attempt = job.attempt
-        code = job.summary.code if attempt or not job.record else job.record.summary(None).code
+        attempt, code = job.attempt, job.summary.code
         if not code or not attempt:
             return code
         if attempt.started_at and attempt.written is None:
@@ -212,12 +210,8 @@ class Describer:
 
     @functools.cached_property
     def _every_runner(self) -> list[RunnerNotice]:
-        found = notices.read_all(self._machine.folder, notices.RUNNER, RunnerNotice)
-        if self._machine.has_redis:
-            with contextlib.suppress(StoreDown):
-                found += runners_of_user(self._lookup)
-        found.sort(key=lambda runner: -runner.silent_seconds)
-        return [runner for runner in found if runner.user == current_user()]
+        found = heard_runners(self._lookup, asks_redis=self._machine.has_redis)
+        return sorted(found, key=lambda runner: -runner.silent_seconds)
 
     @functools.cached_property
     def _forgotten(self) -> set[str]:

@@ -1,19 +1,16 @@
 """`admit wait`: following jobs to their end, and keeping their runners alive meanwhile."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from admit.batch.hosts import launch
-from admit.batch.hosts.revival import revive_elsewhere, revive_here, runners_of_user
+from admit.batch.hosts.revival import heard_runners, revive_elsewhere, revive_here
 from admit.batch.records.lookup import FoundJob, JobLookup
-from admit.claims import notices
-from admit.errors import AdmitError, StoreDown, Unavailable
-from admit.model.job import DONE, FAILED, QUEUED, RunnerNotice
+from admit.errors import AdmitError, Unavailable
+from admit.model.job import DONE, FAILED, QUEUED
 from admit.util.text import counted
 from admit.util.units import format_duration
-from admit.util.users import current_user
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _REVIVE_HERE_SECONDS, _REVIVE_ELSEWHERE_SECONDS = 2.0, 10.0
@@ -49,13 +46,9 @@ def watch(
 def _holds_on(lookup: JobLookup, jobs: Sequence[FoundJob]) -> set[str]:
     """What runners say of those of these jobs that a changed file holds back."""
     queued = {j.id: j for j in jobs if j.state == QUEUED and (not j.record or j.record.may_be_held)}
-    runners = (
-        notices.read_all(lookup.machine.folder, notices.RUNNER, RunnerNotice) if queued else []
-    )
-    if any(job.hosts != (lookup.host,) for job in queued.values()):
-        with contextlib.suppress(StoreDown):
-            runners += runners_of_user(lookup)
-    lines = (line for runner in runners if runner.user == current_user() for line in runner.held)
+    is_any_elsewhere = any(job.hosts != (lookup.host,) for job in queued.values())
+    runners = heard_runners(lookup, asks_redis=is_any_elsewhere) if queued else []
+    lines = (line for runner in runners for line in runner.held)
     return {line for line in lines if line.partition(" ")[0] in queued}
 
 

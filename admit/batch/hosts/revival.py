@@ -7,7 +7,8 @@ from admit.batch.hosts import launch
 from admit.batch.records.answers import answer
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.spool import OPEN
-from admit.errors import StoreError
+from admit.claims import notices
+from admit.errors import StoreDown, StoreError
 from admit.model.job import RunnerNotice
 from admit.util.users import current_user
 
@@ -57,6 +58,15 @@ def revive_elsewhere(lookup: JobLookup, jobs: Iterable[FoundJob]) -> None:
     silent = [address for host, address in addresses.items() if address and host not in alive]
     for failure in ssh.failures(revive, silent):
         lookup.machine.say(f"can't restart your runner on {failure}")
+
+
+def heard_runners(lookup: JobLookup, asks_redis: bool) -> list[RunnerNotice]:
+    """The user's runners that the claim folder shows and, unless it is down, that Redis knows."""
+    found = notices.read_all(lookup.machine.folder, notices.RUNNER, RunnerNotice)
+    if asks_redis:
+        with contextlib.suppress(StoreDown):
+            found += runners_of_user(lookup)
+    return [runner for runner in found if runner.user == current_user()]
 
 
 def runners_of_user(lookup: JobLookup) -> list[RunnerNotice]:

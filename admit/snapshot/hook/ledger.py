@@ -50,6 +50,12 @@ def status_of(path: str) -> os.stat_result | None:
         return None
 
 
+def parse_pairs(data: bytes) -> dict[str, str]:
+    """Read names and values that each end in a null byte, as a version has them."""
+    fields = os.fsdecode(data).split("\0")
+    return dict(zip(fields[::2], fields[1::2]))  # noqa: B905 (Python 3.8 has no `strict`)
+
+
 def encoded(records: list[str]) -> bytes:
     return os.fsencode("".join(f"{record}\0" for record in records))
 

@@ -25,11 +25,6 @@ _SETTLED_SECONDS = 2
 _PRIME = 0xD6E8FEB86659FD93A3B195354A39B74D
 
 
-def parse_version(data: bytes) -> dict[str, str]:
-    fields = os.fsdecode(data).split("\0")
-    return dict(zip(fields[::2], fields[1::2]))  # noqa: B905 (Python 3.8 has no `strict`)
-
-
 def mark_path(store: str, path: str, mark: str) -> str:
     """It does without `hashlib`, since an import from within the hook would come back to it."""
     return f"{store}/marks/{int.from_bytes(os.fsencode(path), 'big') % _PRIME:032x}.{mark}"
@@ -48,7 +43,7 @@ class View:
         self.root, self.store, version, self._log, taken_at, _ = self.ledger.header
         self.taken_at, self._inside = float(taken_at), self.root.rstrip("/") + "/"
         with real_open(f"{self.store}/versions/{version}", "rb") as file:
-            self.files = parse_version(file.read())
+            self.files = records.parse_pairs(file.read())
         self.folders: dict[str, list[str]] = {}
         """By name, what each of the version's folders has in it."""
         self._enter(self.files)
