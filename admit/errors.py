@@ -28,6 +28,13 @@ class DiskFull(ConfigError):
     """There is no room for one of admit's own files."""
 
 
+class StateAway(ConfigError):
+    """A folder of `state_dir` that was there can't be read now. It says nothing of any job."""
+
+    def __init__(self, path: object, why: str | None) -> None:
+        super().__init__(f"can't read {path}: {why}", "your jobs wait until it is back")
+
+
 class DriverError(AdmitError):
     """The NVIDIA driver is missing, broken or hung."""
 

@@ -85,7 +85,8 @@ class Decider:
 
     def _plan(self, situation: Situation, devices: list[Device], passing: set[str]) -> Plan:
         claim, ahead, reconciled = situation
-        if claim.request.share or any(other.request.share for other in ahead):
+        may_preempt = any(holder.request.preemptible for holder in reconciled.holders)
+        if may_preempt or claim.request.share or any(other.request.share for other in ahead):
             devices = attribute(devices, reconciled.holders)
         waiters = [
             waiter.changed(unresponsive=True) if waiter.id in passing else waiter

@@ -11,6 +11,7 @@ from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.timings import IDENTITIES_LAST, RECHECK_SECONDS
 from admit.planner.holdings import is_drained_by
+from admit.planner.preemption import may_end
 from admit.planner.usage import held_whole
 from admit.util.clock import Clock
 
@@ -66,7 +67,9 @@ class DeviceReader:
         if recheck and (in_service or not closed):
             self._probe.recheck(RECHECK_SECONDS)
         everything = {device.uuid for device in self._probe.devices}
-        devices = self._probe.read(skip=everything - (in_service - held))
+        # A job is not worth ending if someone outside admit is on its card too.
+        yielding = {uuid for holder in holders if may_end(claim, holder) for uuid in holder.devices}
+        devices = self._probe.read(skip=everything - (in_service - (held - yielding)))
         return self.grace.mark(devices, claim, held, began)
 
     def _candidates(self, claim: Claim) -> tuple[str, ...]:

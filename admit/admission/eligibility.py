@@ -14,7 +14,7 @@ from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.planner import usage
 from admit.planner.deadlock import deadlocked_with
-from admit.planner.plan import QUOTA_SLACK
+from admit.planner.quota import QUOTA_SLACK
 from admit.planner.selection import eligible
 from admit.util.text import quoted
 from admit.util.units import format_duration

@@ -46,8 +46,8 @@ class RedisEntry:
         self._has_looked = False
         self._listener: Listener | None = None
         self._shown_at = -math.inf
-        self._shown: tuple[str, int] | None = None
-        """The reason and the count that Redis was last told."""
+        self._shown: tuple[str, int, float] | None = None
+        """The reason, the count and the kept quota that Redis was last told."""
         self.start_by: float | None = None
         """For Redis to be told with the next reason."""
         self._standing: Standing | None = None
@@ -90,11 +90,17 @@ class RedisEntry:
             and bool(self.last.rules)
             and any_free_card_will_do(claim)
             and claim.request.max_wait is None
+            and not self.last.policy.quota_keepers
+            and (self.last.policy.max_gpus(claim.user) is None or self._is_fresh)
             and all(
                 waiter.processes.holder_pid == claim.processes.holder_pid for waiter in scan.waiters
             )
             and (claim.request.preemptible or not any(c.request.preemptible for c in scan.held))
         )
+
+    @property
+    def _is_fresh(self) -> bool:
+        return self._clock.monotonic() < self._read_again_at
 
     def note_refusal(self, uuid: str) -> None:
         """Note that Redis would not lease a device, and after two refusals plan without it.
@@ -113,7 +119,7 @@ class RedisEntry:
         """
         contested = self.last.contested and at_front
         due = self._clock.monotonic() - self._shown_at > claim.ttl
-        due = due or (reason, claim.wait.count) != self._shown
+        due = due or (reason, claim.wait.count, claim.wait.keeps_quota) != self._shown
         if (contested or due) and self._machine.has_redis and claim.request.max_wait != 0:
             with contextlib.suppress(StoreDown, PasswordRefused):
                 return self.show(claim, reason, contested)
@@ -121,7 +127,8 @@ class RedisEntry:
 
     def show(self, claim: Claim, reason: str, contested: bool = False) -> str:
         """Write the wait to Redis. Returns who has cancelled it there, if anyone has."""
-        self._shown_at, self._shown = self._clock.monotonic(), (reason, claim.wait.count)
+        self._shown_at = self._clock.monotonic()
+        self._shown = reason, claim.wait.count, claim.wait.keeps_quota
         seconds = SHOWN_FOR_TTLS * claim.ttl
         standing = self._standing if contested else None
         claim = claim.changed(reason=reason, start_by=self.start_by, standing=standing)

@@ -30,6 +30,16 @@ class Submitted(NamedTuple):
     may_keep: bool = True
 
 
+class Avoidance(NamedTuple):
+    """The cards on which a request's work has failed; see `Wait`."""
+
+    avoids: tuple[str, ...] = ()
+    shuns: tuple[str, ...] = ()
+    """The worst first."""
+    may_go_elsewhere: bool = False
+    """Whether another host has the work too. If not, it shuns cards only if enough are left."""
+
+
 @dataclass
 class RequestContext:
     """The facts about the asking process that bear on its request, and its callbacks."""
@@ -52,6 +62,7 @@ class RequestContext:
     on_wait: Say | None = None
     """Gets the lines that say why it waits, in place of the machine's `say`."""
     submitted: Submitted | None = None
+    avoidance: Avoidance = field(default_factory=Avoidance)
     more_trials: int = 0
     oldest_at: float | None = None
     """For a wait that takes the place of another, that one's `Claim.oldest_at`."""

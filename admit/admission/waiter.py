@@ -166,7 +166,7 @@ class Waiter:
         self._parent, context = find_place(machine, self._request, self._context)
         self._context = context
         claim = new_claim(machine, self._request, context, self._parent, self._clock.time())
-        claim = claim.changed(candidates=self._reader.first_candidates(claim))
+        claim = claim.changed(**self._wait_among(self._reader.first_candidates(claim)))
         eligibility.warn_of_ambiguity(machine, context)
         scan = folder.scan()
         unchanged_for = time.time() - folder.changed_at() / 1e9
@@ -247,7 +247,8 @@ class Waiter:
         # Redis has only now been read, and may have changed who is ahead or who leads.
         if entry.amend(request=request) or foreign or entry.has_moved(position):
             position = entry.find_position(policy, foreign)._replace(scan=position.scan)
-        policy = replace(position.policy, values=policy.values, usage=policy.usage)
+        order = position.policy
+        policy = replace(policy, standings=order.standings, by_arrival=order.by_arrival)
         return position, Situation(entry.claim, position.ahead, replace(reconciled, policy=policy))
 
     def _publish(self, position: Position, found: Plan, has_read: bool) -> None:
@@ -258,6 +259,7 @@ class Waiter:
             victims = None  # no job is ended on old readings; a waiter ahead preempts first
         self.could_preempt = bool(victims)
         entry.follow_plan(found.held_back.get(claim.id), None if claim.wait.is_offered else victims)
+        entry.amend(keeps_quota=found.keeps_quota.get(claim.id, 0.0))
         entry.follow_promotion(position)
 
     def _with_parent(self, reconciled: Reconciled) -> Reconciled:
@@ -276,8 +278,16 @@ class Waiter:
         """Choose the candidates anew if the host's devices have changed. Returns whether so."""
         if (found := self._reader.new_candidates(self.entry.claim)) is None:
             return False
-        self.entry.amend(candidates=found)
+        self.entry.amend(**self._wait_among(found))
         return True
+
+    def _wait_among(self, candidates: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+        """The fields of a `Wait` that follow from its candidates."""
+        avoids, shuns, may_go_elsewhere = self._context.avoidance
+        needed = 0 if may_go_elsewhere else self._request.most or len(candidates)
+        while shuns and len(set(candidates) - set(shuns)) < needed:
+            shuns = shuns[:-1]
+        return {"candidates": candidates, "avoids": avoids, "shuns": shuns}
 
     def _try_grant(self, situation: Situation, uuids: tuple[str, ...]) -> bool:
         machine, (claim, _, reconciled) = self._machine, situation

@@ -10,14 +10,15 @@ from typing import Any
 from admit.admission.environment import project_meant
 from admit.batch.commands import submission
 from admit.batch.commands.cancel import cancel_jobs
-from admit.batch.commands.waiting import exit_status_of, wait_for
+from admit.batch.commands.waiting import exit_status_of, find_when_present, wait_for
 from admit.batch.hosts import launch
 from admit.batch.records.lookup import FoundJob, JobLookup
-from admit.errors import BadRequest
+from admit.errors import BadRequest, ConfigError
 from admit.library.api import log_message
 from admit.machine.machine import Machine
 from admit.model.request import parse_request
 from admit.settings import Settings, load_settings
+from admit.util.files import os_error_as
 from admit.util.job_names import default_name
 from admit.util.moments import parse_begin
 from admit.util.parsing import named
@@ -54,8 +55,12 @@ class Job:
         Raises `Unavailable` if it is not over after `max_wait`.
         """
         seconds = None if max_wait is None else named("max_wait", parse_duration, max_wait)
-        with self._tracked() as (lookup, job):
-            return exit_status_of(wait_for(lookup, [job], seconds)[0])
+        with (
+            Machine(self._settings, self._say) as machine,
+            _plain_errors(f"can't follow {self.id}"),
+        ):
+            jobs = find_when_present(lookup := JobLookup(machine), [self.id], seconds)
+            return exit_status_of(wait_for(lookup, jobs, seconds)[0])
 
     def cancel(self) -> None:
         """Have it ended, or taken out of the queue. This does not wait for its processes to end."""
@@ -64,7 +69,10 @@ class Job:
 
     @contextlib.contextmanager
     def _tracked(self) -> Iterator[tuple[JobLookup, FoundJob]]:
-        with Machine(self._settings, self._say) as machine:
+        with (
+            Machine(self._settings, self._say) as machine,
+            _plain_errors(f"can't follow {self.id}"),
+        ):
             lookup = JobLookup(machine)
             launch.revive(lookup.folder, self._say)
             yield lookup, lookup.find(self.id)
@@ -101,7 +109,7 @@ def submit(
         on=_texts(on),
         after=_texts(after),
         after_any=_texts(after_any),
-        begin_at=None if begin is None else named("begin", parse_begin, begin),
+        begin=None if begin is None else named("begin", parse_begin, begin),
         retries=retries,
         log=None if log is None else os.fspath(log),
         reservation=reservation,
@@ -111,8 +119,13 @@ def submit(
     request["project"] = project_meant(request.get("project"))
     checked = parse_request(n=n if options.needs_gpu else None, **request)
     say = say_nothing if quiet else log_message
-    with Machine(load_settings(say), say) as machine:
-        return Job(submission.submit(machine, command, checked, options).id, machine.settings, say)
+    with Machine(load_settings(say), say) as machine, _plain_errors("can't submit the job"):
+        prepared = submission.prepare(machine, command, checked, options)
+        return Job(submission.send(machine, *prepared).id, machine.settings, say)
+
+
+def _plain_errors(cause: str) -> contextlib.AbstractContextManager[None]:
+    return os_error_as(ConfigError, cause, "check state_dir, disk space and `ulimit -a`")
 
 
 def _texts(value: Jobs) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import admit
 from admit.batch.commands import control, logs
-from admit.batch.hosts import code_transfer
+from admit.batch.hosts import code_transfer, offers
 from admit.batch.hosts.intake import Intake, check_folder
 from admit.batch.hosts.revival import revive_here
 from admit.batch.hosts.ssh import REPLY
@@ -73,11 +73,14 @@ class _FarEnd:
         job_input = records.from_record(JobInput, question["input"])
         self._require_same_pool(question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
+        self._lookup.folder.require_present()
         check_folder(job)
         if job.snapshot and not self._store.has(job.snapshot.code.id):
             return {"lacks_code": True}
         conditions = job_input.conditions and conditions_on_arrival(job_input.conditions)
         self._intake = Intake(self._machine, job, environment, job_input.stdin, conditions)
+        if not question["is_alone"]:
+            self._intake.join_others()
         return records.to_record(self._intake.offer)
 
     def _do_code(self, question: Record) -> Record:
@@ -88,6 +91,10 @@ class _FarEnd:
             raise ValueError("no job has been checked")
         self._intake.fit_folder()
         self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
+        return {}
+
+    def _do_keep_only(self, question: Record) -> Record:
+        offers.keep_only(self._lookup, question["job"], question["hosts"])
         return {}
 
     def _do_revive(self, question: Record) -> Record:
@@ -101,13 +108,14 @@ class _FarEnd:
 
     def _do_update(self, question: Record) -> Record:
         changes = {key: question["changes"].get(key) for key in control.UPDATABLE}
-        job = self._own_job(question)
-        control.update_here(self._lookup, job.id, control.parse_changes(**changes))
+        job, parsed = self._own_job(question), control.parse_changes(**changes)
+        control.update_here(self._lookup, job.id, parsed, question.get("only_check", False))
         return {}
 
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)
-        _send(logs.open_log(job), question["follow"], lambda: logs.has_ended(self._lookup, job.id))
+        log = logs.open_log(job, logs.Shown(*question.get("shown", ())))
+        _send(log, question["follow"], lambda: logs.has_left(self._lookup, job))
 
     def _do_trial_log(self, question: Record) -> Record:
         attempt = records.from_record(TrialAttempt, question["attempt"])
@@ -177,7 +185,7 @@ def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoRetur
 
     with log:
         _reply({})
-        logs.copy(log, sys.stdout.buffer, is_over if follow else None)
+        logs.copy(log, logs.writer(sys.stdout.buffer), is_over if follow else None)
     raise SystemExit
 
 

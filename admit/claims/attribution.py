@@ -58,7 +58,14 @@ def job_of(pid: int, leases: Sequence[Claim]) -> Claim | None:
 def _attributed(process: Process, holders: Sequence[Claim]) -> Process:
     if claim_id := _claim_of(process.pid, holders):
         return replace(process, claim=claim_id)
-    return replace(process, is_untraceable=process.pid == 1 or _has_ended(process.pid))
+    is_untraceable = process.pid == 1 or _has_ended(process.pid)
+    return replace(process, is_untraceable=is_untraceable, is_in_container=_is_nested(process.pid))
+
+
+def _is_nested(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        return any(line.startswith(b"NSpid:") and len(line.split()) > 2 for line in file)
+    return False
 
 
 def _has_ended(pid: int) -> bool:

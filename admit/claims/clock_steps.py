@@ -7,10 +7,7 @@ since boot, and a step shows as a change in that.
 import time
 
 from admit.model.claim import Claim
-from admit.util.clock import boot_id, booted_at
-
-SMALLEST_STEP = 1.0
-"""A smaller difference may only be a pause between reading the two clocks."""
+from admit.util.clock import SMALLEST_STEP, boot_id, booted_at
 
 
 def is_of_this_boot(claim: Claim) -> bool:

@@ -28,7 +28,7 @@ from admit.claims.standings import Standings
 from admit.errors import ConfigError
 from admit.model.claim import ID_PATTERN, Claim
 from admit.model.timings import UNRESPONSIVE_AFTER
-from admit.util.clock import boot_id, booted_at
+from admit.util.clock import SMALLEST_STEP, boot_id, booted_at
 from admit.util.users import simulated_user, user_name
 
 _STRAY_FILE_AGE = 60.0
@@ -135,7 +135,7 @@ class ClaimFolder:
 
     def scan(self, with_waiters: bool = True) -> FolderScan:
         """A waiter that was read before is as it was then: `check_waiter` reads its amendments."""
-        if abs(booted_at() - self._booted_at) > clock_steps.SMALLEST_STEP:
+        if abs(booted_at() - self._booted_at) > SMALLEST_STEP:
             self._booted_at, self._parsed, self._known_dead = booted_at(), {}, set()
         scan = FolderScan()
         names = [n for n in self._names() if with_waiters or not n.endswith(".wait")]

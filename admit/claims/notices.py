@@ -18,7 +18,7 @@ from admit.util import records
 from admit.util.users import simulated_user, user_name
 
 FORMAT = 1
-SWEEP, RUNNER = "sweep", "runner"
+SWEEP, RUNNER, ENDING = "sweep", "runner", "ending"
 _Notice = TypeVar("_Notice")
 
 

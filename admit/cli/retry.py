@@ -1,6 +1,8 @@
 import click
 
 from admit.cli.options import command, live_option, open_machine, quiet_option, refuse_together
+from admit.cli.unkillable import in_own_session
+from admit.job.signals import Interrupts
 from admit.util.declare import flag
 
 
@@ -9,7 +11,7 @@ from admit.util.declare import flag
 @flag("--same-code", "Run the code that it was submitted with, and not the present code.")
 @live_option
 @quiet_option
-def retry(ids: tuple[str, ...], same_code: bool, live: bool, quiet: bool) -> None:
+def retry(ids: tuple[str, ...], same_code: bool, live: bool, quiet: bool) -> int:
     """Submit each job again with the present code, and its command, folder, environment and hosts.
 
     Each is a new job, with no --begin. It waits for the retries of the jobs that it waited for, and
@@ -25,5 +27,11 @@ def retry(ids: tuple[str, ...], same_code: bool, live: bool, quiet: bool) -> Non
     refuse_together(same_code=same_code, live=live)
     with open_machine(quiet) as machine:
         lookup = JobLookup(machine)
-        for job in retrying.retry(lookup, list(map(lookup.find_own, ids)), same_code, live):
-            click.echo(job.id)
+        jobs = list(map(lookup.find_own, ids))
+
+        def send(interrupts: Interrupts) -> None:
+            for job in retrying.retry(lookup, jobs, same_code, live):
+                interrupts.deferring = True
+                click.echo(job.id)
+
+        return in_own_session(send) or 0

@@ -12,6 +12,8 @@ from admit.cli.options import (
     request_options,
     reservation_option,
 )
+from admit.cli.unkillable import in_own_session
+from admit.job.signals import Interrupts
 from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.moments import parse_begin
 
@@ -20,7 +22,7 @@ from admit.util.moments import parse_begin
 @repeatable("--on", "HOSTS", "Whichever frees first: node1,node2, any, or here.  [here]")
 @repeatable("--after", "IDS", "Once these have succeeded; else it is skipped.")
 @repeatable("--after-any", "IDS", "Once these have ended, however.")
-@option("--begin begin_at", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
+@option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this.  [under ~/.local/state/admit]", type=PATH)
 @flag("--follow", "Then show its output, and exit as it does.")
@@ -44,17 +46,24 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
     from admit.batch.commands import submission
     from admit.util.job_names import default_name
 
-    keys = "on", "after", "after_any", "begin_at", "retries", "log", "reservation", "live"
+    keys = "on", "after", "after_any", "begin", "retries", "log", "reservation", "live"
     own = {key: options.pop(key) for key in keys}
     own["input"] = sys.stdin and sys.stdin.buffer
     if (options["n"] or "").strip() == "0":
         own["needs_gpu"], options["n"] = False, None
     request = request_from(options, default_name(command))
     with open_machine(quiet) as machine:
-        job = submission.submit(machine, command, request, submission.SubmitOptions(**own))
-        click.echo(job.id)
-        if not follow:
-            return 0
+        prepared = submission.prepare(machine, command, request, submission.SubmitOptions(**own))
+
+        def send(interrupts: Interrupts) -> None:
+            def announce() -> None:
+                interrupts.deferring = True  # from now on the job stands
+                click.echo(prepared.job.id)
+
+            submission.send(machine, *prepared, announce)
+
+        if (status := in_own_session(send)) != 0 or not follow:
+            return status or 0
         from admit.cli.render.jobs import follow_job
 
-        return follow_job(machine, job.id)
+        return follow_job(machine, prepared.job.id)

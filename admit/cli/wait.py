@@ -19,9 +19,10 @@ def wait(ids: tuple[str, ...], max_wait: float | None, quiet: bool) -> int:
     Example:
       admit wait $train $evaluate && ./publish.sh
     """
+    from admit.batch.commands.waiting import find_when_present
     from admit.batch.records.lookup import JobLookup
     from admit.cli.render.jobs import wait_and_tell
 
     with open_machine(quiet) as machine:
         lookup = JobLookup(machine)
-        return wait_and_tell(lookup, list(map(lookup.find, ids)), max_wait)
+        return wait_and_tell(lookup, find_when_present(lookup, ids, max_wait), max_wait)

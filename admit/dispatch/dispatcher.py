@@ -7,7 +7,6 @@ import os
 import queue
 import resource
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -17,11 +16,11 @@ from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.admission.redis_entry import LastLook
-from admit.admission.request_context import RequestContext
+from admit.admission.request_context import Avoidance, RequestContext
 from admit.admission.waiter import Waiter
 from admit.claims.folder import ClaimFolder
 from admit.dispatch.retry import Action, RetryPolicy
-from admit.dispatch.source import Launch, TrialSource
+from admit.dispatch.source import Launch, Seat, TrialSource
 from admit.dispatch.trial import TrialProcess
 from admit.errors import AdmitError, CommandError, Shortage
 from admit.job import preload
@@ -108,6 +107,8 @@ class Dispatcher:
         """Of a wait that was called off. Only a grant starts a sweep's promotion afresh."""
         self._last_look: LastLook | None = None
         self._giving_way = False
+        self._avoidance = Avoidance()
+        """That of the present wait."""
         self._releasing = 0
         """How many trials have ended, and have yet to tell Redis."""
 
@@ -242,6 +243,7 @@ class Dispatcher:
         )
         context.oldest_at, context.more_trials = self._oldest_at, self._more_trials()
         context.no_nest_option = self._no_nest_option
+        context.avoidance = self._avoidance = self._source.avoidance()
         waiter, holder = Waiter(self._machine, request, context, earlier=self._last_look), None
         try:
             with contextlib.ExitStack() as wait:
@@ -258,7 +260,7 @@ class Dispatcher:
                 )
                 if holder:
                     self._retry_policy.note_grant()
-                    if not self._giving_way and self._start(holder):
+                    if not self._giving_way and not self._has_new_shuns() and self._start(holder):
                         self._oldest_at = None
                     else:
                         holder.release("released")
@@ -280,9 +282,13 @@ class Dispatcher:
         return (
             not self._is_taking_trials
             or self._giving_way
+            or self._has_new_shuns()
             or self._retry_policy.must_begin_again(bool(self._running))
             or not self._source.has_work()
         )
+
+    def _has_new_shuns(self) -> bool:
+        return self._source.avoidance().shuns != self._avoidance.shuns
 
     def _tell(self, message: str) -> None:
         """Pass on why it waits, unless trials run: waiting for one more card is then no news."""
@@ -334,17 +340,16 @@ class Dispatcher:
         """Take a trial from the source, and start its process. None if that came to nothing."""
         where = holder.describe() if holder else "the CPU"
         variables = holder.variables if holder else no_gpu_variables(self._environment)
-        if not self._is_taking_trials or not (launch := self._source.take(token, where, variables)):
+        labels = {device.uuid: device.label for device in holder.devices} if holder else {}
+        seat = Seat(token, where, variables, labels)
+        if not self._is_taking_trials or not (launch := self._source.take(seat)):
             return None
         environment = {**(launch.environment or self._environment), **variables}
         environment["ADMIT_SWEEP"] = self._request.name
         environment["ADMIT_TRIAL"] = str(launch.trial)
         environment["ADMIT_ATTEMPT"] = str(launch.attempt)
-        # With the claim's descriptor, a trial keeps its devices even if this process is killed.
-        descriptors = [*launch.descriptors, *([holder.descriptor] if holder else [])]
-        popen = {"stdin": subprocess.DEVNULL, "pass_fds": descriptors, **launch.popen}
         try:
-            process.start(launch.words, environment, **popen)
+            process.start(launch.spawn, launch.words, environment)
         except Shortage:
             launch.put_back()
             raise
@@ -364,13 +369,14 @@ class Dispatcher:
         """A trial's own thread: wait for its end, report that, and release its devices."""
         if not launch:
             return over.set()
-        ending = "failed"
+        ending, process = "failed", self._running[token]
         try:
-            outcome = self._running[token].wait(
+            outcome = process.wait(
                 lambda message: self._machine.say(f"trial {launch.trial}: {message}")
             )
             ending = outcome.ending if outcome.ending in ENDINGS else "cancelled"
             launch.on_end(outcome)
+            process.let_go()
             self._give_way()
         except Exception as error:
             self.close(error)

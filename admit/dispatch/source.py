@@ -1,10 +1,25 @@
 """What a dispatcher runs: the trials of `admit sweep`, or the jobs of a Hydra multirun."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
+from admit.admission.request_context import Avoidance
+from admit.dispatch.children import Spawn
 from admit.model.outcome import Outcome
+
+
+class Seat(NamedTuple):
+    """Where a trial is to run."""
+
+    token: str
+    """The id of its lease."""
+    where: str
+    """Its devices, in words."""
+    variables: Mapping[str, str]
+    """Those that put it on them."""
+    labels: Mapping[str, str]
+    """Of its devices, by UUID."""
 
 
 @dataclass
@@ -18,8 +33,7 @@ class Launch:
     """Called once, from any thread, before the devices are released."""
     put_back: Callable[[], None]
     """Called instead, if admit lacked the means to start it. It is then to be taken again."""
-    popen: dict[str, Any] = field(default_factory=dict)
-    descriptors: Sequence[int] = ()
+    spawn: Spawn
     environment: Mapping[str, str] | None = None
     """In place of this process's. The variables of its lease are added."""
 
@@ -36,8 +50,8 @@ class TrialSource(Protocol):
     def is_spent(self) -> bool:
         """Whether there never will be again."""
 
-    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch | None:
-        """Take the next trial, under the lease with this id.
+    def avoidance(self) -> Avoidance:
+        """The cards that the next trial should keep off."""
 
-        `where` describes its devices, and `variables` are those that put it on them.
-        """
+    def take(self, seat: Seat) -> Launch | None:
+        """Take the next trial."""

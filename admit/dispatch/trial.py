@@ -4,17 +4,18 @@ import contextlib
 import functools
 import math
 import os
-import subprocess
+import signal
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from admit.admission.holder import Holder
 from admit.claims.attribution import variable_of
+from admit.dispatch.children import Child, Spawn
 from admit.job.command import Command
 from admit.model.claim import LEASE
-from admit.model.outcome import Outcome
+from admit.model.outcome import INTERRUPTED, Outcome
 from admit.model.timings import LINGER_SECONDS
 from admit.settings import Settings
 from admit.util.text import Say
@@ -52,27 +53,25 @@ class TrialProcess:
         self._lock = threading.Lock()
         self._older = self._last_listed
         self._asked_to_end: tuple[str, str] | None = None
+        self._child: Child | None = None
         self._ending: Ending | None = None
         self._hurried = self._gone = False
         self._left = ""
         """The names of the processes that outlive the command and, at last, the trial."""
 
-    def start(self, words: Sequence[str], environment: Mapping[str, str], **popen: Any) -> None:
-        self._process: subprocess.Popen[bytes] = Command(words).start(
-            environment, start_new_session=True, **popen
-        )
-        self._pid = self._process.pid
+    def start(self, spawn: Spawn, words: Sequence[str], environment: Mapping[str, str]) -> None:
+        # With the claim's descriptor, a trial keeps its devices even if this process is killed.
+        claim = self._holder.descriptor if self._holder else None
+        self._child = child = spawn(Command(words), environment, claim)
+        self._pid = child.pid
         self._unreaped[self._pid] = self._holder
         if self._holder:
             self._holder.begin(self._pid, session=self._pid)
 
     def wait(self, say: Say) -> Outcome:
         """Wait for the command, and for what it left running. It names those to `say`."""
-        # Leave the command unreaped until the end. Its pid names the session, and can't be reused.
-        cleanly = False
-        with contextlib.suppress(ChildProcessError):
-            end = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
-            cleanly = end is not None and (end.si_code, end.si_status) == (os.CLD_EXITED, 0)
+        assert self._child
+        cleanly = (status := self._child.wait()) == 0
         pause, name_at = 0.01, time.monotonic() + LINGER_SECONDS
         while not self._all_have_ended(cleanly):
             if time.monotonic() >= name_at and self._left and not self._asked_to_end:
@@ -83,10 +82,15 @@ class TrialProcess:
         if self._left:
             say(f"{self._left} detached from the trial, and has no lease from now on")
         del self._unreaped[self._pid]
-        status = self._process.wait()
-        if self._asked_to_end:
-            return Outcome(self._asked_to_end[0], status, self._asked_to_end[1])
-        return Outcome("failed" if status else "finished", status)
+        lost = INTERRUPTED, "its parent process was killed, so how it ended is not known"
+        if cause := self._asked_to_end or (lost if status is None else None):
+            return Outcome(cause[0], -signal.SIGKILL if status is None else status, cause[1])
+        return Outcome("failed" if status else "finished", status or 0)
+
+    def let_go(self) -> None:
+        """Call this once what `wait` returned has been recorded."""
+        if self._child:
+            self._child.let_go()
 
     def end(self, ending: str, why: str) -> None:
         """From any thread: have it sent SIGTERM, and SIGKILL if that is not enough."""
@@ -120,6 +124,8 @@ class TrialProcess:
                 with contextlib.suppress(OSError):  # short of descriptors for now
                     if not self._gone:
                         members = self._members
+                        if self._child and not self._ending:
+                            self._child.note_ending()
                         self._ending = self._ending or Ending(members.everyone, self._kill_after)
                         if self._hurried:
                             self._ending.hurry()

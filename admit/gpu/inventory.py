@@ -40,14 +40,19 @@ class InventoryFile:
                 self.boot += f" {os.stat(settings.simulate).st_mtime_ns}"
 
     def load(self) -> Inventory:
-        with contextlib.suppress(ConfigError):
-            found = records.from_text(Inventory, read_small_text(self._path))
-            if found and found.boot == self.boot:
-                return found
-        return Inventory(self.boot)
+        found = self._read()
+        return found if found.boot == self.boot else Inventory(self.boot)
+
+    def uuids_in_any_boot(self) -> set[str]:
+        return {device.uuid for device in self._read().devices}
 
     def save(self, inventory: Inventory) -> None:
         with contextlib.suppress(ConfigError, OSError):
             nearest = next(folder for folder in self._path.parents if folder.exists())
             if nearest.stat().st_uid == os.geteuid():  # under sudo, it would lock its owner out
                 write_private(self._path, records.to_text(inventory))
+
+    def _read(self) -> Inventory:
+        with contextlib.suppress(ConfigError):
+            return records.from_text(Inventory, read_small_text(self._path)) or Inventory()
+        return Inventory()

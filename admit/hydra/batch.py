@@ -1,5 +1,6 @@
 """One batch of a multirun's jobs, as a source of trials for the dispatcher."""
 
+import functools
 import pickle
 import tempfile
 from collections import deque
@@ -9,7 +10,9 @@ from typing import IO
 from hydra.core.utils import JobReturn, JobStatus, filter_overrides
 from omegaconf import DictConfig, open_dict
 
-from admit.dispatch.source import Launch
+from admit.admission.request_context import Avoidance
+from admit.dispatch.children import OwnChild
+from admit.dispatch.source import Launch, Seat
 from admit.errors import AdmitError
 from admit.hydra.code import MultirunCode
 from admit.hydra.handover import Handover
@@ -53,7 +56,11 @@ class Batch:
         """Not before every job has returned, since one that is preempted runs again."""
         return len(self.returns) == len(self._overrides)
 
-    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch:
+    def avoidance(self) -> Avoidance:
+        return Avoidance()
+
+    def take(self, seat: Seat) -> Launch:
+        _, where, variables, _ = seat
         index, attempt = self._pending.popleft()
         number = self._first_number + index
         config = self._compose(self._overrides[index])
@@ -90,7 +97,8 @@ class Batch:
             else:
                 self._collect(index, given, result, outcome)
 
-        return Launch(number, attempt, words, on_end, put_back, {}, descriptors, environment)
+        spawn = functools.partial(OwnChild, descriptors)
+        return Launch(number, attempt, words, on_end, put_back, spawn, environment)
 
     def _keep_to_the_lease(self, job: DictConfig, variables: Mapping[str, str]) -> None:
         """Give the lease's values to those of its variables that Hydra would set in the job."""

@@ -24,6 +24,7 @@ from admit.machine.machine import Machine
 from admit.model.outcome import Outcome
 from admit.model.timings import LINGER_SECONDS
 from admit.util.files import present_umask
+from admit.util.text import Say
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
@@ -47,8 +48,10 @@ class Supervisor:
     from another.
     """
 
-    def __init__(self, interrupts: Interrupts, kill_after: float, machine: Machine) -> None:
-        self._interrupts, self._say = interrupts, machine.say
+    def __init__(
+        self, interrupts: Interrupts, kill_after: float, machine: Machine, say: Say | None = None
+    ) -> None:
+        self._interrupts, self._say = interrupts, say or machine.say
         self._settings = machine.settings
         self._holder: Holder | None = None
         self._kill_after = kill_after
@@ -57,6 +60,9 @@ class Supervisor:
         self._ending: Ending | None = None
         self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
         self._thread = threading.get_ident()
+        self._is_terminated = False
+        self.may_have_been_cut_short = False
+        """Whether a SIGTERM from outside found the job running, and ready to handle it."""
         self.left_running = False
         """Whether it stopped waiting for processes that the claim must still last for."""
         self.daemons = ""
@@ -73,8 +79,8 @@ class Supervisor:
         environment: Mapping[str, str],
         holder: Holder | None,
         prepare: Callable[[], None] | None = None,
-    ) -> None:
-        """`prepare` is called in the job's process, before its program starts."""
+    ) -> int:
+        """Returns the job's pid. `prepare` is called in that process, before its program starts."""
         # Passing the unchanged umask keeps Popen off posix_spawn, where glibc would leave two
         # signals ignored in the job.
         options: dict[str, Any] = {"close_fds": False, "umask": self._umask}
@@ -92,6 +98,15 @@ class Supervisor:
         if holder:
             self._holder = holder
             holder.begin(self._job.pid)
+        return self._job.pid
+
+    def has_been_terminated(self, within: float = 0.0) -> bool:
+        """Whether this process has had SIGTERM from outside its job, or gets it so soon."""
+        may_be_pending = "_job" in vars(self) and threading.get_ident() == self._thread
+        if may_be_pending and not self._is_terminated:
+            received = signal.sigtimedwait([signal.SIGTERM], within)
+            self._is_terminated = bool(received and self._is_from_outside(received))
+        return self._is_terminated or signal.SIGTERM in self._interrupts.deferred
 
     def end(self, ending: str, why: str) -> None:
         """From any thread: send SIGTERM, and SIGKILL if that is not enough."""
@@ -181,6 +196,8 @@ class Supervisor:
             received = signal.sigtimedwait(self._watched, seconds)
         if received is None or received.si_signo not in self._watched - {signal.SIGCHLD}:
             return None
+        if received.si_signo == signal.SIGTERM and self._is_from_outside(received):
+            self._note_termination()
         if self._status is not None:
             if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
                 from admit.job import tree
@@ -190,6 +207,21 @@ class Supervisor:
             with contextlib.suppress(OSError):
                 os.kill(self._job.pid, received.si_signo)
         return received.si_signo
+
+    def _is_from_outside(self, received: signal.struct_siginfo) -> bool:
+        """False for a script's `kill 0`, which reaches this process too."""
+        with contextlib.suppress(OSError):
+            if received.si_pid and os.getsid(received.si_pid) == os.getsid(0):
+                return False
+        return received.si_pid != self._job.pid
+
+    def _note_termination(self) -> None:
+        from admit.job import tree
+
+        self._is_terminated = True
+        self._reap()
+        job = tree.by_pid([self._job.pid]) if self._status is None else []
+        self.may_have_been_cut_short |= any(map(tree.may_catch_sigterm, job))
 
     def _job_has_it_too(self, received: signal.struct_siginfo) -> bool:
         """Whether the job got this signal directly, as from the terminal, or sent it.

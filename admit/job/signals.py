@@ -34,8 +34,11 @@ class Interrupts:
         self.deferring = False
         # Leave ignored signals alone, or `nohup` would not reach the job: exec resets a handler.
         self.caught = [n for n in ENDING_SIGNALS if signal.getsignal(n) != signal.SIG_IGN]
-        for number in self.caught:
-            signal.signal(number, self._handle)
+        self._before = {number: signal.signal(number, self._handle) for number in self.caught}
+
+    def restore(self) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.deferring:

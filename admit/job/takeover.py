@@ -90,6 +90,7 @@ class Takeover:
             if ending:
                 ending.step()
             elif why := begun or self._why_it_must_end():
+                self._amend(being_ended=why)  # a trial's parent must not take its exit for success
                 ending = Ending(self._members.everyone, self._claim.request.kill_after)
             time.sleep(STEP_SECONDS if ending else min(_TICK_SECONDS, self._claim.ttl / 6))
         if bell:
@@ -150,9 +151,12 @@ class Takeover:
         """Record in the claim why it is stale, or with None that it no longer is."""
         if unattended != self._claim.processes.unattended:
             self._claim, self._renew_at = self._claim.changed(unattended=unattended), 0
-            with contextlib.suppress(OSError):
-                if self._descriptor is not None:
-                    claim_file.append(self._descriptor, {"unattended": unattended})
+            self._amend(unattended=unattended)
+
+    def _amend(self, **fields: object) -> None:
+        with contextlib.suppress(OSError):
+            if self._descriptor is not None:
+                claim_file.append(self._descriptor, fields)
 
     def _renew_if_due(self) -> None:
         if self._claim.namespace and time.monotonic() >= self._renew_at:

@@ -84,7 +84,11 @@ def handles_sigterm(process: psutil.Process) -> bool:
     A shell runs its trap only once its children have ended, so they can't be spared. A program that
     turns out not to catch it dies at once, and its children get theirs then.
     """
-    return _catches(process, signal.SIGTERM) is not False and not _is_shell(process)
+    return may_catch_sigterm(process) and not _is_shell(process)
+
+
+def may_catch_sigterm(process: psutil.Process) -> bool:
+    return _catches(process, signal.SIGTERM) is not False
 
 
 def meant_for(number: int, processes: set[psutil.Process]) -> set[psutil.Process]:

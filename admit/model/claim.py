@@ -57,6 +57,12 @@ class Wait:
     """When it became its user's oldest request that could run. It is promoted from then."""
     held_back: str | None = None
     """`BY_QUOTA` or `BY_DEVICES`, if it could not start even once the present holders had left."""
+    keeps_quota: float = 0.0
+    """The GPUs of its user's quota that are kept for it, since it was overdue and lacked them."""
+    avoids: tuple[str, ...] = ()
+    """The UUIDs on which its work has failed, the latest last. It prefers any others."""
+    shuns: tuple[str, ...] = ()
+    """The UUIDs that it won't take for now, since they may be bad cards."""
     victims: tuple[str, ...] = ()
     """The ids of the preemptible holders that it asks to end."""
     blocks: tuple[str, ...] = ()

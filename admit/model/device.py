@@ -35,6 +35,8 @@ class Process:
     is_untraceable: bool = observed(False)
     """On a leased device, whether its pid tells nothing. It has ended, or NVML gives another
     number for it: the host's in some containers, and 1 under gVisor."""
+    is_in_container: bool = observed(False)
+    """On a leased device, for a process of no claim: whether it has pids of its own."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ class Offer:
     """Its name for `ssh`."""
     log: str
     """Where the job's log is, if it runs there."""
+    folder: str = ""
+    """The job's folder there, as `mounts.folder_mark` gives it. With none, the job never moves."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,12 @@ class JobRecord:
     sweep: SweepPart | None = None
     """With this, the host's own admit runs the sweep, and `command` is only for show."""
     queued_at: float | None = None
-    """When this host got a job that others got too. Its clock may differ from the submitter's."""
+    """When this host got it. Its clock may differ from the submitter's."""
+    clock: str | None = None
+    """The `clock.setting` of `queued_at`, and of a `begin_at` that follows from a delay."""
+    begin_delay: float | None = None
+    turn: float | None = None
+    """Orders a spool's jobs. It is `queued_at`, unless the clock has been set back."""
     snapshot: Snapshot | None = None
     live: bool = False
     """Whether it was asked to have no snapshot. A job from before snapshots has neither."""
@@ -109,6 +116,15 @@ class JobRecord:
     @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(offer.host for offer in self.offers)
+
+    @property
+    def arrived_at(self) -> float:
+        return self.queued_at or self.submitted_at
+
+    @property
+    def place(self) -> float:
+        """Of two like jobs, the one with the lesser starts first."""
+        return self.turn or self.submitted_at
 
     def offer_to(self, host: str | None) -> Offer | None:
         return next((offer for offer in self.offers if offer.host == host), None)
@@ -151,11 +167,21 @@ class JobInput:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """Where one of a job's attempts has failed."""
+
+    host: str
+    devices: tuple[str, ...] = ()
+    at_once: bool = False
+
+
+@dataclass(frozen=True)
 class Attempt:
     """One try at a job. A job's state is that of its latest attempt, or `queued` with none.
 
     A job that ends in the queue gets a last attempt that never started. One that has ended in the
-    state `queued` is to be followed by another.
+    state `queued` is to be followed by another. So is a **false start**, which was ended or given
+    up before its command began.
     """
 
     number: int
@@ -178,6 +204,34 @@ class Attempt:
     """As in `Code`, for this attempt and those before it."""
     written: tuple[str, ...] | None = None
     """The code that it, or work before it, may have written. None if nobody has watched."""
+    is_starting: bool = False
+    """Whether it is `running`, and its supervisor has yet to start the command; see `life.py`."""
+    false_starts: int = 0
+    """How many of the attempts before it were false starts."""
+    hosts: tuple[str, ...] = ()
+    """Those that keep the job, so that any may make its next attempt. Empty if only `host` may."""
+    declined_by: tuple[str, ...] = ()
+    """Those of `hosts` that could not start it."""
+    failures: tuple[Failure, ...] = ()
+    """The last few, up to and with this attempt."""
+    pid_namespace: int | None = None
+    """Its supervisor's."""
+    clock: str | None = None
+    """The `clock.setting` of `ended_at`."""
+
+    @property
+    def has_started(self) -> bool:
+        return self.started_at is not None and not self.is_starting
+
+    @property
+    def starts(self) -> int:
+        """How many times the job has started."""
+        return self.number - self.false_starts - (not self.has_started)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has ended, and the next attempt is for whichever host takes the job."""
+        return self.state == QUEUED and len(self.hosts) > 1
 
     @property
     def passes_on(self) -> tuple[str, ...]:
@@ -188,7 +242,7 @@ class Attempt:
     @property
     def tries(self) -> int:
         """Its number among the attempts that count against `--retries`."""
-        return self.number - self.preemptions
+        return self.number - self.false_starts - self.preemptions
 
     @property
     def is_last(self) -> bool:
@@ -205,8 +259,10 @@ def progress_of(attempt: Attempt | None) -> int:
     """A number that grows as a job goes on, so that of two reports the later can be told."""
     if attempt is None:
         return 0
-    steps = (attempt.started_at is not None) * (1 + (attempt.state != RUNNING))
-    return 3 * attempt.number - 2 + steps
+    if attempt.state == RUNNING:
+        return 3 * attempt.number - 2 + attempt.has_started
+    was_closed_in_the_queue = not attempt.started_at and not attempt.ending
+    return 3 * attempt.number - 2 * was_closed_in_the_queue
 
 
 @dataclass(frozen=True)
@@ -222,6 +278,11 @@ class Summary:
     code: Code | None = None
     retry_of: str | None = None
 
+    @property
+    def keepers(self) -> tuple[str, ...]:
+        """The hosts that have the job, or may get it."""
+        return (self.attempt.hosts or (self.attempt.host,)) if self.attempt else self.hosts
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -236,6 +297,8 @@ class Listing:
     cancelled_by: str | None = None
     is_written_off: bool = False
     """Whether it counts as cancelled already: no host had taken it, or the cancel was forced."""
+    take: str = ""
+    """Tells the latest take from any other, so that only it can be given back."""
 
 
 @dataclass(frozen=True)
@@ -269,11 +332,23 @@ class RunnerNotice:
     """What keeps it from queueing or starting its jobs, such as a full disk."""
     held: tuple[str, ...] = ()
     """For the first few jobs that wait because of a changed file: the id, a space, and why."""
+    folder: str = ""
+    """A checksum of its `JobFolder`'s path."""
     silent_seconds: float = observed(0.0)
 
     @property
     def is_silent(self) -> bool:
         return self.silent_seconds > SILENT_AFTER
+
+
+@dataclass(frozen=True)
+class EndingNotice:
+    """An attempt's ending, which its supervisor can't write in `state_dir`. `id` is the job's."""
+
+    id: str
+    attempt: Attempt
+    user: str = ""
+    silent_seconds: float = observed(0.0)
 
 
 def part_name(sweep: str) -> str:

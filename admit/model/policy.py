@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
@@ -17,6 +18,13 @@ FOR_THE_POOL = "half_life", "keep_history", "admins"
 """The keys that can't have a value for one user."""
 
 
+class QuotaKeeper(NamedTuple):
+    gpus: float
+    priority: str
+    folder: str
+    """The identity of its claim folder."""
+
+
 @dataclass(frozen=True)
 class Policy:
     """The pool's rules as read at one moment, with the use that they are applied to."""
@@ -25,6 +33,8 @@ class Policy:
     """By `key`, or by `key:user` for one user's own."""
     usage: Mapping[str, float] = field(default_factory=dict)
     """The GPUs that each user with a quota holds across the pool."""
+    quota_keepers: Mapping[str, QuotaKeeper] = field(default_factory=dict)
+    """By user, their largest waiter in the pool for which quota is kept."""
     standings: Mapping[str, Standing] = field(default_factory=dict)
     """By user, as published in the claim folder. These order the queue, and `values` do not."""
     by_arrival: bool = False

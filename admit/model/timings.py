@@ -48,5 +48,8 @@ CONTEST_SECONDS = 2.5
 """For how long waiters in other claim folders defer to one that has shown itself to them. At the
 front it does so once a heartbeat, so one that is silent for this long has been stopped."""
 
+AT_ONCE_SECONDS = 30.0
+"""Work that ends sooner has failed at once: it has had time to load, and none to save anything."""
+
 LINGER_SECONDS = 0.25
 """After a command's end, the time for a daemon to detach itself or a helper to follow it out."""

@@ -7,8 +7,9 @@ from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.planner import usage
 from admit.planner.holdings import Holdings
-from admit.planner.plan import QUOTA_SLACK, fewest_for
+from admit.planner.plan import fewest_for
 from admit.planner.preemption import may_end
+from admit.planner.quota import QUOTA_SLACK
 
 
 def deadlocked_with(

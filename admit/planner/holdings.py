@@ -1,6 +1,7 @@
 """Who has which device, and so what state each is in for a given claim. The queue plays no part."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from admit.model.claim import CONTEXT, SHARED_TOKEN, Claim
@@ -111,8 +112,28 @@ class Holdings:
         freed = sum(max(usage.declared_bytes(c, device), usage.used_by(c, device)) for c in leaving)
         return self._room(claim, device) + freed >= usage.declared_bytes(claim, device)
 
+    def has_outsider(self, claim: Claim, uuid: str) -> bool:
+        """Whether a leased device would still be too busy for the claim once its holders had left.
+
+        Only a live process that is traced to no holder counts. Where no holder shows on the device,
+        a container may be a holder's own `docker run`.
+        """
+        device = self.devices[uuid]
+        if claim.parent or claim.request.share or not device.processes:
+            return False
+        others = tuple(p for p in device.processes if not p.claim and not p.is_untraceable)
+        if not any(process.claim for process in device.processes):
+            others = tuple(process for process in others if not process.is_in_container)
+        used = sum(process.memory or 0 for process in others)
+        left = replace(device, processes=others, memory_used=used, utilization=0)
+        return bool(others and usage.outside_use(left, claim.request, self._own_pids(claim)))
+
     def choose(self, claim: Claim, free: list[Device], count: int) -> list[Device]:
         """Pick `count` of the free devices, first by what suits this kind of claim."""
+        if avoided := claim.wait.avoids:
+            others = [device for device in free if device.uuid not in avoided]
+            last_resorts = [device for uuid in avoided for device in free if device.uuid == uuid]
+            free = others + last_resorts[: max(count - len(others), 0)]
         preferred = free
         if claim.request.share and claim.request.order == "topology":
             # The tightest fit first, so that whole cards stay free.

@@ -12,12 +12,11 @@ from admit.planner import preemption, queue, usage
 from admit.planner.estimates import estimate
 from admit.planner.holdings import BUSY, FREE, LEASED, UNSEEN, USABLE, Holdings, State
 from admit.planner.keeping import Keeper, Keeping
-
-QUOTA_SLACK = 1e-6
-"""Allows for rounding, so that seven sevenths of a GPU fit a quota of one."""
+from admit.planner.quota import Quotas
 
 _MOST_HOLDERS_NAMED = 2
 _IN_USE = "in use"
+_SHUNNED = State(BUSY, "passed over, since this work has failed on it")
 
 
 @dataclass
@@ -36,6 +35,8 @@ class Plan:
     """For each waiter that can start by preempting, the ids of the holders still to end."""
     held_back: dict[str, str] = field(default_factory=dict)
     """What each waiter's `Claim.held_back` should be, where it is not None."""
+    keeps_quota: dict[str, float] = field(default_factory=dict)
+    """The same for `keeps_quota`."""
 
 
 def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
@@ -98,6 +99,7 @@ class _Prospect(NamedTuple):
 def _prospect(holdings: Holdings, claim: Claim) -> _Prospect:
     states = {uuid: holdings.state_for(claim, uuid) for uuid in claim.wait.candidates}
     in_service = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED, BUSY)]
+    states |= {uuid: _SHUNNED for uuid in claim.wait.shuns if uuid in in_service}
     if any(holdings.devices[uuid].kind == "mig" for uuid in in_service):
         return _Prospect(states, 1, 1)
     return _Prospect(states, claim.request.fewest or max(len(in_service), 1), claim.request.most)
@@ -114,7 +116,7 @@ class _Allocation:
         self, devices: Sequence[Device], claims: Sequence[Claim], policy: Policy, now: float
     ) -> None:
         self._holdings, self._policy, self._now = Holdings(devices, claims), policy, now
-        self._gpus_held = dict(policy.usage)
+        self._quotas = Quotas(policy, claims, now)
         self._gpus_kept: dict[str, float] = {}
         """By user, the most GPUs that any of their keepers so far needs."""
         self._doomed: set[str] = set()
@@ -129,14 +131,18 @@ class _Allocation:
             return "it is not answering, so others pass it"
         devices = self._holdings.devices
         prospect = states, fewest, _ = _prospect(self._holdings, claim)
-        if (allowance := self._allowance(claim)) < math.inf:
+        if (allowance := self._quotas.unused(claim)) < math.inf:
             known = (u for u, state in states.items() if state.name in (FREE, LEASED, BUSY))
             weights = {uuid: usage.weight(claim, devices[uuid]) for uuid in known}
+            least, unused = sum(sorted(weights.values())[:fewest]), allowance
+            allowance = self._quotas.allowance(claim, least)
             if sum(sorted(weights.values())[-fewest:]) > allowance:
                 self.result.held_back[claim.id] = BY_QUOTA
-            if sum(sorted(weights.values())[:fewest]) > allowance:
+            if least > allowance:
                 self._keep_for_preemptor(claim, list(weights))
-                return self._over_quota(claim)
+                if least > unused and len(weights) >= fewest:
+                    self._keep_quota(claim, least, states, fewest)
+                return self._quotas.explain(claim, is_kept_for_another=least <= unused)
             too_large = State(BUSY, "above the quota")
             states |= {uuid: too_large for uuid in weights if weights[uuid] > allowance}
 
@@ -147,9 +153,10 @@ class _Allocation:
         ]
         keepers = {uuid: self.keeping.kept_from(claim, uuid) for uuid in within_reach}
         unkept = [uuid for uuid in within_reach if not keepers[uuid]]
-        if self._start(claim, prospect, [devices[u] for u in unkept if states[u] is USABLE]):
+        free = [devices[uuid] for uuid in unkept if states[uuid] is USABLE]
+        if self._start(claim, prospect, free, allowance):
             return "it is starting"
-        if preempting := self._preempt(claim, prospect, within_reach):
+        if preempting := self._preempt(claim, prospect, within_reach, allowance):
             return preempting
         if len(within_reach) < fewest:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
@@ -162,8 +169,10 @@ class _Allocation:
                     sorted(usage.weight(claim, devices[u]) for u in within_reach)[-fewest:]
                 )
                 self._gpus_kept[claim.user] = max(needed, self._gpus_kept.get(claim.user, 0.0))
+        if claim.wait.keeps_quota and allowance < math.inf:
+            self._keep_quota(claim, least, states, fewest)
         if self.result.held_back.get(claim.id) == BY_QUOTA and claim.user in self._gpus_kept:
-            return f"{self._over_quota(claim)}, and a request ahead of it needs the rest"
+            return self._quotas.explain(claim, is_kept_for_another=True)
         return self._explain(claim, states, keepers)
 
     def set_aside_for_successors(self, served: Claim) -> None:
@@ -180,20 +189,23 @@ class _Allocation:
                 for uuid, state in prospect.states.items()
                 if state is USABLE and not self.keeping.kept_from(claim, uuid)
             ]
-            if not self._grant(claim, prospect, free, self._allowance(claim)):
+            if not self._grant(claim, prospect, free, self._quotas.allowance(claim, least=0)):
                 return
             del self.result.grants[claim.id]
 
-    def _start(self, claim: Claim, prospect: _Prospect, free: list[Device]) -> bool:
+    def _start(
+        self, claim: Claim, prospect: _Prospect, free: list[Device], allowance: float
+    ) -> bool:
         """Grant a waiter enough of the `free` devices, if it can be done.
 
         Backfill must leave its user's keepers their quota, since one over quota keeps nothing.
         """
         if len(free) < prospect.fewest:
             return False
-        allowance = self._allowance(claim)
         if kept := self._gpus_kept.get(claim.user):
-            if self._grant(claim, prospect, free, allowance - kept):
+            if self._grant(
+                claim, prospect, free, min(allowance, self._quotas.unused(claim) - kept)
+            ):
                 return True
             free = [d for d in free if not self.keeping.kept_from(claim, d.uuid, backfill=False)]
         if not (granted := self._grant(claim, prospect, free, allowance)):
@@ -209,11 +221,13 @@ class _Allocation:
                 self.result.grants[claim.id] = tuple(device.uuid for device in chosen)
                 for device in chosen:
                     self._holdings.holders[device.uuid].append(claim)
-                self._charge(claim, weight)
+                self._quotas.charge(claim, weight)
                 return True
         return False
 
-    def _preempt(self, claim: Claim, prospect: _Prospect, within_reach: list[str]) -> str | None:
+    def _preempt(
+        self, claim: Claim, prospect: _Prospect, within_reach: list[str], allowance: float
+    ) -> str | None:
         """Name victims if that gives the waiter all its devices. Returns how it then stands."""
         if not preemption.may_preempt(claim):
             return None
@@ -221,19 +235,20 @@ class _Allocation:
         # once its victims have ended.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
+        leased = [uuid for uuid in leased if not self._holdings.has_outsider(claim, uuid)]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.wait.victims}
         found = preemption.find(self._holdings, claim, unheld, leased, prospect.fewest, doomed)
         if not found:
             return None
         weight = sum(usage.weight(claim, self._holdings.devices[uuid]) for uuid in found.devices)
-        if weight > self._allowance(claim):
+        if weight > allowance:
             return None
         self.result.victims[claim.id] = tuple(victim.id for victim in found.victims)
         if claim.wait.is_offered:  # its runner must take the job first
             return None
         self._doomed.update(self.result.victims[claim.id])
-        self._charge(claim, weight)
+        self._quotas.charge(claim, weight)
         # It waits only for its victims, so nobody may pass it to break a deadlock.
         self.keeping.keep(Keeper(claim, math.inf, False), found.devices, fewest=0)
         names = ", ".join(dict.fromkeys(victim.who for victim in found.victims))
@@ -252,20 +267,15 @@ class _Allocation:
         may = claim.wait.may_keep and not claim.request.preemptible
         return may and queue.is_overdue(claim, self._policy, self._now)
 
-    def _charge(self, claim: Claim, gpus: float) -> None:
-        if claim.is_charged:
-            self._gpus_held[claim.user] = self._gpus_held.get(claim.user, 0.0) + gpus
-
-    def _allowance(self, claim: Claim) -> float:
-        """How many more GPUs the claim's user may hold."""
-        limit = self._policy.max_gpus(claim.user) if claim.is_charged else None
-        if limit is None:
-            return math.inf
-        return limit - self._gpus_held.get(claim.user, 0.0) + QUOTA_SLACK
-
-    def _over_quota(self, claim: Claim) -> str:
-        held, limit = self._gpus_held.get(claim.user, 0.0), self._policy.max_gpus(claim.user)
-        return f"{claim.user} holds {held:.3g} of a quota of {limit:g} GPUs"
+    def _keep_quota(self, claim: Claim, gpus: float, states: dict[str, State], fewest: int) -> None:
+        """Keep quota for an overdue waiter, unless it could not start for other reasons anyway."""
+        could_serve = sum(
+            state.name in (FREE, LEASED) or self._holdings.is_clearing(uuid, state)
+            for uuid, state in states.items()
+        )
+        is_due = could_serve >= fewest and queue.is_overdue(claim, self._policy, self._now)
+        if is_due and self._quotas.keep(claim, gpus):
+            self.result.keeps_quota[claim.id] = gpus
 
     def _explain(
         self, claim: Claim, states: dict[str, State], keepers: dict[str, Claim | None]

@@ -57,7 +57,7 @@ def oldest_at(claim: Claim, older: Iterable[Claim], now: float) -> float | None:
     """What a waiter's `oldest_at` should be, given its user's older waiters.
 
     One that can't run for the moment keeps the time that it has, so that a quota which comes and
-    goes does not starve it.
+    goes does not starve it. Nor is a later one promoted past it while it waits for that quota.
     """
     if claim.request.preemptible or any(_could_run(c) and c.parent == claim.parent for c in older):
         return None
@@ -91,4 +91,5 @@ def _weighted_use(user: str, policy: Policy, now: float) -> float:
 
 
 def _could_run(claim: Claim) -> bool:
-    return not (claim.wait.held_back or claim.wait.unresponsive or claim.request.preemptible)
+    is_stuck = claim.wait.held_back and not claim.wait.keeps_quota
+    return not (is_stuck or claim.wait.unresponsive or claim.request.preemptible)

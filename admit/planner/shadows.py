@@ -58,6 +58,8 @@ def _passes_as_much(earlier: Claim, later: Claim) -> bool:
     one_quota = earlier.user == later.user and not later.request.preemptible
     if not one_quota and earlier.wait.held_back == BY_QUOTA:
         return False
+    if not set(earlier.wait.shuns) <= set(later.wait.shuns):
+        return False
     if earlier.wait.victims or earlier.longest_stay > later.longest_stay:
         return False
     if may_preempt(later):

@@ -46,11 +46,28 @@ class Ending(NamedTuple):
     """The files that the jobs which wait for this one are to read as they are."""
 
 
+class Begun(NamedTuple):
+    """What another process needs, pickled, to `end` an attempt."""
+
+    snapshot: Snapshot
+    folder: str
+    key: str
+    number: int
+    reach: Reach
+    unwatched: dict[str, object]
+
+    def resumed(self, settings: Settings) -> "AttemptFromSnapshot":
+        source = FromSnapshot(settings, self.snapshot, self.folder)
+        attempt = AttemptFromSnapshot(source, self.key, self.number, self.reach)
+        attempt.unwatched = self.unwatched
+        return attempt
+
+
 class FromSnapshot:
     """Starts the attempts of a job, or a sweep's trials. Making one raises MissingCode."""
 
     def __init__(self, settings: Settings, snapshot: Snapshot, folder: str) -> None:
-        self.snapshot, store = snapshot, CodeStore(settings)
+        self.snapshot, self.folder, store = snapshot, folder, CodeStore(settings)
         self.version = Version(store, snapshot, folder)
         self.project = Project(settings, store, self.version.root)
         self._looked_at = -math.inf
@@ -86,11 +103,11 @@ class AttemptFromSnapshot:
         written: Collection[str] = (),
     ) -> None:
         self._source, self._version, self._reach = source, source.version, reach
-        self._store = source.version.store
+        self._store, self._key = source.version.store, key
         self._ledgers = [f"{self._store.path}/ledgers/{key}.{n}" for n in range(1, number + 1)]
         self.ledger_path, self._copies = self._ledgers[-1], list[Copies]()
         self._has_news = True
-        self._unwatched: dict[str, object] = {}
+        self.unwatched: dict[str, object] = {}
         """The stamps at its start of the files that it may read with no hook."""
         self._read_before: set[str] = set()
         self._scripts_read_as_they_go: set[str] = set()
@@ -120,7 +137,7 @@ class AttemptFromSnapshot:
             hook = hook_folder(self._store) if reach.can_have_hook else ""
             self._lead_scripts(hook)
             self._write_ledger(log)
-        self._unwatched = self._stamps_of(reach.unled | self._scripts_read_as_they_go)
+        self.unwatched = self._stamps_of(reach.unled | self._scripts_read_as_they_go)
         if reach.may_write and (reach.may_run_python or is_awaited):
             waits = [] if reach.is_parallel else [entries.SHELL_WAITS]
             View(self.ledger_path).look(entries.OPENED + entries.SHELL, *waits)
@@ -131,6 +148,11 @@ class AttemptFromSnapshot:
             )
         self.environment[LEDGER] = self.ledger_path
         return self.words, self.environment
+
+    @property
+    def as_begun(self) -> Begun:
+        source, number = self._source, len(self._ledgers)
+        return Begun(source.snapshot, source.folder, self._key, number, self._reach, self.unwatched)
 
     @property
     def remark(self) -> str | None:
@@ -145,13 +167,13 @@ class AttemptFromSnapshot:
         """Find what has been read and written."""
         files, reach = self._version.files, self._reach
         ledger = Ledger(self.ledger_path)
-        unwatched = set(self._unwatched)
+        unwatched = set(self.unwatched)
         # Something has dropped the hook, unless it failed before it came to any Python.
         if ledger.is_lost or (has_succeeded and reach.runs_python and not ledger.has_hook):
             unwatched |= {name for name in files if name.endswith((".py", *CONFIG))}
         read = {*self._source.project.changed(files, unwatched)}
-        now = self._stamps_of(self._unwatched)  # one may have been changed, and changed back
-        read.update(name for name in now if now[name] != self._unwatched[name])
+        now = self._stamps_of(self.unwatched)  # one may have been changed, and changed back
+        read.update(name for name in now if now[name] != self.unwatched[name])
         written = {ALL_CONFIG} if files else set()
         if not ledger.is_lost and not (read or ledger.windows or ledger.stamps or self._own):
             written = ledger.names[entries.WROTE]

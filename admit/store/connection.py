@@ -201,6 +201,7 @@ def _client(url: RedisUrl) -> Any:
         "protocol": 2,
         "decode_responses": True,
         "encoding_errors": "replace",
+        "max_connections": 2**31,  # while Redis pauses, each of a sweep's trials has one in use
     }
     options = common | redis_options(url.text)  # type: ignore[no-untyped-call]
     pool: Any

@@ -51,7 +51,7 @@ class JobStore:
         """Say how jobs stand on a host's disk, and return them as now listed.
 
         None only takes a question away. No attempt may begin on that host during the call, since
-        word that there is none is sent a second time, with the stamp that the first reply gave.
+        word on an unfinished job is sent a second time, with the stamp that the first reply gave.
         """
         found: dict[str, Listing] = {}
         for ids in _pages(list(summaries)):
@@ -83,6 +83,18 @@ class JobStore:
         """
         keys = [self._keys.job(job_id), *[self._news] * early]
         return _listings([job_id], self._redis.run("job_take", keys, host, job_id)).get(job_id)
+
+    def give_back(self, listing: Listing, host: str) -> Listing | None:
+        """Undo the take that a listing shows, and return the job as now listed."""
+        job_id = listing.summary.id
+        keys = [self._keys.job(job_id), self._news]
+        reply = self._redis.run("job_give_back", keys, host, job_id, listing.take)
+        return _listings([job_id], reply).get(job_id)
+
+    def keep_only_its_hosts(self, summary: Summary) -> bool:
+        """Strike off any other host that the job was offered to. False if it is too late."""
+        keys = [self._keys.job(summary.id), self._news]
+        return bool(self._redis.run("job_strike", keys, *_terms(summary)))
 
     def exchange_bids(self, runner_id: str, bids: Bids) -> list[Bids]:
         """Post a runner's bids, and return those of all the user's runners that are alive."""
@@ -127,7 +139,10 @@ class JobStore:
             summary = summaries[job_id]
             keys.append(self._keys.job(job_id))
             terms += _terms(summary) if summary else (job_id, "", "")
-            terms += progress_of(summary.attempt if summary else None), stamp
+            attempt = summary.attempt if summary else None
+            is_open = not attempt or attempt.is_open
+            stands = "over" if attempt and attempt.is_last else "open" if is_open else "held"
+            terms += progress_of(attempt), stands, stamp
         return self._redis.run("job_report", keys, host, *terms)
 
 
@@ -167,7 +182,7 @@ def _listings(ids: Sequence[str], reply: list[Any]) -> dict[str, Listing]:
             continue
         attempt = summary.attempt
         is_sure = fields.get("sure") == epoch or bool(attempt and attempt.is_last)
-        awaited = () if is_sure else (attempt.host,) if attempt else summary.hosts
+        awaited = () if is_sure else summary.keepers
         found[job_id] = Listing(
             summary,
             is_sure,
@@ -175,6 +190,7 @@ def _listings(ids: Sequence[str], reply: list[Any]) -> dict[str, Listing]:
             taken_by=fields.get("taker"),
             cancelled_by=fields.get("cancelled_by"),
             is_written_off="written_off" in fields,
+            take=fields.get("take", ""),
         )
     return found
 
@@ -182,7 +198,7 @@ def _listings(ids: Sequence[str], reply: list[Any]) -> dict[str, Listing]:
 def _terms(summary: Summary) -> tuple[str, str, str]:
     if summary.attempt:  # only its own host has a use for that
         summary = replace(summary, attempt=replace(summary.attempt, supervisor=None))
-    return summary.id, _text(summary), json.dumps(summary.hosts, ensure_ascii=False)
+    return summary.id, _text(summary), json.dumps(summary.keepers, ensure_ascii=False)
 
 
 def _pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:

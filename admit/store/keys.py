@@ -30,6 +30,8 @@ class Keys:
         """Sorted set: the ids of ended drains by time, so that no host's copy brings one back."""
         self.drained_gpus = f"{prefix}drained-gpus"
         """Hash: a GPU's UUID to JSON, the host name under which each drain of its machine is."""
+        self.quota_keepers = f"{prefix}quota-keepers"
+        """Hash: a user to the id of their largest waiter for which quota is kept, if it lives."""
         self.runners = f"{prefix}runners"
         """Hash: a runner's id to `TIME EPOCH NOTICE`, as of its last beat."""
 
@@ -40,8 +42,8 @@ class Keys:
     def job(self, job_id: str) -> str:
         """Hash: a submitted job's `summary`, `hosts` and `progress`, as its hosts have reported.
 
-        It may have a `taker`, `cancelled_by` and `written_off`. `sure` is the epoch in which it is
-        known to be true, and `heard:HOST` that of a host's last answer; see `lua/prelude.lua`.
+        It may have a `taker` and that host's `take`, `open`, `cancelled_by` and `written_off`.
+        `sure` is the epoch in which it is known to be true, and `heard:HOST` that of an answer.
         `listed_at` tells this record from one that Redis has lost; see `lua/job_report.lua`.
         """
         return f"{self.prefix}job:{job_id}"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from admit.errors import StoreDown
 from admit.model.claim import Claim, Processes
-from admit.model.policy import Policy
+from admit.model.policy import Policy, QuotaKeeper
 from admit.model.request import Request
 from admit.model.timings import CONTEST_SECONDS
 from admit.store.connection import Argument, Connection
@@ -56,7 +56,7 @@ class Leases:
         keys = self._keys
         caller = users[0] if users else ""
         wanted = [*keys.account(caller), keys.claims, keys.cancels, keys.drains(host)]
-        wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
+        wanted += [keys.quota_keepers, *map(keys.usage, users), *keys.per_device(uuids)]
         # Lua's JSON has {} for an empty list. Iterating over it gives nothing just the same.
         view = json.loads(self.connection.run("look", wanted, caller, len(users), *known))
         claims = list(parse_claims((view["records"] or {}).values()))
@@ -66,7 +66,11 @@ class Leases:
                 claims.append(Claim.of_unknown_holder(token, uuid))
         flat = list(view["policy"])
         values = dict(zip(flat[::2], flat[1::2], strict=True))
-        policy = Policy(values, dict(zip(users, view["usage"], strict=False)))
+        keepers = {
+            claim.user: QuotaKeeper(claim.wait.keeps_quota, claim.request.priority, claim.folder)
+            for claim in parse_claims(view.get("keepers", ()))
+        }
+        policy = Policy(values, dict(zip(users, view["usage"], strict=False)), keepers)
         drains = list(parse_claims(view["drains"]))
         now, standing = view["now"] / 1000, view.get("standing", ())
         missing, cancelled, rules = view["missing"], view["cancelled"], view["rules"]
@@ -114,7 +118,7 @@ class Leases:
         keys = self._keys.per_device(claim.wait.candidates if contested else ())
         record = records.dumps(claim.to_record()) if contested else _text(claim)
         terms = _ms(seconds), record, _ms(CONTEST_SECONDS)
-        cancelled_by, standing = self._run("wait", claim, keys, *terms)
+        cancelled_by, standing = self._run("wait", claim, [self._keys.quota_keepers, *keys], *terms)
         return cancelled_by, standing
 
     def note_folder(self, uuids: tuple[str, ...], folder: str, seconds: float) -> list[str]:

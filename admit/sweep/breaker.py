@@ -4,9 +4,7 @@ from dataclasses import replace
 
 from admit.errors import AdmitError
 from admit.model.sweep import DONE, EXCUSED, PENDING, TrialAttempt
-
-AT_ONCE_SECONDS = 30.0
-"""Long enough to import a framework and fail."""
+from admit.model.timings import AT_ONCE_SECONDS
 
 
 class Breaker:
@@ -23,6 +21,11 @@ class Breaker:
     def blames_machine(self) -> bool:
         """Whether it has tripped with no success here. After one, the trials may be at fault."""
         return self.tripped and not self._has_succeeded
+
+    def forget(self, trial: int) -> None:
+        """Leave out a failure that has been put down to one card."""
+        self._streak.pop(trial, None)
+        self._failures_before.pop(trial, None)
 
     def judge(self, result: TrialAttempt, work_is_left: bool) -> list[TrialAttempt]:
         """The results to record: this one and, if the machine is to blame, the excused failures."""

@@ -12,7 +12,7 @@ from admit.model.sweep import Counts
 from admit.settings import Settings
 from admit.sweep.results import from_journals
 from admit.sweep.saved import SavedSweep, with_text
-from admit.sweep.state.journal import read_header, sweep_folder
+from admit.sweep.state.journal import read_header, sweep_files, sweep_folder
 from admit.sweep.status import SweepStatus, read_sweep
 from admit.util.portable_text import native
 from admit.util.users import current_user
@@ -68,7 +68,7 @@ def _listed(settings: Settings, sweep: SweepStatus, last_run_at: float) -> Liste
 def _journalled(settings: Settings) -> Iterator[tuple[str, float]]:
     """The name and the time of each journal of this user and namespace, the oldest first."""
     found = []
-    for path in (settings.state_dir / "sweeps").glob("*/*.jsonl"):
+    for path in sweep_files(settings, "*.jsonl"):
         with contextlib.suppress(OSError, AdmitError), path.open("rb") as file:
             header = read_header(file)
             if header and sweep_folder(settings, header[1].name) == path.parent:

@@ -12,6 +12,7 @@ from admit.sweep.hooks import Hooks
 from admit.sweep.options import Part, SweepOptions
 from admit.sweep.saved import Run
 from admit.sweep.worker import SweepWorker
+from admit.util.speech import say_last
 
 
 def run_here(
@@ -36,6 +37,8 @@ def run_here(
     finally:
         audience.end()
     hooks.end(result)
+    if bad := worker.bad_cards.bad:
+        say_last(f"it went on without GPU {', '.join(bad)} of {settings.host}; tell an admin")
     audience.sum_up(result)
     if worker.ended_by and not result.signal and not result.error:
         raise Cancelled(worker.ended_by)

@@ -17,7 +17,7 @@ from admit.errors import AdmitError
 from admit.model.sweep import FORMAT, too_new
 from admit.settings import Settings
 from admit.sweep.definition import Definition, SweepInput, trials_of
-from admit.sweep.state.journal import journal_path, sweep_folder
+from admit.sweep.state.journal import journal_path, sweep_files, sweep_folder
 from admit.util import records
 from admit.util.files import current_folder, write_private
 from admit.util.portable_text import native, portable
@@ -147,7 +147,7 @@ def with_text(source: SweepInput, convert: Callable[[str], str]) -> SweepInput:
 
 def saved_names(settings: Settings) -> Iterator[str]:
     """The names of the user's sweeps that have a definition here."""
-    for path in (settings.state_dir / "sweeps").glob("*/definition"):
+    for path in sweep_files(settings, "definition"):
         with contextlib.suppress(OSError, AdmitError), path.open("rb") as file:
             header = _parse_header(file.readline(), path)
             if header and sweep_folder(settings, native(header.name)) == path.parent:

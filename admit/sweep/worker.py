@@ -4,16 +4,25 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
 from admit import release
 from admit.admission.eligibility import warn_of_missed_pool
-from admit.claims.folder import ClaimFolder
+from admit.admission.request_context import Avoidance
+from admit.dispatch.children import TrialParent
 from admit.dispatch.dispatcher import Dispatched, Dispatcher
-from admit.dispatch.source import Launch
-from admit.errors import AdmitError, ConfigError, StoreDown, StoreError, Unavailable
+from admit.dispatch.source import Launch, Seat
+from admit.errors import (
+    AdmitError,
+    ConfigError,
+    Shortage,
+    StateAway,
+    StoreDown,
+    StoreError,
+    Unavailable,
+)
 from admit.job.command import Command, original_environment, require_programs
 from admit.machine.machine import Machine
 from admit.model import sweep as model
@@ -22,13 +31,16 @@ from admit.model.request import Request
 from admit.model.sweep import ReportReply, Ticket, TrialAttempt
 from admit.settings import Settings
 from admit.snapshot.running import AttemptFromSnapshot
+from admit.sweep import orphans
 from admit.sweep.audience import Audience
+from admit.sweep.bad_cards import BadCards
 from admit.sweep.breaker import Breaker, Broken
 from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.joining import choose_state, identity_of, join
 from admit.sweep.logs import Logs, Tail, result_path
 from admit.sweep.options import SweepOptions
+from admit.sweep.orphans import TrialWill
 from admit.sweep.saved import Run, SavedSweep
 from admit.sweep.state.base import timestamp
 from admit.sweep.state.journal import Journal
@@ -50,7 +62,7 @@ class SweepWorker:
     The main thread calls `join` and `run`. The dispatcher's thread calls `take`, and each trial's
     thread records its result in the journal. The thread `beat` reports to the sweep's state once a
     second, and soon after each result. `_reporting` keeps reports from overlapping, and
-    `_recording` guards the breaker.
+    `_recording` guards the breaker and `bad_cards`.
     """
 
     def __init__(
@@ -87,6 +99,9 @@ class SweepWorker:
         self._state = choose_state(self.machine, self._journal, options)
         self._dispatcher = Dispatcher(self.machine, request, self, options.parallel)
         self.breaker = Breaker(options.broken_after)
+        self.bad_cards = BadCards(options.broken_after, audience.say)
+        self._avoidance, self._is_away = Avoidance(), False
+        self._parent = TrialParent()
         self.latest = ReportReply(model.count_states(definition.total))
         self.ended_by: str | None = None
         self._results_reported = self._journal.result_count
@@ -99,6 +114,8 @@ class SweepWorker:
     def join(self) -> None:
         """Join the sweep, or raise if it can't be run as asked. Nothing has started by then."""
         began, limit = time.monotonic(), self._request.max_wait
+        with contextlib.suppress(Shortage):  # the first trial tries again
+            self._parent.start()
         while True:
             try:
                 self._join()
@@ -118,6 +135,7 @@ class SweepWorker:
         hurried = self._dispatcher.run(self._audience.tick).hurried
         self._leaving = True
         self._beat_now.set()
+        self._parent.close(0 if hurried else _HURRIED_SECONDS)
         beating.join(_HURRIED_SECONDS if hurried else None)
         return self._dispatcher.result
 
@@ -140,7 +158,7 @@ class SweepWorker:
         return False
 
     def has_work(self) -> bool:
-        is_held = self._code and self._code.is_held
+        is_held = self._is_away or (self._code and self._code.is_held)
         return self.latest.available and not self.breaker.tripped and not is_held
 
     def trials_left(self) -> int:
@@ -153,7 +171,12 @@ class SweepWorker:
         """
         return not self.latest.counts[model.PENDING] and not self.latest.counts[model.RUNNING]
 
-    def take(self, token: str, where: str, variables: Mapping[str, str]) -> Launch | None:
+    def avoidance(self) -> Avoidance:
+        return self._avoidance
+
+    def take(self, seat: Seat) -> Launch | None:
+        token, where, variables, labels = seat
+        self._look_at_its_folder()
         if not self.has_work() or not (attempt := self._report(take=token)):
             return None
         unstarted = replace(attempt, state=model.PENDING, ending=INTERRUPTED)
@@ -173,6 +196,8 @@ class SweepWorker:
                 _write_line(log, begun.remark)
         except AdmitError:
             self._record(unstarted)
+            if self._look_at_its_folder():
+                return None
             raise
 
         def put_back() -> None:
@@ -183,8 +208,15 @@ class SweepWorker:
 
         self._audience.started(attempt, where)
         on_end = functools.partial(self._finish, attempt, log, begun)
-        output = {"stdout": log, "stderr": log}
-        launch = Launch(attempt.trial, attempt.number, words, on_end, put_back, output)
+        with self._recording:
+            self.bad_cards.note_start(attempt, labels, time.monotonic())
+            self._avoidance = self.bad_cards.avoidance(time.monotonic())
+        sweep = self.machine.settings, self._request.name, self._journal.slot
+        will = TrialWill(
+            *sweep, self._state.membership(), attempt, begun.as_begun if begun else None
+        )
+        spawn = functools.partial(self._parent.spawn, log, will)
+        launch = Launch(attempt.trial, attempt.number, words, on_end, put_back, spawn)
         launch.environment = environment | {"ADMIT_RESULT": str(result_path(log.name))}
         return launch
 
@@ -200,11 +232,11 @@ class SweepWorker:
         if not self.machine.has_redis:
             warn_of_missed_pool(self.machine, self.machine.folder.scan().held)
         self._orphans = self._journal.running
-        self._give_back_ended_orphans()
+        self._settle_orphans()
         if self._orphans:
             self.machine.say(
                 f"a killed run of this sweep left {counted(len(self._orphans), 'trial')} still "
-                "going; each runs again once it ends, since its exit status is lost"
+                "going; each runs again only if it does not succeed"
             )
         self.latest = self._state.report()
         if self._options.retry_failed and self._state.reopen_failed():
@@ -229,15 +261,23 @@ class SweepWorker:
                 "repeat that command here"
             )
 
-    def _give_back_ended_orphans(self) -> None:
-        """Make a killed runner's trials pending again, each once it no longer holds its claim."""
-        if not self._orphans:
-            return
-        holders = ClaimFolder(self.machine.settings.lock_dir).scan().holders
-        for attempt in self._orphans:
-            if attempt.token not in holders:
-                self._journal.append(replace(attempt, state=model.PENDING, ending=model.LOST))
-        self._orphans = [attempt for attempt in self._orphans if attempt.token in holders]
+    def _settle_orphans(self) -> None:
+        with contextlib.suppress(StateAway):
+            terms = self.machine.settings, self._request.name, self._journal
+            running = self._journal.running
+            self._orphans = orphans.settle(*terms, [a for a in self._orphans if a in running])
+
+    def _look_at_its_folder(self) -> bool:
+        """Hold new trials back while `state_dir` is away. Returns whether it is."""
+        was_away, self._is_away = self._is_away, self._journal.is_away
+        if self._is_away and not was_away:
+            self.machine.say(f"can't reach {self._journal.path}; new trials wait until it is back")
+        return self._is_away
+
+    def _review_cards(self) -> None:
+        with contextlib.suppress(StoreError), self._reporting, self._recording:
+            self.bad_cards.review(time.monotonic(), self._state.progress_of)
+            self._avoidance = self.bad_cards.avoidance(time.monotonic())
 
     def _beat(self) -> None:
         flushed_at = time.monotonic()
@@ -248,12 +288,13 @@ class SweepWorker:
             self._beat_now.clear()
             leaving = self._leaving
             try:
-                self._give_back_ended_orphans()
-                if not leaving:
+                self._settle_orphans()
+                if not leaving and not self._look_at_its_folder():
                     self._follow_extension()
-                if self._code and not leaving:
-                    self._code.look_again()
+                    if self._code:
+                        self._code.look_again()
                 self._report(leaving=leaving)
+                self._review_cards()
                 if not self.latest.counts[model.PENDING] and self.latest.counts[
                     model.RUNNING
                 ] > len(self._journal.running):
@@ -268,7 +309,7 @@ class SweepWorker:
 
     def _flush_journal(self) -> None:
         self._journal.flush()
-        if self._journal.trouble:
+        if self._journal.trouble and not self._journal.is_away:
             raise ConfigError(self._journal.trouble, "free some space, and run it again")
 
     def _report(self, take: str | None = None, leaving: bool = False) -> TrialAttempt | None:
@@ -305,7 +346,10 @@ class SweepWorker:
         outcome: Outcome,
     ) -> None:
         """Record how an attempt ended, and whether its trial is done, failed or to be retried."""
-        attempt = replace(attempt, code=begun.end(not outcome.status).code) if begun else attempt
+        with contextlib.suppress(AdmitError, OSError):  # no fault of the disk may cost a result
+            attempt = (
+                replace(attempt, code=begun.end(not outcome.status).code) if begun else attempt
+            )
         with contextlib.suppress(OSError), log:
             _write_line(log, outcome.why)
         with contextlib.suppress(OSError):  # the trial made it, perhaps in an open --log-dir
@@ -327,8 +371,16 @@ class SweepWorker:
 
     def _record(self, result: TrialAttempt) -> None:
         with self._recording:
-            for judged in self.breaker.judge(result, bool(self.latest.counts[model.PENDING])):
-                self._journal.append(judged)
+            cards, work_is_left = self.bad_cards, bool(self.latest.counts[model.PENDING])
+            handed_back = cards.judge(result, work_is_left, time.monotonic())
+            self._avoidance = cards.avoidance(time.monotonic())
+            judged = self.breaker.judge(result, work_is_left and not cards.has_hope)
+            for attempt in handed_back:
+                self.breaker.forget(attempt.trial)
+            # This result comes last, so that the sweep does not look finished meanwhile.
+            own = [attempt for attempt in handed_back if attempt.token == result.token]
+            for attempt in *(a for a in handed_back if a not in own), *(own or judged):
+                self._journal.append(attempt)
         if self.breaker.tripped:
             self._dispatcher.close(self._broken())
         self._beat_now.set()

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import io
 import json
 import os
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from admit.errors import AdmitError, ConfigError, DiskFull
+from admit.errors import AdmitError, ConfigError, DiskFull, StateAway
 
 MAX_TOML_BYTES = 1 << 20
 _umask_lock = threading.Lock()
@@ -55,15 +56,18 @@ def read_toml(path: Path) -> dict[str, Any] | None:
         ) from None
 
 
-def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = False) -> bool:
+def write_private(
+    path: Path, text: str | Iterable[bytes], *, exclusive: bool = False, in_place: bool = False
+) -> bool:
     """Write a file that only its owner can read, in one step, and wait until it is on the disk.
 
-    If `exclusive`, it makes no folder, replaces nothing, and returns False if the file is there.
+    If `exclusive`, it replaces nothing, and returns False if the file is there. With that or
+    `in_place` it makes no folder, since one that is missing may be on a disk that will be back.
     """
-    if not exclusive:
+    if makes_folder := not exclusive and not in_place:
         path = path.resolve()  # a dotfile manager's link stays a link
     with draft_of(path) as draft:
-        if not exclusive:
+        if makes_folder:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(descriptor, "wb") as file:
@@ -79,6 +83,39 @@ def write_private(path: Path, text: str | Iterable[bytes], *, exclusive: bool = 
             draft.replace(path)
         sync_folder(path.parent)
         return True
+
+
+@contextlib.contextmanager
+def inside(folder: Path | str) -> Iterator[int]:
+    """A folder's descriptor, for `dir_fd`. Any OSError that leaves the block becomes StateAway.
+
+    So a file that is not found by it is really not there, and its disk is.
+    """
+    try:
+        descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise StateAway(folder, error.strerror) from None
+
+
+def open_in(folder: int, name: str) -> BinaryIO | None:
+    """A file to read, or None if the folder has none of that name."""
+    with contextlib.suppress(FileNotFoundError):
+        return open(os.open(name, os.O_RDONLY, dir_fd=folder), "rb")
+    return None
+
+
+def is_locked(descriptor: int) -> bool:
+    """Whether another process has a lock on the file. False where the disk has no locks."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
 
 
 def private_opener(path: str, flags: int) -> int:

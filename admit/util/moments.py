@@ -4,6 +4,7 @@ import contextlib
 import re
 import time
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.util.text import quoted
@@ -38,16 +39,26 @@ def parse_since(text: str) -> float:
     return moment
 
 
-def parse_begin(value: str | datetime | timedelta) -> float:
+class Begin(NamedTuple):
+    """When a job may begin."""
+
+    at: float
+    delay: float | None = None
+    """If it was given as a length of time, which then counts on the clock of the job's host."""
+
+
+def parse_begin(value: str | datetime | timedelta) -> Begin:
     """A moment to come, from the next time that the clock reads so, a date, or a delay."""
     now = datetime.now()
-    moment = now + value if isinstance(value, timedelta) else value
-    if not isinstance(moment, datetime):
-        moment = _moment_in(str(value), now)
-    if not 0 <= (moment.timestamp() - now.timestamp()) <= MAX_SECONDS:
-        when = "in the past" if moment.timestamp() < now.timestamp() else "too far off"
+    meant = value if isinstance(value, datetime | timedelta) else _moment_in(str(value), now)
+    if isinstance(meant, timedelta):
+        begin = Begin(now.timestamp() + meant.total_seconds(), meant.total_seconds())
+    else:
+        begin = Begin(meant.timestamp())
+    if not 0 <= begin.at - now.timestamp() <= MAX_SECONDS:
+        when = "in the past" if begin.at < now.timestamp() else "too far off"
         raise BadRequest(f"{quoted(value)} is {when}", f"it is now {now:%Y-%m-%d %H:%M}")
-    return moment.timestamp()
+    return begin
 
 
 def format_moment(moment: float) -> str:
@@ -60,7 +71,7 @@ def format_iso(moment: float) -> str:
     return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
 
 
-def _moment_in(value: str, now: datetime) -> datetime:
+def _moment_in(value: str, now: datetime) -> datetime | timedelta:
     text = " ".join(value.split()).upper()
     with contextlib.suppress(ValueError, OverflowError):  # BadRequest is one too
         if clock := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
@@ -71,5 +82,5 @@ def _moment_in(value: str, now: datetime) -> datetime:
             moment = datetime.fromisoformat(re.sub(r"(?<=[ T])([0-9]:)", r"0\1", text))
             return datetime.fromtimestamp(moment.timestamp())
         delay = 0 if text == "NOW" else parse_duration(re.sub(r"^(NOW)? ?\+ ?", "", text))
-        return datetime.fromtimestamp(now.timestamp() + delay + 0.001)
+        return timedelta(seconds=delay)
     raise BadRequest(f"{quoted(value)} is not a time", _BEGIN_FORMS)

@@ -27,11 +27,20 @@ def started_at(pid: int) -> float | None:
 
 
 def is_alive(known_as: str | None) -> bool:
-    pid = (known_as or "").partition(" ")[0]
-    return pid.isdecimal() and identity(int(pid)) == known_as
+    return bool(known_as) and identity(pid_of(known_as)) == known_as
 
 
 def rename_this_process(name: str) -> None:
     """Set the name that `top` shows and `pkill -x` matches."""
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as file:
         file.write(name)
+
+
+def pid_of(known_as: str | None) -> int:
+    """The pid in an `identity`, or 0."""
+    pid = (known_as or "").partition(" ")[0]
+    return int(pid) if pid.isdecimal() else 0
+
+
+def is_of_this_boot(known_as: str | None) -> bool:
+    return (known_as or "").endswith(f" {boot_id()}")

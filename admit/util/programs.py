@@ -12,12 +12,19 @@ NVML_HELPER = "admit.gpu.helper"
 TAKEOVER = "admit.job.takeover"
 RESERVATION_WATCHER = "admit.manage.reservation_watcher"
 RUNNER = "admit.batch.runner.main"
+TRIAL_PARENT = "admit.dispatch.parent"
 # `pkill -f admit` must not end it along with its holder, so this name lacks that word.
 STAND_IN = "gpu-lease-stand-in"
 
 PYTHONS = sys.executable, os.path.realpath(sys.executable), "python3"
 """The first of these that is still there runs admit's programs: this one, the one that its virtual
 environment was made from, or the machine's."""
+
+_AFRESH = (
+    "[sys.modules.pop(n) for n in list(sys.modules) if n.split('.')[0] == 'admit']; "
+    "sys.path_importer_cache.clear()"
+)
+"""If the copy's disk goes away in the middle of loading, this begins again with what is there."""
 
 
 def python_command(module: str, *options: str, function: str = "main") -> list[str]:
@@ -33,7 +40,8 @@ def python_code(module: str, function: str = "main") -> str:
     path = f"[*{release.import_path()!a}, *filter(None, sys.path), *{inherited!a}]"
     # Imports leave no garbage, and looking for it slows the start.
     start = f"import gc, sys; gc.set_threshold(10_000, 3, 3); sys.path[:] = dict.fromkeys({path})"
-    return f"{start}; import {module} as m; m.{function}()"
+    load = f"import {module} as m;"
+    return f"{start}\ntry: {load}\nexcept (ImportError, OSError): {_AFRESH}; {load}\nm.{function}()"
 
 
 def is_own_program(command: Sequence[str]) -> bool:

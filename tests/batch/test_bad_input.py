@@ -110,7 +110,7 @@ def test_where_logind_ends_processes_at_logout(host, lingers):
     """There is no logind here, so scripts give the answers that its programs are documented to."""
     (programs := host.folder / "bin").mkdir()
     for name, script in {
-        "busctl": "echo b true",
+        "busctl": "echo b true; echo as 0; echo as 1 '\"backup\"'",
         "loginctl": f'[ "$2" = enable-linger ] && echo Linger={lingers} >{host.folder}/linger\n'
         f"cat {host.folder}/linger",
         "systemd-run": f'shift 3; echo "$1" >>{host.folder}/scoped; exec "$@"',

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from admit.machine.machine import Machine
-from admit.manage.doctor import cards, mounts
+from admit.manage.doctor import cards
+from admit.util import mounts
 from support import ROOT
 from support.acl import redis_under_shipped_acl
 

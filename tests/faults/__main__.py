@@ -19,13 +19,14 @@ _PACE = {"job_seconds": 0.1, "calm_seconds": 4.0, "wrapper_seconds": 1.0}
 @click.option("--seed", type=int, help="Repeat a storm. A new one is drawn by default.")
 @click.option("--grants", type=click.IntRange(0), default=20_000, help="Make at least this many.")
 @click.option("--faults", type=click.IntRange(0), default=500, help="Strike at least this often.")
+@click.option("--submitted", type=click.IntRange(0), default=0, help="Submit at least this many.")
 @click.option("--site", "sites", type=click.Choice(list(SITES)), multiple=True, help="Only here.")
-def main(seed, grants, faults, sites):
+def main(seed, grants, faults, submitted, sites):
     """Strike real admit processes and real Redis servers with faults, and judge the jobs' log."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     seed = random.randrange(10**6) if seed is None else seed
     sites = tuple(dict.fromkeys(sites or SITES))
-    forecast = Forecast(seed, grants, faults, sites, **_PACE)
+    forecast = Forecast(seed, grants, faults, submitted, sites, **_PACE)
     folder = Path(tempfile.mkdtemp(prefix="admit-storm-"))
     folder.chmod(0o755)
     click.echo(f"seed {seed}; the logs are in {folder}, and are kept if it fails", err=True)
@@ -38,7 +39,8 @@ def main(seed, grants, faults, sites):
 
 
 def _show_progress(history):
-    click.echo(f"{len(history.runs)} grants, {len(history.faults)} faults", err=True)
+    counts = len(history.runs), len(history.printed_ids), len(history.faults)
+    click.echo("{} grants, {} submitted, {} faults".format(*counts), err=True)
 
 
 main(prog_name="tests/faults/storm")

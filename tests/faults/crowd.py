@@ -38,7 +38,7 @@ class Client:
 
 class Crowd:
     def __init__(self, folder, seed, mean_seconds, story):
-        self.log_path, self._stop_file = folder / "log", folder / "stop"
+        self.log_path, self.stop_file = folder / "log", folder / "stop"
         self.log_path.touch()
         self.log_path.chmod(0o666)
         self.clients = {}
@@ -47,6 +47,7 @@ class Crowd:
         self._seed, self._mean_seconds, self._history = seed, mean_seconds, story
         self._rng = random.Random(f"{seed} wrappers")
         self._numbers = itertools.count()
+        self._down = set()
         self.lock = threading.RLock()
         """Held to start a process on any host, which only one thread may do at a time."""
 
@@ -59,11 +60,10 @@ class Crowd:
         site, host = self._rng.choice([(site, host) for site in sites for host in site.hosts])
         mig = site.mig_layout is not None and self._rng.random() < 0.3
         wanted = demand.draw(self._rng, self._mean_seconds, mig)
-        if (
-            sum(client.host is host for client in self.all_of(site, "run"))
-            < _MOST_WRAPPERS_PER_HOST
-        ):
-            self.submit(site, host, wanted)
+        with self.lock:
+            wrappers = sum(client.host is host for client in self.all_of(site, "run"))
+            if wrappers < _MOST_WRAPPERS_PER_HOST and host not in self._down:
+                self.submit(site, host, wanted)
 
     def submit(self, site, host, wanted):
         number = next(self._numbers)
@@ -80,10 +80,10 @@ class Crowd:
         who = {"client": client, "site": site.name, "way": way}
         history.write(self.log_path, ask={"tag": tag, "at": time.time(), **who, **facts})
 
-    def start(self, name, way, site, host, words, user):
+    def start(self, name, way, site, host, words, user, variables=None):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
         with self.lock:
-            variables = {"TEST_LEDGER": self.log_path}
+            variables = {"TEST_LEDGER": self.log_path, **(variables or {})}
             # A worker imports the tests' own modules. This also keeps a sweep from being forked,
             # which would start it again before a killed one's children had let its journal go.
             if way not in ("run", "submit"):
@@ -104,6 +104,22 @@ class Crowd:
             if client.successor:
                 client.successor()
 
+    @contextlib.contextmanager
+    def leaving(self, host):
+        """Kill a host's users, and start none there until the block is over."""
+        with self.lock:
+            self._down.add(host)
+            gone = [c for c in self.clients.values() if c.host is host and not c.ended]
+            successors = [client.successor for client in gone]
+            for client in gone:
+                client.successor = None
+                self.kill(client, with_job=client.way != "submitter")
+        yield
+        with self.lock:
+            self._down.remove(host)
+            for successor in filter(None, successors):
+                successor()
+
     def collect(self):
         """Look at how clients have ended. Returns those that have work left."""
         with self.lock:
@@ -113,7 +129,7 @@ class Crowd:
             return [client for client in self.clients.values() if client.way != "exporter"]
 
     def stop_asking(self):
-        self._stop_file.touch()
+        self.stop_file.touch()
 
     def _start_worker(self, site, host, seat, life):
         name = f"{host.name}-worker{seat}-{life}"
@@ -123,7 +139,7 @@ class Crowd:
             "seed": f"{self._seed} {name}",
             "mean_seconds": self._mean_seconds,
             "mig": site.mig_layout is not None and seat == 2,
-            "stop_file": str(self._stop_file),
+            "stop_file": str(self.stop_file),
         }
         words = sys.executable, "-m", "faults.worker", json.dumps(orders)
         worker = self.start(name, "loop", site, host, words, USERS[seat % len(USERS)])

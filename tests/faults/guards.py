@@ -121,7 +121,7 @@ REMOVALS = {
     ),
     "the exclusive attempt file": (
         "batch/records/folder.py",
-        'swap(JobFolder, "begin_attempt", lambda real: JobFolder.end_attempt)',
+        'swap(JobFolder, "begin_attempt", lambda real: lambda *given: real(*given) or True)',
     ),
     "the take in Redis": (
         "batch/runner/reporter.py",
@@ -134,7 +134,7 @@ REMOVALS = {
     ),
     "distrust of another replication id": _in_scripts("master_replid:", "nothing:"),
     "the stamp on an offer": _in_scripts("ARGV[4] == stamp", "ARGV[4] ~= ''"),
-    "the stamp on a report": _in_scripts("progress == 0 and stamp ~=", "stamp == '' and '' ~="),
+    "the stamp on a report": _in_scripts("stands ~= 'over' and stamp ~=", "stamp == '' and '' ~="),
     "answering only from a record": (
         "store/jobs.py",
         'swap(JobStore, "report", lambda real: lambda store, host, said: real(store, host, '

@@ -3,6 +3,8 @@
 import json
 import math
 import threading
+import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from support.ledger import Run
@@ -18,6 +20,8 @@ class Ask:
     at: float
     n: int = 1
     share: bool = False
+    terms: dict | None = None
+    """For a job of `submitter.py`: its origin, retries and the like. `fates.py` judges those."""
 
 
 @dataclass
@@ -64,6 +68,14 @@ class History:
     refusals: dict[str, Refusal] = field(default_factory=dict)
     printed_ids: dict[str, str] = field(default_factory=dict)
     """By tag, what `admit submit` printed."""
+    endings: dict[str, str] = field(default_factory=dict)
+    """By lease, how a run of `survivor.py` ended: `finished`, `failed` or `terminated`."""
+    cancelled_at: dict[str, float] = field(default_factory=dict)
+    """By a job's id, when `admit cancel` was first started."""
+    shut_down: Counter = field(default_factory=Counter)
+    """By a job's id, how often it had a supervisor as its host began to shut down."""
+    unsupervised: Counter = field(default_factory=Counter)
+    """By a job's id, how often its supervisor was killed after it had begun to start it."""
     kills: dict[str, Kill] = field(default_factory=dict)
     """By client."""
     faults: list[Fault] = field(default_factory=list)
@@ -104,6 +116,17 @@ class LogReader:
             runs = [run for run in self._history.runs if run.end is not None]
             return replace(self._history, runs=runs, refusals=dict(self._history.refusals))
 
+    def note_power_cut(self, uuids):
+        """End the runs on these devices, now that their processes are gone."""
+        self.catch_up()
+        with self._lock:
+            for key, run in list(self._running.items()):
+                if not set(run.uuids).isdisjoint(uuids):
+                    ask = self._history.asks[run.tag]
+                    kill = None if ask.terms else self._history.kills.get(ask.client)
+                    run.end = kill.at if kill else time.time()
+                    del self._running[key]
+
     def catch_up(self):
         with self._lock, self._path.open("rb") as log:
             log.seek(self._offset)
@@ -128,5 +151,7 @@ class LogReader:
         else:
             run = self._running.pop(entry["key"])
             run.end = entry["end"]
+            if "ending" in entry:
+                history.endings[run.lease] = entry["ending"]
             if entry.get("terminated"):
                 history.terminated.append(run)

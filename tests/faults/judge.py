@@ -42,7 +42,10 @@ def wrong_grants(history):
         ask = history.asks[run.tag]
         if len(set(run.uuids)) != ask.n:
             yield f"partial grant: {_names([run])} asked for {ask.n} and got {run.uuids}"
-        if run.tag in seen and ask.way != "sweep":
+        may_repeat = ask.terms or (
+            ask.way == "sweep" and ask.site != "solo"
+        )  # Redis may forget one
+        if run.tag in seen and not may_repeat:
             yield f"ran twice: {run.tag}"
         seen.add(run.tag)
         # Whatever it read, it read after it asked. A share may join others beside an outsider.
@@ -81,6 +84,8 @@ def unserved(history):
     started = {run.tag for run in history.runs}
     answered = started | history.refusals.keys()
     for ask in history.asks.values():
+        if ask.terms:
+            continue
         if job_id := history.printed_ids.get(ask.tag):
             if ask.tag not in started:
                 yield f"forgotten: {ask.tag}, which was submitted at {ask.at:.3f} as {job_id}"

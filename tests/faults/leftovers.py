@@ -21,6 +21,8 @@ def sweep_up(site):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
     # It lasts until its first renewal, which is what clears lapsed records away.
     brooms = [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
+    for home in site.homes:
+        site.command(home.host.name, "jobs")
     return brooms + [host.start("jobs") for host in site.hosts if site.has_submitted_jobs]
 
 
@@ -29,7 +31,7 @@ def leftovers(site):
         # A sweep's counts are shown for a while after it ends, and the next sweep removes them.
         files = [name for name in host.files() if not name.endswith(".sweep")]
         yield from (f"{host.name} has the file {name}" for name in files)
-        unclosed = host.folder.glob("state/jobs-*/spools/*/open/*")
+        unclosed = host.folder.glob("*/jobs-*/spools/*/open/*")
         yield from (f"{host.name} has yet to close the job {path.name}" for path in unclosed)
         yield from (f"{host.name} has {process}" for process in host.processes())
     if site.redis:

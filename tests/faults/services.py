@@ -1,13 +1,15 @@
 """What runs on a site for the whole storm: one sweep after another, submitted jobs, an exporter."""
 
 import itertools
+import json
 import random
 import re
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
-from faults import demand, edits
+from faults import demand, disk, edits
 from faults.crowd import USERS
 from support import until
 from support.host import ADMIT
@@ -83,6 +85,45 @@ class Submissions:
         script = f"project={self.project.folder}{_SUBMIT_AND_WAIT}"
         words = "sh", "-c", script, name, *flags, "--", *self.project.before(command)
         crowd.start(name, "submit", site, host, words, None)
+
+
+class Submitters:
+    """A `submitter.py` in each of a site's homes."""
+
+    def __init__(self, site, crowd, seed, mean_seconds, pause):
+        self._site, self._crowd = site, crowd
+        self._orders = {"site": site.name, "mean_seconds": mean_seconds, "pause": pause}
+        self._seed, self._lives = seed, itertools.count()
+        for home in site.homes:
+            self._start(home)
+
+    def what_admit_says(self, patience):
+        """By id, each job's status on the host that submitted it, once all are over."""
+        told, deadline = {}, time.monotonic() + patience
+        for home in self._site.homes:
+            while True:
+                said = self._site.command(home.host.name, "jobs", "--json", "--since", "2d")
+                jobs = json.loads(said.out)["jobs"]
+                own = {j["id"]: j for j in jobs if j["name"].startswith(f"{home.host.name}-sub")}
+                is_over = all(job["state"] not in ("queued", "running") for job in own.values())
+                if is_over or time.monotonic() > deadline:
+                    break
+            told |= own
+        return told
+
+    def _start(self, home):
+        site, host = self._site, home.host
+        name = f"{host.name}-submitter{next(self._lives)}"
+        orders = self._orders | {
+            "client": name,
+            "origin": host.name,
+            "seed": f"{self._seed} {name}",
+            "offered_share": 1 if host is site.login else 0.1 if site.network else 0,
+            "stop_file": str(self._crowd.stop_file),
+        }
+        words = *disk.BOUND_BY_MODES, sys.executable, "-m", "faults.submitter", json.dumps(orders)
+        client = self._crowd.start(name, "submitter", site, host, words, None, home.variables)
+        client.successor = lambda: self._start(home)
 
 
 class Exporter:

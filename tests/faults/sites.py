@@ -1,16 +1,18 @@
 """The deployments that a storm strikes, side by side."""
 
+import shlex
 import threading
 from dataclasses import dataclass, field
 
-from faults import disk, faults_of_hosts, faults_of_processes, faults_of_redis
+from faults import disk, faults_of_hosts, faults_of_labs, faults_of_processes, faults_of_redis
 from faults.checks import THREE_CARDS, TWO_CARDS
 from faults.sentinel import SentinelPool
 from support import warm
-from support.host import Host
+from support.host import ADMIT, Host
 from support.proxy import Proxy
 from support.redis_server import RedisServer
 from support.sshd import Network
+from support.stepped_clock import SteppedClock
 
 
 @dataclass
@@ -33,6 +35,18 @@ class Site:
     network: Network | None = None
     """With this, jobs are also offered to all the hosts, from any of them or from `login`."""
     login: Host | None = None
+    homes: list[disk.Home] = field(default_factory=list)
+    """With these, `submitter.py` runs on each host and on `login`, in its home."""
+    power: object = field(default_factory=threading.Lock)
+    """Held to kill supervisors or a whole host, so that the storm knows whose they were."""
+
+    def command(self, origin, *arguments):
+        """Run admit as the submitter on this host would, and return the ended process."""
+        home = next(home for home in self.homes if home.host.name == origin)
+        with self.power:
+            process = home.host.spawn(*disk.BOUND_BY_MODES, ADMIT, *arguments, env=home.variables)
+        process.ends(300)
+        return process
 
 
 def solo(folder, cleanup):
@@ -90,7 +104,46 @@ def sentinel(folder, cleanup):
     return Site("sentinel", [host], [[faults_of_redis.sentinel_failover]], pool)
 
 
-SITES = {site.__name__: site for site in (solo, lab, containers, sentinel)}
+def annex(folder, cleanup):
+    """One host with no Redis, to which happens all that does in a lab."""
+    host = _host(folder / "annex", THREE_CARDS, cleanup)
+    homes, lanes = _homes([host], cleanup)
+    return Site("annex", [host], lanes, workers_per_host=1, homes=homes)
+
+
+def campus(folder, cleanup):
+    """The same for two hosts and a login host, whose Redis also loses its data."""
+    redis, proxies = _redis_behind_proxies(folder / "campus-redis", cleanup)
+    hosts = [_host(folder / f"campus{n}", THREE_CARDS, cleanup, proxies[n]) for n in range(2)]
+    login = _host(folder / "campus-login", 0, cleanup, redis)
+    login.env["ADMIT_SIMULATE"] = ""
+    homes, lanes = _homes([*hosts, login], cleanup)
+    usual = [host.env for host in hosts]
+    for home in homes:
+        home.host.env["ADMIT_TTL"] = "2s"
+        home.variables["ADMIT_REMOTE_ADMIT"] = shlex.join([*disk.BOUND_BY_MODES, ADMIT])
+        home.host.env = home.host.env | home.variables  # for its sshd to pass on
+    network = Network(folder / "campus-network", hosts, [login])
+    for host, variables in zip(hosts, usual, strict=True):
+        host.env = variables | {name: host.env[name] for name in ("ADMIT_SSH", "ADMIT_HOSTS")}
+    lanes.append(faults_of_redis.KEEPING_DATA + faults_of_redis.LOSING_DATA)
+    more = {"network": network, "login": login, "homes": homes}
+    return Site("campus", hosts, lanes, redis, proxies, workers_per_host=1, **more)
+
+
+SITES = {site.__name__: site for site in (solo, lab, containers, sentinel, annex, campus)}
+
+
+def _homes(hosts, cleanup):
+    """A home and a clock for each host's submitter, and the lanes of faults that go with those."""
+    homes, mounted = [disk.Home(host.folder) for host in hosts], []
+    for host, home in zip(hosts, homes, strict=True):
+        mounted.append(cleanup.enter_context(disk.small_disk(home.disk, "256m")))
+        home.host, home.clock = host, SteppedClock(host.folder)
+        home.variables = {"ADMIT_STATE_DIR": str(home.path), **home.clock.variables}
+    of_homes = faults_of_labs.OF_HOMES + [faults_of_labs.state_dir_full] * all(mounted)
+    of_power = faults_of_labs.OF_POWER + faults_of_processes.OF_SUBMITTED_JOBS
+    return homes, [of_power, faults_of_labs.OF_PEOPLE, of_homes]
 
 
 def _host(folder, gpus, cleanup, redis=None, like=None):

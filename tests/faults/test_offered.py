@@ -236,21 +236,23 @@ def test_a_host_with_a_full_disk_declines_and_is_not_waited_for(lab, redis):
     assert status_of(login, sent.out.strip())["hosts"] == [first.name]
 
 
-def test_a_job_that_waits_for_a_host_that_never_queued_it_can_be_cancelled_and_retried(lab, redis):
-    (first, _), login = lab.hosts, lab.login
-    drop = 'case "$*" in *node1*) head -n 1 | "$@" ;; *) exec "$@" ;; esac'
+@pytest.mark.parametrize("when", ["before", "after"], ids=["Redis is down", "Redis is wiped later"])
+def test_no_job_waits_for_a_host_that_never_queued_it(lab, redis, when):
+    """With Redis, that host is struck off, and may even die. Without, it later says so itself."""
+    login, drop = lab.login, 'case "$*" in *node1*) head -n 1 | "$@" ;; *) exec "$@" ;; esac'
     dropping_ssh = {"ADMIT_SSH": f"sh -c {shlex.quote(drop)} sh {login.env['ADMIT_SSH']}"}
-    sent = login.admit(
-        "submit", "--live", "--on=any", *on_far_host(job(tag="once")), env=dropping_ssh
-    )
+    if when == "before":
+        redis.kill()
+    words = "submit", "--live", "--on=any", *on_far_host(job(tag="once"))
+    sent = login.admit(*words, env=dropping_ssh)
     assert "not queued on node1" in sent.err
-    job_id = sent.out.strip()
-    redis.client.flushall()
-    until(lambda: has_answered(redis, job_id, first))
-    assert "waits to hear from node1," in status_of(login, job_id)["reason"]
-    login.admit("cancel", job_id)
+    if when == "before":
+        redis.start()
+    else:
+        lab.network.stop(lab.hosts[1])
+        redis.client.flushall()
     free(lab, 0)
-    login.admit("wait", login.admit("retry", job_id).out.strip())
+    login.admit("wait", sent.out.strip())
     assert ran_on(lab, "once") == ["node0"]
 
 

@@ -10,7 +10,8 @@ from faults.weather import Forecast, Storm
 
 @pytest.mark.timeout(400)
 def test_the_promises_hold_under_every_fault(scratch):
-    forecast = Forecast(seed=1, grants=300, calm_seconds=0.15, most_seconds=200)
+    sites = "solo", "lab", "containers", "sentinel"
+    forecast = Forecast(seed=1, grants=300, sites=sites, calm_seconds=0.15, most_seconds=200)
     outcome = Storm(forecast, scratch).run()
     assert not outcome.breaches, outcome.report()
     history = outcome.history
@@ -24,3 +25,12 @@ def test_the_promises_hold_under_every_fault(scratch):
     }
     assert {run.uid for run in history.runs} == {os.geteuid(), *filter(None, USERS)}
     assert outcome.code["edits"] > outcome.code["jobs"] > 5
+
+
+@pytest.mark.timeout(400)
+def test_submitted_jobs_survive_what_happens_in_a_lab(scratch):
+    sites = "annex", "campus"
+    forecast = Forecast(seed=1, submitted=40, sites=sites, calm_seconds=0.5, most_seconds=200)
+    outcome = Storm(forecast, scratch).run()
+    assert not outcome.breaches, outcome.report()
+    assert outcome.fates.count("done") > 10

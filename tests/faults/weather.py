@@ -12,10 +12,10 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from faults import judge, leftovers
+from faults import fates, judge, leftovers
 from faults.crowd import Crowd
 from faults.history import Fault, History, LogReader
-from faults.services import Exporter, Submissions, Sweeps
+from faults.services import Exporter, Submissions, Submitters, Sweeps
 from faults.sites import SITES, Site
 from support.submitting import crashes_of_runners
 
@@ -27,6 +27,7 @@ class Forecast:
     seed: int
     grants: int = 0
     faults: int = 0
+    submitted: int = 0
     sites: tuple[str, ...] = tuple(SITES)
     only: tuple[str, ...] | None = None
     """The names of the faults to use."""
@@ -36,6 +37,8 @@ class Forecast:
     """The mean time between the faults of one lane."""
     wrapper_seconds: float = 2.0
     """The time between one `admit run` and the next."""
+    submitter_seconds: float = 0.3
+    """The mean time between the jobs of one `submitter.py`."""
     most_seconds: float = 3600
     patience: float = 60
     """How long the users may take to finish, once the faults have stopped."""
@@ -86,12 +89,16 @@ class Outcome:
     seconds: float = 0.0
     code: Counter = field(default_factory=Counter)
     """Of the projects that are edited under the submitted jobs."""
+    fates: list[str] = field(default_factory=list)
+    """The states of the jobs of `submitter.py`."""
 
     def report(self):
         history = self.history
         asks = [history.asks[run.tag] for run in history.runs]
         waits = [
-            r.start - a.at for r, a in zip(history.runs, asks, strict=True) if a.way != "sweep"
+            r.start - a.at
+            for r, a in zip(history.runs, asks, strict=True)
+            if a.way != "sweep" and not a.terms
         ]
         kinds = Counter(fault.kind.replace("_", " ") for fault in history.faults)
         lines = [
@@ -101,7 +108,8 @@ class Outcome:
             f"  by site: {_tally(ask.site for ask in asks)}",
             f"  by uid: {_tally(run.uid for run in history.runs)}",
             f"  longest wait: {max(waits, default=0):.1f} s",
-            f"ids printed by admit submit: {len(history.printed_ids)}",
+            f"ids printed by admit submit: {sum(map(bool, history.printed_ids.values()))}",
+            f"  on hosts that reboot: {_tally(self.fates)}",
             f"  in edited projects: {_tally(self.code.elements())}",
             f"turned away on arrival by a fault: {len(history.refusals)}",
             f"trials ended because another copy superseded them: {len(history.terminated)}",
@@ -126,7 +134,7 @@ class Storm:
         self.log = LogReader(self.crowd.log_path, self.history)
         self.over = threading.Event()
         self._breaches = self.crowd.complaints
-        self._projects = []
+        self._projects, self._submitters, self._told = [], [], {}
 
     def run(self):
         began = time.monotonic()
@@ -140,6 +148,7 @@ class Storm:
             if not self._breaches:
                 self._let_users_finish()
                 self._breaches += judge.breaches(self.history)
+                self._breaches += fates.breaches(self.history, self._told)
                 self._breaches += (line for one in self._projects for line in one.breaches())
                 self._breaches += crashes_of_runners(self._folder)
             for exporter in exporters if not self._breaches else ():
@@ -148,7 +157,8 @@ class Storm:
             if not self._breaches:
                 self._check_for_leftovers(sites)
         seconds, code = time.monotonic() - began, sum((p.tally for p in self._projects), Counter())
-        return Outcome(self._forecast, self.history, self._breaches, seconds, code)
+        states = [status["state"] for status in self._told.values()]
+        return Outcome(self._forecast, self.history, self._breaches, seconds, code, states)
 
     @contextlib.contextmanager
     def _faults_striking(self, sites):
@@ -193,6 +203,8 @@ class Storm:
             for site in sites
             if site.has_submitted_jobs
         ]
+        pace = forecast.seed, forecast.job_seconds, forecast.submitter_seconds
+        self._submitters = [Submitters(site, self.crowd, *pace) for site in sites if site.homes]
         self._projects = [stream.project for stream in submissions]
         began = edit_at = judge_at = submit_at = tell_at = time.monotonic()
         while not self._breaches:
@@ -219,6 +231,7 @@ class Storm:
                 self._progress(history)
             to_come = expected - {(f.site, f.kind) for f in history.faults if f.end < time.time()}
             counts_reached = len(history.runs) >= forecast.grants
+            counts_reached &= sum(map(bool, history.printed_ids.values())) >= forecast.submitted
             if counts_reached and len(history.faults) >= forecast.faults and not to_come:
                 return
             if now > began + forecast.most_seconds:
@@ -232,6 +245,8 @@ class Storm:
                 self._breaches += [f"stuck: {c.name}: {c.process.err[-400:]}" for c in left]
                 break
             time.sleep(0.1)
+        for submitters in self._submitters:
+            self._told |= submitters.what_admit_says(self._forecast.patience * 3)
         self.log.catch_up()
 
     def _check_for_leftovers(self, sites):

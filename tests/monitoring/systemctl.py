@@ -16,8 +16,11 @@ _, user, verb, *rest = sys.argv
 assert user == "--user"
 if verb == "daemon-reload":
     sys.exit()
+if verb == "show-environment":
+    print(f"XDG_CONFIG_HOME={os.environ['TEST_HOST']}/config")
+    sys.exit()
 home = Path(os.environ["TEST_HOST"])
-text = Path(os.environ["XDG_CONFIG_HOME"], "systemd/user", rest[-1]).read_text()
+text = Path(home, "config/systemd/user", rest[-1]).read_text()
 pid_file = home / f"{rest[-1]}.pid"
 
 

@@ -164,7 +164,7 @@ class Audit:
         endable = self.endable(claim)
         ends = {c.id: 0 if c.id in endable else self.gone_by(c) for c in self.held}
         for moment in sorted({0, *ends.values()}):
-            if self.fits(claim, cards, {key for key, end in ends.items() if end <= moment}):
+            if self.fits(claim, cards, {key for key, end in ends.items() if end <= moment}, False):
                 return moment
         return math.inf
 
@@ -175,18 +175,21 @@ class Audit:
         nested = (self.gone_by(claim) for claim in self.held if claim.parent == holder.id)
         return max([holder.until or math.inf, *nested])
 
-    def fits(self, claim, cards, gone=()):
-        return len(self.usable(claim, cards, gone)) >= self.fewest(claim)
+    def fits(self, claim, cards, gone=(), is_preempting=True):
+        return len(self.usable(claim, cards, gone, is_preempting)) >= self.fewest(claim)
 
-    def usable(self, claim, cards, gone):
+    def usable(self, claim, cards, gone, is_preempting=False):
         """Those of the cards that would take a request once the holders of `gone` had left."""
         found = set()
         for uuid in cards:
             present = {c.id: c for c in self.held if uuid in c.devices}
             outermost = (c for c in present.values() if present.keys().isdisjoint(c.ancestors))
             staying = [holder for holder in outermost if holder.id not in gone]
-            # Outside use can be told only on a card that nobody holds.
-            if not present and uuid in self.intruded and not claim.request.max_used:
+            # Outside use can be told only on a card that nobody holds, or that is to be preempted.
+            is_told = not present or (
+                is_preempting and not claim.request.share and not claim.parent
+            )
+            if is_told and uuid in self.intruded and not claim.request.max_used:
                 continue
             orphans = any(holder.ancestors for holder in staying)
             if not orphans and sum(map(size_of, (claim, *staying))) <= CARD:

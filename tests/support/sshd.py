@@ -8,7 +8,7 @@ import subprocess
 
 from support import free_port, until
 
-_HOSTS_OWN = ("ADMIT_", "XDG_", "TEST_", "PATH", "PYTHONPATH")
+_HOSTS_OWN = ("ADMIT_", "XDG_", "TEST_", "PATH", "PYTHONPATH", "LD_PRELOAD")
 
 
 class Network:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import signal
 
 import psutil
 
@@ -76,12 +77,30 @@ def kill(processes):
 
 def reboot(host):
     """End every process at once, and empty the claim folder. An sshd stays, as if started again."""
-    while processes := host.processes():
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.suspend()
+    while processes := frozen(host):
         kill(processes)
     shutil.rmtree(host.lock_dir)
+
+
+def frozen(host):
+    """Stop all of a host's processes, and return them."""
+    processes = []
+    while fresh := [process for process in host.processes() if process not in processes]:
+        send(fresh, signal.SIGSTOP)
+        processes += fresh
+    return processes
+
+
+def terminate(processes):
+    """Give stopped processes SIGTERM at one moment, as init does at a shutdown."""
+    send(processes, signal.SIGTERM)
+    send(processes, signal.SIGCONT)
+
+
+def send(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def runner_logs(host):

@@ -1,5 +1,6 @@
 """A sweep on one machine. What depends on where its state is kept runs both ways."""
 
+import os
 import re
 import signal
 import subprocess
@@ -139,7 +140,7 @@ def test_a_terminal_gets_a_bar_and_a_second_ctrl_c_kills(host):
     until(lambda: not host.processes(), what=host.processes)
 
 
-def test_a_killed_runners_trials_keep_their_cards_and_are_not_doubled(node):
+def test_a_killed_runners_trials_keep_their_cards_and_run_again_only_if_they_fail(node):
     first = node.start(*gated(node, 3))
     started(node, 2)
     first.kill()
@@ -148,11 +149,11 @@ def test_a_killed_runners_trials_keep_their_cards_and_are_not_doubled(node):
 
     second = node.start(*gated(node, 3)).says("still going")
     node.finish(0, 2)
-    until(lambda: times_run(node) == {0: 2, 1: 1, 2: 1})
     reaches(node, running=1, done=2)
+    os.kill(node.ledger.runs("1")[0].pid, signal.SIGKILL)
+    until(lambda: times_run(node) == {0: 1, 1: 2, 2: 1})
     node.finish(1)
     assert second.ends() == 0
-    assert times_run(node) == {0: 2, 1: 2, 2: 1}
     assert node.ledger.overlaps() == 0
 
 

@@ -11,12 +11,12 @@ from admit.util.moments import parse_begin, parse_since
 def test_a_time_of_day_is_its_next_coming(hours):
     then = (datetime.now() + timedelta(hours=hours)).replace(second=0, microsecond=0)
     expected = then + timedelta(days=hours < 0)
-    assert parse_begin(f" {then.hour}:{then.minute:02} ") == expected.timestamp()
+    assert parse_begin(f" {then.hour}:{then.minute:02} ").at == expected.timestamp()
 
 
 @pytest.mark.parametrize("text", ["2035-01-07 09:00", "2035-01-07t09:00:00", "2035-01-07  9:00"])
 def test_a_date(text):
-    assert parse_begin(text) == datetime(2035, 1, 7, 9).timestamp()
+    assert parse_begin(text).at == datetime(2035, 1, 7, 9).timestamp()
 
 
 def test_a_date_in_another_zone():
@@ -25,7 +25,7 @@ def test_a_date_in_another_zone():
 
 @pytest.mark.parametrize("value", ["+2h", "2H", "now + 120m", timedelta(hours=2)])
 def test_a_delay(value):
-    assert parse_begin(value) - time.time() == pytest.approx(7200, abs=60)
+    assert parse_begin(value).at - time.time() == pytest.approx(7200, abs=60)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from admit.batch.runner.attempts import state_after
 from admit.batch.runner.verdicts import (
     Close,
     Facts,
@@ -16,7 +17,6 @@ from admit.batch.runner.verdicts import (
     Watch,
     after_failed_wait,
     decide,
-    state_after,
 )
 from admit.errors import ConfigError, DriverError, Impossible
 from admit.model.job import Attempt, Dependency, JobRecord, Listing, Offer, SweepPart
@@ -57,7 +57,7 @@ VERDICTS = {
     "after --begin": ({"begin_at": 900}, {}, Queue(900)),
     "a retry queues anew": (
         {},
-        {"attempt": Attempt(1, "queued", "here", ended_at=300)},
+        {"attempt": Attempt(1, "queued", "here", started_at=200), "queued_again_at": 300},
         Queue(300),
     ),
     # Chains
@@ -110,7 +110,7 @@ VERDICTS = {
     ),
     "its retry is this host's": (
         OFFERED,
-        {"attempt": Attempt(1, "queued", "here", ended_at=300), "redis_is_down": True},
+        {"attempt": replace(RUNS, state="queued"), "queued_again_at": 300, "redis_is_down": True},
         Queue(300),
     ),
     # Started

@@ -5,12 +5,22 @@ from collections.abc import Sequence
 
 from admit.batch.hosts import launch
 from admit.batch.hosts.revival import revive_elsewhere
+from admit.batch.records.folder import WRITTEN_OFF
 from admit.batch.records.lookup import FoundJob, JobLookup
-from admit.errors import AdmitError, StoreDown
+from admit.batch.records.renaming import adopt_renamed
+from admit.errors import AdmitError, StateAway, StoreDown
 from admit.machine.permissions import require_right_to_end
-from admit.manage.cancel import claims_beginning, end, find_claim, is_id_beginning, live_claims
+from admit.manage.cancel import (
+    claims_beginning,
+    end,
+    find_claim,
+    is_id_beginning,
+    live_claims,
+    my_claims,
+    only_one,
+)
 from admit.model.claim import Claim
-from admit.model.job import QUEUED
+from admit.model.job import QUEUED, Summary
 from admit.util.users import current_user
 
 Target = FoundJob | Claim
@@ -19,8 +29,11 @@ Target = FoundJob | Claim
 def find_target(lookup: JobLookup, typed: str) -> Target:
     """The job or the claim that an id or a name means. A job's claim means that job."""
     machine, beginning = lookup.machine, typed.strip().lower()
-    if job := lookup.find_by_id(typed):
-        return job
+    try:
+        if job := lookup.find_by_id(typed):
+            return job
+    except StateAway:
+        return _without_its_record(lookup, typed)
     if is_id_beginning(beginning):
         if claims_beginning(machine, beginning):
             return find_claim(machine, typed)
@@ -38,6 +51,16 @@ def find_target(lookup: JobLookup, typed: str) -> Target:
         if named:
             return named
         raise
+
+
+def _without_its_record(lookup: JobLookup, typed: str) -> Target:
+    """While `state_dir` is away: a job by its whole id or by its claim, or any other claim."""
+    beginning, user = typed.strip().lower(), current_user()
+    ids = {c.job for c in my_claims(lookup.machine) if c.job and c.job.startswith(beginning)}
+    if not ids and (claims_beginning(lookup.machine, beginning) or len(beginning) < 12):
+        return find_claim(lookup.machine, typed)
+    job_id = only_one(beginning, sorted(ids) or [beginning])
+    return FoundJob(Summary(job_id, user, "", 0, (lookup.host,)), None, None, False, False, ())
 
 
 def cancel(lookup: JobLookup, targets: Sequence[Target], force: bool) -> list[str]:
@@ -58,25 +81,43 @@ def cancel(lookup: JobLookup, targets: Sequence[Target], force: bool) -> list[st
 def cancel_jobs(lookup: JobLookup, jobs: Sequence[FoundJob], force: bool) -> list[str]:
     """Record the wish that these jobs end, where each of their hosts will find it."""
     unfinished = sorted((job for job in jobs if not job.is_over), key=lambda j: j.state != QUEUED)
-    far = [job for job in unfinished if job.hosts != (lookup.host,) or not job.record]
-    for job in far:
-        _cancel_in_redis(lookup, job, force)
+    try:
+        if unfinished:
+            adopt_renamed(lookup.folder)
+    except StateAway:
+        _leave_marks(lookup, [job.id for job in unfinished])
+        return [f"asked {job.id} to end" for job in unfinished]
+    for job in unfinished:
+        if not lookup.is_only_here(job) or not job.record:
+            _cancel_in_redis(lookup, job, force)
     on_disk = [job.id for job in unfinished if job.record]
-    lookup.folder.ask_to_cancel(on_disk)
-    for spool in lookup.folder.spools_here:
+    _leave_marks(lookup, on_disk)
+    for spool in lookup.folder.spools:  # another host's runner finds a poke within a second
         for job_id in (poked := list(filter(spool.is_open, on_disk))):
             spool.poke(job_id)
-        if poked:
+        if poked and spool.runs_on == lookup.host:
             launch.wake(spool, lookup.machine.say)
     now = lookup.read([job.id for job in unfinished], tolerate_outage=True)
     revive_elsewhere(lookup, [job for job in now.values() if job.record])
     return [_outcome(lookup, job, now.get(job.id, job)) for job in jobs]
 
 
+def _leave_marks(lookup: JobLookup, job_ids: Sequence[str]) -> None:
+    """Mark jobs as cancelled. If `state_dir` takes no mark, no runner may pass that on either."""
+    if not lookup.folder.ask_to_cancel(job_ids):
+        for claim in lookup.machine.folder.scan(with_waiters=False).held:
+            if claim.job in job_ids:
+                lookup.machine.folder.cancel(claim.id)
+
+
 def _cancel_in_redis(lookup: JobLookup, job: FoundJob, force: bool) -> None:
     machine, owner = lookup.machine, job.summary.user
     if not machine.has_redis:
-        raise AdmitError(f"{job.id} is on {job.hosts[0]}, and no Redis is set", "cancel it there")
+        if not job.record:
+            raise AdmitError(f"{job.id} is on {job.hosts[0]}, with no Redis", "cancel it there")
+        if force:  # its host shares this disk, and finds the mark of the cancel there
+            lookup.folder.mark(job.id, WRITTEN_OFF)
+        return
     try:
         lookup.store.cancel(job.summary, current_user(), force)
     except StoreDown as outage:
@@ -93,7 +134,7 @@ def _outcome(lookup: JobLookup, before: FoundJob, after: FoundJob) -> str:
         return f"{before.id} is over already: {before.state}"
     if after.is_over:
         return f"cancelled {after.id}"
-    if after.hosts == (lookup.host,):
+    if lookup.is_only_here(after):
         return f"asked {after.id} to end"
     return (
         f"asked {', '.join(after.hosts)} to end {after.id}; if that is down for good, add --force"

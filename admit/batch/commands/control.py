@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from admit.batch.hosts import launch, ssh
+from admit.batch.hosts.intake import check_change
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.errors import AdmitError, BadRequest
 from admit.machine.rules import read_policy
@@ -30,28 +31,42 @@ def update(lookup: JobLookup, job: FoundJob, changes: dict[str, Any]) -> None:
         policy = read_policy(lookup.machine)
         if not policy.trusts(current_user()):
             raise AdmitError(f"only {', '.join(policy.admins)} may use --priority high", "ask one")
-    far = [host for host in job.hosts if host != lookup.host]
+    far = [host for host in job.summary.keepers if not lookup.is_here(host)]
     addresses = [lookup.require_address(host, job, f"update {job.id} ...") for host in far]
+
+    def on_the_others(**more: object) -> list[AdmitError]:
+        settings, terms = lookup.machine.settings, {"job": job.id, "changes": changes, **more}
+        return ssh.failures(lambda to: ssh.ask(settings, to, "update", **terms), addresses)
+
+    update_here(lookup, job.id, changes, only_check=True)
+    for refusal in on_the_others(only_check=True):
+        if isinstance(refusal, ssh.Refusal):
+            raise AdmitError(f"{job.id} is unchanged: {refusal.cause}", refusal.fix)
     update_here(lookup, job.id, changes)
-    settings, terms = lookup.machine.settings, {"job": job.id, "changes": changes}
-    failures = ssh.failures(lambda to: ssh.ask(settings, to, "update", **terms), addresses)
+    failures = on_the_others()
     _require_queued(lookup.read([job.id])[job.id])  # it may have started meanwhile
     if failures:
         raise AdmitError(f"{job.id} is unchanged on {failures[0].cause}", failures[0].fix)
 
 
-def update_here(lookup: JobLookup, job_id: str, changes: dict[str, Any]) -> None:
+def update_here(
+    lookup: JobLookup, job_id: str, changes: dict[str, Any], only_check: bool = False
+) -> None:
     for spool in lookup.folder.spools_here:
         if record := spool.record(job_id):
             if changes.get("live"):
                 record = replace(record, snapshot=None, live=True, may_be_held=False)
             of_request = {key: value for key, value in changes.items() if key != "live"}
-            spool.change(replace(record, request=replace(record.request, **of_request)))
-            if spool.is_open(job_id):
+            record = replace(record, request=replace(record.request, **of_request))
+            if not only_check:
+                spool.change(record)
+            if spool.is_open(job_id) and only_check:
+                check_change(lookup.machine, record, spool.input(job_id))
+            elif spool.is_open(job_id):
                 spool.poke(job_id)
                 launch.wake(spool, lookup.machine.say)
 
 
 def _require_queued(job: FoundJob) -> None:
-    if job.state != QUEUED:
-        raise AdmitError(f"{job.id} is {job.state}", "only a queued job can be changed")
+    if (state := "starting" if job.is_starting else job.state) != QUEUED:
+        raise AdmitError(f"{job.id} is {state}", "only a queued job can be changed")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import admit
-from admit.batch.hosts import logout, ssh
+from admit.batch.hosts import ssh, systemd
 from admit.batch.hosts.offers import pool_terms
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
@@ -12,10 +12,10 @@ from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Finding, Findings
 
 def check_logout(machine: Machine) -> Findings:
     warnings: list[str] = []
-    if logout.way_out(warnings.append):
+    if systemd.way_out(warnings.append):
         yield OK, "submitted jobs outlive your login, in a systemd scope of their own"
     elif warnings:
-        yield WARNING, logout.WARNING
+        yield WARNING, systemd.WARNING
 
 
 def examine_hosts(machine: Machine, addresses: Sequence[str]) -> Iterator[tuple[str, Finding]]:

@@ -1,5 +1,6 @@
 """`admit retry`: submitting finished jobs again, in the order that they had."""
 
+import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -46,14 +47,15 @@ def retry(
         for other in earlier:
             if other in prepared:
                 submit(other)
-        own = [lookup.host if o.host == lookup.host else o.address for o in job.offers]
-        addresses = () if job.hosts == (lookup.host,) else own
+        own = [lookup.host if lookup.is_here(o.host) else o.address for o in job.offers]
+        addresses = () if all(map(lookup.is_here, job.hosts)) else own
         after = tuple(filter(None, (_wait_for(lookup, *one, sent) for one in earlier.items())))
         job = replace(job, id=new_id(), submitted_at=time.time(), origin=lookup.host)
-        job = replace(job, offers=(), after=after, begin_at=None, retry_of=old_id)
+        job = replace(job, offers=(), after=after, begin_at=None, begin_delay=None, retry_of=old_id)
         awaited = {*sent, *(dependency.id for dependency in after)}
         job = replace(job, was_after=tuple(i for i in earlier if i not in awaited))
-        sent[old_id] = send(lookup.machine, job, environment, stdin, addresses)
+        announce = functools.partial(sent.__setitem__, old_id, job)
+        sent[old_id] = send(lookup.machine, job, environment, stdin, addresses, announce)
 
     try:
         for job in sorted(jobs, key=lambda job: job.summary.submitted_at):
@@ -145,5 +147,5 @@ def as_submitted(
 
 def addresses_of(lookup: JobLookup, job: FoundJob) -> list[str]:
     """Those of a job's other hosts that the user has named."""
-    others = (host for host in job.hosts if host != lookup.host)
+    others = (host for host in job.hosts if not lookup.is_here(host))
     return list(filter(None, (lookup.address_of(host, job) for host in others)))

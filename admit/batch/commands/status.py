@@ -70,7 +70,7 @@ class Describer:
     def describe(self, job: FoundJob, with_position: bool = False) -> JobStatus:
         attempt, record = job.attempt, job.record
         # The figures of an attempt that is to be followed by another are not the job's.
-        last = attempt if attempt and attempt.state != QUEUED else None
+        last = attempt if attempt and attempt.state != QUEUED and not attempt.is_starting else None
         return JobStatus(
             id=job.id,
             name=job.summary.name,
@@ -101,13 +101,13 @@ class Describer:
         attempt, code = job.attempt, job.summary.code
         if not code or not attempt:
             return code
-        if attempt.started_at and attempt.written is None:
+        if attempt.has_started and attempt.written is None:
             return None  # a release from before snapshots has run it
         if attempt.state in (RUNNING, LOST) and job.attempt_is_on_disk:
             from admit.snapshot.running import read_so_far
 
             return replace(
-                code, changed=read_so_far(self._machine.settings, job.id, attempt.number)
+                code, changed=read_so_far(self._machine.settings, job.id, attempt.starts)
             )
         return replace(code, changed=attempt.changed)
 
@@ -127,13 +127,15 @@ class Describer:
             return f"silent since {since}: {', '.join(left)}"
         if job.state == RUNNING:
             return None
+        if job.is_starting:
+            return "it is starting"
         if held := self._held_by(job) or self._held_by_a_file(job):
             return held
         if waits := [claim for claim in self._waiters if claim.job == job.id and claim.reason]:
             several = len(job.hosts) > 1
             return " | ".join(f"{f'{c.host}: ' * several}{c.reason}" for c in waits)
         trouble = next((runner.trouble for runner in runners if runner.trouble), None)
-        return trouble or "behind your earlier jobs"
+        return trouble or _after_an_attempt(job) or "behind your earlier jobs"
 
     def _held_by(self, job: FoundJob) -> str | None:
         """What a queued job needs besides devices."""
@@ -160,7 +162,7 @@ class Describer:
         ]:
             return " | ".join(dict.fromkeys(told))
         record = job.record
-        if not (record and record.may_be_held and job.hosts == (self._lookup.host,)):
+        if not (record and record.may_be_held and self._lookup.is_only_here(job)):
             return None
         self._files_looked_at += 1
         if self._files_looked_at > _MOST_LOOKED_AT:
@@ -173,7 +175,7 @@ class Describer:
 
     def _position(self, job: FoundJob) -> int | None:
         """One more than the requests that are ahead of it now, on the host that has the fewest."""
-        if job.state != QUEUED or self._held_by(job):
+        if job.state != QUEUED or job.is_starting or self._held_by(job):
             return None
         return 1 + min(self._queue_of(host).count_ahead(job) for host in job.hosts)
 
@@ -227,6 +229,15 @@ class Describer:
         return set()
 
 
+def _after_an_attempt(job: FoundJob) -> str | None:
+    if not (last := job.attempt):
+        return None
+    if not last.has_started:
+        return f"{last.host} could not start it: {last.reason}"
+    is_offered = last.is_open and last.ending == "failed"
+    return f"it has failed on {last.host}, so its other hosts come first" if is_offered else None
+
+
 class _HostQueue:
     """One host's waiters and this user's ready jobs there, most of which have no waiter yet."""
 
@@ -250,7 +261,8 @@ class _HostQueue:
     def _rank_among_own(self, job: FoundJob) -> queue.Rank:
         """A user's like jobs start in the order of submission, whenever each became ready."""
         rank = self._rank(self._waiter_for(job))
-        return rank._replace(since=job.summary.submitted_at, id=job.id)
+        since = job.record.place if job.record else job.summary.submitted_at
+        return rank._replace(since=since, id=job.id)
 
     def _waiter_for(self, job: FoundJob) -> Claim:
         """The job's waiter, or one like that which it will have."""

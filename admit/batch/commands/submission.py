@@ -3,14 +3,15 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
 from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
 from admit.batch.hosts.intake import Intake
+from admit.batch.records.folder import JobFolder
 from admit.errors import BadRequest, ConfigError
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh
@@ -22,6 +23,7 @@ from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
 from admit.util.files import current_folder, present_umask
 from admit.util.ids import new_id
+from admit.util.moments import Begin
 from admit.util.parsing import named
 from admit.util.portable_text import portable
 from admit.util.users import current_user
@@ -38,7 +40,7 @@ class SubmitOptions:
     on: Sequence[str] = ()
     after: Sequence[str] = ()
     after_any: Sequence[str] = ()
-    begin_at: float | None = None
+    begin: Begin | None = None
     retries: int = 0
     log: str | None = None
     reservation: str | None = None
@@ -47,21 +49,30 @@ class SubmitOptions:
     """Where a shell or an interpreter that is given no script gets that from."""
 
 
-def submit(
+class Prepared(NamedTuple):
+    """A job that is ready for `send`."""
+
+    job: JobRecord
+    environment: Environment
+    stdin: str | None
+    addresses: tuple[str, ...]
+
+
+def prepare(
     machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
-) -> JobRecord:
-    """Queue a command with this process's folder, code, environment and umask."""
+) -> Prepared:
+    """Make a job of a command, with this process's folder, code, environment and umask."""
+    JobFolder(machine.settings).require_present()  # before the snapshot makes `state_dir` anew
     job = new_job(machine, command, request, options)
     environment, addresses = destination(machine, options, request.no_nest)
     stdin = script_on_input(job, options.input)
     job = with_snapshot(machine.settings, job, environment)
     job = with_programs(machine.settings, job, environment, stdin)
-    job = send(machine, job, environment, stdin, addresses)
     if LEASE in environment and options.needs_gpu and options.reservation is None:
         posted = machine.folder.scan().holders.get(environment[LEASE].strip())
         if note := nesting_note(posted.claim if posted else None, RequestContext(environment)):
             machine.say(note)
-    return job
+    return Prepared(job, environment, stdin, addresses)
 
 
 def destination(
@@ -108,7 +119,8 @@ def new_job(
         after=after,
         was_after=was_after,
         live=options.live,
-        begin_at=options.begin_at,
+        begin_at=options.begin.at if options.begin else None,
+        begin_delay=options.begin.delay if options.begin else None,
         retries=options.retries,
         log=None if log is None else portable(os.path.join(folder, os.path.expanduser(log))),
         on_start=settings.on_start and portable(settings.on_start),
@@ -122,16 +134,20 @@ def send(
     environment: Environment,
     stdin: str | None,
     addresses: Sequence[str],
+    announce: Callable[[], None] | None = None,
 ) -> JobRecord:
-    """Queue a job on these hosts or, with none, here. Returns it with its offers."""
+    """Queue a job on these hosts or, with none, here. Returns it with its offers.
+
+    `announce` is called as soon as the job is queued. If this raises before then, there is no job.
+    """
     if not addresses:
         intake = Intake(machine, job, environment, stdin)
-        intake.queue((intake.offer,))
+        intake.queue((intake.offer,), announce or (lambda: None))
         return replace(job, offers=(intake.offer,))
     _require_redis(machine)
     from admit.batch.hosts.offers import offer
 
-    return offer(machine, job, environment, stdin, addresses)
+    return offer(machine, job, environment, stdin, addresses, announce)
 
 
 def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from admit.batch.hosts import launch
-from admit.batch.hosts.revival import heard_runners, revive_elsewhere, revive_here
+from admit.batch.hosts.revival import Reviver, heard_runners, revive_here, silent_addresses
 from admit.batch.records.lookup import FoundJob, JobLookup
-from admit.errors import AdmitError, Unavailable
+from admit.errors import AdmitError, StateAway, Unavailable
 from admit.model.job import DONE, FAILED, QUEUED
 from admit.util.text import counted
 from admit.util.units import format_duration
@@ -19,34 +19,66 @@ _REVIVE_HERE_SECONDS, _REVIVE_ELSEWHERE_SECONDS = 2.0, 10.0
 def watch(
     lookup: JobLookup, jobs: Sequence[FoundJob], sleep: Callable[[float], object] = time.sleep
 ) -> Iterator[list[FoundJob]]:
-    """The jobs as they stand, again and again. An outage of Redis only delays the news."""
+    """The jobs as they stand, again and again. An outage, or a lost disk, only delays the news."""
     known, pause = {job.id: job for job in jobs}, _FIRST_PAUSE
     here_at = elsewhere_at = -math.inf
     told: set[str] = set()
+    reviver = Reviver(lookup.machine)
+    try:
+        while True:
+            yield [known[job.id] for job in jobs]
+            sleep(pause)
+            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            unfinished = [job for job in known.values() if not job.is_over]
+            news: set[str] = set()
+            try:
+                if time.monotonic() > here_at:
+                    news = _revive_here(lookup, unfinished)
+                    here_at = time.monotonic() + _REVIVE_HERE_SECONDS
+                if time.monotonic() > elsewhere_at and not reviver.is_busy:
+                    reviver.call_meanwhile(silent_addresses(lookup, unfinished))
+                    elsewhere_at = time.monotonic() + _REVIVE_ELSEWHERE_SECONDS
+                known |= lookup.read({j.id: j.hosts for j in unfinished}, tolerate_outage=True)
+            except StateAway as away:
+                news = {f"{away.cause}; waiting for it"}
+            for line in news - told:
+                lookup.machine.say(line)
+            told |= news
+    finally:
+        reviver.hang_up()
+
+
+def find_when_present(
+    lookup: JobLookup, typed: Sequence[str], max_wait: float | None = None
+) -> list[FoundJob]:
+    """Find jobs to wait for, having waited for `state_dir` if that is away."""
+    deadline = time.monotonic() + (math.inf if max_wait is None else max_wait)
+    has_told = False
     while True:
-        yield [known[job.id] for job in jobs]
-        sleep(pause)
-        pause = min(pause * 1.3, _LONGEST_PAUSE)
-        unfinished = [job for job in known.values() if not job.is_over]
-        if time.monotonic() > here_at:
-            if all(job.hosts == (lookup.host,) for job in unfinished):
-                launch.revive(lookup.folder, lookup.machine.say)  # this needs no Redis
-            else:
-                revive_here(lookup)
-            for line in _holds_on(lookup, unfinished) - told:
-                lookup.machine.say(line.replace(" ", " waits: ", 1))
-                told.add(line)
-            here_at = time.monotonic() + _REVIVE_HERE_SECONDS
-        if time.monotonic() > elsewhere_at:
-            revive_elsewhere(lookup, unfinished)
-            elsewhere_at = time.monotonic() + _REVIVE_ELSEWHERE_SECONDS
-        known |= lookup.read({job.id: job.hosts for job in unfinished}, tolerate_outage=True)
+        try:
+            return list(map(lookup.find, typed))
+        except StateAway as away:
+            if time.monotonic() > deadline:
+                raise Unavailable(away.cause, away.fix) from None
+            if not has_told:
+                lookup.machine.say(f"{away.cause}; waiting for it")
+            has_told = True
+            time.sleep(_LONGEST_PAUSE)
+
+
+def _revive_here(lookup: JobLookup, jobs: Sequence[FoundJob]) -> set[str]:
+    """Restart this host's runners, and return what there is to say of these jobs."""
+    if all(map(lookup.is_only_here, jobs)):
+        launch.revive(lookup.folder, lookup.machine.say)  # this needs no Redis
+    else:
+        revive_here(lookup)
+    return {line.replace(" ", " waits: ", 1) for line in _holds_on(lookup, jobs)}
 
 
 def _holds_on(lookup: JobLookup, jobs: Sequence[FoundJob]) -> set[str]:
     """What runners say of those of these jobs that a changed file holds back."""
     queued = {j.id: j for j in jobs if j.state == QUEUED and (not j.record or j.record.may_be_held)}
-    is_any_elsewhere = any(job.hosts != (lookup.host,) for job in queued.values())
+    is_any_elsewhere = not all(map(lookup.is_only_here, queued.values()))
     runners = heard_runners(lookup, asks_redis=is_any_elsewhere) if queued else []
     lines = (line for runner in runners for line in runner.held)
     return {line for line in lines if line.partition(" ")[0] in queued}

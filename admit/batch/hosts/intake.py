@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from admit.admission import eligibility
@@ -11,17 +12,20 @@ from admit.admission.nesting import find_place
 from admit.admission.request_context import RequestContext, new_claim
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
-from admit.batch.records.folder import JobFolder
+from admit.batch.records.folder import OFFERED, JobFolder
 from admit.batch.records.spool import OPEN
 from admit.errors import AdmitError, CommandError, ConfigError, Impossible
 from admit.gpu.inventory import InventoryFile
 from admit.job.command import Command, require_programs
-from admit.job.environment import PLACEMENT, Environment, packed
+from admit.job.environment import PLACEMENT, Environment, packed, unpacked
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.machine.rules import read_policy
 from admit.model.job import MAX_QUEUED, Conditions, JobInput, JobRecord, Offer
 from admit.settings import Settings
+from admit.util import clock
+from admit.util.files import os_error_as
+from admit.util.mounts import folder_mark
 from admit.util.portable_text import native, portable
 from admit.util.text import quoted
 
@@ -56,6 +60,15 @@ class Intake:
         host = machine.settings.host
         self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
 
+    def join_others(self) -> None:
+        """For a job that other hosts may get too: tell its folder from theirs, and note the offer.
+
+        By that note this host can always say that it has not run the job, even if it never gets it.
+        """
+        self._folder.mark(self._job.id, OFFERED, durably=True)
+        with os_error_as(ConfigError, f"can't read {self._job.folder}"):
+            self.offer = replace(self.offer, folder=folder_mark(native(self._job.folder)))
+
     def fit_folder(self) -> None:
         """For a job from another host: fill its folder if that is empty, and say what holds it."""
         job, folder = self._job, native(self._job.folder)
@@ -73,23 +86,49 @@ class Intake:
         if names := source.obstacles(reach):
             self._machine.say(f"it can't start here yet, since {why_it_waits(names)}")
 
-    def queue(self, offers: tuple[Offer, ...]) -> None:
-        """Put the job on disk, from when it is never forgotten, and see that it has a runner."""
-        job, settings = self._job, self._machine.settings
+    def queue(self, offers: tuple[Offer, ...], announce: Callable[[], None] = lambda: None) -> None:
+        """Put the job on disk, `announce` it, and see that it has a runner.
+
+        If it raises before that is announced, it leaves no job.
+        """
+        job, settings, now = self._job, self._machine.settings, time.time()
         environment = self._environment | project_variable(job.project, self._environment)
         job = replace(
             job,
             offers=offers,
-            queued_at=time.time() if len(offers) > 1 else None,
+            queued_at=now,
+            clock=clock.setting(),
+            turn=self._spool.next_turn(now),
+            begin_at=job.begin_at if job.begin_delay is None else now + job.begin_delay,
             request=replace(job.request, max_used=job.request.max_used or settings.max_used),
             placement=packed({k: environment[k] for k in PLACEMENT if k in environment}),
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
             on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
         )
-        self._spool.write(OPEN, job, JobInput(packed(environment), self._stdin, self._conditions))
+        job_input = JobInput(packed(environment), self._stdin, self._conditions)
+        try:
+            self._spool.write(OPEN, job, job_input)
+            announce()
+        except BaseException:
+            with contextlib.suppress(AdmitError, OSError):
+                if self._spool.is_open(job.id):
+                    self._folder.ask_to_cancel([job.id])  # a runner may have come across it
+                    if len(offers) == 1 and not self._folder.latest_attempt(job.id):
+                        self._spool.delete(OPEN, job.id)
+                    self._spool.poke(job.id)
+            raise
         self._spool.poke(job.id)
         launch.wake(self._spool, self._machine.say)
         launch.revive(self._folder, self._machine.say, besides=self._spool)
+
+
+def check_change(machine: Machine, job: JobRecord, job_input: JobInput | None) -> None:
+    """Raise if this host would refuse a queued job as `admit update` is about to leave it."""
+    environment = unpacked(job_input.variables) if job_input else {}
+    if job.live:
+        _check_files(machine.settings, job, environment)
+    if job.needs_gpu and not job.request.fallback:
+        _check_request(machine, job, RequestContext(environment))
 
 
 def check_folder(job: JobRecord) -> None:

@@ -15,16 +15,18 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, Popen
+from typing import BinaryIO
 
 import admit
 from admit import release
-from admit.batch.hosts import logout
+from admit.batch.hosts import systemd
 from admit.batch.records.conditions import out_of_reach
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.renaming import adopt_renamed
 from admit.batch.records.spool import OPEN, Spool
 from admit.claims import bell
 from admit.claims.folder import ClaimFolder
-from admit.errors import AdmitError, ConfigError
+from admit.errors import AdmitError, ConfigError, StateAway
 from admit.job.environment import afresh
 from admit.util import records
 from admit.util.files import append_privately
@@ -37,7 +39,7 @@ _READY_WITHIN = 10.0
 
 @dataclass(frozen=True)
 class Install:
-    """A version of admit, and the files that it was started from."""
+    """A version of admit, the files that it was started from, and the spool that it serves."""
 
     version: str = "0"
     paths: tuple[str, ...] = ()
@@ -56,16 +58,16 @@ class Install:
         return (own > others or not other.is_whole) and self.is_whole
 
 
-def _this_install() -> Install:
+def _this_install(spool: Spool) -> Install:
     mounts = os.path.basename(os.path.realpath("/proc/self/ns/mnt"))
-    return Install(admit.__version__, (sys.executable, admit.__file__), mounts)
+    return Install(admit.__version__, (sys.executable, admit.__file__, str(spool.path)), mounts)
 
 
 class RunnerLock:
     """The lock that makes a process a spool's runner."""
 
     def __init__(self, spool: Spool, descriptor: int = -1) -> None:
-        self._folder, self.descriptor = spool.lock_dir, descriptor
+        self._spool, self._folder, self.descriptor = spool, spool.lock_dir, descriptor
         self._path = f"{spool.lock_dir}/{spool.id}.lock"
 
     def take(self, may_replace: bool = False) -> bool:
@@ -79,7 +81,9 @@ class RunnerLock:
                 fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._write_install()
             except BlockingIOError:
-                if is_replaced := may_replace and _this_install().replaces(self._read_install()):
+                if is_replaced := may_replace and _this_install(self._spool).replaces(
+                    self._read_install()
+                ):
                     self.give_up()
                 self.close()
                 return is_replaced and self.take()
@@ -91,7 +95,7 @@ class RunnerLock:
 
     def _write_install(self) -> None:
         with contextlib.suppress(OSError):  # on a full disk, the runner is only replaced needlessly
-            text = records.to_text(_this_install()).encode()
+            text = records.to_text(_this_install(self._spool)).encode()
             os.ftruncate(self.descriptor, os.pwrite(self.descriptor, text, 0))
 
     def _read_install(self) -> Install:
@@ -124,6 +128,14 @@ def bell_name(spool: Spool) -> str:
     return f"runner-{spool.id}"
 
 
+def ring(spool: Spool) -> None:
+    bell.ring(_bell_path(spool))
+
+
+def _bell_path(spool: Spool) -> str:
+    return f"{spool.lock_dir}/{bell_name(spool)}.bell"
+
+
 def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = True) -> None:
     """Ring the spool's runner, or start one. A failure is only said, since the jobs are safe.
 
@@ -133,7 +145,7 @@ def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = 
     try:
         with contextlib.closing(RunnerLock(spool)) as lock:
             if not lock.take(may_replace and not too_low):
-                return bell.ring(f"{spool.lock_dir}/{bell_name(spool)}.bell")
+                return ring(spool)
             if too_low:
                 return say(
                     f"some of your jobs wait, since this shell's {too_low[0]} limit is below "
@@ -151,13 +163,17 @@ def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = 
 def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
     """Start a runner for each of this host's spools that has work and none, as after a reboot.
 
-    Clearing up after a killed runner is work too, or it would show as silent for ever.
+    Clearing up after a killed runner is work too, or it would show as silent for ever. A spool is
+    left alone if its runner uses another claim folder, in a container or on a machine of this name.
     """
-    for spool in folder.spools_here:
-        if besides and spool.id == besides.id:
-            continue
-        if spool.ids(OPEN) or RunnerLock(spool).has_file:
-            wake(spool, say, until_ready=True)
+    with contextlib.suppress(StateAway):
+        adopt_renamed(folder)
+        for spool in folder.spools_here:
+            if besides and spool.id == besides.id:
+                continue
+            is_elsewhere = spool.has_runner and not os.path.lexists(_bell_path(spool))
+            if RunnerLock(spool).has_file or (spool.ids(OPEN) and not is_elsewhere):
+                wake(spool, say, until_ready=True)
 
 
 def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
@@ -167,8 +183,16 @@ def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
     release.run_from_copy(Path(spool.variables["ADMIT_STATE_DIR"]))
     release.make_copy()
     runner = [*python_command(RUNNER, "-X", "utf8"), str(spool.path), str(lock.descriptor)]
-    way_out = logout.way_out(say, may_turn_linger_on=True)
+    way_out = systemd.way_out(say, may_turn_linger_on=True)
     words = ["/bin/sh", "-c", '"$@" &', "sh", *way_out, *runner]
     environment |= spool.variables
-    with append_privately(spool.path / "runner.log") as log:
+    with _log_of(spool) as log:
         return detach(words, env=environment, stdout=PIPE, stderr=log, pass_fds=[lock.descriptor])
+
+
+def _log_of(spool: Spool) -> BinaryIO:
+    """The runner's log. On a read-only disk a runner goes without, since it has jobs to end."""
+    try:
+        return append_privately(spool.path / "runner.log")
+    except OSError:
+        return append_privately(os.devnull)

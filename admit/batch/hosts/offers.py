@@ -1,14 +1,17 @@
 """Offering one job to several hosts. Each queues it, and the first to have devices takes it."""
 
 import contextlib
+import operator
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
 from admit.batch.hosts.intake import Intake
 from admit.batch.records.conditions import present_conditions
+from admit.batch.records.folder import JobFolder
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import CLOSED
 from admit.batch.records.tidy import tidy_if_due
@@ -22,12 +25,15 @@ from admit.util import records
 from admit.util.portable_text import native
 from admit.util.users import current_user
 
+_LOGIN_SECONDS = 30.0
+
 
 class _Invitation:
     """One host's part in a submission: `check`, then `queue`, and in any case `close`."""
 
-    def __init__(self, machine: Machine, address: str) -> None:
-        self._machine, self.address = machine, address
+    def __init__(self, machine: Machine, address: str, is_alone: bool = True) -> None:
+        self._machine, self.address, self._is_alone = machine, address, is_alone
+        self.has_queued = False
         self._call: ssh.Call | None = None
         self.offer: Offer | None = None
         """Set once the host has said that it could run the job."""
@@ -40,15 +46,19 @@ class _Invitation:
             try:
                 arrived = on_arrival(environment, environment)
                 self._intake = Intake(self._machine, job, arrived, stdin)
+                if not self._is_alone:
+                    self._intake.join_others()
+            except OSError as error:
+                raise ssh.FarError(self.address, str(error), "check its state_dir") from None
             except AdmitError as no:
                 raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
-        self._call = ssh.Call(settings, self.address)
+        self._call = ssh.Call(settings, self.address, login_seconds=_LOGIN_SECONDS)
         job_input = records.to_record(
             JobInput(packed(travelling(environment)), stdin, present_conditions())
         )
-        terms = {"job": records.to_record(job), "input": job_input}
+        terms = {"job": records.to_record(job), "input": job_input, "is_alone": self._is_alone}
         while True:
             try:
                 reply = self._ask("check", **terms, **pool)
@@ -63,11 +73,22 @@ class _Invitation:
             reply = self._ask("check", **terms, **pool)
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
 
-    def queue(self, offers: tuple[Offer, ...]) -> None:
+    def queue(self, offers: tuple[Offer, ...], announce: Callable[[], None]) -> None:
         if self._call:
             self._ask("queue", offers=list(map(records.to_record, offers)))
+            announce()
         else:
-            self._intake.queue(offers)
+            self._intake.queue(offers, announce)
+        self.has_queued = True
+
+    def keep_only(self, job: JobRecord) -> None:
+        """Tell the host, if it is another, that only these hosts have queued the job."""
+        if self._call:
+            self._ask("keep_only", job=job.id, hosts=job.hosts)
+
+    def hang_up(self) -> None:
+        if self._call:
+            self._call.hang_up()
 
     def close(self) -> None:
         if self._call:
@@ -87,8 +108,13 @@ def offer(
     environment: Environment,
     stdin: str | None,
     addresses: Sequence[str],
+    announce: Callable[[], None] | None = None,
 ) -> JobRecord:
-    """Queue a job on up to `MAX_HOSTS` of these hosts. If it raises, the job runs on none."""
+    """Queue a job on up to `MAX_HOSTS` of these hosts.
+
+    `announce` is called once, from any thread, as soon as one host has it. If this raises before
+    then, or with no `announce`, the job is called off.
+    """
     if job.snapshot and not job.sweep:  # the other hosts may not have its scripts
         check_command(list(map(native, job.command)), native(job.folder), needs_gpu=job.needs_gpu)
     lookup, pool = JobLookup(machine), pool_terms(machine)
@@ -96,33 +122,84 @@ def offer(
     willing: dict[str, _Invitation] = {}
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:
-        left = [_Invitation(machine, address) for address in _by_prospects(machine, job, addresses)]
+        ordered = _by_prospects(machine, job, addresses)
+        left = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
         while left and (room := MAX_HOSTS - len(willing)):
             invited, left = left[:room], left[room:]
             for invitation in invited:
                 calls.callback(invitation.close)
-            refusals += ssh.failures(lambda i: i.check(job, environment, stdin, pool), invited)
+            check = operator.methodcaller("check", job, environment, stdin, pool)
+            refusals += ssh.failures(check, invited, _Invitation.hang_up)
             # Of two names for one host, or two hosts with one name, only the first gets it.
             willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
         if not willing:
             raise all_refused(refusals)
         job = replace(job, offers=tuple(i.offer for _, i in sorted(willing.items()) if i.offer))
+        own_copy = JobInput(packed(travelling(environment)), stdin)
         if lookup.host not in willing:
-            spool.write(CLOSED, job, JobInput(packed(travelling(environment)), stdin))
-        try:
-            with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
-                lookup.store.offer(job.summary(None))
-            failures = ssh.failures(lambda i: i.queue(job.offers), willing.values())
-            if len(failures) == len(willing):
-                raise all_refused(failures)
-        except BaseException:
-            _call_off(lookup, job)
-            raise
+            spool.write(CLOSED, job, own_copy)
+        if failures := _queue_on_each(lookup, job, list(willing.values()), announce):
+            if lookup.host in willing and not willing[lookup.host].has_queued:
+                with contextlib.suppress(AdmitError):
+                    spool.write(CLOSED, job, own_copy)
+            job = _strike_off_the_rest(lookup, job, [i for i in willing.values() if i.has_queued])
     for refusal in refusals + failures:
         machine.say(f"not queued on {refusal}")
     with contextlib.suppress(AdmitError, OSError):  # this host may never have a runner to do it
         tidy_if_due(machine)
     return job
+
+
+def _queue_on_each(
+    lookup: JobLookup,
+    job: JobRecord,
+    invitations: Sequence[_Invitation],
+    announce: Callable[[], None] | None,
+) -> list[AdmitError]:
+    """Returns why some hosts did not queue the job. It raises if none did."""
+    lock, is_announced = threading.Lock(), False
+
+    def announce_once() -> None:
+        nonlocal is_announced
+        with lock:
+            if announce and not is_announced:
+                announce()
+                is_announced = True
+
+    try:
+        with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
+            lookup.store.offer(job.summary(None))
+        queue = operator.methodcaller("queue", job.offers, announce_once)
+        failures = ssh.failures(queue, invitations, _Invitation.hang_up)
+        if len(failures) == len(invitations):
+            raise all_refused(failures)
+    except BaseException:
+        if not is_announced:
+            _call_off(lookup, job, announce_once)
+        raise
+    return failures
+
+
+def _strike_off_the_rest(
+    lookup: JobLookup, job: JobRecord, queued: Sequence[_Invitation]
+) -> JobRecord:
+    """Leave the job with only the hosts that have queued it, so that it never waits for another."""
+    fewer = replace(job, offers=tuple(o for o in job.offers if any(o == i.offer for i in queued)))
+    with contextlib.suppress(AdmitError):
+        if lookup.store.keep_only_its_hosts(fewer.summary(None)):
+            ssh.failures(lambda invitation: invitation.keep_only(fewer), queued)
+            keep_only(lookup, job.id, fewer.hosts)
+            return fewer
+    return job
+
+
+def keep_only(lookup: JobLookup, job_id: str, hosts: Collection[str]) -> None:
+    """Take all but these hosts out of this host's record of a job."""
+    for spool in JobFolder(lookup.machine.settings).spools_here:
+        if record := spool.record(job_id):
+            spool.change(replace(record, offers=tuple(o for o in record.offers if o.host in hosts)))
+            if spool.is_open(job_id):
+                spool.poke(job_id)
 
 
 def sound_out(
@@ -151,14 +228,21 @@ def pool_terms(machine: Machine) -> records.Record:
     return {"user": current_user(), "namespace": machine.settings.namespace, "epoch": epoch}
 
 
-def _call_off(lookup: JobLookup, job: JobRecord) -> None:
-    """Cancel a job whose submission failed midway. A host whose reply was lost may have it."""
+def _call_off(lookup: JobLookup, job: JobRecord, announce: Callable[[], None]) -> None:
+    """Cancel a job whose submission failed midway. A host whose reply was lost may have it.
+
+    Unless it is sure that no host has started the job or will, its user must know its id.
+    """
     with contextlib.suppress(AdmitError):
         lookup.folder.ask_to_cancel([job.id])
-    try:
-        lookup.store.cancel(job.summary(None), current_user(), forced=True)
-    except StoreError:
-        lookup.machine.say(f"a host may have it even so; run `admit cancel {job.id}` later")
+    with contextlib.suppress(StoreError):
+        if lookup.store.cancel(job.summary(None), current_user(), forced=False):
+            listing = lookup.store.read([job.id]).get(job.id)
+            if listing and listing.is_sure:
+                return
+    with contextlib.suppress(OSError):
+        announce()
+    lookup.machine.say(f"a host may have started it even so; see `admit jobs {job.id}`")
 
 
 def _by_prospects(machine: Machine, job: JobRecord, addresses: Sequence[str]) -> list[str]:

@@ -5,16 +5,19 @@ The command is fixed, and all else goes as JSON on stdin: no login shell can the
 """
 
 import contextlib
+import itertools
 import os
+import re
+import select
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import admit
 from admit.errors import AdmitError, ConfigError
@@ -26,8 +29,18 @@ from admit.util.text import quoted
 
 REPLY = b"admit-reply "
 """Each reply's line begins so, since the account's start-up files may print first."""
-_REPLY_SECONDS = 90.0
-_MOST_AT_ONCE = 16
+REPLY_SECONDS = 90.0
+_MOST_AT_ONCE = 8
+"""By default an sshd, and so a gateway, drops connections once 10 have yet to log in."""
+_MOST_LOGINS = 6
+"""For one call, since other commands may be crowding the same sshd."""
+_DROPPED = re.compile(r"(kex|ssh)_exchange_identification|Connection (closed|reset) by")
+_REFUSED = re.compile(r"open failed|forwarding failed|Host key|denied|connect to host|resolve")
+_AS_SCP_DOES = (
+    *("RemoteCommand=none", "RequestTTY=no", "PermitLocalCommand=no", "ClearAllForwardings=yes"),
+    *("ForwardAgent=no", "ForwardX11=no", "ControlMaster=no"),
+)
+"""These undo what ssh_config has for a person's login. A master that is there is still used."""
 _SSH_FAILED, _NOT_FOUND = 255, 127
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -40,29 +53,33 @@ class FarError(AdmitError):
         super().__init__(f"{address}: {cause}", fix, exit_status)
 
 
-class Call:
-    """One connection to `admit _remote` on a host: `with Call(...) as call: call.ask(...)`."""
+class Refusal(FarError):
+    """The host was reached, and has said no."""
 
-    def __init__(self, settings: Settings, address: str, connect_seconds: int = 10) -> None:
+
+class Call:
+    """One connection to `admit _remote` on a host: `with Call(...) as call: call.ask(...)`.
+
+    It is for one thread, except `hang_up`. `login_seconds` bounds the wait for the first reply.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        address: str,
+        connect_seconds: int = 10,
+        login_seconds: float = REPLY_SECONDS,
+    ) -> None:
         if not is_host_name(address):
             raise FarError(quoted(address), "that is not a host", "write a name that ssh knows")
-        self.address = address
-        options = "BatchMode=yes", f"ConnectTimeout={connect_seconds}", "ServerAliveInterval=15"
+        self.address, self._ssh = address, settings.ssh
+        own = "BatchMode=yes", f"ConnectTimeout={connect_seconds}", "ServerAliveInterval=15"
+        self._options = [f"-o{option}" for option in (*own, *_AS_SCP_DOES)]
         self._program = settings.remote_admit or _own_program()
-        # A pipe would stay open for as long as a ControlPersist master lives.
-        self._said = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the call)
-        try:
-            words = [*shlex.split(settings.ssh), "-T", *(f"-o{option}" for option in options)]
-            self._process = spawn(
-                [*words, "--", address, f"{self._program} _remote"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._said,
-            )
-        except (OSError, ValueError) as error:
-            self._said.close()
-            cause = f"can't run {quoted(settings.ssh)}: {getattr(error, 'strerror', error)}"
-            raise ConfigError(cause, "install OpenSSH, or correct the setting ssh") from None
+        self._login_seconds: float | None = login_seconds
+        """None once the host has replied."""
+        self._has_hung_up = False
+        self._connect()
 
     def __enter__(self) -> "Call":
         return self
@@ -73,43 +90,105 @@ class Call:
     def ask(self, operation: str, **terms: object) -> records.Record:
         """Send one of `remote.py`'s operations, and return the reply or raise FarError."""
         question = {"format": FORMAT, "version": admit.__version__, "do": operation, **terms}
-        stdin, stdout = self._process.stdin, self._process.stdout
-        assert stdin
-        assert stdout
-        deadline = threading.Timer(_REPLY_SECONDS, self._process.kill)
-        deadline.start()
-        try:
-            with contextlib.suppress(BrokenPipeError):  # what it has said tells why
-                stdin.write(records.dumps(question).encode() + b"\n")
-                stdin.flush()
-            line = next((line for line in stdout if REPLY in line), b"")
-            reply = records.loads(line.partition(REPLY)[2])
-        except ValueError:
-            raise self._failure() from None
-        finally:
-            deadline.cancel()
+        line = records.dumps(question).encode() + b"\n"
+        for logins in itertools.count(1):
+            with contextlib.suppress(ValueError):
+                reply = records.loads(self._exchange(line))
+                break
+            if logins == _MOST_LOGINS or not self._was_dropped_at_login():
+                raise self._failure()
+            time.sleep(logins * (0.1 + os.urandom(1)[0] / 500))
+            self.close()
+            self._connect()
+        self._login_seconds = None
         if "error" in reply:
-            raise FarError(self.address, *reply["error"])
+            raise Refusal(self.address, *reply["error"])
         return reply
 
-    def copy_rest(self, output: BinaryIO) -> None:
+    def copy_rest(self, write: Callable[[bytes], object]) -> None:
         """Pass on what follows the reply as it comes, until the far end has finished."""
-        assert self._process.stdout
-        while data := self._process.stdout.read1():  # type: ignore[attr-defined]
-            output.write(data)
-            output.flush()
+        write(bytes(self._unread))
+        while data := os.read(self._output, 1 << 16):
+            write(data)
         if self._process.wait():
             raise self._failure()
+
+    def hang_up(self) -> None:
+        """From any thread: have `ask` raise now."""
+        self._has_hung_up = True
+        self._process.kill()
 
     def close(self) -> None:
         self._process.kill()
         with contextlib.suppress(OSError), self._said, self._process:
             pass  # leaving the block closes the pipes, and waits
 
+    def _connect(self) -> None:
+        """Start ssh with no terminal and no askpass, since BatchMode does not reach a gateway."""
+        # A pipe would stay open for as long as a gateway's ControlPersist master lives.
+        self._said = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the call)
+        environment = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "SSH_ASKPASS")}
+        try:
+            words = [*shlex.split(self._ssh), "-T", *self._options]
+            self._process = spawn(
+                [*words, "--", self.address, f"{self._program} _remote"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._said,
+                env=environment | {"SSH_ASKPASS_REQUIRE": "never"},
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            self._said.close()
+            cause = f"can't run {quoted(self._ssh)}: {getattr(error, 'strerror', error)}"
+            raise ConfigError(cause, "install OpenSSH, or correct the setting ssh") from None
+        assert self._process.stdin
+        assert self._process.stdout
+        self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
+        self._unread = bytearray()
+        os.set_blocking(self._input, False)
+
+    def _exchange(self, line: bytes) -> bytes:
+        """Send a line, and return the reply's JSON. With none in time, ssh is ended.
+
+        It never blocks on a pipe, since a master would keep those open after ssh had gone.
+        """
+        deadline = time.monotonic() + (self._login_seconds or REPLY_SECONDS)
+        unsent, poller = memoryview(line), select.poll()
+        poller.register(self._output, select.POLLIN)
+        poller.register(self._input, select.POLLOUT)
+        while (start := self._unread.find(REPLY)) < 0 or (
+            end := self._unread.find(b"\n", start)
+        ) < 0:
+            if self._has_hung_up or time.monotonic() > deadline:
+                self._process.kill()
+                return b""
+            for descriptor, _ in poller.poll(100):
+                if descriptor == self._output:
+                    if not (data := os.read(descriptor, 1 << 20)):
+                        return b""
+                    self._unread += data
+                    continue
+                try:
+                    unsent = unsent[os.write(descriptor, unsent) :]
+                except BrokenPipeError:  # what it has said tells why
+                    unsent = unsent[:0]
+                if not unsent:
+                    poller.unregister(descriptor)
+        reply, self._unread = self._unread[start + len(REPLY) : end], self._unread[end + 1 :]
+        return bytes(reply)
+
+    def _was_dropped_at_login(self) -> bool:
+        """Whether a crowded sshd has turned the call away, so that nothing has been run."""
+        if not self._login_seconds or self._has_hung_up or self._process.wait() != _SSH_FAILED:
+            return False
+        return bool(_DROPPED.search(said := self._all_it_said()) and not _REFUSED.search(said))
+
+    def _all_it_said(self) -> str:
+        return os.pread(self._said.fileno(), 1 << 16, 0).decode(errors="replace").strip()
+
     def _failure(self) -> FarError:
-        status, address = self._process.wait(), self.address
-        self._said.seek(0)
-        said = self._said.read(1 << 16).decode(errors="replace").strip()
+        status, address, said = self._process.wait(), self.address, self._all_it_said()
         last = said.rpartition("\n")[2].strip().removeprefix("admit: ").removeprefix("ssh: ")[:300]
         try_ssh = f"check that `ssh {address}` works"
         if status < 0:
@@ -132,8 +211,15 @@ def ask(settings: Settings, address: str, operation: str, **terms: object) -> re
         return call.ask(operation, **terms)
 
 
-def on_each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result | AdmitError]:
-    """Do some work for several hosts at once. A failure takes the place of its result."""
+def on_each(
+    work: Callable[[_Item], _Result],
+    items: Iterable[_Item],
+    stop: Callable[[_Item], None] = lambda item: None,
+) -> list[_Result | AdmitError]:
+    """Do some work for several hosts at once. A failure takes the place of its result.
+
+    If it is interrupted, it calls `stop` on each item, and waits for the work to end.
+    """
 
     def attempt(item: _Item) -> _Result | AdmitError:
         try:
@@ -141,13 +227,23 @@ def on_each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_R
         except AdmitError as error:
             return error
 
+    items = list(items)
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-        return list(pool.map(attempt, items))
+        try:
+            return list(pool.map(attempt, items))
+        except BaseException:
+            for item in items:
+                stop(item)
+            raise
 
 
-def failures(work: Callable[[_Item], object], items: Iterable[_Item]) -> list[AdmitError]:
+def failures(
+    work: Callable[[_Item], object],
+    items: Iterable[_Item],
+    stop: Callable[[_Item], None] = lambda item: None,
+) -> list[AdmitError]:
     """Like `on_each`, for work whose results don't matter."""
-    return [result for result in on_each(work, items) if isinstance(result, AdmitError)]
+    return [result for result in on_each(work, items, stop) if isinstance(result, AdmitError)]
 
 
 def _own_program() -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from admit.batch.records.folder import JobFolder
+from admit.batch.records.folder import WRITTEN_OFF, JobFolder
 from admit.batch.records.spool import CLOSED, OPEN
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
@@ -15,6 +15,7 @@ from admit.manage.cancel import claims_beginning, is_id_beginning, only_one
 from admit.model import job as model
 from admit.model.claim import ID_PATTERN
 from admit.model.job import Attempt, JobRecord, Listing, Summary
+from admit.util.portable_text import portable
 from admit.util.text import quoted
 from admit.util.users import current_user
 
@@ -34,6 +35,7 @@ class FoundJob:
     is_cancelled_on_disk: bool
     unheard: tuple[str, ...]
     """The hosts that must report on it before its state can be trusted."""
+    is_written_off_on_disk: bool = False
 
     @property
     def id(self) -> str:
@@ -47,13 +49,17 @@ class FoundJob:
     def state(self) -> str:
         if self.attempt and self.attempt.is_last:
             return self.attempt.state
-        state = self.attempt.state if self.attempt else model.QUEUED
-        never_starts = self.is_cancelled_on_disk and state == model.QUEUED and len(self.hosts) == 1
-        return (
-            model.CANCELLED
-            if never_starts or (self.listing and self.listing.is_written_off)
-            else state
-        )
+        runs = self.attempt and self.attempt.state == model.RUNNING and self.attempt.has_started
+        never_starts = self.is_cancelled_on_disk and not runs and len(self.hosts) == 1
+        is_listed_so = self.listing and self.listing.is_written_off
+        if never_starts or is_listed_so or self.is_written_off_on_disk:
+            return model.CANCELLED
+        return model.RUNNING if runs else model.QUEUED
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it is `queued` only for the moment that its supervisor needs."""
+        return bool(self.attempt and self.attempt.is_starting and not self.is_over)
 
     @property
     def is_over(self) -> bool:
@@ -72,7 +78,7 @@ class FoundJob:
     @property
     def starts(self) -> int:
         """How many times it has started."""
-        return self.attempt.number - (self.attempt.started_at is None) if self.attempt else 0
+        return self.attempt.starts if self.attempt else 0
 
     @property
     def has_run(self) -> bool:
@@ -82,13 +88,15 @@ class FoundJob:
     def log(self) -> str | None:
         """Its log's path on its host. None with no record, or while that depends on the host."""
         offers = self.record.offers if self.record else ()
-        logs = {offer.log for offer in offers if offer.host in self.hosts}
+        hosts = (self.attempt.host,) if self.attempt else self.hosts
+        logs = {offer.log for offer in offers if offer.host in hosts}
         return logs.pop() if len(logs) == 1 else None
 
     @property
     def hosts(self) -> tuple[str, ...]:
         """Those that may still have the job."""
-        return (self.attempt.host,) if self.attempt else self.summary.hosts
+        is_held = self.attempt and not self.attempt.is_open
+        return (self.attempt.host,) if self.attempt and is_held else self.summary.keepers
 
 
 class NoSuchJob(AdmitError):
@@ -107,6 +115,13 @@ class JobLookup:
         from admit.store.jobs import JobStore
 
         return JobStore(self.machine.connection, current_user())
+
+    def is_here(self, host: str) -> bool:
+        """Whether a job's host is this one, by its present name or an earlier one."""
+        return host == self.host or any(spool.host == host for spool in self.folder.spools_here)
+
+    def is_only_here(self, job: FoundJob) -> bool:
+        return all(map(self.is_here, job.hosts))
 
     def read(
         self, wanted: Mapping[str, Sequence[str]] | Iterable[str], tolerate_outage: bool = False
@@ -223,10 +238,15 @@ class JobLookup:
         if not (record := self.folder.record(job_id)):
             return None
         attempt, cancelled = self.folder.latest_attempt(job_id), self.folder.is_cancelled(job_id)
-        return FoundJob(record.summary(attempt), record, None, bool(attempt), cancelled, ())
+        if not record.log:  # `state_dir` may have been moved
+            log = portable(self.folder.default_log(job_id))
+            offers = (replace(o, log=log) if self.is_here(o.host) else o for o in record.offers)
+            record = replace(record, offers=tuple(offers))
+        forced = cancelled and self.folder.has_mark(job_id, WRITTEN_OFF)
+        return FoundJob(record.summary(attempt), record, None, bool(attempt), cancelled, (), forced)
 
     def _is_told_by_disk(self, job: FoundJob) -> bool:
-        return job.hosts == (self.host,) or bool(job.attempt and job.attempt.is_last)
+        return self.is_only_here(job) or bool(job.attempt and job.attempt.is_last)
 
 
 def retries_among(jobs: Iterable[FoundJob]) -> dict[str, FoundJob]:
@@ -250,4 +270,6 @@ def _joined(on_disk: FoundJob | None, listing: Listing | None) -> FoundJob | Non
     job = replace(on_disk, listing=listing, unheard=listing.unheard)
     if model.progress_of(listing.summary.attempt) > model.progress_of(job.attempt):
         return replace(job, summary=listing.summary)
+    if not job.attempt:  # a host that failed to queue it has been struck off
+        return replace(job, summary=replace(job.summary, hosts=listing.summary.hosts))
     return job

@@ -4,24 +4,27 @@
     open/ID         a job that the runner has yet to finish with: its record and input, a line each
     closed/ID       one that has ended, or was only sent from here
     pokes/ID        empty: something has changed, so the runner should look at that job again
+    turn            empty: its modification time is the `turn` of the latest job
+    runner.alive    locked by the runner, for a container that sees another claim folder
 
 Hosts that share `state_dir` each have their own spools, so none writes another's record.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from admit.batch.records.conditions import FATAL, present_conditions, what_a_runner_needs
-from admit.errors import ConfigError
 from admit.model.claim import ID_PATTERN
 from admit.model.job import FORMAT, JobInput, JobRecord, Limit
 from admit.settings import Settings, as_variables
-from admit.util import records
-from admit.util.files import sync_folder, write_private, writing
+from admit.util import clock, records
+from admit.util.files import inside, is_locked, open_in, sync_folder, write_private, writing
 
 OPEN, CLOSED, POKES = "open", "closed", "pokes"
 _ID = re.compile(ID_PATTERN)
@@ -33,7 +36,9 @@ class Spool:
     def __init__(
         self, path: Path, host: str, variables: Mapping[str, str], limits: Mapping[str, int | None]
     ) -> None:
-        self.path, self.id, self.host, self.variables = path, path.name, host, variables
+        self.path, self.id, self.variables = path, path.name, variables
+        self.host = host
+        """The name by which its jobs know this host, even once the host has another."""
         self._limits = limits
 
     @property
@@ -58,9 +63,15 @@ class Spool:
     def load(path: Path) -> "Spool | None":
         try:
             stored = records.loads((path / "settings.json").read_bytes())
-            return Spool(path, stored["host"], stored["variables"], stored.get("limits", {}))
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            variables = stored["variables"] | {"ADMIT_STATE_DIR": str(path.parents[2])}  # if moved
+            return Spool(path, stored["host"], variables, stored.get("limits", {}))
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             return None
+
+    @property
+    def runs_on(self) -> str:
+        """Its host's present name."""
+        return self.variables["ADMIT_HOST"]
 
     @property
     def lock_dir(self) -> Path:
@@ -73,31 +84,65 @@ class Spool:
             for folder in (self.path, *(self.path / name for name in (OPEN, CLOSED, POKES))):
                 folder.mkdir(0o700, exist_ok=True)
             sync_folder(self.path.parent)
-        settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
-        write_private(
-            self.path / "settings.json", records.dumps(settings | {"limits": self._limits})
-        )
+        self._save()
+
+    def rename_host(self, name: str) -> None:
+        self.variables = {**self.variables, "ADMIT_HOST": name}
+        self._save()
+
+    def next_turn(self, now: float) -> float:
+        """A time for `JobRecord.turn`, which is after the last."""
+        with contextlib.suppress(OSError):
+            now = max(now, (self.path / "turn").stat().st_mtime + 0.001)
+        with contextlib.suppress(OSError):
+            (self.path / "turn").touch(0o600)
+            os.utime(self.path / "turn", (now, now))
+        return now
+
+    def show_runner(self) -> None:
+        """Have `has_runner` say so for as long as this process lives."""
+        with contextlib.suppress(OSError):
+            alive = os.open(self.path / "runner.alive", os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(alive, fcntl.LOCK_SH)
+
+    @property
+    def has_runner(self) -> bool:
+        with contextlib.suppress(OSError), (self.path / "runner.alive").open("r+b") as file:
+            return is_locked(file.fileno())
+        return False
 
     def ids(self, part: str) -> list[str]:
-        try:
-            return list(filter(_ID.fullmatch, os.listdir(self.path / part)))
-        except FileNotFoundError:
-            return []
+        with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
+            folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY, dir_fd=spool)
+            try:
+                return list(filter(_ID.fullmatch, os.listdir(folder)))
+            finally:
+                os.close(folder)
+        return []
 
     def count_open(self) -> int:
         return len(os.listdir(self.path / OPEN))
 
     def is_open(self, job_id: str) -> bool:
-        return (self.path / OPEN / job_id).exists()
+        with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
+            return bool(os.stat(f"{OPEN}/{job_id}", dir_fd=spool))
+        return False
 
     def write(self, part: str, job: JobRecord, job_input: JobInput | None) -> None:
         given = f"{records.to_text(job_input)}\n" if job_input else ""
-        write_private(self.path / part / job.id, f"{records.to_text(job, format=FORMAT)}\n{given}")
+        text = f"{records.to_text(job, format=FORMAT)}\n{given}"
+        write_private(self.path / part / job.id, text, in_place=True)
 
     def record(self, job_id: str) -> JobRecord | None:
-        """A job's record. None if it is not here, or is damaged."""
+        """A job's record, by the clock as it is now set. None if it is not here, or is damaged."""
         job = records.from_text(JobRecord, self._line(job_id, 0))
-        return job if job and job.id == job_id else None
+        if not job or job.id != job_id:
+            return None
+        if step := clock.step_since(job.clock):
+            begin_at = job.begin_at and job.begin_at + step * (job.begin_delay is not None)
+            queued_at = job.arrived_at + step
+            job = replace(job, queued_at=queued_at, begin_at=begin_at, clock=clock.setting())
+        return job
 
     def input(self, job_id: str) -> JobInput | None:
         return records.from_text(JobInput, self._line(job_id, 1))
@@ -107,8 +152,8 @@ class Spool:
         self.write(OPEN if self.is_open(job.id) else CLOSED, job, self.input(job.id))
 
     def close(self, job_id: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(self.path / OPEN / job_id, self.path / CLOSED / job_id)
+        with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
+            os.rename(f"{OPEN}/{job_id}", f"{CLOSED}/{job_id}", src_dir_fd=spool, dst_dir_fd=spool)
 
     def delete(self, part: str, job_id: str) -> None:
         (self.path / part / job_id).unlink(missing_ok=True)
@@ -120,20 +165,20 @@ class Spool:
 
     def take_pokes(self) -> list[str]:
         for job_id in (poked := self.ids(POKES)):
-            self.delete(POKES, job_id)
+            with contextlib.suppress(OSError):  # on a read-only disk it is taken again and again
+                self.delete(POKES, job_id)
         return poked
 
+    def _save(self) -> None:
+        settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
+        text = records.dumps(settings | {"limits": self._limits})
+        write_private(self.path / "settings.json", text, in_place=True)
+
     def _line(self, job_id: str, number: int) -> bytes | None:
-        # A record only ever moves from the first folder to the second, so this can't miss it.
-        for part in (OPEN, CLOSED):
-            path = f"{self.path}/{part}/{job_id}"
-            try:
-                with open(path, "rb") as file:
-                    return [file.readline() for _ in range(number + 1)][number]
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                raise ConfigError(
-                    f"can't read {path}: {error.strerror}", "check its disk"
-                ) from None
+        with inside(self.path) as spool:
+            # A record only ever moves from the first folder to the second, so this can't miss it.
+            for part in (OPEN, CLOSED):
+                if file := open_in(spool, f"{part}/{job_id}"):
+                    with file:
+                        return [file.readline() for _ in range(number + 1)][number]
         return None

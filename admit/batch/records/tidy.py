@@ -14,6 +14,7 @@ _EVERY_SECONDS = 3600
 def tidy_if_due(machine: Machine) -> None:
     """Tidy each of this host's spools that has not been for an hour. Logs are their owner's."""
     lookup, now = JobLookup(machine), time.time()
+    lookup.folder.take_passing_cancels()
     for spool in lookup.folder.spools_here:
         stamp = spool.path / "tidied"
         if not stamp.exists() or abs(now - stamp.stat().st_mtime) > _EVERY_SECONDS:
@@ -40,11 +41,11 @@ def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:
         if not job.record or (job.listing and not job.is_over):
             continue
         # Of a job that was sent elsewhere, and that Redis has lost, only the beginning is known.
-        age = now - (job.ended_at or job.record.submitted_at)
+        age = now - (job.ended_at or job.record.arrived_at)
         if age > KEEP_RECORD_SECONDS:
             spool.delete(CLOSED, job.id)
-            if not job.attempt or job.attempt.host == lookup.host:
+            if not lookup.folder.record(job.id):  # else a host that shares the disk has it too
                 attempts_to_go.add(job.id)
         elif age > KEEP_ENVIRONMENT_SECONDS and spool.input(job.id):
             spool.write(CLOSED, job.record, None)
-    lookup.folder.delete_attempts(attempts_to_go)
+    lookup.folder.delete_attempts(attempts_to_go, offers_before=now - KEEP_RECORD_SECONDS)

@@ -18,11 +18,12 @@ from admit.batch.records.spool import OPEN, Spool
 from admit.batch.runner import verdicts
 from admit.batch.runner.groups import JobGroups
 from admit.batch.runner.hook_queue import HookQueue
+from admit.batch.runner.liveness import Liveness
 from admit.batch.runner.reporter import JobReporter
-from admit.errors import AdmitError
+from admit.errors import AdmitError, StateAway
 from admit.machine.machine import Machine
-from admit.model.job import QUEUED, RUNNING, Attempt, JobRecord
-from admit.util import processes
+from admit.model.job import QUEUED, RUNNING, Attempt, JobRecord, progress_of
+from admit.util import clock, processes
 
 _MOST_WITHOUT_GPU = max(os.cpu_count() or 0, 16)
 
@@ -34,11 +35,17 @@ class Backlog:
         self, machine: Machine, folder: JobFolder, spool: Spool, reporter: JobReporter
     ) -> None:
         self._machine, self._folder, self._spool, self._reporter = machine, folder, spool, reporter
-        self._host = machine.settings.host
+        self._host = spool.host
+        self._liveness = Liveness(machine, folder)
         self.jobs: dict[str, JobRecord] = {}
         self.attempts: dict[str, Attempt | None] = {}
+        """Each job's latest on this disk."""
+        self.reviewed: dict[str, int] = {}
+        """The progress, on any host, that each job's last verdict was for."""
+        self.elsewhere: set[str] = set()
+        """The jobs that another host runs, and that may come back."""
         self.running: dict[str, Attempt] = {}
-        self.groups = JobGroups(machine)
+        self.groups = JobGroups(machine, spool.host)
         self.to_start: dict[str, JobRecord] = {}
         """Ready, and in need of no GPU."""
         self.to_close: dict[str, verdicts.Close] = {}
@@ -48,14 +55,16 @@ class Backlog:
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
         self._dependents: defaultdict[str, set[str]] = defaultdict(set)
-        self._ended_elsewhere: dict[str, tuple[str, float]] = {}
-        """The state and the end of each dependency that ended in another spool."""
-        self._passed_on: dict[str, tuple[str, ...]] = {}
-        """What each of those passes on."""
+        self._with_posted_ending: set[str] = set()
+        self._heard_at: dict[object, tuple[float, str]] = {}
+        """When it first heard of each ending on another host, and how the clock was set then."""
+        self._ended_elsewhere: dict[str, tuple[str, Attempt | None]] = {}
+        """The state and the last attempt of each dependency that ended in another spool."""
 
     @property
     def queued(self) -> int:
-        return sum(not attempt or attempt.state == QUEUED for attempt in self.attempts.values())
+        attempts = (found for i, found in self.attempts.items() if i not in self.elsewhere)
+        return sum(not attempt or attempt.state == QUEUED for attempt in attempts)
 
     @property
     def room_without_gpu(self) -> int:
@@ -71,13 +80,18 @@ class Backlog:
         parts = [job for job in self.to_start.values() if job.sweep]
         others = (job for job in self.to_start.values() if not job.sweep)
         room = min(self.room_without_gpu, most)
-        return parts + heapq.nsmallest(room, others, lambda job: job.submitted_at)
+        return parts + heapq.nsmallest(room, others, lambda job: job.place)
 
     def reload(self, job_ids: list[str]) -> None:
         """Have these jobs' records read again."""
         for job_id in job_ids:
             self.jobs.pop(job_id, None)
         self.to_review.update(job_ids)
+
+    def review_everything(self) -> None:
+        """For after a step of the clock, or a time in which the disk could not be read."""
+        self._timers, self._timer_of = [], {}
+        self.reload([*self.jobs, *self._spool.ids(OPEN)])
 
     def review_what_is_due(self) -> None:
         while self._timers and self._timers[0][0] <= time.time():
@@ -91,6 +105,9 @@ class Backlog:
             job_id = self.to_review.pop()
             try:
                 self.review(job_id)
+            except StateAway:
+                self.to_review.add(job_id)
+                raise
             except (AdmitError, OSError) as error:
                 self._machine.say(f"job {job_id}: {error}")
                 self.review_at(time.time() + verdicts.RETRY_SECONDS, job_id)
@@ -103,7 +120,10 @@ class Backlog:
     def look_around(self) -> None:
         """Find what sends no word: a supervisor's death, or the end of another spool's job."""
         running = self.running.items()
-        self.to_review.update(i for i, a in running if not processes.is_alive(a.supervisor))
+        unsure = (i for i, a in running if a.is_starting or not processes.is_alive(a.supervisor))
+        self.to_review.update(unsure, self._folder.take_passing_cancels() & self.jobs.keys())
+        self._with_posted_ending = self._liveness.posted_endings().keys() & self.running.keys()
+        self.to_review |= self._with_posted_ending
         elsewhere = {}
         for job_id in self._dependents.keys() - self.jobs.keys():
             waiting = (self.jobs[i] for i in self._dependents[job_id] if i in self.jobs)
@@ -114,8 +134,7 @@ class Backlog:
         if elsewhere:
             for found in JobLookup(self._machine).read(elsewhere, tolerate_outage=True).values():
                 if found.is_over:
-                    self._ended_elsewhere[found.id] = found.state, found.ended_at or time.time()
-                    self._passed_on[found.id] = found.attempt.passes_on if found.attempt else ()
+                    self._ended_elsewhere[found.id] = found.state, found.attempt
                     self.to_review |= self._dependents.pop(found.id)
 
     def review(self, job_id: str) -> None:
@@ -126,15 +145,19 @@ class Backlog:
             return
         verdict = verdicts.decide(facts := self._facts_of(job))
         if isinstance(verdict, verdicts.Leave):
-            self._leave_to_another_host(job)
+            self._leave_to_another_host(job, facts.attempt)
             return
         if facts.is_cancelled and not self._folder.is_cancelled(job_id):  # only Redis has it
             self._folder.ask_to_cancel([job_id])
         if isinstance(verdict, verdicts.TakeForLost):
-            self._folder.end_attempt(job_id, verdict.attempt)
+            self._folder.end_attempt(job_id, replace(verdict.attempt, clock=clock.setting()))
             self.to_review.add(job_id)
             return
-        self.attempts[job_id] = attempt = facts.attempt
+        self.attempts[job_id], latest = facts.attempt, facts.latest
+        self.reviewed[job_id] = progress_of(latest)
+        if latest and latest.host != self._host and not latest.is_open:
+            self.elsewhere.add(job_id)
+        attempt = facts.attempt if facts.attempt and facts.attempt.host == self._host else None
         self._reporter.tell(job.summary(attempt))
         if attempt:
             self.hooks.note(job, attempt)
@@ -146,8 +169,8 @@ class Backlog:
                 for dependency in awaits:
                     self._dependents[dependency].add(job_id)
                 self.review_at(moment or math.inf, job_id)
-            case verdicts.Queue(since, moment):
-                self.groups.add(facts, since)
+            case verdicts.Queue(since, moment, avoidance):
+                self.groups.add(facts, since, avoidance)
                 self.review_at(moment or math.inf, job_id)
             case verdicts.StartWithoutGpu() | verdicts.Close():
                 self.set_aside(job, verdict)
@@ -155,22 +178,24 @@ class Backlog:
                 assert attempt
                 self.running[job_id] = attempt
                 if claim_to_cancel:
-                    self._cancel_claim(claim_to_cancel)
+                    self._liveness.cancel_claim(claim_to_cancel)
+                self._liveness.end_orphan_if_due(job, attempt, facts.is_cancelled)
             case verdicts.Retire():
                 self.to_review |= self._dependents.pop(job_id, set())
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
                     self._forget(job_id)
 
+    def latest_attempt(self, job: JobRecord) -> Attempt | None:
+        """On any host, as of its last review and Redis's last word."""
+        return self._reporter.facts_of(job, self.attempts.get(job.id)).latest
+
     def written_before(self, job: JobRecord) -> tuple[str, ...]:
         """What the job's last attempt and the jobs that it waited for have passed on."""
-        names = set((attempt.written or ()) if (attempt := self.attempts.get(job.id)) else ())
+        names = set((attempt.written or ()) if (attempt := self.latest_attempt(job)) else ())
         for dependency in job.after:
-            ended = self._folder.latest_attempt(dependency.id)
-            is_here = ended and ended.is_last
-            names.update(
-                ended.passes_on if ended and is_here else self._passed_on.get(dependency.id, ())
-            )
+            _, ended = self._ending_of(dependency.id) or (None, None)
+            names.update(ended.passes_on if ended else ())
         return tuple(sorted(names))
 
     def hold_if_code_changed(self, job: JobRecord) -> bool:
@@ -197,35 +222,49 @@ class Backlog:
         facts = self._reporter.facts_of(job, attempt)
         is_cancelled = bool(facts.listing and facts.listing.cancelled_by)
         facts = replace(facts, is_cancelled=is_cancelled or self._folder.is_cancelled(job.id))
-        if not attempt or attempt.state == QUEUED:
+        if not (latest := facts.latest) or latest.state == QUEUED:
             if facts.is_cancelled or not facts.may_take:
                 return facts  # its dependencies make no difference, and there may be a thousand
-            ended = {d.id: ending for d in job.after if (ending := self._ending_of(d.id))}
-            is_held_up = job.request.max_wait is not None and self.groups.is_held_up(facts)
-            return replace(facts, dependencies=ended, is_held_up=is_held_up)
-        if attempt.state == RUNNING and self._is_supervised(attempt):
+            return self._with_what_it_waits_for(facts)
+        if latest.state != RUNNING or latest.host != self._host:
+            return facts
+        if job.id not in self._with_posted_ending and self._liveness.is_supervised(job.id, latest):
             return replace(facts, is_supervised=True)
-        # Read a running attempt again, since its supervisor may only just have written the ending.
-        is_outdated = attempt.state == RUNNING and self._folder.latest_attempt(job.id) != attempt
-        return self._facts_of(job) if is_outdated else facts
+        posted = self._liveness.posted_endings().get(job.id)
+        if posted and (posted.number, posted.supervisor) == (latest.number, latest.supervisor):
+            self._folder.end_attempt(job.id, posted)
+        if posted:
+            self._liveness.remove_ending(job.id)
+        # Read the attempt again, since its supervisor may only just have written the ending.
+        if job.id in self._with_posted_ending or self._folder.latest_attempt(job.id) != attempt:
+            self._with_posted_ending.discard(job.id)
+            return self._facts_of(job)
+        return replace(facts, has_rebooted=not processes.is_of_this_boot(latest.supervisor))
 
-    def _is_supervised(self, attempt: Attempt) -> bool:
-        if processes.is_alive(attempt.supervisor):
-            return True
-        return attempt.claim in self._machine.folder.scan().holders  # its stand-in holds that
+    def _with_what_it_waits_for(self, facts: verdicts.Facts) -> verdicts.Facts:
+        job, latest = facts.job, facts.latest
+        endings = ((d.id, ending) for d in job.after if (ending := self._ending_of(d.id)))
+        return replace(
+            facts,
+            dependencies={i: (state, self._ended_at(i, last)) for i, (state, last) in endings},
+            queued_again_at=self._ended_at(job.id, latest) if latest else 0.0,
+            is_held_up=job.request.max_wait is not None and self.groups.is_held_up(facts),
+        )
+
+    def _ended_at(self, job_id: str, attempt: Attempt | None) -> float:
+        """When an attempt ended, by this host's clock as it is now set."""
+        if attempt and attempt.ended_at and attempt.host == self._host:
+            return attempt.ended_at + clock.step_since(attempt.clock)
+        now = time.time(), clock.setting()
+        heard_at, setting = self._heard_at.setdefault((job_id, attempt and attempt.number), now)
+        return heard_at + clock.step_since(setting)
 
     def withdraw(self, job_id: str) -> None:
         """Hold a job until its next review."""
         self.groups.remove(job_id)
+        self.elsewhere.discard(job_id)
         for place in (self.running, self.to_start, self.to_close):
             place.pop(job_id, None)
-
-    def _cancel_claim(self, claim_id: str) -> None:
-        folder = self._machine.folder
-        folder.cancel(claim_id)
-        scan = folder.scan()
-        if claim_id not in scan.holders and claim_id not in scan.dead:  # it has just been released
-            folder.remove_all_of(claim_id)
 
     def _load(self, job_id: str) -> JobRecord | None:
         if not self._spool.is_open(job_id):
@@ -237,15 +276,16 @@ class Backlog:
             self._spool.close(job_id)
         return job
 
-    def _ending_of(self, job_id: str) -> tuple[str, float] | None:
+    def _ending_of(self, job_id: str) -> tuple[str, Attempt | None] | None:
         attempt = self._folder.latest_attempt(job_id)
         if attempt and attempt.is_last:
-            return attempt.state, attempt.ended_at or 0
+            return attempt.state, attempt
         return self._ended_elsewhere.get(job_id)
 
-    def _leave_to_another_host(self, job: JobRecord) -> None:
-        """Drop this copy of a job that has an attempt elsewhere. Its submitter keeps the record."""
-        if job.origin == self._host:
+    def _leave_to_another_host(self, job: JobRecord, attempt: Attempt | None) -> None:
+        """Drop this copy of a job. Its submitter keeps the record, as does any host that ran it."""
+        has_run_here = attempt and (attempt.host == self._host or attempt.number > 1)
+        if job.origin == self._host or has_run_here:
             self._spool.close(job.id)
         else:
             self._spool.delete(OPEN, job.id)
@@ -254,5 +294,7 @@ class Backlog:
     def _forget(self, job_id: str) -> None:
         self.jobs.pop(job_id, None)
         self.attempts.pop(job_id, None)
+        self.reviewed.pop(job_id, None)
         self.holds.pop(job_id, None)
+        self._liveness.forget(job_id)
         self._reporter.forget(job_id)

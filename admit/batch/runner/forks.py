@@ -18,9 +18,12 @@ from typing import NamedTuple, NoReturn
 from admit import release
 from admit.admission.holder import Holder
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.life import Life
 from admit.batch.records.spool import Spool
 from admit.batch.runner.supervisor import PROCESS_NAME, Supervision
-from admit.errors import Shortage
+from admit.claims.attribution import pid_namespace
+from admit.errors import Shortage, StateAway
+from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.job import Attempt, JobRecord
 from admit.util import processes
@@ -50,13 +53,15 @@ class Forks:
     def start(self, job: JobRecord, attempt: Attempt, holder: Holder | None) -> None:
         """Give a supervisor the job, create the attempt's file, and wait for the job to start.
 
-        It raises AdmitError if there was no attempt, so that the job is still queued. Either way
-        the holder is no longer the caller's.
+        It raises AdmitError if it could not create that file. Either way the holder is no longer
+        the caller's.
         """
         channel, attempt = self._hand_over(job, attempt, holder)
-        with channel:
+        with channel, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._delete_life_if_unused, job, attempt)
             if self._folder.begin_attempt(job.id, attempt):
-                with contextlib.suppress(OSError):  # it has been killed, and so the job is lost
+                on_failure.pop_all()
+                with contextlib.suppress(OSError):  # it has been killed: a false start
                     channel.send(b"!")
                 # A job's own folder may hang, and that must not hold up the other jobs for long.
                 _can_read(channel, _SLOW_START_SECONDS)
@@ -77,24 +82,39 @@ class Forks:
     def _hand_over(
         self, job: JobRecord, attempt: Attempt, holder: Holder | None
     ) -> tuple[socket.socket, Attempt]:
-        """Send a fork the claim's descriptors, the job, and the attempt that is yet to be made."""
+        """Send a fork its descriptors, the job, and the attempt that is yet to be made."""
         claim = holder.claim.id if holder else None
+        _ = self._folder.may_be_shared  # so that no fork has to find that out
         with contextlib.ExitStack() as on_failure:
+            if holder:
+                on_failure.callback(holder.release, "released")
             try:
                 channel, identity = self._take_spare() or self._fork()
                 on_failure.enter_context(channel)
                 attempt = replace(attempt, claim=claim, supervisor=identity, started_at=time.time())
+                attempt = replace(attempt, pid_namespace=pid_namespace())
+                life = self._folder.new_life(job.id, attempt).descriptor
+                on_failure.callback(self._folder.delete_life, job.id, attempt)
                 order = pickle.dumps((job, attempt, holder.parcel if holder else None))
                 size = len(order).to_bytes(_SIZE_BYTES, "big")
-                socket.send_fds(channel, [size], holder.descriptors if holder else ())
+                try:
+                    socket.send_fds(
+                        channel, [size], [life, *(holder.descriptors if holder else ())]
+                    )
+                finally:
+                    os.close(life)
                 channel.sendall(order)
             except OSError as error:
-                if holder:
-                    holder.release("released")
                 cause = f"can't start a job: {error.strerror}"
                 raise Shortage(cause, "check `ulimit -a`") from None
             on_failure.pop_all()
         return channel, attempt
+
+    def _delete_life_if_unused(self, job: JobRecord, attempt: Attempt) -> None:
+        with contextlib.suppress(StateAway):
+            latest = self._folder.latest_attempt(job.id)
+            if not latest or latest.supervisor != attempt.supervisor:
+                self._folder.delete_life(job.id, attempt)
 
     def _take_spare(self) -> _Fork | None:
         spare, self._spare = self._spare, None
@@ -118,6 +138,8 @@ class Forks:
         """The whole life of the forked process. If the runner sends no job, it just exits."""
         try:
             gc.disable()
+            interrupts = Interrupts()
+            interrupts.deferring = True  # a job may be on its way, and must then be given back
             os.setsid()
             processes.rename_this_process(SPARE_NAME)
             _close_all_but(channel.fileno(), *release.lock_descriptors())
@@ -127,7 +149,7 @@ class Forks:
                 gc.get_referents(*gc.get_objects())
             gc.freeze()  # nothing of the runner's is ever finalised here
             gc.enable()
-            if supervision := self._receive(channel):
+            if supervision := self._receive(channel, interrupts):
                 processes.rename_this_process(PROCESS_NAME)
                 supervision.carry_out(channel)
         except BaseException:
@@ -135,9 +157,9 @@ class Forks:
         finally:
             os._exit(0)
 
-    def _receive(self, channel: socket.socket) -> Supervision | None:
+    def _receive(self, channel: socket.socket, interrupts: Interrupts) -> Supervision | None:
         """In the fork: wait for a job, and adopt its claim. None if the runner sends none."""
-        size, descriptors, _, _ = socket.recv_fds(channel, _SIZE_BYTES, 2)
+        size, descriptors, _, _ = socket.recv_fds(channel, _SIZE_BYTES, 3)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         try:
@@ -145,8 +167,10 @@ class Forks:
             job, attempt, parcel = pickle.loads(order)
         except (EOFError, pickle.UnpicklingError):
             return None
-        holder = parcel and Holder.adopt(self._machine, parcel, descriptors, job.id, job.name)
-        return Supervision(self._machine, self._folder, self._spool, job, attempt, holder)
+        life, *of_claim = descriptors
+        holder = parcel and Holder.adopt(self._machine, parcel, of_claim, job.id, job.name)
+        place = self._machine, self._folder, self._spool
+        return Supervision(*place, job, attempt, holder, Life(life), interrupts)
 
 
 def _can_read(channel: socket.socket, within_seconds: float) -> bool:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from admit.admission.holder import Holder
 from admit.admission.queue_entry import QueueEntry
-from admit.admission.request_context import RequestContext, Submitted
+from admit.admission.request_context import Avoidance, RequestContext, Submitted
 from admit.admission.waiter import Waiter
+from admit.batch.runner import attempts
 from admit.batch.runner.verdicts import Facts
 from admit.errors import AdmitError
 from admit.job.environment import unpacked
@@ -28,7 +29,8 @@ from admit.util import records
 from admit.util.text import say_nothing
 
 _MOST_WAITS = 64
-"""Further kinds join the host's queue as these leave it. Each wait costs descriptors and scans."""
+"""Each wait costs descriptors and scans. With more kinds, the last few waits go round them."""
+_WAITS_THAT_GO_ROUND, _TURN_SECONDS = 16, 2.0
 _PAUSE_SECONDS = 2.0
 _SECONDS_BEFORE_PREEMPTING = 3.0
 """Time for a host that has free devices to take a job on offer, so that nothing need be ended."""
@@ -38,7 +40,7 @@ _RANKS = {priority: -number for number, priority in enumerate(PRIORITIES)}
 class Ready(NamedTuple):
     """A job that needs nothing more but its devices. They sort in the order of submission."""
 
-    submitted_at: float
+    place: float
     id: str
     since: float
     job: JobRecord
@@ -52,18 +54,19 @@ class Kind(NamedTuple):
     is_contested: bool
     is_on_offer: bool
     """False for a contested job that this host has taken, so as to preempt for it."""
+    avoidance: Avoidance
 
     @staticmethod
-    def of(facts: Facts) -> "Kind":
+    def of(facts: Facts, avoidance: Avoidance) -> "Kind":
         request = replace(facts.job.request, name="", max_wait=None)
-        return Kind(request, facts.job.placement, facts.is_contested, facts.is_on_offer)
+        return Kind(request, facts.job.placement, facts.is_contested, facts.is_on_offer, avoidance)
 
 
 class JobGroup:
     """The ready jobs that ask for the same devices in the same way, and their one wait."""
 
-    def __init__(self, machine: Machine, kind: Kind) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, host: str, kind: Kind) -> None:
+        self._machine, self._host, self.kind = machine, host, kind
         self.is_contested, self.is_on_offer = kind.is_contested, kind.is_on_offer
         # Without `max_used`, which each host fills in from its own settings.
         asked = records.to_record(replace(kind.request, max_used=None))
@@ -75,6 +78,7 @@ class JobGroup:
         self._is_chosen_to_keep = False
         self._obstacles: int | None = None
         """Its last bid, if that was for the present first job."""
+        self.had_turn_at = 0.0
         self.trouble: AdmitError | None = None
         """Why it last could not join the queue, or start a job."""
         self._trouble_since = 0.0
@@ -84,6 +88,10 @@ class JobGroup:
         """Whether it has found that its first job can't start now, nor by preempting."""
         waiter = self.waiter
         return bool(self.trouble or (waiter and waiter.reason and not waiter.could_preempt))
+
+    @property
+    def is_paused(self) -> bool:
+        return not self.waiter and time.monotonic() < self._resume_at
 
     @property
     def trouble_seconds(self) -> float:
@@ -102,7 +110,7 @@ class JobGroup:
         """
         if self.waiter and self.jobs[0] != self._waits_for:
             self.move_up()
-        if not self.waiter and time.monotonic() < self._resume_at:
+        if self.is_paused:
             return None
         waiter = self.waiter or self._new_waiter()
         holder = waiter.step()
@@ -141,7 +149,7 @@ class JobGroup:
         bids = {
             f.host: bid.obstacles for f in offered for bid in f.bids if bid.kind == self._digest
         }
-        self._is_chosen_to_keep = hosts.keeping_host(job.user, bids) == self._machine.settings.host
+        self._is_chosen_to_keep = hosts.keeping_host(job.user, bids) == self._host
         if self.waiter and self.waiter.has_joined:
             self.waiter.entry.amend(may_keep=self._is_chosen_to_keep)
 
@@ -151,6 +159,7 @@ class JobGroup:
         context = RequestContext(
             unpacked(first.job.placement), on_wait=say_nothing, submitted=submitted
         )
+        context.avoidance = self.kind.avoidance
         request = replace(first.job.request, max_wait=None)  # the runner keeps the deadlines
         self.waiter, self._waits_for = Waiter(self._machine, request, context), first
         self._obstacles, self._could_preempt_since = None, math.inf
@@ -172,8 +181,10 @@ class JobGroup:
 class JobGroups:
     """All of a runner's groups."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, machine: Machine, host: str) -> None:
+        self._machine, self._host = machine, host
+        self._guests: list[JobGroup] = []
+        self._guests_until = 0.0
         self._groups: dict[Kind, JobGroup] = {}
         self._places: dict[str, tuple[JobGroup, Ready]] = {}
 
@@ -182,15 +193,19 @@ class JobGroups:
 
     def is_held_up(self, facts: Facts) -> bool:
         """Whether the group that a job belongs in has found that it can't start now."""
-        group = self._groups.get(Kind.of(facts))
+        avoidance = attempts.avoidance(facts.latest, facts.host, shuns=())
+        group = self._groups.get(Kind.of(facts, avoidance))
         return bool(group and group.is_held_up)
 
-    def add(self, facts: Facts, since: float) -> None:
-        job, kind = facts.job, Kind.of(facts)
+    def add(self, facts: Facts, since: float, avoidance: Avoidance) -> None:
+        job, kind = facts.job, Kind.of(facts, avoidance)
         self.remove(job.id)
         if kind not in self._groups:
-            self._groups[kind] = JobGroup(self._machine, kind)
-        group, ready = self._groups[kind], Ready(job.submitted_at, job.id, since, job)
+            self._groups[kind] = JobGroup(self._machine, self._host, kind)
+        like = self._groups.get(Kind.of(facts, Avoidance())) if avoidance.avoids else None
+        if like and like.jobs and like.jobs[0].place > job.place:
+            since = min(since, like.jobs[0].since - 0.001)  # a retry stays ahead of later jobs
+        group, ready = self._groups[kind], Ready(job.place, job.id, since, job)
         bisect.insort(group.jobs, ready)
         self._places[job.id] = group, ready
 
@@ -204,15 +219,35 @@ class JobGroups:
         usable = [
             group for group in self if group.jobs and not (group.is_contested and redis_is_down)
         ]
-        chosen = sorted(usable, key=_rank)[:_MOST_WAITS]
-        if len(usable) > _MOST_WAITS and (oldest := min(usable, key=_age)) not in chosen:
-            chosen[-1] = oldest  # only in the queue can it be promoted
+        chosen = sorted(usable, key=_rank)
+        if len(chosen) > _MOST_WAITS:
+            chosen = self._some_of(chosen)
         for kind, group in list(self._groups.items()):
             if group.waiter and group not in chosen:
                 group.leave()
             if not group.jobs:
                 del self._groups[kind]
         return chosen
+
+    def _some_of(self, ranked: list[JobGroup]) -> list[JobGroup]:
+        """The first groups, the oldest, and a few guests, since any might fit a free card.
+
+        The first guests are those that want other devices than any group before them.
+        """
+        first = ranked[: _MOST_WAITS - _WAITS_THAT_GO_ROUND]
+        if (oldest := min(ranked, key=_age)) not in first:
+            first[-1] = oldest  # only in the queue can it be promoted
+        rest = [group for group in ranked if group not in first]
+        if (now := time.monotonic()) > self._guests_until:
+            unlike = {_devices_wanted(group): group for group in reversed(ranked)}.values()
+            leading = sorted(set(unlike) - set(first), key=lambda group: group.had_turn_at)
+            by_turns = sorted(rest, key=lambda group: group.had_turn_at)
+            guests = dict.fromkeys(leading[: _WAITS_THAT_GO_ROUND // 2] + by_turns)
+            self._guests = list(guests)[:_WAITS_THAT_GO_ROUND]
+            self._guests_until = now + _TURN_SECONDS
+            for group in self._guests:
+                group.had_turn_at = now
+        return first + [group for group in rest if group in self._guests]
 
     @property
     def entries(self) -> list[QueueEntry]:
@@ -227,8 +262,13 @@ def _leave(waiter: Waiter | None) -> None:
 
 def _rank(group: JobGroup) -> tuple[bool, int, float]:
     first = group.jobs[0].job
-    return first.request.preemptible, _RANKS.get(first.request.priority, 0), first.submitted_at
+    return first.request.preemptible, _RANKS.get(first.request.priority, 0), first.place
 
 
 def _age(group: JobGroup) -> tuple[bool, float]:
     return group.jobs[0].job.request.preemptible, group.jobs[0].since
+
+
+def _devices_wanted(group: JobGroup) -> object:
+    request = replace(group.kind.request, time_limit=None, idle_timeout=None, kill_after=0)
+    return replace(request, project=""), group.kind.placement

@@ -5,7 +5,7 @@ closes what it can, and sleeps until a bell rings or a second has passed.
 """
 
 import contextlib
-import itertools
+import importlib
 import os
 import signal
 import sys
@@ -15,7 +15,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from admit import release
-from admit.admission.holder import Holder
 from admit.admission.queue_entry import sleep_until_change
 from admit.batch.hosts.launch import RunnerLock, bell_name
 from admit.batch.records.conditions import lift_fatal_limits
@@ -23,26 +22,22 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN, POKES, Spool
 from admit.batch.records.tidy import tidy_if_due
 from admit.batch.runner.backlog import Backlog
-from admit.batch.runner.forks import Forks
-from admit.batch.runner.groups import JobGroup
 from admit.batch.runner.reporter import JobReporter
-from admit.batch.runner.verdicts import Close, after_failed_wait
+from admit.batch.runner.starter import Starter
 from admit.claims import notices
-from admit.errors import AdmitError, Cancelled
+from admit.errors import AdmitError, StateAway
 from admit.job import preload
 from admit.machine.machine import Machine
-from admit.model.claim import PREEMPTED
-from admit.model.job import RUNNING, Attempt, JobRecord, RunnerNotice
+from admit.model.job import RunnerNotice
 from admit.settings import load_settings
-from admit.util import processes
+from admit.util import clock, processes
 from admit.util.speech import say_now
 from admit.util.users import current_user
 
 PROCESS_NAME = "admit-runner"
 _TICK_SECONDS = 1.0
 _TICKS_PER_RESCAN = 60
-_CHORES_PER_ROUND = 10
-"""So that closing ten thousand cancelled jobs leaves no card idle meanwhile."""
+_AWAY_PAUSE, _TRIES_AT_THE_START = 0.5, 60
 _HOOK_PAUSE = 0.05
 
 
@@ -50,39 +45,66 @@ class Runner:
     def __init__(self, machine: Machine, spool: Spool, lock: RunnerLock) -> None:
         self._machine, self._spool, self._lock = machine, spool, lock
         self._folder = JobFolder(machine.settings)
-        self._reporter = JobReporter(machine)
+        self._reporter = JobReporter(machine, spool.host)
         self._backlog = Backlog(machine, self._folder, spool, self._reporter)
-        self._forks = Forks(machine, self._folder, spool)
+        self._starter = Starter(machine, self._folder, spool, self._reporter, self._backlog)
         self._ticks, self._tick_at = 0, 0.0
+        self._spool_descriptor = os.open(spool.path, os.O_PATH)
+        self._clock_setting = clock.setting()
+        self._away: AdmitError | None = None
+        """Set for as long as `state_dir` can't be read."""
 
     def run(self) -> None:
+        self._spool.show_runner()
         while self._work() and self._leave_unless_more_has_come():
             pass
-        while self._backlog.hooks.due:  # they are marked as run, so no other runner would
-            self._backlog.hooks.start_some()
+        while self._backlog.hooks.due and not self._spool_is_deleted():
+            with _said(self._machine):  # they are marked as run, so no other runner would
+                self._backlog.hooks.start_some()
             time.sleep(_HOOK_PAUSE)
 
     def _work(self) -> bool:
         """Go round until no job is open. Returns False if this is no longer the spool's runner."""
-        backlog = self._backlog
         self._bell = self._machine.folder.new_bell(bell_name(self._spool))
         self._ticks, self._tick_at, rung = 0, 0.0, True
         while True:
             ticking = time.monotonic() >= self._tick_at
             if (ticking or not self._lock.is_held) and not self._is_still_the_runner():
                 return False
-            if rung or ticking:
-                backlog.reload(self._spool.take_pokes())
-            if ticking:
-                self._tick()
-            backlog.review_what_is_due()
-            for group in backlog.groups.to_step(self._reporter.is_down):
-                self._step(group)
-            self._do_chores()
-            self._reporter.report()
-            if not backlog.jobs and not backlog.hooks.due and not backlog.to_review:
-                return True
-            rung = self._sleep()
+            try:
+                if not self._go_round(rung, ticking):
+                    return True
+                rung = self._sleep()
+            except StateAway as away:
+                self._wait_out(away)
+
+    def _go_round(self, rung: bool, ticking: bool) -> bool:
+        """Do all that is due. Returns whether there is work left."""
+        backlog = self._backlog
+        if self._away or (ticking and clock.step_since(self._clock_setting)):
+            backlog.review_everything()
+            self._away, self._clock_setting = None, clock.setting()
+        if rung or ticking:
+            backlog.reload(self._spool.take_pokes())
+        if ticking:
+            self._tick()
+        backlog.review_what_is_due()
+        for group in backlog.groups.to_step(self._reporter.is_down):
+            self._starter.step(group)
+        self._starter.do_chores()
+        self._reporter.report()
+        return bool(backlog.jobs or backlog.hooks.due or backlog.to_review)
+
+    def _wait_out(self, away: StateAway) -> None:
+        """Hold no place in the queue, and show why, until the next look at the disk."""
+        self._machine.say(str(away))
+        self._away = away
+        for group in self._backlog.groups:
+            group.leave()
+        self._starter.give_back_all()
+        self._starter.forks.tend_spare(jobs_wait=False)
+        self._show_itself()
+        time.sleep(_AWAY_PAUSE)
 
     def _tick(self) -> None:
         """Do what needs doing once a second."""
@@ -90,17 +112,12 @@ class Runner:
         if self._ticks % _TICKS_PER_RESCAN == 0:
             unknown = set(self._spool.ids(OPEN)) - backlog.jobs.keys()
             backlog.to_review |= unknown | backlog.running.keys()
-        self._forks.reap()
+        self._starter.forks.reap()
         release.make_copy()
         with _said(self._machine):
             backlog.look_around()
         backlog.review_what_is_due()
-        counts = backlog.queued, len(backlog.running)
-        trouble = next((str(group.trouble) for group in backlog.groups if group.trouble), None)
-        about = self._spool.id, self._spool.host, *counts, current_user()
-        notice = RunnerNotice(*about, trouble, backlog.holds.shown)
-        notices.post(self._machine.folder, notices.RUNNER, notice)
-        self._reporter.beat(notice)
+        self._show_itself()
         with _said(self._machine):
             self._settle_keeping()
         for group in backlog.groups:
@@ -111,9 +128,19 @@ class Runner:
         if self._ticks == 0:
             os.dup2(0, 1)  # whoever started this runner may be waiting for that pipe to close
         if self._ticks % _TICKS_PER_RESCAN == 0:
-            with _said(self._machine):
+            with _said(self._machine), contextlib.suppress(ImportError):  # its copy may be away
                 tidy_if_due(self._machine)
         self._ticks, self._tick_at = self._ticks + 1, time.monotonic() + _TICK_SECONDS
+
+    def _show_itself(self) -> None:
+        backlog = self._backlog
+        troubles = (group.trouble for group in backlog.groups if group.trouble)
+        trouble = self._away or next(troubles, None)
+        about = self._spool.id, self._spool.host, backlog.queued, len(backlog.running)
+        details = str(trouble) if trouble else None, backlog.holds.shown, self._folder.checksum
+        notice = RunnerNotice(*about, current_user(), *details)
+        notices.post(self._machine.folder, notices.RUNNER, notice)
+        self._reporter.beat(notice)
 
     def _settle_keeping(self) -> None:
         """Agree with the other hosts on which one keeps devices for each job on offer."""
@@ -124,101 +151,6 @@ class Runner:
             for group in groups:
                 group.keep_if_chosen(everyones)
 
-    def _step(self, group: JobGroup) -> None:
-        """Step a group's wait, and start its first job if that wins devices."""
-        backlog = self._backlog
-        try:
-            if group.jobs and (holder := group.step()):
-                try:
-                    self._start_first(group, holder)
-                finally:
-                    holder.leave_to_child()
-                    group.move_up()
-                group.trouble = None
-            elif group.should_take_first:
-                job = group.jobs[0].job
-                backlog.to_review.add(job.id)
-                if not backlog.hold_if_code_changed(job):
-                    self._reporter.take(job, backlog.attempts[job.id], early=True)
-        except Cancelled:
-            group.leave()
-            backlog.to_review.add(job_id := group.jobs[0].id)
-            with _said(self._machine):
-                self._folder.ask_to_cancel([job_id])
-        except AdmitError as error:
-            group.pause(error)
-            for job in [ready.job for ready in group.jobs]:
-                verdict = after_failed_wait(job, error, group.is_contested, group.trouble_seconds)
-                if verdict:
-                    backlog.set_aside(job, verdict)
-
-    def _start_first(self, group: JobGroup, holder: Holder) -> None:
-        """Start the group's first job that no other host has taken, or else release the devices."""
-        while group.jobs and not (group.is_contested and self._reporter.is_down):
-            if self._take(job := group.jobs[0].job):
-                self._start(job, holder)
-                return
-        holder.release("released")
-
-    def _take(self, job: JobRecord) -> bool:
-        """Take a job out of the backlog, and return whether this host may start it."""
-        if self._backlog.hold_if_code_changed(job):
-            return False
-        self._backlog.withdraw(job.id)
-        self._backlog.to_review.add(job.id)
-        if not self._reporter.take(job, self._backlog.attempts[job.id]):
-            return False
-        listing = self._reporter.listings.get(job.id)
-        return not (listing and listing.cancelled_by) and not self._folder.is_cancelled(job.id)
-
-    def _start(self, job: JobRecord, holder: Holder | None) -> None:
-        # Drop the report that this job has not started. Sent later, it could let another host run
-        # the job too.
-        self._reporter.forget(job.id)
-        self._forks.start(job, self._next_attempt(job, RUNNING), holder)
-
-    def _close(self, job: JobRecord, verdict: Close) -> None:
-        """End a job that is still queued."""
-        self._backlog.withdraw(job.id)
-        self._backlog.to_review.add(job.id)
-        if self._reporter.take(job, self._backlog.attempts[job.id]):
-            attempt = replace(
-                self._next_attempt(job, verdict.state),
-                reason=verdict.reason,
-                ended_at=time.time(),
-                exit_status=verdict.exit_status,
-            )
-            self._reporter.forget(job.id)
-            self._folder.begin_attempt(job.id, attempt)
-
-    def _next_attempt(self, job: JobRecord, state: str) -> Attempt:
-        first = Attempt(1, state, self._spool.host, written=self._backlog.written_before(job))
-        if not (latest := self._backlog.attempts[job.id]):
-            return first
-        preemptions = latest.preemptions + (latest.ending == PREEMPTED)
-        return replace(
-            first, number=latest.number + 1, preemptions=preemptions, changed=latest.changed
-        )
-
-    def _do_chores(self) -> None:
-        """Close a few jobs, and start a few that need no GPU, in the order of their submission."""
-        backlog = self._backlog
-        closing = list(itertools.islice(backlog.to_close.items(), _CHORES_PER_ROUND))
-        starting = backlog.next_without_gpu(_CHORES_PER_ROUND)
-        chores = [*closing, *((job.id, None) for job in starting)]
-        for job_id, verdict in chores:
-            job = backlog.jobs[job_id]
-            try:
-                if verdict:
-                    self._close(job, verdict)
-                elif self._take(job):
-                    self._start(job, None)
-            except AdmitError as error:
-                self._machine.say(f"job {job_id}: {error}")
-                backlog.to_review.discard(job_id)
-                backlog.review_at(time.time() + _TICK_SECONDS, job_id)
-        backlog.hooks.start_some()
-
     def _sleep(self) -> bool:
         """Sleep until there is something to do. Returns whether the runner's own bell rang."""
         backlog, now = self._backlog, time.monotonic()
@@ -227,13 +159,13 @@ class Runner:
             until = now
         else:
             until = min(self._tick_at, now + _HOOK_PAUSE) if backlog.hooks.due else self._tick_at
-            self._forks.tend_spare(jobs_wait=bool(backlog.groups.entries))
+            self._starter.forks.tend_spare(jobs_wait=bool(backlog.groups.entries))
         sleep_until_change(backlog.groups.entries, bell=self._bell, until=until)
         return self._bell.wait(0)
 
     def _is_still_the_runner(self) -> bool:
         """Mend what has been deleted from the claim folder. False if the spool is another's now."""
-        if not self._spool.path.exists():
+        if self._spool_is_deleted():
             self._leave()
             return False
         with _said(self._machine):
@@ -247,10 +179,22 @@ class Runner:
                 stale.close()
         return True
 
+    def _spool_is_deleted(self) -> bool:
+        """Whether it is gone for certain, and not just out of reach."""
+        with contextlib.suppress(OSError):
+            if os.fstat(self._spool_descriptor).st_nlink == 0:
+                return True
+        with contextlib.suppress(OSError):  # for a network file system, where that call fails
+            return self._spool.id not in os.listdir(self._spool.path.parent) and not self._away
+        return False
+
     def _leave_unless_more_has_come(self) -> bool:
         """Give the lock up, then look once more: a submitter who found it held has only rung."""
         self._leave()
-        return bool(self._spool.ids(OPEN) or self._spool.ids(POKES)) and self._lock.take()
+        with contextlib.suppress(StateAway):
+            if not self._spool.ids(OPEN) and not self._spool.ids(POKES):
+                return False
+        return self._lock.take()
 
     def _leave(self) -> None:
         for group in self._backlog.groups:
@@ -291,14 +235,22 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     lift_fatal_limits()
-    spool, descriptor = Spool.load(Path(sys.argv[1])), int(sys.argv[2])
+    descriptor = int(sys.argv[2])
     os.set_inheritable(descriptor, False)
     settings = load_settings()
     if settings.on_outage == "fail":  # nobody is there to see it fail
         settings = replace(settings, on_outage="wait")
-    if spool:
-        release.run_from_copy(settings.state_dir)
-        with Machine(settings, _Log().say, keep_helper=True) as machine:
-            machine.load_store()
-            preload.load_all()
-            Runner(machine, spool, RunnerLock(spool, descriptor)).run()
+    release.run_from_copy(settings.state_dir)
+    with Machine(settings, _Log().say, keep_helper=True) as machine:
+        for _ in range(_TRIES_AT_THE_START):  # `state_dir` may have gone away since the submission
+            with contextlib.suppress(ImportError, OSError):
+                machine.load_store()
+                preload.load_all()
+                if spool := Spool.load(Path(sys.argv[1])):
+                    runner = Runner(machine, spool, RunnerLock(spool, descriptor))
+                    break
+            time.sleep(_AWAY_PAUSE)
+            importlib.invalidate_caches()
+        else:
+            return
+        runner.run()

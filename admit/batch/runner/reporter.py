@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from admit.batch.records.answers import answer
 from admit.batch.records.folder import JobFolder
 from admit.batch.runner.verdicts import Facts
-from admit.errors import StoreError
+from admit.errors import ConfigError, StoreError
 from admit.machine.machine import Machine
 from admit.model.job import Attempt, Bid, Bids, JobRecord, Listing, RunnerNotice, Summary
 from admit.util.users import current_user
@@ -30,8 +30,8 @@ class JobReporter:
     With no Redis, every job is this host's and counts as reported.
     """
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._host = machine, machine.settings.host
+    def __init__(self, machine: Machine, host: str) -> None:
+        self._machine, self._host = machine, host
         self._store: JobStore | None = None
         if machine.has_redis:
             from admit.store import jobs
@@ -56,12 +56,15 @@ class JobReporter:
     def has_reported(self, job_id: str) -> bool:
         return job_id not in self._unreported
 
-    def forget(self, job_id: str) -> None:
+    def fall_silent_on(self, job_id: str) -> None:
         """Say no more of a job until the next `tell`."""
         self._summaries.pop(job_id, None)
-        self.listings.pop(job_id, None)
         self._unreported.discard(job_id)
         self._in_doubt.discard(job_id)
+
+    def forget(self, job_id: str) -> None:
+        self.fall_silent_on(job_id)
+        self.listings.pop(job_id, None)
 
     def facts_of(self, job: JobRecord, attempt: Attempt | None) -> Facts:
         """A job's facts, as far as Redis has a part in them."""
@@ -78,10 +81,19 @@ class JobReporter:
                     self.listings[job.id] = listing
                     if not listing.is_sure:
                         self._unreported |= {job.id} & self._summaries.keys()
-                    return self.facts_of(job, attempt).may_take
+                    facts = self.facts_of(job, attempt)
+                    return facts.may_take and not facts.is_on_offer
                 self.listings.pop(job.id, None)
                 self._unreported |= {job.id} & self._summaries.keys()
         return not self.facts_of(job, attempt).is_contested
+
+    def give_back(self, job: JobRecord, attempt: Attempt | None) -> None:
+        """Leave a job to its other hosts, if this one has taken it and has begun no attempt."""
+        facts = self.facts_of(job, attempt)
+        if self._store and facts.listing and facts.is_contested and not facts.is_on_offer:
+            with self._outage_noted():
+                if listing := self._store.give_back(facts.listing, self._host):
+                    self._hear({job.id: listing})
 
     def exchange_bids(self, runner_id: str, bids: Iterable[Bid]) -> list[Bids]:
         if self._store and not self.is_down:
@@ -111,7 +123,8 @@ class JobReporter:
             self._unreported.update(itertools.islice(self._in_doubt, _MOST_REPEATED_PER_BEAT))
             self._hear(self._store.read(ours & news.changed))
             if others := [job_id for job_id in news.asked_about if job_id not in ours]:
-                answer(JobFolder(self._machine.settings), self._store, self._host, others)
+                with contextlib.suppress(ConfigError):  # it is asked again
+                    answer(JobFolder(self._machine.settings), self._store, self._host, others)
         self.report()
 
     def leave(self, runner_id: str) -> None:

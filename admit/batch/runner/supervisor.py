@@ -2,51 +2,49 @@
 
 It is forked from the runner (see `forks.py`), and once it has its job needs nothing from it. So
 killing the runner costs nothing that runs.
+
+The main thread starts the job and waits for it. The thread `watch` gives up a start that hangs,
+writes the beat of `life.py`, and hears the cancel of a job that has no claim.
 """
 
 import contextlib
 import os
 import signal
 import socket
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.batch.hosts import launch
-from admit.batch.records.conditions import way_to, what_it_cannot_have
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.life import BEAT_SECONDS, Life
 from admit.batch.records.spool import Spool
-from admit.batch.runner.verdicts import state_after
-from admit.errors import AdmitError, ConfigError, DiskFull
-from admit.job.command import Command
-from admit.job.environment import unpacked
+from admit.batch.runner import attempts
+from admit.batch.runner.launching import Launching, NoLog
+from admit.claims import notices
+from admit.errors import AdmitError, ConfigError, DiskFull, Shortage, StateAway
 from admit.job.foreground import Supervisor
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
-from admit.model.code import ALL_CONFIG
-from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
+from admit.machine.permissions import Cancellations
+from admit.model.job import KEEP_RECORD_SECONDS, Attempt, EndingNotice, JobRecord
 from admit.model.outcome import Outcome
-from admit.snapshot.reach import Reach
-from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
-from admit.util.files import append_privately, os_error_as
-from admit.util.programs import ADMIT, python_command
+from admit.util import clock
 from admit.util.speech import say_now
 from admit.util.threads import start_thread
+from admit.util.units import format_duration
 
 PROCESS_NAME = "admit-job"
+START_WITHIN = 120.0
 _NOT_STARTED = "it could not be started; see its log"  # the cause would show Redis its command
-_CANCEL_CHECK_SECONDS = 0.25
+_TOLD_TO_END = "it got SIGTERM from outside admit, as when its host shuts down"
+_CHECK_SECONDS = 0.25
+_HUNG_AFTER_SECONDS = 2.0
+"""A start that is cancelled has this long to notice that by itself."""
 _HANDOVER_SECONDS = 0.02
-_RETRY_SECONDS = 2.0
-
-
-class _NoLog(AdmitError):
-    """The job has no log yet, so the cause must be told some other way."""
+_RETRY_SECONDS = 1.0
 
 
 class Supervision:
@@ -60,10 +58,16 @@ class Supervision:
         job: JobRecord,
         attempt: Attempt,
         holder: Holder | None,
+        life: Life,
+        interrupts: Interrupts,
     ) -> None:
         self._machine, self._folder, self._spool = machine, folder, spool
-        self._job, self._attempt, self._holder = job, attempt, holder
-        self._from_snapshot: AttemptFromSnapshot | None = None
+        self._job, self._attempt, self._holder, self._life = job, attempt, holder, life
+        self._launching = Launching(folder, spool, job, attempt)
+        self._supervisor = Supervisor(interrupts, job.request.kill_after, machine, say_now)
+        self._decision = threading.RLock()
+        """Taken for good by whichever thread decides first whether the command starts."""
+        self._has_left_start = False
 
     def carry_out(self, channel: socket.socket) -> None:
         """Get ready while the runner creates the attempt's file, and run the job if it has.
@@ -71,156 +75,174 @@ class Supervision:
         The channel is closed once the job runs.
         """
         try:
-            start: Callable[[], Supervisor] | AdmitError
-            try:
-                start = self._prepare()
-            except AdmitError as error:
-                start = error
+            trouble = self._prepare()
             if channel.recv(1) or self._attempt_is_on_disk():
-                self._record(attempt := self._run(start, channel))
-                if self._from_snapshot:
-                    self._from_snapshot.clean_up(attempt.is_last)
+                attempt = self._run(trouble, channel)
+                self._record(attempt)
+                self._launching.clean_up(attempt.is_last)
         finally:
             if self._holder:
                 self._holder.release("released")
 
+    def _prepare(self) -> AdmitError | OSError | None:
+        """Do what can be done before the attempt's file is there. Returns what went wrong."""
+        job, end = self._job, self._supervisor.end
+        try:
+            start_thread("watch", self._watch)
+            self._launching.prepare(self._holder)
+            self._machine.say = say_now
+            if self._holder:
+                self._holder.keep(end)
+            else:
+                end_at_time_limit(job.request.time_limit, end, threading.Event())
+        except (AdmitError, OSError) as error:
+            return error
+        return None
+
     def _attempt_is_on_disk(self) -> bool:
         """Whether the runner, which has said nothing, made the file and was then killed."""
-        return self._folder.latest_attempt(self._job.id) == self._attempt
+        with contextlib.suppress(StateAway):
+            latest = self._folder.latest_attempt(self._job.id)
+            return bool(latest and replace(latest, is_starting=False) == self._attempt)
+        return False
 
-    def _run(self, start: Callable[[], Supervisor] | AdmitError, channel: socket.socket) -> Attempt:
+    def _run(self, trouble: AdmitError | OSError | None, channel: socket.socket) -> Attempt:
         """Run the job, release its devices, and return the attempt as it ended."""
-        job, attempt, holder, reason = self._job, self._attempt, self._holder, None
-        if attempt.number > 1:
+        began, holder = time.monotonic(), self._holder
+        try:
+            if trouble:
+                raise trouble
+            why_not = self._start()
+        except (AdmitError, OSError) as error:
+            self._decision.acquire()
+            attempt = self._after_failed_start(error)
+        else:
+            self._has_left_start = True
+            channel.close()
+            attempt = self._false_start(why_not) if why_not else self._see_it_out(began)
+        self._has_left_start, attempt = True, _stamped(attempt)
+        if holder:
+            holder.release(attempt.ending or "released")
+            time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
+        return attempt
+
+    def _start(self) -> str | None:
+        """Start the command, or return why it is not to be."""
+        job, attempt = self._job, self._attempt
+        command, environment, take_on_conditions = self._launching.finish_preparing()
+        self._decision.acquire()
+        if self._supervisor.has_been_terminated():
+            return "its host was shutting down"
+        # A cancel leaves its mark and then looks for this note, so one sees the other.
+        self._life.note_start()
+        if self._is_cancelled:
+            return "it was cancelled"
+        if attempt.starts > 1:
             tries = f"attempt {attempt.tries} of {job.retries + 1}"
             say_now("resuming" if job.sweep or attempt.tries == 1 else tries)
-        try:
-            if isinstance(start, AdmitError):
-                raise start
-            # A cancel leaves its mark and then looks for an attempt, so one sees the other.
-            supervisor = None if self._folder.is_cancelled(job.id) else start()
-        except AdmitError as error:
-            say_now(str(error))
-            outcome = Outcome("failed", error.exit_status)
-            reason = error.cause if isinstance(error, _NoLog) else _NOT_STARTED
-        else:
-            channel.close()
-            outcome = supervisor.wait() if supervisor else Outcome("cancelled", -signal.SIGTERM)
-        ended_at, attempt = time.time(), self._with_its_code(attempt, outcome)
-        if holder:
-            holder.release(outcome.ending)
-            time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
-        return replace(
-            attempt,
-            state=state_after(job, attempt, outcome, self._folder.is_cancelled(job.id)),
-            ended_at=ended_at,
-            ending=outcome.ending,
-            exit_status=outcome.exit_status,
-            signal=outcome.signal,
-            reason=reason,
+        pid = self._supervisor.start(command, environment, self._holder, take_on_conditions)
+        self._life.note_command(pid)
+        return None
+
+    def _see_it_out(self, began: float) -> Attempt:
+        job, supervisor = self._job, self._supervisor
+        outcome = supervisor.wait()
+        seconds, devices = (
+            time.monotonic() - began,
+            self._holder.claim.devices if self._holder else (),
         )
+        attempt = self._launching.with_code(self._attempt, not outcome.status)
+        # At a shutdown the job may get its signal first, and the next job must not start meanwhile.
+        may_be_shutdown = outcome.ending == "failed" and outcome.status in (-15, 128 + 15)
+        is_shutdown = supervisor.has_been_terminated(within=1.0 * may_be_shutdown)
+        if outcome.ending == "finished" and supervisor.may_have_been_cut_short:
+            why = f"{_TOLD_TO_END}, so its exit status of 0 does not show that it finished"
+            return attempts.lost(job, attempt, why, self._is_cancelled)
+        ended = attempts.ended(job, attempt, outcome, seconds, devices, self._is_cancelled)
+        if is_shutdown and outcome.ending == "failed":  # through no fault of its card
+            return replace(ended, reason=_TOLD_TO_END, failures=attempt.failures)
+        return ended
 
-    def _with_its_code(self, attempt: Attempt, outcome: Outcome) -> Attempt:
-        """The attempt with what it has read and written. The next job to start may need to know."""
-        if not self._from_snapshot:
-            return replace(attempt, written=(*(attempt.written or ()), ALL_CONFIG))
-        code, written = self._from_snapshot.end(not outcome.status)
-        return replace(attempt, changed=code.changed, written=written)
+    def _after_failed_start(self, error: AdmitError | OSError) -> Attempt:
+        """Give the job back if the trouble may pass, or if another host may be without it."""
+        why = str(error.strerror) if isinstance(error, OSError) else error.cause
+        may_pass = isinstance(error, StateAway | DiskFull | Shortage)
+        if isinstance(error, OSError) or may_pass or not self._attempt_is_on_disk():
+            return self._false_start(why.rpartition(": ")[2])
+        say_now(str(error))
+        why = why if isinstance(error, NoLog) else _NOT_STARTED
+        if declined := attempts.declined(self._attempt, why, self._is_cancelled):
+            return declined
+        job, outcome = self._job, Outcome("failed", error.exit_status)
+        attempt = self._launching.with_code(self._attempt, has_succeeded=False)
+        return replace(attempts.ended(job, attempt, outcome, 0, (), self._is_cancelled), reason=why)
 
-    def _prepare(self) -> Callable[[], Supervisor]:
-        """Do all but start the job, and return what does that."""
-        job, holder, machine = self._job, self._holder, self._machine
-        if not (job_input := self._spool.input(job.id)):
-            raise _NoLog("its record is damaged")
-        os.umask(job.umask)
-        self._redirect(job_input)
-        machine.say = say_now
-        with os_error_as(ConfigError, f"can't enter {job.folder}"):
-            os.chdir(job.folder)
-        environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
-        if not job.sweep:  # whose trials get devices of their own
-            environment |= holder.variables if holder else no_gpu_variables(environment)
-        environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
-        environment["ADMIT_ATTEMPT"] = str(self._attempt.number)
-        if "PWD" in environment:
-            environment["PWD"] = job.folder
-        words: Sequence[str] = job.command
-        conditions = job_input.conditions
-        if job.sweep:
-            words = (*python_command(ADMIT), "_part", str(self._spool.path))
-        elif job.snapshot:
-            source = FromSnapshot(machine.settings, job.snapshot, job.folder)
-            reach = source.reach(words, environment, job_input.stdin)
-            source.changed_lately()
-        supervisor = Supervisor(Interrupts(), job.request.kill_after, machine)
-        if holder:
-            holder.keep(supervisor.end)
-        else:
-            end_at_time_limit(job.request.time_limit, supervisor.end, threading.Event())
-            start_thread("cancel", lambda: self._end_when_cancelled(supervisor))
-
-        def start() -> Supervisor:
-            nonlocal words, environment
-            if job.snapshot and not job.sweep:
-                words, environment = self._begin(source, reach, environment)
-            if conditions and (lacks := what_it_cannot_have(conditions)):
-                say_now(f"its runner was restarted from a shell without its {', '.join(lacks)}")
-            command = Command(words, environment, programs=job.programs)
-            supervisor.start(
-                command, environment, holder, way_to(conditions) if conditions else None
-            )
-            return supervisor
-
-        return start
-
-    def _begin(
-        self, source: FromSnapshot, reach: Reach, environment: dict[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
-        """The command and its environment. If the attempt's file has filled the disk, it waits."""
-        job, attempt = self._job, self._attempt
-        begun = AttemptFromSnapshot(source, job.id, attempt.number, reach, attempt.written or ())
-        while not self._from_snapshot:
-            try:
-                command = begun.begin(job.command, environment, self._log_path, is_awaited=True)
-                self._from_snapshot = begun
-            except DiskFull:
-                if self._folder.is_cancelled(job.id):
-                    raise
-                time.sleep(_RETRY_SECONDS)
-        if begun.remark:
-            say_now(begun.remark)
-        return command
+    def _false_start(self, why: str) -> Attempt:
+        return attempts.false_start(self._attempt, why, self._is_cancelled)
 
     @property
-    def _log_path(self) -> str:
-        return self._job.log or self._folder.default_log(self._job.id)
+    def _is_cancelled(self) -> bool:
+        return self._folder.is_cancelled(self._job.id)
 
-    def _redirect(self, job_input: JobInput) -> None:
-        """Give this process the job's input and its log, for the job to inherit."""
-        path = self._log_path
-        with os_error_as(_NoLog, "its log can't be written"):
-            with open(path, "ab") if self._job.log else append_privately(path) as log:
-                os.dup2(log.fileno(), 1)
-                os.dup2(log.fileno(), 2)
-            if job_input.stdin is not None:
-                with tempfile.TemporaryFile() as file:
-                    file.write(os.fsencode(job_input.stdin))
-                    file.seek(0)
-                    os.dup2(file.fileno(), 0)
+    def _watch(self) -> None:
+        began = beat_at = time.monotonic()
+        while not self._has_left_start:
+            time.sleep(_CHECK_SECONDS)
+            if (seconds := time.monotonic() - began) > _HUNG_AFTER_SECONDS:
+                self._give_up_start_if_due(seconds)
+        while not self._holder or self._folder.may_be_shared:
+            if not self._holder and self._is_cancelled:  # with no claim, it has no bell to hear
+                self._supervisor.end("cancelled", "cancelled")
+            if self._folder.may_be_shared and time.monotonic() > beat_at:
+                beat_at = time.monotonic() + BEAT_SECONDS
+                self._life.beat()
+            time.sleep(BEAT_SECONDS if self._holder else _CHECK_SECONDS)
 
-    def _end_when_cancelled(self, supervisor: Supervisor) -> None:
-        """Watch for the mark of a cancel. A job with no claim has no bell to hear it by."""
-        while not self._folder.is_cancelled(self._job.id):
-            time.sleep(_CANCEL_CHECK_SECONDS)
-        supervisor.end("cancelled", "cancelled")
+    def _give_up_start_if_due(self, seconds: float) -> None:
+        """End this process if its main thread hangs, as on a dead mount or an unread pipe."""
+        with contextlib.suppress(AdmitError):
+            if self._holder and Cancellations(self._machine).asked_by(self._holder.claim.id):
+                self._folder.ask_to_cancel([self._job.id])
+        is_called_off = self._is_cancelled or self._supervisor.has_been_terminated()
+        if self._has_left_start or not (is_called_off or seconds > START_WITHIN):
+            return
+        if self._decision.acquire(blocking=False):
+            if self._holder:
+                self._holder.release("released")
+            if self._attempt_is_on_disk():
+                why = f"its log or its folder gave no answer for {format_duration(round(seconds))}"
+                self._record(_stamped(self._false_start(why)))
+        else:  # the main thread is starting the command, which may hang too
+            time.sleep(_HUNG_AFTER_SECONDS)
+            if self._has_left_start or not is_called_off:
+                return
+        os.killpg(0, signal.SIGKILL)
 
     def _record(self, attempt: Attempt) -> None:
-        """Write the ending, waiting for as long as the disk is full, and tell the runner."""
-        while self._spool.path.exists():
+        """Write the ending and tell the runner, waiting for as long as the disk is full or away.
+
+        Meanwhile the ending is in the claim folder, in case this process or that disk goes first.
+        """
+        job_id, deadline = self._job.id, time.monotonic() + KEEP_RECORD_SECONDS
+        if self._folder.may_be_shared:
+            with contextlib.suppress(OSError):
+                os.fsync(1)  # another host that hears of the ending must find the whole log
+        while True:
             with contextlib.suppress(ConfigError):
-                self._folder.end_attempt(self._job.id, attempt)
-                self._spool.poke(self._job.id)
-                signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                launch.wake(self._spool, say_now, may_replace=False)
-                return
+                self._folder.end_attempt(job_id, attempt)
+                break
+            notices.post(self._machine.folder, notices.ENDING, EndingNotice(job_id, attempt))
+            if self._life.is_deleted or time.monotonic() > deadline:
+                return None
             time.sleep(_RETRY_SECONDS)
+        notices.remove(self._machine.folder, notices.ENDING, job_id)
+        self._spool.poke(job_id)
+        # At a shutdown, a new runner would start queued jobs only for them to be lost.
+        if self._supervisor.has_been_terminated():
+            return launch.ring(self._spool)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        return launch.wake(self._spool, say_now, may_replace=False)
+
+
+def _stamped(attempt: Attempt) -> Attempt:
+    return replace(attempt, ended_at=time.time(), clock=clock.setting())

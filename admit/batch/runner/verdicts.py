@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from admit.admission.fallback import falls_back
+from admit.admission.request_context import Avoidance
+from admit.batch.runner import attempts
 from admit.errors import AdmitError, Impossible, Unavailable
 from admit.model import job as model
 from admit.model.job import Attempt, JobRecord, Listing
-from admit.model.outcome import Next, Outcome
 from admit.model.timings import GRACE_SECONDS
 from admit.util.units import format_duration
 
 RETRY_SECONDS = 1.0
 _IMPOSSIBLE_FOR_SECONDS = 5.0
 """The request was possible when submitted, so its cards may only be being sliced anew."""
-_STATES = {Next.DONE: model.DONE, Next.CANCELLED: model.CANCELLED, Next.FAILED: model.FAILED}
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,30 @@ class Facts:
     redis_is_down: bool = False
     is_cancelled: bool = False
     is_supervised: bool = False
-    """For a running attempt, whether its supervisor or its stand-in is alive."""
+    """For a running attempt, whether its supervisor, its stand-in or its command may be alive."""
+    has_rebooted: bool = False
+    """For one that is not supervised, whether it is from another boot."""
+    queued_again_at: float = 0.0
+    """After an attempt, when that ended by this host's clock, or when this host heard so."""
     dependencies: Mapping[str, tuple[str, float]] = field(default_factory=dict)
-    """By id, the state and the end of each job that it waits for and that has ended."""
+    """By id, the state of each job that it waits for and that has ended, and when, as above."""
     is_held_up: bool = False
     """Whether the jobs like it have been found unable to start now."""
 
     @property
+    def latest(self) -> Attempt | None:
+        """The job's latest attempt on any host. One that this host holds outweighs Redis."""
+        own, listed = self.attempt, self.listing.summary.attempt if self.listing else None
+        if own and own.host == self.host and not own.is_open:
+            return own
+        return listed if model.progress_of(listed) > model.progress_of(own) else own
+
+    @property
     def is_contested(self) -> bool:
-        """Whether another host might take the job. Once it has an attempt here, none can."""
-        return len(self.job.offers) > 1 and self.attempt is None
+        """Whether another host might take the job, or has."""
+        if not (latest := self.latest):
+            return len(self.job.offers) > 1
+        return latest.is_open or latest.host != self.host
 
     @property
     def is_on_offer(self) -> bool:
@@ -51,15 +65,18 @@ class Facts:
         """Whether this host could take the job, as far as Redis has said."""
         if not self.is_contested:
             return True
-        listing = self.listing
+        listing, latest = self.listing, self.latest
         if self.redis_is_down or not listing or listing.taken_by not in (None, self.host):
+            return False
+        has_heard = model.progress_of(listing.summary.attempt) == model.progress_of(latest)
+        if not has_heard or (latest and not latest.is_open):
             return False
         return listing.is_sure or listing.cancelled_by is not None
 
 
 @dataclass(frozen=True)
 class Leave:
-    """Drop this host's copy, since the job has an attempt on another host."""
+    """Drop this host's copy, since the job is another host's for good."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,7 @@ class Queue:
     since: float
     """When it became ready, which is its place in the queue."""
     review_at: float | None = None
+    avoidance: Avoidance = field(default_factory=Avoidance)
 
 
 @dataclass(frozen=True)
@@ -117,21 +135,27 @@ Verdict = Leave | Hold | Queue | StartWithoutGpu | Close | Watch | TakeForLost |
 
 
 def decide(facts: Facts) -> Verdict:
-    attempt, listing = facts.attempt, facts.listing
-    if attempt.host != facts.host if attempt else listing and listing.summary.attempt:
-        return Leave()
+    job, attempt, listing = facts.job, facts.latest, facts.listing
+    if not attempt and listing and facts.host not in (listing.summary.hosts or [facts.host]):
+        return Leave()  # its submitter never heard that this host had queued it
+    if attempt and attempt.host != facts.host:
+        is_written_off = listing and listing.is_written_off and not attempt.is_open
+        if is_written_off or not attempts.may_come_to(job, attempt, facts.host):
+            return Leave()
+        if not attempt.is_open:
+            return Hold()
     if not attempt or attempt.state == model.QUEUED:
         return _while_queued(facts)
     if attempt.state != model.RUNNING:
         return Retire()
     if facts.is_supervised:
         return Watch(attempt.claim if facts.is_cancelled else None)
-    died = replace(attempt, ended_at=facts.now, ending="died")
-    if facts.is_cancelled:
-        return TakeForLost(replace(died, state=model.CANCELLED, reason=None))
-    reason = "its host restarted or its supervisor was killed, so how it ended is not known"
-    state = model.QUEUED if attempt.tries <= facts.job.retries else model.LOST
-    return TakeForLost(replace(died, state=state, reason=reason))
+    attempt = replace(attempt, ended_at=facts.now)
+    if attempt.is_starting and not facts.has_rebooted:
+        why = "its supervisor was killed before it began"
+        return TakeForLost(attempts.false_start(attempt, why, facts.is_cancelled))
+    why = "its host restarted or its supervisor was killed, so how it ended is not known"
+    return TakeForLost(attempts.lost(job, attempt, why, facts.is_cancelled))
 
 
 def after_failed_wait(
@@ -147,21 +171,15 @@ def after_failed_wait(
     return None
 
 
-def state_after(job: JobRecord, attempt: Attempt, outcome: Outcome, is_cancelled: bool) -> str:
-    """A job's state once an attempt has ended with this outcome."""
-    has_retry = attempt.tries <= job.retries
-    if job.sweep and outcome.exit_status:  # a part runs again only if something has killed it
-        has_retry, is_cancelled = False, is_cancelled or outcome.status == model.SWEEP_CANCELLED
-    return _STATES.get(outcome.what_next(has_retry, is_cancelled), model.QUEUED)
-
-
 def _while_queued(facts: Facts) -> Verdict:
-    job, attempt, now = facts.job, facts.attempt, facts.now
+    job, attempt, now = facts.job, facts.latest, facts.now
     if not facts.may_take:
         return Hold()
     if facts.is_cancelled:
         return Close(model.CANCELLED)
-    if facts.is_contested and now > job.submitted_at + model.KEEP_RECORD_SECONDS:
+    if attempt and facts.host in attempt.declined_by:
+        return Hold()
+    if not attempt and facts.is_contested and now > job.arrived_at + model.KEEP_RECORD_SECONDS:
         return Close(model.LOST, "too old to be sure that no other host ran it")
     for dependency in job.after:
         state, _ = facts.dependencies.get(dependency.id, (model.DONE, 0))
@@ -172,11 +190,20 @@ def _while_queued(facts: Facts) -> Verdict:
     begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
     if awaits or begin_at:
         return Hold(awaits, begin_at)
-    if not job.needs_gpu:
+    moments = [job.arrived_at, job.begin_at or 0, facts.queued_again_at]
+    since = max(*moments, *(ended_at for _, ended_at in facts.dependencies.values()))
+    seconds, shuns = attempts.patience(attempt, facts.host) if attempt else attempts.Patience()
+    if job.request.max_wait is not None:
+        seconds = min(seconds, job.request.max_wait / 2)
+    if is_patient := seconds > 0 and now < since + seconds:
+        if not shuns:
+            return Hold(review_at=since + seconds)
+    elif not job.needs_gpu:
         return StartWithoutGpu()
-    moments = [job.queued_at or job.submitted_at, job.begin_at, attempt.ended_at if attempt else 0]
-    moments += [ended_at for _, ended_at in facts.dependencies.values()]
-    return _within_max_wait(facts, since=max(moment or 0 for moment in moments))
+    if not isinstance(verdict := _within_max_wait(facts, since), Queue):
+        return verdict
+    review_at = since + seconds if is_patient else verdict.review_at
+    return Queue(since, review_at, attempts.avoidance(attempt, facts.host, shuns * is_patient))
 
 
 def _within_max_wait(facts: Facts, since: float) -> Verdict:

@@ -35,6 +35,7 @@ def read_orders(spool_path: Path) -> Orders:
     # The spool has what the submission's flags set, which its environment lacks.
     given = {name.removeprefix("ADMIT_").lower(): text for name, text in spool.variables.items()}
     flags = {key: text for key, text in given.items() if text or key == "redis_url"}
+    flags["host"] = spool.host  # its journal and its ticket have the name that it was queued under
     flags |= {"on_start": native(job.on_start or ""), "on_end": native(job.on_end or "")}
     settings = load_settings(**flags | {"on_outage": "wait"})  # nobody is there to see it fail
     folder, job_id = JobFolder(settings), job.id

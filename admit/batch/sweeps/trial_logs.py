@@ -39,7 +39,7 @@ class TrialLogs:
                 with ssh.Call(self._machine.settings, address) as call:
                     record = records.to_record(attempt)
                     call.ask("trial_log", attempt=record, follow=follow, **self._terms)
-                    return call.copy_rest(output)
+                    return call.copy_rest(logs.writer(output))
             words = f"admit logs {'-f ' * follow}--sweep {shlex.quote(self._name)} {attempt.trial}"
             far = words if shlex.quote(self._name) == self._name else shlex.quote(words)
             raise AdmitError(
@@ -47,7 +47,8 @@ class TrialLogs:
                 f"run `ssh -- {shlex.quote(attempt.host)} {far}`",
             )
         with self.open(attempt) as log:
-            return logs.copy(log, output, (lambda: self.has_ended(attempt)) if follow else None)
+            is_over = (lambda: self.has_ended(attempt)) if follow else None
+            return logs.copy(log, logs.writer(output), is_over)
 
     def open(self, attempt: TrialAttempt) -> BinaryIO:
         deadline = time.monotonic() + _APPEARS_WITHIN * (attempt.state == RUNNING)

@@ -14,7 +14,6 @@ from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
-from admit.manage.doctor.mounts import mount_of
 from admit.model import faults
 from admit.model.claim import Claim
 from admit.model.device import Device, is_overlooked
@@ -22,6 +21,7 @@ from admit.model.policy import Policy
 from admit.planner.holdings import BUSY, DRAINED, FREE, LEASED, State
 from admit.planner.plan import plan
 from admit.planner.selection import is_for_display
+from admit.util.mounts import mount_of
 from admit.util.text import counted, quoted
 from admit.util.units import GIB, format_size
 

@@ -6,9 +6,9 @@ import stat
 from admit.admission.eligibility import missed_pool
 from admit.machine.machine import Machine
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
-from admit.manage.doctor.mounts import mount_of
 from admit.model.claim import Claim
 from admit.util.ids import new_id
+from admit.util.mounts import mount_of
 from admit.util.users import current_user
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "fuse.sshfs", "9p")

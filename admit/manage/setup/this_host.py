@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from admit.errors import AdmitError, BadRequest, DriverError, StoreError
 from admit.machine.machine import Machine
-from admit.manage.doctor.mounts import mount_of
 from admit.manage.redis_server import Server
 from admit.manage.setup import services, systemd
 from admit.manage.setup.choices import DEFAULT_ADDRESSES, MONITORING, Choices
@@ -16,6 +15,7 @@ from admit.manage.setup.services import Service
 from admit.manage.setup.units import is_enabled, units_folder, write_units
 from admit.settings import Settings, as_variables, user_config
 from admit.util.address import Address, check_can_listen, is_loopback
+from admit.util.mounts import mount_of
 from admit.util.text import Say
 
 # The others are for a command's own requests, or hold a password.
@@ -76,8 +76,10 @@ def restart_services(settings: Settings, chosen: list[Service], say: Say) -> lis
     try:
         systemd.load_units()
     except AdmitError as error:
+        doubt = ", where systemd looks only if it has your XDG_CONFIG_HOME"
+        where = f"{units_folder()}{doubt if os.environ.get('XDG_CONFIG_HOME') else ''}"
         say(
-            f"warning: the units are in {units_folder()}, but none is started ({error.cause}); "
+            f"warning: the units are in {where}, but none is started ({error.cause}); "
             "log in here by ssh, not su or sudo, and run this again"
         )
         return []

@@ -9,16 +9,34 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from admit.errors import BadRequest
+from admit.errors import AdmitError, BadRequest
 from admit.manage.setup.choices import this_machine
 from admit.manage.setup.owned_files import write_owned
 from admit.manage.setup.services import Service
 from admit.settings import user_config
+from admit.util.spawning import answer_of
 from admit.util.text import Say, quoted
 
 
 def units_folder() -> Path:
-    return user_config().parent.with_name("systemd") / "user"
+    """Where the user's systemd looks. It has never seen an XDG_CONFIG_HOME that .bashrc sets.
+
+    With no systemd to ask, it goes by this shell.
+    """
+    try:
+        lines = answer_of("systemctl", "--user", "show-environment", seconds=10).splitlines()
+    except AdmitError:
+        return user_config().parent.with_name("systemd") / "user"
+    theirs = {name: _unquoted(value) for name, _, value in (line.partition("=") for line in lines)}
+    config = theirs.get("XDG_CONFIG_HOME", "")
+    if not os.path.isabs(config):
+        config = os.path.join(theirs.get("HOME") or Path.home(), ".config")
+    return Path(config, "systemd/user")
+
+
+def _unquoted(value: str) -> str:
+    """`systemctl` writes a value with spaces or the like as $'...'."""
+    return re.sub(r"\\(.)", r"\1", value[2:-1]) if value.startswith("$'") else value
 
 
 def unit_name(service: str) -> str:

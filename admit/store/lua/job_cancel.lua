@@ -8,7 +8,7 @@ if redis.call('HSETNX', job, 'progress', 0) == 1 then
   redis.call('HSET', job, 'summary', ARGV[2], 'hosts', ARGV[3])
 end
 redis.call('HSETNX', job, 'cancelled_by', ARGV[4])
-if forced and redis.call('HGET', job, 'progress') == '0' then redis.call('HDEL', job, 'taker') end
+if forced and is_open(job) then redis.call('HDEL', job, 'taker') end
 if forced or not redis.call('HGET', job, 'taker') then redis.call('HSET', job, 'written_off', 1) end
 announce(job, KEYS[2], ARGV[1])
 return redis.call('HGET', job, 'written_off') and 1 or 0

@@ -16,7 +16,8 @@
 -- ARGV: JSON with format, id, identity, earlier (see sweep_join.lua), runner, host, keep_ms, joined_at,
 --   session and serial (to tell a call that arrives late), patience_ms (--requeue-after),
 --   offset (how many of its journal's results come before these), results, caught_up (whether they
---   are its last), running (its attempts), leaving, take (a new attempt, less its trial), and
+--   are its last), running (its attempts), leaving, take (a new attempt, less its trial),
+--   for_orphans (whether the runner is dead, and its trials' parent calls for it), and
 --   code and code_id, if it has a snapshot: it then gets a trial only if that is the sweep's
 -- Returns JSON: verdict ('ok', 'newer', 'late' or 'replaced'), epoch, offset (how many results
 --   Redis has), total, running, done, failed, held, none_known (whether the pending trials are all
@@ -216,7 +217,8 @@ end
 
 local function save(me, mine)
   if call.leaving and not next(mine) then redis.call('ZREM', deadlines, call.runner) end
-  me.host, me.heard, me.session, me.serial, me.trials = call.host, now, call.session, call.serial, mine
+  me.host, me.session, me.serial, me.trials = call.host, call.session, call.serial, mine
+  me.heard = call.for_orphans and (me.heard or 0) or now
   redis.call('HSET', runners, call.runner, cjson.encode(me))
   redis.call('HSET', meta, 'server', sweep.server, 'heard', whole(now), 'clock', whole(sweep.clock),
     'cursor', whole(number('cursor')), 'held_until', whole(number('held_until')))

@@ -2,13 +2,21 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from admit.model.code import Code
 from admit.model.sweep import RUNNING, CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
 
 BATCH = 500
 """The most results read from a journal at once."""
+
+
+class Membership(NamedTuple):
+    """What another process needs to report for a runner of a sweep in Redis."""
+
+    earlier: str
+    joined_at: int
+    requeue_after: float
 
 
 class SweepState(Protocol):
@@ -46,6 +54,11 @@ class SweepState(Protocol):
 
         `code` is the runner's, which the attempt then has.
         """
+
+    def membership(self) -> Membership | None: ...
+
+    def progress_of(self, trial: int) -> tuple[str, int]:
+        """A trial's state and, unless it is done, the number of its latest attempt."""
 
     def reopen_failed(self) -> int: ...
 

@@ -6,14 +6,17 @@ outlasts an outage and a loss of Redis's data. A sweep that is extended gets a f
 
 import contextlib
 import fcntl
+import glob
 import hashlib
 import itertools
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import quote
 
 from admit.errors import AdmitError, ConfigError
 from admit.model.claim import ID_PATTERN
@@ -25,9 +28,28 @@ from admit.util.ids import new_id
 from admit.util.text import quoted
 from admit.util.users import current_user
 
+_TRIES_FOR_THE_FIRST = 15
+"""A killed runner's journal is locked now and then, by the parent of its trials."""
+
 
 def sweep_folder(settings: Settings, name: str) -> Path:
-    return settings.state_dir / "sweeps" / _file_name(name, current_user(), settings.namespace)
+    """In `sweeps` or, where users share `state_dir` and another has made that, in `sweeps-USER`."""
+    own_name = _file_name(name, current_user(), settings.namespace)
+    usual = settings.state_dir / "sweeps" / own_name
+    apart = settings.state_dir / f"sweeps-{quote(current_user(), safe='')}" / own_name
+    if os.path.isdir(apart):
+        return apart
+    with contextlib.suppress(OSError):
+        if os.stat(usual if os.path.isdir(usual) else usual.parent).st_uid != os.geteuid():
+            return apart
+    return usual
+
+
+def sweep_files(settings: Settings, pattern: str) -> Iterator[Path]:
+    """The files so named in every sweep's folder that this user can enter."""
+    for home in "sweeps", f"sweeps-{quote(current_user(), safe='')}":
+        for path in glob.iglob(f"{home}/*/{pattern}", root_dir=settings.state_dir):
+            yield settings.state_dir / path
 
 
 def journal_path(settings: Settings, name: str, slot: int = 1) -> Path:
@@ -90,8 +112,11 @@ def read_journals(paths: Iterable[Path]) -> tuple[Identity, list[TrialAttempt]] 
 class Journal:
     """One runner's journal. Its file is locked while open, and any thread may use it."""
 
-    def __init__(self, settings: Settings, name: str, wait_for_first: bool = False) -> None:
-        self._file = _open_free_slot(settings, name, wait_for_first)
+    def __init__(
+        self, settings: Settings, name: str, wait_for_first: bool = False, slot: int | None = None
+    ) -> None:
+        """With `slot`, it opens the journal that has that number, or none."""
+        self.slot, self._file = _open_free_slot(settings, name, wait_for_first, slot)
         self.path = self._file.name
         self._lock = threading.Lock()
         self._running: dict[str, TrialAttempt] = {}
@@ -110,6 +135,13 @@ class Journal:
     def running(self) -> list[TrialAttempt]:
         with self._lock:
             return list(self._running.values())
+
+    @property
+    def is_away(self) -> bool:
+        """Whether its folder can't be reached for now. False if it has been deleted."""
+        with contextlib.suppress(OSError):
+            return not os.path.exists(self.path) and os.fstat(self._file.fileno()).st_nlink > 0
+        return True
 
     @property
     def is_empty(self) -> bool:
@@ -195,28 +227,33 @@ class Journal:
                 self._file.seek(0, os.SEEK_END)  # drops what the reader has buffered
 
 
-def _open_free_slot(settings: Settings, name: str, wait_for_first: bool) -> BinaryIO:
+def _open_free_slot(
+    settings: Settings, name: str, wait_for_first: bool, only: int | None
+) -> tuple[int, BinaryIO]:
     """Open and lock the first of this host's journals of a sweep that no runner has.
 
     With Redis a host may have several runners of one sweep. Without, it may have only one.
     A submitted part waits for the first, so that a host given two parts runs one at a time.
     """
-    for slot in itertools.count(1):
+    slots = itertools.chain(
+        [1] * _TRIES_FOR_THE_FIRST, itertools.count(2) if settings.redis_url else ()
+    )
+    for slot in [only] if only else slots:
         path = journal_path(settings, name, slot)
         with _writing(path):
-            make_private_folder(path.parent)
-            path.touch(0o600)
+            if not only:
+                make_private_folder(path.parent)
+                path.touch(0o600)
             file = open(path, "r+b")  # noqa: SIM115 (it is returned)
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait_for_first else fcntl.LOCK_NB))
         except BlockingIOError:
             file.close()
-            if settings.redis_url:
-                continue
-            break
+            time.sleep(0.03 if slot == 1 and not only else 0)
+            continue
         except OSError:
             pass  # some network file systems have no locks
-        return file
+        return slot, file
     raise AdmitError(
         f"sweep {quoted(name)} is running on this host already",
         "follow it with `admit status --sweep`, or end it with `admit cancel --sweep`",

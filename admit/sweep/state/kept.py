@@ -11,7 +11,7 @@ from typing import TypeVar
 from admit.model.code import Snapshot
 from admit.model.sweep import FORMAT
 from admit.settings import Settings
-from admit.sweep.state.journal import sweep_folder
+from admit.sweep.state.journal import sweep_files, sweep_folder
 from admit.util import records
 from admit.util.files import write_private
 
@@ -49,7 +49,7 @@ class Kept:
 
 
 def kept_versions(settings: Settings) -> set[str]:
-    found = (_read(KeptSnapshot, path) for path in settings.state_dir.glob("sweeps/*/code"))
+    found = (_read(KeptSnapshot, path) for path in sweep_files(settings, "code"))
     return {kept.snapshot.code.id for kept in found if kept}
 
 

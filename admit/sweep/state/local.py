@@ -97,6 +97,16 @@ class LocalState:
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
         return ReportReply(counts, bool(counts[model.PENDING]), taken, ended_by=why, code=sweeps)
 
+    def membership(self) -> None:
+        """No other machine would take its trials."""
+
+    def progress_of(self, trial: int) -> tuple[str, int]:
+        if self._marks[trial] == _DONE:
+            return model.DONE, 0
+        running = (attempt for attempt in self._journal.running if attempt.trial == trial)
+        last = next(running, None) or self._failed.get(trial)
+        return (last.state, last.number) if last else (model.PENDING, 0)
+
     def reopen_failed(self) -> int:
         for attempt in self._failed.values():
             self._journal.append(attempt.reopened())

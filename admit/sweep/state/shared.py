@@ -9,7 +9,7 @@ from admit.model import sweep as model
 from admit.model.code import Code
 from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
 from admit.store.sweeps import SweepStore
-from admit.sweep.state.base import BATCH, first_attempt
+from admit.sweep.state.base import BATCH, Membership, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.util import records
 from admit.util.ids import new_id
@@ -24,6 +24,7 @@ class SharedState:
         self._host = machine.settings.host
         self._patience_ms = round(requeue_after * 1000)
         self._session, self._serial = new_id(), 0
+        self._is_for_orphans = False
 
     def join(
         self,
@@ -101,6 +102,25 @@ class SharedState:
             if len(results) < BATCH and self._delivered >= expected:
                 return self._reply_from(reply)
 
+    def membership(self) -> Membership:
+        return Membership(self._earlier, self._joined_at, self._patience_ms / 1000)
+
+    @staticmethod
+    def of_orphans(machine: Machine, journal: Journal, membership: Membership) -> "SharedState":
+        """A state that only reports, for a killed runner. That runner still counts as silent."""
+        state = SharedState(machine, journal, membership.requeue_after)
+        identity = journal.identity
+        assert identity
+        state._store = SweepStore(machine.connection, identity.user, identity.name)
+        state._identity, state._delivered = identity, journal.result_count
+        state._earlier, state._joined_at, _ = membership
+        state._is_for_orphans = True
+        return state
+
+    def progress_of(self, trial: int) -> tuple[str, int]:
+        found = self._store.attempts([str(trial)])
+        return (found[0].state, found[0].number) if found else (model.PENDING, 0)
+
     def reopen_failed(self) -> int:
         return self._store.reopen_failed()
 
@@ -130,6 +150,7 @@ class SharedState:
             caught_up=len(results) < BATCH,
             running=list(map(records.to_record, running)),
             leaving=leaving,
+            for_orphans=self._is_for_orphans,
             take=records.to_record(first_attempt(0, take, self._host, code)) if take else None,
             code=code and records.to_text(code),
             code_id=code and code.id,

@@ -3,13 +3,15 @@
 `admit cancel --sweep` deletes it. That stops a part which has posted no notice to be found by.
 """
 
+import contextlib
 from pathlib import Path
 
+from admit.errors import StateAway
 from admit.model.sweep import Ticket
 from admit.settings import Settings
 from admit.sweep.state.journal import journal_path
 from admit.util import records
-from admit.util.files import write_private
+from admit.util.files import inside, open_in, write_private
 
 
 def keep_ticket(settings: Settings, name: str, ticket: Ticket) -> None:
@@ -17,10 +19,13 @@ def keep_ticket(settings: Settings, name: str, ticket: Ticket) -> None:
 
 
 def is_valid(settings: Settings, name: str, ticket: Ticket) -> bool:
-    try:
-        return records.from_text(Ticket, _path(settings, name).read_bytes()) == ticket
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)  # a fault of the disk is no cancel
+    path = _path(settings, name)
+    with contextlib.suppress(StateAway), inside(path.parent) as folder:
+        if not (file := open_in(folder, path.name)):
+            return False
+        with file:
+            return records.from_text(Ticket, file.read()) == ticket
+    return True  # a fault of the disk is no cancel
 
 
 def void_tickets(settings: Settings, name: str) -> None:

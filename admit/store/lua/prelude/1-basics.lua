@@ -26,6 +26,19 @@ local function announce(job, news, id)
   redis.call('ZREMRANGEBYSCORE', news, 0, whole(now - RECORDS_LAST_MS))
 end
 
+-- Whether a job's next attempt is for whichever of its hosts takes it.
+local function is_open(job)
+  return redis.call('HGET', job, 'progress') == '0' or redis.call('HGET', job, 'open')
+end
+
+-- Whether a host is in a JSON list of them.
+local function is_listed(host, hosts)
+  for _, name in ipairs(cjson.decode(hosts or '[]')) do
+    if name == host then return true end
+  end
+  return false
+end
+
 -- Whether a sweep's digest is in a list of them, which has spaces between.
 local function is_among(one, digests)
   return one and digests and string.find(' ' .. digests .. ' ', ' ' .. one .. ' ', 1, true)

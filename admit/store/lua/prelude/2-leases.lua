@@ -87,3 +87,16 @@ end
 local function digest_of_rules(policy, drains)
   return redis.sha1hex(table.concat(policy, '\n') .. table.concat(drains, '\n'))
 end
+
+-- The GPUs of quota that are kept for the waiter with this record. 0 for any other, and for none.
+local function quota_kept_by(record)
+  return tonumber(string.match(record or '', '"keeps_quota":([%d.]+)')) or 0
+end
+
+-- The record of a user's largest waiter for which quota is kept, if there is one.
+local function quota_keeper(keepers, claims, deadlines, user)
+  local id = redis.call('HGET', keepers, user)
+  local is_alive = id and (tonumber(redis.call('ZSCORE', deadlines, id)) or 0) > now
+  local record = is_alive and redis.call('HGET', claims, id)
+  return quota_kept_by(record) > 0 and record or nil
+end

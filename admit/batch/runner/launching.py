@@ -1,0 +1,117 @@
+"""In a supervisor: taking on a job's log, folder and environment, and finding its command."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from admit.admission.environment import no_gpu_variables
+from admit.admission.holder import Holder
+from admit.batch.records.conditions import way_to, what_it_cannot_have
+from admit.batch.records.folder import JobFolder
+from admit.batch.records.spool import Spool
+from admit.errors import AdmitError, ConfigError, DiskFull
+from admit.job.command import Command
+from admit.job.environment import Environment, unpacked
+from admit.model.code import ALL_CONFIG, MOST_NAMES
+from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
+from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
+from admit.util.files import append_privately, os_error_as, writing
+from admit.util.programs import ADMIT, python_command
+from admit.util.speech import say_now
+
+
+class NoLog(AdmitError):
+    """The job has no log yet, so the cause must be told some other way."""
+
+
+class Ready(NamedTuple):
+    """The arguments that start a job."""
+
+    command: Command
+    environment: Environment
+    take_on_conditions: Callable[[], None] | None
+
+
+class Launching:
+    """One attempt's command. Call `prepare`, then `finish_preparing`, and afterwards `with_code`.
+
+    `prepare` leaves no trace, so it can be done while the runner creates the attempt's file.
+    """
+
+    def __init__(self, folder: JobFolder, spool: Spool, job: JobRecord, attempt: Attempt) -> None:
+        self._folder, self._spool, self._job, self._attempt = folder, spool, job, attempt
+        self._log_path = job.log or folder.default_log(job.id)
+        self._from_snapshot: AttemptFromSnapshot | None = None
+
+    def prepare(self, holder: Holder | None) -> None:
+        job = self._job
+        if not (job_input := self._spool.input(job.id)):
+            raise NoLog("its record is damaged")
+        os.umask(job.umask)
+        self._redirect(job_input)
+        with os_error_as(ConfigError, f"can't enter {job.folder}"):
+            os.chdir(job.folder)
+        environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
+        if not job.sweep:  # whose trials get devices of their own
+            environment |= holder.variables if holder else no_gpu_variables(environment)
+        environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
+        environment["ADMIT_ATTEMPT"] = str(self._attempt.starts)
+        if "PWD" in environment:
+            environment["PWD"] = job.folder
+        self._environment, self._conditions = environment, job_input.conditions
+        if job.snapshot and not job.sweep:
+            self._source = FromSnapshot(self._folder.settings, job.snapshot, job.folder)
+            self._reach = self._source.reach(job.command, environment, job_input.stdin)
+            self._source.changed_lately()
+
+    def finish_preparing(self) -> Ready:
+        job, attempt, conditions = self._job, self._attempt, self._conditions
+        words: Sequence[str] = job.command
+        environment = self._environment
+        if job.sweep:
+            words = (*python_command(ADMIT), "_part", str(self._spool.path))
+        elif job.snapshot:
+            written = attempt.written or ()
+            begun = AttemptFromSnapshot(self._source, job.id, attempt.starts, self._reach, written)
+            words, environment = begun.begin(words, environment, self._log_path, is_awaited=True)
+            self._from_snapshot = begun
+            if begun.remark:
+                say_now(begun.remark)
+        if conditions and (lacks := what_it_cannot_have(conditions)):
+            say_now(f"its runner was restarted from a shell without its {', '.join(lacks)}")
+        command = Command(words, environment, programs=job.programs)
+        return Ready(command, environment, way_to(conditions) if conditions else None)
+
+    def with_code(self, attempt: Attempt, has_succeeded: bool) -> Attempt:
+        """The attempt with what it has read and written. The next job to start may need to know."""
+        try:
+            if self._from_snapshot:
+                code, written = self._from_snapshot.end(has_succeeded)
+                changed = tuple(sorted({*attempt.changed, *code.changed}))
+                return replace(attempt, changed=changed[:MOST_NAMES], written=written)
+        except (AdmitError, OSError) as error:
+            say_now(f"can't tell which code it has read: {error}")
+        return replace(attempt, written=(*(attempt.written or ()), ALL_CONFIG))
+
+    def clean_up(self, is_last: bool) -> None:
+        if self._from_snapshot:
+            self._from_snapshot.clean_up(is_last)
+
+    def _redirect(self, job_input: JobInput) -> None:
+        """Give this process the job's input and its log, for the job to inherit."""
+        path = self._log_path
+        try:
+            with writing(path):
+                with open(path, "ab") if self._job.log else append_privately(path) as log:
+                    os.dup2(log.fileno(), 1)
+                    os.dup2(log.fileno(), 2)
+                if job_input.stdin is not None:
+                    with tempfile.TemporaryFile() as file:
+                        file.write(os.fsencode(job_input.stdin))
+                        file.seek(0)
+                        os.dup2(file.fileno(), 0)
+        except ConfigError as error:
+            kind = DiskFull if isinstance(error, DiskFull) else NoLog
+            raise kind(f"its log can't be written: {error.cause.rpartition(': ')[2]}") from None
