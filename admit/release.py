@@ -12,9 +12,11 @@ disk, a process goes on from the installed files.
 import contextlib
 import fcntl
 import importlib.util
+import itertools
 import os
 import shutil
 import sys
+import time
 import zlib
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
@@ -27,6 +29,7 @@ _LIBRARIES = "click", "psutil", "pynvml", "tomli", "redis", "async_timeout", "jw
 """Those that a process may load while it waits or holds. The last two are for some redis-py's."""
 _ROOM_NEEDED = 100 << 20
 """Several times a copy's size, so that it never takes the room that a job's record needs."""
+_AWAY_PAUSE = 0.5
 _COPIES_KEPT = 3
 """Besides those in use. With fewer, a user's environments would delete each other's copies."""
 
@@ -41,8 +44,28 @@ class _Copy:
         top, *below = name.split(".")
         if top != "admit" or not below:
             return None
-        homes = str(self.folder / top), _INSTALLED
-        return PathFinder.find_spec(name, [os.path.join(home, *below[:-1]) for home in homes])
+        homes = [str(self.folder / top), _INSTALLED]
+        for tries in itertools.count():
+            folders = [os.path.join(home, *below[:-1]) for home in homes]
+            if spec := PathFinder.find_spec(name, folders):
+                return spec
+            if tries and not self._is_away():
+                break
+            for folder in folders:  # one that could not be read once is remembered as missing
+                sys.path_importer_cache.pop(folder, None)
+            # The lock's descriptor knows where the copy is, if `state_dir` has been moved.
+            moved = os.path.realpath(f"/proc/self/fd/{self.lock}").removesuffix(".lock")
+            homes[2:] = [f"{moved}/{top}"]
+            time.sleep(_AWAY_PAUSE * bool(tries))
+        return None
+
+    def _is_away(self) -> bool:
+        """Whether this process was started from a copy that can't be read now, and may be again."""
+        if os.path.isdir(_INSTALLED) or not _INSTALLED.startswith(str(self.folder)):
+            return False
+        with contextlib.suppress(OSError):
+            return os.fstat(self.lock).st_nlink > 0
+        return True
 
 
 _copy: _Copy | None = None

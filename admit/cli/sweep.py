@@ -71,7 +71,7 @@ _NOT_REMEMBERED = (
 @option(
     "--broken-after",
     "N",
-    "Stop here once N in a row fail at once; 0: never.  [10]",
+    "Give a card or host up after N quick failures.  [10]",
     type=int,
     default=10,
 )

@@ -260,7 +260,11 @@ class Dispatcher:
                 )
                 if holder:
                     self._retry_policy.note_grant()
-                    if not self._giving_way and not self._has_new_shuns() and self._start(holder):
+                    if (
+                        not self._giving_way
+                        and not self._has_new_failures()
+                        and self._start(holder)
+                    ):
                         self._oldest_at = None
                     else:
                         holder.release("released")
@@ -282,13 +286,13 @@ class Dispatcher:
         return (
             not self._is_taking_trials
             or self._giving_way
-            or self._has_new_shuns()
+            or self._has_new_failures()
             or self._retry_policy.must_begin_again(bool(self._running))
             or not self._source.has_work()
         )
 
-    def _has_new_shuns(self) -> bool:
-        return self._source.avoidance().shuns != self._avoidance.shuns
+    def _has_new_failures(self) -> bool:
+        return self._source.avoidance() != self._avoidance
 
     def _tell(self, message: str) -> None:
         """Pass on why it waits, unless trials run: waiting for one more card is then no news."""

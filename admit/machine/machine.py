@@ -86,7 +86,7 @@ class Machine:
         Later an upgrade may have replaced redis-py, or a fork may inherit a lock on an import.
         """
         if self.has_redis:
-            _ = self.leases, self.registry, self.rules
+            _ = self.leases, self.registry, self.rules, self.host_drains
             for module in "admit.store.recent_use", "admit.store.history":
                 importlib.import_module(module)
 

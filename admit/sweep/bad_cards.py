@@ -36,7 +36,8 @@ class _Failing:
     """A card on which the latest trials have all failed at once."""
 
     trials: dict[int, int] = field(default_factory=dict)
-    """Those that have failed on no other card, each with its count of failures before then."""
+    """Those that may be its victims, each with its count of failures before then."""
+    handed_back: set[int] = field(default_factory=set)
     is_suspect: bool = False
     has_alibi: bool = False
     """Whether one of those trials has done well elsewhere."""
@@ -58,7 +59,7 @@ class BadCards:
         self._failing: dict[str, _Failing] = {}
         self._proven: set[str] = set()
         self._bad_trials: set[int] = set()
-        """Those that have failed on two cards, or on one since they were handed back."""
+        """Those that have failed on a card that does well with others."""
         self._last_failures: dict[int, TrialAttempt] = {}
         self._handed_back: dict[int, int] = {}
         """By trial, the number of the attempt."""
@@ -101,7 +102,11 @@ class BadCards:
         handed_back = []
         for uuid, card in self._failing.items() if self._limit else ():
             has_relapsed = card.rests and uuid in run.uuids and result.ending == "failed"
-            if has_relapsed or (card.has_alibi and not card.rests and self._has_enough(card)):
+            if has_relapsed:
+                card.handed_back.discard(run.trial)
+            if has_relapsed or (
+                card.has_alibi and not card.rests and (card.is_suspect or self._has_enough(card))
+            ):
                 self._rest(uuid, card, now)
             elif not card.rests and not card.is_suspect and self._is_suspicious(card, work_is_left):
                 card.is_suspect = True
@@ -126,7 +131,8 @@ class BadCards:
                     seconds = now - self._seen_running.setdefault((trial, number), now)
                     card.has_alibi |= seconds >= AT_ONCE_SECONDS
                 card.has_alibi |= state == DONE
-                if state == FAILED and number > self._handed_back.get(trial, 0):
+                is_later = number > self._handed_back.get(trial, 0)
+                if state == FAILED and is_later and trial not in self._last_failures:  # elsewhere
                     del card.trials[trial]
             if card.is_suspect and card.has_alibi:
                 self._rest(uuid, card, now)
@@ -134,27 +140,38 @@ class BadCards:
 
     def _note_doing_well(self, run: _Run) -> None:
         self._proven.update(run.uuids)
-        for uuid in run.uuids:
-            if (card := self._failing.pop(uuid, None)) and card.rests:
+        for uuid in self._failing.keys() & run.uuids:
+            if (card := self._failing.pop(uuid)).rests:
                 self._say(f"GPU {self._labels[uuid]} works again")
+                continue
+            for trial in card.trials.keys() - {run.trial}:  # those have failed on a good card
+                self._blame(trial)
         for card in self._failing.values():
             card.has_alibi |= run.trial in card.trials
 
     def _note_failure(self, result: TrialAttempt, uuids: tuple[str, ...], now: float) -> None:
         trial = result.trial
-        earlier = {uuid for uuid, card in self._failing.items() if trial in card.trials}
-        if trial in self._handed_back or (earlier and earlier.isdisjoint(uuids)):
-            self._bad_trials.add(trial)
-        for uuid in earlier - set(uuids):
-            del self._failing[uuid].trials[trial]
+        others = [c for u, c in self._failing.items() if trial in c.trials and u not in uuids]
+        if (others or trial in self._handed_back) and set(uuids) <= self._doing_well:
+            self._blame(trial)
         for uuid in uuids:
             card = self._failing[uuid] = self._failing.pop(uuid, _Failing())  # now the latest
             if trial not in self._bad_trials:
                 card.trials.setdefault(trial, result.failures - 1)
         if trial not in self._bad_trials:
             self._last_failures[trial] = result
-            if result.state == PENDING:
+            if result.state == PENDING and not others:
                 self._retries[trial] = uuids, now + _RETRY_PATIENCE
+
+    def _blame(self, trial: int) -> None:
+        self._bad_trials.add(trial)
+        self._last_failures.pop(trial, None)
+        for card in self._failing.values():
+            card.trials.pop(trial, None)
+
+    @property
+    def _doing_well(self) -> set[str]:
+        return self._proven - self._failing.keys()
 
     def _has_enough(self, card: _Failing) -> bool:
         return len(card.trials) >= min(_FEWEST_FAILURES, self._limit)
@@ -163,8 +180,7 @@ class BadCards:
         """While work is left, the card's next trials may clear it at no cost."""
         if len(card.trials) >= self._limit and self.has_hope:
             return True
-        is_another_proven = bool(self._proven - self._failing.keys())
-        return not work_is_left and self._has_enough(card) and is_another_proven
+        return not work_is_left and self._has_enough(card) and bool(self._doing_well)
 
     def _rest(self, uuid: str, card: _Failing, now: float) -> None:
         if not card.rests:
@@ -179,7 +195,8 @@ class BadCards:
         """The failures of those of a card's trials that have not been started again."""
         found = []
         for trial, failures_before in card.trials.items():
-            if last := self._last_failures.pop(trial, None):
+            if trial not in card.handed_back and (last := self._last_failures.pop(trial, None)):
+                card.handed_back.add(trial)
                 self._handed_back[trial] = last.number
                 found.append(replace(last, state=PENDING, ending=EXCUSED, failures=failures_before))
         return found

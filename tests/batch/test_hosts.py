@@ -1,6 +1,7 @@
 """`--on`: jobs that are sent through a real sshd to several hosts."""
 
 import json
+import shlex
 import shutil
 import sys
 
@@ -175,3 +176,34 @@ def test_doctor_checks_each_host(make_lab):
     first, second = (line for line in report.splitlines() if line.startswith("problem"))
     assert "check that `ssh node0` works" in first
     assert "give it the same redis_url" in second
+
+
+def test_what_ssh_config_has_for_a_persons_login_is_left_out(make_lab):
+    lab = make_lab(1)
+    config, asked = lab.network.folder / "config", lab.login.folder / "asked"
+    theirs = "RequestTTY yes", "RemoteCommand tmux attach", "ExitOnForwardFailure yes"
+    theirs += (f"LocalForward 127.0.0.1:{lab.network.ports['node0']} 127.0.0.1:1",)
+    theirs += "PermitLocalCommand yes", f"LocalCommand touch {asked}"
+    master = lab.login.folder / "master"
+    theirs += "ControlMaster auto", f"ControlPath {master}", "ControlPersist 5"
+    config.write_text("\n".join([*theirs, config.read_text()]))
+    lab.login.admit("wait", submit(lab.login, "--on=node0", "true"))
+    assert (asked.exists(), master.exists()) == (False, False)
+
+
+def test_a_gateway_asks_nothing_and_one_that_drops_a_login_is_tried_again(make_lab):
+    lab = make_lab(2)
+    login, config = lab.login, lab.network.folder / "config"
+    drop = "echo kex_exchange_identification: Connection closed by remote host >&2; exit 255"
+    once = shlex.quote(f'mkdir {login.folder}/dropped 2>/dev/null && {{ {drop}; }}; exec "$@"')
+    submit(
+        login, "--on=node1", "true", env={"ADMIT_SSH": f"sh -c {once} sh {login.env['ADMIT_SSH']}"}
+    )
+
+    unknown_gateway = "Host node1\n ProxyJump node0\nHost node0\n HostKeyAlias unknown\n"
+    config.write_text(unknown_gateway + config.read_text())
+    (ask := login.folder / "ask").write_text(f"#!/bin/sh\ntouch {login.folder}/asked; echo no\n")
+    ask.chmod(0o755)
+    asking = {"SSH_ASKPASS": ask, "SSH_ASKPASS_REQUIRE": "force"}
+    assert "host key is unknown" in login.refuses("submit", "--on=node1", "true", env=asking)
+    assert not (login.folder / "asked").exists()

@@ -162,6 +162,21 @@ REMOVALS = {
         "batch/hosts/launch.py",
         'swap(RunnerLock, "has_file", lambda real: False)',
     ),
+    "staying down at a shutdown": (
+        "job/foreground.py",
+        'swap(Supervisor, "has_been_terminated", lambda real: lambda *given, **named: False)',
+    ),
+    "the note of a start": (
+        "batch/runner/verdicts.py",
+        'swap(None, "decide", lambda real: lambda facts: real(replace(facts, has_rebooted=True)))',
+    ),
+    "giving a take back": (
+        "batch/runner/reporter.py",
+        'swap(JobReporter, "give_back", lambda real: lambda *given: None)',
+    ),
+    "hearing all hosts after a move": _in_scripts(
+        "stands ~= 'open' and progress >= known", "progress > 0"
+    ),
     "the snapshot": (
         "batch/commands/pinning.py",
         'swap(None, "with_snapshot", lambda real: lambda settings, job, environment: job)',

@@ -7,7 +7,15 @@ import pytest
 from batch import test_code as jobs
 from sweep import test_code as sweeps
 
-from faults import test_driver, test_offered, test_promises, test_redis, test_submitted
+from faults import (
+    test_driver,
+    test_moving,
+    test_offered,
+    test_promises,
+    test_redis,
+    test_submitted,
+    test_survival,
+)
 from faults.guards import REMOVALS, package_without
 from faults.weather import Forecast, Storm
 
@@ -119,6 +127,26 @@ TESTS = [
     (
         "distrust of another replication id",
         partial(_AFTER_A_LOSS, loss=test_offered.restore),
+        "it ran twice",
+    ),
+    (
+        "staying down at a shutdown",
+        test_survival.test_a_shutdown_starts_no_queued_job_and_takes_no_checkpoint_for_success,
+        "it started during the shutdown",
+    ),
+    (
+        "the note of a start",
+        test_survival.test_a_job_whose_supervisor_dies_before_it_starts_is_queued_again,
+        "it never ran, and is lost",
+    ),
+    (
+        "giving a take back",
+        test_moving.test_a_host_with_a_full_disk_gives_back_what_it_takes,
+        "it keeps them",
+    ),
+    (
+        "hearing all hosts after a move",
+        test_moving.test_after_a_loss_of_redis_no_host_repeats_an_attempt_that_another_has_taken,
         "it ran twice",
     ),
     ("the stamp on an offer", partial(_LATE_WORD, word="offer"), "it ran twice"),

@@ -163,3 +163,11 @@ def test_systemd_reads_odd_names_as_they_are(host, monkeypatch):
     line = re.search(r"Command Line: /usr/bin/env (.*)", dump)[1]
     words = output_of("sh", "-c", f"printf '%s\\n' {line}").replace("$$", "$")
     assert words.splitlines() == [str(program), "a\\n"]
+
+
+def test_units_go_where_the_users_systemd_looks(host, monkeypatch):
+    """That systemd has never seen what .bashrc sets."""
+    write_program(host, "systemctl", """echo "HOME=\\$'/home/a b'\"""")
+    monkeypatch.setenv("PATH", host.env["PATH"])
+    monkeypatch.setenv("XDG_CONFIG_HOME", "/scratch/config")
+    assert str(units.units_folder()) == "/home/a b/.config/systemd/user"

@@ -142,6 +142,8 @@ class Host:
     def _follow(self, claim, decision):
         """A waiter as it publishes itself after this plan. Its victims begin to end."""
         victims, held_back = decision.victims.get(claim.id), decision.held_back.get(claim.id)
+        if (kept := decision.keeps_quota.get(claim.id, 0.0)) != claim.wait.keeps_quota:
+            claim = claim.changed(keeps_quota=kept)
         if claim.wait.is_offered and victims:  # its runner takes the job
             return claim.changed(is_offered=False, may_keep=True, held_back=held_back)
         victims = () if victims is None else victims or claim.wait.victims

@@ -7,7 +7,7 @@ import itertools
 import math
 from dataclasses import replace
 
-from admit.model.claim import RESERVATION
+from admit.model.claim import BY_QUOTA, RESERVATION
 from admit.planner.shadows import shadows
 from admit.util.units import GIB
 
@@ -38,6 +38,8 @@ class Audit:
         self.broken = {device.uuid for device in host.devices if device.fault}
         self.keepers = {}
         """By UUID, its first keeper, and when that could start."""
+        self.quota_kept = {}
+        """By user, the most GPUs of quota that are kept for a waiter so far."""
         self.preemptors = []
         """Each with the cards that it counts on. The plan does not say which of those it keeps."""
 
@@ -57,6 +59,10 @@ class Audit:
                 self.check_grant(claim, uuids)
             elif not claim.parent:
                 self.check_wait(claim)
+            if kept := decision.keeps_quota.get(claim.id):
+                assert self.is_overdue(claim)
+                assert kept <= self.rules.max_gpus(claim.user) + 1e-6, "it keeps quota in vain"
+                self.quota_kept[claim.user] = max(kept, self.quota_kept.get(claim.user, 0))
         for claim, cards in self.preemptors:
             gone = decision.victims[claim.id]
             assert self.fits(claim, cards, gone), "its victims' cards were refilled"
@@ -93,6 +99,8 @@ class Audit:
             assert present or request.max_used or uuid not in self.intruded
             check_neighbours(claim, present)
         assert self.within_quota(claim, len(uuids)), "over quota"
+        is_unlimited = not claim.request.time_limit and not claim.also_holds
+        assert not is_unlimited or self.leaves_kept_quota(claim, len(uuids)), "it took kept quota"
         self.charge(claim, len(uuids))
         self.held.append(replace(claim, devices=uuids, started_at=self.now))
         if not claim.parent and not claim.also_holds:
@@ -115,6 +123,11 @@ class Audit:
         if not self.within_quota(claim, fewest):
             assert victims is None, "it preempts for more than its quota"
             self.seen["over quota"] += 1
+            return
+        is_held = self.decision.held_back.get(claim.id) == BY_QUOTA
+        if is_held and not self.leaves_kept_quota(claim, fewest):
+            assert victims is None, "it preempts for quota that is kept"
+            self.seen["quota kept from it"] += 1
             return
         reach = self.usable(claim, self.in_service(claim), {holder.id for holder in self.held})
         unkept = reach - self.keepers.keys()
@@ -209,10 +222,13 @@ class Audit:
     def is_overdue(self, claim):
         return self.now - claim.since >= self.rules.hold_after(claim.user)
 
-    def within_quota(self, claim, count):
+    def leaves_kept_quota(self, claim, count):
+        return self.within_quota(claim, count, self.quota_kept.get(claim.user, 0))
+
+    def within_quota(self, claim, count, kept=0):
         limit = self.rules.max_gpus(claim.user)
         exempt = limit is None or claim.parent or claim.request.preemptible
-        return exempt or self.usage[claim.user] + gpus_of(claim, count) <= limit + 1e-6
+        return exempt or self.usage[claim.user] + gpus_of(claim, count) + kept <= limit + 1e-6
 
     def charge(self, claim, count):
         if not claim.parent and not claim.request.preemptible:

@@ -9,7 +9,7 @@ from admit import BadRequest
 from admit.machine.fair_share import advanced
 from admit.model.claim import BY_DEVICES, BY_QUOTA, RESERVATION
 from admit.model.device import Process
-from admit.model.policy import STORED_FORM, Policy, parse_field
+from admit.model.policy import STORED_FORM, Policy, QuotaKeeper, parse_field
 from admit.model.standing import Standing
 from admit.planner import queue
 from admit.planner.explanation import explain
@@ -386,3 +386,59 @@ def test_a_user_may_have_a_weight_but_no_half_life_of_their_own():
 def test_a_job_that_asks_for_no_limit_gets_the_lesser_of_default_time_and_max_time():
     policy = Policy({"default_time": "60", "max_time:user1": "30", "default_time:user3": "none"})
     assert [policy.usual_time_limit(f"user{n}") for n in (1, 2, 3)] == [30, 60, None]
+
+
+# Quota that is kept, outsiders, and bad cards
+
+
+def test_quota_is_kept_for_an_overdue_request_but_for_work_that_is_gone_in_time():
+    policy, large = Policy({"max_gpus": "2"}, {"user1": 1.0}), waiter(FOUR, n=2)
+    small, short = newcomer(FOUR, "user1"), newcomer(FOUR, "user1", time_limit=60)
+    held, limited = running(0, user="user1"), running(0, user="user1", at=NOW, time_limit="1h")
+    found = decide(FOUR, held, large, small, short, other := newcomer(FOUR), policy=policy)
+    assert (list(found.grants), found.keeps_quota) == ([other.id], {large.id: 2})
+    assert "a request ahead of it needs the rest" in found.reasons[small.id]
+    assert winners(FOUR, limited, large, small, short, policy=policy) == [short.id]
+    for passed in waiter(FOUR, since=NOW - 2, n=2), waiter(FOUR, n=3):  # new, and above the quota
+        assert winners(FOUR, held, passed, small, policy=policy) == [small.id]
+    asks_for_more = small.changed(also_holds=(held.id,))
+    assert winners(FOUR, held, large, asks_for_more, policy=policy) == [small.id]
+
+
+@pytest.mark.parametrize(
+    ("options", "starts"), [({}, False), ({"priority": "high"}, True), ({"n": 2}, True)]
+)
+def test_quota_that_is_kept_on_another_host_holds_back_smaller_requests(options, starts):
+    keepers = {"user1": QuotaKeeper(2, "normal", "elsewhere")}
+    policy = Policy({"max_gpus": "2"}, {}, keepers)
+    assert bool(winners(FOUR, newcomer(FOUR, "user1", **options), policy=policy)) == starts
+
+
+def test_no_later_request_is_promoted_past_one_that_waits_for_quota():
+    large = waiter(FOUR, n=2).changed(held_back=BY_QUOTA, keeps_quota=2.0)
+    assert queue.oldest_at(newcomer(FOUR, "user1"), [large], NOW) is None
+
+
+@pytest.mark.parametrize(
+    ("other", "shows", "preempts"),
+    [
+        (Process(9, GIB), True, False),
+        (Process(9, GIB), False, False),
+        (Process(9, GIB, is_untraceable=True), True, True),
+        (Process(9, GIB, ignored=True), True, True),
+        (Process(9, GIB, is_in_container=True), True, False),
+        (Process(9, GIB, is_in_container=True), False, True),
+    ],
+)
+def test_no_job_is_preempted_on_a_card_that_an_outsider_would_keep_busy(other, shows, preempts):
+    victim = running(0, preemptible=True)
+    card = gpu(0, processes=(other, *[Process(8, GIB, claim=victim.id)] * shows))
+    assert bool(decide([card], victim, newcomer(ONE)).victims) == preempts
+
+
+def test_a_request_prefers_cards_on_which_it_has_not_failed_and_waits_rather_than_take_a_shunned():
+    zero, one, two = (device.uuid for device in THREE)
+    pair = newcomer(THREE, n=2, order="first").changed(avoids=(one, zero))
+    assert set(decide(THREE, pair).grants[pair.id]) == {one, two}
+    retry, later = waiter(TWO).changed(shuns=(zero,)), newcomer(TWO)
+    assert decide(TWO, running(1), retry, later).grants == {later.id: (zero,)}

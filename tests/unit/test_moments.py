@@ -40,3 +40,17 @@ def test_since_takes_a_month_and_refuses_the_future():
     assert parse_since("2020-01") == datetime(2020, 1, 1).timestamp()
     with pytest.raises(BadRequest, match="not a date in the past"):
         parse_since("2999-01-01")
+
+
+@pytest.mark.parametrize("value", [timedelta(hours=5), "+5h"])
+def test_a_delay_is_a_length_of_time_on_the_night_when_the_clocks_change(monkeypatch, value):
+    now = time.gmtime()
+    zone = f"WIN0SUM,{now.tm_yday - 1}/{now.tm_hour + 2},{(now.tm_yday + 100) % 365}"
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", zone)
+            time.tzset()
+            begin = parse_begin(value)
+    finally:
+        time.tzset()
+    assert (begin.at - time.time(), begin.delay) == (pytest.approx(5 * 3600, abs=60), 5 * 3600)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from admit.admission.request_context import Avoidance
 from admit.batch.runner.attempts import state_after
 from admit.batch.runner.verdicts import (
     Close,
@@ -19,7 +20,7 @@ from admit.batch.runner.verdicts import (
     decide,
 )
 from admit.errors import ConfigError, DriverError, Impossible
-from admit.model.job import Attempt, Dependency, JobRecord, Listing, Offer, SweepPart
+from admit.model.job import Attempt, Dependency, Failure, JobRecord, Listing, Offer, SweepPart
 from admit.model.outcome import Outcome
 from admit.model.request import Request
 from admit.model.timings import GRACE_SECONDS
@@ -47,6 +48,12 @@ def lost(state, attempt=RUNS, reason=UNKNOWN):
 
 SECOND = replace(RUNS, number=2)
 RESUMED = replace(RUNS, number=2, preemptions=1)
+THERE = replace(RUNS, host="there", hosts=("here", "there"))
+OPEN = replace(THERE, state="queued", ending="preempted")
+FAILED_ON_0 = replace(
+    RUNS, state="queued", ending="failed", failures=(Failure("here", ("0",), True),)
+)
+EARLY = "its supervisor was killed before it began"
 VERDICTS = {
     "ready": ({}, {}, Queue(100)),
     "it needs no GPU": ({"needs_gpu": False}, {}, StartWithoutGpu()),
@@ -124,6 +131,53 @@ VERDICTS = {
         {"retries": 1},
         {"attempt": RUNS, "is_cancelled": True},
         lost("cancelled", reason=None),
+    ),
+    "it never began": (
+        {},
+        {"attempt": replace(RUNS, is_starting=True)},
+        TakeForLost(
+            replace(
+                RUNS, state="queued", started_at=None, ended_at=NOW, ending="released", reason=EARLY
+            )
+        ),
+    ),
+    "a power cut may hide that it did": (
+        {},
+        {"attempt": replace(RUNS, is_starting=True), "has_rebooted": True},
+        lost("lost"),
+    ),
+    # Moving between hosts
+    "struck off": (
+        OFFERED,
+        {"listing": Listing(replace(JOB.summary(None), hosts=("there",)), True)},
+        Leave(),
+    ),
+    "it may come back for a retry": (OFFERED | {"retries": 1}, listed(THERE), Hold()),
+    "or if it can't be started": (OFFERED, listed(replace(THERE, is_starting=True)), Hold()),
+    "with no retry it won't": (OFFERED, listed(THERE), Leave()),
+    "nor if its checkpoints are there": (
+        OFFERED | {"retries": 1},
+        listed(replace(THERE, hosts=())),
+        Leave(),
+    ),
+    "given back": (OFFERED, listed(OPEN) | {"queued_again_at": 300}, Queue(300)),
+    "and taken by a third": (OFFERED, listed(OPEN, taken_by="third"), Hold()),
+    "this host could not start it": (OFFERED, listed(replace(OPEN, declined_by=("here",))), Hold()),
+    "Redis has yet to hear that this host gave it back": (
+        OFFERED,
+        listed(replace(THERE, host="here"), taken_by="here")
+        | {"attempt": replace(OPEN, host="here")},
+        Hold(),
+    ),
+    "a retry keeps off its card": (
+        {},
+        {"attempt": FAILED_ON_0, "queued_again_at": NOW - 1},
+        Queue(NOW - 1, NOW + 14, Avoidance(("0",), ("0",))),
+    ),
+    "but not for ever": (
+        {},
+        {"attempt": FAILED_ON_0, "queued_again_at": 300},
+        Queue(300, None, Avoidance(("0",))),
     ),
     "over": ({}, {"attempt": replace(RUNS, state="done"), "is_cancelled": True}, Retire()),
 }

@@ -1,10 +1,11 @@
 """Offering one job to several hosts. Each queues it, and the first to have devices takes it."""
 
 import contextlib
+import functools
 import operator
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from admit.batch.hosts import ssh
@@ -136,12 +137,8 @@ def offer(
             raise all_refused(refusals)
         job = replace(job, offers=tuple(i.offer for _, i in sorted(willing.items()) if i.offer))
         own_copy = JobInput(packed(travelling(environment)), stdin)
-        if lookup.host not in willing:
-            spool.write(CLOSED, job, own_copy)
-        if failures := _queue_on_each(lookup, job, list(willing.values()), announce):
-            if lookup.host in willing and not willing[lookup.host].has_queued:
-                with contextlib.suppress(AdmitError):
-                    spool.write(CLOSED, job, own_copy)
+        keep_record = functools.partial(spool.write, CLOSED, job, own_copy)
+        if failures := _queue_on_each(lookup, job, willing, keep_record, announce):
             job = _strike_off_the_rest(lookup, job, [i for i in willing.values() if i.has_queued])
     for refusal in refusals + failures:
         machine.say(f"not queued on {refusal}")
@@ -153,11 +150,18 @@ def offer(
 def _queue_on_each(
     lookup: JobLookup,
     job: JobRecord,
-    invitations: Sequence[_Invitation],
+    willing: Mapping[str, _Invitation],
+    keep_record: Callable[[], None],
     announce: Callable[[], None] | None,
 ) -> list[AdmitError]:
-    """Returns why some hosts did not queue the job. It raises if none did."""
+    """Returns why some hosts did not queue the job. It raises if none did.
+
+    This host has a record of the job before any other does, so that it never forgets the id.
+    """
     lock, is_announced = threading.Lock(), False
+    own, failures = willing.get(lookup.host), list[AdmitError]()
+    if not own:
+        keep_record()
 
     def announce_once() -> None:
         nonlocal is_announced
@@ -170,8 +174,11 @@ def _queue_on_each(
         with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
             lookup.store.offer(job.summary(None))
         queue = operator.methodcaller("queue", job.offers, announce_once)
-        failures = ssh.failures(queue, invitations, _Invitation.hang_up)
-        if len(failures) == len(invitations):
+        if own and (failures := ssh.failures(queue, [own], _Invitation.hang_up)):
+            keep_record()
+        others = [invitation for invitation in willing.values() if invitation is not own]
+        failures += ssh.failures(queue, others, _Invitation.hang_up)
+        if len(failures) == len(willing):
             raise all_refused(failures)
     except BaseException:
         if not is_announced:

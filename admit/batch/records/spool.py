@@ -4,7 +4,7 @@
     open/ID         a job that the runner has yet to finish with: its record and input, a line each
     closed/ID       one that has ended, or was only sent from here
     pokes/ID        empty: something has changed, so the runner should look at that job again
-    turn            empty: its modification time is the `turn` of the latest job
+    turn            the `turn` of the latest job
     runner.alive    locked by the runner, for a container that sees another claim folder
 
 Hosts that share `state_dir` each have their own spools, so none writes another's record.
@@ -93,10 +93,11 @@ class Spool:
     def next_turn(self, now: float) -> float:
         """A time for `JobRecord.turn`, which is after the last."""
         with contextlib.suppress(OSError):
-            now = max(now, (self.path / "turn").stat().st_mtime + 0.001)
-        with contextlib.suppress(OSError):
-            (self.path / "turn").touch(0o600)
-            os.utime(self.path / "turn", (now, now))
+            descriptor = os.open(self.path / "turn", os.O_RDWR | os.O_CREAT, 0o600)
+            with open(descriptor, "r+b", buffering=0) as file:
+                with contextlib.suppress(ValueError):
+                    now = max(now, float(file.read()) + 0.001)
+                os.pwrite(descriptor, b"%20.6f" % now, 0)
         return now
 
     def show_runner(self) -> None:

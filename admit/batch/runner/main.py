@@ -77,6 +77,8 @@ class Runner:
                 rung = self._sleep()
             except StateAway as away:
                 self._wait_out(away)
+            except (ImportError, PermissionError) as error:  # its copy of admit has just gone away
+                self._wait_out(StateAway(self._machine.settings.state_dir, str(error)))
 
     def _go_round(self, rung: bool, ticking: bool) -> bool:
         """Do all that is due. Returns whether there is work left."""
@@ -128,7 +130,7 @@ class Runner:
         if self._ticks == 0:
             os.dup2(0, 1)  # whoever started this runner may be waiting for that pipe to close
         if self._ticks % _TICKS_PER_RESCAN == 0:
-            with _said(self._machine), contextlib.suppress(ImportError):  # its copy may be away
+            with _said(self._machine):
                 tidy_if_due(self._machine)
         self._ticks, self._tick_at = self._ticks + 1, time.monotonic() + _TICK_SECONDS
 
@@ -192,6 +194,7 @@ class Runner:
         """Give the lock up, then look once more: a submitter who found it held has only rung."""
         self._leave()
         with contextlib.suppress(StateAway):
+            self._folder.take_passing_cancels()
             if not self._spool.ids(OPEN) and not self._spool.ids(POKES):
                 return False
         return self._lock.take()
