@@ -20,11 +20,14 @@ def logs(job_id: str, follow: bool, sweep: str | None) -> None:
       admit logs --sweep lr 7
     """
     from admit.batch.commands.logs import show_log
+    from admit.batch.commands.waiting import find_when_present
     from admit.batch.records.lookup import JobLookup
 
     with open_machine() as machine:
         lookup = JobLookup(machine)
         if sweep is None:
+            if follow:
+                find_when_present(lookup, [job_id])
             return show_log(lookup, lookup.find_own(job_id), sys.stdout.buffer, follow)
         from admit.batch.sweeps.trial_logs import show_trial_log
 

@@ -19,11 +19,15 @@ def in_own_session(work: Callable[[Interrupts], None]) -> int | None:
     """
     interrupts = Interrupts()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, there is no status
+    # Python would swallow a signal's exception within `fork`.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, interrupts.caught)
     if not (child := os.fork()):
         os.setsid()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         work(interrupts)
         return None
     try:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     except Interrupted as interrupted:
         deadline = time.monotonic() + _CALLING_OFF_SECONDS

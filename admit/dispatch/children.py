@@ -23,7 +23,7 @@ class Child(Protocol):
     pid: int
 
     def wait(self) -> int | None:
-        """Its status, which is negative for a signal. None if that has been lost."""
+        """Its status, which is negative for a signal. None if that is lost, or means nothing."""
 
     def note_ending(self) -> None:
         """From any thread: admit is about to end it, so no exit status means success."""
@@ -122,7 +122,7 @@ class _ParentsChild:
 
     def wait(self) -> int | None:
         with contextlib.suppress(OSError, EOFError):
-            status: int = parent.receive(self._channel)
+            status: int | None = parent.receive(self._channel)
             return status
         while processes.is_alive(self._identity):  # its parent has been killed
             time.sleep(0.2)

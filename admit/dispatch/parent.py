@@ -77,7 +77,8 @@ class _Trial:
         self.channel: socket.socket | None = channel
         """None once the sweep is dead."""
         self.status: int | None = None
-        self.is_being_ended = False
+        self.is_being_ended = self.is_cut_short = False
+        """By the sweep; and by a SIGTERM for this process too, as at a shutdown."""
         self.claim: int | None = None
         """Kept open, so that the claim outlasts the command until its success is on disk."""
         try:
@@ -146,10 +147,10 @@ class _Parent:
             if trial.status is None:
                 trial.status = status_of(trial.process.pid, os.WNOHANG)
                 if trial.status is None:
-                    trial.is_being_ended |= signal.SIGTERM in numbers  # as at a shutdown
+                    trial.is_cut_short |= signal.SIGTERM in numbers
                 elif trial.channel:
                     with contextlib.suppress(OSError):
-                        send(trial.channel, trial.status)
+                        send(trial.channel, None if trial.is_cut_short else trial.status)
 
     def _hear(self, trial: _Trial, channel: socket.socket) -> None:
         said = b""
@@ -186,7 +187,7 @@ class _Parent:
             if trial.status is not None or not self._will:
                 self._will, self._report_at = pickle.loads(trial.will), 0.0
             if self._will and trial.status is not None:
-                if trial.status == 0 and not trial.is_being_ended:
+                if trial.status == 0 and not trial.is_being_ended and not trial.is_cut_short:
                     self._will.record_success(trial.claim)
                 trial.let_go()
                 self._trials.remove(trial)

@@ -15,8 +15,8 @@ from admit.claims.attribution import variable_of
 from admit.dispatch.children import Child, Spawn
 from admit.job.command import Command
 from admit.model.claim import LEASE
-from admit.model.outcome import INTERRUPTED, Outcome
-from admit.model.timings import LINGER_SECONDS
+from admit.model.outcome import BY_SIGTERM, INTERRUPTED, Outcome
+from admit.model.timings import LINGER_SECONDS, SHUTDOWN_SKEW_SECONDS
 from admit.settings import Settings
 from admit.util.text import Say
 
@@ -53,6 +53,7 @@ class TrialProcess:
         self._lock = threading.Lock()
         self._older = self._last_listed
         self._asked_to_end: tuple[str, str] | None = None
+        self._has_been_asked = threading.Event()
         self._child: Child | None = None
         self._ending: Ending | None = None
         self._hurried = self._gone = False
@@ -72,6 +73,8 @@ class TrialProcess:
         """Wait for the command, and for what it left running. It names those to `say`."""
         assert self._child
         cleanly = (status := self._child.wait()) == 0
+        if status in BY_SIGTERM:  # at a shutdown, the sweep's own signal may be a moment behind
+            self._has_been_asked.wait(SHUTDOWN_SKEW_SECONDS)
         pause, name_at = 0.01, time.monotonic() + LINGER_SECONDS
         while not self._all_have_ended(cleanly):
             if time.monotonic() >= name_at and self._left and not self._asked_to_end:
@@ -82,7 +85,7 @@ class TrialProcess:
         if self._left:
             say(f"{self._left} detached from the trial, and has no lease from now on")
         del self._unreaped[self._pid]
-        lost = INTERRUPTED, "its parent process was killed, so how it ended is not known"
+        lost = INTERRUPTED, "its parent process was ended, so it is not known to have finished"
         if cause := self._asked_to_end or (lost if status is None else None):
             return Outcome(cause[0], -signal.SIGKILL if status is None else status, cause[1])
         return Outcome("failed" if status else "finished", status or 0)
@@ -96,6 +99,7 @@ class TrialProcess:
         """From any thread: have it sent SIGTERM, and SIGKILL if that is not enough."""
         if not self._asked_to_end and not self._gone:
             self._asked_to_end = ending, why
+            self._has_been_asked.set()
             self._on_end()
 
     def pass_on(self, number: int) -> bool:

@@ -7,6 +7,8 @@ from admit.model.claim import PREEMPTED
 
 INTERRUPTED, SUPERSEDED = "interrupted", "superseded"
 """Two more endings of a trial: its sweep was stopped here, or another machine was given it."""
+BY_SIGTERM = -15, 128 + 15
+"""The statuses of a command that SIGTERM has ended, and of a shell around one."""
 
 
 class Next(enum.Enum):

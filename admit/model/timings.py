@@ -51,5 +51,8 @@ front it does so once a heartbeat, so one that is silent for this long has been 
 AT_ONCE_SECONDS = 30.0
 """Work that ends sooner has failed at once: it has had time to load, and none to save anything."""
 
+SHUTDOWN_SKEW_SECONDS = 1.0
+"""At a shutdown, how much sooner a command may get SIGTERM than the process that watches it."""
+
 LINGER_SECONDS = 0.25
 """After a command's end, the time for a daemon to detach itself or a helper to follow it out."""

@@ -119,7 +119,7 @@ class Holdings:
         a container may be a holder's own `docker run`.
         """
         device = self.devices[uuid]
-        if claim.parent or claim.request.share or not device.processes:
+        if claim.parent or not device.processes:
             return False
         others = tuple(p for p in device.processes if not p.claim and not p.is_untraceable)
         if not any(process.claim for process in device.processes):

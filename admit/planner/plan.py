@@ -235,7 +235,6 @@ class _Allocation:
         # once its victims have ended.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
-        leased = [uuid for uuid in leased if not self._holdings.has_outsider(claim, uuid)]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.wait.victims}
         found = preemption.find(self._holdings, claim, unheld, leased, prospect.fewest, doomed)

@@ -45,10 +45,13 @@ def find(
     rivals = {r.id: r for uuid in leased for r in holdings.rivals(claim, uuid)}
     possible = [rival for rival in rivals.values() if rival.devices and may_end(claim, rival)]
     possible.sort(key=lambda c: (c.id in doomed, c.started_at or c.since, c.id), reverse=True)
+    intruded = [uuid for uuid in leased if possible and holdings.has_outsider(claim, uuid)]
 
     def gained(victims: Sequence[Claim]) -> list[str]:
         gone = {victim.id for victim in victims}
-        return [*unheld, *(uuid for uuid in leased if holdings.fits_without(claim, uuid, gone))]
+        busy = {u for u in intruded if gone.issuperset(r.id for r in holdings.rivals(claim, u))}
+        fitting = (uuid for uuid in leased if holdings.fits_without(claim, uuid, gone))
+        return [*unheld, *(uuid for uuid in fitting if uuid not in busy)]
 
     if not (possible or claim.wait.victims) or len(gained(possible)) < fewest:
         return None

@@ -129,6 +129,19 @@ def test_a_supervisor_in_another_container_is_not_taken_for_dead(host):
     assert states(host) == [("done", 1)], "it ran twice"
 
 
+def test_a_container_of_the_same_name_starts_none_of_the_hosts_jobs(make_host):
+    host = make_host(1)
+    submit_held(host, "first")
+    queued, cancelled = (submit(host, *job(tag=tag)) for tag in ("queued", "cancelled"))
+    host.running("first")
+    commands = f"{ADMIT} cancel {cancelled} && {ADMIT} submit -n0 --follow true && {ADMIT} jobs"
+    inside = host.spawn(*IN_A_CONTAINER, f'mount -t tmpfs none "$ADMIT_LOCK_DIR" && {commands}')
+    assert inside.ends() == 0, inside.err
+    assert tags(host) == ["first"]
+    host.finish("first")
+    host.admit("wait", queued)
+
+
 def test_a_job_with_no_gpu_outlives_its_supervisor_once_and_can_be_cancelled(host):
     orphan = submit_held(host, "orphan", "-n0", "--retries", "1")
     host.running("orphan")

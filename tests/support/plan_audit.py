@@ -199,9 +199,7 @@ class Audit:
             outermost = (c for c in present.values() if present.keys().isdisjoint(c.ancestors))
             staying = [holder for holder in outermost if holder.id not in gone]
             # Outside use can be told only on a card that nobody holds, or that is to be preempted.
-            is_told = not present or (
-                is_preempting and not claim.request.share and not claim.parent
-            )
+            is_told = not present or (is_preempting and not staying and not claim.parent)
             if is_told and uuid in self.intruded and not claim.request.max_used:
                 continue
             orphans = any(holder.ancestors for holder in staying)

@@ -8,6 +8,7 @@ from faults import disk
 
 from admit.store.connection import Connection
 from support import until
+from support.submitting import frozen, terminate
 
 from .trials import counts, gated, once_each, reaches, shell, started, status, sweep, times_run
 
@@ -95,3 +96,14 @@ def test_a_pause_of_redis_is_no_outage_to_many_trials(redis):
         thread.join()
     connection.close()
     assert len(answers) == 150
+
+
+def test_a_shutdown_neither_fails_a_trial_nor_takes_its_checkpoint_for_success(host):
+    script = (
+        "[ {trial} = 0 ] && trap 'exit 0' TERM; echo >>runs; until [ -e go ]; do sleep 0.05; done"
+    )
+    running, runs = host.start(*shell(2, script)), host.folder / "runs"
+    until(lambda: runs.exists() and runs.read_text() == "\n\n")
+    terminate(frozen(host))
+    assert running.ends() == -signal.SIGTERM
+    assert status(host)["counts"] == counts(pending=2)

@@ -10,6 +10,7 @@ from admit.errors import AdmitError, BadRequest
 from admit.machine.rules import read_policy
 from admit.model.job import QUEUED
 from admit.model.request import parse_request
+from admit.util import records
 from admit.util.users import current_user
 
 UPDATABLE = "priority", "time_limit", "live"
@@ -34,16 +35,20 @@ def update(lookup: JobLookup, job: FoundJob, changes: dict[str, Any]) -> None:
     far = [host for host in job.summary.keepers if not lookup.is_here(host)]
     addresses = [lookup.require_address(host, job, f"update {job.id} ...") for host in far]
 
-    def on_the_others(**more: object) -> list[AdmitError]:
+    def on_the_others(**more: object) -> list[records.Record | AdmitError]:
         settings, terms = lookup.machine.settings, {"job": job.id, "changes": changes, **more}
-        return ssh.failures(lambda to: ssh.ask(settings, to, "update", **terms), addresses)
+        return ssh.on_each(lambda to: ssh.ask(settings, to, "update", **terms), addresses)
 
     update_here(lookup, job.id, changes, only_check=True)
-    for refusal in on_the_others(only_check=True):
+    replies = on_the_others(only_check=True)
+    for refusal in replies:
         if isinstance(refusal, ssh.Refusal):
             raise AdmitError(f"{job.id} is unchanged: {refusal.cause}", refusal.fix)
+    addresses = [
+        to for to, reply in zip(addresses, replies, strict=True) if isinstance(reply, dict)
+    ]
     update_here(lookup, job.id, changes)
-    failures = on_the_others()
+    failures = [reply for reply in replies + on_the_others() if isinstance(reply, AdmitError)]
     _require_queued(lookup.read([job.id])[job.id])  # it may have started meanwhile
     if failures:
         raise AdmitError(f"{job.id} is unchanged on {failures[0].cause}", failures[0].fix)

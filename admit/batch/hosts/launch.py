@@ -123,17 +123,8 @@ class RunnerLock:
             os.close(descriptor)
 
 
-def bell_name(spool: Spool) -> str:
-    """The runner's bell is no claim's, so its name must not look like an id."""
-    return f"runner-{spool.id}"
-
-
 def ring(spool: Spool) -> None:
-    bell.ring(_bell_path(spool))
-
-
-def _bell_path(spool: Spool) -> str:
-    return f"{spool.lock_dir}/{bell_name(spool)}.bell"
+    bell.ring(str(spool.bell))
 
 
 def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = True) -> None:
@@ -141,6 +132,8 @@ def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = 
 
     With `until_ready`, wait for a new runner to have brought its jobs' states up to date.
     """
+    if spool.is_served_elsewhere:  # that runner finds a poke within a second
+        return None
     too_low = out_of_reach(spool.limits)
     try:
         with contextlib.closing(RunnerLock(spool)) as lock:
@@ -163,16 +156,14 @@ def wake(spool: Spool, say: Say, until_ready: bool = False, may_replace: bool = 
 def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
     """Start a runner for each of this host's spools that has work and none, as after a reboot.
 
-    Clearing up after a killed runner is work too, or it would show as silent for ever. A spool is
-    left alone if its runner uses another claim folder, in a container or on a machine of this name.
+    Clearing up after a killed runner is work too, or it would show as silent for ever.
     """
     with contextlib.suppress(StateAway):
         adopt_renamed(folder)
         for spool in folder.spools_here:
             if besides and spool.id == besides.id:
                 continue
-            is_elsewhere = spool.has_runner and not os.path.lexists(_bell_path(spool))
-            if RunnerLock(spool).has_file or (spool.ids(OPEN) and not is_elsewhere):
+            if spool.ids(OPEN) or RunnerLock(spool).has_file:
                 wake(spool, say, until_ready=True)
 
 

@@ -94,11 +94,17 @@ class JobFolder:
                     (self.path / name).mkdir(0o700, exist_ok=True)
                 sync_folder(self.path)
                 sync_folder(self.path.parent)
-            if (disk := os.statvfs(self.path)).f_blocks and not disk.f_bavail:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self.require_room()
         spool = Spool.for_settings(self.path / "spools", self.settings)
+        if spool.is_served_elsewhere:
+            spool = Spool.for_settings(self.path / "spools", self.settings, is_apart=True)
         spool.create()
         return spool
+
+    def require_room(self) -> None:
+        with writing(self.path):
+            if (disk := os.statvfs(self.path)).f_blocks and not disk.f_bavail:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def require_writable(self) -> None:
         """Raise as writing an attempt's file would."""

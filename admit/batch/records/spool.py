@@ -5,7 +5,7 @@
     closed/ID       one that has ended, or was only sent from here
     pokes/ID        empty: something has changed, so the runner should look at that job again
     turn            the `turn` of the latest job
-    runner.alive    locked by the runner, for a container that sees another claim folder
+    runner.alive    locked by the runner, and names its claim folder, which a container may lack
 
 Hosts that share `state_dir` each have their own spools, so none writes another's record.
 """
@@ -47,13 +47,15 @@ class Spool:
         return [Limit(name, value, value) for name, value in self._limits.items()]
 
     @staticmethod
-    def for_settings(parent: Path, settings: Settings) -> "Spool":
+    def for_settings(parent: Path, settings: Settings, is_apart: bool = False) -> "Spool":
+        """`is_apart` for one that no container or machine of the same name shares."""
         variables = as_variables(settings) | {
             f"ADMIT_{key.upper()}": "" for key in _NOT_THE_RUNNERS
         }
         # A new password, or the same URL from another source, is still the same pool.
         pool = re.sub(r"//.*@|\?.*", "", settings.redis_url or "")
         identity = sorted((variables | {"ADMIT_REDIS_URL": pool, "": str(parent)}).items())
+        identity += [("apart", _place_of(settings.lock_dir))] * is_apart
         conditions = present_conditions()
         name = hashlib.sha256(ascii([identity, what_a_runner_needs(conditions)]).encode())
         limits = {limit.name: limit.hard for limit in conditions.limits if limit.name in FATAL}
@@ -105,12 +107,26 @@ class Spool:
         with contextlib.suppress(OSError):
             alive = os.open(self.path / "runner.alive", os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(alive, fcntl.LOCK_SH)
+            os.write(alive, _place_of(self.lock_dir).ljust(80).encode())
 
     @property
     def has_runner(self) -> bool:
-        with contextlib.suppress(OSError), (self.path / "runner.alive").open("r+b") as file:
-            return is_locked(file.fileno())
-        return False
+        return self._runners_place() is not None
+
+    @property
+    def is_served_elsewhere(self) -> bool:
+        """Whether its runner is in a container, or on a machine, that has this host's name."""
+        place = self._runners_place()
+        return bool(place and place != _place_of(self.lock_dir)) and not self.bell.exists()
+
+    @property
+    def bell(self) -> Path:
+        return self.lock_dir / f"{self.bell_name}.bell"
+
+    @property
+    def bell_name(self) -> str:
+        """The runner's bell is no claim's, so its name must not look like an id."""
+        return f"runner-{self.id}"
 
     def ids(self, part: str) -> list[str]:
         with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
@@ -170,6 +186,11 @@ class Spool:
                 self.delete(POKES, job_id)
         return poked
 
+    def _runners_place(self) -> str | None:
+        with contextlib.suppress(OSError), (self.path / "runner.alive").open("r+b") as file:
+            return file.read().decode().strip() if is_locked(file.fileno()) else None
+        return None
+
     def _save(self) -> None:
         settings = {"format": FORMAT, "host": self.host, "variables": self.variables}
         text = records.dumps(settings | {"limits": self._limits})
@@ -183,3 +204,11 @@ class Spool:
                     with file:
                         return [file.readline() for _ in range(number + 1)][number]
         return None
+
+
+def _place_of(lock_dir: Path) -> str:
+    """Tells a claim folder from another that has its path."""
+    with contextlib.suppress(OSError):
+        status = lock_dir.stat()
+        return f"{clock.boot_id()} {status.st_dev} {status.st_ino}"
+    return "none yet"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from admit import release
 from admit.admission.queue_entry import sleep_until_change
-from admit.batch.hosts.launch import RunnerLock, bell_name
+from admit.batch.hosts.launch import RunnerLock
 from admit.batch.records.conditions import lift_fatal_limits
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN, POKES, Spool
@@ -65,7 +65,7 @@ class Runner:
 
     def _work(self) -> bool:
         """Go round until no job is open. Returns False if this is no longer the spool's runner."""
-        self._bell = self._machine.folder.new_bell(bell_name(self._spool))
+        self._bell = self._machine.folder.new_bell(self._spool.bell_name)
         self._ticks, self._tick_at, rung = 0, 0.0, True
         while True:
             ticking = time.monotonic() >= self._tick_at
@@ -177,7 +177,7 @@ class Runner:
                 return False
             if self._bell.deleted:
                 stale = self._bell
-                self._bell = self._machine.folder.new_bell(bell_name(self._spool))
+                self._bell = self._machine.folder.new_bell(self._spool.bell_name)
                 stale.close()
         return True
 

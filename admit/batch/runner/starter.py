@@ -40,6 +40,7 @@ class Starter:
         self._reporter, self._backlog = reporter, backlog
         self.forks = Forks(machine, folder, spool)
         self._asked_systemd_at = -math.inf
+        self._scanned_at, self._could_preempt = 0, False
 
     def step(self, group: JobGroup) -> None:
         """Step a group's wait, and start its first job if that wins devices."""
@@ -47,7 +48,7 @@ class Starter:
         try:
             if isinstance(group.trouble, ConfigError) and not (group.waiter or group.is_paused):
                 self._folder.require_writable()  # or it would take jobs, and end others, in vain
-            self._hold_before_preempting(group)
+            self._check_before_preempting(group)
             if group.jobs and (holder := group.step()):
                 try:
                     self._start_first(group, holder)
@@ -102,14 +103,18 @@ class Starter:
             if job.id in self._backlog.attempts:
                 self._give_back(job)
 
-    def _hold_before_preempting(self, group: JobGroup) -> None:
-        """Take out a first job that a changed file would hold, before others are ended for it."""
-        first = group.jobs[0].job if group.jobs else None
-        if first and first.may_be_held and not first.request.preemptible:
-            holders = self._machine.folder.scan(with_waiters=False).held
-            if any(claim.request.preemptible for claim in holders):
-                while group.jobs and self._backlog.hold_if_code_changed(group.jobs[0].job):
-                    pass
+    def _check_before_preempting(self, group: JobGroup) -> None:
+        """See that the first job could start, before others are ended for it."""
+        if not group.jobs or group.kind.request.preemptible or group.is_paused:
+            return
+        folder = self._machine.folder
+        if (changed_at := folder.changed_at()) != self._scanned_at:
+            holders, self._scanned_at = folder.scan(with_waiters=False).held, changed_at
+            self._could_preempt = any(claim.request.preemptible for claim in holders)
+        if self._could_preempt:
+            self._folder.require_room()
+            while group.jobs and self._backlog.hold_if_code_changed(group.jobs[0].job):
+                pass
 
     def _start_first(self, group: JobGroup, holder: Holder) -> None:
         """Start the group's first job that no other host has taken, or else release the devices."""

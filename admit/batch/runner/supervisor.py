@@ -30,7 +30,8 @@ from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.model.job import KEEP_RECORD_SECONDS, Attempt, EndingNotice, JobRecord
-from admit.model.outcome import Outcome
+from admit.model.outcome import BY_SIGTERM, Outcome
+from admit.model.timings import SHUTDOWN_SKEW_SECONDS
 from admit.util import clock
 from admit.util.speech import say_now
 from admit.util.threads import start_thread
@@ -153,8 +154,8 @@ class Supervision:
         )
         attempt = self._launching.with_code(self._attempt, not outcome.status)
         # At a shutdown the job may get its signal first, and the next job must not start meanwhile.
-        may_be_shutdown = outcome.ending == "failed" and outcome.status in (-15, 128 + 15)
-        is_shutdown = supervisor.has_been_terminated(within=1.0 * may_be_shutdown)
+        may_be_shutdown = outcome.ending == "failed" and outcome.status in BY_SIGTERM
+        is_shutdown = supervisor.has_been_terminated(within=SHUTDOWN_SKEW_SECONDS * may_be_shutdown)
         if outcome.ending == "finished" and supervisor.may_have_been_cut_short:
             why = f"{_TOLD_TO_END}, so its exit status of 0 does not show that it finished"
             return attempts.lost(job, attempt, why, self._is_cancelled)

@@ -14,6 +14,7 @@ from admit.batch.hosts.intake import Intake
 from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
 from admit.job.environment import Environment
+from admit.job.signals import Interrupted, Interrupts
 from admit.machine.machine import Machine
 from admit.model.job import JobRecord, Offer, SweepPart, part_name
 from admit.model.request import Request
@@ -81,12 +82,14 @@ def send_sweep(
         return submission.send(machine, replace(job, id=new_id()), environment, stdin, to)
 
     idle = [host for host in willing if host not in at_work]
+    interrupts = Interrupts()
     try:
         sent = dict(zip(idle, ssh.on_each(send, idle), strict=True))
-    except KeyboardInterrupt:
+    except Interrupted:
         with contextlib.suppress(AdmitError):
             machine.say(cancel_sweep(machine, request.name, force=False))
         raise
+    interrupts.restore()
     failures = {host: error for host, error in sent.items() if isinstance(error, AdmitError)}
     refusals += failures.values()
     if len(failures) == len(willing):
