@@ -1,14 +1,17 @@
 """Running the planner for one waiter, on readings that are as fresh as the answer needs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from admit.admission.device_reader import DeviceReader, any_free_card_will_do
 from admit.claims.attribution import attribute
+from admit.errors import Impossible, Unavailable
 from admit.machine.machine import Machine
 from admit.machine.reconcile import Reconciled
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.timings import READINGS_PER_TURN, UNRESPONSIVE_AFTER
+from admit.planner.deadlock import deadlocked_with
 from admit.planner.plan import Plan, plan
 from admit.util.clock import Clock
 
@@ -94,3 +97,15 @@ class Decider:
         ]
         claims = [*reconciled.holders, *waiters, claim]
         return plan(devices, claims, reconciled.policy, self._clock.time())
+
+
+def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:
+    """Raise if this request must give up, of several that wait for each other."""
+    claim, ahead, reconciled = situation
+    others = [*reconciled.holders, *ahead, *reconciled.foreign_waiters]
+    if claim.wait.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
+        raise (Impossible if claim.request.max_wait is None else Unavailable)(
+            f"this would wait for ever for lease {leases[0].id} of {leases[0].who}, which in turn "
+            "waits for a lease that this runs inside",
+            "ask for all the devices at once, with -n",
+        )

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from admit.admission.decider import Situation
 from admit.admission.request_context import RequestContext
-from admit.errors import Impossible, Unavailable
+from admit.errors import Impossible
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
 from admit.machine.machine import Machine
 from admit.model.claim import LEASE, Claim
@@ -13,7 +12,6 @@ from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.planner import usage
-from admit.planner.deadlock import deadlocked_with
 from admit.planner.quota import QUOTA_SLACK
 from admit.planner.selection import eligible
 from admit.util.text import quoted
@@ -149,18 +147,6 @@ def check_policy(
             f"with lease {charged[0].id}, which it runs inside, that is above "
             f"{claim.user}'s quota of {limit:g} GPUs",
             f"leave out {context.no_nest_option}, or ask an admin to raise max_gpus",
-        )
-
-
-def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:
-    """Raise if this request must give up, of several that wait for each other."""
-    claim, ahead, reconciled = situation
-    others = [*reconciled.holders, *ahead, *reconciled.foreign_waiters]
-    if claim.wait.blocks and (leases := deadlocked_with(claim, devices, others, reconciled.policy)):
-        raise (Impossible if claim.request.max_wait is None else Unavailable)(
-            f"this would wait for ever for lease {leases[0].id} of {leases[0].who}, which in turn "
-            "waits for a lease that this runs inside",
-            "ask for all the devices at once, with -n",
         )
 
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from admit import errors, release
 from admit.admission import eligibility
 from admit.admission.deadline import Deadline
-from admit.admission.decider import Decider, Decision, Situation
+from admit.admission.decider import Decider, Decision, Situation, check_for_deadlock
 from admit.admission.device_reader import DeviceReader
 from admit.admission.grant import take
 from admit.admission.holder import Holder, Terms
@@ -218,7 +218,7 @@ class Waiter:
         if self._follow_new_layout() or (granted and not may_read):
             self._look_again()
         elif not granted:
-            eligibility.check_for_deadlock(situation, decision.devices)
+            check_for_deadlock(situation, decision.devices)
             self._publish(position, decision.plan, may_read)
             self._prepare_to_sleep(situation, decision)
             return decision.clearing or any(map(self._may_be_leaving, situation.reconciled.holders))

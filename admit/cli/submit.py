@@ -55,12 +55,14 @@ def submit(command: tuple[str, ...], quiet: bool, follow: bool, **options: Any) 
     with open_machine(quiet) as machine:
         prepared = submission.prepare(machine, command, request, submission.SubmitOptions(**own))
 
+        queue = submission.sender(machine, *prepared)
+
         def send(interrupts: Interrupts) -> None:
             def announce() -> None:
                 interrupts.deferring = True  # from now on the job stands
                 click.echo(prepared.job.id)
 
-            submission.send(machine, *prepared, announce)
+            queue(announce)
 
         if (status := in_own_session(send)) != 0 or not follow:
             return status or 0

@@ -101,12 +101,15 @@ class Supervisor:
         return self._job.pid
 
     def has_been_terminated(self, within: float = 0.0) -> bool:
-        """Whether this process has had SIGTERM from outside its job, or gets it so soon."""
+        """Whether this process has had SIGTERM from outside its job, or gets it so soon.
+
+        Before the job has started, any signal that would end a process counts.
+        """
         may_be_pending = "_job" in vars(self) and threading.get_ident() == self._thread
         if may_be_pending and not self._is_terminated:
             received = signal.sigtimedwait([signal.SIGTERM], within)
             self._is_terminated = bool(received and self._is_from_outside(received))
-        return self._is_terminated or signal.SIGTERM in self._interrupts.deferred
+        return self._is_terminated or bool(self._interrupts.deferred)
 
     def end(self, ending: str, why: str) -> None:
         """From any thread: send SIGTERM, and SIGKILL if that is not enough."""

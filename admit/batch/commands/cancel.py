@@ -1,6 +1,7 @@
 """`admit cancel` for ids and names. Plain claims are left to `manage.cancel`."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 
 from admit.batch.hosts import launch
@@ -19,7 +20,7 @@ from admit.manage.cancel import (
     my_claims,
     only_one,
 )
-from admit.model.claim import Claim
+from admit.model.claim import ID_PATTERN, Claim
 from admit.model.job import QUEUED, Summary
 from admit.util.users import current_user
 
@@ -28,12 +29,16 @@ Target = FoundJob | Claim
 
 def find_target(lookup: JobLookup, typed: str) -> Target:
     """The job or the claim that an id or a name means. A job's claim means that job."""
-    machine, beginning = lookup.machine, typed.strip().lower()
     try:
-        if job := lookup.find_by_id(typed):
-            return job
-    except StateAway:
-        return _without_its_record(lookup, typed)
+        return _with_records(lookup, typed)
+    except StateAway as away:
+        return _without_records(lookup, typed, away)
+
+
+def _with_records(lookup: JobLookup, typed: str) -> Target:
+    machine, beginning = lookup.machine, typed.strip().lower()
+    if job := lookup.find_by_id(typed):
+        return job
     if is_id_beginning(beginning):
         if claims_beginning(machine, beginning):
             return find_claim(machine, typed)
@@ -53,14 +58,20 @@ def find_target(lookup: JobLookup, typed: str) -> Target:
         raise
 
 
-def _without_its_record(lookup: JobLookup, typed: str) -> Target:
-    """While `state_dir` is away: a job by its whole id or by its claim, or any other claim."""
-    beginning, user = typed.strip().lower(), current_user()
-    ids = {c.job for c in my_claims(lookup.machine) if c.job and c.job.startswith(beginning)}
-    if not ids and (claims_beginning(lookup.machine, beginning) or len(beginning) < 12):
-        return find_claim(lookup.machine, typed)
-    job_id = only_one(beginning, sorted(ids) or [beginning])
-    return FoundJob(Summary(job_id, user, "", 0, (lookup.host,)), None, None, False, False, ())
+def _without_records(lookup: JobLookup, typed: str, away: StateAway) -> Target:
+    """While `state_dir` is away: any claim, or a job by its claim or by its whole id."""
+    machine, beginning = lookup.machine, typed.strip().lower()
+    is_id = is_id_beginning(beginning)
+    jobs = {c.job for c in my_claims(machine) if is_id and c.job and c.job.startswith(beginning)}
+    if not jobs:
+        with contextlib.suppress(AdmitError):
+            return find_claim(machine, typed)
+        if not re.fullmatch(ID_PATTERN, beginning):
+            raise AdmitError(away.cause, "give the job's whole id")
+    job_id = only_one(beginning, sorted(jobs) or [beginning])
+    listing = lookup.store.read([job_id]).get(job_id) if machine.has_redis else None
+    summary = listing.summary if listing else Summary(job_id, current_user(), "", 0, (lookup.host,))
+    return FoundJob(summary, None, listing, False, False, ())
 
 
 def cancel(lookup: JobLookup, targets: Sequence[Target], force: bool) -> list[str]:
@@ -85,7 +96,10 @@ def cancel_jobs(lookup: JobLookup, jobs: Sequence[FoundJob], force: bool) -> lis
         if unfinished:
             adopt_renamed(lookup.folder)
     except StateAway:
-        _leave_marks(lookup, [job.id for job in unfinished])
+        for job in unfinished:
+            if job.hosts != (lookup.host,) or job.summary.user != current_user():
+                _cancel_in_redis(lookup, job, force)
+        _leave_marks(lookup, [job.id for job in unfinished if lookup.host in job.hosts])
         return [f"asked {job.id} to end" for job in unfinished]
     for job in unfinished:
         if not lookup.is_only_here(job) or not job.record:

@@ -269,7 +269,9 @@ class _HostQueue:
         if job.id in self._own_waiters:
             return self._own_waiters[job.id]
         claim = Claim(job.id, user=job.summary.user, since=job.summary.submitted_at)
-        return replace(claim, request=job.record.request) if job.record else claim
+        if record := job.record:
+            return replace(claim, request=record.request, since=record.arrived_at)
+        return claim
 
 
 def list_jobs(

@@ -1,5 +1,6 @@
 """Turning a command and its options into a job, and queueing that here or on other hosts."""
 
+import functools
 import os
 import re
 import time
@@ -140,14 +141,31 @@ def send(
 
     `announce` is called as soon as the job is queued. If this raises before then, there is no job.
     """
-    if not addresses:
-        intake = Intake(machine, job, environment, stdin)
+    return sender(machine, job, environment, stdin, addresses)(announce)
+
+
+def sender(
+    machine: Machine,
+    job: JobRecord,
+    environment: Environment,
+    stdin: str | None,
+    addresses: Sequence[str],
+) -> Callable[[Callable[[], None] | None], JobRecord]:
+    """`send` in two steps. This one does what leaves no job behind, however it is ended."""
+    if addresses:
+        _require_redis(machine)
+        from admit.batch.hosts.offers import offer
+
+        return functools.partial(offer, machine, job, environment, stdin, addresses)
+    intake = Intake(machine, job, environment, stdin)
+    machine.helper.close()
+    machine.helper.reap()
+
+    def queue(announce: Callable[[], None] | None) -> JobRecord:
         intake.queue((intake.offer,), announce or (lambda: None))
         return replace(job, offers=(intake.offer,))
-    _require_redis(machine)
-    from admit.batch.hosts.offers import offer
 
-    return offer(machine, job, environment, stdin, addresses, announce)
+    return queue
 
 
 def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:

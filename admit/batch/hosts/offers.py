@@ -241,7 +241,8 @@ def _call_off(lookup: JobLookup, job: JobRecord, announce: Callable[[], None]) -
     Unless it is sure that no host has started the job or will, its user must know its id.
     """
     with contextlib.suppress(AdmitError):
-        lookup.folder.ask_to_cancel([job.id])
+        if JobFolder(lookup.machine.settings).record(job.id):
+            lookup.folder.ask_to_cancel([job.id])
     with contextlib.suppress(StoreError):
         if lookup.store.cancel(job.summary(None), current_user(), forced=False):
             listing = lookup.store.read([job.id]).get(job.id)

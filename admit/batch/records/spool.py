@@ -137,6 +137,10 @@ class Spool:
                 os.close(folder)
         return []
 
+    def require_present(self) -> None:
+        with inside(self.path):
+            pass
+
     def count_open(self) -> int:
         return len(os.listdir(self.path / OPEN))
 

@@ -36,7 +36,7 @@ class Starter:
         reporter: JobReporter,
         backlog: Backlog,
     ) -> None:
-        self._machine, self._folder, self._host = machine, folder, spool.host
+        self._machine, self._folder, self._spool = machine, folder, spool
         self._reporter, self._backlog = reporter, backlog
         self.forks = Forks(machine, folder, spool)
         self._asked_systemd_at = -math.inf
@@ -130,6 +130,7 @@ class Starter:
     def _take(self, job: JobRecord) -> bool:
         """Take a job out of the backlog, and return whether this host may start it."""
         self._refuse_at_shutdown()
+        self._spool.require_present()  # with its disk away, it could not tell what to give back
         if self._backlog.hold_if_code_changed(job) or not self._take_as_it_stands(job):
             return False
         listing = self._reporter.listings.get(job.id)
@@ -166,14 +167,14 @@ class Starter:
         """The attempt for the block to create. If the disk then lacks it, the job is given back."""
         backlog = self._backlog
         last = backlog.latest_attempt(job)
-        attempt = attempts.following(job, last, state, self._host)
+        attempt = attempts.following(job, last, state, self._spool.host)
         attempt = replace(attempt, written=backlog.written_before(job))
         # Until its next review, nothing is known of the job. Word that it has not started could let
         # another host run it too.
         self._reporter.fall_silent_on(job.id)
         del backlog.attempts[job.id]
         try:
-            if last and last.host != self._host:
+            if last and last.host != self._spool.host:
                 self._folder.copy_attempt(job.id, last)
             yield attempt
         except AdmitError:
