@@ -74,7 +74,7 @@ def pretend_done(host, total, done):
         Identity(current_user(), "bench", define(SweepInput(MARK, count=total)).digest, total, 0)
     )
     for trial in range(done):
-        attempt = first_attempt(trial, new_id(), host.name)
+        attempt = first_attempt(trial, new_id(), host.name, None)
         journal.append(attempt)
         journal.append(replace(attempt, state=DONE, ending="finished", exit_status=0))
     journal.close()

@@ -116,6 +116,26 @@ def test_jobs_are_found_again(make_host, change):
     until(lambda: not host.processes(), what=host.processes)
 
 
+def test_a_finished_job_is_retried_on_its_renamed_host(host):
+    host.admit("wait", first := submit(host, "true"))
+    host.assert_clean()
+    host.env["ADMIT_HOST"] = "another-name"
+    host.admit("wait", host.admit("retry", first).out.strip())
+
+
+def test_a_job_waits_a_moment_for_its_own_folder(make_host):
+    host = make_host(1)
+    host.hold("gate")
+    (project := host.folder / "project").mkdir()
+    job_id = submit(host, "--log", "out", "true", cwd=project)
+    away = project.rename(host.folder / "away")
+    host.finish("gate")
+    until(lambda: list(host.folder.glob(f"state/jobs-*/attempts/{job_id}.2")))
+    away.rename(project)
+    host.admit("wait", job_id)
+    assert states(host) == [("done", 1)]
+
+
 def test_a_supervisor_in_another_container_is_not_taken_for_dead(host):
     first = submit_held(host, "first", "--retries", "1")
     host.running("first")

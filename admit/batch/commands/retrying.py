@@ -12,6 +12,7 @@ from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import fetch_code
 from admit.batch.hosts.intake import check_folder
 from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.records.renaming import adopt_renamed
 from admit.errors import AdmitError
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh, unpacked
@@ -36,6 +37,7 @@ def retry(
     """
     if job := next((job for job in jobs if not job.is_over), None):
         raise AdmitError(f"{job.id} is still {job.state}", "cancel it first, or wait for it")
+    adopt_renamed(lookup.folder, even_if_idle=True)
     taken: Taken = {}
     prepared = {job.id: _prepared(lookup, job, same_code, live, taken) for job in jobs}
     wanted = list(prepared)

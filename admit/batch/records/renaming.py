@@ -12,12 +12,12 @@ from admit.machine.machine import Machine
 from admit.settings import Settings, as_variables
 
 
-def adopt_renamed(folder: JobFolder) -> None:
+def adopt_renamed(folder: JobFolder, even_if_idle: bool = False) -> None:
     """Make each spool this host's that has jobs and no runner, and was made on this machine."""
     settings = folder.settings
     for spool in folder.spools:
-        is_left = spool.runs_on != settings.host and spool.ids(OPEN) and not spool.has_runner
-        if is_left and _was_made_here(folder, spool):
+        is_wanted = spool.runs_on != settings.host and (even_if_idle or spool.ids(OPEN))
+        if is_wanted and not spool.has_runner and _was_made_here(folder, spool):
             with contextlib.suppress(AdmitError):
                 spool.rename_host(settings.host)
 

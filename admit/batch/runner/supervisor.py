@@ -46,6 +46,8 @@ _HUNG_AFTER_SECONDS = 2.0
 """A start that is cancelled has this long to notice that by itself."""
 _HANDOVER_SECONDS = 0.02
 _RETRY_SECONDS = 1.0
+_TRIES_FOR_A_FOLDER = 4
+"""They take 7 seconds, in which a folder that is being mounted again may come back."""
 
 
 class Supervision:
@@ -170,9 +172,13 @@ class Supervision:
         may_pass = isinstance(error, StateAway | DiskFull | Shortage)
         if isinstance(error, OSError) or may_pass or not self._attempt_is_on_disk():
             return self._false_start(why.rpartition(": ")[2])
-        say_now(str(error))
         why = why if isinstance(error, NoLog) else _NOT_STARTED
-        if declined := attempts.declined(self._attempt, why, self._is_cancelled):
+        declined = attempts.declined(self._attempt, why, self._is_cancelled)
+        is_patient = self._attempt.false_starts < _TRIES_FOR_A_FOLDER
+        if not declined and is_patient and not os.access(self._job.folder, os.X_OK):
+            return self._false_start("its folder can't be entered")
+        say_now(str(error))
+        if declined:
             return declined
         job, outcome = self._job, Outcome("failed", error.exit_status)
         attempt = self._launching.with_code(self._attempt, has_succeeded=False)
