@@ -10,7 +10,8 @@ from admit.snapshot import hook
 from admit.snapshot.store import CodeStore
 
 _PACKAGE = "_admit_snapshot"
-_TEXTS = {path.name: path.read_bytes() for path in sorted(Path(hook.__file__).parent.glob("*.py"))}
+_FILES = sorted(Path(hook.__file__).parent.iterdir())  # `glob` would hide a disk that is away
+_TEXTS = {path.name: path.read_bytes() for path in _FILES if path.suffix == ".py"}
 _NAME = f"hook-{zlib.crc32(b''.join(_TEXTS.values())):08x}"
 
 

@@ -222,8 +222,13 @@ def _client(url: RedisUrl) -> Any:
 @functools.cache
 def _sources() -> dict[str, str]:
     """Each script by name, with the prelude before it."""
-    prelude = "".join(path.read_text("utf-8") for path in sorted(_LUA.glob("prelude/*.lua")))
-    return {path.stem: prelude + path.read_text("utf-8") for path in _LUA.glob("*.lua")}
+
+    def scripts_in(folder: Path) -> list[Path]:
+        # Not `glob`, which finds nothing in a folder that is away, and that would be remembered.
+        return sorted(path for path in folder.iterdir() if path.suffix == ".lua")
+
+    prelude = "".join(path.read_text("utf-8") for path in scripts_in(_LUA / "prelude"))
+    return {path.stem: prelude + path.read_text("utf-8") for path in scripts_in(_LUA)}
 
 
 @functools.cache
