@@ -120,7 +120,10 @@ REMOVALS = {
         'swap(None, "misreading_of_axis", lambda real: lambda axis: None)',
     ),
     "the exclusive attempt file": (
-        "batch/records/folder.py",
+        "batch/runner/starter.py",
+        "from unittest.mock import ANY\n"
+        "from admit.batch.records.folder import JobFolder\n"
+        'swap(None, "progress_of", lambda real: lambda attempt: ANY)\n'  # it sees the same file
         'swap(JobFolder, "begin_attempt", lambda real: lambda *given: real(*given) or True)',
     ),
     "the take in Redis": (
