@@ -52,6 +52,30 @@ def test_a_program_sees_what_it_would_have_seen_at_submission(project, edits, py
     assert bool(ran.remark) == bool(edits)
 
 
+@pytest.mark.parametrize("lister", ["listdir", "scandir"])
+@pytest.mark.parametrize("gone", ["conf", "conf/a.yaml"])
+def test_what_goes_in_the_instant_of_a_listing_is_listed(project, lister, gone):
+    program = f"""import ctypes, os, sys
+rename = ctypes.CDLL(None).rename  # unseen by the hook, as a person's change is
+sys.addaudithook(lambda event, _: event == 'os.{lister}' and rename(b'{gone}', b'data/gone'))
+print(sorted(getattr(entry, 'name', entry) for entry in os.{lister}('conf')))
+"""
+    ran = Submission(project, program).run()
+    assert not (project.folder / gone).exists()
+    assert (ran.out, ran.changed) == ("['a.yaml', 'group']", [])
+
+
+def test_a_script_that_is_replaced_in_the_instant_before_python_reads_it_is_named(project):
+    late_edit = """import ctypes, sys
+rename = ctypes.CDLL(None).rename
+sys.addaudithook(lambda event, _: event == 'cpython.run_file' and rename(b'data/new', b'train.py'))
+"""
+    project.write({"data/sitecustomize.py": late_edit, "data/new": "print('new')"})
+    job = Submission(project, ["env", f"PYTHONPATH={project.folder}/data", PYTHONS[0], "train.py"])
+    ran = job.run()
+    assert (ran.out, ran.changed) == ("new", ["train.py"])
+
+
 def test_data_and_new_files_are_read_as_they_are(project):
     job = Submission(project, "import extra; print(open('data/set').read(), open('n.yaml').read())")
     project.write({"data/set": "late", "n.yaml": "late", "extra.py": ""})

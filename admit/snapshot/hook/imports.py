@@ -96,9 +96,22 @@ def lead_main_script(view: View) -> None:
                 vars(starter)["_run_module_as_main"] = _main_of(path, sys.modules.get("runpy"))
                 sys.modules["runpy"] = starter
                 return starter
+            _check_before_first_line(view, name)
         raise ImportError
 
     sys.path_hooks.insert(0, is_archive)
+
+
+def _check_before_first_line(view: View, name: str) -> None:
+    """Name a script that was replaced after it was judged, and before Python had read it."""
+
+    def on_call(frame: Any, event: str, argument: object) -> None:
+        if frame.f_globals is vars(sys.modules["__main__"]):
+            sys.setprofile(None)
+            view.note_read_by_another([name])
+
+    if sys.getprofile() is None:
+        sys.setprofile(on_call)
 
 
 def _main_of(path: str, runpy: Any) -> Any:

@@ -89,15 +89,11 @@ def lead_reads(view: View, replace: Replacements) -> None:
         return [] if name is not None and view.is_missed(name) else real(path, **named)
 
     def listdir(path: Any = None, real: Any = os.listdir) -> Any:
-        missed, is_there = _missed_in(view, path)
-        return sorted({*(real(path) if is_there else ()), *missed}) if missed else real(path)
+        return _listing(view, path, real, lambda part: part)
 
     def scandir(path: Any = None, real: Any = os.scandir) -> Any:
-        missed, is_there = _missed_in(view, path)
-        if not missed:
-            return real(path)
-        found = [entry for entry in (real(path) if is_there else ()) if entry.name not in missed]
-        return _Scan([*found, *(_Entry("." if path is None else path, part) for part in missed)])
+        found = _listing(view, path, real, lambda part: _Entry("." if path is None else path, part))
+        return _Scan(found) if isinstance(found, list) else found
 
     def chdir(path: Any, real: Any = os.chdir) -> None:
         if isinstance(path, _PATHS):
@@ -207,7 +203,7 @@ def _status(view: View, name: str, path: Any, real: Callable[[], os.stat_result]
     except (FileNotFoundError, NotADirectoryError):
         if name in view.files and view.leads(name, None, is_read=True):
             return _status_of_text(view, name)
-        if name in view.folders and view.is_missed(name):
+        if name in view.folders and view.stands_in_for(name):
             return os.stat(view.store)
         raise
     if view.hides(name):
@@ -223,15 +219,23 @@ def _status_of_text(view: View, name: str) -> os.stat_result:
     return os.stat_result((mode, *fields[0][1:]), fields[1])
 
 
-def _missed_in(view: View, path: Any) -> tuple[list[Any], bool]:
-    """What has gone from a folder and is to be listed, and whether the folder itself is there."""
+def _listing(view: View, path: Any, real: Any, entry_of: Callable[[Any], Any]) -> Any:
+    """What `real` lists. For a folder of the version, that is a list with what has gone added."""
     make_way(view, path)
     name = view.name_of("." if path is None else path, is_folder=True)
     if name is None or name not in view.folders:
-        return [], True
-    missed = [part for part in view.folders[name] if view.is_missed(os.path.join(name, part))]
+        return real(path)
+    try:
+        found = list(real(path))
+    except FileNotFoundError:
+        if not view.stands_in_for(name):
+            raise
+        found = []
+    there = {os.fsdecode(getattr(entry, "name", entry)) for entry in found}
+    absent = (part for part in view.folders[name] if part not in there)
+    missed = (part for part in absent if view.stands_in_for(os.path.join(name, part)))
     as_bytes = path is not None and isinstance(os.fspath(path), bytes)
-    return [*map(os.fsencode, missed)] if as_bytes else missed, bool(status_of(view.path_of(name)))
+    return found + [entry_of(os.fsencode(part) if as_bytes else part) for part in missed]
 
 
 class _Entry:

@@ -22,6 +22,8 @@ WRITTEN, CARRIED = "written", "carried"
 """The marks that jobs leave for each other on a file. A carried file holds their results."""
 _MOST_FOLDERS_REMEMBERED = 10_000
 _SETTLED_SECONDS = 2
+_DELETED = " (deleted)"
+"""What Linux adds to the path of an open file that has been deleted."""
 _PRIME = 0xD6E8FEB86659FD93A3B195354A39B74D
 
 
@@ -135,11 +137,17 @@ class View:
 
     def is_missed(self, name: str) -> bool:
         """Whether a file or a folder of the version has gone, and the job is to find it even so."""
-        if status_of(self.path_of(name)):
-            return False
+        return not status_of(self.path_of(name)) and self.stands_in_for(name)
+
+    def stands_in_for(self, name: str) -> bool:
+        """Whether the job is to find a file or a folder that was just seen to be absent.
+
+        It does not look again, since a change of branch deletes a file and at once creates it.
+        """
         if name in self.files:
             return self.leads(name, None)
-        return any(self.is_missed(os.path.join(name, part)) for part in self.folders.get(name, ()))
+        parts = self.folders.get(name, ())
+        return any(self.stands_in_for(os.path.join(name, part)) for part in parts)
 
     def hides(self, name: str) -> bool:
         """Whether a new module or package would be imported in place of one of the version's."""
@@ -214,7 +222,9 @@ def _resolved(path: str) -> str:
             return "/"
         return os.path.normpath(os.path.join(_resolved(folder or "."), part))
     try:
-        return os.readlink(f"/proc/self/fd/{descriptor}")
+        real = os.readlink(f"/proc/self/fd/{descriptor}")
+        is_deleted = real.endswith(_DELETED) and not os.fstat(descriptor).st_nlink
+        return real[: -len(_DELETED)] if is_deleted else real
     except OSError:
         return "/"
     finally:
