@@ -18,6 +18,7 @@ from pathlib import Path
 
 import admit
 from faults import history
+from support.sshd import on_far_host
 
 _JOB = str(Path(__file__).with_name("survivor.py"))
 _MOST_UNFINISHED = 5
@@ -82,6 +83,8 @@ class Submitter:
             tag,
             *map(str, plan),
         ]
+        if is_offered:  # so that the job goes down with the host that runs it, and with no other
+            words = on_far_host(words)
         terms |= {"origin": self.origin, "by_command": by_command, "saves": way == "saves"}
         who = {"client": self.client, "site": self.site, "way": "offer" if is_offered else "submit"}
         _log(ask={"tag": tag, "at": 0, **who, "n": options["n"], "terms": terms})
