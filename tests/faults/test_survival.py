@@ -234,6 +234,17 @@ def test_a_step_of_the_clock_changes_no_order_delay_or_deadline(make_host):
     assert status_of(host, later)["reason"].startswith("begins at")
 
 
+def test_a_runner_that_is_woken_just_after_a_step_of_the_clock_keeps_its_deadlines(make_host):
+    host = make_host(1)
+    host.hold("gate")
+    host.env |= (clock := SteppedClock(host.folder)).variables
+    patient = submit(host, "--max-wait", "30m", "true")
+    for hours in range(1, 6):
+        clock.set_off_by(3600 * hours)
+        host.admit("wait", submit(host, "--live", "-n0", "true"))
+    assert status_of(host, patient)["state"] == "queued"
+
+
 def test_update_refuses_what_submit_would(make_host, redis):
     host = make_host(1, redis)
     host.admit("policy", "set", "max_time", "1h")

@@ -144,6 +144,9 @@ class Backlog:
             self._forget(job_id)
             return
         verdict = verdicts.decide(facts := self._facts_of(job))
+        if clock.step_since(job.clock):  # its times were read by the clock as it was set before
+            self.reload([job_id])
+            return
         if isinstance(verdict, verdicts.Leave):
             self._leave_to_another_host(job, facts.attempt)
             return
