@@ -274,6 +274,7 @@ def test_a_job_that_fits_a_free_card_starts_behind_any_number_of_kinds(host):
 def test_no_job_is_preempted_for_a_card_that_an_outsider_is_on(make_host):
     host = make_host(ONE_CARD)
     victim = submit_held(host, "victim", "--preemptible")
+    host.running("victim")
     host.spawn(*job(tag="outsider", until=host.folder / "outsider.done"))
     until(lambda: len(list(host.folder.glob("ctx/GPU-*"))) == 2)
     wanting = host.wait_in_line("wanting")
