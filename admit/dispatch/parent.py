@@ -145,10 +145,10 @@ class _Parent:
     def _take_signals(self, numbers: bytes) -> None:
         for trial in self._trials:
             if trial.status is None:
+                # A trial that has ended already may have been quicker to answer the same shutdown.
+                trial.is_cut_short |= signal.SIGTERM in numbers
                 trial.status = status_of(trial.process.pid, os.WNOHANG)
-                if trial.status is None:
-                    trial.is_cut_short |= signal.SIGTERM in numbers
-                elif trial.channel:
+                if trial.status is not None and trial.channel:
                     with contextlib.suppress(OSError):
                         send(trial.channel, None if trial.is_cut_short else trial.status)
 
