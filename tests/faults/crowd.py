@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import sys
 import threading
@@ -147,6 +148,8 @@ class Crowd:
 
     def _look_at(self, client):
         status, said = client.process.returncode, client.process.err
+        # Python itself answers a Ctrl-C that comes before admit has been loaded.
+        said = re.sub(r"(?s)Traceback((?!, in main\n).)*?\nKeyboardInterrupt\n", "", said)
         if "Traceback" in said:
             self.complaints.append(f"crash: {client.name}: {said[said.find('Traceback') :][:3000]}")
         elif status == 125 and not (client.way == "submit" and client.process.out):
