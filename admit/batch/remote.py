@@ -14,11 +14,12 @@ import admit
 from admit.batch.commands import control, logs
 from admit.batch.hosts import code_transfer, offers
 from admit.batch.hosts.intake import Intake, check_folder
+from admit.batch.hosts.pool import another_release, require_same_pool
 from admit.batch.hosts.revival import revive_here
 from admit.batch.hosts.ssh import REPLY
 from admit.batch.records.conditions import conditions_on_arrival
 from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
-from admit.errors import AdmitError, ConfigError, StoreDown
+from admit.errors import AdmitError
 from admit.job.command import original_environment
 from admit.job.environment import on_arrival, unpacked
 from admit.machine.machine import Machine
@@ -27,8 +28,6 @@ from admit.model.sweep import TrialAttempt
 from admit.snapshot.store import CodeStore
 from admit.util import records
 from admit.util.records import Record
-from admit.util.text import quoted
-from admit.util.users import current_user
 
 if TYPE_CHECKING:
     from admit.batch.sweeps.trial_logs import TrialLogs
@@ -62,16 +61,16 @@ class _FarEnd:
         name = "code" if question["do"].startswith("code_") else question["do"]
         operation = getattr(self, f"_do_{name}", None)
         if question["format"] != FORMAT or not operation:
-            raise _another_release(question["version"])
+            raise another_release(question["version"])
         self._said.clear()
         return {**operation(question), "said": self._said}
 
     def _do_check(self, question: Record) -> Record:
         if question["version"] != admit.__version__:  # it might skip an option that it lacks
-            raise _another_release(question["version"])
+            raise another_release(question["version"])
         job = records.from_record(JobRecord, question["job"])
         job_input = records.from_record(JobInput, question["input"])
-        self._require_same_pool(question)
+        require_same_pool(self._machine, question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
         self._lookup.folder.require_present()
         check_folder(job)
@@ -146,7 +145,7 @@ class _FarEnd:
         from admit.manage.doctor.findings import Findings
 
         def check_pool(machine: Machine) -> Findings:
-            self._require_same_pool(question)
+            require_same_pool(self._machine, question)
             yield from ()
 
         findings = examine(self._machine, {"pool": check_pool, "logout": check_logout})
@@ -158,22 +157,6 @@ class _FarEnd:
         if not job.record:
             raise NoSuchJob(f"it has no record of {job.id}", "see `admit jobs` there")
         return job
-
-    def _require_same_pool(self, question: Record) -> None:
-        """Raise unless this host would take and report a job where the caller looks for it."""
-        machine, fix = self._machine, "give it the same redis_url and namespace in its config file"
-        if question["user"] != current_user():
-            cause = f"you are {current_user()} there, and {question['user']} here"
-            raise ConfigError(cause, "use one account name on all hosts")
-        if not machine.has_redis:
-            raise ConfigError("it has no redis_url in a login by SSH", fix)
-        if question["namespace"] != machine.namespace:
-            raise ConfigError(f"it is in the namespace {quoted(machine.namespace)}", fix)
-        try:
-            if question["epoch"] not in (None, self._lookup.store.epoch()):
-                raise ConfigError(f"it uses another Redis, at {machine.connection.address}", fix)
-        except StoreDown as outage:
-            machine.say(f"{outage}; it can't take the job until that is back")
 
 
 def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoReturn:
@@ -187,11 +170,6 @@ def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoRetur
         _reply({})
         logs.copy(log, logs.writer(sys.stdout.buffer), is_over if follow else None)
     raise SystemExit
-
-
-def _another_release(version: object) -> AdmitError:
-    cause = f"it has admit {admit.__version__}, and this host {quoted(version)[1:-1]}"
-    return AdmitError(cause, "install the same release on both")
 
 
 def _reply(reply: Record) -> None:

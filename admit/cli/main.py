@@ -39,7 +39,7 @@ class _LazyGroup(CommandsFirst):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _OTHERS_WORDS and not ctx.resilient_parsing:
             raise BadRequest(f"there is no command {cmd_name}", _OTHERS_WORDS[cmd_name])
-        if cmd_name not in (*COMMANDS, "_remote", "_part"):
+        if cmd_name not in (*COMMANDS, "_remote", "_part", "_attach"):
             return None
         name = cmd_name.lstrip("_")
         command: click.Command = getattr(importlib.import_module(f"admit.cli.{name}"), name)

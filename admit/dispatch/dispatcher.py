@@ -25,6 +25,7 @@ from admit.dispatch.trial import TrialProcess
 from admit.errors import AdmitError, CommandError, Shortage
 from admit.job import preload
 from admit.job.command import original_environment
+from admit.job.port import Port
 from admit.job.signals import USER_SIGNALS, signals_into
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
@@ -328,22 +329,30 @@ class Dispatcher:
         settings, kill_after = self._machine.settings, self._request.kill_after
         process = TrialProcess(settings, holder, kill_after, lambda: self._events.put(_NO_SIGNAL))
         started: queue.SimpleQueue[Launch | None] = queue.SimpleQueue()
-        over, launch = threading.Event(), None
+        over, launch, port = threading.Event(), None, Port()
+
+        def see_it_out() -> None:
+            with contextlib.closing(port):
+                self._wait_for_trial(token, started.get(), holder, over)
+
         try:
-            start_thread("trial", lambda: self._wait_for_trial(token, started.get(), holder, over))
+            start_thread("trial", see_it_out)
             if holder:
                 holder.keep(process.end)
             else:
                 end_at_time_limit(self._request.time_limit, process.end, over)
-            launch = self._launch(token, process, holder)
+            launch = self._launch(token, process, holder, port)
         finally:
             started.put(launch)
         return launch is not None
 
-    def _launch(self, token: str, process: TrialProcess, holder: Holder | None) -> Launch | None:
+    def _launch(
+        self, token: str, process: TrialProcess, holder: Holder | None, port: Port
+    ) -> Launch | None:
         """Take a trial from the source, and start its process. None if that came to nothing."""
         where = holder.describe() if holder else "the CPU"
         variables = holder.variables if holder else no_gpu_variables(self._environment)
+        variables = variables | port.variables
         labels = {device.uuid: device.label for device in holder.devices} if holder else {}
         seat = Seat(token, where, variables, labels)
         if not self._is_taking_trials or not (launch := self._source.take(seat)):

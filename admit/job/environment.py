@@ -11,13 +11,15 @@ from admit.util.portable_text import native, portable
 
 Environment = dict[str, str]
 
+RESULT = "ADMIT_RESULT"
+"""Names the file in which a trial or a submitted job may leave a JSON object."""
 PLACEMENT = VISIBLE, ORDER, LEASE, "CUDA_MPS_PIPE_DIRECTORY"
 """The variables that decide which devices a job may get, and how it is told of them."""
 
 # Set by admit for a job, and untrue of any job that this one submits.
 _OF_THE_ENCLOSING_JOB = re.compile(
     rf"{VISIBLE}|ADMIT_(LEASE|GPU_UUIDS|GPU_COUNT|MEMORY_BYTES|SWEEP|TRIAL|ATTEMPT|JOB(_.*)?"
-    r"|EXIT_STATUS|LOG|RESULT|ALLOWED_DEVICES)"
+    r"|EXIT_STATUS|LOG|RESULT|PORT|ALLOWED_DEVICES)"
 )
 _OF_THIS_HOST = re.compile(
     r"(ADMIT|SSH|SLURM|VSCODE|XDG_SESSION)_.*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_MPS_.*_DIRECTORY"

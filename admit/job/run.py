@@ -13,6 +13,7 @@ from admit.errors import Unavailable
 from admit.job.command import Command, original_environment
 from admit.job.foreground import Supervisor
 from admit.job.hints import Hints
+from admit.job.port import Port
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.request import Request
@@ -22,7 +23,8 @@ def run_job(
     machine: Machine, request: Request, command: Command, means_to_nest: bool = False
 ) -> int:
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
-    environment = original_environment()
+    environment, port = original_environment(), Port()
+    environment |= port.variables
     supervisor = Supervisor(Interrupts(), request.kill_after, machine)
     context = (
         RequestContext(environment, no_nest_option=None)
@@ -33,7 +35,8 @@ def run_job(
         if not (holder := _start_on_gpus(machine, request, command, supervisor, context)):
             machine.helper.reap()
             end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
-            supervisor.start(command, environment | no_gpu_variables(environment), None)
+            environment |= no_gpu_variables(environment)
+            supervisor.start(command, environment, None)
             return supervisor.wait()[1]
 
         machine.helper.reap()

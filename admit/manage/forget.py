@@ -15,8 +15,8 @@ from admit.manage import drains
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
 from admit.model.device import identified_gpus
-from admit.model.job import RunnerNotice
 from admit.model.readings import Published
+from admit.model.runner_notice import RunnerNotice
 from admit.store import forgotten
 from admit.store.fleet import Fleet, own_name
 from admit.store.host_drains import HostDrains, drained_hosts, drop_stale_notes

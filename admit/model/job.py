@@ -1,6 +1,6 @@
 """What is stored about a submitted job. The field names are JSON keys.
 
-A `JobRecord` stays in its user's own files. Only a `Summary` and a `RunnerNotice` are shared.
+A `JobRecord` stays in its user's own files. Only a `Summary` is shared.
 """
 
 from dataclasses import dataclass
@@ -19,8 +19,6 @@ MAX_QUEUED = 100_000
 MAX_HOSTS = 8
 """The most that get one job."""
 KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
-SILENT_AFTER = 5.0
-"""A runner shows that it is alive once a second, and is silent after this long."""
 SWEEP_CANCELLED = 130
 """The exit status by which a sweep's part tells its supervisor that the sweep was cancelled."""
 
@@ -316,29 +314,6 @@ class Bids:
 
     host: str
     bids: tuple[Bid, ...] = ()
-
-
-@dataclass(frozen=True)
-class RunnerNotice:
-    """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
-
-    id: str
-    host: str
-    queued: int = 0
-    """A job that is offered to several hosts counts on each."""
-    running: int = 0
-    user: str = ""
-    trouble: str | None = None
-    """What keeps it from queueing or starting its jobs, such as a full disk."""
-    held: tuple[str, ...] = ()
-    """For the first few jobs that wait because of a changed file: the id, a space, and why."""
-    folder: str = ""
-    """A checksum of its `JobFolder`'s path."""
-    silent_seconds: float = observed(0.0)
-
-    @property
-    def is_silent(self) -> bool:
-        return self.silent_seconds > SILENT_AFTER
 
 
 @dataclass(frozen=True)

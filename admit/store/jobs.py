@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from admit.model.job import FORMAT, SILENT_AFTER, Bids, Listing, RunnerNotice, Summary, progress_of
+from admit.model.job import FORMAT, Bids, Listing, Summary, progress_of
+from admit.model.runner_notice import SILENT_AFTER, RunnerNotice
 from admit.store.connection import Connection
 from admit.util import records
 

@@ -22,8 +22,8 @@ from admit.views.runners import local_runners
 from admit.views.schema import HostStatus, Status
 
 if TYPE_CHECKING:
-    from admit.model.job import RunnerNotice
     from admit.model.readings import LeaseObservation
+    from admit.model.runner_notice import RunnerNotice
 
 
 def local_status(machine: Machine) -> Status:

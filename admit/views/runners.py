@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from admit.claims import notices
 from admit.machine.machine import Machine
-from admit.model.job import RunnerNotice
+from admit.model.runner_notice import RunnerNotice
 from admit.views.schema import RunnerStatus
 
 

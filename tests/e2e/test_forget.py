@@ -8,8 +8,8 @@ from exporter.harness import Exporter
 
 from admit.machine.machine import Machine
 from admit.manage import drains
-from admit.model.job import RunnerNotice
 from admit.model.readings import Readings
+from admit.model.runner_notice import RunnerNotice
 from admit.store.fleet import Fleet
 from admit.store.forgotten import read_forgotten
 from admit.store.history import read_history

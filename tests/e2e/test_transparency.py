@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from admit.job.port import PORTS
 from support import until
 from support.host import ADMIT
 
@@ -41,6 +42,7 @@ def test_the_job_gets_what_it_would_have_got_without_admit(host):
     assert admitted["fds"].pop() >= 100
     assert admitted == plain
     assert len(added.pop("ADMIT_LEASE")) == 12
+    assert int(added.pop("ADMIT_PORT")) in PORTS
     assert added == {
         "CUDA_VISIBLE_DEVICES": "0",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

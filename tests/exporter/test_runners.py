@@ -11,7 +11,7 @@ from rich.console import Console
 from admit.claims import notices
 from admit.cli.render.status import render_status
 from admit.machine.machine import Machine
-from admit.model.job import RunnerNotice
+from admit.model.runner_notice import RunnerNotice
 from admit.store.jobs import JobStore
 from admit.util.users import current_user
 from admit.views import describe

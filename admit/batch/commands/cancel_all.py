@@ -15,7 +15,8 @@ from admit.errors import AdmitError, StoreError
 from admit.machine.permissions import require_admin
 from admit.manage.cancel import end, live_claims
 from admit.model.claim import Claim
-from admit.model.job import QUEUED, SILENT_AFTER, RunnerNotice, part_name
+from admit.model.job import QUEUED, part_name
+from admit.model.runner_notice import SILENT_AFTER, RunnerNotice
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.progress import active_sweeps
 from admit.sweep.status import read_sweep

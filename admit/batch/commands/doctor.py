@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import admit
 from admit.batch.hosts import ssh, systemd
-from admit.batch.hosts.offers import pool_terms
+from admit.batch.hosts.pool import pool_terms
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Finding, Findings

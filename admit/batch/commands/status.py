@@ -15,8 +15,9 @@ from admit.machine.machine import Machine
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
 from admit.model.code import Code
-from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED, RunnerNotice
+from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
 from admit.model.policy import Policy
+from admit.model.runner_notice import RunnerNotice
 from admit.planner import queue
 from admit.util.moments import format_moment
 from admit.util.portable_text import native

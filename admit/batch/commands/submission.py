@@ -2,14 +2,14 @@
 
 import functools
 import os
-import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
+from admit.batch.commands.dependencies import dependencies
 from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
 from admit.batch.hosts.intake import Intake
 from admit.batch.records.folder import JobFolder
@@ -18,7 +18,7 @@ from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh
 from admit.machine.machine import Machine
 from admit.model.claim import LEASE
-from admit.model.job import DONE, Dependency, JobRecord
+from admit.model.job import JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
@@ -30,7 +30,7 @@ from admit.util.portable_text import portable
 from admit.util.users import current_user
 
 HERE, ANY = "here", "any"
-MAX_DEPENDENCIES = MAX_RETRIES = 1000
+MAX_RETRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def new_job(
     except OSError:
         raise ConfigError("the current folder has been deleted", "cd to another") from None
     settings, log = machine.settings, options.log
-    after, was_after = _dependencies(machine, options)
+    after, was_after = dependencies(machine, options.after, options.after_any)
     return JobRecord(
         new_id(),
         current_user(),
@@ -199,34 +199,3 @@ def _environment(machine: Machine, reservation: str | None) -> Environment:
         return afresh(inherited | {LEASE: ""}) | {LEASE: claim.id}
     exported = LEASE in inherited and machine.folder.scan().holders.get(inherited[LEASE].strip())
     return inherited if exported and exported.claim.is_reservation else afresh(inherited)
-
-
-def _dependencies(
-    machine: Machine, options: SubmitOptions
-) -> tuple[tuple[Dependency, ...], tuple[str, ...]]:
-    """The jobs named by `--after` and `--after-any`, and apart those that have succeeded."""
-    wanted = dict.fromkeys(_words(options.after_any), False)
-    wanted |= dict.fromkeys(_words(options.after), True)
-    if not wanted:
-        return (), ()
-    if len(wanted) > MAX_DEPENDENCIES:
-        raise BadRequest(
-            f"--after names {len(wanted):,} jobs", f"name at most {MAX_DEPENDENCIES:,}"
-        )
-    from admit.batch.records.lookup import JobLookup
-
-    lookup = JobLookup(machine)
-    jobs = [(lookup.latest_try(lookup.find_own(typed)), must) for typed, must in wanted.items()]
-    after = tuple(Dependency(j.id, j.hosts, must) for j, must in jobs if j.state != DONE)
-    return after, tuple(job.id for job, _ in jobs if job.state == DONE)
-
-
-def _words(lists: Iterable[str]) -> list[str]:
-    """The ids or names in some lists. Spaces separate ids, but may be part of a name."""
-    words = []
-    for text in lists:
-        separator = r"[,\s]" if re.fullmatch(r"[0-9a-fA-F,\s]*", text) else ","
-        if not (found := [word.strip() for word in re.split(separator, text) if word.strip()]):
-            raise BadRequest("--after names no job", "see whether the submit before it failed")
-        words += found
-    return words

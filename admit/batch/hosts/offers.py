@@ -11,6 +11,7 @@ from dataclasses import replace
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
 from admit.batch.hosts.intake import Intake
+from admit.batch.hosts.pool import pool_terms
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.lookup import JobLookup
@@ -222,17 +223,6 @@ def sound_out(
         return invitation.offer
 
     return ssh.on_each(ask, addresses)
-
-
-def pool_terms(machine: Machine) -> records.Record:
-    """What another host needs to tell whether it is in this one's pool."""
-    epoch = None
-    if machine.has_redis:
-        try:
-            epoch = JobLookup(machine).store.epoch()
-        except StoreDown as outage:
-            machine.note_outage(outage, "a job for several hosts can't start until it is back")
-    return {"user": current_user(), "namespace": machine.settings.namespace, "epoch": epoch}
 
 
 def _call_off(lookup: JobLookup, job: JobRecord, announce: Callable[[], None]) -> None:

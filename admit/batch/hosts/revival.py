@@ -12,7 +12,7 @@ from admit.batch.records.spool import OPEN
 from admit.claims import notices
 from admit.errors import Shortage, StoreDown, StoreError
 from admit.machine.machine import Machine
-from admit.model.job import RunnerNotice
+from admit.model.runner_notice import RunnerNotice
 from admit.util.threads import start_thread
 from admit.util.users import current_user
 

@@ -5,6 +5,7 @@
     attempts/ID.N.PID its sign of life, while it runs: see `life.py`
     attempts/ID.MARK  empty: `cancel` has been asked for, a hook has been run, or it was `offered`
     logs/ID.log       a job's output
+    logs/ID.json      its result, if it has written one
     hooks.log         that of every hook
 
 Nothing here depends on a lock, so hosts can share it over NFS. What can't be read raises
@@ -29,7 +30,8 @@ from admit.batch.records.spool import Spool
 from admit.claims import notices
 from admit.claims.folder import ClaimFolder
 from admit.errors import ConfigError, StateAway
-from admit.model.job import FORMAT, LOST, RUNNING, Attempt, JobInput, JobRecord, RunnerNotice
+from admit.model.job import FORMAT, LOST, RUNNING, Attempt, JobInput, JobRecord
+from admit.model.runner_notice import RunnerNotice
 from admit.settings import Settings
 from admit.util import mounts, records
 from admit.util.files import (
@@ -140,6 +142,9 @@ class JobFolder:
 
     def default_log(self, job_id: str) -> str:
         return f"{self.path}/logs/{job_id}.log"
+
+    def result_path(self, job_id: str) -> str:
+        return f"{self.path}/logs/{job_id}.json"
 
     def latest_attempt(self, job_id: str) -> Attempt | None:
         latest = None

@@ -1,5 +1,6 @@
 """In a supervisor: taking on a job's log, folder and environment, and finding its command."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -13,7 +14,8 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
 from admit.errors import AdmitError, ConfigError, DiskFull
 from admit.job.command import Command
-from admit.job.environment import Environment, unpacked
+from admit.job.environment import RESULT, Environment, unpacked
+from admit.job.port import Port
 from admit.model.code import ALL_CONFIG, MOST_NAMES
 from admit.model.job import JOB_VARIABLE, Attempt, JobInput, JobRecord
 from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
@@ -56,6 +58,8 @@ class Launching:
         environment = {"PYTHONUNBUFFERED": "1"} | unpacked(job_input.variables)
         if not job.sweep:  # whose trials get devices of their own
             environment |= holder.variables if holder else no_gpu_variables(environment)
+            self._port = Port()
+            environment |= self._port.variables | {RESULT: self._folder.result_path(job.id)}
         environment |= {JOB_VARIABLE: job.id, "ADMIT_JOB_NAME": job.name}
         environment["ADMIT_ATTEMPT"] = str(self._attempt.starts)
         if "PWD" in environment:
@@ -70,6 +74,8 @@ class Launching:
         job, attempt, conditions = self._job, self._attempt, self._conditions
         words: Sequence[str] = job.command
         environment = self._environment
+        with contextlib.suppress(OSError):  # an earlier attempt's
+            os.unlink(self._folder.result_path(job.id))
         if job.sweep:
             words = (*python_command(ADMIT), "_part", str(self._spool.path))
         elif job.snapshot:

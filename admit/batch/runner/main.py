@@ -28,7 +28,7 @@ from admit.claims import notices
 from admit.errors import AdmitError, StateAway
 from admit.job import preload
 from admit.machine.machine import Machine
-from admit.model.job import RunnerNotice
+from admit.model.runner_notice import RunnerNotice
 from admit.settings import load_settings
 from admit.util import clock, processes
 from admit.util.speech import say_now

@@ -15,7 +15,8 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.runner.verdicts import Facts
 from admit.errors import ConfigError, StoreError
 from admit.machine.machine import Machine
-from admit.model.job import Attempt, Bid, Bids, JobRecord, Listing, RunnerNotice, Summary
+from admit.model.job import Attempt, Bid, Bids, JobRecord, Listing, Summary
+from admit.model.runner_notice import RunnerNotice
 from admit.util.users import current_user
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from admit.errors import ConfigError
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.model.claim import Claim
-from admit.model.job import RunnerNotice
 from admit.model.policy import Policy
 from admit.model.readings import Activity, Readings
+from admit.model.runner_notice import RunnerNotice
 from admit.model.sweep import SweepProgress
 from admit.store.fleet import REMEMBERED_SECONDS, Fleet
 from admit.store.forgotten import read_forgotten

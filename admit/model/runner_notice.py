@@ -1,0 +1,31 @@
+"""What a runner of submitted jobs tells its host and the pool. The field names are JSON keys."""
+
+from dataclasses import dataclass
+
+from admit.util.records import observed
+
+SILENT_AFTER = 5.0
+"""A runner shows that it is alive once a second, and is silent after this long."""
+
+
+@dataclass(frozen=True)
+class RunnerNotice:
+    """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
+
+    id: str
+    host: str
+    queued: int = 0
+    """A job that is offered to several hosts counts on each."""
+    running: int = 0
+    user: str = ""
+    trouble: str | None = None
+    """What keeps it from queueing or starting its jobs, such as a full disk."""
+    held: tuple[str, ...] = ()
+    """For the first few jobs that wait because of a changed file: the id, a space, and why."""
+    folder: str = ""
+    """A checksum of its `JobFolder`'s path."""
+    silent_seconds: float = observed(0.0)
+
+    @property
+    def is_silent(self) -> bool:
+        return self.silent_seconds > SILENT_AFTER
