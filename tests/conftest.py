@@ -135,6 +135,16 @@ def make_lab(make_host, redis, scratch):
 
 
 @pytest.fixture
+def login(make_host, host, scratch):
+    """A machine with no GPU, from which `--on any` reaches `host`. There is no Redis."""
+    client = make_host(0)
+    client.env |= {k: v for k, v in host.env.items() if k.startswith("TEST_")}
+    client.env |= {"ADMIT_SIMULATE": "", **warm.remote_admit()}
+    Network(scratch / "network", [host], [client])
+    return client
+
+
+@pytest.fixture
 def no_runner_crashes(scratch):
     yield
     assert not (crashes := crashes_of_runners(scratch)), crashes[0]

@@ -16,7 +16,7 @@ from admit.batch.hosts import code_transfer, offers
 from admit.batch.hosts.intake import Intake, check_folder
 from admit.batch.hosts.pool import another_release, require_same_pool
 from admit.batch.hosts.revival import revive_here
-from admit.batch.hosts.ssh import REPLY
+from admit.batch.hosts.ssh import MAX_LINE_BYTES, reply
 from admit.batch.records.conditions import conditions_on_arrival
 from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
 from admit.errors import AdmitError
@@ -32,8 +32,6 @@ from admit.util.records import Record
 if TYPE_CHECKING:
     from admit.batch.sweeps.trial_logs import TrialLogs
 
-MAX_LINE_BYTES = 128 << 20
-
 
 def serve(open_machine: Callable[[], Machine]) -> None:
     """Answer until stdin ends. A failure is a reply too, with admit's usual cause and fix."""
@@ -41,9 +39,9 @@ def serve(open_machine: Callable[[], Machine]) -> None:
     while line := sys.stdin.buffer.readline(MAX_LINE_BYTES):
         try:
             far_end = far_end or _FarEnd(open_machine())
-            _reply(far_end.answer(records.loads(line)))
+            reply(far_end.answer(records.loads(line)))
         except AdmitError as error:
-            _reply({"error": [error.cause, error.fix, error.exit_status]})
+            reply({"error": [error.cause, error.fix, error.exit_status]})
         except (ValueError, KeyError, TypeError, AttributeError):
             raise AdmitError("that is no hand-over", "use `admit submit --on`") from None
 
@@ -167,11 +165,6 @@ def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoRetur
         return caller_has_gone or has_ended()
 
     with log:
-        _reply({})
+        reply({})
         logs.copy(log, logs.writer(sys.stdout.buffer), is_over if follow else None)
     raise SystemExit
-
-
-def _reply(reply: Record) -> None:
-    sys.stdout.buffer.write(b"\n" + REPLY + records.dumps(reply).encode() + b"\n")
-    sys.stdout.buffer.flush()

@@ -3,7 +3,18 @@
 import click
 
 _COMMON = (
-    *("--grid", "--file", "--table", "--count", "--resume", "-n", "--for", "--on", "--name"),
+    *(
+        "--grid",
+        "--file",
+        "--table",
+        "--count",
+        "--resume",
+        "-n",
+        "--for",
+        "--on",
+        "--port",
+        "--name",
+    ),
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )

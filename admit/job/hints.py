@@ -98,5 +98,5 @@ class Hints:
             return ""
         return (
             f"suitable devices are free on {', '.join(hosts)}: "
-            f"to run there, use `admit submit --on {','.join(hosts)}`"
+            f"to run there, add `--on {','.join(hosts)}`"
         )

@@ -8,10 +8,12 @@ network namespace, and goes with the process.
 import contextlib
 import errno
 import os
+import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from admit.errors import Shortage
+from admit.errors import AdmitError, BadRequest, Shortage
+from admit.util.text import quoted
 
 PORT = "ADMIT_PORT"
 PORTS = range(20000, 29000)
@@ -43,6 +45,27 @@ class Port:
 
     def close(self) -> None:
         self._mark.close()
+
+
+def parse_port(value: str) -> int:
+    if not re.fullmatch("[0-9]{1,5}", text := value.strip()) or not 1 <= int(text) <= 65535:
+        raise BadRequest(f"{quoted(value)} is not a port", "write one number, such as 8888")
+    return int(text)
+
+
+def exact_port(number: int) -> Port:
+    if (port := Port(number)).number != number:
+        raise port_in_use(number, "it is in use, or only root may have it")
+    return port
+
+
+def port_in_use(number: int, why: str) -> AdmitError:
+    return AdmitError(f"can't listen on port {number}: {why}", "give --port another")
+
+
+def with_port(words: Iterable[str], number: int) -> list[str]:
+    """A command with `{port}` filled in. `${port}` is a shell's own."""
+    return [re.sub(r"(?<!\$)\{port\}", str(number), word) for word in words]
 
 
 def is_free(number: int) -> bool:

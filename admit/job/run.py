@@ -1,7 +1,10 @@
 """`admit run`, from the wait to the release."""
 
+import contextlib
 import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from admit.admission.environment import no_gpu_variables
 from admit.admission.fallback import CpuFallback
@@ -19,46 +22,58 @@ from admit.machine.machine import Machine
 from admit.model.request import Request
 
 
+class Start(NamedTuple):
+    """A job that may start now: on a holder's devices, or with none on the CPU."""
+
+    holder: Holder | None
+    command: Command
+    environment: Mapping[str, str]
+    """Without the variables of its devices."""
+
+
 def run_job(
-    machine: Machine, request: Request, command: Command, means_to_nest: bool = False
+    machine: Machine, request: Request, command: Command, port: Port, means_to_nest: bool = False
 ) -> int:
     """Wait, run and release. Returns the status to exit with: negative for a signal."""
-    environment, port = original_environment(), Port()
-    environment |= port.variables
+    context = RequestContext(original_environment() | port.variables)
+    if means_to_nest:
+        context.no_nest_option = None
+    return supervise(machine, request, _wait(machine, request, command, context))
+
+
+def supervise(
+    machine: Machine, request: Request, wait: contextlib.AbstractContextManager[Start]
+) -> int:
+    """Start the job inside `wait`, which then leaves the queue, and see it out."""
     supervisor = Supervisor(Interrupts(), request.kill_after, machine)
-    context = (
-        RequestContext(environment, no_nest_option=None)
-        if means_to_nest
-        else RequestContext(environment)
-    )
     with machine:
-        if not (holder := _start_on_gpus(machine, request, command, supervisor, context)):
-            machine.helper.reap()
-            end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
-            environment |= no_gpu_variables(environment)
-            supervisor.start(command, environment, None)
-            return supervisor.wait()[1]
+        with wait as (holder, command, environment):
+            if holder:
+                holder.keep(supervisor.end)
+            else:
+                machine.helper.reap()
+                end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
+            variables = holder.variables if holder else no_gpu_variables(environment)
+            supervisor.start(command, {**environment, **variables}, holder)
+        if not holder:
+            return supervisor.wait().status
 
         machine.helper.reap()
         # The stand-in can see the job out, but it does not reclaim an idle one.
-        ending, status, _ = supervisor.wait(may_leave=not holder.idle_timeout)
+        outcome = supervisor.wait(may_leave=not holder.idle_timeout)
         if supervisor.left_running:
             holder.abandon()
         else:
-            holder.release(ending)
+            holder.release(outcome.ending)
         if supervisor.daemons:
             machine.say(f"{supervisor.daemons} detached from the job, and has no lease from now on")
-        return status
+        return outcome.status
 
 
-def _start_on_gpus(
-    machine: Machine,
-    request: Request,
-    command: Command,
-    supervisor: Supervisor,
-    context: RequestContext,
-) -> Holder | None:
-    """Wait for devices and start the job on them. None if it is to run on the CPU instead."""
+@contextlib.contextmanager
+def _wait(
+    machine: Machine, request: Request, command: Command, context: RequestContext
+) -> Iterator[Start]:
     hints = Hints(machine, request)
 
     def on_wait(line: str) -> None:
@@ -73,10 +88,9 @@ def _start_on_gpus(
             machine.say(
                 f"{holder.claim.id} runs on {holder.describe()}{holder.pools_limit(request)}"
             )
-            holder.keep(supervisor.end)
-            supervisor.start(command, {**context.environment, **holder.variables}, holder)
-            return holder
+            yield Start(holder, command, context.environment)
+            return
     except Unavailable as refusal:  # it has left the queue, so a slow hint holds nobody up
         fix = refusal.fix or waiter.nesting_note or hints.best(waiter.entry.claim)
         raise Unavailable(refusal.cause, fix) from None
-    return None
+    yield Start(None, command, context.environment)

@@ -27,7 +27,7 @@ def find_claim(machine: Machine, typed: str) -> Claim:
         only_one(beginning, [claim.id for claim in found])
         return found[0]
     if named := [claim for claim in my_claims(machine) if claim.name == typed.strip()]:
-        if len(named) > 1:
+        if len({claim.job or claim.id for claim in named}) > 1:  # one job may wait on many hosts
             some = ", ".join(claim.id for claim in named[:3])
             raise BadRequest(
                 f"{len(named)} of yours are named {quoted(typed)}", f"give one of {some}"

@@ -10,6 +10,8 @@ from admit.planner.holdings import FREE
 from admit.planner.plan import Plan
 
 _HOUR = 3600.0
+SECONDS_BEFORE_PREEMPTING = 3.0
+"""Time for a host that has free devices to take a job on offer, so that nothing need be ended."""
 HEAD_START_PER_DEVICE = 0.2
 _MOST_DEVICES_COUNTED = 7
 """So that the longest delay is within the time that other waiters allow for a grant."""

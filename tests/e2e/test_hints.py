@@ -42,7 +42,7 @@ def test_it_names_a_host_with_free_cards(make_host, redis):
     Exporter(there)
     here.hold("first")
     until(lambda: len(here.status("--all")["hosts"]) == 2)
-    hint = "suitable devices are free on node1: to run there, use `admit submit --on node1`\n"
+    hint = "suitable devices are free on node1: to run there, add `--on node1`\n"
     assert here.refuses("run", "--no-wait", "true", status=75).endswith(f"(first); {hint}")
 
     waiting = here.wait_in_line("second").says(f"admit: {hint}")

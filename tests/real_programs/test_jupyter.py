@@ -1,11 +1,14 @@
-"""The recipe for Jupyter, in a real kernel."""
+"""The recipe for Jupyter, in a real kernel and a real server."""
 
+import contextlib
+import json
 import sys
+import urllib.request
 
 import pytest
 from sweep import recipes
 
-from support import until
+from support import free_port, until
 
 from .listeners import listening
 
@@ -79,3 +82,25 @@ def test_a_cell_can_launch_a_hydra_multirun(host, kernel):
     assert "by pickle" in kernel.run(MULTIRUN)
     assert [path.read_text() for path in host.folder.glob("ran-*")] == ["1", "1"]
     assert leases(host) == [0, 0]
+
+
+def test_a_client_here_runs_a_cell_on_a_server_there(login, host):
+    import websocket
+
+    (command,) = recipes.blocks("Jupyter", "sh")
+    here = f"localhost:{(port := free_port())}"
+    variables = {"JUPYTER_TOKEN": "test", "JUPYTER_RUNTIME_DIR": login.folder / "runtime"}
+    line = f"exec {command.strip().replace('8888', str(port))} --allow-root"
+    server = login.spawn("sh", "-c", line, env=variables).says("is running at")
+    with urllib.request.urlopen(f"http://{here}/api/kernels?token=test", b"{}") as reply:
+        channels = f"ws://{here}/api/kernels/{json.load(reply)['id']}/channels?token=test"
+    cell = "import os; print(os.environ['ADMIT_HOST'], os.environ['ADMIT_GPU_UUIDS'])"
+    header = {"msg_id": "1", "msg_type": "execute_request", "session": "1", "version": "5.3"}
+    request = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+    with contextlib.closing(websocket.create_connection(channels, 60)) as kernel:
+        kernel.send(json.dumps(request | {"content": {"code": cell, "silent": False}}))
+        printed = next(m for m in map(json.loads, kernel) if m["msg_type"] == "stream")
+    assert printed["content"]["text"] == f"{host.name} {host.uuids[0]}\n"
+    server.terminate()
+    assert server.ends() == 0
+    until(lambda: host.states() == ["free", "free"])

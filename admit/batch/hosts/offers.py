@@ -22,6 +22,7 @@ from admit.job.environment import Environment, on_arrival, packed, travelling
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.model.job import MAX_HOSTS, JobInput, JobRecord, Offer
+from admit.model.request import Request
 from admit.snapshot.store import CodeStore
 from admit.util import records
 from admit.util.portable_text import native
@@ -124,7 +125,7 @@ def offer(
     willing: dict[str, _Invitation] = {}
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:
-        ordered = _by_prospects(machine, job, addresses)
+        ordered = by_prospects(machine, job.request, addresses)
         left = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
         while left and (room := MAX_HOSTS - len(willing)):
             invited, left = left[:room], left[room:]
@@ -243,15 +244,15 @@ def _call_off(lookup: JobLookup, job: JobRecord, announce: Callable[[], None]) -
     lookup.machine.say(f"a host may have started it even so; see `admit jobs {job.id}`")
 
 
-def _by_prospects(machine: Machine, job: JobRecord, addresses: Sequence[str]) -> list[str]:
+def by_prospects(machine: Machine, request: Request, addresses: Sequence[str]) -> list[str]:
     """The hosts where the job may start soonest first, if not all can have it."""
-    if len(addresses) <= MAX_HOSTS:
+    if len(addresses) <= MAX_HOSTS or not machine.has_redis:
         return list(addresses)
+    from admit.views import prospects
     from admit.views.fleet import fleet_status
-    from admit.views.prospects import by_prospects
 
     with contextlib.suppress(StoreDown):
-        return by_prospects(addresses, job.request, fleet_status(machine), time.time())
+        return prospects.by_prospects(addresses, request, fleet_status(machine), time.time())
     return list(addresses)
 
 

@@ -24,12 +24,14 @@ from admit.errors import AdmitError, ConfigError
 from admit.model.job import FORMAT
 from admit.settings import Settings, is_host_name
 from admit.util import records
+from admit.util.programs import ADMIT, python_command
 from admit.util.spawning import spawn
 from admit.util.text import quoted
 
 REPLY = b"admit-reply "
 """Each reply's line begins so, since the account's start-up files may print first."""
 REPLY_SECONDS = 90.0
+MAX_LINE_BYTES = 128 << 20
 _MOST_AT_ONCE = 8
 """By default an sshd, and so a gateway, drops connections once 10 have yet to log in."""
 _MOST_LOGINS = 6
@@ -69,10 +71,11 @@ class Call:
         address: str,
         connect_seconds: int = 10,
         login_seconds: float = REPLY_SECONDS,
+        command: str = "_remote",
     ) -> None:
         if not is_host_name(address):
             raise FarError(quoted(address), "that is not a host", "write a name that ssh knows")
-        self.address, self._ssh = address, settings.ssh
+        self.address, self._ssh, self._command = address, settings.ssh, command
         own = "BatchMode=yes", f"ConnectTimeout={connect_seconds}", "ServerAliveInterval=15"
         self._options = [f"-o{option}" for option in (*own, *_AS_SCP_DOES)]
         self._program = settings.remote_admit or _own_program()
@@ -113,6 +116,10 @@ class Call:
         if self._process.wait():
             raise self._failure()
 
+    def descriptors(self) -> tuple[int, int]:
+        """Copies of the pipes from the far end and to it, for use after the reply."""
+        return os.dup(self._output), os.dup(self._input)
+
     def hang_up(self) -> None:
         """From any thread: have `ask` raise now."""
         self._has_hung_up = True
@@ -123,15 +130,18 @@ class Call:
         with contextlib.suppress(OSError), self._said, self._process:
             pass  # leaving the block closes the pipes, and waits
 
+    def _words(self) -> list[str]:
+        far_command = f"{self._program} {self._command}"
+        return [*shlex.split(self._ssh), "-T", *self._options, "--", self.address, far_command]
+
     def _connect(self) -> None:
         """Start ssh with no terminal and no askpass, since BatchMode does not reach a gateway."""
         # A pipe would stay open for as long as a gateway's ControlPersist master lives.
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the call)
         environment = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "SSH_ASKPASS")}
         try:
-            words = [*shlex.split(self._ssh), "-T", *self._options]
             self._process = spawn(
-                [*words, "--", self.address, f"{self._program} _remote"],
+                self._words(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._said,
@@ -204,6 +214,19 @@ class Call:
         is_missing = status == _NOT_FOUND
         cause = f"{self._program} is not there" if is_missing else f"admit failed ({last})"
         return FarError(address, cause, "install admit at that path, or set remote_admit")
+
+
+class CallHere(Call):
+    """A call to this host itself, which needs no sshd."""
+
+    def _words(self) -> list[str]:
+        return [*python_command(ADMIT), self._command]
+
+
+def reply(answer: records.Record) -> None:
+    """At the far end: answer `Call.ask`."""
+    sys.stdout.buffer.write(b"\n" + REPLY + records.dumps(answer).encode() + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def ask(settings: Settings, address: str, operation: str, **terms: object) -> records.Record:

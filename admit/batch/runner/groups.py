@@ -32,8 +32,6 @@ _MOST_WAITS = 64
 """Each wait costs descriptors and scans. With more kinds, the last few waits go round them."""
 _WAITS_THAT_GO_ROUND, _TURN_SECONDS = 16, 2.0
 _PAUSE_SECONDS = 2.0
-_SECONDS_BEFORE_PREEMPTING = 3.0
-"""Time for a host that has free devices to take a job on offer, so that nothing need be ended."""
 _RANKS = {priority: -number for number, priority in enumerate(PRIORITIES)}
 
 
@@ -101,7 +99,7 @@ class JobGroup:
     def should_take_first(self) -> bool:
         """Whether to take its first job, and preempt: no host with free devices has taken it."""
         waited = time.monotonic() - self._could_preempt_since
-        return self.is_on_offer and bool(self.jobs) and waited > _SECONDS_BEFORE_PREEMPTING
+        return self.is_on_offer and bool(self.jobs) and waited > hosts.SECONDS_BEFORE_PREEMPTING
 
     def step(self) -> Holder | None:
         """Do what is due, and return any holder won. Then start a job, and call `move_up`.

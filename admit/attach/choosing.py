@@ -1,0 +1,36 @@
+"""Which of the hosts that wait for a job keeps devices for it, preempts for it, and runs it.
+
+The rules are those of a submitted job, in `planner/hosts.py`. Here the near end settles what Redis
+settles there, since it hears from every host.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from admit.planner import hosts
+
+GPU, CPU = "gpu", "cpu"
+
+
+class Standing(NamedTuple):
+    """What a host has last said. One that is still being called has the defaults."""
+
+    bid: int | None = None
+    should_preempt: bool = False
+    ready_on: str | None = None
+    """`GPU` if it holds devices for the job, and `CPU` if it has given up and could fall back."""
+
+
+def host_to_start(standings: Mapping[str, Standing]) -> str | None:
+    """One with devices or, once every host has given up on those, any."""
+    ready = {standing.ready_on: host for host, standing in reversed(list(standings.items()))}
+    return ready.get(GPU) or (ready[CPU] if ready.keys() == {CPU} else None)
+
+
+def host_to_preempt(standings: Mapping[str, Standing]) -> str | None:
+    return next((host for host, standing in standings.items() if standing.should_preempt), None)
+
+
+def host_to_keep(user: str, standings: Mapping[str, Standing]) -> str | None:
+    bids = {host: found.bid for host, found in standings.items() if found.bid is not None}
+    return hosts.keeping_host(user, bids)
