@@ -98,4 +98,6 @@ def test_the_manual_lists_exactly_the_flags_that_only_a_sweep_has():
         return {flag for option in command.params for flag in option.opts if flag[0] == "-"}
 
     table = text_of("docs/jobs/sweep-reference.md").partition("## Options")[2].partition("\n## ")[0]
-    assert set(re.findall(r"^\| `(--[a-z-]+)", table, re.M)) == flags(sweep) - flags(run)
+    assert set(re.findall(r"^\| `(--[a-z-]+)", table, re.M)) == flags(sweep) - (
+        flags(run) - {"--on", "--live"}
+    )

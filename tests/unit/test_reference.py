@@ -63,7 +63,15 @@ def test_every_name_of_the_library():
     options = {
         option.name for option in dict(commands())["admit run"].params if option.expose_value
     }
-    assert keywords ^ options == {"set_env", "no_wait", "command", "reservation"}
+    assert keywords ^ options == {
+        "set_env",
+        "no_wait",
+        "command",
+        "reservation",
+        "on",
+        "live",
+        "port",
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
