@@ -29,7 +29,7 @@ def standard_streams() -> tuple[int, ...]:
 
 
 class Attachment:
-    """Making one starts the job. It belongs to the main thread."""
+    """One job's streams and signals. It belongs to the main thread."""
 
     def __init__(
         self, link: Link, order: Order, terminal: UsersTerminal | None, events: Events

@@ -12,7 +12,7 @@ from admit.planner import hosts
 GPU, CPU = "gpu", "cpu"
 
 
-class Standing(NamedTuple):
+class Readiness(NamedTuple):
     """What a host has last said. One that is still being called has the defaults."""
 
     bid: int | None = None
@@ -21,16 +21,16 @@ class Standing(NamedTuple):
     """`GPU` if it holds devices for the job, and `CPU` if it has given up and could fall back."""
 
 
-def host_to_start(standings: Mapping[str, Standing]) -> str | None:
+def host_to_start(by_host: Mapping[str, Readiness]) -> str | None:
     """One with devices or, once every host has given up on those, any."""
-    ready = {standing.ready_on: host for host, standing in reversed(list(standings.items()))}
+    ready = {readiness.ready_on: host for host, readiness in reversed(list(by_host.items()))}
     return ready.get(GPU) or (ready[CPU] if ready.keys() == {CPU} else None)
 
 
-def host_to_preempt(standings: Mapping[str, Standing]) -> str | None:
-    return next((host for host, standing in standings.items() if standing.should_preempt), None)
+def host_to_preempt(by_host: Mapping[str, Readiness]) -> str | None:
+    return next((host for host, readiness in by_host.items() if readiness.should_preempt), None)
 
 
-def host_to_keep(user: str, standings: Mapping[str, Standing]) -> str | None:
-    bids = {host: found.bid for host, found in standings.items() if found.bid is not None}
+def host_to_keep(user: str, by_host: Mapping[str, Readiness]) -> str | None:
+    bids = {host: found.bid for host, found in by_host.items() if found.bid is not None}
     return hosts.keeping_host(user, bids)

@@ -23,7 +23,7 @@ from admit.attach.piped_input import writer_to_job
 from admit.attach.signals import BY_KEY, TO_THE_GROUP
 from admit.attach.terminal import JobsTerminal
 from admit.attach.wire import CHUNK_BYTES, SILENT_AFTER, STDIN, TERMINAL, Wire, write_all
-from admit.batch.hosts.ssh import MAX_LINE_BYTES, reply
+from admit.batch.hosts.ssh import MAX_LINE_BYTES, refusal, reply
 from admit.errors import AdmitError
 from admit.job.signals import ENDING_SIGNALS
 from admit.machine.machine import Machine
@@ -42,7 +42,7 @@ def serve(open_machine: Callable[[], Machine]) -> None:
             job = FarJob(machine, records.loads(sys.stdin.buffer.readline(MAX_LINE_BYTES)))
         relay = _Relay(job.order, functools.partial(job.run, open_machine))
     except AdmitError as error:
-        return reply({"error": [error.cause, error.fix, error.exit_status]})
+        return reply(refusal(error))
     except OSError as error:
         return reply({"error": [f"can't start a job: {error.strerror}", "check `ulimit -a` there"]})
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -17,10 +17,11 @@ from admit.admission.holder import Holder
 from admit.admission.queue_entry import sleep_until_change
 from admit.admission.request_context import RequestContext, Submitted
 from admit.admission.waiter import Waiter
-from admit.attach.choosing import CPU, GPU, Standing
+from admit.attach.choosing import CPU, GPU, Readiness
 from admit.attach.order import Order
-from admit.attach.same_code import Code, differs
+from admit.attach.same_code import SameCode, differs
 from admit.batch.hosts.pool import another_release, require_same_pool
+from admit.batch.hosts.ssh import refusal
 from admit.batch.records.conditions import conditions_on_arrival, way_to
 from admit.errors import AdmitError, Cancelled, ConfigError
 from admit.job.command import Command, original_environment
@@ -59,15 +60,14 @@ class FarJob:
         with os_error_as(ConfigError, f"can't enter {quoted(folder)}", "run from one that it has"):
             os.chdir(folder)
         words, programs = list(map(native, order.command)), list(map(native, order.programs))
-        self._code = question["code"] and Code(machine.settings, folder, question["code"])
+        self._code = question["code"] and SameCode(machine.settings, folder, question["code"])
         if self._code and (edits := self._code.edits()):
             raise differs(list(edits))
         self._command = Command(words, self._environment, programs=programs)
         check_command(words)
-        self._is_quiet = order.is_quiet
         self._may_wait, self._may_start = threading.Event(), threading.Event()
         self._is_offered, self._may_keep = order.is_offered, not order.is_offered
-        self._standing: Standing | None = None
+        self._readiness: Readiness | None = None
         self._waiter: Waiter | None = None
         self._lock = threading.Lock()
 
@@ -80,12 +80,12 @@ class FarJob:
             if take_on := way_to(conditions_on_arrival(self.order.conditions)):
                 take_on()
             self._machine = open_machine()
-            self._machine.say = say_nothing if self._is_quiet else self._say
+            self._machine.say = say_nothing if self.order.is_quiet else self._say
             status = supervise(self._machine, self.order.request, self._start())
         except Cancelled as error:
             self._note(cancelled=error.cause)
         except AdmitError as error:
-            self._note(error=[error.cause, error.fix, error.exit_status])
+            self._note(**refusal(error))
         except Interrupted as interrupted:
             status = -interrupted.number
         except BaseException:
@@ -129,14 +129,14 @@ class FarJob:
                 bid = hosts.obstacles(entry.claim, holders, bid if self._may_keep else None)
             should_preempt = now - could_preempt_since > hosts.SECONDS_BEFORE_PREEMPTING
             if waiter.reason:
-                self._tell(Standing(bid, should_preempt and self._is_offered))
+                self._tell(Readiness(bid, should_preempt and self._is_offered))
             entry.amend(is_offered=self._is_offered, may_keep=self._may_keep)
             sleep_until_change([entry])
         return holder
 
     def _ask_to_start(self, ready_on: str, seconds: float | None) -> bool:
         if not self._may_start.is_set():
-            self._tell(Standing(ready_on=ready_on), edits=self._code and self._code.edits())
+            self._tell(Readiness(ready_on=ready_on), edits=self._code and self._code.edits())
         return self._may_start.wait(seconds)
 
     def _ready(self, holder: Holder | None) -> Start:
@@ -151,10 +151,10 @@ class FarJob:
             self._machine.say(f"localhost:{order.port} reaches its port {port.number} (${PORT})")
         return Start(holder, command, self._environment | port.variables)
 
-    def _tell(self, standing: Standing, **more: object) -> None:
-        if standing != self._standing:
-            self._standing = standing
-            self._note(standing=standing, **more)
+    def _tell(self, readiness: Readiness, **more: object) -> None:
+        if readiness != self._readiness:
+            self._readiness = readiness
+            self._note(readiness=readiness, **more)
 
     def _say(self, message: str) -> None:
         if self._may_start.is_set():

@@ -15,19 +15,18 @@ from admit.attach.attachment import Attachment, standard_streams
 from admit.attach.forwarding import Forward
 from admit.attach.offering import Events, Heard, Link, Offering, Signalled
 from admit.attach.order import Order
-from admit.attach.same_code import Code
+from admit.attach.same_code import SameCode
 from admit.attach.signals import Signals
 from admit.attach.terminal import UsersTerminal
 from admit.attach.wire import BEAT_SECONDS
 from admit.batch.hosts.offers import by_prospects
 from admit.batch.records.conditions import present_conditions
-from admit.errors import ConfigError
 from admit.job.command import find_programs, original_environment
 from admit.job.environment import afresh, packed, travelling
 from admit.job.signals import ENDING_SIGNALS, Interrupted
 from admit.machine.machine import Machine
 from admit.model.request import Request
-from admit.util.files import current_folder, os_error_as, present_umask
+from admit.util.files import current_folder, present_umask
 from admit.util.ids import new_id
 from admit.util.portable_text import portable
 from admit.util.text import say_nothing
@@ -45,8 +44,7 @@ def run_on(
     live: bool,
 ) -> int:
     """Run a command on the first of these hosts to have devices. Returns as `run_job` does."""
-    with os_error_as(ConfigError, "the current folder has been deleted", "cd to another"):
-        folder = current_folder()
+    folder = current_folder()
     forward, terminal = Forward(port) if port else None, UsersTerminal.find()
     own = afresh(original_environment())
     environment = travelling(own) | {name: own[name] for name in _OF_THE_TERMINAL if name in own}
@@ -65,7 +63,7 @@ def run_on(
         terminal.modes if terminal else (),
         port,
     )
-    code = None if live else Code.here(machine.settings, folder, command, own)
+    code = None if live else SameCode.here(machine.settings, folder, command, own)
     addresses, events = by_prospects(machine, request, addresses), Events()
     with contextlib.ExitStack() as at_end:
         at_end.callback(Signals(lambda *one: events.put(Signalled(*one))).close)

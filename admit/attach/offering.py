@@ -6,9 +6,9 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from admit.attach import choosing
-from admit.attach.choosing import Standing
+from admit.attach.choosing import Readiness
 from admit.attach.order import Order
-from admit.attach.same_code import Code
+from admit.attach.same_code import SameCode
 from admit.attach.signals import stop_this_process
 from admit.attach.wire import Wire
 from admit.batch.hosts import ssh
@@ -21,7 +21,7 @@ from admit.util import records
 from admit.util.threads import start_thread
 from admit.util.users import current_user
 
-_LOGIN_SECONDS, _LEAST_LOGIN_SECONDS = 30.0, 10.0
+_LEAST_LOGIN_SECONDS = 10.0
 
 
 class Heard(NamedTuple):
@@ -44,7 +44,7 @@ class Link:
 
     def __init__(self, address: str, events: Events) -> None:
         self.address, self._events = address, events
-        self.standing = Standing()
+        self.readiness = Readiness()
         self.wire: Wire | None = None
         self._call: ssh.Call | None = None
         self._is_closed = False
@@ -95,7 +95,7 @@ class Offering:
         self,
         machine: Machine,
         order: Order,
-        code: Code | None,
+        code: SameCode | None,
         addresses: Sequence[str],
         events: Events,
     ) -> None:
@@ -151,26 +151,26 @@ class Offering:
             raise ssh.FarError(link.address, "its admit was ended", "run this again")
         if "said" in note:
             self._machine.say(f"{link.address}: {note['said']}")
-        if "standing" in note:
-            link.standing = Standing(*note["standing"])
-            if self._code and link.standing.ready_on:
+        if "readiness" in note:
+            link.readiness = Readiness(*note["readiness"])
+            if self._code and link.readiness.ready_on:
                 try:
                     self._code.require_same(note["edits"])
                 except AdmitError as error:
                     raise ssh.Refusal(link.address, error.cause, error.fix) from None
-            if link.standing.ready_on != choosing.CPU:
+            if link.readiness.ready_on != choosing.CPU:
                 self._tell_refusals()
 
     def _choose(self) -> Link | None:
-        standings = {address: link.standing for address, link in self.links.items()}
-        if starter := choosing.host_to_start(standings):
+        by_host = {address: link.readiness for address, link in self.links.items()}
+        if starter := choosing.host_to_start(by_host):
             self._tell_refusals()
             self.close(but=self.links[starter])
             return self.links[starter]
-        if preemptor := choosing.host_to_preempt(standings):
+        if preemptor := choosing.host_to_preempt(by_host):
             self.close(but=self.links[preemptor])
             self.links[preemptor].note(is_only_host=True)
-        elif (keeper := choosing.host_to_keep(current_user(), standings)) != self._keeper:
+        elif (keeper := choosing.host_to_keep(current_user(), by_host)) != self._keeper:
             self._keeper = keeper
             for address, link in self.links.items():
                 link.note(may_keep=address == keeper)
@@ -198,9 +198,9 @@ class Offering:
 
     def _connect(self, address: str) -> ssh.Call:
         settings, max_wait = self._machine.settings, self._order.request.max_wait
-        patience = _LOGIN_SECONDS if max_wait is None else max(max_wait, _LEAST_LOGIN_SECONDS)
+        seconds = ssh.OFFER_LOGIN_SECONDS
+        if max_wait is not None:
+            seconds = min(seconds, max(max_wait, _LEAST_LOGIN_SECONDS))
         is_here = address.casefold() == settings.host.casefold()
         call = ssh.CallHere if is_here else ssh.Call
-        return call(
-            settings, address, login_seconds=min(patience, _LOGIN_SECONDS), command="_attach"
-        )
+        return call(settings, address, login_seconds=seconds, command="_attach")

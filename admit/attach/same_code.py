@@ -14,7 +14,7 @@ from admit.util.portable_text import native, portable
 from admit.util.records import Record
 
 
-class Code:
+class SameCode:
     """A project's files, each with the hash of its text, and this host's own copy of them.
 
     `terms` is how it travels.
@@ -29,11 +29,11 @@ class Code:
     @staticmethod
     def here(
         settings: Settings, folder: str, command: Sequence[str], environment: Mapping[str, str]
-    ) -> "Code":
+    ) -> "SameCode":
         snapshot = take_snapshot(settings, folder, scripts_named_by(command, folder, environment))
         files = CodeStore(settings).files(snapshot.code.id)
         sent = {portable(name): entry for name, entry in files.items()}
-        return Code(settings, folder, {"root": portable(snapshot.root), "files": sent})
+        return SameCode(settings, folder, {"root": portable(snapshot.root), "files": sent})
 
     def edits(self) -> dict[str, str]:
         """The files that this host has another text of, each with its hash: none if it has gone."""

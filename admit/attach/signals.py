@@ -5,12 +5,11 @@ import os
 import signal
 from collections.abc import Callable
 
-from admit.job.signals import ENDING_SIGNALS
+from admit.job.signals import ENDING_SIGNALS, SI_KERNEL
 from admit.util.threads import start_thread
 
 BY_KEY, TO_ADMIT, TO_THE_GROUP = "key", "admit", "group"
 """How a signal came: from the terminal, or by `kill` to this process or to its whole group."""
-_SI_KERNEL = 128
 
 
 class Signals:
@@ -35,7 +34,7 @@ class Signals:
             while True:
                 received = signal.sigwaitinfo({*watched, signal.SIGWINCH})
                 if received.si_pid != os.getpid():
-                    take(received.si_signo, BY_KEY if received.si_code == _SI_KERNEL else TO_ADMIT)
+                    take(received.si_signo, BY_KEY if received.si_code == SI_KERNEL else TO_ADMIT)
 
         def hear_witness() -> None:
             while number := os.read(reading, 1):
@@ -67,7 +66,7 @@ def _be_the_witness(watched: set[signal.Signals], parent: int, pipe: int) -> Non
         os.closerange(1, os.sysconf("SC_OPEN_MAX"))
         while os.getppid() == parent:
             received = signal.sigtimedwait(watched, 1)
-            if received and received.si_code != _SI_KERNEL and received.si_pid != parent:
+            if received and received.si_code != SI_KERNEL and received.si_pid != parent:
                 os.write(0, bytes([received.si_signo]))
     finally:
         os._exit(0)

@@ -55,11 +55,8 @@ class Job:
         Raises `Unavailable` if it is not over after `max_wait`.
         """
         seconds = None if max_wait is None else named("max_wait", parse_duration, max_wait)
-        with (
-            Machine(self._settings, self._say) as machine,
-            _plain_errors(f"can't follow {self.id}"),
-        ):
-            jobs = find_when_present(lookup := JobLookup(machine), [self.id], seconds)
+        with self._lookup() as lookup:
+            jobs = find_when_present(lookup, [self.id], seconds)
             return exit_status_of(wait_for(lookup, jobs, seconds)[0])
 
     def cancel(self) -> None:
@@ -68,12 +65,16 @@ class Job:
             cancel_jobs(lookup, [job], force=False)
 
     @contextlib.contextmanager
-    def _tracked(self) -> Iterator[tuple[JobLookup, FoundJob]]:
+    def _lookup(self) -> Iterator[JobLookup]:
         with (
             Machine(self._settings, self._say) as machine,
             _plain_errors(f"can't follow {self.id}"),
         ):
-            lookup = JobLookup(machine)
+            yield JobLookup(machine)
+
+    @contextlib.contextmanager
+    def _tracked(self) -> Iterator[tuple[JobLookup, FoundJob]]:
+        with self._lookup() as lookup:
             launch.revive(lookup.folder, self._say)
             yield lookup, lookup.find(self.id)
 

@@ -16,7 +16,7 @@ from admit.batch.hosts import code_transfer, offers
 from admit.batch.hosts.intake import Intake, check_folder
 from admit.batch.hosts.pool import another_release, require_same_pool
 from admit.batch.hosts.revival import revive_here
-from admit.batch.hosts.ssh import MAX_LINE_BYTES, reply
+from admit.batch.hosts.ssh import MAX_LINE_BYTES, refusal, reply
 from admit.batch.records.conditions import conditions_on_arrival
 from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
 from admit.errors import AdmitError
@@ -41,7 +41,7 @@ def serve(open_machine: Callable[[], Machine]) -> None:
             far_end = far_end or _FarEnd(open_machine())
             reply(far_end.answer(records.loads(line)))
         except AdmitError as error:
-            reply({"error": [error.cause, error.fix, error.exit_status]})
+            reply(refusal(error))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise AdmitError("that is no hand-over", "use `admit submit --on`") from None
 

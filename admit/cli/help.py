@@ -3,18 +3,8 @@
 import click
 
 _COMMON = (
-    *(
-        "--grid",
-        "--file",
-        "--table",
-        "--count",
-        "--resume",
-        "-n",
-        "--for",
-        "--on",
-        "--port",
-        "--name",
-    ),
+    *("--grid", "--file", "--table", "--count", "--resume"),
+    *("-n", "--for", "--on", "--port", "--name"),
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )

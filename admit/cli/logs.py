@@ -21,14 +21,13 @@ def logs(job_id: str, follow: bool, sweep: str | None) -> None:
     """
     from admit.batch.commands.logs import show_log
     from admit.batch.commands.waiting import find_when_present
-    from admit.batch.records.lookup import JobLookup
+    from admit.batch.records.lookup import JobLookup, own
 
     with open_machine() as machine:
         lookup = JobLookup(machine)
         if sweep is None:
-            if follow:
-                find_when_present(lookup, [job_id])
-            return show_log(lookup, lookup.find_own(job_id), sys.stdout.buffer, follow)
+            job = find_when_present(lookup, [job_id])[0] if follow else lookup.find(job_id)
+            return show_log(lookup, own(job), sys.stdout.buffer, follow)
         from admit.batch.sweeps.trial_logs import show_trial_log
 
         return show_trial_log(lookup, sweep, job_id, sys.stdout.buffer, follow)

@@ -12,7 +12,7 @@ from admit import release
 from admit.dispatch import parent
 from admit.errors import AdmitError, Shortage
 from admit.job.command import Command
-from admit.util import processes
+from admit.util import pickles, processes
 from admit.util.programs import TRIAL_PARENT, python_command
 from admit.util.spawning import detach
 
@@ -106,8 +106,8 @@ class TrialParent:
                 with theirs:
                     descriptors = theirs.fileno(), log.fileno(), *([] if claim is None else [claim])
                     socket.send_fds(self._channel, [b"!"], descriptors, socket.MSG_NOSIGNAL)
-                parent.send(ours, order)
-                reply = parent.receive(ours)
+                pickles.send(ours, order)
+                reply = pickles.receive(ours)
             except (OSError, EOFError):
                 raise Shortage("can't start a trial", "check `ulimit -a`") from None
             if isinstance(reply, AdmitError):
@@ -122,7 +122,7 @@ class _ParentsChild:
 
     def wait(self) -> int | None:
         with contextlib.suppress(OSError, EOFError):
-            status: int | None = parent.receive(self._channel)
+            status: int | None = pickles.receive(self._channel)
             return status
         while processes.is_alive(self._identity):  # its parent has been killed
             time.sleep(0.2)

@@ -16,15 +16,15 @@ import signal
 import socket
 import subprocess
 import time
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from admit.errors import AdmitError, Shortage
 from admit.job.command import Command
 from admit.util import processes
+from admit.util.pickles import receive, send
 
 ENDING, RECORDED = b"e", b"r"
 PROCESS_NAME = "gpu-trials"
-_SIZE_BYTES = 4
 
 
 class Will(Protocol):
@@ -44,25 +44,6 @@ class Order(NamedTuple):
     """The number that the claim's descriptor is to have, at the least."""
     will: bytes
     """Pickled, so that none of its modules is loaded unless it is needed."""
-
-
-def send(channel: socket.socket, value: object) -> None:
-    data = pickle.dumps(value)
-    channel.sendall(len(data).to_bytes(_SIZE_BYTES, "big") + data, socket.MSG_NOSIGNAL)
-
-
-def receive(channel: socket.socket) -> Any:
-    """Raises EOFError if the other end has gone."""
-
-    def exactly(size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := channel.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
-
-    return pickle.loads(exactly(int.from_bytes(exactly(_SIZE_BYTES), "big")))
 
 
 def status_of(pid: int, options: int) -> int | None:

@@ -19,7 +19,7 @@ from admit.admission.holder import Holder
 from admit.claims.attribution import pids_under
 from admit.job import preload
 from admit.job.command import Command
-from admit.job.signals import Interrupts
+from admit.job.signals import SI_KERNEL, Interrupts
 from admit.machine.machine import Machine
 from admit.model.outcome import Outcome
 from admit.model.timings import LINGER_SECONDS
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 LIMIT_STATUS = 124
 _PR_SET_CHILD_SUBREAPER = 36
-_SI_KERNEL = 128
 # Linux's __WNOTHREAD: wait only for this thread's children, and for orphans. What other threads
 # started is admit's own.
 _THIS_THREADS_CHILDREN = 0x20000000
@@ -202,7 +201,7 @@ class Supervisor:
         if received.si_signo == signal.SIGTERM and self._is_from_outside(received):
             self._note_termination()
         if self._status is not None:
-            if received.si_code != _SI_KERNEL or received.si_signo == signal.SIGHUP:
+            if received.si_code != SI_KERNEL or received.si_signo == signal.SIGHUP:
                 from admit.job import tree
 
                 tree.send(self._members.at_work(), received.si_signo)
@@ -231,7 +230,7 @@ class Supervisor:
 
         Passed on as well, a second Ctrl-C could abort the checkpoint that the first one began.
         """
-        if received.si_code != _SI_KERNEL:
+        if received.si_code != SI_KERNEL:
             return received.si_pid == self._job.pid
         if received.si_signo == signal.SIGALRM:
             return False

@@ -12,6 +12,8 @@ from typing import NoReturn
 
 _STOPPING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+SI_KERNEL = 128
+"""The `si_code` of a signal that the kernel has sent, as for a key or a hang-up."""
 
 ENDING_SIGNALS = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from admit.errors import AdmitError
+from admit.errors import AdmitError, ConfigError
 from admit.model.sweep import FORMAT, too_new
 from admit.settings import Settings
 from admit.sweep.definition import Definition, SweepInput, trials_of
@@ -52,7 +52,7 @@ class Run:
     @staticmethod
     def here(flags: dict[str, Any]) -> "Run":
         folder = None
-        with contextlib.suppress(OSError):  # it may have been deleted
+        with contextlib.suppress(ConfigError):  # it may have been deleted
             folder = portable(current_folder())
         return Run(folder, json.dumps(flags))
 

@@ -24,6 +24,7 @@ from admit.errors import (
     Unavailable,
 )
 from admit.job.command import Command, original_environment, require_programs
+from admit.job.environment import RESULT
 from admit.machine.machine import Machine
 from admit.model import sweep as model
 from admit.model.outcome import INTERRUPTED, SUPERSEDED, Next, Outcome
@@ -217,7 +218,7 @@ class SweepWorker:
         )
         spawn = functools.partial(self._parent.spawn, log, will)
         launch = Launch(attempt.trial, attempt.number, words, on_end, put_back, spawn)
-        launch.environment = environment | {"ADMIT_RESULT": str(result_path(log.name))}
+        launch.environment = environment | {RESULT: str(result_path(log.name))}
         return launch
 
     def _join(self) -> None:

@@ -199,7 +199,10 @@ def draft_of(path: Path) -> Iterator[Path]:
 
 def current_folder() -> str:
     """This process's folder as its shell names it, links and all. It raises if that has gone."""
-    folder, named = os.getcwd(), os.environ.get("PWD", "")
+    try:
+        folder, named = os.getcwd(), os.environ.get("PWD", "")
+    except OSError:
+        raise ConfigError("the current folder has been deleted", "cd to another") from None
     with contextlib.suppress(OSError):
         if (
             os.path.isabs(named)

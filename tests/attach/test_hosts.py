@@ -7,7 +7,7 @@ import urllib.request
 import psutil
 import pytest
 
-from admit.attach.choosing import CPU, GPU, Standing, host_to_start
+from admit.attach.choosing import CPU, GPU, Readiness, host_to_start
 from support import free_port, until
 from support.host import ADMIT
 from support.project import Project
@@ -28,8 +28,8 @@ WHERE = "sh", "-c", "echo $ADMIT_HOST $ADMIT_GPU_COUNT"
     ],
 )
 def test_the_cpu_is_taken_only_once_every_host_has_given_up(ready, chosen):
-    standings = {host: Standing(ready_on=on) for host, on in zip("ab", ready, strict=True)}
-    assert host_to_start(standings) == chosen
+    by_host = {host: Readiness(ready_on=on) for host, on in zip("ab", ready, strict=True)}
+    assert host_to_start(by_host) == chosen
 
 
 def wait_on_all(lab, *arguments):

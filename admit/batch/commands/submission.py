@@ -101,11 +101,7 @@ def new_job(
         raise BadRequest("that is no command", "give a program and its arguments, with no null")
     if not 0 <= options.retries <= MAX_RETRIES:
         raise BadRequest(f"{options.retries} retries won't do", f"give 0 to {MAX_RETRIES:,}")
-    try:
-        folder = current_folder()
-    except OSError:
-        raise ConfigError("the current folder has been deleted", "cd to another") from None
-    settings, log = machine.settings, options.log
+    folder, settings, log = current_folder(), machine.settings, options.log
     after, was_after = dependencies(machine, options.after, options.after_any)
     return JobRecord(
         new_id(),

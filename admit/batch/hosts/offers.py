@@ -28,8 +28,6 @@ from admit.util import records
 from admit.util.portable_text import native
 from admit.util.users import current_user
 
-_LOGIN_SECONDS = 30.0
-
 
 class _Invitation:
     """One host's part in a submission: `check`, then `queue`, and in any case `close`."""
@@ -57,7 +55,7 @@ class _Invitation:
                 raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
-        self._call = ssh.Call(settings, self.address, login_seconds=_LOGIN_SECONDS)
+        self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
         job_input = records.to_record(
             JobInput(packed(travelling(environment)), stdin, present_conditions())
         )

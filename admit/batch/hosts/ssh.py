@@ -31,6 +31,8 @@ from admit.util.text import quoted
 REPLY = b"admit-reply "
 """Each reply's line begins so, since the account's start-up files may print first."""
 REPLY_SECONDS = 90.0
+OFFER_LOGIN_SECONDS = 30.0
+"""A host that is offered a job declines it if it takes longer to answer."""
 MAX_LINE_BYTES = 128 << 20
 _MOST_AT_ONCE = 8
 """By default an sshd, and so a gateway, drops connections once 10 have yet to log in."""
@@ -221,6 +223,11 @@ class CallHere(Call):
 
     def _words(self) -> list[str]:
         return [*python_command(ADMIT), self._command]
+
+
+def refusal(error: AdmitError) -> records.Record:
+    """At the far end: the answer that the caller raises as a `Refusal`."""
+    return {"error": [error.cause, error.fix, error.exit_status]}
 
 
 def reply(answer: records.Record) -> None:

@@ -167,10 +167,7 @@ class JobLookup:
         raise NoSuchJob(f"you have no job {quoted(typed)}", "see `admit jobs`")
 
     def find_own(self, typed: str) -> FoundJob:
-        job = self.find(typed)
-        if job.summary.user != current_user():
-            raise AdmitError(f"{job.id} is {job.summary.user}'s", "name a job of yours")
-        return job
+        return own(self.find(typed))
 
     def latest_try(self, job: FoundJob) -> FoundJob:
         """A job that has not succeeded is followed to its last retry. Any other is itself."""
@@ -247,6 +244,13 @@ class JobLookup:
 
     def _is_told_by_disk(self, job: FoundJob) -> bool:
         return self.is_only_here(job) or bool(job.attempt and job.attempt.is_last)
+
+
+def own(job: FoundJob) -> FoundJob:
+    """The job, unless it is another user's."""
+    if job.summary.user != current_user():
+        raise AdmitError(f"{job.id} is {job.summary.user}'s", "name a job of yours")
+    return job
 
 
 def retries_among(jobs: Iterable[FoundJob]) -> dict[str, FoundJob]:

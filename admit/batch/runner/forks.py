@@ -7,7 +7,6 @@ matters only between short ones, so for a few seconds after each start a spare o
 import contextlib
 import gc
 import os
-import pickle
 import select
 import socket
 import time
@@ -26,14 +25,13 @@ from admit.errors import Shortage, StateAway
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.job import Attempt, JobRecord
-from admit.util import processes
+from admit.util import pickles, processes
 
 SPARE_NAME = "admit-spare"
 _SPARE_SECONDS = 5.0
 _SETTLE_SECONDS = 0.05
 """A spare rests this long before it warms up, to leave the CPU to the job that is starting."""
 _SLOW_START_SECONDS = 2.0
-_SIZE_BYTES = 4
 
 
 class _Fork(NamedTuple):
@@ -95,15 +93,13 @@ class Forks:
                 attempt = replace(attempt, pid_namespace=pid_namespace())
                 life = self._folder.new_life(job.id, attempt).descriptor
                 on_failure.callback(self._folder.delete_life, job.id, attempt)
-                order = pickle.dumps((job, attempt, holder.parcel if holder else None))
-                size = len(order).to_bytes(_SIZE_BYTES, "big")
                 try:
                     socket.send_fds(
-                        channel, [size], [life, *(holder.descriptors if holder else ())]
+                        channel, [b"!"], [life, *(holder.descriptors if holder else ())]
                     )
                 finally:
                     os.close(life)
-                channel.sendall(order)
+                pickles.send(channel, (job, attempt, holder.parcel if holder else None))
             except OSError as error:
                 cause = f"can't start a job: {error.strerror}"
                 raise Shortage(cause, "check `ulimit -a`") from None
@@ -159,13 +155,12 @@ class Forks:
 
     def _receive(self, channel: socket.socket, interrupts: Interrupts) -> Supervision | None:
         """In the fork: wait for a job, and adopt its claim. None if the runner sends none."""
-        size, descriptors, _, _ = socket.recv_fds(channel, _SIZE_BYTES, 3)
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, 3)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         try:
-            order = channel.recv(int.from_bytes(size, "big"), socket.MSG_WAITALL)
-            job, attempt, parcel = pickle.loads(order)
-        except (EOFError, pickle.UnpicklingError):
+            job, attempt, parcel = pickles.receive(channel)
+        except EOFError:
             return None
         life, *of_claim = descriptors
         holder = parcel and Holder.adopt(self._machine, parcel, of_claim, job.id, job.name)

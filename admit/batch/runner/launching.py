@@ -74,8 +74,9 @@ class Launching:
         job, attempt, conditions = self._job, self._attempt, self._conditions
         words: Sequence[str] = job.command
         environment = self._environment
-        with contextlib.suppress(OSError):  # an earlier attempt's
-            os.unlink(self._folder.result_path(job.id))
+        if attempt.number > 1:
+            with contextlib.suppress(OSError):  # an earlier attempt's
+                os.unlink(self._folder.result_path(job.id))
         if job.sweep:
             words = (*python_command(ADMIT), "_part", str(self._spool.path))
         elif job.snapshot:
