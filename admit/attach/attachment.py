@@ -1,6 +1,7 @@
 """The near end's second part: joining a job on another host to this terminal, pipes and signals."""
 
 import contextlib
+import errno
 import functools
 import os
 import signal
@@ -44,9 +45,20 @@ class Attachment:
         def ends(stream: int) -> None:
             events.put(Heard(link, {"written": stream}))
 
+        def write(stream: int, chunk: bytes) -> None:
+            try:
+                write_all(stream, chunk)
+            except OSError as error:
+                # The job's own write has succeeded, so its status would not show the loss.
+                if error.errno not in (errno.EPIPE, errno.EBADF):
+                    cause = f"the job's output can't be written here: {error.strerror}"
+                    events.put(Heard(link, {"error": [cause, "send it to another file"]}))
+                raise
+
         for stream in self._outputs:
-            write = functools.partial(write_all, stream)
-            self._wire.receive(stream, write, functools.partial(ends, stream))
+            self._wire.receive(
+                stream, functools.partial(write, stream), functools.partial(ends, stream)
+            )
         if STDIN in order.streams:
             self._wire.send(STDIN, chunks_of_stdin(self._job_reads))
         if terminal:

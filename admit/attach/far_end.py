@@ -94,11 +94,14 @@ class _Relay:
         self._join_streams()
         start_thread("job", self._follow_job)
         note: records.Record | None = first
+        is_paused = False
         while note is not None:
+            # A beat may come between the word of a pause and the pause itself.
+            is_paused = "pausing" in note or (is_paused and "resume" not in note)
             with contextlib.suppress(OSError):  # the job has just ended
                 self._carry_out(note)
             try:
-                note = self._notes.get(timeout=None if "pausing" in note else SILENT_AFTER)
+                note = self._notes.get(timeout=None if is_paused else SILENT_AFTER)
             except Empty:
                 note = {} if time.monotonic() - wire.heard_at < SILENT_AFTER else None
 

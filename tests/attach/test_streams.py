@@ -10,6 +10,14 @@ import sys
 import psutil
 import pytest
 
+import admit
+from admit.attach.order import Order
+from admit.attach.wire import Wire
+from admit.batch.records.conditions import present_conditions
+from admit.job.environment import packed
+from admit.model.request import Request
+from admit.util import records
+from admit.util.ids import new_id
 from support import until
 from support.host import ADMIT, job
 
@@ -156,3 +164,31 @@ def test_a_client_that_does_not_answer_is_kept_no_card(login, host):
     host.admit("run", "-n", 2, "true")
     process.send_signal(signal.SIGCONT)
     assert (process.ends(), process.out) == (0, "served\n")
+
+
+def test_output_that_a_full_disk_refuses_is_no_success(login):
+    process = shell(login, '"$0" run -q --on any echo result > /dev/full', status=125)
+    assert "output can't be written here: No space left on device" in process.err
+
+
+def test_silence_hangs_the_job_up_except_in_a_pause(host):
+    """The far end alone, with half a second for its patience."""
+    code = "import admit.attach.far_end as f, admit.cli.main as m; f.SILENT_AFTER = 0.5; m.main()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    far = host.spawn(sys.executable, "-c", code, "_attach", **pipes)
+    command, variables = job(tag="far", until="never"), packed(host.env)
+    about = tuple(command), str(host.folder), 0o22, Request(), variables, present_conditions()
+    order = Order(new_id(), *about, (), (0, 1, 2), is_offered=False, is_quiet=True)
+    terms = {"version": admit.__version__, "has_redis": False, "code": None}
+    far.stdin.write(f"{json.dumps(terms | {'order': records.to_record(order)})}\n".encode())
+    far.stdin.flush()
+    assert next(line for line in far.stdout if line.strip()) == b"admit-reply {}\n"
+    wire = Wire(os.dup(far.stdout.fileno()), os.dup(far.stdin.fileno()), lambda note: None)
+    wire.note(wait=True, start=True, pausing=True)
+    wire.note()
+    host.running("far")
+    with pytest.raises(subprocess.TimeoutExpired):
+        far.wait(1.5)
+    wire.note(resume=True)
+    host.assert_clean()
+    wire.close()
