@@ -149,7 +149,8 @@ class Crowd:
     def _look_at(self, client):
         status, said = client.process.returncode, client.process.err
         # Python itself answers a Ctrl-C that comes before admit has been loaded.
-        said = re.sub(r"(?s)Traceback((?!, in main\n).)*?\nKeyboardInterrupt\n", "", said)
+        loading = r'(?s)Traceback((?!cli/main\.py", line \d+, in main\n).)*?\nKeyboardInterrupt\n'
+        said = re.sub(loading, "", said)
         if "Traceback" in said:
             self.complaints.append(f"crash: {client.name}: {said[said.find('Traceback') :][:3000]}")
         elif status == 125 and not (client.way == "submit" and client.process.out):
