@@ -220,3 +220,11 @@ def test_if_no_python_had_the_hook_all_that_has_changed_is_named(project, scratc
     ran = job.run()
     assert (ran.out, ran.changed) == ("new old", ["model.py"])
     assert "'model.py' has changed, and whatever reads it gets it as it is" in ran.log
+
+
+@pytest.mark.parametrize("gone", ["kit/model.py", "kit"])
+def test_a_module_that_has_gone_while_a_shell_might_write_is_named(project, gone):
+    look = "try:\n from kit import model\nexcept ImportError:\n print('missing')"
+    project.write({"kit/model.py": "", "look.py": look})
+    ran = Submission(project, ["sh", "-c", f"rm -r {gone}; python look.py"]).run()
+    assert (ran.out, ran.changed) == ("missing", ["kit/model.py"])

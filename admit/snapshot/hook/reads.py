@@ -203,7 +203,7 @@ def _status(view: View, name: str, path: Any, real: Callable[[], os.stat_result]
     except (FileNotFoundError, NotADirectoryError):
         if name in view.files and view.leads(name, None, is_read=True):
             return _status_of_text(view, name)
-        if name in view.folders and view.stands_in_for(name):
+        if name in view.folders and view.finds(name):
             return os.stat(view.store)
         raise
     if view.hides(name):
@@ -228,12 +228,12 @@ def _listing(view: View, path: Any, real: Any, entry_of: Callable[[Any], Any]) -
     try:
         found = list(real(path))
     except FileNotFoundError:
-        if not view.stands_in_for(name):
+        if not view.finds(name):
             raise
         found = []
     there = {os.fsdecode(getattr(entry, "name", entry)) for entry in found}
     absent = (part for part in view.folders[name] if part not in there)
-    missed = (part for part in absent if view.stands_in_for(os.path.join(name, part)))
+    missed = (part for part in absent if view.finds(os.path.join(name, part)))
     as_bytes = path is not None and isinstance(os.fspath(path), bytes)
     return found + [entry_of(os.fsencode(part) if as_bytes else part) for part in missed]
 

@@ -149,6 +149,16 @@ class View:
         parts = self.folders.get(name, ())
         return any(self.stands_in_for(os.path.join(name, part)) for part in parts)
 
+    def finds(self, name: str) -> bool:
+        """`stands_in_for`, for a job that looks. What it then goes without is noted."""
+        if self.stands_in_for(name):
+            return True
+        if name in self.files:
+            self.note_read_as_it_is(name)
+        for part in self.folders.get(name, ()):
+            self.finds(os.path.join(name, part))
+        return False
+
     def hides(self, name: str) -> bool:
         """Whether a new module or package would be imported in place of one of the version's."""
         if name in self.files or not name.endswith(".py"):
