@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from admit.model.code import ALL_CONFIG, Code, Snapshot
 from admit.model.request import Request
+from admit.model.usage import Usage
 from admit.util.records import observed
 
 FORMAT = 1
@@ -216,6 +217,7 @@ class Attempt:
     """Its supervisor's."""
     clock: str | None = None
     """The `clock.setting` of `ended_at`."""
+    usage: Usage | None = None
 
     @property
     def has_started(self) -> bool:

@@ -4,6 +4,7 @@ import enum
 from typing import NamedTuple
 
 from admit.model.claim import PREEMPTED
+from admit.model.usage import Usage
 
 INTERRUPTED, SUPERSEDED = "interrupted", "superseded"
 """Two more endings of a trial: its sweep was stopped here, or another machine was given it."""
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     """Negative for a signal."""
     why: str | None = None
     """Set if admit ended it, or could not start it."""
+    usage: Usage | None = None
 
     @property
     def exit_status(self) -> int | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
 from admit.model.code import Code
+from admit.model.usage import Usage
 from admit.util.text import quoted
 
 FORMAT = 1
@@ -64,6 +65,7 @@ class TrialAttempt:
     exit_status: int | None = None
     signal: int | None = None
     code: Code | None = None
+    usage: Usage | None = None
 
     def __post_init__(self) -> None:
         # The token goes into the name of a log file.

@@ -7,6 +7,7 @@ from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
 from admit.model.code import Code
 from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Counts, TrialAttempt, count_states
+from admit.model.usage import Usage
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path, read_journals
 from admit.sweep.state.notice import Notice, notice_of
@@ -33,14 +34,16 @@ class TrialStatus:
     exit_status: int | None
     signal: int | None
     code: Code | None
+    usage: Usage | None
 
     @staticmethod
     def of(a: TrialAttempt) -> "TrialStatus":
         begun = a.trial, a.state, a.number, a.host, a.token, a.started_at
-        return TrialStatus(*begun, a.ended_at, a.ending, a.exit_status, a.signal, a.code)
+        ending = a.ended_at, a.ending, a.exit_status, a.signal, a.code, a.usage
+        return TrialStatus(*begun, *ending)
 
     def as_attempt(self) -> TrialAttempt:
-        ending = self.ended_at, self.ending, self.exit_status, self.signal, self.code
+        ending = self.ended_at, self.ending, self.exit_status, self.signal, self.code, self.usage
         begun = self.trial, self.attempt, self.lease, self.state, self.host, self.started_at
         return TrialAttempt(*begun, 0, *ending)
 

@@ -364,6 +364,7 @@ class SweepWorker:
             ending=outcome.ending,
             exit_status=outcome.exit_status,
             signal=outcome.signal,
+            usage=outcome.usage,
         )
         self._audience.ended(result)
         self._record(result)
