@@ -10,9 +10,10 @@ from admit.errors import BadRequest
 from admit.gpu.visible import VISIBLE
 from admit.job.escapes import check_command
 from admit.sweep.trials.base import Trials, misread
-from admit.sweep.trials.grid import Grid, parse_axis
+from admit.sweep.trials.grid import Grid, check_names, parse_axis
 from admit.sweep.trials.grid_checks import misreading_of_axis
 from admit.sweep.trials.line_checks import BACKGROUND
+from admit.sweep.trials.optional_checks import check_optional_words
 from admit.sweep.trials.placeholders import ANY_LEASE, ONE_GPU
 from admit.util.shell import ignores_its_background, script_given, simple_commands
 from admit.util.text import Say, quoted, say_nothing
@@ -100,8 +101,9 @@ def define(source: SweepInput, say: Say = say_nothing, literal: bool = False) ->
         raise BadRequest("there is no command", "put it last, as in: -- python train.py")
     if count is not None and count < 1:
         raise BadRequest(f"--count {count} would run nothing", "give 1 or more")
+    axes = list(map(parse_axis, source.grid))
     if not literal:
-        for axis in map(parse_axis, source.grid):
+        for axis in axes:
             if found := misreading_of_axis(axis):
                 raise misread(f"--grid {axis.name}", *found)
         if ignores_its_background(simple_commands(script_given(command) or "")):
@@ -111,6 +113,9 @@ def define(source: SweepInput, say: Say = say_nothing, literal: bool = False) ->
         from admit.sweep.trials.table import read_table
 
         rows = read_table(source.table, command, say, literal)
+    else:
+        check_names(command, axes)
+    check_optional_words(command, literal)
     definition = Definition(source, trials_of(source, rows))
     for trial in _trials_to_check(definition):
         check_command(definition.words(trial, ANY_LEASE), subject=f"trial {trial}'s command")

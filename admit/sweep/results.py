@@ -12,6 +12,7 @@ from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
 from admit.model.code import Code
 from admit.model.sweep import PENDING, RUNNING, TrialAttempt
+from admit.model.usage import Usage
 from admit.sweep.logs import Logs, result_path
 from admit.sweep.saved import SavedSweep, saved_names
 from admit.sweep.state.journal import read_journals, sweep_folder
@@ -30,6 +31,7 @@ class TrialResult:
     """A row of `admit results`. The field names are the keys of its JSON."""
 
     trial: int
+    sweep: str
     values: dict[str, str] | None = None
     """None, like `command`, if the definition is on no machine that could be asked."""
     state: str = PENDING
@@ -47,14 +49,18 @@ class TrialResult:
     result_error: str | None = None
     """Why what the trial wrote can't be read."""
     code: Code | None = None
+    usage: Usage | None = None
 
     def note(self, latest: TrialStatus, now: float) -> None:
         self.state, self.attempt, self.host = latest.state, latest.attempt, latest.host
         self.started_at, self.ended_at = latest.started_at, latest.ended_at
         self.ending, self.exit_status = latest.ending, latest.exit_status
-        self.signal, self.code = latest.signal, latest.code
+        self.signal, self.code, self.usage = latest.signal, latest.code, latest.usage
         end = now if latest.state == RUNNING else latest.ended_at
         self.seconds = None if end is None else round(max(end - latest.started_at, 0), 3)
+
+    def usage_cells(self) -> Record:
+        return {f"usage.{key}": value for key, value in vars(self.usage or Usage()).items()}
 
     def add(self, details: Record) -> None:
         """Fill in what is missing from a `Detailer`'s answer, which may be another host's."""

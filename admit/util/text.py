@@ -33,11 +33,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def choose_from(word: str, choices: Iterable[str]) -> str:
-    """The fix for a word that is none of `choices`."""
+def choose_from(word: str, choices: Iterable[str], most: int | None = None) -> str:
+    """The fix for a word that is none of `choices`. It lists only the first `most` of them."""
     import difflib
 
     choices = list(choices)
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"did you mean {close[0]}?"
-    return f"use one of {', '.join(choices)}"
+    return f"use one of {', '.join(choices[:most])}"

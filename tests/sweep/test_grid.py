@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from admit.errors import BadRequest
 from admit.sweep.definition import SweepInput, define
 from admit.sweep.trials.grid import parse_axis
-from admit.sweep.trials.placeholders import substitute
+from admit.sweep.trials.placeholders import fill_line, substitute
 
 
 def values_of(text):
@@ -138,3 +138,41 @@ def test_the_digest_tells_definitions_apart_but_not_spellings():
     assert digest("x = 1, 2", "y=0..3..1") == usual
     others = digest("y=0..3", "x=1,2"), digest("x=2,1", "y=0..3"), digest("x=1,2", "y=00..03")
     assert len({usual, *others, digest("x=1,2", "y=0..3", command="{y}{x}")}) == 5
+
+
+def commands(command, *grid, literal=False):
+    definition = define(SweepInput(shlex.split(command), grid), literal=literal)
+    return list(map(definition.shown, range(definition.total)))
+
+
+def test_a_word_is_dropped_where_its_optional_value_is_empty():
+    assert commands("train --ckpt={c?} {amp?} {{c?}}", "c=,a.pt", "amp=--amp,") == [
+        "train --amp '{c?}'",
+        "train '{c?}'",
+        "train --ckpt=a.pt --amp '{c?}'",
+        "train --ckpt=a.pt '{c?}'",
+    ]
+    assert commands("train -v {c?}", "c=,-q", literal=True) == ["train -v", "train -v -q"]
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("train --ckpt {c?}", r"would keep '--ckpt' with no value; write --ckpt=\{c\?\}"),
+        ("train -c runs/{c?}", r"write -cruns/\{c\?\}"),
+        ("sh -c 'train --ckpt={c?}'", "would lose all of 'train"),
+        ("{c?}", "every word of the command may be dropped"),
+        ("train --ckpt={c?} {c}", "has an empty value"),
+        ("train --ckpt={c?} {d?}", "which no --grid declares"),
+    ],
+)
+def test_an_optional_value_that_would_change_the_rest_is_refused(command, complaint):
+    with pytest.raises(BadRequest, match=complaint):
+        commands(command, "c=,a.pt")
+
+
+def test_port_is_the_trials_own_unless_a_grid_has_that_name():
+    variables = {"ADMIT_PORT": "20001"}
+    assert substitute(":{port} ${port} {{port}}", {}, variables) == ":20001 ${port} {port}"
+    assert fill_line(":{port} ${port} {{port}}", 0, variables) == ":20001 ${port} {port}"
+    assert substitute("{port}", {"port": "80"}, variables) == "80"

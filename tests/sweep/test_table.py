@@ -160,3 +160,23 @@ def test_gpu_is_the_device_as_the_trial_must_name_it(tmp_path, count, visible, n
 def test_a_grid_or_a_column_named_gpu_wins(table):
     assert define(SweepInput(("t", "{gpu}"), ("gpu=a100",))).words(0) == ["t", "a100"]
     assert table("gpu\na100\n", ("t", "{gpu}")).words(0) == ["t", "a100"]
+
+
+def test_an_empty_cell_drops_its_optional_word(table):
+    command = "train", "{lr}", "--ckpt={ckpt?}"
+    definition = table("lr,ckpt\n1,a.pt\n\n2,\n3\n", command)
+    assert [definition.words(trial)[1:] for trial in range(3)] == [
+        ["1", "--ckpt=a.pt"],
+        ["2"],
+        ["3"],
+    ]
+    with pytest.raises(BadRequest, match=r"line 2 .* no value for lr; fill it in, or write \{lr\?"):
+        table("lr,ckpt\n,a.pt\n", command)
+
+
+def test_an_empty_row_that_could_be_a_trial_is_not_skipped_in_silence(table):
+    command = "train", "--ckpt={ckpt?}"
+    with pytest.raises(BadRequest, match=r"line 2 .* is empty, and would be skipped"):
+        table("ckpt\n\na.pt\n", command)
+    assert table("ckpt\na.pt\n\n", command).total == 1
+    assert table("run,ckpt\nbase,\n\ntuned,a.pt\n", command).words(0) == ["train"]

@@ -21,7 +21,7 @@ _TRIALS_PER_QUESTION = 2000
 
 def gather(machine: Machine, sweep: SweepStatus) -> list[TrialResult]:
     """A row for each trial. It says what it had to leave out."""
-    rows, now = [TrialResult(trial) for trial in range(sweep.total)], time.time()
+    rows, now = [TrialResult(trial, sweep.name) for trial in range(sweep.total)], time.time()
     attempts: dict[int, TrialAttempt] = {}
     for latest in sweep.trials:
         if latest.trial < sweep.total:

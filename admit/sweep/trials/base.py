@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from admit.errors import BadRequest
-from admit.sweep.trials.placeholders import TRIAL, placeholders, substitute
+from admit.sweep.trials.placeholders import TRIAL, is_dropped, placeholders, substitute
 
 if TYPE_CHECKING:
     from admit.sweep.trials.rows import Rows
@@ -53,13 +53,17 @@ class Template:
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
         self.names = list(dict.fromkeys(name for word in command for name in placeholders(word)))
+        needed = {name for word in command for name in placeholders(word, optional=False)}
+        self.may_be_empty = set(self.names) - needed
+        """The names that are always written as `{name?}`."""
 
     def values(self, index: int) -> dict[str, str]:
         raise NotImplementedError
 
     def words(self, index: int, trial: int, variables: Mapping[str, str]) -> list[str]:
         values = self.values(index) | {TRIAL: str(trial)}
-        return [substitute(word, values, variables) for word in self._command]
+        kept = (word for word in self._command if not is_dropped(word, values))
+        return [substitute(word, values, variables) for word in kept]
 
     def shown(self, index: int, trial: int, variables: Mapping[str, str]) -> str:
         return shlex.join(self.words(index, trial, variables))

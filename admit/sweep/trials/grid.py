@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from admit.errors import BadRequest
 from admit.sweep.trials.base import MAX_TRIALS, Template
-from admit.sweep.trials.placeholders import GPU, NAME, TRIAL
+from admit.sweep.trials.placeholders import BUILT_IN, NAME, TRIAL
 from admit.util.text import quoted
 
 _RANGE = re.compile(r"(-?[0-9]{1,18})\s*\.\.\s*(-?[0-9]{1,18})(?:\s*\.\.\s*([0-9]{1,18}))?")
@@ -68,7 +68,6 @@ class Grid(Template):
         super().__init__(command)
         self.axes = axes
         self.total = count or math.prod(axis.size for axis in axes)
-        _check_names(self.names, [axis.name for axis in axes])
         if self.total > MAX_TRIALS:
             size = f"{self.total:,}" if self.total < 10**18 else "far too many"
             raise BadRequest(f"that is {size} trials", f"a sweep may have at most {MAX_TRIALS:,}")
@@ -85,19 +84,26 @@ class Grid(Template):
         return dict(reversed(values.items()))
 
 
-def _check_names(used: Sequence[str], declared: list[str]) -> None:
-    for name in used:
-        if name not in (*declared, TRIAL, GPU):
-            known = ", ".join(f"{{{each}}}" for each in dict.fromkeys((*declared, TRIAL, GPU)))
+def check_names(command: Sequence[str], axes: Sequence[Axis]) -> None:
+    """Raise unless the command's names and the axes fit each other."""
+    template, declared = Template(command), [axis.name for axis in axes]
+    for name in template.names:
+        if name not in (*declared, *BUILT_IN):
+            known = ", ".join(f"{{{each}}}" for each in dict.fromkeys((*declared, *BUILT_IN)))
             raise BadRequest(
                 f"the command has {{{name}}}, which no --grid declares",
                 f"use {known}, or write {{{{{name}}}}} to keep the braces",
             )
-    for name in declared:
+    for name, axis in zip(declared, axes, strict=True):
         if declared.count(name) > 1:
             raise BadRequest(f"--grid {name} is given twice", "list all its values in one")
-        if name not in used:
+        if name not in template.names:
             raise BadRequest(f"--grid {name} is not used", f"put {{{name}}} in the command")
+        if ("",) in axis.parts and name not in template.may_be_empty:
+            raise BadRequest(
+                f"--grid {name} has an empty value",
+                f"remove the extra comma, or write {{{name}?}} to drop its word there",
+            )
 
 
 def _spelled(axis: Axis) -> list[object]:
@@ -126,8 +132,6 @@ def _split(values: str) -> Iterator[str]:
 
 
 def _parse_part(name: str, text: str) -> Numbers | tuple[str]:
-    if not text:
-        raise BadRequest(f"--grid {name} has an empty value", "remove the extra comma")
     if not (match := _RANGE.fullmatch(text)):
         if ".." in text and _LIKE_A_RANGE.fullmatch(text):
             raise BadRequest(

@@ -28,7 +28,8 @@ _CUT_NUMBER = re.compile(r"-?[1-9]\d{0,2},0\d\d(?:\.\d+)?|-?0,0\d+")
 
 
 def misreading_of_axis(axis: Axis) -> Misreading | None:
-    values = ["" if isinstance(part, Numbers) else part[0] for part in axis.parts]
+    parts = (part for part in axis.parts if part != ("",))
+    values = ["" if isinstance(part, Numbers) else part[0] for part in parts]
     for pair in map(",".join, itertools.pairwise(values)):
         if _CUT_NUMBER.fullmatch(pair):
             return f"has {quoted(pair)}, which would be two values", "write 1000 or 0.01"

@@ -9,9 +9,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from admit.errors import BadRequest
-from admit.sweep.trials.base import MAX_TRIALS, Template
+from admit.sweep.trials.base import MAX_TRIALS, Template, misread
 from admit.sweep.trials.cell_checks import CellChecker
-from admit.sweep.trials.placeholders import GPU, TRIAL
+from admit.sweep.trials.placeholders import BUILT_IN, TRIAL
 from admit.sweep.trials.rows import BOM, Rows, file_name, read_lines
 from admit.util.portable_text import native
 from admit.util.text import Say, quoted
@@ -42,15 +42,23 @@ class Table(Template):
 
 def read_table(path: str, command: Sequence[str], say: Say, literal: bool) -> Iterator[bytes]:
     """The rows for a `Table`. It raises at the first that may not be what was meant."""
-    name, names = file_name(path), Template(command).names
+    name, template = file_name(path), Template(command)
     lines = read_lines(path, "--table", say)
     top = list(itertools.islice(lines, _HEADINGS_WITHIN))
-    skipped, separator, headings = _find_headings(top, names, name)
-    columns = _columns(headings, names, name)
+    skipped, separator, headings = _find_headings(top, template.names, name)
+    columns = _columns(headings, template.names, name)
     unused = {at: h for at, h in enumerate(headings) if h and at not in columns.values()}
     heading_names, checker, count = list(map(_as_a_name, headings)), CellChecker(columns, unused), 0
     width = max(at for at, heading in enumerate(headings) if heading) + 1
+    needed = [each for each in columns if each not in template.may_be_empty]
+    last_blank = None
     for where, cells in _rows(itertools.chain(top[skipped:], lines), separator, skipped, name):
+        if not any(cells):
+            last_blank = where
+            continue
+        if last_blank and not (needed or unused or literal):
+            fix = "remove it, or for a trial with no values add a column that names each row"
+            raise misread(last_blank, "is empty, and would be skipped", fix)
         if _as_a_name(cells[0]) == heading_names[0] and [*map(_as_a_name, cells)] == heading_names:
             continue  # files joined by `cat` repeat their headings
         if (count := count + 1) > MAX_TRIALS:
@@ -62,8 +70,9 @@ def read_table(path: str, command: Sequence[str], say: Say, literal: bool) -> It
         values = {each: cells[at] for each, at in columns.items()}
         if not literal:
             checker.check(where, cells)
-        if empty := next((each for each, value in values.items() if not value), None):
-            raise BadRequest(f"{where} has no value for {empty}", "fill it in, or remove the line")
+        if empty := next((each for each in needed if not values[each]), None):
+            fix = f"fill it in, or write {{{empty}?}} to drop its word there"
+            raise BadRequest(f"{where} has no value for {empty}", fix)
         yield json.dumps({each: _as_passed(value) for each, value in values.items()}).encode()
     if not count:
         raise BadRequest(f"{name} has no rows under its headings", "write one for each trial")
@@ -74,16 +83,15 @@ def read_table(path: str, command: Sequence[str], say: Say, literal: bool) -> It
 def _rows(
     lines: Iterable[str], separator: str, skipped: int, name: str
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each row that has a value and is no comment: where it begins, and its cells."""
+    """Each row that is no comment: where it begins, and its cells."""
     lines, copies = itertools.tee(lines)
     reader, lines_read = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for cells in reader:
             where = f"line {skipped + lines_read + 1} of {name}"
             text = "".join(itertools.islice(copies, reader.line_num - lines_read))
-            is_no_row = _NO_ROW.fullmatch(text.rstrip().lstrip(" "))
-            if not is_no_row and any(cells := [_as_written(cell, text) for cell in cells]):
-                yield where, cells
+            if not _NO_ROW.fullmatch(text.rstrip().lstrip(" ")):
+                yield where, [_as_written(cell, text) for cell in cells]
             lines_read = reader.line_num
     except csv.Error as error:
         cause = f"line {skipped + lines_read + 1} of {name} is not CSV ({error})"
@@ -106,10 +114,9 @@ def _as_written(cell: str, row: str) -> str:
 
 def _find_headings(top: list[str], names: list[str], name: str) -> tuple[int, str, list[str]]:
     """The first line that has a column for each name: its number, its separator and its cells."""
-    needed = {_as_a_name(each) for each in names if each not in (TRIAL, GPU)}
-    if not needed and GPU not in names:
+    needed = {_as_a_name(each) for each in names if each not in BUILT_IN}
+    if not (needed := needed or set(names) - {TRIAL}):
         raise BadRequest(f"the command uses no column of {name}", "put {COLUMN} in it")
-    needed = needed or {GPU}
     found = []
     for number, line in enumerate(top, 1):
         separator = max(_SEPARATORS, key=lambda one: _fitness(one, line, top[number:]))
