@@ -8,7 +8,6 @@ watched without a break, and work, a reading that is unknown, or a break starts 
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from admit.errors import AdmitError
 from admit.gpu.helper_process import HelperProcess
@@ -16,9 +15,6 @@ from admit.model.device import Device
 from admit.settings import Settings
 from admit.util.threads import start_thread
 from admit.util.units import format_duration
-
-if TYPE_CHECKING:
-    pass
 
 EndJob = Callable[[str, str], None]
 """Called from another thread with one of `claim.ENDINGS` and a sentence. It must not block."""

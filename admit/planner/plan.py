@@ -37,6 +37,8 @@ class Plan:
     """What each waiter's `Claim.held_back` should be, where it is not None."""
     keeps_quota: dict[str, float] = field(default_factory=dict)
     """The same for `keeps_quota`."""
+    ready_at: dict[str, float] = field(default_factory=dict)
+    """For each overdue waiter that keeps devices, its `Estimate.ready_at`."""
 
 
 def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
@@ -164,6 +166,7 @@ class _Allocation:
         if unkept and len(within_reach) >= fewest and self._keeps(claim):
             ready_at = estimate(self._holdings, claim, states, fewest, self._now).ready_at
             self.keeping.keep(Keeper(claim, ready_at, True), within_reach, fewest)
+            self.result.ready_at[claim.id] = ready_at
             if allowance < math.inf:
                 needed = sum(
                     sorted(usage.weight(claim, devices[u]) for u in within_reach)[-fewest:]
