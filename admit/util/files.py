@@ -15,6 +15,8 @@ from typing import Any, BinaryIO
 from admit.errors import AdmitError, ConfigError, DiskFull, StateAway
 
 MAX_TOML_BYTES = 1 << 20
+DRAFT = ".draft-"
+"""How the name of a file begins while it is being written."""
 _umask_lock = threading.Lock()
 
 
@@ -188,7 +190,7 @@ def writing(path: Path | str) -> Iterator[None]:
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
     """A name under which to write a file before it takes its place. What is left is deleted."""
-    draft = path.with_name(f".draft-{os.urandom(4).hex()}")
+    draft = path.with_name(f"{DRAFT}{os.urandom(4).hex()}")
     try:
         with writing(path):
             yield draft

@@ -262,8 +262,12 @@ def test_an_environment_is_deleted_after_a_week_and_a_record_after_90_days(host)
         path, then = root / f"attempts/{job_id}.1", time.time() - days * 86400
         path.write_text(json.dumps(json.loads(path.read_text()) | {"ended_at": then}))
         os.utime(next(root.glob(f"spools/*/closed/{job_id}")), (then, then))
-    os.utime(next(root.glob("spools/*/tidied")), (0, 0))
+    (spool,) = root.glob("spools/*")
+    for name in "tidied", "open/.draft-old", "open/.draft-new":
+        (spool / name).touch()
+        os.utime(spool / name, None if "new" in name else (0, 0))
     assert [status["id"] for status in jobs(host)] == ids[:1]
+    assert os.listdir(spool / "open") == [".draft-new"]
     assert [status["id"] for status in jobs(host, "--since", "1000d")] == ids[:2]
     assert [path.name for path in root.rglob(f"{ids[2]}*")] == [f"{ids[2]}.log"]
     again = host.admit("retry", *ids[:2], env={"WORD": "new"}).out.split()

@@ -14,11 +14,15 @@ def sweep_up(site):
     """Do what the site's next user would, by running one job on each host, and `admit jobs`.
 
     admit removes a killed process's pipe once it is a minute old, so pipes are made to look older.
+    So are the drafts of jobs' records, which it keeps for an hour.
     """
     for host in site.hosts:
         for name in host.files():
             if name.endswith((".bell", ".front", ".draft")):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
+        for pattern in "tidied", "open/.draft-*":
+            for path in host.folder.glob(f"*/jobs-*/spools/*/{pattern}"):
+                os.utime(path, (0, 0))
     # It lasts until its first renewal, which is what clears lapsed records away.
     brooms = [host.start("run", "--max-wait=40s", "--", *job(warm_up=1.2)) for host in site.hosts]
     for home in site.homes:

@@ -57,7 +57,7 @@ class JobFolder:
         self.settings = settings
         self.path = settings.state_dir / f"jobs-{quote(current_user(), safe='')}"
         self.checksum = f"{zlib.crc32(os.fsencode(self.path)):08x}"
-        self._attempts = self.path / "attempts"
+        self.attempts = self.path / "attempts"
         self.hooks_log = self.path / "hooks.log"
         refuse_if_anothers(self.path)
 
@@ -71,7 +71,7 @@ class JobFolder:
         A new one must not be made meanwhile: under a mount point it would be hidden, with its jobs.
         """
         deadline = time.monotonic() + _AWAY_AFTER_SECONDS
-        while not os.path.isdir(self._attempts):
+        while not os.path.isdir(self.attempts):
             claims = ClaimFolder(self.settings.lock_dir)
             runners = notices.read_all(claims, notices.RUNNER, RunnerNotice)
             own = (r for r in runners if r.user == current_user() and not r.is_silent)
@@ -89,10 +89,10 @@ class JobFolder:
         """
         self.require_present()
         with writing(self.path):
-            if not self._attempts.exists():
+            if not self.attempts.exists():
                 self.path.mkdir(0o700, parents=True, exist_ok=True)
                 refuse_if_anothers(self.path)
-                for name in ("spools", "logs", self._attempts.name):
+                for name in ("spools", "logs", self.attempts.name):
                     (self.path / name).mkdir(0o700, exist_ok=True)
                 sync_folder(self.path)
                 sync_folder(self.path.parent)
@@ -110,7 +110,7 @@ class JobFolder:
 
     def require_writable(self) -> None:
         """Raise as writing an attempt's file would."""
-        with draft_of(self._attempts / "ID") as draft:
+        with draft_of(self.attempts / "ID") as draft:
             write_private(draft, "-", in_place=True)
 
     @functools.cached_property
@@ -148,7 +148,7 @@ class JobFolder:
 
     def latest_attempt(self, job_id: str) -> Attempt | None:
         latest = None
-        with inside(self._attempts) as attempts:
+        with inside(self.attempts) as attempts:
             for number in itertools.count(1):
                 if not (found := self._read_attempt(attempts, job_id, number)):
                     break
@@ -163,26 +163,26 @@ class JobFolder:
     def begin_attempt(self, job_id: str, attempt: Attempt) -> bool:
         """Create an attempt's file, durably. Returns False if someone else has."""
         text = records.to_text(attempt, format=FORMAT)
-        return write_private(self._attempts / f"{job_id}.{attempt.number}", text, exclusive=True)
+        return write_private(self.attempts / f"{job_id}.{attempt.number}", text, exclusive=True)
 
     def copy_attempt(self, job_id: str, attempt: Attempt) -> None:
         """Have another host's attempt on this disk, also in place of any earlier that it lacks."""
         for number in range(1, attempt.number + 1):
-            if not os.path.exists(f"{self._attempts}/{job_id}.{number}"):
+            if not os.path.exists(f"{self.attempts}/{job_id}.{number}"):
                 self.begin_attempt(job_id, replace(attempt, number=number))
 
     def end_attempt(self, job_id: str, attempt: Attempt) -> None:
-        with inside(self._attempts) as attempts:
+        with inside(self.attempts) as attempts:
             os.stat(name := f"{job_id}.{attempt.number}", dir_fd=attempts)  # not a stand-in folder
-        write_private(self._attempts / name, records.to_text(attempt, format=FORMAT), in_place=True)
+        write_private(self.attempts / name, records.to_text(attempt, format=FORMAT), in_place=True)
         self.delete_life(job_id, attempt)
 
     def new_life(self, job_id: str, attempt: Attempt) -> Life:
-        with writing(self._attempts):
-            return Life.create(f"{self._attempts}/{life_name(job_id, attempt)}")
+        with writing(self.attempts):
+            return Life.create(f"{self.attempts}/{life_name(job_id, attempt)}")
 
     def signs_of_life(self, job_id: str, attempt: Attempt) -> Signs | None:
-        with inside(self._attempts) as attempts, contextlib.suppress(FileNotFoundError):
+        with inside(self.attempts) as attempts, contextlib.suppress(FileNotFoundError):
             # NFS grants an exclusive lock only to a writer, and a read-only disk has none.
             is_writable = os.access(".", os.W_OK, dir_fd=attempts)
             flags = os.O_RDWR if is_writable else os.O_RDONLY
@@ -192,13 +192,13 @@ class JobFolder:
 
     def delete_life(self, job_id: str, attempt: Attempt) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(f"{self._attempts}/{life_name(job_id, attempt)}")
+            os.unlink(f"{self.attempts}/{life_name(job_id, attempt)}")
 
     def ask_to_cancel(self, job_ids: Sequence[str]) -> bool:
         """Leave a mark on each job. Returns False if the marks are only in the claim folder."""
         try:
             if [self.mark(job_id, _CANCEL) for job_id in job_ids]:
-                sync_folder(self._attempts)
+                sync_folder(self.attempts)
         except (ConfigError, OSError):
             with contextlib.closing(ClaimFolder(self.settings.lock_dir)) as claims:
                 claims.open()
@@ -231,21 +231,21 @@ class JobFolder:
 
     def mark(self, job_id: str, mark: str, durably: bool = False) -> bool:
         """Put a mark on a job. Returns False if it had that one already."""
-        with writing(self._attempts), contextlib.suppress(FileExistsError):
-            (self._attempts / f"{job_id}.{mark}").touch(0o600, exist_ok=False)
+        with writing(self.attempts), contextlib.suppress(FileExistsError):
+            (self.attempts / f"{job_id}.{mark}").touch(0o600, exist_ok=False)
             if durably:
-                sync_folder(self._attempts)
+                sync_folder(self.attempts)
             return True
         return False
 
     def has_mark(self, job_id: str, mark: str) -> bool:
-        return os.path.lexists(f"{self._attempts}/{job_id}.{mark}")
+        return os.path.lexists(f"{self.attempts}/{job_id}.{mark}")
 
     def delete_attempts(self, job_ids: set[str], offers_before: float) -> None:
         """Delete all the files of these jobs' attempts, and the marks of old offers."""
-        for name in os.listdir(self._attempts):
+        for name in os.listdir(self.attempts):
             job_id, _, kind = name.partition(".")
-            path = self._attempts / name
+            path = self.attempts / name
             if job_id in job_ids or (kind == OFFERED and path.stat().st_mtime < offers_before):
                 path.unlink(missing_ok=True)
 
@@ -255,7 +255,7 @@ class JobFolder:
     def _read_attempt(self, attempts: int, job_id: str, number: int) -> Attempt | None:
         for is_fresh in False, True:
             if is_fresh:  # another host may have replaced the file with a longer one
-                mounts.refresh(f"{self._attempts}/{job_id}.{number}")
+                mounts.refresh(f"{self.attempts}/{job_id}.{number}")
             if not (file := open_in(attempts, f"{job_id}.{number}")):
                 return None
             with file:

@@ -1,12 +1,14 @@
 """Deleting a job's environment 7 days after its end, and its record and its code after 90."""
 
+import contextlib
 import time
-
+from pathlib import Path
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import CLOSED, OPEN, Spool
 from admit.machine.machine import Machine
 from admit.model.job import KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS
 from admit.snapshot.store import CodeStore
+from admit.util.files import DRAFT
 
 _EVERY_SECONDS = 3600
 
@@ -33,7 +35,17 @@ def versions_in_use(machine: Machine) -> set[str]:
     return versions | kept_versions(machine.settings)
 
 
+def _delete_drafts(folder: Path, now: float) -> None:
+    """Delete what a killed writer has left half written, which may hold an environment."""
+    for draft in folder.glob(f"{DRAFT}*"):
+        with contextlib.suppress(OSError):
+            if now - draft.stat().st_mtime > _EVERY_SECONDS:
+                draft.unlink()
+
+
 def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:
+    for folder in spool.path, spool.path / OPEN, spool.path / CLOSED, lookup.folder.attempts:
+        _delete_drafts(folder, now)
     written_at = {i: (spool.path / CLOSED / i).stat().st_mtime for i in spool.ids(CLOSED)}
     old = [i for i, moment in written_at.items() if now - moment > KEEP_ENVIRONMENT_SECONDS]
     attempts_to_go = set()
