@@ -135,13 +135,13 @@ def _version(row: _Row) -> Hashable:
 
 def _group(shared: Record, members: Sequence[_Row], columns: Sequence[str]) -> Group:
     counted = [row for row in members if not row.why_left_out]
-    cells = {column: (_finite(row.result.get(column)) for row in counted) for column in columns}
-    figures = {key: _figure([n for n in found if n is not None]) for key, found in cells.items()}
+    figures = {column: _figure([row.result.get(column) for row in counted]) for column in columns}
     code = counted[0].trial.code if counted else None
     return Group(shared, code, figures, len(counted), len(members) - len(counted))
 
 
-def _figure(numbers: Sequence[float]) -> Figure:
+def _figure(cells: Sequence[Any]) -> Figure:
+    numbers = [number for number in map(_finite, cells) if number is not None]
     figure = Figure(statistics.mean(numbers) if numbers else None, None, len(numbers))
     try:
         return replace(figure, sd=statistics.stdev(numbers))

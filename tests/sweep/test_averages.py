@@ -37,6 +37,11 @@ def test_a_mean_has_the_sample_deviation_and_counts_only_what_is_done():
     assert (found.not_numbers, found.over) == ({"eval.loss": 2}, ["seed"])
 
 
+def test_each_column_has_figures_of_its_own():
+    (group,) = average([trial({"a": 1, "b": 10}), trial({"a": 1})], ["lr"], []).groups
+    assert group.result == {"a": Figure(1, 0, 2), "b": Figure(10, None, 1)}
+
+
 def test_versions_of_the_code_are_never_averaged_together():
     edited, committed = Code(OLD.id, changed=("model.py",)), Code(OLD.id, commit="abc")
     codes = OLD, NEW, edited, None, committed

@@ -58,7 +58,8 @@ def _in_words(figure: Figure, trials: int) -> str | None:
     if figure.mean is None:
         return None
     deviation = "" if figure.sd is None else f" +/- {figure.sd:.2g}"
-    return f"{figure.mean:.5g}{deviation}{f' (n={figure.n})' * (figure.n != trials)}"
+    mean = f"{figure.mean:.0f}" if 1e4 <= abs(figure.mean) < 1e12 else f"{figure.mean:.5g}"
+    return f"{mean}{deviation}{f' (n={figure.n})' * (figure.n != trials)}"
 
 
 def _say_what_is_missing(averages: Averages) -> None:

@@ -83,9 +83,7 @@ class Table:
         from rich.cells import cell_len
 
         self._texts = {c: [printable(c), *(_shown(row.get(c)) for row in rows)] for c in columns}
-        self._numeric = {
-            c for c in columns if all(as_number(row.get(c) or 0) is not None for row in rows)
-        }
+        self._numeric = {c for c in columns if all(_is_numeric(row.get(c)) for row in rows)}
         widths = {c: max(map(cell_len, set(texts))) for c, texts in self._texts.items()}
         self._uncut = {*uncut, *self._numeric}
         self._widths = {c: w if c in whole else min(w, _WIDEST_CELL) for c, w in widths.items()}
@@ -120,6 +118,10 @@ class Table:
             more = max(min(self._widths[column] - widths[column], room), 0)
             widths[column], room = widths[column] + more, room - more
         return widths
+
+
+def _is_numeric(value: Any) -> bool:
+    return not value or value == "NaN" or as_number(value) is not None
 
 
 def _shown(value: Any) -> str:
