@@ -112,12 +112,12 @@ class _FarEnd:
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)
         log = logs.open_log(job, logs.Shown(*question.get("shown", ())))
-        _send(log, question["follow"], lambda: logs.has_left(self._lookup, job))
+        _send(log, question, lambda: logs.has_left(self._lookup, job))
 
     def _do_trial_log(self, question: Record) -> Record:
         attempt = records.from_record(TrialAttempt, question["attempt"])
         trial_logs = self._trial_logs(question)
-        _send(trial_logs.open(attempt), question["follow"], lambda: trial_logs.has_ended(attempt))
+        _send(trial_logs.open(attempt), question, lambda: trial_logs.has_ended(attempt))
 
     def _do_trial_tails(self, question: Record) -> Record:
         attempts = [records.from_record(TrialAttempt, record) for record in question["attempts"]]
@@ -157,14 +157,16 @@ class _FarEnd:
         return job
 
 
-def _send(log: BinaryIO, follow: bool, has_ended: Callable[[], bool]) -> NoReturn:
-    """Reply, send a log as raw bytes, and exit."""
+def _send(log: BinaryIO, question: Record, has_ended: Callable[[], bool]) -> NoReturn:
+    """Reply with any tail that is wanted, send the rest of the log as raw bytes, and exit."""
+    wanted = records.from_record(logs.Wanted, question)
 
     def is_over() -> bool:
         caller_has_gone = bool(select.select([0], [], [], 0)[0])
         return caller_has_gone or has_ended()
 
     with log:
-        reply({})
-        logs.copy(log, logs.writer(sys.stdout.buffer), is_over if follow else None)
+        tail = logs.read_tail(log, wanted)
+        reply({"tail": tail and records.to_record(tail)})
+        logs.copy(log, logs.writer(sys.stdout.buffer), is_over if wanted.follow else None)
     raise SystemExit

@@ -1,25 +1,49 @@
 """`admit logs`: a job's output, from this disk if it is there and else by SSH."""
 
 import contextlib
+import io
 import os
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from typing import BinaryIO
+from dataclasses import asdict, astuple, dataclass, replace
+from typing import TYPE_CHECKING, BinaryIO
 
+from admit.batch.commands.tail import MOST_BYTES_READ, last_lines
 from admit.batch.commands.waiting import watch
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.errors import AdmitError, StateAway
-from admit.util import mounts
+from admit.util import mounts, records
 from admit.util.files import os_error_as
 from admit.util.portable_text import native
+from admit.util.text import Say
+from admit.util.units import format_size
+
+if TYPE_CHECKING:
+    from admit.batch.hosts.ssh import Call
 
 _PAUSE_SECONDS = 0.1
 _ENDING_CHECK_SECONDS = 0.3
+_MATCHED_BYTES = 4096
+"""After a tail, so much of the log's end tells whether the job's next host has the same file."""
+_CONNECT_SECONDS, _LOGIN_SECONDS = 3, 8.0
+"""For `end_of_log`, whose caller has other things to show."""
 
 
 Write = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to show of a log. It goes to the log's host, so the field names are JSON keys."""
+
+    follow: bool = False
+    tail: int | None = None
+    """Begin with so many last lines."""
+
+    @property
+    def as_typed(self) -> str:
+        return "-f " * self.follow + f"--tail {self.tail} " * (self.tail is not None)
 
 
 @dataclass
@@ -28,62 +52,130 @@ class Shown:
 
     size: int = 0
     checksum: int = 0
+    start: int = 0
 
     def add(self, data: bytes) -> None:
         self.size, self.checksum = self.size + len(data), zlib.crc32(data, self.checksum)
 
 
-def show_log(lookup: JobLookup, job: FoundJob, output: BinaryIO, follow: bool) -> None:
+def show_log(
+    lookup: JobLookup, job: FoundJob, output: BinaryIO, follow: bool, tail: int | None = None
+) -> None:
     """Write a job's log. With `follow`, wait for the job to start, and go on until it has ended."""
+    wanted = Wanted(follow, tail)
     if follow and not job.has_run and not job.is_over:
         lookup.machine.say(f"{job.id} is queued; its output follows when it starts")
         job = next(now for (now,) in watch(lookup, [job]) if now.has_run or now.is_over)
+        wanted = replace(wanted, tail=None)  # all of its output is new
     if not job.attempt or not job.has_run:
         why = "never started" if job.is_over else "has not started; -f waits for it"
         return lookup.machine.say(f"{job.id} is {job.state}, and {why}")
     shown = Shown()
     while True:
-        _show_one_hosts(lookup, before := job, output, shown, follow)
+        _show_one_hosts(lookup, before := job, output, wanted, shown)
         if not follow or len(job.summary.hosts) == 1:
             return None
         job = next(now for (now,) in watch(lookup, [job]) if now.is_over or _has_moved(before, now))
         if not _has_moved(before, job):
             return None
+        wanted = replace(wanted, tail=None)
+
+
+def end_of_log(lookup: JobLookup, job: FoundJob, lines: int) -> list[str]:
+    """The last lines of a job's log, from whichever host has it. Empty if the job has not run.
+
+    It raises AdmitError if the log has gone, or its host gives no answer within seconds. The text
+    is the job's own, so make it `printable` for a terminal.
+    """
+    output = io.BytesIO()
+    if job.attempt and job.has_run:
+        patience = _CONNECT_SECONDS, _LOGIN_SECONDS
+        _show_one_hosts(lookup, job, output, Wanted(tail=lines), Shown(), patience)
+    return [line.decode(errors="replace") for line in output.getvalue().splitlines()]
 
 
 def _show_one_hosts(
-    lookup: JobLookup, job: FoundJob, output: BinaryIO, shown: Shown, follow: bool
+    lookup: JobLookup,
+    job: FoundJob,
+    output: BinaryIO,
+    wanted: Wanted,
+    shown: Shown,
+    patience: tuple[int, float] | tuple[()] = (),
 ) -> None:
     def write(data: bytes) -> None:
         shown.add(data)
         writer(output)(data)
 
     assert job.attempt
-    host = job.attempt.host
+    host, say = job.attempt.host, lookup.machine.say
     is_shared = job.attempt_is_on_disk and os.path.exists(native(job.log or ""))
     if lookup.is_here(host) or is_shared:
         with open_log(job, shown) as log:
-            return copy(log, write, (lambda: has_left(lookup, job)) if follow else None)
+            show_tail(read_tail(log, wanted), output, say, shown)
+            return copy(log, write, (lambda: has_left(lookup, job)) if wanted.follow else None)
     from admit.batch.hosts import ssh
 
-    address = lookup.require_address(host, job, f"logs {'-f ' * follow}{job.id}")
-    with ssh.Call(lookup.machine.settings, address) as call:
-        call.ask("log", job=job.id, follow=follow, shown=astuple(shown))
+    address = lookup.require_address(host, job, f"logs {wanted.as_typed}{job.id}")
+    with ssh.Call(lookup.machine.settings, address, *patience) as call:
+        tail = ask_for_log(call, "log", wanted, job=job.id, shown=astuple(shown))
+        show_tail(tail, output, say, shown)
         return call.copy_rest(write)
 
 
+@dataclass(frozen=True)
+class LogTail:
+    """A log's last lines. Another host sends this, so the field names are JSON keys."""
+
+    text: str
+    """In Latin-1, which has a character for any byte."""
+    is_cut: bool
+    shown: Shown
+
+
+def read_tail(log: BinaryIO, wanted: Wanted) -> LogTail | None:
+    """The last lines, if those are wanted. The file's position is then after them."""
+    if wanted.tail is None:
+        return None
+    with os_error_as(AdmitError, f"can't read {os.fsdecode(log.name)}", "check its disk"):
+        text, is_cut = last_lines(log, wanted.tail)
+        shown = Shown(start=max(log.tell() - _MATCHED_BYTES, 0))
+        shown.add(os.pread(log.fileno(), log.tell() - shown.start, shown.start))
+    return LogTail(text.decode("latin-1"), is_cut, shown)
+
+
+def ask_for_log(call: "Call", operation: str, wanted: Wanted, **terms: object) -> LogTail | None:
+    """Have another host send a log. What follows the tail is for `call.copy_rest`."""
+    reply = call.ask(operation, **asdict(wanted), **terms)
+    if wanted.tail is None:
+        return None
+    if "tail" not in reply:
+        raise AdmitError(f"{call.address} has an admit with no --tail", "upgrade it")
+    return records.from_record(LogTail, reply["tail"])
+
+
+def show_tail(tail: LogTail | None, output: BinaryIO, say: Say, shown: Shown | None = None) -> None:
+    if not tail:
+        return
+    if tail.is_cut:
+        say(f"these are all the lines in the log's last {format_size(MOST_BYTES_READ)}")
+    writer(output)(tail.text.encode("latin-1"))
+    if shown:
+        shown.size, shown.checksum, shown.start = astuple(tail.shown)
+
+
 def open_log(job: FoundJob, shown: Shown) -> BinaryIO:
-    """The log, from after what has been shown if it begins with that."""
+    """The log, from after what has been shown if it has that."""
     if not job.log:
         raise AdmitError(f"there is no record of {job.id} here", "check state_dir")
     deadline = time.monotonic() + 2 * (job.ended_at is None)
     while not os.path.exists(native(job.log)) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)  # another host may not see a new file at once
     with os_error_as(AdmitError, f"can't read {job.log}", "was it deleted?"):
-        log, beginning = open(native(job.log), "rb", buffering=0), Shown()  # noqa: SIM115 (returned)
-        while data := log.read(min(shown.size - beginning.size, 1 << 16)):
-            beginning.add(data)
-        if beginning != shown:
+        log = open(native(job.log), "rb", buffering=0)  # noqa: SIM115 (returned)
+        found = Shown(start=log.seek(shown.start) if shown.start else 0)
+        while data := log.read(min(shown.size - found.size, 1 << 16)):
+            found.add(data)
+        if found != shown:
             log.seek(0)
         return log
 

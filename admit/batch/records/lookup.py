@@ -166,6 +166,12 @@ class JobLookup:
             self.store.epoch()  # in an outage, that is the cause
         raise NoSuchJob(f"you have no job {quoted(typed)}", "see `admit jobs`")
 
+    def newest(self) -> FoundJob:
+        """The job that the user submitted last."""
+        if not (jobs := self.everything()):
+            raise NoSuchJob("you have no job", "`admit submit -- COMMAND` queues one")
+        return jobs[-1]
+
     def find_own(self, typed: str) -> FoundJob:
         return own(self.find(typed))
 

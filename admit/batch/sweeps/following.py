@@ -1,14 +1,13 @@
 """Following a submitted sweep from the terminal that sent it, which runs no trial itself."""
 
 import contextlib
-import io
 import queue
 import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
 
-from admit.batch.commands.logs import show_log
+from admit.batch.commands.logs import end_of_log
 from admit.batch.commands.waiting import exit_status_of, watch
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.sweeps.sending import Sent
@@ -202,10 +201,9 @@ class Follower:
 
     def _last_words(self, part: FoundJob) -> str:
         """The end of a part's log, which says why it failed."""
-        log = io.BytesIO()
+        last = part.attempt.reason or "" if part.attempt and not part.has_run else ""
         with contextlib.suppress(AdmitError):
-            show_log(self._lookup, part, log, follow=False)
-        last = log.getvalue().rstrip().rpartition(b"\n")[2].decode(errors="replace")
+            last = "".join(end_of_log(self._lookup, part, 1)) or last
         return last.removeprefix("admit: ") or f"see `admit jobs {part.id}`"
 
     def _say(self, message: str) -> None:

@@ -11,6 +11,7 @@ from admit.batch.commands import logs
 from admit.batch.hosts import ssh
 from admit.batch.records.lookup import JobLookup
 from admit.errors import AdmitError, BadRequest, StoreDown
+from admit.machine.machine import Machine
 from admit.model.sweep import DONE, FAILED, RUNNING, TrialAttempt
 from admit.sweep.logs import Logs, Tail
 from admit.sweep.status import SweepStatus, find_sweep, latest_attempt, read_sweep
@@ -32,22 +33,24 @@ class TrialLogs:
         self._logs = Logs(lookup.machine.settings, name, total)
         self._terms = {"sweep": name, "total": total}
 
-    def show(self, attempt: TrialAttempt, output: BinaryIO, follow: bool) -> None:
-        """Write an attempt's log. With `follow`, go on until the attempt has ended."""
+    def show(self, attempt: TrialAttempt, output: BinaryIO, wanted: logs.Wanted) -> None:
+        """Write an attempt's log. To follow it is to go on until the attempt has ended."""
         if attempt.host != self._lookup.host and not self._logs.find(attempt):
             if address := self.address_of(attempt.host):
                 with ssh.Call(self._machine.settings, address) as call:
-                    record = records.to_record(attempt)
-                    call.ask("trial_log", attempt=record, follow=follow, **self._terms)
+                    terms = self._terms | {"attempt": records.to_record(attempt)}
+                    tail = logs.ask_for_log(call, "trial_log", wanted, **terms)
+                    logs.show_tail(tail, output, self._machine.say)
                     return call.copy_rest(logs.writer(output))
-            words = f"admit logs {'-f ' * follow}--sweep {shlex.quote(self._name)} {attempt.trial}"
+            words = f"admit logs {wanted.as_typed}--sweep {shlex.quote(self._name)} {attempt.trial}"
             far = words if shlex.quote(self._name) == self._name else shlex.quote(words)
             raise AdmitError(
                 f"trial {attempt.trial} is on {attempt.host}, which is not among your hosts",
                 f"run `ssh -- {shlex.quote(attempt.host)} {far}`",
             )
         with self.open(attempt) as log:
-            is_over = (lambda: self.has_ended(attempt)) if follow else None
+            logs.show_tail(logs.read_tail(log, wanted), output, self._machine.say)
+            is_over = (lambda: self.has_ended(attempt)) if wanted.follow else None
             return logs.copy(log, logs.writer(output), is_over)
 
     def open(self, attempt: TrialAttempt) -> BinaryIO:
@@ -94,14 +97,18 @@ class TrialLogs:
 
 
 def show_trial_log(
-    lookup: JobLookup, name: str, typed: str, output: BinaryIO, follow: bool
+    lookup: JobLookup, name: str, typed: str | None, output: BinaryIO, wanted: logs.Wanted
 ) -> None:
-    """Write the log of a trial's latest attempt. With `follow`, also those of its next ones."""
-    machine = lookup.machine
+    """Write the log of a trial's latest attempt. To follow it is to show its next ones too.
+
+    With no trial typed, it is the one that started last.
+    """
+    machine, follow = lookup.machine, wanted.follow
     sweep = find_sweep(machine, name)
     if sweep.user != current_user():
         raise AdmitError(f"sweep {quoted(sweep.name)} is {sweep.user}'s", "name a sweep of yours")
-    trial, trial_logs = _parse_trial(typed, sweep), TrialLogs(lookup, sweep.name, sweep.total)
+    trial = _newest_trial(machine, sweep) if typed is None else _parse_trial(typed, sweep)
+    trial_logs = TrialLogs(lookup, sweep.name, sweep.total)
     attempt, shown = latest_attempt(machine, sweep, trial), None
     if not attempt:
         waits = follow and sweep.state != "cancelled"
@@ -109,8 +116,9 @@ def show_trial_log(
         machine.say(f"trial {trial} has not started; {advice}")
     while True:
         if attempt and attempt.token != shown:
-            trial_logs.show(attempt, output, follow)
+            trial_logs.show(attempt, output, wanted)
             shown = attempt.token
+        wanted = replace(wanted, tail=None)  # all of a later attempt's output is new
         is_over = attempt and attempt.state in (DONE, FAILED)
         # A sweep that has just been submitted is `stopped`, until its first host joins.
         may_go_on = sweep.state == "running" or (sweep.state == "stopped" and not shown)
@@ -123,6 +131,15 @@ def show_trial_log(
             machine.note_outage(None)
         except StoreDown as outage:
             machine.note_outage(outage, "waiting for it")
+
+
+def _newest_trial(machine: Machine, sweep: SweepStatus) -> int:
+    trials = [trial for trial in sweep.trials if trial.state == RUNNING]
+    trials = trials or (read_sweep(machine, sweep.user, sweep.name, True) or sweep).trials
+    newest = max(trials, key=lambda trial: trial.started_at, default=None)
+    if newest:
+        machine.say(f"showing trial {newest.trial}")
+    return newest.trial if newest else 0
 
 
 def _parse_trial(typed: str, sweep: SweepStatus) -> int:
