@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from admit.admission.environment import project_meant
-from admit.batch.commands import submission
+from admit.batch.commands import control, retrying, submission
 from admit.batch.commands.cancel import cancel_jobs
-from admit.batch.commands.waiting import exit_status_of, find_when_present, wait_for
+from admit.batch.commands.changes import parse_changes
+from admit.batch.commands.logs import end_of_log
+from admit.batch.commands.tail import parse_line_count
+from admit.batch.commands.waiting import exit_status_of, wait_for, when_present
 from admit.batch.hosts import launch
-from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.records.lookup import FoundJob, JobLookup, own
 from admit.errors import BadRequest, ConfigError
 from admit.library.api import log_message
 from admit.machine.machine import Machine
@@ -34,6 +37,15 @@ class Job:
         self.id = job_id
         self._settings, self._say = settings, say
 
+    @classmethod
+    def find(cls, id: str, *, quiet: bool = False) -> "Job":
+        """Your job with this id, beginning of an id, or name, whichever process submitted it."""
+        say = say_nothing if quiet else log_message
+        job = cls(str(id), load_settings(say), say)
+        with job._tracked() as (_, found):
+            job.id = own(found).id
+        return job
+
     def __repr__(self) -> str:
         return f"<admit.Job {self.id}>"
 
@@ -49,6 +61,12 @@ class Job:
         with self._tracked() as (_, job):
             return Path(native(job.log)) if job.log else None
 
+    def tail(self, lines: int = 10) -> list[str]:
+        """The last lines of its log, from whichever host has that. Empty until it has started."""
+        count = named("lines", parse_line_count, lines)
+        with self._tracked() as (lookup, job):
+            return end_of_log(lookup, job, count)
+
     def wait(self, max_wait: Duration | None = None) -> int:
         """Wait for its end, and return the status that `admit wait` would.
 
@@ -56,13 +74,38 @@ class Job:
         """
         seconds = None if max_wait is None else named("max_wait", parse_duration, max_wait)
         with self._lookup() as lookup:
-            jobs = find_when_present(lookup, [self.id], seconds)
-            return exit_status_of(wait_for(lookup, jobs, seconds)[0])
+            job = when_present(lookup, lambda: lookup.find(self.id), seconds)
+            return exit_status_of(wait_for(lookup, [job], seconds)[0])
 
     def cancel(self) -> None:
         """Have it ended, or taken out of the queue. This does not wait for its processes to end."""
         with self._tracked() as (lookup, job):
             cancel_jobs(lookup, [job], force=False)
+
+    def update(
+        self, *, begin: str | datetime | timedelta | None = None, live: bool = False, **request: Any
+    ) -> None:
+        """Change it while it is queued, as `admit update` does. An option of None is lifted."""
+        moment = None if begin is None else named("begin", parse_begin, begin)
+        wanted = control.Update.of(parse_changes(str, request), live, moment)
+        with self._tracked() as (lookup, job):
+            control.update(lookup, job, wanted)
+
+    def retry(
+        self,
+        *,
+        on: str | Iterable[str] = (),
+        same_code: bool = False,
+        live: bool = False,
+        **request: Any,
+    ) -> "Job":
+        """Submit it again, as `admit retry` does. An option of None is lifted."""
+        if same_code and live:
+            raise BadRequest("same_code and live contradict each other", "give one")
+        options = retrying.RetryOptions(parse_changes(str, request), _texts(on), same_code, live)
+        with self._tracked() as (lookup, job):
+            (again,) = retrying.retry(lookup, [job], options)
+        return Job(again.id, self._settings, self._say)
 
     @contextlib.contextmanager
     def _lookup(self) -> Iterator[JobLookup]:

@@ -103,11 +103,19 @@ class _FarEnd:
         given = self._lookup.folder.input(job.id)
         return {"job": records.to_record(job.record), "input": given and records.to_record(given)}
 
-    def _do_update(self, question: Record) -> Record:
-        changes = {key: question["changes"].get(key) for key in control.UPDATABLE}
-        job, parsed = self._own_job(question), control.parse_changes(**changes)
-        control.update_here(self._lookup, job.id, parsed, question.get("only_check", False))
+    def _do_check_update(self, question: Record) -> Record:
+        if question["version"] != admit.__version__:  # it might skip an option that it lacks
+            raise another_release(question["version"])
+        self._copies(question).check()
         return {}
+
+    def _do_make_update(self, question: Record) -> Record:
+        self._copies(question).change(question["hosts"])
+        return {}
+
+    def _copies(self, question: Record) -> control.Copies:
+        update = records.from_record(control.Update, question["update"])
+        return control.Copies(self._lookup, self._own_job(question), update)
 
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)

@@ -50,15 +50,15 @@ def cancel(
     from admit.batch.commands import cancel as cancelling
     from admit.batch.commands.cancel_all import CancelAll
     from admit.batch.records.lookup import JobLookup
+    from admit.batch.sweeps.held import cancel_whole_sweep
     from admit.model.policy import parse_user
-    from admit.sweep.cancel import cancel_sweep
     from admit.util.users import current_user
 
     whose = current_user() if user is None else parse_user(user)
     with open_machine(quiet) as machine:
         lookup = JobLookup(machine)
         if sweep is not None:
-            machine.say(cancel_sweep(machine, sweep, force))
+            machine.say(cancel_whole_sweep(lookup, sweep, force))
         elif ids:
             targets = [cancelling.find_target(lookup, typed) for typed in ids]
             _say_some(machine.say, cancelling.cancel(lookup, targets, force))

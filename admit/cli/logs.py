@@ -25,7 +25,7 @@ def logs(job_id: str | None, follow: bool, tail: int | None, sweep: str | None) 
       admit logs --sweep lr 7
     """
     from admit.batch.commands.logs import Wanted, show_log
-    from admit.batch.commands.waiting import find_when_present
+    from admit.batch.commands.waiting import when_present
     from admit.batch.records.lookup import JobLookup, own
 
     with open_machine() as machine:
@@ -37,6 +37,8 @@ def logs(job_id: str | None, follow: bool, tail: int | None, sweep: str | None) 
         if job_id is None:
             job = lookup.newest()
             machine.say(f"showing {job.id} ({job.summary.name})")
+        elif follow:
+            job = when_present(lookup, lambda: lookup.find(job_id), None)
         else:
-            job = find_when_present(lookup, [job_id])[0] if follow else lookup.find(job_id)
+            job = lookup.find(job_id)
         return show_log(lookup, own(job), sys.stdout.buffer, follow, tail)

@@ -8,11 +8,12 @@ from click.shell_completion import CompletionItem
 
 from admit.cli.help import RequestCommand
 from admit.errors import AdmitError, BadRequest
-from admit.util.declare import Decorator, flag, option, repeatable, together
+from admit.util.declare import Decorator, Function, flag, option, repeatable, together
 from admit.util.speech import say
 from admit.util.text import say_nothing
 
 if TYPE_CHECKING:
+    from admit.batch.commands.changes import Changes
     from admit.machine.machine import Machine
     from admit.model.request import Request
 
@@ -26,6 +27,10 @@ _SETTINGS = (
 )
 quiet_option = flag("-q --quiet", "Say nothing but errors.")
 live_option = flag("--live", "Run the code as it is at the start, and not as it is now.")
+after_options = together(
+    repeatable("--after", "IDS", "Once these jobs or sweeps have succeeded; else it is skipped."),
+    repeatable("--after-any", "IDS", "Once these have ended, however."),
+)
 request_options = together(
     option("-n", "COUNT", "How many: 2, 1-4 (as many as are free), all, or 1-all.  [1]"),
     repeatable("--devices", "LIST", "Only these, by nvidia-smi index or UUID: 0,2-3."),
@@ -52,6 +57,15 @@ request_options = together(
     quiet_option,
 )
 """A command gets these as keywords, for `request_from`."""
+
+
+def change_options(function: Function) -> Function:
+    """The request options and `--unset`, as keywords for `changes_from`. None has a default."""
+    unset = repeatable("--unset", "OPTIONS", "Lift these request options: min-mem,time-limit.")
+    function = together(unset, request_options)(function)
+    for parameter in vars(function)["__click_params__"]:
+        parameter.help = parameter.help.partition("  [")[0]
+    return function
 
 
 def setting_options(hidden: bool = True) -> Decorator:
@@ -87,12 +101,25 @@ def request_from(options: dict[str, Any], default_name: str = "") -> "Request":
     from admit.admission.environment import project_meant
     from admit.model.request import parse_request
 
+    options = _given(options)
+    options["project"] = project_meant(options.get("project"))
+    return parse_request(flag_for, **{"name": default_name} | options)
+
+
+def changes_from(options: dict[str, Any]) -> "Changes":
+    from admit.batch.commands.changes import parse_changes
+
+    typed = {name: value for name, value in _given(options).items() if value is not False}
+    unset = typed.pop("unset", ())
+    return parse_changes(flag_for, typed, unset)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
     options = {name: value for name, value in options.items() if value not in (None, ())}
     refuse_together(no_wait=options["no_wait"], max_wait="max_wait" in options)
     if options.pop("no_wait"):
         options["max_wait"] = 0
-    options["project"] = project_meant(options.get("project"))
-    return parse_request(flag_for, **{"name": default_name} | options)
+    return options
 
 
 def open_machine(quiet: bool = False) -> "Machine":

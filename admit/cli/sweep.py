@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from admit.cli.options import (
+    after_options,
     job_command,
     live_option,
     open_machine,
@@ -19,6 +20,7 @@ from admit.cli.options import (
 from admit.errors import AdmitError, BadRequest
 from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.files import os_error_as
+from admit.util.moments import parse_begin
 from admit.util.portable_text import native
 from admit.util.speech import say
 from admit.util.text import printable, quoted, say_nothing
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from admit.machine.machine import Machine
     from admit.sweep.definition import Definition, SweepInput
 
+_ORDER = "after", "after_any"
 _SOURCES = "grid", "count", "file", "table"
 # They say what to do now, or are kept in another form, so `--resume` doesn't repeat them.
 _NOT_REMEMBERED = (
@@ -39,6 +42,7 @@ _NOT_REMEMBERED = (
     "literal",
     "same_code",
     "new_code",
+    "begin",
 )
 
 
@@ -82,6 +86,8 @@ _NOT_REMEMBERED = (
     type=PATH,
 )
 @repeatable("--on", "HOSTS", "Start it on all of these: node1,node2, any, or here.  [here]")
+@after_options
+@option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
 @flag("--same-code", "If the code has changed, go on with the sweep's.")
 @flag("--new-code", "If the code has changed, go on with the present.")
 @live_option
@@ -104,6 +110,7 @@ def sweep(
       admit sweep --name eval --on any --detach --file commands.txt
       admit sweep --name runs --table runs.csv -- python train.py --lr {lr} --gpu {gpu}
       admit sweep --name bayes --count 50 -- wandb agent --count 1 ID
+      admit sweep --name test --after lr --detach --grid seed=0..4 -- python test.py {seed}
       admit sweep --resume lr
     """
     from admit.sweep.continuity import Continuity, Wishes
@@ -113,6 +120,7 @@ def sweep(
     from admit.sweep.saved import Run
 
     source, flags = SweepInput(command, *map(options.pop, _SOURCES)), _typed_flags(options)
+    typed_order = {*options["after"], *options["after_any"]}
     literal, resumed = options.pop("literal"), None
     same_code, new_code = options.pop("same_code"), options.pop("new_code")
     refuse_together(same_code=same_code, new_code=new_code, live=options["live"])
@@ -127,6 +135,7 @@ def sweep(
     live = options.pop("live") and not (same_code or new_code)
     if not live:
         flags.pop("live", None)
+    after, after_any, begin = map(options.pop, ("after", "after_any", "begin"))
     on, sweep_options = options.pop("on"), SweepOptions.take_from(options)
     request = request_from(options)
     if request.project:  # even from the variable, which the shell that resumes it may lack
@@ -142,26 +151,36 @@ def sweep(
             return _print_commands(definition, known, request.fewest)
         if not (resumed or literal or sweep_options.restart):
             check_folder(machine.settings, request.name)
+        precondition = None
+        if after or after_any or begin:
+            from admit.batch.sweeps.held import precondition_of
+
+            remembered = {*after, *after_any} - typed_order
+            precondition = precondition_of(
+                machine, request.name, after, after_any, begin, remembered
+            )
+            flags = {k: v for k, v in flags.items() if k not in _ORDER} | precondition.flags
         again = sweep_options.restart, sweep_options.retry_failed, bool(resumed)
         wishes = Wishes(live, same_code, new_code, *again)
         continuity = Continuity(machine, request.name, wishes, functools.partial(_fetch, machine))
         continuity.begin(definition)
         _tidy_code(machine)
-        if hand_to_running(machine, request.name, definition, continuity):
+        is_held = precondition and precondition.holds
+        if not is_held and hand_to_running(machine, request.name, definition, continuity):
             return 0
         from admit.cli.render.sweep_progress import Display, show_detached
         from admit.model.sweep import PENDING, RUNNING
 
         run = Run.here(flags)
-        if detach or _goes_to_other_hosts(machine, on, request.no_nest):
+        if detach or precondition or _goes_to_other_hosts(machine, on, request.no_nest):
             from admit.batch.sweeps.following import follow
+            from admit.batch.sweeps.held import Precondition
             from admit.batch.sweeps.sending import send_sweep
             from admit.batch.sweeps.spec import make_spec
 
             spec = make_spec(definition, sweep_options)
-            sent = send_sweep(
-                machine, request, spec, definition, sweep_options, on, run, continuity
-            )
+            terms = sweep_options, on, run, continuity, precondition or Precondition()
+            sent = send_sweep(machine, request, spec, definition, *terms)
             # A sweep with no trial left is summed up even with --detach, as it would be here.
             if detach and (sent.counts[PENDING] or sent.counts[RUNNING]):
                 show_detached(machine, request.name, sent)

@@ -50,6 +50,8 @@ class Snapshot:
     taken_at: float
     untracked: tuple[str, ...] = ()
     """The config files that git doesn't track, which may be jobs' output. An empty name is all."""
+    passed_on: tuple[str, ...] = ()
+    """For a sweep, the files that the work which it waited for may have written."""
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -172,3 +172,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "no_nest": _true_or_false,
     "project": parse_project,
 }
+OPTIONS = tuple(_PARSERS)
+"""The request options, as the library names them."""

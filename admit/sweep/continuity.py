@@ -102,6 +102,11 @@ class Continuity:
         continuity.snapshot, continuity.programs = job.snapshot, job.programs
         return continuity
 
+    @property
+    def has_older_code(self) -> bool:
+        """Whether the sweep goes on with code that has been changed since."""
+        return self.snapshot != self._present
+
     def begin(self, definition: Definition) -> None:
         """Take a snapshot, and give this process the sweep's environment."""
         if kept := self._kept_environment(definition):
@@ -128,7 +133,9 @@ class Continuity:
             self._machine.say(f"it goes on with the new code, {self.snapshot.code}")
         saved = self._kept.snapshot()
         # A part may start long after the sweep has been given other code.
-        if self.snapshot and (self._present or not saved or saved.epoch != epoch):
+        is_newer = self._present or not saved or saved.epoch != epoch
+        is_same = saved and self.snapshot and saved.snapshot.code.id == self.snapshot.code.id
+        if self.snapshot and (is_newer or (is_same and self.snapshot.passed_on)):
             self._kept.keep(KeptSnapshot(epoch, self.snapshot))
         variables = travelling(afresh(original_environment()))
         own = {name: variables[name] for name in sorted(variables.keys() - _OF_ANY_SHELL)}

@@ -39,7 +39,7 @@ class TrialCode:
         if not code or code.id == self.code.id:
             return
         try:
-            snapshot = replace(self._source.snapshot, code=code)
+            snapshot = replace(self._source.snapshot, code=code, passed_on=())
             self._source = FromSnapshot(self._machine.settings, snapshot, self._folder)
         except MissingCode:
             raise AdmitError(
@@ -51,7 +51,8 @@ class TrialCode:
 
     def look_again(self) -> None:
         with self._lock:
-            if self._held_by and not self._source.obstacles(self._held_by):
+            source = self._source
+            if self._held_by and not source.obstacles(self._held_by, source.snapshot.passed_on):
                 self._held_by = None
 
     def attempt(
@@ -59,11 +60,12 @@ class TrialCode:
     ) -> AttemptFromSnapshot | None:
         """None if the trial must wait, as then must all others."""
         source = self._source
-        reach = source.reach(words, environment)
+        reach, written = source.reach(words, environment), source.snapshot.passed_on
         with self._lock:
-            if names := source.obstacles(reach):
+            if names := source.obstacles(reach, written):
                 self._held_by = reach
                 fix = "put that back, or stop the sweep and resume it with --new-code or --live"
                 self._machine.say(f"its trials wait, since {why_it_waits(names)}; {fix}")
                 return None
-        return AttemptFromSnapshot(source, f"{self._key}-{attempt.trial}", attempt.number, reach)
+        key = f"{self._key}-{attempt.trial}"
+        return AttemptFromSnapshot(source, key, attempt.number, reach, written)

@@ -59,9 +59,9 @@ class CancelAll:
             jobs = [job for job in jobs if job.state == QUEUED]
         else:
             self.said += (cancel_sweep(machine, f"{self._user}/{s}", force=True) for s in sweeps)
-            # Their parts stop by themselves, and a signal on top of that could cut a hook off.
+            # Their started parts stop by themselves, and a signal as well could cut a hook off.
             parts = set(map(part_name, sweeps))
-            jobs = [job for job in jobs if job.summary.name not in parts]
+            jobs = [job for job in jobs if job.summary.name not in parts or not job.has_run]
         # What waits goes first, or it would start on the cards that the rest set free.
         waiters = self._end_claims(lambda claim: claim.waiting and is_wanted(claim))
         runners = [] if self._is_own or machine.has_redis else self._empty_runners()

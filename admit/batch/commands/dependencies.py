@@ -13,7 +13,7 @@ MAX_DEPENDENCIES = 1000
 def dependencies(
     machine: Machine, after: Iterable[str], after_any: Iterable[str]
 ) -> tuple[tuple[Dependency, ...], tuple[str, ...]]:
-    """The jobs named by `--after` and `--after-any`, and apart those that have succeeded."""
+    """The jobs and sweeps that these options name, and apart those that have succeeded."""
     wanted = dict.fromkeys(_words(after_any), False)
     wanted |= dict.fromkeys(_words(after), True)
     if not wanted:
@@ -22,11 +22,12 @@ def dependencies(
         raise BadRequest(
             f"--after names {len(wanted):,} jobs", f"name at most {MAX_DEPENDENCIES:,}"
         )
-    from admit.batch.records.lookup import JobLookup
+    from admit.batch.commands.awaited import dependency_on, find_awaited
+    from admit.batch.records.lookup import JobLookup, own
 
     lookup = JobLookup(machine)
-    jobs = [(lookup.latest_try(lookup.find_own(typed)), must) for typed, must in wanted.items()]
-    awaited = tuple(Dependency(j.id, j.hosts, must) for j, must in jobs if j.state != DONE)
+    jobs = [(lookup.latest_try(own(find_awaited(lookup, w))), must) for w, must in wanted.items()]
+    awaited = tuple(dependency_on(job, must) for job, must in jobs if job.state != DONE)
     return awaited, tuple(job.id for job, _ in jobs if job.state == DONE)
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from admit.batch.hosts import launch
 from admit.batch.hosts.revival import Reviver, heard_runners, revive_here, silent_addresses
@@ -12,6 +13,7 @@ from admit.model.job import DONE, FAILED, QUEUED
 from admit.util.text import counted
 from admit.util.units import format_duration
 
+_Found = TypeVar("_Found")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _REVIVE_HERE_SECONDS, _REVIVE_ELSEWHERE_SECONDS = 2.0, 10.0
 
@@ -48,15 +50,13 @@ def watch(
         reviver.hang_up()
 
 
-def find_when_present(
-    lookup: JobLookup, typed: Sequence[str], max_wait: float | None = None
-) -> list[FoundJob]:
-    """Find jobs to wait for, having waited for `state_dir` if that is away."""
+def when_present(lookup: JobLookup, find: Callable[[], _Found], max_wait: float | None) -> _Found:
+    """Find what to wait for, having waited for `state_dir` if that is away."""
     deadline = time.monotonic() + (math.inf if max_wait is None else max_wait)
     has_told = False
     while True:
         try:
-            return list(map(lookup.find, typed))
+            return find()
         except StateAway as away:
             if time.monotonic() > deadline:
                 raise Unavailable(away.cause, away.fix) from None
@@ -84,9 +84,14 @@ def _holds_on(lookup: JobLookup, jobs: Sequence[FoundJob]) -> set[str]:
     return {line for line in lines if line.partition(" ")[0] in queued}
 
 
-def wait_for(lookup: JobLookup, jobs: Sequence[FoundJob], max_wait: float | None) -> list[FoundJob]:
-    """Wait until all the jobs are over, and return them. Raises Unavailable after `max_wait`."""
-    deadline = time.monotonic() + (math.inf if max_wait is None else max_wait)
+def wait_for(
+    lookup: JobLookup, jobs: Sequence[FoundJob], max_wait: float | None, since: float | None = None
+) -> list[FoundJob]:
+    """Wait until all the jobs are over, and return them.
+
+    Raises Unavailable after `max_wait`, which counts from now or from the monotonic time `since`.
+    """
+    deadline = (since or time.monotonic()) + (math.inf if max_wait is None else max_wait)
     for standing in watch(lookup, jobs):
         if not (left := [job for job in standing if not job.is_over]):
             break

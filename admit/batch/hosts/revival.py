@@ -86,12 +86,15 @@ class Reviver:
 def silent_addresses(lookup: JobLookup, jobs: Iterable[FoundJob]) -> list[str]:
     """How to reach each host that these jobs wait for, and where the user has no runner."""
     unfinished = [job for job in jobs if not job.is_over]
+    unfinished += [part for job in unfinished for part in job.parts]
     after = [(d, job) for job in unfinished if job.record for d in job.record.after]
     found = lookup.read({d.id: d.hosts for d, _ in after}, tolerate_outage=True)
     needed = {host: job for job in unfinished for host in (*job.hosts, *job.unheard)}
     for dependency, job in after:
         if not (known := found.get(dependency.id)) or not known.is_over:
             needed = dict.fromkeys((known or dependency).hosts, known or job) | needed
+            parts = known.parts if known else ()
+            needed = {host: part for part in parts for host in part.hosts} | needed
     elsewhere = ((host, job) for host, job in needed.items() if not lookup.is_here(host))
     addresses = {host: lookup.address_of(host, job) for host, job in elsewhere}
     if not addresses or not lookup.machine.has_redis:

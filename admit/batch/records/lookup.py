@@ -3,15 +3,17 @@
 import functools
 import re
 import shlex
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from admit.batch.records import sweep_standing
 from admit.batch.records.folder import WRITTEN_OFF, JobFolder
 from admit.batch.records.spool import CLOSED, OPEN
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
-from admit.manage.cancel import claims_beginning, is_id_beginning, only_one
+from admit.manage.cancel import claims_beginning, is_id_beginning, my_claims, only_one
 from admit.model import job as model
 from admit.model.claim import ID_PATTERN
 from admit.model.job import Attempt, JobRecord, Listing, Summary
@@ -21,6 +23,7 @@ from admit.util.users import current_user
 
 if TYPE_CHECKING:
     from admit.store.jobs import JobStore
+    from admit.sweep.status import SweepStatus
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,19 @@ class FoundJob:
     unheard: tuple[str, ...]
     """The hosts that must report on it before its state can be trusted."""
     is_written_off_on_disk: bool = False
+    parts: "tuple[FoundJob, ...]" = ()
+    """For a whole sweep that no machine is running, the unfinished parts that may yet."""
 
     @property
     def id(self) -> str:
         return self.summary.id
+
+    @property
+    def part_in(self) -> str | None:
+        """The name of the sweep that it is a part in. Another host's part is known by its name."""
+        if self.record:
+            return self.record.sweep.request.name if self.record.sweep else None
+        return sweep_standing.sweep_in(self.summary.name)
 
     @property
     def attempt(self) -> Attempt | None:
@@ -129,9 +141,65 @@ class JobLookup:
         """The jobs with these ids that can be found. A mapping gives the hosts that have each.
 
         It asks the hosts of any job that Redis has lost, or is unsure of, to report on it. It also
-        repeats a cancel that this disk has and Redis has lost.
+        repeats a cancel that this disk has and Redis has lost. An id may be that of a wait for a
+        sweep: see `sweep_standing.py`.
         """
         hosts = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, ())
+        sweeps = {i: name for i in hosts if (name := sweep_standing.sweep_in(i))}
+        found = self._read_jobs({i: hosts[i] for i in hosts if i not in sweeps}, tolerate_outage)
+        try:
+            by_name = {name: self._read_sweep(name) for name in set(sweeps.values())}
+        except StoreDown as outage:
+            for name in sweeps.values():
+                _sighting(name).forget_silence()
+            if not tolerate_outage:
+                raise
+            self.machine.note_outage(outage, "how sweeps stand is not known meanwhile")
+            return found
+        for wait_id, name in sweeps.items():
+            found[wait_id] = replace(
+                by_name[name], summary=replace(by_name[name].summary, id=wait_id)
+            )
+        return found
+
+    def sweep(self, name: str) -> FoundJob:
+        """A whole sweep of the user's, as if it were one job. In an outage it counts as running."""
+        found = self.read([model.part_name(name)], tolerate_outage=True)
+        return next(iter(found.values()), None) or self._as_job(name, None, may_go_on=True)
+
+    def unfinished_parts(self, name: str) -> list[FoundJob]:
+        return [job for job in self.everything() if job.part_in == name and not job.is_over]
+
+    def _read_sweep(self, name: str) -> FoundJob:
+        from admit.sweep.state.notice import notice_of
+        from admit.sweep.status import read_sweep
+
+        if (notice := notice_of(self.machine.folder, current_user(), name)) and notice.alive:
+            return self._as_job(name, None, may_go_on=True)  # its journal may be slow to read
+        seen, parts, may_go_on = _sighting(name), [], True
+        if sweep_standing.is_at_rest(sweep := read_sweep(self.machine, current_user(), name)):
+            parts = [job for job in self.read(seen.parts).values() if not job.is_over]
+            parts = parts or self.unfinished_parts(name)
+            seen.parts = {part.id: part.hosts for part in parts}
+            if not parts:  # the last of them may have finished the sweep since it was read
+                sweep = read_sweep(self.machine, current_user(), name)
+                may_go_on = sweep_standing.is_silent(sweep)
+        if parts or not (may_go_on and sweep_standing.is_at_rest(sweep)):
+            seen.forget_silence()
+        elif seen.note_silence(time.monotonic()):  # a killed sweep's trials may still be going
+            may_go_on = any(claim.sweep == name for claim in my_claims(self.machine))
+        return replace(self._as_job(name, sweep, may_go_on), parts=tuple(parts))
+
+    def _as_job(self, name: str, sweep: "SweepStatus | None", may_go_on: bool) -> FoundJob:
+        from admit.sweep.wording import tally
+
+        attempt = sweep_standing.as_attempt(sweep, may_go_on, self.host, now := time.time())
+        about = model.part_name(name), current_user(), tally(sweep.counts) if sweep else "a sweep"
+        return FoundJob(Summary(*about, now, (self.host,), attempt), None, None, False, False, ())
+
+    def _read_jobs(
+        self, hosts: Mapping[str, Sequence[str]], tolerate_outage: bool
+    ) -> dict[str, FoundJob]:
         on_disk = {job_id: self._from_disk(job_id) for job_id in hosts}
         found = {job_id: job for job_id, job in on_disk.items() if job}
         elsewhere = [i for i, job in on_disk.items() if not job or not self._is_told_by_disk(job)]
@@ -264,6 +332,12 @@ def retries_among(jobs: Iterable[FoundJob]) -> dict[str, FoundJob]:
     retries = (job for job in jobs if job.summary.retry_of and job.state != model.CANCELLED)
     ordered = sorted(retries, key=lambda job: (job.state == model.DONE, job.summary.submitted_at))
     return {str(job.summary.retry_of): job for job in ordered if job.summary.retry_of != job.id}
+
+
+@functools.cache
+def _sighting(name: str) -> sweep_standing.Sighting:
+    """It outlasts a `JobLookup`, of which a runner makes one each second."""
+    return sweep_standing.Sighting()
 
 
 def _names_in(address: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Collection
 from dataclasses import replace
 
 from admit.batch.records.folder import JobFolder
@@ -20,6 +21,16 @@ def adopt_renamed(folder: JobFolder, even_if_idle: bool = False) -> None:
         if is_wanted and not spool.has_runner and _was_made_here(folder, spool):
             with contextlib.suppress(AdmitError):
                 spool.rename_host(settings.host)
+
+
+def spools_made_here(folder: JobFolder, hosts: Collection[str]) -> list[Spool]:
+    """This host's spools, with any for these names whose runner is from before a new name."""
+    return [
+        spool
+        for spool in folder.spools
+        if spool.runs_on == folder.settings.host
+        or (spool.host in hosts and spool.bell.exists() and _was_made_here(folder, spool))
+    ]
 
 
 def _was_made_here(folder: JobFolder, spool: Spool) -> bool:

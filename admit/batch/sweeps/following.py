@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from admit.batch.commands.logs import end_of_log
 from admit.batch.commands.waiting import exit_status_of, watch
 from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.sweeps.held import cancel_whole_sweep
 from admit.batch.sweeps.sending import Sent
 from admit.batch.sweeps.spec import SweepSpec
 from admit.batch.sweeps.trial_logs import TrialLogs
@@ -20,7 +21,6 @@ from admit.machine.machine import Machine
 from admit.model import job
 from admit.model.sweep import FAILED, PENDING, RUNNING, ReportReply, TrialAttempt
 from admit.sweep.audience import Audience
-from admit.sweep.cancel import cancel_sweep
 from admit.sweep.definition import Definition
 from admit.sweep.logs import Tail
 from admit.sweep.run import exit_status
@@ -133,7 +133,7 @@ class Follower:
 
     def _cancel(self, number: int) -> int:
         try:
-            said = cancel_sweep(self.machine, self._name, force=False)
+            said = cancel_whole_sweep(self._lookup, self._name, force=False)
         except StoreDown as outage:
             cause = f"the sweep is not cancelled: {outage.cause}"
             raise AdmitError(cause, "run `admit cancel --sweep` when it is back") from None
@@ -187,6 +187,11 @@ class Follower:
             self._heard_at = time.monotonic() - min(heard)
             return None
         all_over = all(part.is_over for part in parts)
+        skipped = next((part for part in parts if part.state == job.SKIPPED), None)
+        if skipped and skipped.attempt and all_over:
+            return AdmitError(
+                f"the sweep was skipped: {skipped.attempt.reason}", "see `admit jobs`"
+            )
         if (sweep and sweep.state == "cancelled") or (parts and all_over and not failed and sweep):
             return Cancelled("the sweep was cancelled")
         if sweep and all_over:
@@ -194,6 +199,8 @@ class Follower:
             if len(statuses := set(map(exit_status_of, failed))) == 1:
                 error.exit_status = statuses.pop()
             return error
+        if self._sent.when and any(not part.has_run and not part.is_over for part in parts):
+            self._heard_at = time.monotonic()  # a part that is held has nothing to say
         if time.monotonic() - self._heard_at < self._patience:
             return None
         silence = format_duration(self._patience)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import Spool
 from admit.batch.sweeps.spec import SweepSpec
 from admit.errors import AdmitError
+from admit.machine.machine import Machine
 from admit.model.job import JOB_VARIABLE, JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, load_settings
@@ -41,4 +43,23 @@ def read_orders(spool_path: Path) -> Orders:
     folder, job_id = JobFolder(settings), job.id
     is_resumed = os.environ.get("ADMIT_ATTEMPT", "1") != "1"
     part = Part(spec.ticket, is_resumed, lambda: not folder.is_cancelled(job_id))
-    return Orders(settings, job.sweep.request, spec, part, job)
+    return Orders(settings, job.sweep.request, spec, part, _with_what_was_written(settings, job))
+
+
+def _with_what_was_written(settings: Settings, part: JobRecord) -> JobRecord:
+    """The part, with a snapshot that lets its trials read what the jobs before it have written.
+
+    Its attempt has that too, but after a resumption also counts all config as the part's own.
+    """
+    if not (part.after and part.snapshot):
+        return part
+    from admit.batch.records.lookup import JobLookup
+    from admit.batch.sweeps.held import passed_on
+
+    with Machine(settings) as machine:
+        lookup = JobLookup(machine)
+        if (names := passed_on(lookup, [dependency.id for dependency in part.after])) is None:
+            attempt = lookup.folder.latest_attempt(part.id)
+            names = attempt.written or () if attempt else ()
+    snapshot = replace(part.snapshot, passed_on=tuple(sorted({*part.snapshot.passed_on, *names})))
+    return replace(part, snapshot=snapshot)

@@ -58,7 +58,8 @@ def make_spec(definition: Definition, options: SweepOptions) -> SweepSpec:
     source, rows = with_text(definition.source, portable), definition.trials.rows
     if rows and rows.size > MAX_COMMAND_BYTES:
         raise BadRequest(
-            f"with --on or --detach, a file may have {MAX_COMMAND_BYTES >> 20} MiB of trials",
+            "with --on, --detach, --after or --begin, a file may have "
+            f"{MAX_COMMAND_BYTES >> 20} MiB of trials",
             "split it, or start the sweep on each machine without them",
         )
     return SweepSpec(
