@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.batch.commands import tail
+from admit.batch.commands import logs, tail
 
 
 def last(path, count):
@@ -31,17 +33,29 @@ def test_the_last_lines_are_those_that_a_terminal_would_show(tmp_path, text, cou
     assert last(path, count) == (expected, False)
 
 
-@given(st.text("ab\n", max_size=30), st.integers(1, 8), st.integers(1, 5))
+@given(st.text("ab\r\n", max_size=40), st.integers(1, 8), st.integers(1, 5))
 def test_where_a_block_ends_makes_no_difference(tmp_path_factory, text, count, block):
-    (path := tmp_path_factory.getbasetemp() / "tail.log").write_text(text)
+    (path := tmp_path_factory.getbasetemp() / "tail.log").write_bytes(text.encode())
+    in_one_block = last(path, count)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tail, "_BLOCK_BYTES", block)
-        assert last(path, count) == ("".join(text.splitlines(True)[-count:]).encode(), False)
+        assert last(path, count) == in_one_block
 
 
 def test_a_line_of_gigabytes_is_not_read_to_its_beginning(tmp_path):
     with (path := tmp_path / "log").open("wb") as log:
-        log.seek(500 << 30)
+        log.seek(8 << 30)
         log.write(b"\r99%\r100%\nError\n")
     assert last(path, 1) == (b"Error\n", False)
     assert last(path, 10) == (b"100%\nError\n", True)
+
+
+@pytest.mark.parametrize(("next_hosts", "rest"), [(b"a\n", b"c\n"), (b"x\n", None)])
+def test_after_a_tail_the_next_hosts_log_goes_on_only_if_it_is_the_same(tmp_path, next_hosts, rest):
+    (path := tmp_path / "log").write_bytes(b"a\n" * 9000)
+    job = SimpleNamespace(log=str(path), ended_at=1.0)
+    with logs.open_log(job, logs.Shown()) as log:
+        shown = logs.read_tail(log, logs.Wanted(tail=1)).shown
+    path.write_bytes(whole := next_hosts * 9000 + b"c\n")
+    with logs.open_log(job, shown) as log:
+        assert log.read() == (rest or whole)

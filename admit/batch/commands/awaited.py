@@ -2,7 +2,7 @@
 
 import re
 
-from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
+from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.sweep_standing import sweep_in, wait_id
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.model.claim import ID_PATTERN
@@ -25,13 +25,7 @@ def find_awaited(lookup: JobLookup, typed: str) -> FoundJob:
         return lookup.sweep(name)
     job = lookup.find_by_id(word) or lookup.find_by_name(word)
     if not is_a_sweep(lookup, word):
-        if not job and lookup.machine.has_redis:
-            lookup.store.epoch()  # in an outage, that is the cause
-        if not job:
-            raise NoSuchJob(
-                f"you have no job {quoted(typed)}, nor such a sweep", "see `admit jobs`"
-            )
-        return job
+        return job or lookup.find(typed)  # which says why there is none
     sweep = lookup.sweep(word)
     left = [one for one in (job, sweep) if one and one.state != DONE]
     if not job or not left:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from admit.errors import BadRequest
 from admit.util.text import quoted
 
-MOST_BYTES_READ = 64 << 20
+MOST_BYTES_READ = 128 << 20
 """A progress bar can make one line of gigabytes, whose beginning would take minutes to find."""
 _BLOCK_BYTES = 1 << 16
 
@@ -25,11 +25,14 @@ def last_lines(log: BinaryIO, count: int) -> tuple[bytes, bool]:
     is kept.
     """
     start = end = log.seek(0, os.SEEK_END)
-    blocks, line_ends = [], 0
+    blocks, line_ends, is_overdrawn = [], 0, False
     while start and count and line_ends < count and end - start < MOST_BYTES_READ:
         size = min(start, _BLOCK_BYTES)
-        blocks.append(block := os.pread(log.fileno(), size, start - size))
-        line_ends += block.count(b"\n", 0, size - (start == end))  # the file's last begins no line
+        block = os.pread(log.fileno(), size, start - size)
+        if not is_overdrawn or b"\n" in block:
+            blocks.append(block)
+            line_ends += block.count(b"\n", 0, size - (start == end))  # the last begins no line
+            is_overdrawn = b"\r" in block.partition(b"\n")[0].rstrip(b"\r")
         start -= size
     text = b"".join(reversed(blocks))
     last_end = b"\n" * text.endswith(b"\n")

@@ -208,9 +208,9 @@ class Follower:
 
     def _last_words(self, part: FoundJob) -> str:
         """The end of a part's log, which says why it failed."""
-        last = part.attempt.reason or "" if part.attempt and not part.has_run else ""
+        last = ""
         with contextlib.suppress(AdmitError):
-            last = "".join(end_of_log(self._lookup, part, 1)) or last
+            last = "".join(end_of_log(self._lookup, part, 1))
         return last.removeprefix("admit: ") or f"see `admit jobs {part.id}`"
 
     def _say(self, message: str) -> None:
