@@ -28,7 +28,7 @@ from admit.errors import AdmitError, BadRequest
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh, on_arrival, unpacked
 from admit.model.claim import LEASE
-from admit.model.job import DONE, RUNNING, Dependency, JobInput, JobRecord
+from admit.model.job import DONE, Dependency, JobInput, JobRecord
 from admit.util import records
 from admit.util.ids import new_id
 from admit.util.text import quoted
@@ -60,8 +60,9 @@ def failed_jobs(lookup: JobLookup, since: float) -> list[FoundJob]:
     found = lookup.read(ids)
     jobs = [found[job_id] for job_id in ids if job_id in found]
     for name in dict.fromkeys(filter(None, (job.part_in for job in jobs))):
-        if lookup.sweep(name).state not in (RUNNING, DONE):
-            resume = f"admit sweep --resume {shlex.quote(name)} --retry-failed"
+        if (sweep := lookup.sweep(name)).is_over and sweep.state != DONE:
+            resume = f"admit sweep --resume {shlex.quote(name)}"
+            resume += " --retry-failed" * bool(sweep.attempt and sweep.attempt.exit_status)
             lookup.machine.say(f"sweep {quoted(name)} is left out; `{resume}` goes on with it")
     return [job for job in jobs if not job.part_in]
 
@@ -177,9 +178,8 @@ def _prepared(
         environment = on_arrival(environment, original_environment())  # it may now run here
     if not options.same_code:
         check_folder(job)
-        job = with_snapshot(
-            settings, replace(job, live=options.live or job.live), environment, taken
-        )
+        job = replace(job, live=options.live or job.live)
+        job = with_snapshot(settings, job, environment, taken)
     elif job.snapshot:
         fetch_code(settings, job.snapshot.code.id, addresses_of(lookup, found))
     else:

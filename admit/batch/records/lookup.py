@@ -157,9 +157,8 @@ class JobLookup:
             self.machine.note_outage(outage, "how sweeps stand is not known meanwhile")
             return found
         for wait_id, name in sweeps.items():
-            found[wait_id] = replace(
-                by_name[name], summary=replace(by_name[name].summary, id=wait_id)
-            )
+            sweep = by_name[name]
+            found[wait_id] = replace(sweep, summary=replace(sweep.summary, id=wait_id))
         return found
 
     def sweep(self, name: str) -> FoundJob:
