@@ -89,7 +89,7 @@ def _revive_runners(machine: "Machine") -> None:
 
 
 def _read(machine: "Machine", whole_pool: bool, hosts: Sequence[str]) -> "Status":
-    from admit.sweep.progress import with_sweeps
+    from admit.sweep.summaries import with_sweeps
     from admit.views import fleet, local, selection
 
     if whole_pool:
@@ -97,4 +97,4 @@ def _read(machine: "Machine", whole_pool: bool, hosts: Sequence[str]) -> "Status
         found = with_sweeps(fleet.fleet_status(machine), machine)
         return selection.of_hosts(found, hosts) if hosts else found
     found = with_sweeps(local.local_status(machine), machine)
-    return replace(found, sweeps=[s for s in found.sweeps if machine.settings.host in s.hosts])
+    return replace(found, sweeps=selection.sweeps_on({machine.settings.host}, found.sweeps))

@@ -9,6 +9,24 @@ SILENT_AFTER = 5.0
 
 
 @dataclass(frozen=True)
+class HeldJobs:
+    """Like jobs that `--after` or `--begin` holds. All but `count` is of the first of them."""
+
+    job: str
+    since: float
+    count: int = 1
+    name: str | None = None
+    wants: str | None = None
+    """None for the jobs, of any kinds, that the notice had no room for."""
+    after: tuple[str, ...] = ()
+    """The first few of the jobs that have yet to end."""
+    after_count: int = 0
+    begin_at: float | None = None
+    sweep: str | None = None
+    """The sweep of which it is a part."""
+
+
+@dataclass(frozen=True)
 class RunnerNotice:
     """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
 
@@ -24,6 +42,7 @@ class RunnerNotice:
     """For the first few jobs that wait because of a changed file: the id, a space, and why."""
     folder: str = ""
     """A checksum of its `JobFolder`'s path."""
+    held_jobs: tuple[HeldJobs, ...] = ()
     silent_seconds: float = observed(0.0)
 
     @property

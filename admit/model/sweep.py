@@ -1,6 +1,8 @@
 """What is stored about a sweep, in Redis and in a journal. None of it is a command."""
 
+import heapq
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from admit.errors import AdmitError, Cancelled
@@ -17,6 +19,9 @@ LOST = "lost"
 """Its runner fell silent, or was killed."""
 EXCUSED = "excused"
 """It failed on a machine that then proved to be broken."""
+
+MOST_FAILURES_NAMED = 10
+"""In a sweep's one line of status."""
 
 Counts = dict[str, int]
 """Trials by state. All four states are always there."""
@@ -77,6 +82,29 @@ class TrialAttempt:
 
 
 @dataclass(frozen=True)
+class TrialFailure:
+    """As much of a failed attempt as anyone in the pool is shown."""
+
+    trial: int
+    host: str
+    ending: str | None = None
+    exit_status: int | None = None
+    signal: int | None = None
+
+
+def first_failures(attempts: Iterable[TrialAttempt]) -> tuple[TrialFailure, ...]:
+    first = heapq.nsmallest(MOST_FAILURES_NAMED, attempts, lambda attempt: attempt.trial)
+    return tuple(TrialFailure(a.trial, a.host, a.ending, a.exit_status, a.signal) for a in first)
+
+
+@dataclass(frozen=True)
+class GaveUp:
+    """Why a host has taken no more of a sweep's trials: these failed at once, in a row."""
+
+    failures: tuple[TrialFailure, ...]
+
+
+@dataclass(frozen=True)
 class ReportReply:
     """What a runner learns each time that it reports."""
 
@@ -123,7 +151,7 @@ class OtherCode(AdmitError):
 
 @dataclass(frozen=True)
 class SweepProgress:
-    """A sweep's counts. The last three fields are known only from Redis."""
+    """A sweep's counts. The last four fields are known only from Redis."""
 
     user: str
     name: str
@@ -133,6 +161,8 @@ class SweepProgress:
     cancelled_by: str | None = None
     digest: str = ""
     heard_at: float = 0.0
+    gave_up: tuple[TrialFailure, ...] = ()
+    """The failures after which hosts have taken no more trials, in its latest run."""
 
     @property
     def is_unfinished(self) -> bool:

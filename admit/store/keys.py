@@ -119,4 +119,4 @@ class SweepKeys(NamedTuple):
     deadlines: str
     """Sorted set: runners that have not left, by when their trials are given back."""
     hosts: str
-    """Hash: `STATE:HOST` to a count."""
+    """Hash: `STATE:HOST` to a count, and `gave_up:HOST` to a `GaveUp` of the latest run."""

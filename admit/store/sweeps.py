@@ -10,11 +10,14 @@ from admit.errors import Shortage
 from admit.model.code import Code
 from admit.model.sweep import (
     FORMAT,
+    MOST_FAILURES_NAMED,
     STATES,
     Counts,
+    GaveUp,
     KeptCode,
     SweepProgress,
     TrialAttempt,
+    TrialFailure,
     count_states,
     too_new,
 )
@@ -35,13 +38,24 @@ class RunnerRecord(NamedTuple):
     silent_seconds: float
     trials: list[str]
 
+    @property
+    def is_alive(self) -> bool:
+        return self.silent_seconds < ALIVE_SECONDS
+
+
+class SweepDetails(NamedTuple):
+    runners: list[RunnerRecord]
+    failures: list[TrialAttempt]
+    """The first few."""
+    silent_seconds: float
+
 
 class SweepStore:
     """One sweep's record in Redis."""
 
     def __init__(self, connection: Connection, user: str, name: str) -> None:
         self._redis, self._name = connection, name
-        self._id = hashlib.sha256(json.dumps([user, name]).encode()).hexdigest()[:24]
+        self._id = _id_of(user, name)
         self._keys = _keys_of(connection, self._id)
         self._listener: Listener | None = None
 
@@ -90,13 +104,7 @@ class SweepStore:
     def runners(self) -> list[RunnerRecord]:
         """The runners that have neither left nor been given up on."""
         ids, now = self._redis.call("ZRANGE", self._keys.deadlines, 0, -1), self._redis.now()
-        found = []
-        for text in self._redis.call("HMGET", self._keys.runners, *ids) if ids else ():
-            with contextlib.suppress(ValueError, KeyError, TypeError):
-                runner = records.loads(text or "")
-                silence = max(now - runner["heard"] / 1000, 0)
-                found.append(RunnerRecord(str(runner["host"]), silence, list(runner["trials"])))
-        return found
+        return _runners(self._redis.call("HMGET", self._keys.runners, *ids) if ids else (), now)
 
     def failures(self, most: int) -> list[TrialAttempt]:
         return self.attempts(self._redis.call("ZRANGE", self._keys.failed, 0, most - 1))
@@ -133,6 +141,24 @@ def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[Swe
     return list(filter(None, map(_overview, hashes[::2], hashes[1::2])))
 
 
+def read_details(connection: Connection, sweeps: Sequence[SweepProgress]) -> list[SweepDetails]:
+    """What the state of each sweep depends on besides its counts, in one round trip."""
+    if not sweeps:
+        return []
+    every = (_keys_of(connection, _id_of(sweep.user, sweep.name)) for sweep in sweeps)
+    keys = [key for k in every for key in (k.deadlines, k.runners, k.failed, k.trials)]
+    milliseconds, *found = connection.run("sweep_details", keys, MOST_FAILURES_NAMED)
+    now = int(milliseconds) / 1000
+    return [
+        SweepDetails(_runners(runners, now), _parsed(failures), now - sweep.heard_at)
+        for sweep, (runners, failures) in zip(sweeps, found, strict=True)
+    ]
+
+
+def _id_of(user: str, name: str) -> str:
+    return hashlib.sha256(json.dumps([user, name]).encode()).hexdigest()[:24]
+
+
 def _keys_of(connection: Connection, sweep_id: str) -> SweepKeys:
     prefix = connection.keys.prefix
     own = (f"{prefix}sweep:{sweep_id}:{part}" for part in SweepKeys._fields[1:])
@@ -151,17 +177,31 @@ def _overview(meta: dict[str, str], hosts: dict[str, str]) -> SweepProgress | No
         if int(meta["format"]) > FORMAT:
             return None
         by_host: dict[str, Counts] = {}
-        for field, count in sorted(hosts.items()):
+        gave_up: tuple[TrialFailure, ...] = ()
+        for field, value in sorted(hosts.items()):
             state, _, host = field.partition(":")
             if state in STATES:
-                by_host.setdefault(host, count_states(0))[state] = int(count)
+                by_host.setdefault(host, count_states(0))[state] = int(value)
+            elif state == "gave_up" and (found := records.from_text(GaveUp, value)):
+                gave_up += found.failures
         counts = count_states(int(meta["total"]), *(int(meta.get(s, 0)) for s in STATES[1:]))
         cancelled = int(meta.get("cancelled_at", 0)) > int(meta.get("joined_at", 0))
         cancelled_by = meta["cancelled_by"] if cancelled else None
         known_by = meta["digest"], int(meta.get("heard", meta.get("joined_at", 0))) / 1000
-        return SweepProgress(meta["user"], meta["name"], counts, by_host, cancelled_by, *known_by)
+        about = meta["user"], meta["name"], counts, by_host, cancelled_by
+        return SweepProgress(*about, *known_by, gave_up)
     except (KeyError, ValueError):
         return None
+
+
+def _runners(texts: Iterable[Any], now: float) -> list[RunnerRecord]:
+    found = []
+    for text in texts:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            runner = records.loads(text or "")
+            silence = max(now - runner["heard"] / 1000, 0)
+            found.append(RunnerRecord(str(runner["host"]), silence, list(runner["trials"])))
+    return found
 
 
 def _parsed(texts: Iterable[Any]) -> list[TrialAttempt]:

@@ -3,19 +3,24 @@
 from dataclasses import replace
 
 from admit.errors import AdmitError
-from admit.model.sweep import DONE, EXCUSED, PENDING, TrialAttempt
+from admit.model.sweep import DONE, EXCUSED, PENDING, TrialAttempt, TrialFailure, first_failures
 from admit.model.timings import AT_ONCE_SECONDS
 
 
 class Breaker:
-    """Trips when `limit` different trials in a row fail at once. The runner's lock guards it."""
+    """Trips when `limit` different trials in a row fail at once. A recorder's lock guards it."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._streak: dict[int, TrialAttempt] = {}
         self._failures_before: dict[int, int] = {}
         self._has_succeeded = False
-        self.tripped = False
+        self.tripped_by: tuple[TrialFailure, ...] = ()
+        """The first of the failures in that row."""
+
+    @property
+    def tripped(self) -> bool:
+        return bool(self.tripped_by)
 
     @property
     def blames_machine(self) -> bool:
@@ -36,7 +41,8 @@ class Breaker:
         elif result.ending == "failed" and self._limit:
             self._streak[result.trial] = result
             self._failures_before.setdefault(result.trial, result.failures - 1)
-            self.tripped |= work_is_left and len(self._streak) >= self._limit
+            if work_is_left and len(self._streak) >= self._limit and not self.tripped:
+                self.tripped_by = first_failures(self._streak.values())
         if not self.blames_machine:
             return [result]
         excused = [

@@ -99,6 +99,13 @@ def result_path(log: str | Path) -> Path:
     return Path(log).with_suffix(".json")
 
 
+def write_line(log: BinaryIO, message: str | None) -> None:
+    """Add a line of admit's own to an attempt's log."""
+    if message:
+        with contextlib.suppress(OSError):  # a full disk is the trial's to find
+            log.write(f"admit: {message}\n".encode(errors="replace"))
+
+
 def _last_lines(data: bytes) -> tuple[str, ...]:
     text = data.decode(errors="replace")
     # Of a progress bar that redraws its line, only the last drawing counts.

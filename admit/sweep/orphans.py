@@ -18,7 +18,8 @@ from admit.model.sweep import DONE, LOST, PENDING, TrialAttempt
 from admit.settings import Settings
 from admit.snapshot.running import Begun
 from admit.sweep.state.base import Membership, timestamp
-from admit.sweep.state.journal import Journal, sweep_folder
+from admit.sweep.state.journal import Journal, read_journals, sweep_folder
+from admit.sweep.state.notice import recount_notice
 from admit.util import records
 from admit.util.files import inside, open_in, write_private
 
@@ -87,6 +88,8 @@ class TrialWill:
                 left = settle(settings, name, journal, journal.running)
                 if self.membership and journal.identity:
                     SharedState.of_orphans(machine, journal, self.membership).report(leaving=True)
+                elif found := read_journals([Path(journal.path)]):
+                    recount_notice(machine.folder, name, found[1])
         except StoreDown:
             self._give_up_at = self._give_up_at or time.monotonic() + _PATIENCE_SECONDS
             return _LONGEST_PAUSE / 10 if time.monotonic() < self._give_up_at else None

@@ -1,13 +1,8 @@
 """The counts of every sweep that is running, or was a short while ago."""
 
-import contextlib
-from dataclasses import replace
-
-from admit.errors import StoreDown
 from admit.machine.machine import Machine
 from admit.model.sweep import PENDING, SweepProgress
 from admit.sweep.state.notice import LINGER_SECONDS, read_notices
-from admit.views.schema import Status, SweepSummary
 
 MOST_SWEEPS = 200
 
@@ -26,14 +21,3 @@ def active_sweeps(machine: Machine) -> list[SweepProgress]:
             progress = SweepProgress(notice.user, notice.name, notice.counts, by_host)
             found.setdefault((notice.user, notice.name), progress)
     return [found[key] for key in sorted(found)]
-
-
-def with_sweeps(status: Status, machine: Machine) -> Status:
-    """The status with the active sweeps, which `views` can't read. An outage leaves them out."""
-    sweeps = []
-    with contextlib.suppress(StoreDown):
-        sweeps = [
-            SweepSummary(sweep.user, sweep.name, hosts=sorted(sweep.by_host), **sweep.counts)
-            for sweep in active_sweeps(machine)
-        ]
-    return replace(status, sweeps=sweeps)

@@ -37,7 +37,7 @@ def run_here(
     finally:
         audience.end()
     hooks.end(result)
-    if bad := worker.bad_cards.bad:
+    if bad := worker.recorder.bad_cards.bad:
         say_last(f"it went on without GPU {', '.join(bad)} of {settings.host}; tell an admin")
     audience.sum_up(result)
     if worker.ended_by and not result.signal and not result.error:

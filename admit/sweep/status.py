@@ -1,19 +1,31 @@
 """One sweep as `admit status --sweep` shows it. The field names are the keys of its JSON."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
 from admit.model.code import Code
-from admit.model.sweep import FAILED, PENDING, RUNNING, STATES, Counts, TrialAttempt, count_states
+from admit.model.sweep import (
+    FAILED,
+    PENDING,
+    RUNNING,
+    STATES,
+    Counts,
+    TrialAttempt,
+    TrialFailure,
+    count_states,
+    first_failures,
+)
 from admit.model.usage import Usage
+from admit.sweep.condition import Condition
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path, read_journals
 from admit.sweep.state.notice import Notice, notice_of
 from admit.util.parsing import parse_label
 from admit.util.text import quoted
 from admit.util.users import current_user
+from admit.views.runners import held_parts
 
 BRIEF = 40
 """Unless all are asked for, a longer sweep lists its running trials and this many failures."""
@@ -63,7 +75,7 @@ class SweepStatus:
     user: str
     name: str
     state: str
-    """running, finished, cancelled or stopped."""
+    """One of `condition.ORDER`."""
     total: int
     counts: Counts
     hosts: list[SweepHost]
@@ -71,6 +83,8 @@ class SweepStatus:
     """A trial that has never started is not listed."""
     digest: str = ""
     """Of its definition. Empty for another user's sweep with no Redis."""
+    reason: str | None = None
+    """Why no machine runs it, and which trials have failed."""
 
 
 def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> SweepStatus:
@@ -132,7 +146,8 @@ def _from_redis(machine: Machine, user: str, name: str, every_trial: bool) -> Sw
         running = [trial for runner in runners for trial in runner.trials]
         attempts = store.attempts(running) + store.failures(BRIEF)
     cancelled = bool(overview.cancelled_by)
-    return assemble(user, name, overview.digest, overview.counts, hosts, attempts, cancelled)
+    found = user, name, overview.digest, overview.counts, hosts, attempts, cancelled
+    return assemble(*found, overview.gave_up, machine)
 
 
 def _from_this_host(
@@ -153,7 +168,8 @@ def _from_this_host(
     silence = notice.silent_seconds if notice and not notice.left else None
     active = bool(notice and notice.alive)
     host = SweepHost(machine.settings.host, counts | {PENDING: 0}, active, silence)
-    return assemble(user, name, digest, counts, [host], attempts, bool(notice and notice.cancelled))
+    cancelled, gave_up = (notice.cancelled, notice.gave_up) if notice else (False, ())
+    return assemble(user, name, digest, counts, [host], attempts, cancelled, gave_up, machine)
 
 
 def tally_of(total: int, attempts: Iterable[TrialAttempt]) -> Counts:
@@ -170,13 +186,20 @@ def assemble(
     hosts: list[SweepHost],
     attempts: Iterable[TrialAttempt],
     cancelled: bool,
+    gave_up: Sequence[TrialFailure] = (),
+    machine: Machine | None = None,
 ) -> SweepStatus:
-    if not counts[PENDING] and not counts[RUNNING]:
-        state = "finished"
-    elif cancelled:
-        state = "cancelled"
-    else:
-        state = "running" if any(host.active for host in hosts) else "stopped"
+    """With `machine`, it looks for held parts of a sweep that no host is running."""
     latest = {attempt.trial: attempt for attempt in attempts}
+    condition = Condition(
+        counts,
+        is_heard=any(host.active for host in hosts),
+        is_cancelled=cancelled,
+        gave_up=gave_up,
+        failures=first_failures(a for a in latest.values() if a.state == FAILED),
+    )
+    if machine and condition.may_be_queued:
+        condition = replace(condition, is_queued=(user, name) in held_parts(machine))
     trials = [TrialStatus.of(latest[trial]) for trial in sorted(latest)]
-    return SweepStatus(user, name, state, sum(counts.values()), counts, hosts, trials, digest)
+    state, total = condition.state, sum(counts.values())
+    return SweepStatus(user, name, state, total, counts, hosts, trials, digest, condition.reason)

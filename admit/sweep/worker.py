@@ -27,23 +27,22 @@ from admit.job.command import Command, original_environment, require_programs
 from admit.job.environment import RESULT
 from admit.machine.machine import Machine
 from admit.model import sweep as model
-from admit.model.outcome import INTERRUPTED, SUPERSEDED, Next, Outcome
+from admit.model.outcome import INTERRUPTED, SUPERSEDED, Outcome
 from admit.model.request import Request
 from admit.model.sweep import ReportReply, Ticket, TrialAttempt
 from admit.settings import Settings
 from admit.snapshot.running import AttemptFromSnapshot
 from admit.sweep import orphans
 from admit.sweep.audience import Audience
-from admit.sweep.bad_cards import BadCards
-from admit.sweep.breaker import Breaker, Broken
+from admit.sweep.breaker import Broken
 from admit.sweep.continuity import Continuity
 from admit.sweep.definition import Definition
 from admit.sweep.joining import choose_state, identity_of, join
-from admit.sweep.logs import Logs, Tail, result_path
+from admit.sweep.logs import Logs, Tail, result_path, write_line
 from admit.sweep.options import SweepOptions
 from admit.sweep.orphans import TrialWill
+from admit.sweep.recorder import Recorder, conclude
 from admit.sweep.saved import Run, SavedSweep
-from admit.sweep.state.base import timestamp
 from admit.sweep.state.journal import Journal
 from admit.sweep.trial_code import TrialCode
 from admit.util.portable_text import native
@@ -54,7 +53,6 @@ _BEAT_SECONDS = 1.0
 _HANDOVER_SECONDS = 0.1
 _HURRIED_SECONDS = 0.5
 _BEATS_TO_CATCH_UP = 5
-_STATES = {Next.DONE: model.DONE, Next.CANCELLED: model.FAILED, Next.FAILED: model.FAILED}
 
 
 class SweepWorker:
@@ -62,8 +60,7 @@ class SweepWorker:
 
     The main thread calls `join` and `run`. The dispatcher's thread calls `take`, and each trial's
     thread records its result in the journal. The thread `beat` reports to the sweep's state once a
-    second, and soon after each result. `_reporting` keeps reports from overlapping, and
-    `_recording` guards the breaker and `bad_cards`.
+    second, and soon after each result. `_reporting` keeps reports from overlapping.
     """
 
     def __init__(
@@ -99,15 +96,14 @@ class SweepWorker:
         self.logs.write_in(options.log_dir)
         self._state = choose_state(self.machine, self._journal, options)
         self._dispatcher = Dispatcher(self.machine, request, self, options.parallel)
-        self.breaker = Breaker(options.broken_after)
-        self.bad_cards = BadCards(options.broken_after, audience.say)
-        self._avoidance, self._is_away = Avoidance(), False
+        self.recorder = Recorder(self._journal, options.broken_after, audience.say)
+        self._is_away = False
         self._parent = TrialParent()
         self.latest = ReportReply(model.count_states(definition.total))
         self.ended_by: str | None = None
         self._results_reported = self._journal.result_count
         self._orphans: list[TrialAttempt] = []
-        self._reporting, self._recording = threading.Lock(), threading.Lock()
+        self._reporting = threading.Lock()
         self._beat_now = threading.Event()
         self._leaving = False
         self._beats_behind = 0
@@ -160,7 +156,7 @@ class SweepWorker:
 
     def has_work(self) -> bool:
         is_held = self._is_away or (self._code and self._code.is_held)
-        return self.latest.available and not self.breaker.tripped and not is_held
+        return self.latest.available and not self.recorder.breaker.tripped and not is_held
 
     def trials_left(self) -> int:
         return self.latest.counts[model.PENDING]
@@ -173,7 +169,7 @@ class SweepWorker:
         return not self.latest.counts[model.PENDING] and not self.latest.counts[model.RUNNING]
 
     def avoidance(self) -> Avoidance:
-        return self._avoidance
+        return self.recorder.avoidance
 
     def take(self, seat: Seat) -> Launch | None:
         token, where, variables, labels = seat
@@ -194,7 +190,7 @@ class SweepWorker:
             log = self.logs.open(attempt, self.definition.shown(attempt.trial, variables))
             if begun:
                 words, environment = begun.begin(words, environment, log.name)
-                _write_line(log, begun.remark)
+                write_line(log, begun.remark)
         except AdmitError:
             self._record(unstarted)
             if self._look_at_its_folder():
@@ -209,9 +205,7 @@ class SweepWorker:
 
         self._audience.started(attempt, where)
         on_end = functools.partial(self._finish, attempt, log, begun)
-        with self._recording:
-            self.bad_cards.note_start(attempt, labels, time.monotonic())
-            self._avoidance = self.bad_cards.avoidance(time.monotonic())
+        self.recorder.note_start(attempt, labels)
         sweep = self.machine.settings, self._request.name, self._journal.slot
         will = TrialWill(
             *sweep, self._state.membership(), attempt, begun.as_begun if begun else None
@@ -275,11 +269,6 @@ class SweepWorker:
             self.machine.say(f"can't reach {self._journal.path}; new trials wait until it is back")
         return self._is_away
 
-    def _review_cards(self) -> None:
-        with contextlib.suppress(StoreError), self._reporting, self._recording:
-            self.bad_cards.review(time.monotonic(), self._state.progress_of)
-            self._avoidance = self.bad_cards.avoidance(time.monotonic())
-
     def _beat(self) -> None:
         flushed_at = time.monotonic()
         while True:
@@ -295,7 +284,8 @@ class SweepWorker:
                     if self._code:
                         self._code.look_again()
                 self._report(leaving=leaving)
-                self._review_cards()
+                with contextlib.suppress(StoreError), self._reporting:
+                    self.recorder.review_cards(self._state.progress_of)
                 if not self.latest.counts[model.PENDING] and self.latest.counts[
                     model.RUNNING
                 ] > len(self._journal.running):
@@ -316,9 +306,9 @@ class SweepWorker:
     def _report(self, take: str | None = None, leaving: bool = False) -> TrialAttempt | None:
         """Report to the sweep's state, and act on the reply. Given a token, also take a trial."""
         with self._reporting:
-            results = self._journal.result_count
+            results, code = self._journal.result_count, self._code.code if self._code else None
             try:
-                reply = self._state.report(take, leaving, self._code.code if self._code else None)
+                reply = self._state.report(take, leaving, code, self.recorder.breaker.tripped_by)
             except StoreError as outage:
                 self.machine.note_outage(outage, "running trials go on, and new ones wait")
                 self.latest = replace(self.latest, available=False)
@@ -347,43 +337,15 @@ class SweepWorker:
         outcome: Outcome,
     ) -> None:
         """Record how an attempt ended, and whether its trial is done, failed or to be retried."""
-        with contextlib.suppress(AdmitError, OSError):  # no fault of the disk may cost a result
-            attempt = (
-                replace(attempt, code=begun.end(not outcome.status).code) if begun else attempt
-            )
-        with contextlib.suppress(OSError), log:
-            _write_line(log, outcome.why)
-        with contextlib.suppress(OSError):  # the trial made it, perhaps in an open --log-dir
-            result_path(log.name).chmod(0o600)
-        what_next = outcome.what_next(has_retry=attempt.failures < self._options.retries)
-        result = replace(
-            attempt,
-            state=_STATES.get(what_next, model.PENDING),
-            failures=attempt.failures + (what_next not in (Next.DONE, Next.GIVEN_BACK)),
-            ended_at=timestamp(),
-            ending=outcome.ending,
-            exit_status=outcome.exit_status,
-            signal=outcome.signal,
-            usage=outcome.usage,
-        )
+        result = conclude(attempt, log, begun, outcome, self._options.retries)
         self._audience.ended(result)
         self._record(result)
         if begun:
             begun.clean_up(is_last=result.state == model.DONE)
 
     def _record(self, result: TrialAttempt) -> None:
-        with self._recording:
-            cards, work_is_left = self.bad_cards, bool(self.latest.counts[model.PENDING])
-            handed_back = cards.judge(result, work_is_left, time.monotonic())
-            self._avoidance = cards.avoidance(time.monotonic())
-            judged = self.breaker.judge(result, work_is_left and not cards.has_hope)
-            for attempt in handed_back:
-                self.breaker.forget(attempt.trial)
-            # This result comes last, so that the sweep does not look finished meanwhile.
-            own = [attempt for attempt in handed_back if attempt.token == result.token]
-            for attempt in *(a for a in handed_back if a not in own), *(own or judged):
-                self._journal.append(attempt)
-        if self.breaker.tripped:
+        self.recorder.record(result, work_is_left=bool(self.latest.counts[model.PENDING]))
+        if self.recorder.breaker.tripped:
             self._dispatcher.close(self._broken())
         self._beat_now.set()
 
@@ -394,9 +356,3 @@ class SweepWorker:
             "fix the cause and "
             "run this again, or add --broken-after 0 if such failures are expected",
         )
-
-
-def _write_line(log: BinaryIO, message: str | None) -> None:
-    if message:
-        with contextlib.suppress(OSError):  # a full disk is the trial's to find
-            log.write(f"admit: {message}\n".encode(errors="replace"))

@@ -1,6 +1,5 @@
 """Every host in the pool, from Redis alone: live claims, and what each exporter last read."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,10 +11,11 @@ from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
 from admit.planner import queue
 from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
+from admit.util.host_names import natural_order
 from admit.views import describe
 from admit.views.recent_use import pool_policy
-from admit.views.runners import describe_runner
-from admit.views.schema import DeviceStatus, HostStatus, RunnerStatus, Status
+from admit.views.runners import describe_held, describe_runners
+from admit.views.schema import DeviceStatus, HostStatus, Status
 
 if TYPE_CHECKING:
     from admit.model.readings import Published, Readings
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
 
 def fleet_status(machine: Machine) -> Status:
     from admit.store.host_drains import drained_hosts
+    from admit.store.jobs import read_runners
 
     fleet, registry = _store(machine), machine.registry
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
     names = {*fleet.hosts(), *(c.host for c in claims), *drained_hosts(machine.connection)}
-    published = _by_machine(machine, fleet.read(sorted(names, key=_natural_order)))
+    published = _by_machine(machine, fleet.read(sorted(names, key=natural_order)))
     for host in published.values():
         claims += [
             c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
@@ -62,14 +63,8 @@ def fleet_status(machine: Machine) -> Status:
             name, host.drains, host.readings.devices if host.readings else ()
         )
     ]
-    return Status(hosts, waiting, _runners(machine), drains)
-
-
-def _runners(machine: Machine) -> list[RunnerStatus]:
-    from admit.store.jobs import read_runners
-
-    runners = map(describe_runner, read_runners(machine.connection))
-    return sorted(runners, key=lambda runner: (_natural_order(runner.host), runner.user))
+    runners = read_runners(machine.connection)
+    return Status(hosts, waiting, describe_runners(runners), drains, held=describe_held(runners))
 
 
 def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:
@@ -118,7 +113,7 @@ def namesakes(machine: Machine) -> bool:
 def known_hosts(machine: Machine) -> list[str]:
     """The hosts that have had an exporter in the last week, or have a lease or a waiter now."""
     with_claims = (entry.claim.host for entry in machine.registry.everything())
-    return sorted({*_store(machine).hosts(), *with_claims}, key=_natural_order)
+    return sorted({*_store(machine).hosts(), *with_claims}, key=natural_order)
 
 
 def devices_of(machine: Machine, host: str) -> list[Device]:
@@ -198,8 +193,3 @@ def _describe_unread(
         replace(d, state=d.state if d.state in told else None, share_room_bytes=None)
         for d in describe.devices(list(devices), claims, stale)
     ]
-
-
-def _natural_order(host: str) -> list[tuple[str, int]]:
-    """A sort key by which node2 comes before node10."""
-    return [(word, int(number or -1)) for word, number in re.findall(r"(\D*)(\d{0,18})", host)]

@@ -18,7 +18,7 @@ from admit.model.device import UNIDENTIFIED, Device
 from admit.planner.explanation import explain
 from admit.planner.plan import plan, start_by
 from admit.views import describe
-from admit.views.runners import local_runners
+from admit.views.runners import describe_held, describe_runners, local_notices
 from admit.views.schema import HostStatus, Status
 
 if TYPE_CHECKING:
@@ -68,15 +68,16 @@ def status_of(
         active, holders, stale, observations, kept_for, find_strangers(devices, holders)
     )
     shown += describe.unlisted(_unlisted(scan.held, devices), holders, stale, lost=True)
-    simulated = bool(machine.settings.simulate)
+    simulated, runners = bool(machine.settings.simulate), local_notices(machine, runners_in_redis)
     return Status(
         [HostStatus(host, simulated, shown, now, silent=False, version=admit.__version__)],
         [
             describe.waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
             for c in found.queue
         ],
-        local_runners(machine, runners_in_redis),
+        describe_runners(runners),
         describe.drains(host, holders, devices),
+        held=describe_held(runners),
     )
 
 

@@ -95,6 +95,24 @@ class WaiterStatus:
 
 
 @dataclass(frozen=True)
+class HeldStatus:
+    """A submitted job that `--after` or `--begin` holds, and the like ones behind it."""
+
+    job: str
+    user: str
+    name: str | None
+    wants: str | None
+    """None, like `name`, for a user's further jobs of any kinds, which are only counted."""
+    hosts: list[str]
+    count: int
+    since: float
+    after: list[str]
+    """The first three of the jobs whose end it awaits."""
+    after_count: int
+    begin_at: float | None
+
+
+@dataclass(frozen=True)
 class RunnerStatus:
     """One user's submitted jobs on one host, as their runner last counted them."""
 
@@ -139,12 +157,18 @@ class SweepSummary:
 
     user: str
     name: str
+    state: str
+    """One of `sweep.condition.ORDER`."""
+    reason: str | None
+    """Why no machine runs it, and which trials have failed."""
     pending: int
     running: int
     done: int
     failed: int
     hosts: list[str]
-    """Those on which its trials have run."""
+    """Those on which it runs, waits or has run."""
+    gave_up_on: list[str]
+    """The hosts that take no more of its trials, since those fail there at once."""
 
 
 @dataclass(frozen=True)
@@ -154,3 +178,4 @@ class Status:
     runners: list[RunnerStatus] = field(default_factory=list)
     drains: list[DrainStatus] = field(default_factory=list)
     sweeps: list[SweepSummary] = field(default_factory=list)
+    held: list[HeldStatus] = field(default_factory=list)

@@ -1,12 +1,12 @@
 """The part of a status that `--user`, `--host` and `--free` leave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from admit.errors import BadRequest
 from admit.planner.holdings import FREE
 from admit.util.text import choose_from, quoted
-from admit.views.schema import DeviceStatus, Status
+from admit.views.schema import DeviceStatus, Status, SweepSummary
 
 _MOST_SUGGESTED = 10
 
@@ -20,8 +20,18 @@ def of_hosts(status: Status, names: Sequence[str]) -> Status:
         [waiter for waiter in status.queue if waiter.host in hosts],
         [runner for runner in status.runners if runner.host in hosts],
         [drain for drain in status.drains if drain.host in hosts],
-        [sweep for sweep in status.sweeps if hosts.intersection(sweep.hosts)],
+        sweeps_on(hosts, status.sweeps),
+        [held for held in status.held if hosts.intersection(held.hosts)],
     )
+
+
+def sweeps_on(hosts: Set[str], sweeps: Iterable[SweepSummary]) -> list[SweepSummary]:
+    """The sweeps of these hosts, and any that has just been submitted and has no host yet."""
+    return [
+        sweep
+        for sweep in sweeps
+        if not hosts.isdisjoint(sweep.hosts) or (not sweep.hosts and sweep.state == "stopped")
+    ]
 
 
 def _hosts_named(name: str, known: Sequence[str]) -> list[str]:
@@ -61,6 +71,7 @@ class Selection:
             [runner for runner in status.runners if self._is_user(runner.user)],
             [drain for drain in status.drains if self._is_user(drain.user)],
             [sweep for sweep in status.sweeps if self._is_user(sweep.user)],
+            [held for held in status.held if self._is_user(held.user)],
         )
 
     def _wants(self, device: DeviceStatus, keepers: set[str]) -> bool:

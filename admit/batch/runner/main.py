@@ -22,6 +22,7 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.spool import OPEN, POKES, Spool
 from admit.batch.records.tidy import tidy_if_due
 from admit.batch.runner.backlog import Backlog
+from admit.batch.runner.held import HeldSummary
 from admit.batch.runner.reporter import JobReporter
 from admit.batch.runner.starter import Starter
 from admit.claims import notices
@@ -48,6 +49,7 @@ class Runner:
         self._reporter = JobReporter(machine, spool.host)
         self._backlog = Backlog(machine, self._folder, spool, self._reporter)
         self._starter = Starter(machine, self._folder, spool, self._reporter, self._backlog)
+        self._held = HeldSummary(self._backlog)
         self._ticks, self._tick_at = 0, 0.0
         self._spool_descriptor = os.open(spool.path, os.O_PATH)
         self._clock_setting = clock.setting()
@@ -140,7 +142,7 @@ class Runner:
         trouble = self._away or next(troubles, None)
         about = self._spool.id, self._spool.host, backlog.queued, len(backlog.running)
         details = str(trouble) if trouble else None, backlog.holds.shown, self._folder.checksum
-        notice = RunnerNotice(*about, current_user(), *details)
+        notice = RunnerNotice(*about, current_user(), *details, self._held.rows())
         notices.post(self._machine.folder, notices.RUNNER, notice)
         self._reporter.beat(notice)
 

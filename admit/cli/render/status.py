@@ -10,7 +10,8 @@ from admit.cli.render import status_rows as rows
 from admit.cli.render.columns import Columns, Line, Lines, wrap
 from admit.util.text import counted
 from admit.util.units import format_duration
-from admit.views.schema import HostStatus, Status, WaiterStatus
+from admit.views.queue import QueueRow, queue_rows
+from admit.views.schema import HeldStatus, HostStatus, Status
 from admit.views.selection import EVERYTHING, Selection
 
 _MOST_LISTED = 30
@@ -59,7 +60,7 @@ class _Layout:
 
     def lines(self) -> Iterator[Line]:
         yield from wrap(self._title(), self._width)
-        for section in (self._devices(), self._queue(), self._lists()):
+        for section in (self._devices(), self._queue(), self._held(), self._lists()):
             yield from section
         if self._brief:
             yield [("Shortened to fit; `admit status | less` shows it all.", "dim")]
@@ -69,8 +70,8 @@ class _Layout:
         if not status.hosts:
             return [("No host is in this pool yet; start admit-exporter on each.", "")]
         title = _summary(status) if self._several else _heading(status.hosts[0])
-        if status.queue:  # under --watch, the queue itself may be below the screen
-            title[-1] = f"{title[-1][0]}, {_waiting(status.queue)}", title[-1][1]
+        # Under --watch, the queue itself may be below the screen.
+        title[-1] = title[-1][0] + _waiting(queue_rows(status.queue), status.held), title[-1][1]
         return title if self._several else title + _makeup(status.hosts[0])
 
     def _devices(self) -> Iterator[Line]:
@@ -102,28 +103,41 @@ class _Layout:
         yield from columns.lines(self._width)
 
     def _queue(self) -> Iterator[Line]:
-        if not (queue := self._shown.queue):
+        if not (queue := queue_rows(self._shown.queue)):
             return
         columns = Columns("WAITING", "FOR", "WHO, AND WHY", right=("FOR",))
-        for waiter in queue[: self._most_waiters]:
+        for row in queue[: self._most_waiters]:
+            waiter = row.waiter
             cells = [(waiter.job or waiter.id, "dim"), (self._wording.since(waiter.since), "")]
-            columns.add(cells, [self._wording.waiter(waiter, self._several)])
+            columns.add(cells, [self._wording.waiter(row, self._several)])
         yield []
         yield from columns.lines(self._width)
-        if more := sum(waiter.count for waiter in queue[self._most_waiters :]):
+        if more := sum(row.waiter.count for row in queue[self._most_waiters :]):
+            yield [(f"and {more} more; --json lists all", "")]
+
+    def _held(self) -> Iterator[Line]:
+        """In brief, the title's count of them must do."""
+        if not (held := self._shown.held) or self._brief:
+            return
+        columns = Columns("HELD", "FOR", "WHO, AND UNTIL WHEN", right=("FOR",))
+        for jobs in held[:_MOST_LISTED]:
+            cells = [(jobs.job, "dim"), (self._wording.since(jobs.since), "")]
+            columns.add(cells, [self._wording.held(jobs, self._several)])
+        yield []
+        yield from columns.lines(self._width)
+        if more := sum(jobs.count for jobs in held[_MOST_LISTED:]):
             yield [(f"and {more} more; --json lists all", "")]
 
     def _lists(self) -> Iterator[Line]:
-        """Drains, unfinished sweeps and runners. In brief, only the runners that are silent."""
+        """Drains, unfinished sweeps and runners. In brief, only those that need attention."""
         shown, since = self._shown, self._wording.since
         silent_first = sorted(shown.runners, key=lambda runner: not runner.silent)
+        unfinished = [sweep for sweep in shown.sweeps if sweep.pending or sweep.running]
         lists = {
-            "drain": [rows.drain_line(drain, since(drain.since)) for drain in shown.drains],
-            "sweep": [rows.sweep_line(s) for s in shown.sweeps if s.pending or s.running],
+            "drain": [rows.drain_line(d, since(d.since)) for d in shown.drains if not self._brief],
+            "sweep": [rows.sweep_line(s) for s in unfinished if s.gave_up_on or not self._brief],
             "runner": [rows.runner_line(r) for r in silent_first if r.silent or not self._brief],
         }
-        if self._brief:
-            lists = {"runner": lists["runner"]}
         if any(lists.values()):
             yield []
         for noun, entries in lists.items():
@@ -133,12 +147,11 @@ class _Layout:
                 yield [(f"and {counted(more, f'more {noun}')}; --json lists all", "")]
 
 
-def _waiting(queue: Sequence[WaiterStatus]) -> str:
-    """How many requests wait, with a warning where one submitted job may be counted twice."""
-    places = {(waiter.user, waiter.host) for waiter in queue if waiter.job}
-    may_repeat = len(places) > len({user for user, _ in places})
-    warning = " (a job counts on each host that it is offered to)" if may_repeat else ""
-    return f"{sum(waiter.count for waiter in queue)} waiting{warning}"
+def _waiting(queue: Sequence[QueueRow], held: Sequence[HeldStatus]) -> str:
+    """How many requests wait and how many jobs are held, to follow other counts."""
+    about = "" if all(row.is_exact for row in queue) else "about "
+    waiting = f", {about}{sum(row.waiter.count for row in queue)} waiting" if queue else ""
+    return waiting + (f", {sum(jobs.count for jobs in held)} held" if held else "")
 
 
 def _summary(status: Status) -> Line:

@@ -1,12 +1,18 @@
-"""The words of `admit status` for one device, waiter, drain, sweep or runner."""
+"""The words of `admit status` for one device, waiter, held job, drain, sweep or runner."""
 
 import functools
 from collections.abc import Mapping
 
 from admit.cli.render.columns import Line, Piece
+from admit.model.sweep import STATES
 from admit.planner.explanation import IN_THE_QUEUE
+from admit.sweep import condition
+from admit.util.host_names import listed
+from admit.util.moments import format_moment
+from admit.util.text import counted
 from admit.util.units import format_duration, format_size
 from admit.views import schema
+from admit.views.queue import QueueRow
 
 COLOURS: dict[str | None, str] = {
     "free": "green",
@@ -17,6 +23,7 @@ COLOURS: dict[str | None, str] = {
     "unhealthy": "red",
     None: "dim",
 }
+_SWEEP_COLOURS = {condition.GAVE_UP: "bold red", condition.STOPPED: "yellow"}
 # Shorter pauses are ordinary: an evaluation, or a checkpoint.
 _IDLE_WORTH_SHOWING = 120.0
 _ROOM_WORTH_SHOWING = 1 << 30
@@ -74,11 +81,12 @@ class Wording:
             who.append([(device.reason, COLOURS.get(device.state, ""))])
         return who
 
-    def waiter(self, waiter: schema.WaiterStatus, with_host: bool) -> Line:
+    def waiter(self, row: QueueRow, with_host: bool) -> Line:
+        waiter = row.waiter
         priority = "" if waiter.priority == "normal" else f" at {waiter.priority} priority"
         words = [*self._named(waiter.user, waiter.name), (f"wants {waiter.wants}{priority}", "")]
         if with_host:
-            words.append((f"on {waiter.host}", ""))
+            words.append((f"on {listed(row.hosts, 'or')}", ""))
         if waiter.count > 1:
             words.append((f"and {waiter.count - 1} more like it", ""))
         if waiter.preemptible:
@@ -91,6 +99,24 @@ class Wording:
                 (f"({reason.partition(IN_THE_QUEUE)[0] if self._brief else reason})", "dim")
             )
         return words
+
+    def held(self, held: schema.HeldStatus, with_host: bool) -> Line:
+        hosts = [(f"on {listed(held.hosts, 'or')}", "")] if with_host else []
+        if not held.wants:
+            return [
+                (held.user, "bold"),
+                (f"has {counted(held.count, 'other held job')}", ""),
+                *hosts,
+            ]
+        words = [*self._named(held.user, held.name), (f"wants {held.wants}", ""), *hosts]
+        if held.count > 1:
+            words.append((f"and {held.count - 1} more like it", ""))
+        more = held.after_count - len(held.after)
+        after = f"after {', '.join(held.after)}" + f" and {more} more" * (more > 0)
+        causes = [after] if held.after else []
+        if held.begin_at:
+            causes.append(f"begins at {format_moment(held.begin_at)}")
+        return [*words, (f"({'; '.join(causes)})", "dim")]
 
     def _lease(self, lease: schema.LeaseStatus) -> Line:
         line = [("+", "dim")] if lease.parent else []
@@ -154,10 +180,15 @@ def drain_line(drain: schema.DrainStatus, age: str) -> Line:
 
 
 def sweep_line(sweep: schema.SweepSummary) -> Line:
-    total = sweep.pending + sweep.running + sweep.done + sweep.failed
-    counts = f"sweep {sweep.name}: {sweep.done} of {total} done, {sweep.running} running"
-    failed = [(f"({sweep.failed} failed)", "red")] if sweep.failed else []
-    return [(sweep.user, "bold"), (counts, ""), *failed]
+    counts = {state: getattr(sweep, state) for state in STATES}
+    is_red = sweep.gave_up_on or sweep.failed
+    return [
+        (sweep.user, "bold red" if sweep.gave_up_on else "bold"),
+        (f"sweep {sweep.name}", ""),
+        (f"({sweep.state.replace('_', ' ')}):", _SWEEP_COLOURS.get(sweep.state, "")),
+        (condition.progress_in_words(sweep.state, counts) + ";" * bool(sweep.reason), ""),
+        *([(sweep.reason, "red" if is_red else "")] if sweep.reason else []),
+    ]
 
 
 def runner_line(runner: schema.RunnerStatus) -> Line:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from admit.machine.machine import Machine
 from admit.model.sweep import DONE, FAILED, RUNNING
+from admit.sweep.condition import progress_in_words
 from admit.sweep.status import BRIEF, SweepHost, SweepStatus, TrialStatus, find_sweep
-from admit.sweep.wording import how_it_ended, tally
+from admit.sweep.wording import how_it_ended
 from admit.util.units import format_duration
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ def _render(sweep: SweepStatus) -> "RenderableType":
     from admit.cli.render.tables import line
 
     heading = line(f"{sweep.user}/{sweep.name}", "bold")
-    heading += line(f" ({sweep.state}): {tally(sweep.counts)}")
+    progress = progress_in_words(sweep.state, sweep.counts)
+    heading += line(f" ({sweep.state.replace('_', ' ')}): {progress}")
+    heading += line(f"; {sweep.reason}" if sweep.reason else "")
     numbers = "RUNNING", "DONE", "FAILED"
     hosts = Columns("HOST", *numbers, "RUNNER", right=numbers)
     for host in sweep.hosts:

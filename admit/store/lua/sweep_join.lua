@@ -7,7 +7,7 @@
 --   chosen its code, also code, code_id, fingerprints and replaces (see CodeTerms)
 -- Returns JSON: verdict ('ok', 'newer', 'changed', 'busy', 'other_code' or, for a ticket, 'void'),
 --   epoch, digest, now, and others (the hosts of the other runners that are alive).
-local index, meta, trials, _, _, runners, deadlines = unpack(KEYS)
+local index, meta, trials, _, _, runners, deadlines, hosts = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
 local format, digest, epoch, earlier = unpack(redis.call('HMGET', meta, 'format', 'digest', 'epoch', 'earlier'))
@@ -67,7 +67,14 @@ if call.code then
   redis.call('HSET', runners, 'fingerprints', call.fingerprints) -- every report reads all of `meta`
 end
 -- This begins a run, and each run has its hooks. A submitted sweep's run began at its submission.
-if #others == 0 and not call.ticket_at then redis.call('HDEL', meta, 'on_start', 'on_end') end
+if #others == 0 and not call.ticket_at then
+  redis.call('HDEL', meta, 'on_start', 'on_end')
+  local flat = redis.call('HGETALL', hosts)
+  for i = 1, #flat, 2 do
+    if string.match(flat[i], '^gave_up:') then redis.call('HDEL', hosts, flat[i]) end
+  end
+end
+redis.call('HDEL', hosts, 'gave_up:' .. call.host)
 local me = runner_of(call.runner)
 me.host, me.heard = call.host, now
 redis.call('HSET', runners, call.runner, cjson.encode(me))

@@ -17,6 +17,7 @@
 --   session and serial (to tell a call that arrives late), patience_ms (--requeue-after),
 --   offset (how many of its journal's results come before these), results, caught_up (whether they
 --   are its last), running (its attempts), leaving, take (a new attempt, less its trial),
+--   gave_up (a GaveUp, as text, if its host takes no more trials),
 --   for_orphans (whether the runner is dead, and its trials' parent calls for it), and
 --   code and code_id, if it has a snapshot: it then gets a trial only if that is the sweep's
 -- Returns JSON: verdict ('ok', 'newer', 'late' or 'replaced'), epoch, offset (how many results
@@ -220,6 +221,7 @@ local function save(me, mine)
   me.host, me.session, me.serial, me.trials = call.host, call.session, call.serial, mine
   me.heard = call.for_orphans and (me.heard or 0) or now
   redis.call('HSET', runners, call.runner, cjson.encode(me))
+  if call.gave_up then redis.call('HSET', hosts, 'gave_up:' .. call.host, call.gave_up) end
   redis.call('HSET', meta, 'server', sweep.server, 'heard', whole(now), 'clock', whole(sweep.clock),
     'cursor', whole(number('cursor')), 'held_until', whole(number('held_until')))
   redis.call('ZADD', index, whole(now), call.id)

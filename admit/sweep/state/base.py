@@ -5,7 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from admit.model.code import Code
-from admit.model.sweep import RUNNING, CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.sweep import (
+    RUNNING,
+    CodeTerms,
+    Identity,
+    ReportReply,
+    Ticket,
+    TrialAttempt,
+    TrialFailure,
+)
 
 BATCH = 500
 """The most results read from a journal at once."""
@@ -48,11 +56,16 @@ class SweepState(Protocol):
         """Whether `on_start` or `on_end` falls to this runner, of all in this run of the sweep."""
 
     def report(
-        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+        self,
+        take: str | None = None,
+        leaving: bool = False,
+        code: Code | None = None,
+        gave_up: tuple[TrialFailure, ...] = (),
     ) -> ReportReply:
         """Deliver what is new in the journal. Given a token, also take a trial under it.
 
-        `code` is the runner's, which the attempt then has.
+        `code` is the runner's, which the attempt then has. `gave_up` has the failures after which
+        it takes no more trials, if it has given up.
         """
 
     def membership(self) -> Membership | None: ...

@@ -9,7 +9,7 @@ from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.model import sweep as model
 from admit.model.code import Code
-from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt, TrialFailure
 from admit.sweep.state.base import BATCH, first_attempt
 from admit.sweep.state.journal import Journal
 from admit.sweep.state.kept import Kept
@@ -76,7 +76,11 @@ class LocalState:
         return True
 
     def report(
-        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+        self,
+        take: str | None = None,
+        leaving: bool = False,
+        code: Code | None = None,
+        gave_up: tuple[TrialFailure, ...] = (),
     ) -> ReportReply:
         running = {attempt.token: attempt for attempt in self._journal.running}
         while results := self._journal.results(self._read, BATCH):
@@ -92,7 +96,7 @@ class LocalState:
         taken = self._take(take, code) if take and is_current and not self._cancelled_by else None
         tally = len(running) + bool(taken), self._done, len(self._failed)
         if leaving or time.monotonic() - self._noticed_at >= _NOTICE_SECONDS:
-            self._keep_in_touch(tally, leaving)
+            self._keep_in_touch(tally, leaving, gave_up)
         counts = model.count_states(len(self._marks), *tally)
         why = self._cancelled_by and f"the sweep was cancelled by {self._cancelled_by}"
         return ReportReply(counts, bool(counts[model.PENDING]), taken, ended_by=why, code=sweeps)
@@ -115,7 +119,9 @@ class LocalState:
     def failures(self, most: int) -> list[TrialAttempt]:
         return [self._failed[trial] for trial in heapq.nsmallest(most, self._failed)]
 
-    def _keep_in_touch(self, tally: tuple[int, int, int], leaving: bool) -> None:
+    def _keep_in_touch(
+        self, tally: tuple[int, int, int], leaving: bool, gave_up: tuple[TrialFailure, ...]
+    ) -> None:
         """Post the counts for others, and see whether someone has cancelled the sweep."""
         machine, notice_id = self._machine, self._notice_id
         self._noticed_at = time.monotonic()
@@ -123,7 +129,9 @@ class LocalState:
         if not self._cancelled_by and self._ticket_is_void():
             self._cancelled_by = current_user()
         cancelled = bool(self._cancelled_by)
-        notice = Notice(notice_id, self._name, len(self._marks), *tally, leaving, cancelled)
+        failures = model.first_failures(self._failed.values())
+        about = notice_id, self._name, len(self._marks), *tally
+        notice = Notice(*about, leaving, cancelled, gave_up, failures)
         post_notice(machine.folder, notice)
 
     def _ticket_is_void(self) -> bool:

@@ -7,7 +7,7 @@ from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
 from admit.model import sweep as model
 from admit.model.code import Code
-from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt
+from admit.model.sweep import CodeTerms, Identity, ReportReply, Ticket, TrialAttempt, TrialFailure
 from admit.store.sweeps import SweepStore
 from admit.sweep.state.base import BATCH, Membership, first_attempt
 from admit.sweep.state.journal import Journal
@@ -89,13 +89,17 @@ class SharedState:
         return self._store.take_hook(hook, self._identity.epoch, self._joined_at)
 
     def report(
-        self, take: str | None = None, leaving: bool = False, code: Code | None = None
+        self,
+        take: str | None = None,
+        leaving: bool = False,
+        code: Code | None = None,
+        gave_up: tuple[TrialFailure, ...] = (),
     ) -> ReportReply:
         while True:
             # Read the running first, so that an attempt that ends meanwhile is not missed.
             running = self._journal.running
             results = self._journal.results(self._delivered, BATCH)
-            reply = self._send(running, results, take, leaving, code)
+            reply = self._send(running, results, take, leaving, code, gave_up)
             if reply["verdict"] != "ok":
                 return self._refused(reply)
             expected, self._delivered = self._delivered + len(results), reply["offset"]
@@ -134,6 +138,7 @@ class SharedState:
         take: str | None,
         leaving: bool,
         code: Code | None,
+        gave_up: tuple[TrialFailure, ...],
     ) -> records.Record:
         self._serial += 1
         return self._store.report(
@@ -150,6 +155,7 @@ class SharedState:
             caught_up=len(results) < BATCH,
             running=list(map(records.to_record, running)),
             leaving=leaving,
+            gave_up=records.to_text(model.GaveUp(gave_up)) if gave_up else None,
             for_orphans=self._is_for_orphans,
             take=records.to_record(first_attempt(0, take, self._host, code)) if take else None,
             code=code and records.to_text(code),

@@ -13,7 +13,7 @@ from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.readings import Readings
 from admit.settings import Settings
-from admit.sweep.progress import with_sweeps
+from admit.sweep.summaries import with_sweeps
 from admit.views.fleet import as_held_now
 from admit.views.local import status_of
 from admit_exporter.page.pool_reader import PoolReader

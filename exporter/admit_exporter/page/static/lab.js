@@ -2,64 +2,76 @@
 
 import { h } from "./dom.js";
 import { ofUser } from "./filters.js";
-import { drainRow, runnerRow, sweepRow, troubleRow, troublesIn, waiterRow } from "./lists.js";
+import { drainRow, runnerRow, sweepRow } from "./lists.js";
 import { offers, tally } from "./offers.js";
 import { paged } from "./paging.js";
+import { heldRow, requestRow, requestsIn } from "./queue.js";
 import { hostPanel } from "./tiles.js";
+import { troubleRow, troublesIn } from "./troubles.js";
 import * as words from "./words.js";
 
 const FIRST_HOSTS = 60;
 const FIRST_ROWS = 6;
+/** As many as a wall screen has room for. */
+const FIRST_TROUBLES = 12;
+const NOT_KNOWN = "Not known while Redis can't be read.";
 
-/** `status` is already of the chosen host. What is free is shown whoever the chosen user is. */
-export function lab(status, { user, host }, now) {
+/**
+ * `status` is already of the chosen hosts, and `unknown` has the chosen names that match none.
+ *
+ * What is free is shown whoever the chosen user is.
+ */
+export function lab(status, { user, unknown }, now) {
+  const { hosts, outage } = status;
   const shown = ofUser(status, user);
   const troubles = troublesIn(shown, now);
-  const { queue, runners, sweeps, drains } = shown;
-  const none = (sentence) => (user ? ["Nothing for ", h("bdi", user), "."] : sentence);
-  const waiting = (waiter) => waiterRow(waiter, now);
+  const requests = requestsIn(shown.queue);
+  const { held, runners, sweeps, drains } = shown;
+  const none = (sentence) =>
+    outage ? NOT_KNOWN : user ? ["Nothing for ", h("bdi", user), "."] : sentence;
+  const list = (id, title, items, draw, ifEmpty) =>
+    titledList(id, title, items, (item) => draw(item, now), ifEmpty, outage);
+  const attention = list(
+    "troubles",
+    "Needs attention",
+    troubles,
+    troubleRow,
+    none("Nothing is stale or broken."),
+  );
   return [
     h(
       "section.where",
-      h("div.heading", h("h2", "Where can I run?"), summary(status.hosts, queue, troubles, now)),
-      status.hosts.length ? offers(status.hosts, now) : h("p.empty", noHosts(host)),
+      h("div.heading", h("h2", "Where can I run?"), summary(hosts, requests, held, troubles, now)),
+      (unknown.length > 0 || !hosts.length) && h("p.empty", noHosts(unknown, outage)),
+      hosts.length > 0 && offers(hosts, outage, now),
     ),
-    status.hosts.length > 0 && devices(status, shown, user, now),
+    hosts.length > 0 && devices(status, shown, user, now),
     h(
       "div.lists",
-      list("queue", "Queue", queue, waiting, none("Nobody is waiting."), repeats(queue)),
+      troubles.length > 0 && attention,
+      list("queue", "Queue", requests, requestRow, none("Nobody is waiting.")),
       list("sweeps", "Sweeps", sweeps, sweepRow, none("No sweep is running.")),
-      list(
-        "troubles",
-        "Needs attention",
-        troubles,
-        troubleRow,
-        none("Nothing is stale or broken."),
-      ),
-      list("drains", "Drains", drains, (drain) => drainRow(drain, now)),
+      list("held", "Held jobs", held, heldRow),
+      !troubles.length && attention,
+      list("drains", "Drains", drains, drainRow),
       list("runners", "Submitted jobs", runners, runnerRow),
     ),
   ];
 }
 
-const noHosts = (host) =>
-  host
-    ? ["No host is named ", h("bdi", host), "."]
-    : "No host is in this pool yet; start admit-exporter on each.";
-
-/** A warning, if one submitted job may be in the queue twice. */
-function repeats(queue) {
-  const jobs = queue.filter((waiter) => waiter.job);
-  const places = new Set(jobs.map((waiter) => `${waiter.user} ${waiter.host}`));
-  const mayRepeat = places.size > new Set(jobs.map((waiter) => waiter.user)).size;
-  return mayRepeat && h("p.quiet", "A job counts on each host that it is offered to.");
+function noHosts(unknown, outage) {
+  const names = h("bdi", unknown.join(", "));
+  if (!unknown.length) return "No host is in this pool yet; start admit-exporter on each.";
+  return outage ? [names, ": not known while Redis can't be read."] : ["No host is named ", names, "."];
 }
 
-function summary(hosts, queue, troubles, now) {
-  const waiting = queue.reduce((sum, waiter) => sum + waiter.count, 0);
-  const longest = queue.reduce((most, waiter) => Math.max(most, now - waiter.since), 0);
-  const waits = `${words.number(waiting)} waiting, longest ${words.duration(longest)}`;
+function summary(hosts, requests, held, troubles, now) {
+  const count = (records) => words.number(records.reduce((sum, one) => sum + one.count, 0));
+  const longest = requests.reduce((most, request) => Math.max(most, now - request.since), 0);
+  const about = requests.every((request) => request.isExact) ? "" : "about ";
+  const waits = `${about}${count(requests)} waiting, longest ${words.duration(longest)}`;
   const needs = `${words.number(troubles.length)} need${troubles.length > 1 ? "" : "s"} attention`;
+  const link = (id, selector, text) => h("li", { key: id }, h(selector, { href: `#${id}` }, text));
   return h(
     "ul.summary",
     [...tally(hosts)].map(
@@ -67,8 +79,9 @@ function summary(hosts, queue, troubles, now) {
         count > 0 &&
         h("li.state", { key: state, "data-state": state }, `${words.number(count)} ${state}`),
     ),
-    waiting > 0 && h("li", { key: "queue" }, h("a", { href: "#queue" }, waits)),
-    troubles.length > 0 && h("li", { key: "troubles" }, h("a.alarm", { href: "#troubles" }, needs)),
+    requests.length > 0 && link("queue", "a", waits),
+    held.length > 0 && link("held", "a", `${count(held)} held`),
+    troubles.length > 0 && link("troubles", "a.alarm", needs),
   );
 }
 
@@ -84,21 +97,23 @@ function devices(status, shown, user, now) {
       h("h2", "Who holds what?"),
       h("p.quiet.key", "The bars are memory, then load. A host's name leads to its details."),
     ),
-    !shown.hosts.length && h("p.empty", h("bdi", user), " is on no GPU."),
+    !shown.hosts.length && h("p.empty", h("bdi", user), " is on no GPU", status.outage ? " here; other hosts are not known." : "."),
     paged("ul.hosts", "hosts", FIRST_HOSTS, shown.hosts, (host) =>
       hostPanel(whole.get(host.host), host.devices, waiters, now),
     ),
   );
 }
 
-/** A titled list. With no items it says `ifEmpty`, or else is left out. */
-function list(id, title, items, draw, ifEmpty, footnote) {
+/** With no items it says `ifEmpty`, or else is left out. */
+function titledList(id, title, items, draw, ifEmpty, outage) {
   if (!items.length && !ifEmpty) return null;
+  const isUrgent = id === "troubles" && items.length > 0;
   return h(
-    "section",
+    isUrgent ? "section.urgent" : "section",
     { key: id, id },
     h("h2", title),
-    items.length ? paged("ul.rows", id, FIRST_ROWS, items, draw) : h("p.empty", ifEmpty),
-    footnote,
+    paged("ul.rows", id, isUrgent ? FIRST_TROUBLES : FIRST_ROWS, items, draw),
+    !items.length && h("p.empty", ifEmpty),
+    items.length > 0 && outage && h("p.quiet", "The rest of the pool is not known."),
   );
 }

@@ -1,25 +1,8 @@
-// The lists beside the tiles: the queue, submitted jobs, sweeps, troubles and drains.
+// A row of the lists beside the tiles, and the rows for submitted jobs, sweeps and drains.
 
 import { h } from "./dom.js";
 import { hostLink } from "./filters.js";
-import { troubleOf } from "./tiles.js";
 import * as words from "./words.js";
-
-export function waiterRow(waiter, now) {
-  const facts = words.dotted(
-    waiter.count > 1 && `and ${words.number(waiter.count - 1)} more like it`,
-    waiter.priority !== "normal" && `${waiter.priority} priority`,
-    waiter.preemptible && "preemptible",
-    waiter.start_by >= now + 1 && `could start within ${words.duration(waiter.start_by - now)}`,
-  );
-  return row(
-    waiter.id,
-    words.named(waiter.user, waiter.name),
-    words.duration(now - waiter.since),
-    h("p", `wants ${waiter.wants} on `, hostLink(waiter.host), facts.length > 0 && " · ", facts),
-    h("p.quiet.reason", waiter.reason),
-  );
-}
 
 export function runnerRow({ user, host, queued, running, silent }) {
   return row(
@@ -30,19 +13,29 @@ export function runnerRow({ user, host, queued, running, silent }) {
   );
 }
 
+/** Where no machine will take a sweep's other trials, they are only "left", as in `admit status`. */
 export function sweepRow(sweep) {
-  const states = ["done", "failed", "running", "pending"].filter((state) => sweep[state]);
-  const total = states.reduce((sum, state) => sum + sweep[state], 0);
-  const counts = states.map((state) => `${words.number(sweep[state])} ${state}`);
+  const { state, done, failed, running, pending } = sweep;
+  const goesOn = state === "running" || state === "queued";
+  const rest = goesOn ? { failed, running, pending } : { failed, left: running + pending };
+  const parts = Object.entries(rest).filter(([, count]) => count);
+  const total = done + failed + running + pending;
+  const counts = words.dotted(
+    `${words.number(done)} of ${words.number(total)} done`,
+    ...parts.map(([part, count]) => `${words.number(count)} ${part}`),
+  );
+  const label = state === "running" && !running ? "waiting" : state.replace("_", " ");
   return row(
     `${sweep.user} ${sweep.name}`,
     words.named(sweep.user, sweep.name),
-    `${words.number(sweep.done + sweep.failed)} of ${words.number(total)}`,
+    h(state === "gave_up" ? "span.alarm" : "span", { "data-sweep": state }, label),
     h(
       "p.bar",
-      states.map((state) => h(`span.${state}`, { fill: sweep[state] / total })),
+      { "data-sweep": state },
+      [["done", done], ...parts].map(([part, count]) => h(`span.${part}`, { fill: count / total })),
     ),
-    h("p.quiet", words.dotted(...counts)),
+    h("p.quiet", counts),
+    sweep.reason && h("p.quiet.reason", sweep.reason),
   );
 }
 
@@ -59,56 +52,6 @@ export function drainRow(drain, now) {
   );
 }
 
-export function troubleRow({ key, host, devices, kind, what }) {
-  const place = [hostLink(host), devices.length > 0 && ` ${words.labelsOf(devices)}`];
-  return row(key, place, h("span.alarm", kind), h("p.reason", what));
-}
-
-/** What someone should look at. One lease's trouble, or one fault, is listed once for a host. */
-export function troublesIn(status, now) {
-  const found = new Map();
-  const note = (host, device, kind, identity, what) => {
-    const key = `${host} ${kind} ${identity}`;
-    if (!found.has(key)) found.set(key, { key, host, devices: [], kind, what });
-    if (device) found.get(key).devices.push(device);
-  };
-  for (const host of status.hosts) {
-    const [kind, what] = troubleOf(host, now) ?? [];
-    if (kind) note(host.host, null, kind, "", what);
-    for (const device of host.devices) {
-      for (const trouble of troublesOn(device)) note(host.host, device, ...trouble);
-    }
-  }
-  for (const { user, host, silent_seconds } of status.runners.filter((runner) => runner.silent)) {
-    note(host, null, "silent runner", user, [
-      words.named(user),
-      `'s queued jobs may not start. Silent for ${words.duration(silent_seconds)}; `,
-      h("code", "admit jobs"),
-      " there restarts it",
-    ]);
-  }
-  return [...found.values()];
-}
-
-/** Each of a device's troubles: its kind, what tells it from others of that kind, and its words. */
-function* troublesOn(device) {
-  if (device.state === "unhealthy") yield ["unhealthy", device.reason, device.reason];
-  for (const lease of device.leases) {
-    const who = words.named(lease.user, lease.name);
-    const id = [" ", h("code.quiet", lease.job ?? lease.id)]; // what `admit cancel` takes
-    if (lease.stale) yield ["stale", lease.id, [who, ": ", words.staleness(lease), id]];
-    if (lease.over_share) yield ["over its share", lease.id, [who, " ", words.overrun(lease), id]];
-  }
-  for (const { pid, user, program } of device.leases.length ? device.strangers : []) {
-    const who = words.named(user ?? "unknown user", program);
-    yield [
-      "intruder",
-      pid,
-      [who, ` (pid ${pid}) is on `, words.named(device.leases[0].user), "'s GPU"],
-    ];
-  }
-}
-
-function row(key, title, figure, ...lines) {
+export function row(key, title, figure, ...lines) {
   return h("li", { key }, h("p.top", h("span.who", title), " ", h("span.figure", figure)), lines);
 }

@@ -1,14 +1,14 @@
 // "Where can I run?": what a newcomer would be granted, and a count of everything else.
 
 import { h } from "./dom.js";
-import { hostLink } from "./filters.js";
+import { hostLink, hostLinks } from "./filters.js";
 import { paged } from "./paging.js";
 import * as words from "./words.js";
 
 const FIRST_PLACES = 4;
 
-export function offers(hosts, now) {
-  const free = [...freeByModel(hosts)].sort(([, a], [, b]) => b.count - a.count);
+export function offers(hosts, outage, now) {
+  const free = freeByKind(hosts);
   const rooms = hosts
     .flatMap(({ host, devices }) =>
       devices.filter(words.roomOf).map((device) => ({ host, device })),
@@ -16,7 +16,7 @@ export function offers(hosts, now) {
     .sort((a, b) => b.device.share_room_bytes - a.device.share_room_bytes);
   return h(
     "ul.offers",
-    free.length ? free.map(freeOffer) : nothingFree(hosts, now),
+    free.length ? free.map(freeOffer) : nothingFree(hosts, outage, now),
     rooms.length > 0 && shareOffer(rooms),
   );
 }
@@ -29,30 +29,39 @@ export function tally(hosts) {
   return counts;
 }
 
-/** For each model, how many devices are free, and which on each host. */
-function freeByModel(hosts) {
-  const models = new Map();
-  for (const { host, devices } of hosts) {
-    for (const device of devices.filter((device) => words.stateOf(device) === "free")) {
-      const model = words.modelOf(device);
-      const offer = models.get(model) ?? { count: 0, example: device, places: new Map() };
-      offer.count += 1;
-      offer.places.set(host, [...(offer.places.get(host) ?? []), device]);
-      models.set(model, offer);
-    }
+/**
+ * For each model and size, the largest first: how many devices are free, and which on each host.
+ *
+ * One name can cover cards of two sizes, and one MIG profile can be cut from two models. Sizes
+ * within a gigabyte count as one, since drivers keep back different amounts, and the least is shown.
+ */
+function freeByKind(hosts) {
+  const kinds = [];
+  const free = hosts.flatMap(({ host, devices }) =>
+    devices
+      .filter((device) => words.stateOf(device) === "free")
+      .map((device) => ({ host, device, memory: device.memory_total_bytes ?? 0 })),
+  );
+  for (const { host, device, memory } of free) {
+    const model = words.fullModelOf(device);
+    let kind = kinds.find((one) => one.model === model && Math.abs(one.memory - memory) < words.GIB);
+    if (!kind) kinds.push((kind = { model, memory, count: 0, places: new Map() }));
+    kind.count += 1;
+    kind.memory = Math.min(kind.memory, memory);
+    kind.places.set(host, [...(kind.places.get(host) ?? []), device]);
   }
-  return models;
+  return kinds.sort((a, b) => b.memory - a.memory || words.naturally(a.model, b.model));
 }
 
-function freeOffer([model, { count, example, places }]) {
-  const memory = example.memory_total_bytes && words.size(example.memory_total_bytes);
+function freeOffer({ model, memory, count, places }) {
+  const key = `${model} ${memory}`;
   const mostFirst = [...places].sort(([, a], [, b]) => b.length - a.length);
   return h(
     "li.offer",
-    { key: model, "data-state": "free" },
+    { key, "data-state": "free" },
     h("p.figure", h("strong", words.number(count)), " free"),
-    h("h3", model || "GPU", " ", h("span.quiet", memory)),
-    paged("ul", `free ${model}`, FIRST_PLACES, mostFirst, ([host, devices]) =>
+    h("h3", model || "GPU", " ", h("span.quiet", memory && words.size(memory))),
+    paged("ul", `free ${key}`, FIRST_PLACES, mostFirst, ([host, devices]) =>
       h("li", { key: host }, hostLink(host), " ", words.labelsOf(devices)),
     ),
   );
@@ -69,13 +78,24 @@ function shareOffer(rooms) {
         "li",
         { key: device.uuid },
         hostLink(host),
-        ` ${words.labelOf(device)} (${words.roomOf(device)})`,
+        ` ${words.labelOf(device)} (${words.roomOf(device)}) `,
+        h("span.quiet", words.modelOf(device)),
       ),
     ),
   );
 }
 
-function nothingFree(hosts, now) {
+/** It claims nothing of a host that it can't see. */
+function nothingFree(hosts, outage, now) {
+  const isUnread = (host) => host.silent || host.read_at === null;
+  const unread = hosts.filter(isUnread).map((host) => host.host);
+  if (unread.length === hosts.length) {
+    return h(
+      "li.offer.none",
+      h("p.figure", h("strong", "Not known")),
+      h("p.quiet", "No exporter reports on ", hostLinks(unread, "or"), "."),
+    );
+  }
   const held = hosts.flatMap((host) => host.devices).filter((d) => d.state === "leased");
   const ends = held.map((device) => Math.max(...device.leases.map((l) => l.ends_by ?? Infinity)));
   const soonest = ends.reduce((a, b) => Math.min(a, b), Infinity);
@@ -87,6 +107,8 @@ function nothingFree(hosts, now) {
       " is free",
       hosts.length === 1 && [" on ", h("bdi", hosts[0].host)],
     ),
+    outage && h("p", "Other hosts are not known."),
+    unread.length > 0 && h("p", "It is not known for ", hostLinks(unread, "and"), "."),
     soonest < Infinity && h("p", `A GPU is released within ${words.duration(soonest - now)}.`),
     h("p.quiet", h("code", "admit run"), " and ", h("code", "admit submit"), " wait their turn."),
   );

@@ -2,8 +2,9 @@
 
 import { h, patch } from "./dom.js";
 import { follow } from "./feed.js";
-import { addressWith, chosen, meant, onHost, usersIn } from "./filters.js";
+import { addressWith, chosen, isHost, meant, namesIn, onHosts, usersIn } from "./filters.js";
 import { lab } from "./lab.js";
+import { offerInFull } from "./long_text.js";
 import { tally } from "./offers.js";
 import { showMore } from "./paging.js";
 import { counted, duration, number } from "./words.js";
@@ -13,38 +14,40 @@ const element = (id) => document.getElementById(id);
 
 let latest = null;
 let failure = "";
-let freeCount = 0;
+let headline = "";
 
 function draw() {
   if (!latest) return;
   const focused = document.activeElement;
   const { hosts } = latest.status;
-  const user = fillFilter("user", usersIn(latest.status));
-  const host = fillFilter(
-    "host",
-    hosts.map((host) => host.host),
-  );
-  const status = onHost(latest.status, host);
+  const users = usersIn(latest.status);
+  const user = meant(chosen("user"), users);
+  const known = hosts.map((host) => host.host);
+  const names = namesIn(chosen("host"), known);
+  const status = onHosts(latest.status, names);
+  const unknown = names.filter((name) => !known.some((host) => isHost(name, host)));
+  const isOne = status.hosts.length === 1 && !unknown.length;
+  fillFilter("user", users, user);
+  fillFilter("host", known, names.length && isOne ? status.hosts[0].host : names.join(","));
   const isLarge = !user && devicesOf(status.hosts) > MOST_FULL_TILES;
   element("compact").checked = chosen("view") ? chosen("view") === "compact" : isLarge;
   element("lab").classList.toggle("compact", element("compact").checked);
-  patch(element("lab"), lab(status, { user, host }, latest.readAt));
+  patch(element("lab"), lab(status, { user, unknown }, latest.readAt));
+  offerInFull(element("lab"));
   const scope = latest.isOfPool ? counted(hosts.length, "host") : "This host alone";
   patch(element("scope"), [`${scope} · ${counted(devicesOf(hosts), "device")}`]);
-  freeCount = tally(status.hosts).get("free");
+  headline = status.outage ? "Not known" : `${number(tally(status.hosts).get("free"))} free`;
   if (focused !== document.activeElement) focused?.focus({ preventScroll: true }); // it was moved
 }
 
 const devicesOf = (hosts) => hosts.reduce((sum, host) => sum + host.devices.length, 0);
 
-/** Offer these names in a filter, and return the chosen one. That stays even if it has left. */
-function fillFilter(id, names) {
-  const name = meant(chosen(id), names);
+/** Offer these names in a filter. The chosen one stays even if it has left. */
+function fillFilter(id, names, name) {
   const values = [...new Set(["", ...names, name])];
   const option = (value) => h("option", { key: value, value }, value || "All");
   patch(element(id), values.map(option));
   if (element(id).value !== name) element(id).value = name;
-  return name;
 }
 
 /** The notice has no figure that ticks, since a screen reader reads it out at each change. */
@@ -58,7 +61,7 @@ function drawFreshness() {
   ]);
   patch(element("age"), [latest ? `Updated ${duration(latest.age)} ago` : "No data yet"]);
   document.body.classList.toggle("old", Boolean(doubt));
-  const news = doubt ? "No answer" : latest && `${number(freeCount)} free`;
+  const news = doubt ? "No answer" : latest && headline;
   document.title = news ? `${news} · admit` : "admit";
 }
 
@@ -85,6 +88,7 @@ element("lab").addEventListener("click", (event) => {
   }
 });
 addEventListener("popstate", draw);
+addEventListener("resize", () => offerInFull(element("lab")));
 setInterval(drawFreshness, 1000);
 follow((answer, whyNot) => {
   failure = whyNot;

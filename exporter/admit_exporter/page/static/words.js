@@ -19,10 +19,13 @@ export const labelOf = (device) => (device.index === null ? device.label : `GPU 
 export const labelsOf = (devices) =>
   [labelOf(devices[0]), ...devices.slice(1).map((device) => device.label)].join(", ");
 
-export const modelOf = (device) =>
-  device.profile
-    ? `MIG ${device.profile}`
-    : (device.name ?? "").replace(/^simulated /, "").replace(/^NVIDIA /, "");
+const nameOf = (device) => (device.name ?? "").replace(/^simulated /, "").replace(/^NVIDIA /, "");
+
+export const modelOf = (device) => (device.profile ? `MIG ${device.profile}` : nameOf(device));
+
+/** For a MIG instance, it also names the card that the instance is cut from. */
+export const fullModelOf = (device) =>
+  device.profile ? `${nameOf(device).split(" MIG ")[0]} ${modelOf(device)}`.trim() : nameOf(device);
 
 export const number = (count) => count.toLocaleString("en");
 
@@ -52,6 +55,12 @@ export const dotted = (...parts) =>
 
 /** A user and the name of their work. `bdi` keeps right-to-left text from moving its neighbours. */
 export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi.detail", name)]];
+
+/** A line with an id beside it, such as `admit cancel` takes. The id is never cut short. */
+export const withId = (line, id) => (id ? h("div.top", line, " ", h("code.quiet.id", id)) : line);
+
+/** For sorting, so that node2 comes before node10. */
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 export const staleness = (lease) =>
   lease.stale === "idle" ? `idle for ${duration(lease.idle_seconds)}` : lease.stale;

@@ -1,0 +1,82 @@
+"""The jobs that `--after` or `--begin` holds, summed up for the runner's notice."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from admit.batch.runner.backlog import Backlog
+from admit.model.job import QUEUED, JobRecord
+from admit.model.runner_notice import HeldJobs
+
+_MOST_ROWS, _MOST_AWAITED = 20, 3
+_PAUSE_PER_SECOND_SPENT = 100
+_NUMBER = re.compile(r"[0-9]+")
+
+
+class HeldSummary:
+    """Sums up a backlog's held jobs. With very many it does so less often, to cost 1% of a core."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog, self._due_at = backlog, 0.0
+        self._rows: tuple[HeldJobs, ...] = ()
+
+    def rows(self) -> tuple[HeldJobs, ...]:
+        if time.monotonic() >= self._due_at:
+            began, now = time.thread_time(), time.time()
+            self._rows = sum_up(self._held(now), now)
+            self._due_at = time.monotonic() + (time.thread_time() - began) * _PAUSE_PER_SECOND_SPENT
+        return self._rows
+
+    def _held(self, now: float) -> Iterator[tuple[JobRecord, list[str]]]:
+        backlog = self._backlog
+        for job in backlog.jobs.values():
+            if not (job.after or job.begin_at) or job.id in backlog.elsewhere:
+                continue
+            awaits = [d.id for d in job.after if job.id in backlog._dependents.get(d.id, ())]
+            attempt = backlog.attempts.get(job.id)
+            if (awaits or (job.begin_at or 0) > now) and (not attempt or attempt.state == QUEUED):
+                yield job, awaits
+
+
+def sum_up(held: Iterable[tuple[JobRecord, Sequence[str]]], now: float) -> tuple[HeldJobs, ...]:
+    """A row for each kind of job, from each job with the ids that it awaits.
+
+    If there are too many kinds, the last row counts the rest. Sweeps' parts come first, since a
+    sweep's state is read from its row.
+    """
+    first: dict[object, tuple[JobRecord, Sequence[str]]] = {}
+    counts = Counter[object]()
+    for job, awaits in held:
+        # The jobs of an array, or of a loop over seeds, have names that differ only in a number.
+        name = job.name if job.sweep else _NUMBER.sub("0", job.name)
+        kind = name, _wants(job), job.hosts, bool(awaits)
+        counts[kind] += 1
+        if kind not in first or job.place < first[kind][0].place:
+            first[kind] = job, awaits
+    kinds = sorted(first, key=lambda kind: (not first[kind][0].sweep, first[kind][0].place))
+    rows = [_row(*first[kind], counts[kind], now) for kind in kinds[:_MOST_ROWS]]
+    if len(kinds) > _MOST_ROWS:
+        rest = sum(counts[kind] for kind in kinds[_MOST_ROWS - 1 :])
+        rows[-1] = HeldJobs(rows[-1].job, rows[-1].since, rest)
+    return tuple(rows)
+
+
+def _row(job: JobRecord, awaits: Sequence[str], count: int, now: float) -> HeldJobs:
+    return HeldJobs(
+        job=job.id,
+        since=job.arrived_at,
+        count=count,
+        name=job.name,
+        wants=_wants(job),
+        after=tuple(awaits[:_MOST_AWAITED]),
+        after_count=len(awaits),
+        begin_at=job.begin_at if (job.begin_at or 0) > now else None,
+        sweep=job.sweep.request.name if job.sweep else None,
+    )
+
+
+def _wants(job: JobRecord) -> str:
+    if job.sweep:
+        return f"{job.sweep.request.wants()} a trial"
+    return job.request.wants() if job.needs_gpu else "no GPU"
