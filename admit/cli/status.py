@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from admit.cli.options import command, open_machine, refuse_together
 from admit.cli.render.watching import print_json, print_tables
-from admit.errors import BadRequest, ConfigError
+from admit.errors import BadRequest, ConfigError, StoreDown
 from admit.util.declare import flag, option, repeatable
 from admit.util.parsing import parse_label
 from admit.util.users import current_user
@@ -96,5 +96,9 @@ def _read(machine: "Machine", whole_pool: bool, hosts: Sequence[str]) -> "Status
         gc.set_threshold(100_000)  # a large pool is a million objects, and none is garbage
         found = with_sweeps(fleet.fleet_status(machine), machine)
         return selection.of_hosts(found, hosts) if hosts else found
-    found = with_sweeps(local.local_status(machine), machine)
+    found = local.local_status(machine)
+    try:
+        found = with_sweeps(found, machine)
+    except StoreDown as outage:
+        machine.note_outage(outage, "its sweeps are not known")
     return replace(found, sweeps=selection.sweeps_on({machine.settings.host}, found.sweeps))

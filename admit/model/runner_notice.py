@@ -10,7 +10,7 @@ SILENT_AFTER = 5.0
 
 @dataclass(frozen=True)
 class HeldJobs:
-    """Like jobs that `--after` or `--begin` holds. All but `count` is of the first of them."""
+    """Like jobs that may not begin yet. All but `count` is of the first of them."""
 
     job: str
     since: float
@@ -22,6 +22,8 @@ class HeldJobs:
     """The first few of the jobs that have yet to end."""
     after_count: int = 0
     begin_at: float | None = None
+    cap: int | None = None
+    """If its array's cap holds it, how many of the array may run at once."""
     sweep: str | None = None
     """The sweep of which it is a part."""
 

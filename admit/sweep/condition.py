@@ -18,9 +18,9 @@ from admit.sweep.wording import how_it_ended, tally
 from admit.util.host_names import listed, natural_order
 from admit.util.text import counted
 
-GAVE_UP, QUEUED, STOPPED = "gave_up", "queued", "stopped"
+GAVE_UP, HELD, STOPPED = "gave_up", "held", "stopped"
 CANCELLED, FINISHED = "cancelled", "finished"
-ORDER = GAVE_UP, RUNNING, QUEUED, STOPPED, CANCELLED, FINISHED
+ORDER = RUNNING, HELD, GAVE_UP, STOPPED, CANCELLED, FINISHED
 """The states of a sweep, in the order in which sweeps are listed."""
 
 
@@ -32,7 +32,7 @@ class Condition:
     is_heard: bool = False
     """Whether some machine is running its trials, or waiting for devices to."""
     is_cancelled: bool = False
-    is_queued: bool = False
+    is_held: bool = False
     """Whether a part of it is held by `--after` or `--begin`."""
     gave_up: Sequence[TrialFailure] = ()
     """The failures after which machines have taken no more trials, in its latest run."""
@@ -47,13 +47,13 @@ class Condition:
             return CANCELLED
         if self.is_heard:
             return RUNNING
-        if self.is_queued:
-            return QUEUED
+        if self.is_held:
+            return HELD
         return GAVE_UP if self.gave_up else STOPPED
 
     @property
-    def may_be_queued(self) -> bool:
-        """Whether `is_queued` would decide its state. Finding that out costs a reading."""
+    def may_be_held(self) -> bool:
+        """Whether `is_held` would decide its state. Finding that out costs a reading."""
         return self.state in (GAVE_UP, STOPPED)
 
     @property

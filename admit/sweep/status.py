@@ -198,8 +198,8 @@ def assemble(
         gave_up=gave_up,
         failures=first_failures(a for a in latest.values() if a.state == FAILED),
     )
-    if machine and condition.may_be_queued:
-        condition = replace(condition, is_queued=(user, name) in held_parts(machine))
+    if machine and condition.may_be_held:
+        condition = replace(condition, is_held=(user, name) in held_parts(machine))
     trials = [TrialStatus.of(latest[trial]) for trial in sorted(latest)]
     state, total = condition.state, sum(counts.values())
     return SweepStatus(user, name, state, total, counts, hosts, trials, digest, condition.reason)

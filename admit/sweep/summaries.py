@@ -1,37 +1,42 @@
 """The sweeps that `admit status` and the page list, each with its state."""
 
-import contextlib
 import functools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from admit.errors import StoreDown
 from admit.machine.machine import Machine
 from admit.model.sweep import first_failures
-from admit.sweep.condition import GAVE_UP, ORDER, QUEUED, Condition
+from admit.sweep.condition import GAVE_UP, HELD, ORDER, STOPPED, Condition
 from admit.sweep.progress import MOST_SWEEPS
 from admit.sweep.state.notice import LINGER_SECONDS, LONG_LINGER_SECONDS, read_notices
 from admit.util.host_names import natural_order
 from admit.views.runners import held_parts
 from admit.views.schema import Status, SweepSummary
 
+_BEAT_SECONDS = 2.0
+"""A sweep that is killed has lived for at most so long after it was last heard."""
 _Found = tuple[str, str, Condition, Iterable[str], float]
 """A sweep's user, name, condition and hosts, and the seconds since the last word from it."""
 
 
 def with_sweeps(status: Status, machine: Machine) -> Status:
-    """The status with its sweeps, which `views` can't read. An outage leaves them out."""
-    with contextlib.suppress(StoreDown):
-        return replace(status, sweeps=summaries(machine))
-    return status
+    """The status with its sweeps, which `views` can't read. Raises StoreDown in an outage.
+
+    A killed sweep's waiter stays in Redis until it lapses, and is left out of the queue here.
+    """
+    sweeps = summaries(machine)
+    gone = {(s.user, s.name): s.heard_at + _BEAT_SECONDS for s in sweeps if s.state == STOPPED}
+    queue = [w for w in status.queue if w.since > gone.get((w.user, w.sweep or ""), -1)]
+    return replace(status, queue=queue, sweeps=sweeps)
 
 
 def summaries(machine: Machine) -> list[SweepSummary]:
-    """The pool's sweeps and this host's, the unfinished first. Raises StoreDown in an outage."""
-    queued_on = functools.cache(lambda: held_parts(machine))
+    """The pool's sweeps and this host's, the unfinished first."""
+    parts_held = functools.cache(lambda: held_parts(machine))
     found: dict[tuple[str, str], SweepSummary] = {}
     for one in (*_from_redis(machine), *_from_this_host(machine)):
-        if summary := _summary(*one, queued_on):
+        if summary := _summary(*one, parts_held):
             found.setdefault((summary.user, summary.name), summary)
     return sorted(found.values(), key=lambda s: (ORDER.index(s.state), s.user, s.name))
 
@@ -42,12 +47,12 @@ def _summary(
     condition: Condition,
     hosts: Iterable[str],
     silent_seconds: float,
-    queued_on: Callable[[], dict[tuple[str, str], list[str]]],
+    parts_held: Callable[[], dict[tuple[str, str], list[str]]],
 ) -> SweepSummary | None:
     """None for a sweep that is too old to show."""
-    if condition.may_be_queued and (held_on := queued_on().get((user, name))):
-        condition, hosts = replace(condition, is_queued=True), [*hosts, *held_on]
-    lingers = LONG_LINGER_SECONDS if condition.state in (GAVE_UP, QUEUED) else LINGER_SECONDS
+    if condition.may_be_held and (held_on := parts_held().get((user, name))):
+        condition, hosts = replace(condition, is_held=True), [*hosts, *held_on]
+    lingers = LONG_LINGER_SECONDS if condition.state in (GAVE_UP, HELD) else LINGER_SECONDS
     if silent_seconds >= lingers:
         return None
     return SweepSummary(
@@ -56,6 +61,7 @@ def _summary(
         state=condition.state,
         reason=condition.reason,
         hosts=sorted({*hosts}, key=natural_order),
+        heard_at=round(time.time() - silent_seconds, 3),
         gave_up_on=condition.gave_up_on,
         **condition.counts,
     )

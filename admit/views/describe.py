@@ -144,6 +144,7 @@ def waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterSt
         job=claim.job,
         start_by=None if start_by is None else max(start_by, time.time()),
         preemptible=request.preemptible,
+        sweep=claim.sweep,
     )
 
 

@@ -63,6 +63,7 @@ def _held_status(user: str, by_host: dict[str, HeldJobs]) -> HeldStatus:
         after=list(held.after),
         after_count=held.after_count,
         begin_at=held.begin_at,
+        cap=held.cap,
     )
 
 

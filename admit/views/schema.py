@@ -92,11 +92,13 @@ class WaiterStatus:
     start_by: float | None = None
     """When the present holders are out of its way at the latest. None if that is not known."""
     preemptible: bool = False
+    sweep: str | None = None
+    """The sweep for whose next trial it waits."""
 
 
 @dataclass(frozen=True)
 class HeldStatus:
-    """A submitted job that `--after` or `--begin` holds, and the like ones behind it."""
+    """A submitted job that may not begin yet, and the like ones behind it."""
 
     job: str
     user: str
@@ -110,6 +112,8 @@ class HeldStatus:
     """The first three of the jobs whose end it awaits."""
     after_count: int
     begin_at: float | None
+    cap: int | None
+    """If its array's cap holds it, how many of the array may run at once."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,8 @@ class SweepSummary:
     failed: int
     hosts: list[str]
     """Those on which it runs, waits or has run."""
+    heard_at: float
+    """When any machine last reported on it."""
     gave_up_on: list[str]
     """The hosts that take no more of its trials, since those fail there at once."""
 

@@ -130,8 +130,24 @@ def test_tables_name_jobs_by_the_id_that_their_users_know():
     assert [word in table for word in (lease.id, many.id)] == [False] * 2
     assert table.count("more like it") == table.count("wants 1 GPU and 99 more like it") == 1
 
-    offered_twice = Status(hosts * 2, [*queue, replace(queue[0], host="node2")])
-    assert "201 waiting (a job counts on each host that it is offered to)" in drawn(offered_twice)
+
+def test_a_job_on_offer_is_one_row_with_the_reason_that_its_hosts_share():
+    def table(*copies):
+        claims = [waiter([gpu(0)]).changed(host=h, job=JOB, count=n) for h, n, _ in copies]
+        queue = [describe.waiter(c, why, None) for c, (*_, why) in zip(claims, copies, strict=True)]
+        title, *_, row = drawn(
+            Status([HostStatus("n", False, [], 1.0, False)] * 2, queue)
+        ).splitlines()
+        return title.rpartition(", ")[2], row.partition("wants 1 GPU ")[2]
+
+    assert table(("n10", 1, "full"), ("n2", 1, "full"), ("n3", 1, "drained")) == (
+        "1 waiting",
+        "on n2, n3 or n10",
+    )
+    assert table(*((f"n{number}", 1 + number % 2, "quota") for number in range(8))) == (
+        "about 2 waiting",
+        "on n0, n1 or 6 more and 1 more like it (quota)",
+    )
 
 
 def test_a_silent_runner_is_red_names_the_fix_and_is_never_crowded_out():

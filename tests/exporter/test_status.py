@@ -88,7 +88,8 @@ def crowded_status():
     shown = describe.devices(devices, claims, {claims[1].id: "silent"}, [idle])
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
     waiting = replace(waiter(devices, since=time.time()), host="w" * 100)
-    return Status(hosts, [describe.waiter(waiting, "why " * 40, time.time() + 60)] * 31)
+    first = describe.waiter(waiting, "why " * 40, time.time() + 60)
+    return Status(hosts, [first, *(replace(first, id=f"{number:012}") for number in range(30))])
 
 
 @pytest.mark.parametrize("width", [34, 40, 60, 80, 200])
@@ -129,7 +130,7 @@ def test_watching_the_pool_outlasts_an_outage(make_host, redis):
     host.hold("train")
     until(lambda: '"train"' in watcher.out)
     assert json.loads(watcher.out.split("\n")[0]) == {
-        key: [] for key in ("hosts", "queue", "runners", "drains", "sweeps")
+        key: [] for key in ("hosts", "queue", "runners", "drains", "sweeps", "held")
     }
 
 

@@ -11,9 +11,12 @@ from playwright.sync_api import sync_playwright
 from support import until
 
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1366, "height": 768}
-LOOKS = (PHONE, "dark"), (DESKTOP, "dark"), (PHONE, "light"), (DESKTOP, "light")
+WALL = {"width": 1920, "height": 1080}
+LOOKS = (WALL, "dark"), (PHONE, "dark"), (DESKTOP, "dark"), (PHONE, "light"), (DESKTOP, "light")
 _STICKING_OUT = """[...document.querySelectorAll("body, header *, .offer, .tile, .rows > li, h3")]
     .filter((e) => e.getBoundingClientRect().right > innerWidth + 1).map((e) => e.outerHTML)"""
+_IN_VIEW = """(e) => new Promise((resolve) =>
+    new IntersectionObserver(([seen]) => resolve(seen.intersectionRatio > 0.99)).observe(e))"""
 
 
 @contextlib.contextmanager
@@ -52,6 +55,10 @@ class Tab:
     def shows(self, selector, words):
         until(lambda: words in self.text(selector), what=lambda: (self.text("body"), self.errors))
         return self
+
+    def is_in_view(self, locator):
+        """Whether all of it is on the first screen, and no ancestor cuts it off."""
+        return locator.evaluate(_IN_VIEW)
 
     def fits(self, name):
         """Check each look for sideways scrolling. $PAGE_SCREENSHOTS is a folder for pictures."""

@@ -11,10 +11,12 @@ import pytest
 from bench import host_with_redis
 from exporter.harness import Exporter
 
+from admit.util.units import GIB
 from admit.util.users import current_user
-from page.browser import Tab, chromium
+from page.browser import PHONE, WALL
 from page.pool import WrittenHost, fill, writer
 from support import until
+from support.plain import gpu, instance
 
 HOSTILE = (
     "<img src=x onerror=alert(1)>",
@@ -43,18 +45,6 @@ LEAST_CONTRAST = """() => {
   return Math.min(...[...new Set(pairs)].map((pair) => pair.split("|").map(luminance))
     .map(([a, b]) => Math.max(a / b, b / a)));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def tab(browser):
-    with contextlib.closing(Tab(browser)) as opened:
-        yield opened
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +117,13 @@ def test_it_says_when_redis_is_down_and_when_the_exporter_hangs_dies_and_returns
     redis.kill()
     tab.shows("#notice", "Redis can't be read. This is one host alone").fits("outage")
     assert tab.texts(".tile .state") == ["free", "free"]
+    assert tab.texts(".empty") == ["Not known while Redis can't be read."] * 3
+    tab.open(f"{exporter.url}/?host=node0,other&user=vision")
+    assert tab.texts(".empty")[:2] == [
+        "other: not known while Redis can't be read.",
+        "vision is on no GPU here; other hosts are not known.",
+    ]
+    tab.open(exporter.url)
     redis.start()  # empty, so the pool has no host until the exporter has written to it again
     until(lambda: tab.text("#notice") == "" and tab.texts(".tile"))
 
@@ -150,17 +147,22 @@ def test_fifty_hosts_offer_only_what_would_be_granted_and_name_each_trouble(fift
     assert tab.page.is_checked("#compact")
     tab.page.click(".offer .more")
     sevenths = [f"gpu{number} GPU 6, 7" for number in range(7, 50, 7)]
-    assert tab.texts(".offer li") == [*sevenths, "gpu5 GPU 7", "node GPU 0, 1", "gpu2 GPU 6 (65G)"]
+    share = "gpu2 GPU 6 (65G) A100-SXM4-80GB"
+    assert tab.texts(".offer li") == [*sevenths, "gpu5 GPU 7", "node GPU 0, 1", share]
     assert tab.texts(".summary .state") == [
         *("17 free", "1 kept", "371 leased", "1 busy", "1 drained", "1 unhealthy", "2 unknown")
     ]
-    assert tab.texts("#troubles .top") == [
-        "gpu1 GPU 6 stale",
-        "gpu2 GPU 6 over its share",
-        "gpu3 GPU 6 intruder",
-        "gpu4 GPU 7 unhealthy",
+    assert tab.texts("#troubles p.top") == [
         "gpu6 silent",
+        "gpu4 GPU 7 unhealthy",
+        "gpu3 GPU 6 intruder",
+        "gpu2 GPU 6 over its share",
+        "gpu1 GPU 6 stale",
     ]
+    assert tab.text(".kinds") == "1 silent · 1 unhealthy · 1 intruder · 1 over its share · 1 stale"
+    for size in WALL, {"width": 1080, "height": 1920}:  # with a long queue, and 50 hosts
+        tab.page.set_viewport_size(size)
+        assert tab.is_in_view(tab.page.locator("#troubles"))
     assert "fan to be replaced · by admin" in tab.text("#drains")
 
     tab.page.uncheck("#compact")
@@ -202,6 +204,44 @@ def test_filters_live_in_the_address(fifty, tab):
     tab.open(f"{fifty.url}/?host=gone&user=nobody")
     assert "No host is named gone." in tab.text(".where")
     assert tab.filter("Host").input_value() == "gone"
+
+    tab.open(f"{fifty.url}/?host=GPU6.lab.example")
+    assert tab.filter("Host").input_value() == "gpu6"
+    assert tab.text(".offer") == "Not known No exporter reports on gpu6."
+    tab.open(f"{fifty.url}/?host=gpu1,+gpu2&host=gone")
+    assert tab.texts(".host h3") == ["gpu1", "gpu2"]
+    assert "No host is named gone." in tab.text(".where")
+
+
+def test_offers_go_by_model_and_size_and_long_text_opens_and_hides_no_id(
+    make_host, redis, export, tab
+):
+    name = "-".join(f"word{number}" for number in range(29))
+    with writer(redis) as machine:
+        host = WrittenHost(machine, "a.lab.example")
+        for index, gibs in enumerate((16, 32, 31.7)):
+            host.devices[index] = gpu(index, name="Tesla V100", memory_total=int(gibs * GIB))
+        host.devices[4:] = instance(4, 0), instance(5, 0, name="NVIDIA H100 MIG 1g.10gb")
+        lease = host.lease(3, "vision", name, idle=3600)
+        host.publish()
+    tab.page.set_viewport_size(PHONE)
+    tab.open(export(make_host(redis=redis)).url + "/?host=a")
+    assert [text.partition(" a.lab")[0] for text in tab.texts(".offer")] == [
+        "2 free Tesla V100 31.7G",
+        "1 free Tesla V100 16G",
+        "1 free A100-SXM4-80GB MIG 1g.10gb 10G",
+        "1 free H100 MIG 1g.10gb 10G",
+    ]
+    tab.page.locator("#troubles").scroll_into_view_if_needed()
+    assert tab.is_in_view(tab.page.get_by_text(lease.id))
+    for selector in "#troubles .reason", ".tile .who":
+        text = tab.page.locator(selector)
+        is_cut = "(text) => text.scrollHeight > text.clientHeight + 1"
+        assert text.evaluate(is_cut)
+        text.click()
+        with tab.page.expect_response("**/status.json"):
+            assert name in text.inner_text()
+        assert not text.evaluate(is_cut)
 
 
 def test_a_refresh_keeps_scroll_focus_and_selection_and_a_hidden_tab_asks_nothing(

@@ -25,6 +25,7 @@ from support import until
 from support.proxy import Proxy
 
 CHANGING = "read_at", "idle_seconds", "last_active_at", "memory_used_bytes", "utilization_ratio"
+CHANGING += ("heard_at",)
 
 
 def connect(url):

@@ -1,9 +1,10 @@
-"""The jobs that `--after` or `--begin` holds, summed up for the runner's notice."""
+"""The jobs that may not begin yet, summed up for the runner's notice."""
 
 import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from admit.batch.runner.backlog import Backlog
 from admit.model.job import QUEUED, JobRecord
@@ -12,6 +13,15 @@ from admit.model.runner_notice import HeldJobs
 _MOST_ROWS, _MOST_AWAITED = 20, 3
 _PAUSE_PER_SECOND_SPENT = 100
 _NUMBER = re.compile(r"[0-9]+")
+
+
+class Held(NamedTuple):
+    """A job, and what holds it."""
+
+    job: JobRecord
+    awaits: Sequence[str] = ()
+    begin_at: float | None = None
+    cap: int | None = None
 
 
 class HeldSummary:
@@ -23,55 +33,58 @@ class HeldSummary:
 
     def rows(self) -> tuple[HeldJobs, ...]:
         if time.monotonic() >= self._due_at:
-            began, now = time.thread_time(), time.time()
-            self._rows = sum_up(self._held(now), now)
+            began = time.thread_time()
+            self._rows = sum_up(self._held(time.time()))
             self._due_at = time.monotonic() + (time.thread_time() - began) * _PAUSE_PER_SECOND_SPENT
         return self._rows
 
-    def _held(self, now: float) -> Iterator[tuple[JobRecord, list[str]]]:
+    def _held(self, now: float) -> Iterator[Held]:
         backlog = self._backlog
         for job in backlog.jobs.values():
-            if not (job.after or job.begin_at) or job.id in backlog.elsewhere:
+            attempt = backlog.attempts.get(job.id)
+            if job.id in backlog.elsewhere or (attempt and attempt.state != QUEUED):
                 continue
             awaits = [d.id for d in job.after if job.id in backlog._dependents.get(d.id, ())]
-            attempt = backlog.attempts.get(job.id)
-            if (awaits or (job.begin_at or 0) > now) and (not attempt or attempt.state == QUEUED):
-                yield job, awaits
+            begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
+            if awaits or begin_at:
+                yield Held(job, awaits, begin_at)
 
 
-def sum_up(held: Iterable[tuple[JobRecord, Sequence[str]]], now: float) -> tuple[HeldJobs, ...]:
-    """A row for each kind of job, from each job with the ids that it awaits.
+def sum_up(every: Iterable[Held]) -> tuple[HeldJobs, ...]:
+    """A row for each kind of job. If there are too many kinds, the last row counts the rest.
 
-    If there are too many kinds, the last row counts the rest. Sweeps' parts come first, since a
-    sweep's state is read from its row.
+    Sweeps' parts come first, since a sweep's state is read from its row.
     """
-    first: dict[object, tuple[JobRecord, Sequence[str]]] = {}
+    first: dict[object, Held] = {}
     counts = Counter[object]()
-    for job, awaits in held:
+    for held in every:
+        job = held.job
         # The jobs of an array, or of a loop over seeds, have names that differ only in a number.
         name = job.name if job.sweep else _NUMBER.sub("0", job.name)
-        kind = name, _wants(job), job.hosts, bool(awaits)
+        kind = name, _wants(job), job.hosts, bool(held.awaits), bool(held.begin_at)
         counts[kind] += 1
-        if kind not in first or job.place < first[kind][0].place:
-            first[kind] = job, awaits
-    kinds = sorted(first, key=lambda kind: (not first[kind][0].sweep, first[kind][0].place))
-    rows = [_row(*first[kind], counts[kind], now) for kind in kinds[:_MOST_ROWS]]
+        if kind not in first or job.place < first[kind].job.place:
+            first[kind] = held
+    kinds = sorted(first, key=lambda kind: (not first[kind].job.sweep, first[kind].job.place))
+    rows = [_row(first[kind], counts[kind]) for kind in kinds[:_MOST_ROWS]]
     if len(kinds) > _MOST_ROWS:
         rest = sum(counts[kind] for kind in kinds[_MOST_ROWS - 1 :])
         rows[-1] = HeldJobs(rows[-1].job, rows[-1].since, rest)
     return tuple(rows)
 
 
-def _row(job: JobRecord, awaits: Sequence[str], count: int, now: float) -> HeldJobs:
+def _row(held: Held, count: int) -> HeldJobs:
+    job = held.job
     return HeldJobs(
         job=job.id,
         since=job.arrived_at,
         count=count,
         name=job.name,
         wants=_wants(job),
-        after=tuple(awaits[:_MOST_AWAITED]),
-        after_count=len(awaits),
-        begin_at=job.begin_at if (job.begin_at or 0) > now else None,
+        after=tuple(held.awaits[:_MOST_AWAITED]),
+        after_count=len(held.awaits),
+        begin_at=held.begin_at,
+        cap=held.cap,
         sweep=job.sweep.request.name if job.sweep else None,
     )
 

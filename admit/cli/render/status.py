@@ -129,13 +129,16 @@ class _Layout:
             yield [(f"and {more} more; --json lists all", "")]
 
     def _lists(self) -> Iterator[Line]:
-        """Drains, unfinished sweeps and runners. In brief, only those that need attention."""
+        """Drains, sweeps that are unfinished or have all failed, and runners.
+
+        In brief, only the sweeps that have given up and the runners that are silent.
+        """
         shown, since = self._shown, self._wording.since
         silent_first = sorted(shown.runners, key=lambda runner: not runner.silent)
-        unfinished = [sweep for sweep in shown.sweeps if sweep.pending or sweep.running]
+        sweeps = [s for s in shown.sweeps if s.pending or s.running or not s.done]
         lists = {
             "drain": [rows.drain_line(d, since(d.since)) for d in shown.drains if not self._brief],
-            "sweep": [rows.sweep_line(s) for s in unfinished if s.gave_up_on or not self._brief],
+            "sweep": [rows.sweep_line(s) for s in sweeps if s.gave_up_on or not self._brief],
             "runner": [rows.runner_line(r) for r in silent_first if r.silent or not self._brief],
         }
         if any(lists.values()):

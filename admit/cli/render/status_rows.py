@@ -114,6 +114,8 @@ class Wording:
         more = held.after_count - len(held.after)
         after = f"after {', '.join(held.after)}" + f" and {more} more" * (more > 0)
         causes = [after] if held.after else []
+        if held.cap:
+            causes.append(f"its array runs {held.cap} at a time")
         if held.begin_at:
             causes.append(f"begins at {format_moment(held.begin_at)}")
         return [*words, (f"({'; '.join(causes)})", "dim")]

@@ -24,7 +24,7 @@ from admit.util.users import current_user
 LINGER_SECONDS = 900.0
 """How long a sweep is still shown after the last word from it."""
 LONG_LINGER_SECONDS = 86400.0
-"""The same for one that is queued, or has given up, perhaps in the night."""
+"""The same for one that is held, or has given up, perhaps in the night."""
 _ALIVE_SECONDS = 8.0
 
 

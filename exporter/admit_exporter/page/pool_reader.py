@@ -13,12 +13,11 @@ import json
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.settings import load_settings
-from admit.sweep.summaries import summaries
+from admit.sweep.summaries import with_sweeps
 from admit.util.programs import python_command
 from admit.views.fleet import fleet_status
 
@@ -62,6 +61,5 @@ def main() -> None:
         text = ""
         with contextlib.suppress(AdmitError):  # the exporter's `redis` source logs why
             machine = machine or Machine(load_settings())
-            status = replace(fleet_status(machine), sweeps=summaries(machine))
-            text = json.dumps(status, default=vars)
+            text = json.dumps(with_sweeps(fleet_status(machine), machine), default=vars)
         print(text, flush=True)

@@ -7,7 +7,7 @@ import { offers, tally } from "./offers.js";
 import { paged } from "./paging.js";
 import { heldRow, requestRow, requestsIn } from "./queue.js";
 import { hostPanel } from "./tiles.js";
-import { troubleRow, troublesIn } from "./troubles.js";
+import { kindsOf, troubleRow, troublesIn } from "./troubles.js";
 import * as words from "./words.js";
 
 const FIRST_HOSTS = 60;
@@ -62,7 +62,8 @@ export function lab(status, { user, unknown }, now) {
 function noHosts(unknown, outage) {
   const names = h("bdi", unknown.join(", "));
   if (!unknown.length) return "No host is in this pool yet; start admit-exporter on each.";
-  return outage ? [names, ": not known while Redis can't be read."] : ["No host is named ", names, "."];
+  if (outage) return [names, ": not known while Redis can't be read."];
+  return ["No host is named ", names, "."];
 }
 
 function summary(hosts, requests, held, troubles, now) {
@@ -89,6 +90,7 @@ function devices(status, shown, user, now) {
   const waiters = new Map(status.queue.map((waiter) => [waiter.id, waiter]));
   const whole = new Map(status.hosts.map((host) => [host.host, host]));
   const most = status.hosts.reduce((most, host) => Math.max(most, host.devices.length), 0);
+  const caveat = status.outage ? " here; other hosts are not known" : "";
   return h(
     "section.devices",
     { "data-columns": String([4, 6].find((columns) => most <= columns) ?? 8) },
@@ -97,7 +99,7 @@ function devices(status, shown, user, now) {
       h("h2", "Who holds what?"),
       h("p.quiet.key", "The bars are memory, then load. A host's name leads to its details."),
     ),
-    !shown.hosts.length && h("p.empty", h("bdi", user), " is on no GPU", status.outage ? " here; other hosts are not known." : "."),
+    !shown.hosts.length && h("p.empty", h("bdi", user), ` is on no GPU${caveat}.`),
     paged("ul.hosts", "hosts", FIRST_HOSTS, shown.hosts, (host) =>
       hostPanel(whole.get(host.host), host.devices, waiters, now),
     ),
@@ -112,6 +114,7 @@ function titledList(id, title, items, draw, ifEmpty, outage) {
     isUrgent ? "section.urgent" : "section",
     { key: id, id },
     h("h2", title),
+    isUrgent && kindsOf(items),
     paged("ul.rows", id, isUrgent ? FIRST_TROUBLES : FIRST_ROWS, items, draw),
     !items.length && h("p.empty", ifEmpty),
     items.length > 0 && outage && h("p.quiet", "The rest of the pool is not known."),

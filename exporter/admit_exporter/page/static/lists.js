@@ -14,15 +14,16 @@ export function runnerRow({ user, host, queued, running, silent }) {
 }
 
 /** Where no machine will take a sweep's other trials, they are only "left", as in `admit status`. */
-export function sweepRow(sweep) {
+export function sweepRow(sweep, now) {
   const { state, done, failed, running, pending } = sweep;
-  const goesOn = state === "running" || state === "queued";
+  const goesOn = state === "running" || state === "held";
   const rest = goesOn ? { failed, running, pending } : { failed, left: running + pending };
   const parts = Object.entries(rest).filter(([, count]) => count);
   const total = done + failed + running + pending;
   const counts = words.dotted(
     `${words.number(done)} of ${words.number(total)} done`,
     ...parts.map(([part, count]) => `${words.number(count)} ${part}`),
+    !goesOn && words.ago(sweep.heard_at, now),
   );
   const label = state === "running" && !running ? "waiting" : state.replace("_", " ");
   return row(

@@ -33,7 +33,7 @@ export function tally(hosts) {
  * For each model and size, the largest first: how many devices are free, and which on each host.
  *
  * One name can cover cards of two sizes, and one MIG profile can be cut from two models. Sizes
- * within a gigabyte count as one, since drivers keep back different amounts, and the least is shown.
+ * within 1G count as the least of them, since drivers keep back different amounts.
  */
 function freeByKind(hosts) {
   const kinds = [];
@@ -44,7 +44,8 @@ function freeByKind(hosts) {
   );
   for (const { host, device, memory } of free) {
     const model = words.fullModelOf(device);
-    let kind = kinds.find((one) => one.model === model && Math.abs(one.memory - memory) < words.GIB);
+    const isLike = (one) => one.model === model && Math.abs(one.memory - memory) < words.GIB;
+    let kind = kinds.find(isLike);
     if (!kind) kinds.push((kind = { model, memory, count: 0, places: new Map() }));
     kind.count += 1;
     kind.memory = Math.min(kind.memory, memory);

@@ -1,4 +1,4 @@
-// The queue, and the jobs that `--after` or `--begin` holds.
+// The queue, and the jobs that may not begin yet.
 
 import { h } from "./dom.js";
 import { hostLinks } from "./filters.js";
@@ -53,15 +53,18 @@ export function heldRow(held, now) {
     const rest = words.counted(held.count, "other held job");
     return row(key, words.named(held.user), "", h("p.reason", rest, where));
   }
-  const unnamed = held.after_count - held.after.length;
-  const after = `after ${held.after.join(", ")}${unnamed ? ` and ${words.number(unnamed)} more` : ""}`;
+  const more = held.after_count - held.after.length;
+  const causes = words.dotted(
+    held.after_count > 0 && `after ${held.after.join(", ")}${more ? ` and ${more} more` : ""}`,
+    held.cap && `its array runs ${words.number(held.cap)} at a time`,
+  );
   const facts = words.dotted(["wants ", held.wants, where], moreLikeIt(held));
   return row(
     key,
     words.named(held.user, held.name),
     held.begin_at && `begins in ${words.duration(held.begin_at - now)}`,
     words.withId(h("p.reason", facts), held.job),
-    held.after.length > 0 && h("p.quiet", after),
+    causes.length > 0 && h("p.quiet", causes),
   );
 }
 

@@ -8,9 +8,10 @@ import * as words from "./words.js";
 
 // Nobody presses a wall screen's button for more, so what stops the most work comes first.
 const KINDS = [
-  ...["gave up", "silent", "no GPU", "unhealthy", "silent runner"],
+  ...["gave up", "silent", "no GPU", "unhealthy", "silent runner", "all failed"],
   ...["intruder", "over its share", "stale", "no exporter"],
 ];
+const SURELY_SEEN = 3;
 
 export function troubleRow({ key, title, host, devices, kind, what, id }) {
   const place = [host && hostLink(host), devices.length > 0 && ` ${words.labelsOf(devices)}`];
@@ -40,21 +41,31 @@ export function troublesIn(status, now) {
       " there restarts it",
     ]);
   }
-  const sweeps = status.sweeps.filter((sweep) => sweep.gave_up_on.length).map(sweepThatGaveUp);
+  const sweeps = status.sweeps.map((sweep) => troubleOfSweep(sweep, now)).filter(Boolean);
   const rank = (trouble) => KINDS.indexOf(trouble.kind);
   return [...sweeps, ...found.values()].sort((a, b) => rank(a) - rank(b));
 }
 
-const sweepThatGaveUp = ({ user, name, state, reason }) => ({
-  key: `sweep ${user} ${name}`,
-  title: words.named(user, `sweep ${name}`),
-  devices: [],
-  kind: "gave up",
-  what: [reason, state === "running" && "; it goes on elsewhere, or until its last trials end"],
-});
+/** One that has given up on some host, or that has finished with no success. */
+function troubleOfSweep({ user, name, state, done, reason, heard_at, gave_up_on }, now) {
+  const kind = gave_up_on.length ? "gave up" : state === "finished" && !done && "all failed";
+  const when = state === "running" ? "the sweep still runs" : words.ago(heard_at, now);
+  const title = words.named(user, `sweep ${name}`);
+  const what = words.dotted(reason, when);
+  return kind && { key: `sweep ${user} ${name}`, title, devices: [], kind, what };
+}
 
-/** For each of a device's troubles: its kind, what tells it from others of that kind, its words,
- * and what to end it by. The words have a name last, so that a long one hides nothing. */
+/** A count of each kind, for a list that may be longer than the screen. */
+export function kindsOf(troubles) {
+  const count = (kind) => troubles.filter((trouble) => trouble.kind === kind).length;
+  const counts = KINDS.filter(count).map((kind) => `${words.number(count(kind))} ${kind}`);
+  return troubles.length > SURELY_SEEN && h("p.kinds", words.dotted(...counts));
+}
+
+/**
+ * Each of a device's troubles: its kind, what tells it from others of that kind, its words, and
+ * what to end it by. The words have the name last, so that a long one hides nothing.
+ */
 function* troublesOn(device) {
   if (device.state === "unhealthy") yield ["unhealthy", device.reason, device.reason];
   for (const lease of device.leases) {

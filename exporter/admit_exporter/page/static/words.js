@@ -49,6 +49,8 @@ export function duration(seconds) {
   return shown.flat().join("") || "0s";
 }
 
+export const ago = (moment, now) => `${duration(now - moment)} ago`;
+
 /** The true parts, with a dot between. Each is a text node, so one can change beside a selection. */
 export const dotted = (...parts) =>
   parts.filter(Boolean).flatMap((part, index) => (index ? [" · ", part] : [part]));
