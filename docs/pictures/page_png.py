@@ -13,8 +13,15 @@ from playwright.sync_api import Page, sync_playwright
 from admit.demo.lab import Lab
 from admit.demo.sandbox import Sandbox
 
-SIZE = {"width": 1366, "height": 902}
-WANTED = ("notebook: idle", "orphaned", "over its share", "1 kept", r"\d+ failed", "outside use")
+SIZE = {"width": 1366, "height": 990}
+WANTED = (
+    ": language notebook",
+    "orphaned",
+    "over its share",
+    "1 kept",
+    r"\d+ failed",
+    "outside use",
+)
 WANTED += ("[23] free",)
 UNKNOWN_LOAD = r"Load\s+\?"
 

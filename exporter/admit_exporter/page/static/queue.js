@@ -68,4 +68,5 @@ export function heldRow(held, now) {
   );
 }
 
-const moreLikeIt = ({ count }) => count > 1 && `and ${words.number(count - 1)} more like it`;
+const moreLikeIt = ({ count }) =>
+  count > 1 && words.unbroken(`and ${words.number(count - 1)} more like it`);

@@ -58,7 +58,9 @@ function troubleOfSweep({ user, name, state, done, reason, heard_at, gave_up_on 
 /** A count of each kind, for a list that may be longer than the screen. */
 export function kindsOf(troubles) {
   const count = (kind) => troubles.filter((trouble) => trouble.kind === kind).length;
-  const counts = KINDS.filter(count).map((kind) => `${words.number(count(kind))} ${kind}`);
+  const counts = KINDS.filter(count).map((kind) =>
+    words.unbroken(`${words.number(count(kind))} ${kind}`),
+  );
   return troubles.length > SURELY_SEEN && h("p.kinds", words.dotted(...counts));
 }
 

@@ -58,8 +58,10 @@ export const dotted = (...parts) =>
 /** A user and the name of their work. `bdi` keeps right-to-left text from moving its neighbours. */
 export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi.detail", name)]];
 
+export const unbroken = (text) => h("span.unbroken", text);
+
 /** A line with an id beside it, such as `admit cancel` takes. The id is never cut short. */
-export const withId = (line, id) => (id ? h("div.top", line, " ", h("code.quiet.id", id)) : line);
+export const withId = (line, id) => (id ? h("div.top", line, " ", h("code.quiet", id)) : line);
 
 /** For sorting, so that node2 comes before node10. */
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
