@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_right_to_end
-from admit.sweep.condition import FINISHED, HELD
+from admit.sweep.condition import FINISHED
 from admit.sweep.state.notice import notice_of, post_notice
 from admit.sweep.state.ticket import void_tickets
 from admit.sweep.status import find_sweep
@@ -32,8 +32,6 @@ def cancel_sweep(machine: Machine, typed: str, force: bool) -> str:
         machine.registry.record("cancel", f"sweep {sweep.user}/{sweep.name}")
     elif notice and sweep.user == current_user():
         post_notice(machine.folder, replace(notice, left=True, cancelled=True))
-    if sweep.state == HELD:
-        return f"cancelled {title}, which had not begun"
     if hosts := [host.host for host in sweep.hosts if host.active]:
         return f"asked {title} to stop on {', '.join(hosts)}; running it again resumes it"
     return f"{title} is not being run by any machine that can be heard"
