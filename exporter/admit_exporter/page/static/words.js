@@ -49,7 +49,7 @@ export function duration(seconds) {
   return shown.flat().join("") || "0s";
 }
 
-export const ago = (moment, now) => `${duration(now - moment)} ago`;
+export const ago = (moment, now) => unbroken(`${duration(now - moment)} ago`);
 
 /** The true parts, with a dot between. Each is a text node, so one can change beside a selection. */
 export const dotted = (...parts) =>
@@ -61,7 +61,7 @@ export const named = (user, name) => [h("bdi.user", user), name && [" ", h("bdi.
 export const unbroken = (text) => h("span.unbroken", text);
 
 /** A line with an id beside it, such as `admit cancel` takes. The id is never cut short. */
-export const withId = (line, id) => (id ? h("div.top", line, " ", h("code.quiet", id)) : line);
+export const withId = (line, id) => (id ? h("div.top", line, " ", h("code.quiet.id", id)) : line);
 
 /** For sorting, so that node2 comes before node10. */
 export const naturally = new Intl.Collator("en", { numeric: true }).compare;
