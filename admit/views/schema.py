@@ -92,6 +92,28 @@ class WaiterStatus:
     start_by: float | None = None
     """When the present holders are out of its way at the latest. None if that is not known."""
     preemptible: bool = False
+    sweep: str | None = None
+    """The sweep for whose next trial it waits."""
+
+
+@dataclass(frozen=True)
+class HeldStatus:
+    """A submitted job that may not begin yet, and the like ones behind it."""
+
+    job: str
+    user: str
+    name: str | None
+    wants: str | None
+    """None, like `name`, for a user's further jobs of any kinds, which are only counted."""
+    hosts: list[str]
+    count: int
+    since: float
+    after: list[str]
+    """The first three of the jobs whose end it awaits."""
+    after_count: int
+    begin_at: float | None
+    cap: int | None
+    """If its array's cap holds it, how many of the array may run at once."""
 
 
 @dataclass(frozen=True)
@@ -139,12 +161,20 @@ class SweepSummary:
 
     user: str
     name: str
+    state: str
+    """One of `sweep.condition.ORDER`."""
+    reason: str | None
+    """Why no machine runs it, and which trials have failed."""
     pending: int
     running: int
     done: int
     failed: int
     hosts: list[str]
-    """Those on which its trials have run."""
+    """Those on which it runs, waits or has run."""
+    heard_at: float
+    """When any machine last reported on it."""
+    gave_up_on: list[str]
+    """The hosts that take no more of its trials, since those fail there at once."""
 
 
 @dataclass(frozen=True)
@@ -154,3 +184,4 @@ class Status:
     runners: list[RunnerStatus] = field(default_factory=list)
     drains: list[DrainStatus] = field(default_factory=list)
     sweeps: list[SweepSummary] = field(default_factory=list)
+    held: list[HeldStatus] = field(default_factory=list)

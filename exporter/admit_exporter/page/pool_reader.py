@@ -17,7 +17,7 @@ import sys
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.settings import load_settings
-from admit.sweep.progress import with_sweeps
+from admit.sweep.summaries import with_sweeps
 from admit.util.programs import python_command
 from admit.views.fleet import fleet_status
 
