@@ -116,6 +116,13 @@ def test_wait_mine_waits_for_what_follows_too_and_not_for_itself(host):
     assert [status["state"] for status in jobs(host)] == ["failed", *["done"] * 3, "failed"]
 
 
+def test_wait_mine_counts_a_job_that_failed_just_before_it(host):
+    held = submit(host, "-n0", "--begin=+1h", "true")
+    host.admit("wait", submit(host, "-n0", "sh", "-c", "exit 7"), status=7)
+    host.admit("update", held, "--begin=+3s")
+    host.admit("wait", "--mine", status=7)
+
+
 def test_the_library_finds_changes_and_retries_a_job(host):
     job_id = submit(host, "--name=t", "--begin=+1h", "sh", "-c", "echo a; echo $ADMIT_GPU_COUNT")
     code = f"""

@@ -5,10 +5,10 @@ import os
 import time
 
 from admit.batch.commands.waiting import wait_for, when_present
-from admit.batch.records.lookup import FoundJob, JobLookup
+from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
 from admit.batch.records.sweep_standing import as_shown
 from admit.errors import StoreDown, Unavailable
-from admit.model.job import JOB_VARIABLE, part_name
+from admit.model.job import FAILED, JOB_VARIABLE, LOST, part_name
 from admit.sweep.progress import active_sweeps
 from admit.sweep.status import read_sweep
 from admit.util.users import current_user
@@ -19,11 +19,14 @@ _OUTAGE_PAUSE = 0.5
 def wait_for_all(lookup: JobLookup, max_wait: float | None) -> list[FoundJob]:
     """Wait for what is unfinished now or is submitted meanwhile, and return that as it ended.
 
-    A sweep stands for its parts, and a retry for the job that it has replaced.
+    A sweep stands for its parts, and a retry for the job that it has replaced. A job that has
+    failed since the oldest unfinished one was submitted counts too, or the status would depend on
+    whether it failed before this command began.
     """
     began, awaited = time.monotonic(), dict[str, FoundJob]()
     jobs, sweeps = _everything(lookup, max_wait, began)
-    ended_before = {job.id for job in jobs if job.is_over}
+    since = min((job.summary.submitted_at for job in jobs if not job.is_over), default=math.inf)
+    ended_before = {job.id for job in jobs if job.is_over and not _has_failed_since(job, since)}
     while True:
         lookup = JobLookup(lookup.machine)  # which finds any spool that has been made since
         jobs = _without_the_caller([job for job in jobs if job.id not in ended_before])
@@ -36,8 +39,12 @@ def wait_for_all(lookup: JobLookup, max_wait: float | None) -> list[FoundJob]:
         awaited |= {job.id: job for job in ended}
         jobs, sweeps = _everything(lookup, max_wait, began)
         sweeps = {name for name in sweeps if not lookup.sweep(name).is_over}
-    replaced = {job.summary.retry_of for job in awaited.values()}
+    replaced = retries_among(JobLookup(lookup.machine).everything()) if awaited else {}
     return [job for job in awaited.values() if not job.part_in and job.id not in replaced]
+
+
+def _has_failed_since(job: FoundJob, moment: float) -> bool:
+    return job.state in (FAILED, LOST) and not job.part_in and (job.ended_at or 0) > moment
 
 
 def _everything(

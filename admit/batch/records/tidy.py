@@ -3,6 +3,7 @@
 import contextlib
 import time
 from pathlib import Path
+
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import CLOSED, OPEN, Spool
 from admit.machine.machine import Machine

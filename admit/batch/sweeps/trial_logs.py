@@ -121,7 +121,7 @@ def show_trial_log(
         wanted = replace(wanted, tail=None)  # all of a later attempt's output is new
         is_over = attempt and attempt.state in (DONE, FAILED)
         # A sweep that has just been submitted is `stopped`, until its first host joins.
-        may_go_on = sweep.state in ("running", "queued") or (sweep.state == "stopped" and not shown)
+        may_go_on = sweep.state in ("running", "held") or (sweep.state == "stopped" and not shown)
         if not follow or is_over or not may_go_on:
             return
         time.sleep(_PAUSE_SECONDS)

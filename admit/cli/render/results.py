@@ -10,9 +10,9 @@ from admit.cli.render.watching import print_json
 from admit.model.code import Code
 from admit.model.sweep import STATES
 from admit.sweep.cells import columns_meant, flattened
+from admit.sweep.condition import progress_in_words
 from admit.sweep.results import TrialResult
 from admit.sweep.status import SweepStatus
-from admit.sweep.wording import tally
 from admit.util.moments import format_iso, format_moment
 from admit.util.records import Record
 from admit.util.speech import say
@@ -127,7 +127,8 @@ def about(sweeps: Sequence[SweepStatus]) -> Record:
 
 
 def headline(sweep: SweepStatus) -> str:
-    return printable(f"sweep {quoted(sweep.name)} ({sweep.state}): {tally(sweep.counts)}")
+    state, progress = sweep.state.replace("_", " "), progress_in_words(sweep.state, sweep.counts)
+    return printable(f"sweep {quoted(sweep.name)} ({state}): {progress}")
 
 
 def code_cell(code: Code | None) -> str:
