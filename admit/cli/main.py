@@ -21,15 +21,8 @@ from admit.util.speech import say_last, speaker
 # How long an exit waits for remarks that a blocked stderr has not taken.
 _LAST_WORDS_SECONDS = 2.0
 
-# What people type out of habit, and the command that they want.
-_OTHERS_WORDS = {
-    "sbatch": "`admit submit -- COMMAND` queues a job, and takes its options as flags",
-    "srun": "`admit run -- COMMAND` runs a job in this terminal",
-    **dict.fromkeys(
-        ("queue", "squeue", "ps"), "`admit jobs` lists your jobs, and `admit status` everyone's"
-    ),
-    **dict.fromkeys(("kill", "scancel"), "`admit cancel ID` ends a job"),
-}
+# What people type out of habit, and the command of Slurm's that has the hint for it.
+_OTHERS_WORDS = {"queue": "squeue", "ps": "squeue", "kill": "scancel"}
 
 
 class _LazyGroup(CommandsFirst):
@@ -37,9 +30,12 @@ class _LazyGroup(CommandsFirst):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _OTHERS_WORDS and not ctx.resilient_parsing:
-            raise BadRequest(f"there is no command {cmd_name}", _OTHERS_WORDS[cmd_name])
         if cmd_name not in (*COMMANDS, "_remote", "_part", "_attach"):
+            from admit.batch.slurm.hints import FOR_COMMANDS
+
+            hint = FOR_COMMANDS.get(_OTHERS_WORDS.get(cmd_name, cmd_name))
+            if hint and not ctx.resilient_parsing:
+                raise BadRequest(f"there is no command {cmd_name}", hint)
             return None
         name = cmd_name.lstrip("_")
         command: click.Command = getattr(importlib.import_module(f"admit.cli.{name}"), name)
@@ -83,6 +79,18 @@ def main() -> NoReturn:
     exit_as(status)
 
 
+def _misuse(error: click.UsageError) -> str:
+    """A flag of Slurm's gets its own hint, since the one that is spelt most like it may mislead."""
+    if isinstance(error, click.NoSuchOption) and error.ctx:
+        from admit.batch.slurm.hints import hint_for
+
+        known = [flag for parameter in error.ctx.command.params for flag in parameter.opts]
+        if hint := hint_for(error.option_name, known):
+            return f"`{error.ctx.command_path}` has no {error.option_name}; {hint}"
+    command = error.ctx.command_path if error.ctx else "admit"
+    return f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`"
+
+
 def _run() -> int:
     try:
         status = cli.main(prog_name="admit", standalone_mode=False) or 0
@@ -92,8 +100,7 @@ def _run() -> int:
         say_last(str(error))
         return error.exit_status
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "admit"
-        say_last(f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`")
+        say_last(_misuse(error))
         return 2
     except Interrupted as interrupted:
         return -interrupted.number

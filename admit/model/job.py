@@ -36,6 +36,8 @@ class Offer:
     """Where the job's log is, if it runs there."""
     folder: str = ""
     """The job's folder there, as `mounts.folder_mark` gives it. With none, the job never moves."""
+    error_log: str | None = None
+    """Where its stderr is, if that is not in `log`."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,33 @@ class SweepPart:
 
 
 @dataclass(frozen=True)
+class Sbatch:
+    """What makes a job one that was written for Slurm."""
+
+    submitted_in: str
+    """The folder of its submitter, which `--chdir` does not change."""
+    script: str | None = None
+    """Its path from the job's folder. None if it was piped in, or the command names none."""
+    directives: tuple[str, ...] = ()
+    """Those of its `#SBATCH` lines, as `NAME=VALUE` with the long name."""
+
+
+@dataclass(frozen=True)
+class Element:
+    """A job's place in an array."""
+
+    array: str
+    """The number that the array's elements share."""
+    index: int
+    count: int
+    least: int
+    greatest: int
+    step: int = 1
+    cap: int | None = None
+    """The most elements that may run at once."""
+
+
+@dataclass(frozen=True)
 class JobRecord:
     """What was submitted, but for the environment. See `util.portable_text` for text."""
 
@@ -79,7 +108,7 @@ class JobRecord:
     begin_at: float | None = None
     retries: int = 0
     log: str | None = None
-    """The file named by `--log`."""
+    """The pattern given by `--log`: see `records.log_names`. Each offer has the file itself."""
     placement: tuple[str, ...] = ()
     """As `NAME=VALUE`, the variables that limit its devices: see `job.environment`."""
     on_start: str | None = None
@@ -103,6 +132,10 @@ class JobRecord:
     was_after: tuple[str, ...] = ()
     """The jobs named by `--after` that had succeeded already. A retry keeps their order too."""
     retry_of: str | None = None
+    error_log: str | None = None
+    """A pattern like `log`, for a job whose stderr goes apart."""
+    sbatch: Sbatch | None = None
+    element: Element | None = None
 
     @property
     def name(self) -> str:
@@ -127,6 +160,14 @@ class JobRecord:
 
     def offer_to(self, host: str | None) -> Offer | None:
         return next((offer for offer in self.offers if offer.host == host), None)
+
+    def logs_on(self, host: str | None) -> tuple[str | None, str | None]:
+        """The files that were named for its output and for its stderr, if it runs on this host.
+
+        None stands for the default log, and for a stderr that goes with the output.
+        """
+        offer = self.offer_to(host)
+        return (self.log and offer.log, offer.error_log) if offer else (self.log, self.error_log)
 
     def summary(self, attempt: "Attempt | None") -> "Summary":
         about = self.id, self.user, self.name, self.submitted_at, self.hosts

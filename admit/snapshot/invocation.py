@@ -69,7 +69,8 @@ def invocation_of(words: Sequence[str], beginning_of: Callable[[str], bytes]) ->
                 "--cwd",
                 "--chdir",
             )
-            at += 1 + bool(_TAKES_A_VALUE.fullmatch(words[at]))
+            is_a_switch = words[at] in ("-u", "-s") and "srun" in words[:at]
+            at += 1 + bool(_TAKES_A_VALUE.fullmatch(words[at]) and not is_a_switch)
         else:
             return _of_program(words, at, beginning_of)._replace(changes_folder=changes_folder)
     return Invocation(Kind.OTHER, len(words))

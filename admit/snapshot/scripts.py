@@ -17,6 +17,7 @@ from admit.snapshot.kinds import COPY_PREFIX
 from admit.snapshot.reach import SETS_THE_PATH, Script
 from admit.snapshot.version import Version
 from admit.util.files import private_opener
+from admit.util.shell import as_saved_on_unix
 
 _OWN_SOURCE = re.compile(r"(\$\{?)BASH_SOURCE(\[0\])?(?![\w\[])")
 
@@ -71,7 +72,8 @@ class Copies:
     def _for_shell(
         self, shell: list[str], path: str, text: bytes, is_changed: bool
     ) -> list[str] | None:
-        source = with_hook(os.fsdecode(text), self._hook) if self._hook else os.fsdecode(text)
+        source = os.fsdecode(as_saved_on_unix(text))
+        source = with_hook(source, self._hook) if self._hook else source
         if is_changed and re.search(r"\$\{?0|BASH_SOURCE", source):
             # If its folder has gone, `cd "$(dirname "$0")"` would leave it somewhere else.
             Path(self._version.folder, path).parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from admit.model.code import Snapshot
 from admit.snapshot.invocation import interpreter_in
 from admit.snapshot.kinds import name_under
 from admit.snapshot.store import CodeStore
+from admit.util.shell import as_saved_on_unix
 
 
 class Version:
@@ -43,7 +44,7 @@ class Version:
         return self._texts[name]
 
     def source(self, name: str) -> str:
-        return os.fsdecode(self.text(name))
+        return os.fsdecode(as_saved_on_unix(self.text(name)))
 
     def can_run(self, path: str) -> bool:
         """Whether a path is an executable script of this version, with its interpreter here."""

@@ -12,6 +12,7 @@ NVML_HELPER = "admit.gpu.helper"
 TAKEOVER = "admit.job.takeover"
 RESERVATION_WATCHER = "admit.manage.reservation_watcher"
 RUNNER = "admit.batch.runner.main"
+SLURM_PROGRAMS = "admit.batch.slurm.programs"
 TRIAL_PARENT = "admit.dispatch.parent"
 # `pkill -f admit` must not end it along with its holder, so this name lacks that word.
 STAND_IN = "gpu-lease-stand-in"

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _PART_OF_A_WORD = (
     r"""'[^']*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\\.|\$\{[^{}]*\}|\(\([^()]*\)\)"""
     r"|[$=<>]\((?:[^()]|\([^()]*\))*\)|[<>]&|&>|[^\s;&|()]"
@@ -45,6 +46,22 @@ def simple_commands(text: str) -> list[SimpleCommand]:
             commands.append(SimpleCommand(words, token["operator"]))
             words = []
     return [*commands, SimpleCommand(words, "")] if words else commands
+
+
+def comments(text: str) -> list[str]:
+    """The comments that have a line to themselves, in some shell with no here-document."""
+    pairs = itertools.pairwise(token[0] for token in _TOKEN.finditer(f"\n{text}"))
+    return [token for before, token in pairs if before == "\n" and token.startswith("#")]
+
+
+def as_saved_on_unix(script: bytes) -> bytes:
+    """A script without the byte-order mark and the line endings that an editor on Windows gives it.
+
+    A carriage return that only some lines have may be meant, so it stays unless one is a comment.
+    """
+    script = script.removeprefix(BYTE_ORDER_MARK)
+    is_from_windows = b"\r" in script and re.search(rb"(?m)(\A|^#).*\r$", script)
+    return script.replace(b"\r\n", b"\n") if is_from_windows else script
 
 
 def from_the_program(words: Sequence[str]) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """Pinning down at submission what a job is to run: its script, its code and its programs."""
 
+import io
 import os
 from dataclasses import replace
 from typing import BinaryIO
@@ -11,13 +12,22 @@ from admit.job.escapes import check_command
 from admit.model.code import Snapshot
 from admit.model.job import JobRecord
 from admit.settings import Settings
-from admit.snapshot.invocation import Kind, invocation_of, scripts_named_by
+from admit.snapshot.invocation import Kind, interpreter_in, invocation_of, scripts_named_by
 from admit.snapshot.kinds import MAX_FILE_BYTES
 from admit.util.portable_text import native, portable
+from admit.util.shell import as_saved_on_unix, usual_shell
 from admit.util.text import quoted
 
 Taken = dict[tuple[str, tuple[str, ...]], Snapshot]
 """The snapshots that one command has taken, by folder and scripts, for its like jobs to share."""
+
+
+def command_for_input(file: BinaryIO | None) -> tuple[list[str], BinaryIO]:
+    """With no command: the one that runs a piped script by its `#!`, and its input."""
+    data = as_saved_on_unix(file.read(MAX_FILE_BYTES + 1) if file and not file.isatty() else b"")
+    if not data.startswith(b"#!") and b"#SBATCH" not in data:
+        raise BadRequest("there is no command", "name one, or pipe in a script that begins with #!")
+    return interpreter_in(data) if data.startswith(b"#!") else [usual_shell()], io.BytesIO(data)
 
 
 def script_on_input(job: JobRecord, file: BinaryIO | None) -> str | None:

@@ -1,18 +1,19 @@
 """Turning a command and its options into a job, and queueing that here or on other hosts."""
 
-import functools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
 from admit.batch.commands.dependencies import dependencies
 from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
-from admit.batch.hosts.intake import Intake
+from admit.batch.hosts.intake import Announce, Intake, check_folder
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.log_names import as_pattern
+from admit.batch.slurm.script import script_of
 from admit.errors import BadRequest, ConfigError
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh
@@ -26,8 +27,11 @@ from admit.util.files import current_folder, present_umask
 from admit.util.ids import new_id
 from admit.util.moments import Begin
 from admit.util.parsing import named
-from admit.util.portable_text import portable
+from admit.util.portable_text import native, portable
 from admit.util.users import current_user
+
+if TYPE_CHECKING:
+    from admit.batch.slurm.directed import Directed
 
 HERE, ANY = "here", "any"
 MAX_RETRIES = 1000
@@ -48,6 +52,11 @@ class SubmitOptions:
     live: bool = False
     input: BinaryIO | None = None
     """Where a shell or an interpreter that is given no script gets that from."""
+    array: str | None = None
+    dependency: str | None = None
+    """These two are in sbatch's forms."""
+    given: Collection[str] = ()
+    """The request options that the user has set, which win over a script's `#SBATCH` lines."""
 
 
 class Prepared(NamedTuple):
@@ -62,18 +71,68 @@ class Prepared(NamedTuple):
 def prepare(
     machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
 ) -> Prepared:
-    """Make a job of a command, with this process's folder, code, environment and umask."""
+    """`prepare_all`, for a caller that takes only one job."""
+    jobs, *rest = prepare_all(machine, command, request, options)[:4]
+    if len(jobs) > 1:
+        raise BadRequest("that script is an array", "queue it with `admit submit`")
+    return Prepared(jobs[0], *rest)  # type: ignore[arg-type]
+
+
+class Submission(NamedTuple):
+    """Jobs that ask for the same, so that one check serves all: one job, or an array."""
+
+    jobs: Sequence[JobRecord]
+    environment: Environment
+    stdin: str | None
+    addresses: Sequence[str]
+    remark: str | None = None
+    """To be said once they are queued."""
+
+
+def prepare_all(
+    machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
+) -> Submission:
+    """Make a command's job or array, with this process's folder, code, environment and umask."""
     JobFolder(machine.settings).require_present()  # before the snapshot makes `state_dir` anew
     job = new_job(machine, command, request, options)
-    environment, addresses = destination(machine, options, request.no_nest)
     stdin = script_on_input(job, options.input)
+    script, found = script_of(command, stdin and native(stdin)), None
+    if script.may_be_for_slurm or options.array is not None:
+        from admit.batch.slurm.directed import directed, with_exports
+
+        given = {*options.given, *(key for key in ("on", "begin") if getattr(options, key))}
+        given.update(["on"] * (options.reservation is not None))
+        found = directed(machine.settings, job, script, given, options.array is not None)
+    if found:
+        job, stdin, options = found.job, found.stdin, _with_directives(options, found)
+    environment, addresses = destination(machine, options, request.no_nest)
+    if found:
+        environment = with_exports(environment, found.directives)
+        check_folder(job)
     job = with_snapshot(machine.settings, job, environment)
     job = with_programs(machine.settings, job, environment, stdin)
-    if LEASE in environment and options.needs_gpu and options.reservation is None:
+    if LEASE in environment and job.needs_gpu and options.reservation is None:
         posted = machine.folder.scan().holders.get(environment[LEASE].strip())
         if note := nesting_note(posted.claim if posted else None, RequestContext(environment)):
             machine.say(note)
-    return Prepared(job, environment, stdin, addresses)
+    jobs = [job]
+    if found or options.dependency is not None:
+        from admit.batch.commands.sbatch_jobs import as_slurm_would
+
+        jobs = as_slurm_would(machine, job, options.array, options.dependency)
+    return Submission(jobs, environment, stdin, addresses, found.remark if found else None)
+
+
+def _with_directives(options: SubmitOptions, found: "Directed") -> SubmitOptions:
+    """The options, with those that only the script has given."""
+    own = found.directives
+    is_told_to_wait = options.after or options.after_any or options.dependency is not None
+    return replace(
+        options,
+        on=options.on or found.on,
+        array=own.get("array") if options.array is None else options.array,
+        dependency=options.dependency if is_told_to_wait else own.get("dependency"),
+    )
 
 
 def destination(
@@ -102,6 +161,7 @@ def new_job(
     if not 0 <= options.retries <= MAX_RETRIES:
         raise BadRequest(f"{options.retries} retries won't do", f"give 0 to {MAX_RETRIES:,}")
     folder, settings, log = current_folder(), machine.settings, options.log
+    here = as_pattern(folder)
     after, was_after = dependencies(machine, options.after, options.after_any)
     return JobRecord(
         new_id(),
@@ -119,7 +179,7 @@ def new_job(
         begin_at=options.begin.at if options.begin else None,
         begin_delay=options.begin.delay if options.begin else None,
         retries=options.retries,
-        log=None if log is None else portable(os.path.join(folder, os.path.expanduser(log))),
+        log=None if log is None else portable(os.path.join(here, os.path.expanduser(log))),
         on_start=settings.on_start and portable(settings.on_start),
         on_end=settings.on_end and portable(settings.on_end),
     )
@@ -148,18 +208,32 @@ def sender(
     addresses: Sequence[str],
 ) -> Callable[[Callable[[], None] | None], JobRecord]:
     """`send` in two steps. This one does what leaves no job behind, however it is ended."""
+    queue = sender_of_all(machine, Submission([job], environment, stdin, addresses))
+    return lambda announce: queue(announce and (lambda _: announce()))[0]
+
+
+def sender_of_all(
+    machine: Machine, submission: Submission
+) -> Callable[[Announce | None], list[JobRecord]]:
+    """Like `sender`, for several jobs. All are queued before any is announced, or else none is."""
+    jobs, environment, stdin, addresses, remark = submission
     if addresses:
         _require_redis(machine)
         from admit.batch.hosts.offers import offer
+    else:
+        intake = Intake(machine, jobs[0], environment, stdin, count=len(jobs))
+        machine.helper.close()
+        machine.helper.reap()
 
-        return functools.partial(offer, machine, job, environment, stdin, addresses)
-    intake = Intake(machine, job, environment, stdin)
-    machine.helper.close()
-    machine.helper.reap()
-
-    def queue(announce: Callable[[], None] | None) -> JobRecord:
-        intake.queue((intake.offer,), announce or (lambda: None))
-        return replace(job, offers=(intake.offer,))
+    def queue(announce: Announce | None) -> list[JobRecord]:
+        if addresses:
+            queued = offer(machine, jobs, environment, stdin, addresses, announce)
+        else:
+            queued = [replace(job, offers=(intake.offer_of(job),)) for job in jobs]
+            intake.queue_all(queued, lambda: announce(queued) if announce else None)
+        if remark:
+            machine.say(remark)
+        return queued
 
     return queue
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from admit.admission import eligibility
@@ -13,6 +13,7 @@ from admit.admission.request_context import RequestContext, new_claim
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import OFFERED, JobFolder
+from admit.batch.records.log_names import expanded, makes_its_folder, symbols_of
 from admit.batch.records.spool import OPEN
 from admit.errors import AdmitError, CommandError, ConfigError, Impossible
 from admit.gpu.inventory import InventoryFile
@@ -29,9 +30,16 @@ from admit.util.mounts import folder_mark
 from admit.util.portable_text import native, portable
 from admit.util.text import quoted
 
+Announce = Callable[[Sequence[JobRecord]], None]
+"""Tells the user of the jobs that now stand."""
+_FLAGS_WIN = "flags such as -n, --model and --min-mem win over #SBATCH lines"
+
 
 class Intake:
-    """One job on its way into this host's spool. Making it checks the job, and queues nothing."""
+    """A job on its way into this host's spool. Making it checks the job, and queues nothing.
+
+    The check stands for `count` jobs that ask for the same, such as the elements of an array.
+    """
 
     def __init__(
         self,
@@ -40,6 +48,7 @@ class Intake:
         environment: Environment,
         stdin: str | None,
         conditions: Conditions | None = None,
+        count: int = 1,
     ) -> None:
         self._machine, self._job = machine, job
         self._environment, self._stdin = environment, stdin
@@ -47,18 +56,30 @@ class Intake:
         _check_files(machine.settings, job, environment)
         self._folder = JobFolder(machine.settings)
         self._spool = self._folder.own_spool()
-        if self._spool.count_open() >= MAX_QUEUED:
+        if (queued := self._spool.count_open()) + count > MAX_QUEUED:
             raise AdmitError(
-                f"you have {MAX_QUEUED:,} jobs queued on {machine.settings.host}, the most allowed",
+                f"you have {queued:,} jobs queued on {machine.settings.host}, "
+                f"and {MAX_QUEUED:,} are the most allowed",
                 "wait for some, or use `admit sweep`",
             )
         scan = machine.folder.scan()
         eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
         if asking.needs_gpu and not asking.request.fallback:
-            _check_request(machine, asking, RequestContext(environment))
-        host = machine.settings.host
-        self.offer = Offer(host, host, job.log or portable(self._folder.default_log(job.id)))
+            try:
+                _check_request(machine, asking, RequestContext(environment))
+            except Impossible as no:
+                if job.sbatch and job.sbatch.directives:
+                    raise Impossible(no.cause, f"{no.fix} ({_FLAGS_WIN})") from None
+                raise
+        self.offer = self.offer_of(job)
+
+    def offer_of(self, job: JobRecord) -> Offer:
+        """This host's, for any of the jobs that the check stands for."""
+        host = self._machine.settings.host
+        symbols = symbols_of(job, host)
+        log = expanded(job.log, symbols) if job.log else portable(self._folder.default_log(job.id))
+        return Offer(host, host, log, error_log=job.error_log and expanded(job.error_log, symbols))
 
     def join_others(self) -> None:
         """For a job that other hosts may get too: tell its folder from theirs, and note the offer.
@@ -87,15 +108,32 @@ class Intake:
             self._machine.say(f"it can't start here yet, since {why_it_waits(names)}")
 
     def queue(self, offers: tuple[Offer, ...], announce: Callable[[], None] = lambda: None) -> None:
-        """Put the job on disk, `announce` it, and see that it has a runner.
+        self.queue_all([replace(self._job, offers=offers)], announce)
 
-        If it raises before that is announced, it leaves no job.
+    def queue_all(self, jobs: Sequence[JobRecord], announce: Callable[[], None]) -> None:
+        """Put jobs on disk with their offers, `announce` them, and see that they have a runner.
+
+        If it raises before they are announced, it leaves none.
         """
-        job, settings, now = self._job, self._machine.settings, time.time()
-        environment = self._environment | project_variable(job.project, self._environment)
-        job = replace(
+        environment = self._environment | project_variable(self._job.project, self._environment)
+        job_input = JobInput(packed(environment), self._stdin, self._conditions)
+        try:
+            for job in jobs:
+                self._spool.write(OPEN, self._as_it_arrives(job), job_input)
+            announce()
+        except BaseException:
+            with contextlib.suppress(AdmitError, OSError):
+                self._take_back([job for job in jobs if self._spool.is_open(job.id)])
+            raise
+        for job in jobs:
+            self._spool.poke(job.id)
+        launch.wake(self._spool, self._machine.say)
+        launch.revive(self._folder, self._machine.say, besides=self._spool)
+
+    def _as_it_arrives(self, job: JobRecord) -> JobRecord:
+        settings, environment, now = self._machine.settings, self._environment, time.time()
+        return replace(
             job,
-            offers=offers,
             queued_at=now,
             clock=clock.setting(),
             turn=self._spool.next_turn(now),
@@ -105,21 +143,13 @@ class Intake:
             on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
             on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
         )
-        job_input = JobInput(packed(environment), self._stdin, self._conditions)
-        try:
-            self._spool.write(OPEN, job, job_input)
-            announce()
-        except BaseException:
-            with contextlib.suppress(AdmitError, OSError):
-                if self._spool.is_open(job.id):
-                    self._folder.ask_to_cancel([job.id])  # a runner may have come across it
-                    if len(offers) == 1 and not self._folder.latest_attempt(job.id):
-                        self._spool.delete(OPEN, job.id)
-                    self._spool.poke(job.id)
-            raise
-        self._spool.poke(job.id)
-        launch.wake(self._spool, self._machine.say)
-        launch.revive(self._folder, self._machine.say, besides=self._spool)
+
+    def _take_back(self, jobs: Sequence[JobRecord]) -> None:
+        self._folder.ask_to_cancel([job.id for job in jobs])  # a runner may have come across them
+        for job in jobs:
+            if len(job.offers) == 1 and not self._folder.latest_attempt(job.id):
+                self._spool.delete(OPEN, job.id)
+            self._spool.poke(job.id)
 
 
 def check_change(machine: Machine, job: JobRecord, job_input: JobInput | None) -> None:
@@ -151,13 +181,21 @@ def _check_files(settings: Settings, job: JobRecord, environment: Environment) -
             raise
     if job.origin == settings.host or not job.snapshot:  # else its scripts may not be these
         check_command(words, folder, needs_gpu=job.needs_gpu)
-    if job.log:
-        log = native(job.log)
-        writable = log if os.path.exists(log) else os.path.join(os.path.dirname(log), ".")
-        if os.path.isdir(log) or not os.access(writable, os.W_OK):
-            raise ConfigError(
-                f"can't write {quoted(log)}", "give --log a file in a folder of yours"
-            )
+    for pattern in filter(None, (job.log, job.error_log)):
+        _check_log(job, pattern, settings.host)
+
+
+def _check_log(job: JobRecord, pattern: str, host: str) -> None:
+    log = native(expanded(pattern, symbols_of(job, host)))
+    folder = os.path.dirname(log)
+    while not os.path.lexists(folder) and makes_its_folder(job, pattern):
+        folder = os.path.dirname(folder)
+    writable = log if os.path.exists(log) else os.path.join(folder, ".")
+    if os.path.isdir(log) or not os.access(writable, os.W_OK):
+        option = "--log" if pattern == job.log else "#SBATCH --error"
+        raise ConfigError(
+            f"can't write {quoted(log)}", f"give {option} a file in a folder of yours"
+        )
 
 
 def _runs_from_its_snapshot(settings: Settings, job: JobRecord, program: str) -> bool:

@@ -1,4 +1,4 @@
-"""Offering one job to several hosts. Each queues it, and the first to have devices takes it."""
+"""Offering a job to several hosts. Each queues it, and the first to have devices takes it."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
-from admit.batch.hosts.intake import Intake
+from admit.batch.hosts.intake import Announce, Intake
 from admit.batch.hosts.pool import pool_terms
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
@@ -30,7 +30,7 @@ from admit.util.users import current_user
 
 
 class _Invitation:
-    """One host's part in a submission: `check`, then `queue`, and in any case `close`."""
+    """One host's part in a submission: for each job `check`, then `queue`; in any case `close`."""
 
     def __init__(self, machine: Machine, address: str, is_alone: bool = True) -> None:
         self._machine, self.address, self._is_alone = machine, address, is_alone
@@ -42,7 +42,7 @@ class _Invitation:
     def check(
         self, job: JobRecord, environment: Environment, stdin: str | None, pool: records.Record
     ) -> None:
-        settings = self._machine.settings
+        settings, self.offer, self.has_queued = self._machine.settings, None, False
         if self.address.casefold() == settings.host.casefold():
             try:
                 arrived = on_arrival(environment, environment)
@@ -55,7 +55,8 @@ class _Invitation:
                 raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
-        self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
+        if not self._call:
+            self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
         job_input = records.to_record(
             JobInput(packed(travelling(environment)), stdin, present_conditions())
         )
@@ -105,46 +106,85 @@ class _Invitation:
 
 def offer(
     machine: Machine,
-    job: JobRecord,
+    jobs: Sequence[JobRecord],
     environment: Environment,
     stdin: str | None,
     addresses: Sequence[str],
-    announce: Callable[[], None] | None = None,
-) -> JobRecord:
-    """Queue a job on up to `MAX_HOSTS` of these hosts.
+    announce: Announce | None = None,
+) -> list[JobRecord]:
+    """Queue some like jobs on up to `MAX_HOSTS` of these hosts, with one login on each.
 
-    `announce` is called once, from any thread, as soon as one host has it. If this raises before
-    then, or with no `announce`, the job is called off.
+    `announce` is called once, from any thread, as soon as one host has the last job. If this raises
+    before then, or with no `announce`, all are called off. A host that fails to queue a job gets no
+    later one, since an array's cap counts on a host's having all the earlier elements.
     """
-    if job.snapshot and not job.sweep:  # the other hosts may not have its scripts
-        check_command(list(map(native, job.command)), native(job.folder), needs_gpu=job.needs_gpu)
+    if (first := jobs[0]).snapshot and not first.sweep:  # the other hosts may not have its scripts
+        words = list(map(native, first.command))
+        check_command(words, native(first.folder), needs_gpu=first.needs_gpu)
     lookup, pool = JobLookup(machine), pool_terms(machine)
-    spool = lookup.folder.own_spool()
-    willing: dict[str, _Invitation] = {}
+    spool, own_copy = lookup.folder.own_spool(), JobInput(packed(travelling(environment)), stdin)
+    sent = _Sent(announce)
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:
-        ordered = by_prospects(machine, job.request, addresses)
+        ordered = by_prospects(machine, first.request, addresses)
         left = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
-        while left and (room := MAX_HOSTS - len(willing)):
-            invited, left = left[:room], left[room:]
-            for invitation in invited:
-                calls.callback(invitation.close)
-            check = operator.methodcaller("check", job, environment, stdin, pool)
-            refusals += ssh.failures(check, invited, _Invitation.hang_up)
-            # Of two names for one host, or two hosts with one name, only the first gets it.
-            willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
-        if not willing:
-            raise all_refused(refusals)
-        job = replace(job, offers=tuple(i.offer for _, i in sorted(willing.items()) if i.offer))
-        own_copy = JobInput(packed(travelling(environment)), stdin)
-        keep_record = functools.partial(spool.write, CLOSED, job, own_copy)
-        if failures := _queue_on_each(lookup, job, willing, keep_record, announce):
-            job = _strike_off_the_rest(lookup, job, [i for i in willing.values() if i.has_queued])
-    for refusal in refusals + failures:
+        for invitation in left:
+            calls.callback(invitation.close)
+        try:
+            for job in jobs:
+                check = operator.methodcaller("check", job, environment, stdin, pool)
+                willing = _willing_among(left, check, refusals)
+                offers = tuple(i.offer for _, i in sorted(willing.items()) if i.offer)
+                job = replace(job, offers=offers)
+                keep = functools.partial(spool.write, CLOSED, job, own_copy)
+                if lookup.host not in willing:  # so that this host never forgets the id
+                    keep()
+                sent.jobs.append(job)
+                tell = sent.announce if len(sent.jobs) == len(jobs) else lambda: None
+                failures = _queue_on_each(lookup, job, willing, keep, tell)
+                left = [invitation for invitation in willing.values() if invitation.has_queued]
+                if failures:
+                    sent.jobs[-1] = _strike_off_the_rest(lookup, job, left)
+                    refusals += failures
+        except BaseException:
+            if not sent.is_announced:
+                _call_off(lookup, sent)
+            raise
+    for refusal in refusals:
         machine.say(f"not queued on {refusal}")
     with contextlib.suppress(AdmitError, OSError):  # this host may never have a runner to do it
         tidy_if_due(machine)
-    return job
+    return sent.jobs
+
+
+class _Sent:
+    """The jobs of one submission that some host may have. Any thread may `announce` them."""
+
+    def __init__(self, announce: Announce | None) -> None:
+        self._announce, self._lock = announce, threading.Lock()
+        self.jobs: list[JobRecord] = []
+        self.is_announced = False
+
+    def announce(self) -> None:
+        with self._lock:
+            if self._announce and not self.is_announced:
+                self._announce(self.jobs)
+                self.is_announced = True
+
+
+def _willing_among(
+    left: Sequence[_Invitation], check: Callable[[_Invitation], object], refusals: list[AdmitError]
+) -> dict[str, _Invitation]:
+    """By name, the first `MAX_HOSTS` that could run a job. It adds to `refusals`, or raises."""
+    willing: dict[str, _Invitation] = {}
+    while left and (room := MAX_HOSTS - len(willing)):
+        invited, left = left[:room], left[room:]
+        refusals += ssh.failures(check, invited, _Invitation.hang_up)
+        # Of two names for one host, or two hosts with one name, only the first gets it.
+        willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
+    if not willing:
+        raise all_refused(refusals)
+    return willing
 
 
 def _queue_on_each(
@@ -152,38 +192,22 @@ def _queue_on_each(
     job: JobRecord,
     willing: Mapping[str, _Invitation],
     keep_record: Callable[[], None],
-    announce: Callable[[], None] | None,
+    announce: Callable[[], None],
 ) -> list[AdmitError]:
     """Returns why some hosts did not queue the job. It raises if none did.
 
-    This host has a record of the job before any other does, so that it never forgets the id.
+    If this host is to queue the job and can't, it keeps a record before any other host has one.
     """
-    lock, is_announced = threading.Lock(), False
     own, failures = willing.get(lookup.host), list[AdmitError]()
-    if not own:
+    with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
+        lookup.store.offer(job.summary(None))
+    queue = operator.methodcaller("queue", job.offers, announce)
+    if own and (failures := ssh.failures(queue, [own], _Invitation.hang_up)):
         keep_record()
-
-    def announce_once() -> None:
-        nonlocal is_announced
-        with lock:
-            if announce and not is_announced:
-                announce()
-                is_announced = True
-
-    try:
-        with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
-            lookup.store.offer(job.summary(None))
-        queue = operator.methodcaller("queue", job.offers, announce_once)
-        if own and (failures := ssh.failures(queue, [own], _Invitation.hang_up)):
-            keep_record()
-        others = [invitation for invitation in willing.values() if invitation is not own]
-        failures += ssh.failures(queue, others, _Invitation.hang_up)
-        if len(failures) == len(willing):
-            raise all_refused(failures)
-    except BaseException:
-        if not is_announced:
-            _call_off(lookup, job, announce_once)
-        raise
+    others = [invitation for invitation in willing.values() if invitation is not own]
+    failures += ssh.failures(queue, others, _Invitation.hang_up)
+    if len(failures) == len(willing):
+        raise all_refused(failures)
     return failures
 
 
@@ -224,22 +248,27 @@ def sound_out(
     return ssh.on_each(ask, addresses)
 
 
-def _call_off(lookup: JobLookup, job: JobRecord, announce: Callable[[], None]) -> None:
-    """Cancel a job whose submission failed midway. A host whose reply was lost may have it.
+def _call_off(lookup: JobLookup, sent: _Sent) -> None:
+    """Cancel the jobs of a submission that failed midway. A host whose reply was lost may have one.
 
-    Unless it is sure that no host has started the job or will, its user must know its id.
+    Unless it is sure that no host has started one or will, their user must know the ids.
     """
     with contextlib.suppress(AdmitError):
-        if JobFolder(lookup.machine.settings).record(job.id):
-            lookup.folder.ask_to_cancel([job.id])
+        folder = JobFolder(lookup.machine.settings)
+        folder.ask_to_cancel([job.id for job in sent.jobs if folder.record(job.id)])
+    unsure = {job.id: None for job in sent.jobs}
     with contextlib.suppress(StoreError):
-        if lookup.store.cancel(job.summary(None), current_user(), forced=False):
-            listing = lookup.store.read([job.id]).get(job.id)
-            if listing and listing.is_sure:
-                return
-    with contextlib.suppress(OSError):
-        announce()
-    lookup.machine.say(f"a host may have started it even so; see `admit jobs {job.id}`")
+        for job in reversed(sent.jobs):  # or each cancel would let a capped element start
+            if lookup.store.cancel(job.summary(None), current_user(), forced=False):
+                listing = lookup.store.read([job.id]).get(job.id)
+                if listing and listing.is_sure:
+                    del unsure[job.id]
+    if unsure:
+        with contextlib.suppress(OSError):
+            sent.announce()
+        which = "it" if len(sent.jobs) == 1 else "some of them"
+        see = f"see `admit jobs {next(iter(unsure))}`"
+        lookup.machine.say(f"a host may have started {which} even so; {see}")
 
 
 def by_prospects(machine: Machine, request: Request, addresses: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from admit.batch.records.holds import Holds, why_held
 from admit.batch.records.lookup import JobLookup
 from admit.batch.records.spool import OPEN, Spool
 from admit.batch.runner import verdicts
+from admit.batch.runner.caps import Caps
 from admit.batch.runner.groups import JobGroups
 from admit.batch.runner.hook_queue import HookQueue
 from admit.batch.runner.liveness import Liveness
@@ -50,6 +51,7 @@ class Backlog:
         """Ready, and in need of no GPU."""
         self.to_close: dict[str, verdicts.Close] = {}
         self.holds = Holds()
+        self._caps = Caps()
         self.hooks = HookQueue(folder, spool)
         self.to_review: set[str] = set()
         self._timers: list[tuple[float, str]] = []
@@ -60,6 +62,8 @@ class Backlog:
         """When it first heard of each ending on another host, and how the clock was set then."""
         self._ended_elsewhere: dict[str, tuple[str, Attempt | None]] = {}
         """The state and the last attempt of each dependency that ended in another spool."""
+        self._read_this_round: dict[str, Attempt | None] = {}
+        """Each dependency's latest attempt, which all the elements of an array would read again."""
 
     @property
     def queued(self) -> int:
@@ -101,7 +105,8 @@ class Backlog:
                 self.to_review.add(job_id)
         self.to_review |= self._reporter.changed
         self._reporter.changed.clear()
-        while self.to_review:
+        self._read_this_round.clear()
+        while self.to_review or self._give_turns():
             job_id = self.to_review.pop()
             try:
                 self.review(job_id)
@@ -111,6 +116,15 @@ class Backlog:
             except (AdmitError, OSError) as error:
                 self._machine.say(f"job {job_id}: {error}")
                 self.review_at(time.time() + verdicts.RETRY_SECONDS, job_id)
+
+    def _give_turns(self) -> bool:
+        """Have the elements reviewed that a cap now lets start. Returns whether any job is due."""
+        if self._caps.has_newcomers:  # an element ahead of those may be on the disk, and unread
+            self.to_review |= set(self._spool.ids(OPEN)) - self.jobs.keys()
+            self._caps.has_newcomers = False
+        if not self.to_review:
+            self.to_review |= self._caps.give_turns()
+        return bool(self.to_review)
 
     def review_at(self, moment: float, job_id: str) -> None:
         if moment < self._timer_of.get(job_id, math.inf):
@@ -140,6 +154,7 @@ class Backlog:
     def review(self, job_id: str) -> None:
         """Gather a job's facts, and carry out the verdict on them."""
         self.withdraw(job_id)
+        self._read_this_round.pop(job_id, None)
         if not (job := self.jobs.get(job_id) or self._load(job_id)):
             self._forget(job_id)
             return
@@ -184,6 +199,7 @@ class Backlog:
                     self._liveness.cancel_claim(claim_to_cancel)
                 self._liveness.end_orphan_if_due(job, attempt, facts.is_cancelled)
             case verdicts.Retire():
+                self._caps.remove(job_id)
                 self.to_review |= self._dependents.pop(job_id, set())
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
@@ -251,6 +267,7 @@ class Backlog:
             facts,
             dependencies={i: (state, self._ended_at(i, last)) for i, (state, last) in endings},
             queued_again_at=self._ended_at(job.id, latest) if latest else 0.0,
+            turn_at=self._caps.turn_of(job),
             is_held_up=job.request.max_wait is not None and self.groups.is_held_up(facts),
         )
 
@@ -274,14 +291,16 @@ class Backlog:
             return None
         if job := self._spool.record(job_id):
             self.jobs[job_id] = job
+            self._caps.add(job)
         else:
             self._machine.say(f"the record of {job_id} is damaged, so it can't be run")
             self._spool.close(job_id)
         return job
 
     def _ending_of(self, job_id: str) -> tuple[str, Attempt | None] | None:
-        attempt = self._folder.latest_attempt(job_id)
-        if attempt and attempt.is_last:
+        if job_id not in self._read_this_round:
+            self._read_this_round[job_id] = self._folder.latest_attempt(job_id)
+        if (attempt := self._read_this_round[job_id]) and attempt.is_last:
             return attempt.state, attempt
         return self._ended_elsewhere.get(job_id)
 
@@ -299,5 +318,6 @@ class Backlog:
         self.attempts.pop(job_id, None)
         self.reviewed.pop(job_id, None)
         self.holds.pop(job_id, None)
+        self._caps.remove(job_id)
         self._liveness.forget(job_id)
         self._reporter.forget(job_id)

@@ -27,7 +27,7 @@ class HookQueue:
         """Queue the hooks that this attempt calls for, unless a runner has done so before."""
         if job.sweep:
             return  # the sweep runs them, once for all its hosts
-        log = job.log or portable(self._folder.default_log(job.id))
+        log = job.logs_on(self._spool.host)[0] or portable(self._folder.default_log(job.id))
         event = Event(job.id, job.name, attempt.state, attempt.shell_status, log)
         is_first_start = attempt.has_started and attempt.starts == 1
         if job.on_start and is_first_start and self._folder.mark(job.id, "on_start"):

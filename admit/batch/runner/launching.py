@@ -5,13 +5,15 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.batch.records.conditions import way_to, what_it_cannot_have
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.log_names import makes_its_folder
 from admit.batch.records.spool import Spool
+from admit.batch.slurm.attempt import SbatchAttempt, read_to_its_end
 from admit.errors import AdmitError, ConfigError, DiskFull
 from admit.job.command import Command
 from admit.job.environment import RESULT, Environment, unpacked
@@ -44,7 +46,9 @@ class Launching:
 
     def __init__(self, folder: JobFolder, spool: Spool, job: JobRecord, attempt: Attempt) -> None:
         self._folder, self._spool, self._job, self._attempt = folder, spool, job, attempt
-        self._log_path = job.log or folder.default_log(job.id)
+        log, self._error_path = job.logs_on(spool.host)
+        self._log_path = log or folder.default_log(job.id)
+        self._sbatch: SbatchAttempt | None = None
         self._from_snapshot: AttemptFromSnapshot | None = None
 
     def prepare(self, holder: Holder | None) -> None:
@@ -64,9 +68,16 @@ class Launching:
         environment["ADMIT_ATTEMPT"] = str(self._attempt.starts)
         if "PWD" in environment:
             environment["PWD"] = job.folder
-        self._environment, self._conditions = environment, job_input.conditions
+        version = None
         if job.snapshot and not job.sweep:
             self._source = FromSnapshot(self._folder.settings, job.snapshot, job.folder)
+            version = self._source.version
+        if job.sbatch:
+            self._sbatch = SbatchAttempt(job, job_input.stdin, version)
+            environment = self._sbatch.with_variables(environment, self._attempt.starts)
+        self._environment, self._conditions = environment, job_input.conditions
+        self._holder = holder
+        if version:
             self._reach = self._source.reach(job.command, environment, job_input.stdin)
             self._source.changed_lately()
 
@@ -86,6 +97,10 @@ class Launching:
             self._from_snapshot = begun
             if begun.remark:
                 say_now(begun.remark)
+        if sbatch := self._sbatch:
+            words = sbatch.words_for(words)
+            environment = sbatch.with_programs(environment, self._folder.path, self._spool.host)
+            sbatch.signal_in_time(self._time_limit)
         if conditions and (lacks := what_it_cannot_have(conditions)):
             say_now(f"its runner was restarted from a shell without its {', '.join(lacks)}")
         command = Command(words, environment, programs=job.programs)
@@ -105,20 +120,36 @@ class Launching:
     def clean_up(self, is_last: bool) -> None:
         if self._from_snapshot:
             self._from_snapshot.clean_up(is_last)
+        if self._sbatch:
+            self._sbatch.clean_up()
+
+    def _time_limit(self) -> float | None:
+        return (self._holder.claim if self._holder else self._job).request.time_limit
 
     def _redirect(self, job_input: JobInput) -> None:
         """Give this process the job's input and its log, for the job to inherit."""
-        path = self._log_path
+        job, path, stdin = self._job, self._log_path, job_input.stdin
         try:
             with writing(path):
-                with open(path, "ab") if self._job.log else append_privately(path) as log:
+                with self._open(path, job.log) as log:
                     os.dup2(log.fileno(), 1)
                     os.dup2(log.fileno(), 2)
-                if job_input.stdin is not None:
+                if self._error_path:
+                    with self._open(self._error_path, job.error_log) as log:
+                        os.dup2(log.fileno(), 2)
+                if stdin is not None:
+                    stdin = read_to_its_end(job.command, stdin) if job.sbatch else stdin
                     with tempfile.TemporaryFile() as file:
-                        file.write(os.fsencode(job_input.stdin))
+                        file.write(os.fsencode(stdin))
                         file.seek(0)
                         os.dup2(file.fileno(), 0)
         except ConfigError as error:
             kind = DiskFull if isinstance(error, DiskFull) else NoLog
             raise kind(f"its log can't be written: {error.cause.rpartition(': ')[2]}") from None
+
+    def _open(self, path: str, pattern: str | None) -> BinaryIO:
+        if not pattern:
+            return append_privately(path)
+        if makes_its_folder(self._job, pattern):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "ab")

@@ -39,6 +39,8 @@ class Facts:
     """By id, the state of each job that it waits for and that has ended, and when, as above."""
     is_held_up: bool = False
     """Whether the jobs like it have been found unable to start now."""
+    turn_at: float | None = 0.0
+    """Since when the cap on its array has not held it back. None while that does."""
 
     @property
     def latest(self) -> Attempt | None:
@@ -140,6 +142,9 @@ def decide(facts: Facts) -> Verdict:
         return Leave()  # its submitter never heard that this host had queued it
     if attempt and attempt.host != facts.host:
         is_written_off = listing and listing.is_written_off and not attempt.is_open
+        counts_against_a_cap = job.element and job.element.cap and not attempt.is_last
+        if counts_against_a_cap and not is_written_off and not attempt.is_open:
+            return Hold()
         if is_written_off or not attempts.may_come_to(job, attempt, facts.host):
             return Leave()
         if not attempt.is_open:
@@ -190,7 +195,9 @@ def _while_queued(facts: Facts) -> Verdict:
     begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
     if awaits or begin_at:
         return Hold(awaits, begin_at)
-    moments = [job.arrived_at, job.begin_at or 0, facts.queued_again_at]
+    if facts.turn_at is None:
+        return Hold()
+    moments = [job.arrived_at, job.begin_at or 0, facts.queued_again_at, facts.turn_at]
     since = max(*moments, *(ended_at for _, ended_at in facts.dependencies.values()))
     seconds, shuns = attempts.patience(attempt, facts.host) if attempt else attempts.Patience()
     if job.request.max_wait is not None:
