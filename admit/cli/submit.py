@@ -9,13 +9,13 @@ import click
 
 from admit.cli.help import RequestCommand
 from admit.cli.options import (
-    command,
     live_option,
     open_machine,
     refuse_together,
     request_from,
     request_options,
     reservation_option,
+    setting_options,
 )
 from admit.cli.unkillable import in_own_session
 from admit.errors import AdmitError
@@ -36,7 +36,7 @@ class _SubmitCommand(RequestCommand):
         """Take in all of `--dependency=afterok:$ids`, which a shell splits for an array."""
         if any(word.startswith("--dependency") for word in args):
             values = self.make_parser(ctx).parse_args(list(args))[0]
-            typed, words = values.get("dependency"), values.get("words")
+            typed, words = values.get("dependency"), values.get("command")
             if isinstance(typed, str) and isinstance(words, tuple):
                 at, ids = len(args) - len(words), list(itertools.takewhile(_is_an_id, words))
                 if args[at - 1].endswith(typed):
@@ -48,11 +48,12 @@ def _is_an_id(word: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{12}([:,].*)?", word))
 
 
-@command(
-    "Queue a command, print its id, and return. It outlives the terminal.",
+@click.command(
+    short_help="Queue a command, print its id, and return. It outlives the terminal.",
     cls=_SubmitCommand,
     context_settings={"allow_interspersed_args": False},
 )
+@setting_options()
 @repeatable("--on", "HOSTS", "Whichever frees first: node1,node2, any, or here.  [here]")
 @repeatable("--after", "IDS", "Once these have succeeded; else it is skipped.")
 @repeatable("--after-any", "IDS", "Once these have ended, however.")
@@ -66,8 +67,8 @@ def _is_an_id(word: str) -> bool:
 @live_option
 @reservation_option
 @request_options
-@click.argument("words", metavar="COMMAND...", nargs=-1, type=PATH)
-def submit(words: Sequence[str], quiet: bool, follow: bool, as_json: bool, **options: Any) -> int:
+@click.argument("command", metavar="COMMAND...", nargs=-1, type=PATH)
+def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **options: Any) -> int:
     """Queue COMMAND, print its id, and return. It outlives the terminal, and a reboot while queued.
 
     It runs in this folder, with this environment and the code as it is now. With -n 0 it needs no
@@ -89,13 +90,15 @@ def submit(words: Sequence[str], quiet: bool, follow: bool, as_json: bool, **opt
     own = {key: options.pop(key) for key in (*_OWN, *_AS_IN_SBATCH)}
     own["input"] = sys.stdin and sys.stdin.buffer
     own["given"] = [key for key, value in options.items() if value is not None]
-    if not words:
-        words, own["input"] = pinning.command_for_input(own["input"])
+    if not command:
+        command, own["input"] = pinning.command_for_input(own["input"])
     if (options["n"] or "").strip() == "0":
         own["needs_gpu"], options["n"] = False, None
-    request = request_from(options, default_name(words))
+    request = request_from(options, default_name(command))
     with open_machine(quiet) as machine:
-        prepared = submission.prepare_all(machine, words, request, submission.SubmitOptions(**own))
+        prepared = submission.prepare_all(
+            machine, command, request, submission.SubmitOptions(**own)
+        )
         queue = submission.sender_of_all(machine, prepared)
 
         def send(interrupts: Interrupts) -> None:

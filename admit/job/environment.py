@@ -19,14 +19,15 @@ SLURM_JOB = "ADMIT_JOB_SLURM"
 PLACEMENT = VISIBLE, ORDER, LEASE, "CUDA_MPS_PIPE_DIRECTORY"
 """The variables that decide which devices a job may get, and how it is told of them."""
 
+# The patterns are compiled when they are used, since most submissions need none.
 # Set by admit for a job, and untrue of any job that this one submits.
-_OF_THE_ENCLOSING_JOB = re.compile(
+_OF_THE_ENCLOSING_JOB = (
     rf"{VISIBLE}|ADMIT_(LEASE|GPU_UUIDS|GPU_COUNT|MEMORY_BYTES|SWEEP|TRIAL|ATTEMPT|JOB(_.*)?"
     r"|EXIT_STATUS|LOG|RESULT|PORT|ALLOWED_DEVICES)"
 )
 _OF_AN_ENCLOSING_SCRIPT = rf"SLURM.*|(SINGULARITY|APPTAINER)ENV_{VISIBLE}"
 _SLURM_PROGRAMS = r"/jobs-[^/]+/slurm-[0-9a-f]{8}\b"
-_OF_THIS_HOST = re.compile(
+_OF_THIS_HOST = (
     r"(ADMIT|SSH|SLURM|VSCODE|XDG_SESSION)_.*|(CUDA|NVIDIA)_VISIBLE_DEVICES|CUDA_MPS_.*_DIRECTORY"
     r"|HOST|HOSTNAME|HOME|USER|LOGNAME|SHELL|MAIL|KRB5CCNAME|XDG_(RUNTIME_DIR|SEAT|VTNR)"
     r"|DBUS_SESSION_BUS_ADDRESS|(WAYLAND_)?DISPLAY|XAUTHORITY|GPG_TTY"
@@ -41,7 +42,7 @@ def afresh(environment: Mapping[str, str]) -> Environment:
         return dict(environment)  # CUDA_VISIBLE_DEVICES is then the user's own choice
     if SLURM_JOB in environment:
         environment = _without_slurm(environment)
-    return {k: v for k, v in environment.items() if not _OF_THE_ENCLOSING_JOB.fullmatch(k)}
+    return {k: v for k, v in environment.items() if not re.fullmatch(_OF_THE_ENCLOSING_JOB, k)}
 
 
 def _without_slurm(environment: Mapping[str, str]) -> Environment:
@@ -57,12 +58,12 @@ def _without_slurm(environment: Mapping[str, str]) -> Environment:
 
 def travelling(environment: Mapping[str, str]) -> Environment:
     """The variables that go to another host: all but those that describe this one."""
-    return {k: v for k, v in environment.items() if not _OF_THIS_HOST.fullmatch(k)}
+    return {k: v for k, v in environment.items() if not re.fullmatch(_OF_THIS_HOST, k)}
 
 
 def on_arrival(travelled: Mapping[str, str], this_hosts: Mapping[str, str]) -> Environment:
     """A job's environment on the host that it was sent to."""
-    own = {k: v for k, v in afresh(this_hosts).items() if _OF_THIS_HOST.fullmatch(k)}
+    own = {k: v for k, v in afresh(this_hosts).items() if re.fullmatch(_OF_THIS_HOST, k)}
     return travelling(travelled) | own
 
 

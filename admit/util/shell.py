@@ -14,18 +14,19 @@ from typing import NamedTuple
 
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# These are compiled when they are used, since most submissions have no shell to read.
 _PART_OF_A_WORD = (
     r"""'[^']*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\\.|\$\{[^{}]*\}|\(\([^()]*\)\)"""
     r"|[$=<>]\((?:[^()]|\([^()]*\))*\)|[<>]&|&>|[^\s;&|()]"
 )
-_TOKEN = re.compile(rf"#.*|(?P<word>(?s:{_PART_OF_A_WORD})+)|(?P<operator>&&|\|[|&]|[;&|()\n])")
-_HERE_DOCUMENT = re.compile(r"""(?m)<<-?[ \t]*["']?(\w+)["']?.*\n(?s:.*?)^\s*\1$""")
+_TOKEN = rf"#.*|(?P<word>(?s:{_PART_OF_A_WORD})+)|(?P<operator>&&|\|[|&]|[;&|()\n])"
+_HERE_DOCUMENT = r"""(?m)<<-?[ \t]*["']?(\w+)["']?.*\n(?s:.*?)^\s*\1$"""
 _BEFORE_THE_PROGRAM = re.compile(r"[A-Za-z_]\w*\+?=.*|if|then|else|elif|do|while|until|[!{}]", re.S)
-_SYNTAX = re.compile(
+_SYNTAX = (
     r"\b(?:if|then|elif|else|fi|for|select|while|until|do|done|case|in|esac|function)\b"
     r"""|<<|[<>]$|\[\[|\]\]|[(){}`'"\\]|^[|&;]|[|&;]+\s*(?:[|&;]+|$)"""
 )
-_PLAIN_QUOTES = re.compile(r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}""")
+_PLAIN_QUOTES = r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}"""
 _whole_shapes: set[tuple[str, ...]] = set()
 
 
@@ -39,7 +40,7 @@ class SimpleCommand(NamedTuple):
 def simple_commands(text: str) -> list[SimpleCommand]:
     commands: list[SimpleCommand] = []
     words: list[str] = []
-    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub("<<_", text).replace("\\\n", "")):
+    for token in re.finditer(_TOKEN, re.sub(_HERE_DOCUMENT, "<<_", text).replace("\\\n", "")):
         if token["word"]:
             words.append(token["word"])
         elif token["operator"]:
@@ -50,7 +51,7 @@ def simple_commands(text: str) -> list[SimpleCommand]:
 
 def comments(text: str) -> list[str]:
     """The comments that have a line to themselves, in some shell with no here-document."""
-    pairs = itertools.pairwise(token[0] for token in _TOKEN.finditer(f"\n{text}"))
+    pairs = itertools.pairwise(token[0] for token in re.finditer(_TOKEN, f"\n{text}"))
     return [token for before, token in pairs if before == "\n" and token.startswith("#")]
 
 
@@ -105,7 +106,7 @@ def usual_shell() -> str:
 
 def is_whole(line: str) -> bool:
     """Whether the shell can parse a line alone. It is asked once for all lines of one shape."""
-    shape = tuple(_SYNTAX.findall(_PLAIN_QUOTES.sub("_", line)))
+    shape = tuple(re.findall(_SYNTAX, re.sub(_PLAIN_QUOTES, "_", line)))
     if shape and shape not in _whole_shapes:
         words = [usual_shell().encode(), b"-n", b"-c", b"--", line.encode()]
         parsed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)

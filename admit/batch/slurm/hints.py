@@ -16,7 +16,7 @@ FOR_COMMANDS = {
     "sshare": "`admit policy show` has everyone's recent use",
 }
 
-# Slurm's flags; the flag that a command must have for the hint to be true of it; and the hint.
+# Slurm's flags; the flag or argument that a command must have for the hint to be true; the hint.
 _FOR_FLAGS = (
     (
         "--gres --gpus -G --gpus-per-node --gpus-per-task",
@@ -35,8 +35,8 @@ _FOR_FLAGS = (
     ),
     ("--nodes -N", "-n", "a job runs on one host, so leave it out"),
     ("--ntasks --ntasks-per-node", "-n", "a job is one task, and -n is its number of GPUs"),
-    ("--time -t", "--time-limit", "--time-limit ends it after a time with a unit, as in 90m"),
     ("--time -t", "--for", "--for is how long, with a unit, as in 90m"),
+    ("--time -t", "--time-limit", "--time-limit ends it after a time with a unit, as in 90m"),
     ("--job-name -J", "--name", "--name names it"),
     ("--account -A", "--project", "--project says what its hours are for"),
     ("--output -o", "--log", "--log names its log, and takes %j and %x"),
@@ -46,8 +46,8 @@ _FOR_FLAGS = (
     ("--nodelist -w", "--on", "--on chooses hosts"),
     ("--qos --nice", "--priority", "--priority sets its place in the queue"),
     ("--mail-type --mail-user", "--retries", "the setting on_end runs a command when it ends"),
-    ("--chdir -D", "-n", "it runs in this folder, so cd first"),
-    ("--export", "-n", "it has this environment, so put NAME=VALUE before `admit`"),
+    ("--chdir -D", "command", "it runs in this folder, so cd first"),
+    ("--export", "command", "it has this environment, so put NAME=VALUE before `admit`"),
     ("--exclusive", "-n", "its GPUs are its alone, and -n all asks for every one"),
     ("--wait -W", "--follow", "--follow waits for it, and shows its output"),
     ("--parsable", "--log", "it prints nothing but the id anyway, so leave it out"),
@@ -57,7 +57,7 @@ _FOR_FLAGS = (
     ("-a", "--array", "write --array"),
     ("-d", "--dependency", "write --dependency"),
     ("--dependency -d", "--after", "--after ID waits for a job to succeed"),
-    ("--array -a", "-n", "`admit submit --array` and `admit sweep --count` run many"),
+    ("--array -a", "command", "`admit submit --array` and `admit sweep --count` run many"),
     ("--me", "--mine", "write --mine"),
     ("--me -u --user", "--failed", "it is about your own jobs anyway"),
     ("-u", "--user", "write --user"),
@@ -65,6 +65,6 @@ _FOR_FLAGS = (
 
 
 def hint_for(flag: str, known: Collection[str]) -> str | None:
-    """For a flag that a command lacks, given the flags that it has."""
+    """For a flag that a command lacks, given the flags and arguments that it has."""
     rows = (row for row in _FOR_FLAGS if flag in row[0].split() and row[1] in known)
     return next((hint for _, _, hint in rows), None)
