@@ -13,18 +13,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# These are compiled when they are used, since most submissions have no shell to read.
 _PART_OF_A_WORD = (
     r"""'[^']*'|"(?:[^"\\]|\\.)*"|`[^`]*`|\\.|\$\{[^{}]*\}|\(\([^()]*\)\)"""
     r"|[$=<>]\((?:[^()]|\([^()]*\))*\)|[<>]&|&>|[^\s;&|()]"
 )
-_TOKEN = re.compile(rf"#.*|(?P<word>(?s:{_PART_OF_A_WORD})+)|(?P<operator>&&|\|[|&]|[;&|()\n])")
-_HERE_DOCUMENT = re.compile(r"""(?m)<<-?[ \t]*["']?(\w+)["']?.*\n(?s:.*?)^\s*\1$""")
+_TOKEN = rf"#.*|(?P<word>(?s:{_PART_OF_A_WORD})+)|(?P<operator>&&|\|[|&]|[;&|()\n])"
+_HERE_DOCUMENT = r"""(?m)<<-?[ \t]*["']?(\w+)["']?.*\n(?s:.*?)^\s*\1$"""
 _BEFORE_THE_PROGRAM = re.compile(r"[A-Za-z_]\w*\+?=.*|if|then|else|elif|do|while|until|[!{}]", re.S)
-_SYNTAX = re.compile(
+_SYNTAX = (
     r"\b(?:if|then|elif|else|fi|for|select|while|until|do|done|case|in|esac|function)\b"
     r"""|<<|[<>]$|\[\[|\]\]|[(){}`'"\\]|^[|&;]|[|&;]+\s*(?:[|&;]+|$)"""
 )
-_PLAIN_QUOTES = re.compile(r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}""")
+_PLAIN_QUOTES = r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}"""
 _whole_shapes: set[tuple[str, ...]] = set()
 
 
@@ -38,13 +40,29 @@ class SimpleCommand(NamedTuple):
 def simple_commands(text: str) -> list[SimpleCommand]:
     commands: list[SimpleCommand] = []
     words: list[str] = []
-    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub("<<_", text).replace("\\\n", "")):
+    for token in re.finditer(_TOKEN, re.sub(_HERE_DOCUMENT, "<<_", text).replace("\\\n", "")):
         if token["word"]:
             words.append(token["word"])
         elif token["operator"]:
             commands.append(SimpleCommand(words, token["operator"]))
             words = []
     return [*commands, SimpleCommand(words, "")] if words else commands
+
+
+def comments(text: str) -> list[str]:
+    """The comments that have a line to themselves, in some shell with no here-document."""
+    pairs = itertools.pairwise(token[0] for token in re.finditer(_TOKEN, f"\n{text}"))
+    return [token for before, token in pairs if before == "\n" and token.startswith("#")]
+
+
+def as_saved_on_unix(script: bytes) -> bytes:
+    """A script without the byte-order mark and the line endings that an editor on Windows gives it.
+
+    A carriage return that only some lines have may be meant, so it stays unless one is a comment.
+    """
+    script = script.removeprefix(BYTE_ORDER_MARK)
+    is_from_windows = b"\r" in script and re.search(rb"(?m)(\A|^#).*\r$", script)
+    return script.replace(b"\r\n", b"\n") if is_from_windows else script
 
 
 def from_the_program(words: Sequence[str]) -> Sequence[str]:
@@ -88,7 +106,7 @@ def usual_shell() -> str:
 
 def is_whole(line: str) -> bool:
     """Whether the shell can parse a line alone. It is asked once for all lines of one shape."""
-    shape = tuple(_SYNTAX.findall(_PLAIN_QUOTES.sub("_", line)))
+    shape = tuple(re.findall(_SYNTAX, re.sub(_PLAIN_QUOTES, "_", line)))
     if shape and shape not in _whole_shapes:
         words = [usual_shell().encode(), b"-n", b"-c", b"--", line.encode()]
         parsed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
