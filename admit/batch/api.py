@@ -127,7 +127,7 @@ Jobs = Job | str | Iterable[Job | str]
 
 def submit(
     argv: Sequence[str | os.PathLike[str]],
-    n: int | str = 1,
+    n: int | str | None = None,
     *,
     on: str | Iterable[str] = (),
     after: Jobs = (),
@@ -138,12 +138,13 @@ def submit(
     reservation: str | None = None,
     live: bool = False,
     quiet: bool = False,
+    array: str | None = None,
     **request: Any,
-) -> Job:
+) -> Job | Any:
     """Queue a command, to run with this process's folder, environment and present code.
 
     The keywords are the options of `admit submit`, with `reservation` for `--in`. Those of a
-    request, such as `min_mem` and `time_limit`, are as for `acquire`.
+    request, such as `min_mem` and `time_limit`, are as for `acquire`. An array gives a list.
     """
     if isinstance(argv, str | bytes | os.PathLike) or not argv:
         raise BadRequest("argv must be a list of words", 'write ["python", "train.py"]')
@@ -158,6 +159,8 @@ def submit(
         log=None if log is None else os.fspath(log),
         reservation=reservation,
         live=live,
+        array=array,
+        given=[key for key, value in {"n": n, **request}.items() if value is not None],
     )
     request["name"] = request.get("name") or default_name(command)
     request["project"] = project_meant(request.get("project"))
@@ -165,7 +168,9 @@ def submit(
     say = say_nothing if quiet else log_message
     with Machine(load_settings(say), say) as machine, _plain_errors("can't submit the job"):
         prepared = submission.prepare(machine, command, checked, options)
-        return Job(submission.send(machine, *prepared).id, machine.settings, say)
+        queued = submission.sender(machine, prepared)(None)
+    jobs = [Job(job.id, machine.settings, say) for job in queued]
+    return jobs if queued[0].element else jobs[0]
 
 
 def _plain_errors(cause: str) -> contextlib.AbstractContextManager[None]:

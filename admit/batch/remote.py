@@ -119,7 +119,8 @@ class _FarEnd:
 
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)
-        log = logs.open_log(job, logs.Shown(*question.get("shown", ())))
+        wanted = records.from_record(logs.Wanted, question)
+        log = logs.open_log(job, wanted, logs.Shown(*question.get("shown", ())))
         _send(log, question, lambda: logs.has_left(self._lookup, job))
 
     def _do_trial_log(self, question: Record) -> Record:

@@ -11,8 +11,11 @@ from admit.util.declare import flag, option
 @click.argument("job_id", metavar="[ID]", required=False, shell_complete=complete_id)
 @flag("-f --follow", "Go on as it is written, until the job ends.")
 @option("--tail", "N", "Begin with the last N lines.", parse_line_count)
+@flag("--stderr", "The file of an sbatch script's --error instead.")
 @option("--sweep", "NAME", "Take ID for the number of a trial of this sweep.")
-def logs(job_id: str | None, follow: bool, tail: int | None, sweep: str | None) -> None:
+def logs(
+    job_id: str | None, follow: bool, tail: int | None, stderr: bool, sweep: str | None
+) -> None:
     """Show a submitted job's or a trial's output, from whichever machine ran it.
 
     With no ID, it is your newest job, or the sweep's newest trial.
@@ -41,4 +44,4 @@ def logs(job_id: str | None, follow: bool, tail: int | None, sweep: str | None) 
             job = when_present(lookup, lambda: lookup.find(job_id), None)
         else:
             job = lookup.find(job_id)
-        return show_log(lookup, own(job), sys.stdout.buffer, follow, tail)
+        return show_log(lookup, own(job), sys.stdout.buffer, Wanted(follow, tail, stderr))

@@ -9,6 +9,7 @@ import click
 
 from admit.cli.help import RequestCommand
 from admit.cli.options import (
+    after_options,
     live_option,
     open_machine,
     refuse_together,
@@ -55,8 +56,7 @@ def _is_an_id(word: str) -> bool:
 )
 @setting_options()
 @repeatable("--on", "HOSTS", "Whichever frees first: node1,node2, any, or here.  [here]")
-@repeatable("--after", "IDS", "Once these have succeeded; else it is skipped.")
-@repeatable("--after-any", "IDS", "Once these have ended, however.")
+@after_options
 @option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this; %j is its id.  [in ~/.local/state]", type=PATH)
@@ -96,10 +96,8 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
         own["needs_gpu"], options["n"] = False, None
     request = request_from(options, default_name(command))
     with open_machine(quiet) as machine:
-        prepared = submission.prepare_all(
-            machine, command, request, submission.SubmitOptions(**own)
-        )
-        queue = submission.sender_of_all(machine, prepared)
+        prepared = submission.prepare(machine, command, request, submission.SubmitOptions(**own))
+        queue = submission.sender(machine, prepared)
 
         def send(interrupts: Interrupts) -> None:
             standing: list[str] = []

@@ -17,10 +17,10 @@ def test_work_follows_a_sweep_in_a_terminal_only_once_that_has_succeeded(make_ho
     skipped, anyhow = (
         submit(host, "-n0", flag, "s", "true") for flag in ("--after", "--after-any")
     )
-    assert status_of(host, skipped)["reason"].startswith("after sweep/s")
+    assert status_of(host, skipped)["reason"] == "after sweep/s"
     running.send_signal(signal.SIGINT)
     assert "stopped, and trials are left" in host.refuses("wait", "--sweep", "s")
-    becomes(host, skipped, "skipped")
+    assert becomes(host, skipped, "skipped")["reason"] == "sweep/s failed"
     host.admit("wait", anyhow)
 
     running = host.start(*gated(host, 2))

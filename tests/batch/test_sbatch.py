@@ -210,3 +210,15 @@ main()
 def test_refusals(host, line, status, words):
     write(host, "job.sbatch", "#SBATCH --gres=gpu:k80:1 -p a" + " -e ." * ("-n1" in line))
     assert re.search(words, host.refuses(*line.split(), status=status))
+
+
+def test_keywords_win_in_the_library_and_a_retry_takes_up_new_directives(host):
+    text = "#!/bin/sh\n#SBATCH -a 3,4 -G {}\necho $ADMIT_GPU_COUNT $SLURM_JOB_ID\n"
+    write(host, "job.sh", text.format(2))
+    code = "import admit; print(*(job.id for job in admit.submit(['job.sh'], n=1)))"
+    first, second = host.python(code).out.split()
+    host.admit("wait", first, second)
+    assert host.admit("logs", second).out == f"1 {second[:9]}\n"
+    write(host, "job.sh", text.format(0))
+    host.admit("wait", again := host.admit("retry", first).out.strip())
+    assert host.admit("logs", again).out == f"0 {again[:9]}\n"

@@ -40,10 +40,17 @@ class Wanted:
     follow: bool = False
     tail: int | None = None
     """Begin with so many last lines."""
+    stderr: bool = False
+    """The file that has the job's stderr. That is its log, unless it has `#SBATCH --error`."""
 
     @property
     def as_typed(self) -> str:
-        return "-f " * self.follow + f"--tail {self.tail} " * (self.tail is not None)
+        tail = f"--tail {self.tail} " * (self.tail is not None)
+        return "-f " * self.follow + tail + "--stderr " * self.stderr
+
+    def path_for(self, job: FoundJob) -> str | None:
+        path = (self.stderr and job.error_log) or job.log
+        return path and native(path)
 
 
 @dataclass
@@ -58,11 +65,11 @@ class Shown:
         self.size, self.checksum = self.size + len(data), zlib.crc32(data, self.checksum)
 
 
-def show_log(
-    lookup: JobLookup, job: FoundJob, output: BinaryIO, follow: bool, tail: int | None = None
-) -> None:
-    """Write a job's log. With `follow`, wait for the job to start, and go on until it has ended."""
-    wanted = Wanted(follow, tail)
+def show_log(lookup: JobLookup, job: FoundJob, output: BinaryIO, wanted: Wanted) -> None:
+    """Write a job's log. To follow it is to wait for the job to start, and go on until its end."""
+    follow = wanted.follow
+    if job.record and job.record.error_log and not wanted.stderr:
+        lookup.machine.say(f"its errors are in another file; see `admit logs --stderr {job.id}`")
     if follow and not job.has_run and not job.is_over:
         lookup.machine.say(f"{job.id} is queued; its output follows when it starts")
         job = next(now for (now,) in watch(lookup, [job]) if now.has_run or now.is_over)
@@ -81,7 +88,7 @@ def show_log(
         wanted = replace(wanted, tail=None)
 
 
-def end_of_log(lookup: JobLookup, job: FoundJob, lines: int) -> list[str]:
+def end_of_log(lookup: JobLookup, job: FoundJob, lines: int, stderr: bool = False) -> list[str]:
     """The last lines of a job's log, from whichever host has it. Empty if the job has not run.
 
     It raises AdmitError if the log has gone, or its host gives no answer within seconds. The text
@@ -90,7 +97,7 @@ def end_of_log(lookup: JobLookup, job: FoundJob, lines: int) -> list[str]:
     output = io.BytesIO()
     if job.attempt and job.has_run:
         patience = _CONNECT_SECONDS, _LOGIN_SECONDS
-        _show_one_hosts(lookup, job, output, Wanted(tail=lines), Shown(), patience)
+        _show_one_hosts(lookup, job, output, Wanted(tail=lines, stderr=stderr), Shown(), patience)
     return [line.decode(errors="replace") for line in output.getvalue().splitlines()]
 
 
@@ -108,9 +115,9 @@ def _show_one_hosts(
 
     assert job.attempt
     host, say = job.attempt.host, lookup.machine.say
-    is_shared = job.attempt_is_on_disk and os.path.exists(native(job.log or ""))
+    is_shared = job.attempt_is_on_disk and os.path.exists(wanted.path_for(job) or "")
     if lookup.is_here(host) or is_shared:
-        with open_log(job, shown) as log:
+        with open_log(job, wanted, shown) as log:
             show_tail(read_tail(log, wanted), output, say, shown)
             return copy(log, write, (lambda: has_left(lookup, job)) if wanted.follow else None)
     from admit.batch.hosts import ssh
@@ -163,15 +170,15 @@ def show_tail(tail: LogTail | None, output: BinaryIO, say: Say, shown: Shown | N
         shown.size, shown.checksum, shown.start = astuple(tail.shown)
 
 
-def open_log(job: FoundJob, shown: Shown) -> BinaryIO:
+def open_log(job: FoundJob, wanted: Wanted, shown: Shown) -> BinaryIO:
     """The log, from after what has been shown if it has that."""
-    if not job.log:
+    if not (path := wanted.path_for(job)):
         raise AdmitError(f"there is no record of {job.id} here", "check state_dir")
     deadline = time.monotonic() + 2 * (job.ended_at is None)
-    while not os.path.exists(native(job.log)) and time.monotonic() < deadline:
+    while not os.path.exists(path) and time.monotonic() < deadline:
         time.sleep(_PAUSE_SECONDS)  # another host may not see a new file at once
-    with os_error_as(AdmitError, f"can't read {job.log}", "was it deleted?"):
-        log = open(native(job.log), "rb", buffering=0)  # noqa: SIM115 (returned)
+    with os_error_as(AdmitError, f"can't read {path}", "was it deleted?"):
+        log = open(path, "rb", buffering=0)  # noqa: SIM115 (returned)
         found = Shown(start=log.seek(shown.start) if shown.start else 0)
         while data := log.read(min(shown.size - found.size, 1 << 16)):
             found.add(data)

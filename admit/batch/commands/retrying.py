@@ -24,6 +24,8 @@ from admit.batch.hosts.intake import check_folder
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.renaming import adopt_renamed
 from admit.batch.records.sweep_standing import sweep_in
+from admit.batch.slurm.arrays import numbered_ids
+from admit.batch.slurm.directed import as_now_written
 from admit.errors import AdmitError, BadRequest
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh, on_arrival, unpacked
@@ -116,7 +118,8 @@ def retry(
                 submit(other)
         waits = {i: _wait_for(lookup, i, must_succeed, sent) for i, must_succeed in earlier.items()}
         after = tuple(filter(None, waits.values()))
-        job = replace(job, id=new_id(), submitted_at=time.time(), origin=lookup.host)
+        job_id = numbered_ids(lookup.folder, 1)[0] if job.sbatch else new_id()
+        job = replace(job, id=job_id, submitted_at=time.time(), origin=lookup.host)
         job = replace(job, offers=(), after=after, begin_at=None, begin_delay=None, retry_of=old_id)
         job = replace(job, was_after=tuple(i for i, wait in waits.items() if not wait))
         announce = functools.partial(sent.__setitem__, old_id, job)
@@ -159,7 +162,7 @@ def _prepared(
             f"{job.id} is a host's part in a sweep",
             "repeat the `admit sweep` command, which resumes it on the hosts that have stopped",
         )
-    job = changed(job, options.changes)
+    job = changed(job if options.same_code else as_now_written(job), options.changes)
     if job_input:
         environment, stdin = unpacked(job_input.variables), job_input.stdin
     else:

@@ -59,25 +59,6 @@ class SubmitOptions:
     """The request options that the user has set, which win over a script's `#SBATCH` lines."""
 
 
-class Prepared(NamedTuple):
-    """A job that is ready for `send`."""
-
-    job: JobRecord
-    environment: Environment
-    stdin: str | None
-    addresses: tuple[str, ...]
-
-
-def prepare(
-    machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
-) -> Prepared:
-    """`prepare_all`, for a caller that takes only one job."""
-    jobs, *rest = prepare_all(machine, command, request, options)[:4]
-    if len(jobs) > 1:
-        raise BadRequest("that script is an array", "queue it with `admit submit`")
-    return Prepared(jobs[0], *rest)  # type: ignore[arg-type]
-
-
 class Submission(NamedTuple):
     """Jobs that ask for the same, so that one check serves all: one job, or an array."""
 
@@ -89,7 +70,7 @@ class Submission(NamedTuple):
     """To be said once they are queued."""
 
 
-def prepare_all(
+def prepare(
     machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
 ) -> Submission:
     """Make a command's job or array, with this process's folder, code, environment and umask."""
@@ -197,25 +178,17 @@ def send(
 
     `announce` is called as soon as the job is queued. If this raises before then, there is no job.
     """
-    return sender(machine, job, environment, stdin, addresses)(announce)
+    queue = sender(machine, Submission([job], environment, stdin, addresses))
+    return queue(announce and (lambda _: announce()))[0]
 
 
 def sender(
-    machine: Machine,
-    job: JobRecord,
-    environment: Environment,
-    stdin: str | None,
-    addresses: Sequence[str],
-) -> Callable[[Callable[[], None] | None], JobRecord]:
-    """`send` in two steps. This one does what leaves no job behind, however it is ended."""
-    queue = sender_of_all(machine, Submission([job], environment, stdin, addresses))
-    return lambda announce: queue(announce and (lambda _: announce()))[0]
-
-
-def sender_of_all(
     machine: Machine, submission: Submission
 ) -> Callable[[Announce | None], list[JobRecord]]:
-    """Like `sender`, for several jobs. All are queued before any is announced, or else none is."""
+    """`send` in two steps. This one does what leaves no job behind, however it is ended.
+
+    The second queues all the jobs before it announces any, or else queues none.
+    """
     jobs, environment, stdin, addresses, remark = submission
     if addresses:
         _require_redis(machine)

@@ -99,10 +99,19 @@ class FoundJob:
     @property
     def log(self) -> str | None:
         """Its log's path on its host. None with no record, or while that depends on the host."""
-        offers = self.record.offers if self.record else ()
-        hosts = (self.attempt.host,) if self.attempt else self.hosts
-        logs = {offer.log for offer in offers if offer.host in hosts}
+        logs = {offer.log for offer in self._offers}
         return logs.pop() if len(logs) == 1 else None
+
+    @property
+    def error_log(self) -> str | None:
+        """The same for its stderr, if that has a file of its own."""
+        logs = {offer.error_log for offer in self._offers}
+        return logs.pop() if len(logs) == 1 else None
+
+    @property
+    def _offers(self) -> list[model.Offer]:
+        hosts = (self.attempt.host,) if self.attempt else self.hosts
+        return [offer for offer in self.record.offers if offer.host in hosts] if self.record else []
 
     @property
     def hosts(self) -> tuple[str, ...]:

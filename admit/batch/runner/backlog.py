@@ -51,12 +51,12 @@ class Backlog:
         """Ready, and in need of no GPU."""
         self.to_close: dict[str, verdicts.Close] = {}
         self.holds = Holds()
-        self._caps = Caps()
+        self.caps = Caps()
         self.hooks = HookQueue(folder, spool)
         self.to_review: set[str] = set()
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
-        self._dependents: defaultdict[str, set[str]] = defaultdict(set)
+        self.dependents: defaultdict[str, set[str]] = defaultdict(set)
         self._with_posted_ending: set[str] = set()
         self._heard_at: dict[object, tuple[float, str]] = {}
         """When it first heard of each ending on another host, and how the clock was set then."""
@@ -119,11 +119,11 @@ class Backlog:
 
     def _give_turns(self) -> bool:
         """Have the elements reviewed that a cap now lets start. Returns whether any job is due."""
-        if self._caps.has_newcomers:  # an element ahead of those may be on the disk, and unread
+        if self.caps.has_newcomers:  # an element ahead of those may be on the disk, and unread
             self.to_review |= set(self._spool.ids(OPEN)) - self.jobs.keys()
-            self._caps.has_newcomers = False
+            self.caps.has_newcomers = False
         if not self.to_review:
-            self.to_review |= self._caps.give_turns()
+            self.to_review |= self.caps.give_turns()
         return bool(self.to_review)
 
     def review_at(self, moment: float, job_id: str) -> None:
@@ -139,17 +139,17 @@ class Backlog:
         self._with_posted_ending = self._liveness.posted_endings().keys() & self.running.keys()
         self.to_review |= self._with_posted_ending
         elsewhere = {}
-        for job_id in self._dependents.keys() - self.jobs.keys():
-            waiting = (self.jobs[i] for i in self._dependents[job_id] if i in self.jobs)
+        for job_id in self.dependents.keys() - self.jobs.keys():
+            waiting = (self.jobs[i] for i in self.dependents[job_id] if i in self.jobs)
             if job := next(waiting, None):
                 elsewhere[job_id] = next(d.hosts for d in job.after if d.id == job_id)
             else:
-                del self._dependents[job_id]
+                del self.dependents[job_id]
         if elsewhere:
             for found in JobLookup(self._machine).read(elsewhere, tolerate_outage=True).values():
                 if found.is_over:
                     self._ended_elsewhere[found.id] = found.state, found.attempt
-                    self.to_review |= self._dependents.pop(found.id)
+                    self.to_review |= self.dependents.pop(found.id)
 
     def review(self, job_id: str) -> None:
         """Gather a job's facts, and carry out the verdict on them."""
@@ -185,7 +185,7 @@ class Backlog:
         match verdict:
             case verdicts.Hold(awaits, moment):
                 for dependency in awaits:
-                    self._dependents[dependency].add(job_id)
+                    self.dependents[dependency].add(job_id)
                 self.review_at(moment or math.inf, job_id)
             case verdicts.Queue(since, moment, avoidance):
                 self.groups.add(facts, since, avoidance)
@@ -199,8 +199,8 @@ class Backlog:
                     self._liveness.cancel_claim(claim_to_cancel)
                 self._liveness.end_orphan_if_due(job, attempt, facts.is_cancelled)
             case verdicts.Retire():
-                self._caps.remove(job_id)
-                self.to_review |= self._dependents.pop(job_id, set())
+                self.caps.remove(job_id)
+                self.to_review |= self.dependents.pop(job_id, set())
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
                     self._forget(job_id)
@@ -267,7 +267,7 @@ class Backlog:
             facts,
             dependencies={i: (state, self._ended_at(i, last)) for i, (state, last) in endings},
             queued_again_at=self._ended_at(job.id, latest) if latest else 0.0,
-            turn_at=self._caps.turn_of(job),
+            turn_at=self.caps.turn_of(job),
             is_held_up=job.request.max_wait is not None and self.groups.is_held_up(facts),
         )
 
@@ -291,7 +291,7 @@ class Backlog:
             return None
         if job := self._spool.record(job_id):
             self.jobs[job_id] = job
-            self._caps.add(job)
+            self.caps.add(job)
         else:
             self._machine.say(f"the record of {job_id} is damaged, so it can't be run")
             self._spool.close(job_id)
@@ -318,6 +318,6 @@ class Backlog:
         self.attempts.pop(job_id, None)
         self.reviewed.pop(job_id, None)
         self.holds.pop(job_id, None)
-        self._caps.remove(job_id)
+        self.caps.remove(job_id)
         self._liveness.forget(job_id)
         self._reporter.forget(job_id)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from admit.batch.records.sweep_standing import as_shown
 from admit.batch.runner.backlog import Backlog
 from admit.model.job import QUEUED, JobRecord
 from admit.model.runner_notice import HeldJobs
@@ -44,10 +45,12 @@ class HeldSummary:
             attempt = backlog.attempts.get(job.id)
             if job.id in backlog.elsewhere or (attempt and attempt.state != QUEUED):
                 continue
-            awaits = [d.id for d in job.after if job.id in backlog._dependents.get(d.id, ())]
+            awaits = [d.id for d in job.after if job.id in backlog.dependents.get(d.id, ())]
             begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
             if awaits or begin_at:
                 yield Held(job, awaits, begin_at)
+            elif job.element and backlog.caps.turn_of(job) is None:
+                yield Held(job, cap=job.element.cap)
 
 
 def sum_up(every: Iterable[Held]) -> tuple[HeldJobs, ...]:
@@ -81,7 +84,7 @@ def _row(held: Held, count: int) -> HeldJobs:
         count=count,
         name=job.name,
         wants=_wants(job),
-        after=tuple(held.awaits[:_MOST_AWAITED]),
+        after=tuple(map(as_shown, held.awaits[:_MOST_AWAITED])),
         after_count=len(held.awaits),
         begin_at=held.begin_at,
         cap=held.cap,

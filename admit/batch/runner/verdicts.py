@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from admit.admission.fallback import falls_back
 from admit.admission.request_context import Avoidance
+from admit.batch.records.sweep_standing import as_shown
 from admit.batch.runner import attempts
 from admit.errors import AdmitError, Impossible, Unavailable
 from admit.model import job as model
@@ -190,7 +191,7 @@ def _while_queued(facts: Facts) -> Verdict:
         state, _ = facts.dependencies.get(dependency.id, (model.DONE, 0))
         if dependency.must_succeed and state != model.DONE:
             how = "failed" if state == model.FAILED else f"was {state}"
-            return Close(model.SKIPPED, f"{dependency.id} {how}")
+            return Close(model.SKIPPED, f"{as_shown(dependency.id)} {how}")
     awaits = tuple(d.id for d in job.after if d.id not in facts.dependencies)
     begin_at = job.begin_at if job.begin_at and job.begin_at > now else None
     if awaits or begin_at:
