@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from admit import release
 from admit.admission.environment import job_variables
 from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
+from admit.admission.meter import Meter
 from admit.admission.outgrown import ShareWatch
 from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import RUNNING, StandIn
@@ -31,6 +32,7 @@ from admit.model.claim import PREEMPTED, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.model.usage import Usage
 from admit.util.files import writing
 from admit.util.text import say_nothing
 from admit.util.threads import start_thread
@@ -72,8 +74,9 @@ class Holder:
     `keep` starts up to four threads. `keeper` renews the lease, restores deleted files, reports to
     the stand-in and hears of a cancellation or a preemption. `limit` and `idle` watch the job's
     limits, and `share` its memory. The keeper later starts `strays`, which looks for the job on
-    other devices. None of them ends the job itself: that is for `end_job`. The public methods are
-    safe from any thread, and `_lock` guards the claim's file, its bell and the stand-in.
+    other devices, and `begin` starts `meter`. None of them ends the job itself: that is for
+    `end_job`. The public methods are safe from any thread, and `_lock` guards the claim's file, its
+    bell and the stand-in.
     """
 
     def __init__(self, machine: Machine, file: ClaimFile, bell: Bell, terms: Terms) -> None:
@@ -87,6 +90,7 @@ class Holder:
         self._job: tuple[str, tuple[int, ...]] = RUNNING, ()
         self._session = 0
         self._shares: ShareWatch | None = None
+        self._meter: Meter | None = None
         claim, (policy, inherited, everything) = file.claim, terms
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
@@ -172,12 +176,17 @@ class Holder:
         if self._stop():
             self._file.close()
 
-    def begin(self, pid: int, session: int | None = None) -> None:
-        """Record the job's pid, and start the stand-in. `session` defaults to this process's."""
+    def begin(self, pid: int, session: int | None = None) -> Meter:
+        """Record the job's pid, and start its stand-in and its meter.
+
+        `session` defaults to this process's.
+        """
         self._job, self._session = (RUNNING, (pid,)), session or os.getsid(0)
         with self._lock, contextlib.suppress(OSError):
             self._file.amend(pid=pid, has_stand_in=True)
         self._begun.set()
+        self._meter = Meter(self._machine.settings, pid, self.claim, self.devices, self._note_usage)
+        return self._meter
 
     def command_ended(self, ending: str, pids: Iterable[int]) -> None:
         """Tell the stand-in how the command ended, and which of the job's processes go on."""
@@ -200,6 +209,8 @@ class Holder:
 
     def abandon(self) -> None:
         """Stop holding, and leave the claim to its deadline or to its stand-in."""
+        if self._meter:
+            self._meter.finish()
         with self._lock:
             if self._kept:
                 self._start_stand_in()  # the keeper may not have got to it yet
@@ -214,12 +225,13 @@ class Holder:
 
         `on_unlocked` is called when the folder shows them free, without waiting for Redis.
         """
-        machine = self._machine
+        machine, usage = self._machine, self._meter.finish() if self._meter else None
         with self._lock:
             if not self._stop():
                 return
+            ended_at = clock_steps.now_for(self.claim)
             with contextlib.suppress(OSError):  # if Redis is down, another process reads it
-                self._file.amend(ended=ending, ended_at=clock_steps.now_for(self.claim))
+                self._file.amend(ended=ending, ended_at=ended_at, usage=usage)
             self._file.unlock()
             self._file.close()
         on_unlocked()
@@ -242,6 +254,11 @@ class Holder:
         with self._lock, contextlib.suppress(OSError):
             if not self.over and not self.claim.being_ended:
                 self._file.amend(being_ended=ending)
+
+    def _note_usage(self, usage: Usage) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            if not self.over:
+                self._file.amend(usage=usage)  # the next renewal takes it to Redis
 
     def _warn(self, warning: str | None) -> None:
         with self._lock, contextlib.suppress(OSError):

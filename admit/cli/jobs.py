@@ -11,7 +11,8 @@ from admit.util.moments import parse_since
 @option("--since", "TIME", "Leave out what ended before then.  [7d]", parse_since, default="7d")
 @flag("--json as_json", "Print JSON.")
 def jobs(ids: tuple[str, ...], failed: bool, since: float, as_json: bool) -> None:
-    """List your submitted jobs, oldest first. Given an ID or a name, show that job in full.
+    """List your submitted jobs, oldest first. Given an ID or a name, show that job in full:
+    what it asked for, got and used, why it ended, its result, and what to change.
 
     It also restarts the process that holds your queued jobs, if that was killed or rebooted away.
 
@@ -26,7 +27,7 @@ def jobs(ids: tuple[str, ...], failed: bool, since: float, as_json: bool) -> Non
     from admit.cli.render.watching import print_json
 
     with open_machine() as machine:
-        found = list_jobs(machine, ids, since, failed)
+        found = list_jobs(machine, ids, since, failed, may_be_polled=as_json)
     if as_json:
         print_json(lambda: {"jobs": found}, 0)
     else:

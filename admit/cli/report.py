@@ -36,7 +36,7 @@ def report(
     as_json: bool,
     as_csv: bool,
 ) -> None:
-    """Show GPU-hours leased and active, waits, and how leases ended, across the pool.
+    """Show GPU-hours leased and active, mean utilisation, waits, and how leases ended, pool-wide.
 
     Leased hours include preemptible ones, which also have a column if there are any.
     Active hours are known only for hosts that run admit-exporter. History goes back as far as the
@@ -46,6 +46,7 @@ def report(
     Examples:
       admit report --since 30d --by host
       admit report --since 2026-01 --until 2026-02 --by project,user --csv > january.csv
+      admit report --by user,name
       admit report --since 1d --leases
       admit report --events
     """

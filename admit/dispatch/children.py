@@ -14,6 +14,7 @@ from admit.errors import AdmitError, Shortage
 from admit.job.command import Command
 from admit.util import pickles, processes
 from admit.util.programs import TRIAL_PARENT, python_command
+from admit.util.reaping import Spent, spent_by
 from admit.util.spawning import detach
 
 
@@ -22,8 +23,11 @@ class Child(Protocol):
 
     pid: int
 
-    def wait(self) -> int | None:
-        """Its status, which is negative for a signal. None if that is lost, or means nothing."""
+    def wait(self) -> tuple[int | None, Spent | None]:
+        """Its status, and what it spent.
+
+        The status is negative for a signal, and None if it is lost or means nothing.
+        """
 
     def note_ending(self) -> None:
         """From any thread: admit is about to end it, so no exit status means success."""
@@ -49,8 +53,8 @@ class OwnChild:
         self._process = command.start(environment, **options)
         self.pid = self._process.pid
 
-    def wait(self) -> int | None:
-        return parent.status_of(self.pid, 0)
+    def wait(self) -> tuple[int | None, Spent | None]:
+        return parent.status_of(self.pid, 0), spent_by(self.pid)
 
     def note_ending(self) -> None:
         """Nobody else would take its exit status."""
@@ -120,13 +124,13 @@ class _ParentsChild:
     def __init__(self, channel: socket.socket, pid: int, identity: str | None) -> None:
         self._channel, self.pid, self._identity = channel, pid, identity
 
-    def wait(self) -> int | None:
+    def wait(self) -> tuple[int | None, Spent | None]:
         with contextlib.suppress(OSError, EOFError):
-            status: int | None = pickles.receive(self._channel)
-            return status
+            status, spent = pickles.receive(self._channel)
+            return status, spent
         while processes.is_alive(self._identity):  # its parent has been killed
             time.sleep(0.2)
-        return None
+        return None, None
 
     def note_ending(self) -> None:
         with contextlib.suppress(OSError):

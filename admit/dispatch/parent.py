@@ -3,8 +3,9 @@
 Only a process's parent gets its exit status. This one is small and has a session of its own, so it
 outlives a sweep that is killed, and then carries out each trial's `Will`.
 
-Each trial has a socket. The sweep sends an `Order`, and gets the pid and later the status. It may
-send `ENDING`, and at last sends `RECORDED`. If the socket closes without that, the sweep is dead.
+Each trial has a socket. The sweep sends an `Order`, and gets the pid, and later the status with
+what was spent. It may send `ENDING`, and at last sends `RECORDED`. If the socket closes without
+that, the sweep is dead.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ from admit.errors import AdmitError, Shortage
 from admit.job.command import Command
 from admit.util import processes
 from admit.util.pickles import receive, send
+from admit.util.reaping import spent_by
 
 ENDING, RECORDED = b"e", b"r"
 PROCESS_NAME = "gpu-trials"
@@ -130,8 +132,9 @@ class _Parent:
                 trial.is_cut_short |= signal.SIGTERM in numbers
                 trial.status = status_of(trial.process.pid, os.WNOHANG)
                 if trial.status is not None and trial.channel:
+                    status = None if trial.is_cut_short else trial.status
                     with contextlib.suppress(OSError):
-                        send(trial.channel, None if trial.is_cut_short else trial.status)
+                        send(trial.channel, (status, spent_by(trial.process.pid)))
 
     def _hear(self, trial: _Trial, channel: socket.socket) -> None:
         said = b""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from admit.admission.holder import Holder
+from admit.admission.meter import Meter
 from admit.claims.attribution import variable_of
 from admit.dispatch.children import Child, Spawn
 from admit.job.command import Command
@@ -67,12 +68,15 @@ class TrialProcess:
         self._pid = child.pid
         self._unreaped[self._pid] = self._holder
         if self._holder:
-            self._holder.begin(self._pid, session=self._pid)
+            self._meter = self._holder.begin(self._pid, session=self._pid)
+        else:
+            self._meter = Meter(self._settings, self._pid)
 
     def wait(self, say: Say) -> Outcome:
         """Wait for the command, and for what it left running. It names those to `say`."""
         assert self._child
-        cleanly = (status := self._child.wait()) == 0
+        status, spent = self._child.wait()
+        cleanly = status == 0
         if status in BY_SIGTERM:  # at a shutdown, the sweep's own signal may be a moment behind
             self._has_been_asked.wait(SHUTDOWN_SKEW_SECONDS)
         pause, name_at = 0.01, time.monotonic() + LINGER_SECONDS
@@ -85,10 +89,11 @@ class TrialProcess:
         if self._left:
             say(f"{self._left} detached from the trial, and has no lease from now on")
         del self._unreaped[self._pid]
+        usage = self._meter.finish(spent)
         lost = INTERRUPTED, "its parent process was ended, so it is not known to have finished"
         if cause := self._asked_to_end or (lost if status is None else None):
-            return Outcome(cause[0], -signal.SIGKILL if status is None else status, cause[1])
-        return Outcome("failed" if status else "finished", status or 0)
+            return Outcome(cause[0], -signal.SIGKILL if status is None else status, cause[1], usage)
+        return Outcome("failed" if status else "finished", status or 0, usage=usage)
 
     def let_go(self) -> None:
         """Call this once what `wait` returned has been recorded."""
@@ -146,6 +151,7 @@ class TrialProcess:
             from admit.job import tree
 
             left = self._members.left_running(cleanly, bool(self._asked_to_end), self._holder)
+            self._meter.follow(process.pid for process in left)
             self._left, self._gone = tree.names(left or self._members.everyone()), not left
         return self._gone
 

@@ -23,6 +23,12 @@ def _monitor() -> "Monitor":
     return Monitor()
 
 
+def _read_load(*question: Any) -> object:
+    from admit.gpu.load import read_load  # a job starts sooner without
+
+    return read_load(*question)
+
+
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "start": nvml.start,
     "count": nvml.gpu_count,
@@ -31,6 +37,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "gpu": nvml.read_gpu,
     "links": nvml.read_links,
     "work": nvml.read_work,
+    "load": _read_load,
     "persistence": nvml.read_persistence,
     "is_wsl": lambda: nvml.system.is_wsl(),
     "rest": lambda: None,

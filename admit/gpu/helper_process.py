@@ -126,6 +126,12 @@ class HelperProcess:
                 pipe.close()
             self._killed.append(process)
 
+    def interrupt(self) -> None:
+        """From any thread: kill the helper, so that a question to it fails now."""
+        if (process := self._process) and process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
     def reap(self, seconds: float = 1.0) -> None:
         """Give killed helpers a moment to go, so that they leave no zombie."""
         for process in self._killed:

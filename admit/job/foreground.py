@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from admit.admission.holder import Holder
+from admit.admission.meter import Meter
 from admit.claims.attribution import pids_under
 from admit.job import preload
 from admit.job.command import Command
@@ -24,6 +25,7 @@ from admit.machine.machine import Machine
 from admit.model.outcome import Outcome
 from admit.model.timings import LINGER_SECONDS
 from admit.util.files import present_umask
+from admit.util.reaping import Spent, spent_of
 from admit.util.text import Say
 from admit.util.units import format_duration
 
@@ -55,6 +57,7 @@ class Supervisor:
         self._holder: Holder | None = None
         self._kill_after = kill_after
         self._status: int | None = None
+        self._spent = Spent()
         self._asked_to_end: tuple[str, str] | None = None
         self._ending: Ending | None = None
         self._watched = {*interrupts.caught, signal.SIGCHLD, signal.SIGWINCH}
@@ -96,7 +99,9 @@ class Supervisor:
             os.kill(self._job.pid, number)
         if holder:
             self._holder = holder
-            holder.begin(self._job.pid)
+            self._meter = holder.begin(self._job.pid)
+        else:
+            self._meter = Meter(self._settings, self._job.pid)
         return self._job.pid
 
     def has_been_terminated(self, within: float = 0.0) -> bool:
@@ -131,20 +136,22 @@ class Supervisor:
         assert self._status is not None
         if self._may_have_more():
             self._wait_for_background(may_leave and not self._status)
+        usage = self._meter.finish(self._spent)
         if self._ending is None or not self._asked_to_end:
-            return Outcome("failed" if self._status else "finished", self._status)
+            return Outcome("failed" if self._status else "finished", self._status, usage=usage)
         ending, why = self._asked_to_end
-        return Outcome(ending, self._status if ending == "cancelled" else LIMIT_STATUS, why)
+        return Outcome(ending, self._status if ending == "cancelled" else LIMIT_STATUS, why, usage)
 
     def _reap(self) -> bool:
         """Collect whatever has ended, and say whether any child is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG | _THIS_THREADS_CHILDREN)
+                pid, status, usage = os.wait4(-1, os.WNOHANG | _THIS_THREADS_CHILDREN)
             except ChildProcessError:
                 return False
             if not pid:
                 return True
+            self._spent = self._spent.plus(spent_of(usage))
             if pid == self._job.pid:
                 self._status = self._job.returncode = os.waitstatus_to_exitcode(status)
 
@@ -161,6 +168,7 @@ class Supervisor:
         while self._may_have_more() and (
             left := members.left_running(cleanly, bool(self._ending), self._holder)
         ):
+            self._meter.follow(process.pid for process in left)
             has_lingered = time.monotonic() >= name_at and self._ending is None
             if has_lingered and may_leave and not members.at_work(with_loading=False):
                 names = tree.names(left)

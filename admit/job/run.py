@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from admit.job.port import Port
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.model.request import Request
+from admit.model.usage import Usage
+from admit.views.advice import closing_line
 
 
 class Start(NamedTuple):
@@ -60,11 +63,15 @@ def supervise(
 
         machine.helper.reap()
         # The stand-in can see the job out, but it does not reclaim an idle one.
+        began = time.monotonic()
         outcome = supervisor.wait(may_leave=not holder.idle_timeout)
         if supervisor.left_running:
             holder.abandon()
         else:
             holder.release(outcome.ending)
+            usage, seconds = outcome.usage or Usage(), time.monotonic() - began
+            if waste := closing_line(request, holder.devices, usage, seconds):
+                machine.say(waste)
         if supervisor.daemons:
             machine.say(f"{supervisor.daemons} detached from the job, and has no lease from now on")
         return outcome.status

@@ -83,6 +83,9 @@ class Takeover:
         bell: Bell | None = None
         begun = self._ending_begun()
         while self._is_at_work(ending is not None):
+            if self._claim.usage:  # nobody measures the rest of the job
+                self._claim = replace(self._claim, usage=None)
+                self._amend(usage=None)
             with contextlib.suppress(AdmitError):  # `admit cancel` looks for a listener
                 bell = bell or self._machine.folder.new_bell(self._claim.id)
             self._mark(None if self._state == "finished" else "orphaned")

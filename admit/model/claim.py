@@ -7,6 +7,7 @@ from typing import Any
 
 from admit.model.request import Request
 from admit.model.standing import Standing
+from admit.model.usage import Usage
 from admit.util import records
 from admit.util.records import GROUP, Record, observed
 
@@ -166,6 +167,8 @@ class Claim:
     ended: str | None = None
     """How it ended: one of `ENDINGS`."""
     ended_at: float | None = None
+    usage: Usage | None = None
+    """What its job has used: lately while it runs, and in all once it has ended."""
 
     # The leases around it
     ancestors: tuple[str, ...] = ()

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Usage:
     gpu_memory_peak_bytes: int | None = None
+    """On any one of its devices."""
     gpu_utilization_ratio: float | None = None
-    """The mean."""
+    """The mean, over its time and its devices."""
     host_memory_peak_bytes: int | None = None
     cpu_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        """With this, one read from a record has all four keys in `vars`, and so in its JSON."""

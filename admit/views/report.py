@@ -11,12 +11,14 @@ from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
+from admit.model.usage import Usage
 from admit.store.history import history_begins, migrate, read_activities, read_history
 from admit.util.parsing import named, one_of
 from admit.views.period import Period
 
 RUNNING = "running"
 GROUPINGS = "user", "project", "host", "name"
+_UNKNOWN = Usage()
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Row:
     """The part of the leased hours that was preemptible, whether or not it was preempted."""
     keys: dict[str, str]
     """The parts of `key`, by what each is. Empty for the total."""
+    gpu_utilization_ratio: float | None
+    """The mean, over the leased hours of the leases that have one."""
 
 
 class LeaseRow(NamedTuple):
@@ -64,6 +68,8 @@ class LeaseRow(NamedTuple):
     preemptible: bool
     job: str | None
     sweep: str | None
+    usage: Usage
+    """That of the whole lease."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,7 @@ def _lease_row(record: LeaseRecord, period: Period) -> LeaseRow | None:
         preemptible=claim.request.preemptible,
         job=claim.job,
         sweep=claim.sweep,
+        usage=claim.usage or _UNKNOWN,
     )
 
 
@@ -197,4 +204,14 @@ def _row(key: str, keys: dict[str, str], leases: Sequence[LeaseRow]) -> Row:
         endings=dict.fromkeys((RUNNING, *ENDINGS), 0) | Counter(lease.ending for lease in leases),
         preemptible_gpu_hours=sum((x.leased_gpu_hours for x in leases if x.preemptible), 0.0),
         keys=keys,
+        gpu_utilization_ratio=_mean_utilization(leases),
     )
+
+
+def _mean_utilization(leases: Iterable[LeaseRow]) -> float | None:
+    hours = busy_hours = 0.0
+    for lease in leases:
+        if (ratio := lease.usage.gpu_utilization_ratio) is not None:
+            hours += lease.leased_gpu_hours
+            busy_hours += lease.leased_gpu_hours * ratio
+    return busy_hours / hours if hours else None

@@ -2,27 +2,37 @@
 
 import contextlib
 import functools
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from admit.batch.commands.job_report import Reports, result_here, usage_with_no_claim
 from admit.batch.hosts.revival import heard_runners, revive_elsewhere, revive_here
 from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
 from admit.batch.records.tidy import tidy_if_due
+from admit.batch.runner.attempts import has_run_out_of_memory
 from admit.errors import AdmitError, StoreDown
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
 from admit.model.code import Code
+from admit.model.device import Device
 from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
 from admit.model.policy import Policy
+from admit.model.request import Request
 from admit.model.runner_notice import RunnerNotice
+from admit.model.usage import Usage
 from admit.planner import queue
+from admit.util import records
 from admit.util.moments import format_moment
 from admit.util.portable_text import native
+from admit.util.text import printable
+from admit.util.units import format_duration, format_size
 from admit.util.users import current_user
 from admit.views.recent_use import pool_policy
+from admit.views.running_usage import running_usage
 
 _MOST_NAMED = 3
 _MOST_LOOKED_AT = 100
@@ -30,7 +40,21 @@ _MOST_LOOKED_AT = 100
 
 
 @dataclass(frozen=True)
+class GrantedDevice:
+    uuid: str
+    label: str
+    name: str | None
+    memory_total_bytes: int | None
+
+    @staticmethod
+    def of(device: Device) -> "GrantedDevice":
+        return GrantedDevice(device.uuid, device.label, device.name, device.memory_total)
+
+
+@dataclass(frozen=True)
 class JobStatus:
+    """The fields that have a default are given only for a job that was asked about by id."""
+
     id: str
     name: str
     state: str
@@ -56,6 +80,16 @@ class JobStatus:
     retry_of: str | None
     retried_as: str | None
     """The retry that has taken its place."""
+    usage: Usage
+    """That of its latest attempt."""
+    result: records.Record | None
+    """What it wrote to `$ADMIT_RESULT`. A listing has only those on this disk."""
+    result_error: str | None
+    asked_for: str | None = None
+    devices: list[GrantedDevice] | None = None
+    advice: list[str] | None = None
+    log_end: list[str] | None = None
+    """The last lines of a failed or lost job."""
 
 
 class Describer:
@@ -72,6 +106,7 @@ class Describer:
         attempt, record = job.attempt, job.record
         # The figures of an attempt that is to be followed by another are not the job's.
         last = attempt if attempt and attempt.state != QUEUED and not attempt.is_starting else None
+        result, result_error = result_here(self._lookup, job)
         return JobStatus(
             id=job.id,
             name=job.summary.name,
@@ -93,7 +128,35 @@ class Describer:
             code=self._code(job),
             retry_of=job.summary.retry_of,
             retried_as=retry.id if (retry := self._retries.get(job.id)) else None,
+            usage=(last and (last.usage or self._usage_so_far(job))) or Usage(),
+            result=result,
+            result_error=result_error,
         )
+
+    def in_full(self, job: FoundJob, reports: Reports) -> JobStatus:
+        status, found = self.describe(job, with_position=True), reports.findings[job.id]
+        usage = (job.state == RUNNING and found.usage) or status.usage
+        seconds = (status.ended_at or time.time()) - status.started_at if status.started_at else 0
+        return replace(
+            status,
+            usage=usage,
+            result=records.loads(found.result) if found.result else None,
+            result_error=found.result_error,
+            asked_for=_in_words(found.request, found.needs_gpu) if found.request else None,
+            devices=(status.started_at and list(map(GrantedDevice.of, found.devices))) or None,
+            advice=reports.advice(job, usage, seconds),
+            log_end=list(map(printable, found.log_end)),
+        )
+
+    def _usage_so_far(self, job: FoundJob) -> Usage | None:
+        if job.state == RUNNING and job.attempt and job.attempt.claim:
+            return self._running_usage.get(job.attempt.claim)
+        return usage_with_no_claim(self._lookup, job)
+
+    @functools.cached_property
+    def _running_usage(self) -> dict[str, Usage]:
+        attempts = (job.attempt for job in self._known.values() if job.state == RUNNING)
+        return running_usage(self._machine, {a.claim for a in attempts if a and a.claim})
 
     def counts_as_failed(self, job: FoundJob) -> bool:
         return job.state in (FAILED, SKIPPED, LOST) and job.id not in self._retries
@@ -132,6 +195,8 @@ class Describer:
             return "it is starting"
         if held := self._held_by(job) or self._held_by_a_file(job):
             return held
+        if job.attempt and has_run_out_of_memory(job.attempt):
+            return job.attempt.reason
         if waits := [claim for claim in self._waiters if claim.job == job.id and claim.reason]:
             several = len(job.hosts) > 1
             return " | ".join(f"{f'{c.host}: ' * several}{c.reason}" for c in waits)
@@ -230,6 +295,25 @@ class Describer:
         return set()
 
 
+def _in_words(request: Request, needs_gpu: bool) -> str:
+    """What a job has asked for, as in `2 GPUs, --min-mem 40G --time-limit 2h`."""
+    options = {
+        "devices": ",".join(request.devices or ()),
+        "exclude": ",".join(request.exclude),
+        "model": request.model,
+        "min-mem": request.min_mem and format_size(request.min_mem),
+        "mig": request.mig,
+        "priority": request.priority != "normal" and request.priority,
+        "time-limit": request.time_limit and format_duration(request.time_limit),
+        "idle-timeout": request.idle_timeout and format_duration(request.idle_timeout),
+        "fallback": request.fallback,
+        "project": request.project,
+    }
+    words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
+    words += ["--preemptible"] * request.preemptible
+    return ", ".join(filter(None, [request.wants() if needs_gpu else "no GPU", shlex.join(words)]))
+
+
 def _after_an_attempt(job: FoundJob) -> str | None:
     if not (last := job.attempt):
         return None
@@ -276,9 +360,12 @@ class _HostQueue:
 
 
 def list_jobs(
-    machine: Machine, typed: Sequence[str], since: float, only_failed: bool
+    machine: Machine, typed: Sequence[str], since: float, only_failed: bool, may_be_polled: bool
 ) -> list[JobStatus]:
-    """The jobs named or, with none, those not over by `since`. It restarts their runners first."""
+    """The jobs named or, with none, those not over by `since`. It restarts their runners first.
+
+    With `may_be_polled`, it spares the login that would tell which devices a job elsewhere runs on.
+    """
     lookup = JobLookup(machine)
 
     def read() -> list[FoundJob]:
@@ -294,9 +381,13 @@ def list_jobs(
         tidy_if_due(machine)
     has_failure = any(job.is_over and job.state != DONE for job in jobs)
     describer = Describer(lookup, lookup.everything() if typed and has_failure else jobs)
-    return [
-        describer.describe(job, with_position=bool(typed))
+    shown = [
+        job
         for job in jobs
         if typed or not job.is_over or (job.ended_at or job.summary.submitted_at) >= since
         if not only_failed or describer.counts_as_failed(job)
     ]
+    if not typed:
+        return list(map(describer.describe, shown))
+    reports = Reports(lookup, shown, may_be_polled)
+    return [describer.in_full(job, reports) for job in shown]

@@ -16,6 +16,10 @@ from admit.model.timings import AT_ONCE_SECONDS
 from admit.util.mounts import is_same_folder
 
 MOST_FALSE_STARTS = 30
+OUT_OF_MEMORY = "it ran out of GPU memory"
+_AWAITS_A_LARGER_CARD = f"{OUT_OF_MEMORY}, so it waits for a larger card"
+_NEVER_FITTED_SECONDS = 600.0
+"""A job that runs out of memory sooner would do so again. A later failure may be bad luck."""
 _MOST_FAILURES_KEPT = 8
 _HEAD_START_SECONDS = 2.0
 """For the host on which it has failed, since another card there comes before another host."""
@@ -67,9 +71,35 @@ def ended(
         ending=outcome.ending,
         exit_status=outcome.exit_status,
         signal=outcome.signal,
+        usage=outcome.usage,
         failures=(*attempt.failures, *failure)[-_MOST_FAILURES_KEPT:],
         hosts=attempt.hosts if at_once else _seeing_its_folder(job, attempt),
     )
+
+
+def out_of_memory(
+    job: JobRecord, attempt: Attempt, seconds: float, too_small: tuple[str, ...] | None
+) -> Attempt:
+    """A failed attempt, once its log has shown that it ran out of GPU memory after so long.
+
+    Work that never fitted is not retried on a card of that size. `too_small` has this host's
+    devices that are no larger, or is None if it has no larger one. A share is retried as usual,
+    since a neighbour may have taken its memory.
+    """
+    attempt = replace(attempt, reason=OUT_OF_MEMORY)
+    if attempt.is_last or job.request.share or seconds >= _NEVER_FITTED_SECONDS:
+        return attempt
+    if too_small:
+        failures = *attempt.failures[:-1], replace(attempt.failures[-1], devices=too_small)
+        return replace(attempt, reason=_AWAITS_A_LARGER_CARD, failures=failures)
+    if _other_takers(attempt, attempt.host):
+        return replace(attempt, declined_by=(*attempt.declined_by, attempt.host))
+    why = f"{OUT_OF_MEMORY}, and was not retried on a card of the same size"
+    return replace(attempt, state=model.FAILED, reason=why)
+
+
+def has_run_out_of_memory(attempt: Attempt | None) -> bool:
+    return bool(attempt and (attempt.reason or "").startswith(OUT_OF_MEMORY))
 
 
 def lost(job: JobRecord, attempt: Attempt, why: str, is_cancelled: bool) -> Attempt:
@@ -129,6 +159,8 @@ def patience(last: Attempt, host: str) -> Patience:
         return Patience()
     if last.host != host:
         return Patience(_HEAD_START_SECONDS)
+    if last.reason == _AWAITS_A_LARGER_CARD:
+        return Patience(_LONGEST_PATIENCE, last.failures[-1].devices)
     seconds, suspects = _BRIEF_PATIENCE, set(last.failures[-1].devices)
     for failure in last.failures:
         suspects &= set(failure.devices)

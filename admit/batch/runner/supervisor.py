@@ -19,13 +19,16 @@ from admit.admission.holder import Holder
 from admit.admission.limits import end_at_time_limit
 from admit.batch.hosts import launch
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.granted import note_devices
 from admit.batch.records.life import BEAT_SECONDS, Life
+from admit.batch.records.log_end import log_end
 from admit.batch.records.spool import Spool
 from admit.batch.runner import attempts
 from admit.batch.runner.launching import Launching, NoLog
 from admit.claims import notices
 from admit.errors import AdmitError, ConfigError, DiskFull, Shortage, StateAway
 from admit.job.foreground import Supervisor
+from admit.job.out_of_memory import ran_out_of_memory
 from admit.job.signals import Interrupts
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
@@ -36,6 +39,7 @@ from admit.util import clock
 from admit.util.speech import say_now
 from admit.util.threads import start_thread
 from admit.util.units import format_duration
+from admit.views.advice import larger_cards
 
 PROCESS_NAME = "admit-job"
 START_WITHIN = 120.0
@@ -71,6 +75,8 @@ class Supervision:
         self._decision = threading.RLock()
         """Taken for good by whichever thread decides first whether the command starts."""
         self._has_left_start = False
+        self._log_began_at = 0
+        """The size of the log before this attempt's output."""
 
     def carry_out(self, channel: socket.socket) -> None:
         """Get ready while the runner creates the attempt's file, and run the job if it has.
@@ -127,7 +133,20 @@ class Supervision:
         if holder:
             holder.release(attempt.ending or "released")
             time.sleep(_HANDOVER_SECONDS)  # leave the CPU and the disk to the next job's start
+            return self._with_its_cause(attempt, holder, time.monotonic() - began)
         return attempt
+
+    def _with_its_cause(self, attempt: Attempt, holder: Holder, seconds: float) -> Attempt:
+        """The attempt, with what follows if its log shows that it ran out of GPU memory."""
+        job, everything = self._job, holder.parcel.terms.everything
+        was_killed = attempt.signal not in (None, signal.SIGABRT)  # C++ aborts at an exception
+        if attempt.ending != "failed" or attempt.reason or was_killed:
+            return attempt
+        if not ran_out_of_memory(log_end(self._folder, job, self._log_began_at)):
+            return attempt
+        larger = larger_cards(job.request, holder.devices, everything)
+        too_small = tuple(device.uuid for device in everything if device not in larger)
+        return attempts.out_of_memory(job, attempt, seconds, too_small if larger else None)
 
     def _start(self) -> str | None:
         """Start the command, or return why it is not to be."""
@@ -143,24 +162,26 @@ class Supervision:
         if attempt.starts > 1:
             tries = f"attempt {attempt.tries} of {job.retries + 1}"
             say_now("resuming" if job.sweep or attempt.tries == 1 else tries)
+        self._log_began_at = os.fstat(2).st_size
         pid = self._supervisor.start(command, environment, self._holder, take_on_conditions)
         self._life.note_command(pid)
         return None
 
     def _see_it_out(self, began: float) -> Attempt:
         job, supervisor = self._job, self._supervisor
+        if holder := self._holder:
+            note_devices(self._folder, job.id, holder.claim.id, holder.devices)
         outcome = supervisor.wait()
-        seconds, devices = (
-            time.monotonic() - began,
-            self._holder.claim.devices if self._holder else (),
-        )
+        seconds, devices = time.monotonic() - began, holder.claim.devices if holder else ()
         attempt = self._launching.with_code(self._attempt, not outcome.status)
         # At a shutdown the job may get its signal first, and the next job must not start meanwhile.
         may_be_shutdown = outcome.ending == "failed" and outcome.status in BY_SIGTERM
         is_shutdown = supervisor.has_been_terminated(within=SHUTDOWN_SKEW_SECONDS * may_be_shutdown)
         if outcome.ending == "finished" and supervisor.may_have_been_cut_short:
             why = f"{_TOLD_TO_END}, so its exit status of 0 does not show that it finished"
-            return attempts.lost(job, attempt, why, self._is_cancelled)
+            return attempts.lost(
+                job, replace(attempt, usage=outcome.usage), why, self._is_cancelled
+            )
         ended = attempts.ended(job, attempt, outcome, seconds, devices, self._is_cancelled)
         if is_shutdown and outcome.ending == "failed":  # through no fault of its card
             return replace(ended, reason=_TOLD_TO_END, failures=attempt.failures)

@@ -1,5 +1,6 @@
 """Submitted jobs for a terminal: their list, one in full, and how each ended."""
 
+import json
 import shlex
 import sys
 import time
@@ -14,10 +15,11 @@ from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.machine.machine import Machine
 from admit.model.code import some_of
 from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
+from admit.model.usage import Usage
 from admit.sweep.wording import how_it_ended
 from admit.util.moments import format_moment
 from admit.util.text import printable
-from admit.util.units import format_duration
+from admit.util.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from admit.batch.commands.status import JobStatus
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {RUNNING: "cyan", DONE: "green", FAILED: "red", LOST: "red", SKIPPED: "yellow"}
 _MOST_FAILURES_TOLD = 10
-_LONGEST_COMMAND = 60
+_LONGEST_COMMAND, _LONGEST_RESULT = 60, 1000
 
 
 def print_jobs(jobs: "Sequence[JobStatus]", in_full: bool) -> None:
@@ -105,6 +107,8 @@ def _in_full(job: "JobStatus") -> Iterator[str]:
         "state": f"{job.state} ({note})" if note else job.state,
         "place": job.position and f"{job.position:,} in the queue",
         "host": job.host or f"any of {', '.join(job.hosts)}",
+        "asked for": job.asked_for,
+        "got": _devices(job),
         "command": job.command and shlex.join(job.command),
         "folder": job.folder,
         "code": job.code,
@@ -114,5 +118,41 @@ def _in_full(job: "JobStatus") -> Iterator[str]:
         "started": job.started_at and format_moment(job.started_at),
         "ended": job.ended_at and format_moment(job.ended_at),
         "ran for": job.started_at and _time(job),
+        "used": _used(job.usage, len(job.devices or ())),
+        "ended by": job.ended_at and job.reason and how_it_ended(job),
+        "result": _result(job),
     }
-    return (f"{label:11}{printable(str(value))}" for label, value in facts.items() if value)
+    yield from (f"{label:11}{printable(str(value))}" for label, value in facts.items() if value)
+    for label, lines in ("log ends", job.log_end), ("advice", job.advice):
+        for number, line in enumerate(lines or ()):
+            yield f"{'' if number else label:11}{printable(line)}"
+
+
+def _devices(job: "JobStatus") -> str:
+    """As in `GPU 0,1 (NVIDIA H100, 79.6G)`."""
+    labels: dict[str, list[str]] = {}
+    for device in job.devices or ():
+        size = device.memory_total_bytes and format_size(device.memory_total_bytes)
+        about = ", ".join(str(part) for part in (device.name, size) if part)
+        labels.setdefault(about, []).append(device.label)
+    return "; ".join(f"GPU {','.join(alike)} ({about})" for about, alike in labels.items())
+
+
+def _used(usage: Usage, cards: int) -> str:
+    parts = []
+    if (load := usage.gpu_utilization_ratio) is not None:
+        parts.append(f"{load:.0%} utilisation")
+    if (peak := usage.gpu_memory_peak_bytes) is not None:
+        parts.append(f"{format_size(peak)} of GPU memory{' a card' * (cards > 1)}")
+    if (peak := usage.host_memory_peak_bytes) is not None:
+        parts.append(f"{format_size(peak)} of host memory")
+    if usage.cpu_seconds is not None:
+        parts.append(f"{format_duration(usage.cpu_seconds)} of CPU")
+    return ", ".join(parts)
+
+
+def _result(job: "JobStatus") -> str | None:
+    if not job.result:
+        return job.result_error
+    text = json.dumps(job.result, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_RESULT else f"{text[:_LONGEST_RESULT]}... (see --json)"

@@ -13,6 +13,7 @@ from rich.console import Group, RenderableType
 from admit.cli.render.columns import Columns
 from admit.cli.render.tables import line, show
 from admit.model.history import AuditEvent
+from admit.model.usage import Usage
 from admit.util.moments import format_iso
 from admit.util.text import spreadsheet_text
 from admit.util.units import format_duration
@@ -25,7 +26,7 @@ _CSV_COLUMNS = (
     *("leases", "leased_gpu_hours", "measured_gpu_hours", "active_gpu_hours"),
     *("median_wait_seconds", "max_wait_seconds"),
     *("running", "finished", "failed", "released", "cancelled", "time_limit", "idle"),
-    *("died", "expired", "preempted", "preemptible_gpu_hours"),
+    *("died", "expired", "preempted", "preemptible_gpu_hours", "gpu_utilization_ratio"),
 )
 
 
@@ -35,7 +36,7 @@ def print_json(report: Report, leases: bool) -> None:
         shown["leases"] = [lease._asdict() for lease in report.leases]
     else:
         del shown["leases"]
-    json.dump(shown, sys.stdout, indent=2)  # piece by piece, since it can be very long
+    json.dump(shown, sys.stdout, indent=2, default=vars)  # piece by piece: it can be long
     print()
 
 
@@ -58,11 +59,13 @@ def _event_lines(report: Report) -> Iterator[Iterable[object]]:
 
 
 def _lease_lines(report: Report) -> Iterator[Iterable[object]]:
-    yield LeaseRow._fields
+    columns = [*(name for name in LeaseRow._fields if name != "usage"), *vars(Usage())]
+    yield columns
     for lease in report.leases:
         ended_at = None if lease.ended_at is None else format_iso(lease.ended_at)
         times = {"started_at": format_iso(lease.started_at), "ended_at": ended_at}
-        yield (lease._asdict() | times).values()
+        values = lease._asdict() | times | vars(lease.usage)
+        yield (values[column] for column in columns)
 
 
 def _usage_lines(report: Report) -> Iterator[Iterable[object]]:
@@ -106,14 +109,17 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
 
 
 def _leases(leases: Sequence[LeaseRow]) -> RenderableType:
-    figures = "GPUS", "LEASED", "ACTIVE", "WAIT"
+    figures = "GPUS", "LEASED", "ACTIVE", "UTIL", "WAIT"
     headings = "ID", "USER", "PROJECT", "HOST", "STARTED", *figures, "ENDING", "NAME"
-    table = Columns(*headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "ID"))
+    table = Columns(
+        *headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "UTIL", "ID")
+    )
     for lease in leases[-_LATEST_LEASES:]:
         active = "-" if lease.active_gpu_hours is None else f"{lease.active_gpu_hours:.2f}"
         table.add_plain(
             *(lease.id, lease.user, lease.project or "-", lease.host, _minute(lease.started_at)),
             *(f"{lease.gpus:.3g}", f"{lease.leased_gpu_hours:.2f}", active),
+            _percent(lease.usage.gpu_utilization_ratio),
             *(_wait(lease.wait_seconds), lease.ending, lease.name or "-"),
         )
     return table
@@ -121,7 +127,8 @@ def _leases(leases: Sequence[LeaseRow]) -> RenderableType:
 
 def _usage(report: Report) -> RenderableType:
     any_preemptible, by = report.total.preemptible_gpu_hours > 0, report.by.upper().split(",")
-    figures = "LEASES", "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE", "WAIT", "LONGEST"
+    hours = "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE"
+    figures = "LEASES", *hours, "UTIL", "WAIT", "LONGEST"
     table = Columns(*by, *figures, "HOW THEY ENDED", right=figures)
     for row in report.rows + [report.total] * (len(report.rows) > 1):
         active = "-"
@@ -132,7 +139,8 @@ def _usage(report: Report) -> RenderableType:
             *[key or "-" for key in row.keys.values()] or [row.key, *[""] * (len(by) - 1)],
             *(str(row.leases), f"{row.leased_gpu_hours:.2f}"),
             *[f"{row.preemptible_gpu_hours:.2f}"] * any_preemptible,
-            *(active, _wait(row.median_wait_seconds), _wait(row.max_wait_seconds)),
+            *(active, _percent(row.gpu_utilization_ratio)),
+            *(_wait(row.median_wait_seconds), _wait(row.max_wait_seconds)),
             ", ".join(f"{count} {name}" for name, count in row.endings.items() if count),
         )
     return table
@@ -143,6 +151,10 @@ def _events(events: Sequence[AuditEvent]) -> RenderableType:
     for event in events:
         table.add_plain(_minute(event.time), event.user, event.action, event.detail)
     return table
+
+
+def _percent(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.0%}"
 
 
 def _wait(seconds: float | None) -> str:

@@ -1,13 +1,16 @@
 """Simulated CUDA contexts: a file for each, which counts for as long as its process locks it.
 
-Its modification time is when it last worked. Once it has ended it moves to a subfolder for a
-while, as the past that the driver's sample buffer would still hold.
+Its modification time is when it last worked, and it may list its spells of work.
+Once it has ended it moves to a subfolder for a while, as the past that the driver's sample buffer
+would still hold.
 """
 
 import contextlib
 import fcntl
 import functools
+import math
 import os
+import struct
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +19,10 @@ from typing import NamedTuple
 SAMPLE_SECONDS = 1.0
 BUFFER_SECONDS = 20.0
 _COARSEST_TICK = 2.0
+# A job shows its work a few times a second, and counts as working in between.
+_WORK_LINGERS = 0.3
+_SPELL = struct.Struct("dd")
+_MOST_SPELLS = 1000
 
 
 class Context(NamedTuple):
@@ -27,6 +34,8 @@ class Context(NamedTuple):
     """While it works."""
     opened_at: float
     worked_at: float
+    spells: tuple[tuple[float, float], ...]
+    """The start and the end of each of its latest spells of work."""
 
 
 def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97) -> int:
@@ -41,6 +50,11 @@ def open_context(folder: Path, uuid: str, memory: int, utilization: float = 0.97
     facts = os.getpid(), memory, round(utilization * 100), time.time_ns()
     draft.rename(folder / ".".join((uuid, *map(str, facts))))
     return descriptor
+
+
+def note_spell(descriptor: int, seconds: float) -> None:
+    """Say that a context works from now for this long. With no such note, it has never paused."""
+    os.write(descriptor, _SPELL.pack(now := time.time(), now + seconds))
 
 
 def _make_for_all_users(folder: Path) -> None:
@@ -92,7 +106,9 @@ def _read(folder: str, name: str) -> Context:
     descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     alive = False
     try:
-        worked_at = os.fstat(descriptor).st_mtime
+        status = os.fstat(descriptor)
+        size = min(status.st_size, _MOST_SPELLS * _SPELL.size)
+        worked_at, noted = status.st_mtime, os.pread(descriptor, size, status.st_size - size)
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         alive = True
@@ -103,7 +119,10 @@ def _read(folder: str, name: str) -> Context:
         with contextlib.suppress(OSError):  # it may be another user's
             os.rename(f"{folder}/{name}", f"{folder}/ended/{name}")
             _forget_old(f"{folder}/ended")
-    return Context(pid, memory, alive, working, percent / 100, opened / 1e9, worked_at)
+    whole = noted[: len(noted) - len(noted) % _SPELL.size]
+    planned = list(_SPELL.iter_unpack(whole)) or [(opened / 1e9, math.inf)]
+    spells = tuple((start, min(end, worked_at + _WORK_LINGERS)) for start, end in planned)
+    return Context(pid, memory, alive, working, percent / 100, opened / 1e9, worked_at, spells)
 
 
 def _forget_old(folder: str) -> None:

@@ -6,7 +6,7 @@ import sys
 import time
 
 from admit.errors import AdmitError, ConfigError
-from admit.gpu.simulator.contexts import open_context
+from admit.gpu.simulator.contexts import note_spell, open_context
 from admit.gpu.simulator.machine import SimulatedMachine, address_of
 from admit.settings import load_settings
 from admit.util.units import GIB, parse_duration, parse_ratio, parse_size
@@ -33,6 +33,8 @@ def _machine() -> SimulatedMachine:
 
 def work(contexts: list[int], seconds: float) -> None:
     end = time.monotonic() + seconds
+    for context in contexts if seconds else ():
+        note_spell(context, seconds)
     while (left := end - time.monotonic()) > 0:
         for context in contexts:
             os.utime(context)

@@ -18,8 +18,6 @@ from admit.gpu.simulator.machine import SimulatedDevice as Device
 from admit.gpu.simulator.machine import SimulatedMachine as Machine
 
 _SAMPLES_PER_SECOND = 6
-# A job shows its work a few times a second, and counts as working in between.
-_WORK_LINGERS = 0.3
 _IDLE_WATTS, _MOST_WATTS = 70, 700
 # By id, each GPM metric at full load: percentages, then PCIe in MiB/s.
 _GPM_AT_FULL_LOAD = {1: 100, 2: 90, 3: 45, 5: 60, 10: 50, 20: 400, 21: 2000}
@@ -117,8 +115,10 @@ def _licence(machine: Machine, gpu: Device, out: Any) -> None:
 
 def _mean_load(device: Device, contexts: Sequence[Context], start: float, end: float) -> float:
     load = sum(
-        c.utilization * max(min(c.worked_at + _WORK_LINGERS, end) - max(c.opened_at, start), 0)
+        c.utilization * (min(stopped, end) - max(began, start))
         for c in contexts
+        for began, stopped in c.spells
+        if max(began, start) < min(stopped, end)
     )
     return min(load / (end - start), 1.0) or float(device.table.get("utilization", 0))
 

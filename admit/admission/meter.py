@@ -1,0 +1,218 @@
+"""Measuring what a job uses, at little cost and with no lasting hold on the driver.
+
+Most of the cost of reading the driver is starting a helper. So a job's first seconds are watched
+closely through one helper, which then goes. From there on a new one glances at the cards, as often
+as a small part of a core pays for. The driver's buffer of samples covers the time in between.
+"""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
+
+from admit.admission.gpu_use import GpuUse
+from admit.admission.host_use import HostUse
+from admit.claims.attribution import attribute
+from admit.claims.folder import ClaimFolder
+from admit.errors import AdmitError, Shortage
+from admit.gpu.helper_process import HelperFailed, HelperProcess
+from admit.gpu.readings import device_from
+from admit.model.claim import Claim
+from admit.model.device import Device
+from admit.model.usage import Usage
+from admit.settings import Settings
+from admit.util.reaping import Spent
+from admit.util.threads import start_thread
+
+_FIRST_LOOK, _FIRST_GLANCE, CLOSE_WATCH_SECONDS = 0.1, 1.5, 10.0
+"""A job's age at the first look at its processes, and at the two ends of the close watch."""
+_SHORTEST_PAUSE, _LONGEST_BETWEEN_LOOKS, _SHORTEST_BETWEEN_GLANCES = 0.5, 5.0, 12.0
+_CORE_FOR_LOOKS, _CORE_FOR_GLANCES = 0.0002, 0.0012
+_PAUSE_AFTER_A_HANG = 300.0
+_NEGLIGIBLE_END = 0.02
+"""If no more than this part of a job comes after its latest glance, its end needs none."""
+LAST_GLANCE_SECONDS = 0.5
+"""The longest that an ending waits for one. With a driver that has been slower, it does not."""
+
+
+class _Glances:
+    """Reads one lease's devices, into `use`. Only `interrupt` is for another thread."""
+
+    def __init__(
+        self, settings: Settings, claim: Claim, devices: Sequence[Device], began: float
+    ) -> None:
+        self._settings, self._claim, self._devices, self._began = settings, claim, devices, began
+        self._helper, self._folder = HelperProcess(settings), ClaimFolder(settings.lock_dir)
+        self.use = GpuUse(claim, began)
+        self.due_at = began + _FIRST_GLANCE
+        self.quick_until = -math.inf
+        """Until when the driver counts as quick: for ever after a quick glance, or for the moment
+        that the next may take."""
+        self.helpers_cpu_seconds = 0.0
+
+    def glance(self, ended_at: float | None = None) -> None:
+        began, cpu_before, was_quick = time.monotonic(), time.thread_time(), self.quick_until > 0
+        self.quick_until = began + LAST_GLANCE_SECONDS if was_quick else -math.inf
+        cost, pause = 0.0, 0.0
+        try:
+            cost = self._read(ended_at)
+        except HelperFailed:  # each helper that a hung card traps may stay until a reboot
+            pause = _PAUSE_AFTER_A_HANG
+        except (AdmitError, ValueError):
+            pause = _SHORTEST_BETWEEN_GLANCES
+        now = time.monotonic()
+        age, is_quick = now - self._began, not pause and now - began < LAST_GLANCE_SECONDS
+        self.quick_until = math.inf if is_quick else -math.inf
+        if age < CLOSE_WATCH_SECONDS and not pause:
+            self.due_at = now + _SHORTEST_PAUSE
+            return
+        self.close()
+        self.helpers_cpu_seconds += cost
+        paid_for = (cost + time.thread_time() - cpu_before) / _CORE_FOR_GLANCES
+        # An uneven pace can't keep in step with a job's own rhythm.
+        unevenly = max(paid_for, _SHORTEST_BETWEEN_GLANCES) * (0.8 + os.urandom(1)[0] / 640)
+        self.due_at = now + (pause or min(unevenly, age))
+
+    def interrupt(self) -> None:
+        self._helper.interrupt()
+
+    def close(self) -> None:
+        self._helper.close()
+        self._helper.reap()
+        self._folder.close()
+
+    def _read(self, ended_at: float | None) -> float:
+        """Returns the CPU time that the helper has taken since it started."""
+        since, cards = self.use.sampled_to, []
+        for device in self._devices:
+            slots = None if device.slot is None else [device.slot]
+            cards.append(self._helper.call("load", device.index, slots, since))
+        # The claims are read last, so that each process seen has its lease among them.
+        own, now = self._claim, ended_at or time.monotonic()
+        held = self._folder.scan(with_waiters=False).held
+        others = [c for c in held if c.holds_lease and c.id not in (own.id, *own.ancestors)]
+        for wanted, card in zip(self._devices, cards, strict=True):
+            found = [reading for reading in card["devices"] if reading.get("uuid") == wanted.uuid]
+            devices = [device_from(reading, self._settings) for reading in found]
+            beside = [c for c in others if c.covers(wanted.uuid) and own.id not in c.ancestors]
+            for device in attribute(devices, [own, *others]):
+                self.use.add(device, card["samples"], beside, now, has_ended=bool(ended_at))
+        return float(cards[-1]["cpu_seconds"])
+
+
+class Meter:
+    """Measures one job, on its thread `meter`, from its making until `finish`.
+
+    Any thread may call `follow` and `finish`. With no thread to be had, it knows only what
+    `finish` is told. `tell` gets the figures so far whenever they have changed enough.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        pid: int,
+        claim: Claim | None = None,
+        devices: Sequence[Device] = (),
+        tell: Callable[[Usage], None] = lambda usage: None,
+    ) -> None:
+        self._began, self._tell = time.monotonic(), tell
+        self._processes, self._is_this_process = HostUse(pid), pid == os.getpid()
+        if self._is_this_process:
+            self._processes.start_from_now()
+        self._glances = _Glances(settings, claim, devices, self._began) if claim else None
+        self._ended_at, self._wants_last_glance = math.inf, False
+        self._over, self._is_done = threading.Event(), threading.Event()
+        self._result: Usage | None = None
+        try:
+            start_thread("meter", self._run)
+        except Shortage:
+            self._is_done.set()
+
+    def follow(self, pids: Iterable[int]) -> None:
+        """Count these processes, which the job's command has left running."""
+        self._processes.follow(pids)
+
+    def finish(self, spent: Spent | None = None) -> Usage:
+        """The figures of the whole job, given the kernel's count. Only the first call counts."""
+        if self._result:
+            return self._result
+        now, glances = time.monotonic(), self._glances
+        if glances:
+            is_negligible = now - glances.use.sampled_to < (now - self._began) * _NEGLIGIBLE_END
+            self._wants_last_glance = now < glances.quick_until and not is_negligible
+        self._ended_at = now
+        self._over.set()
+        if glances and not self._wants_last_glance:
+            glances.interrupt()
+        if self._wants_last_glance or self._is_this_process:
+            self._is_done.wait(LAST_GLANCE_SECONDS)
+        if glances:
+            glances.interrupt()
+        self._result = self._figures(now, spent)
+        return self._result
+
+    def _run(self) -> None:
+        glances, told, look_at = self._glances, Usage(), self._began + _FIRST_LOOK
+        glanced_at, tell_at = self._began, self._began + _FIRST_GLANCE
+        try:
+            while True:
+                due_at = min(look_at, glances.due_at) if glances else look_at
+                if self._over.wait(due_at - time.monotonic()):
+                    break
+                if time.monotonic() >= look_at:
+                    look_at = self._look()
+                if glances and time.monotonic() >= glances.due_at:
+                    glances.glance()
+                    glanced_at = time.monotonic()
+                now = time.monotonic()
+                if now >= tell_at and _is_news(figures := self._figures(glanced_at), told):
+                    self._tell(told := figures)
+                    tell_at = now + max((now - self._began) / 50, 1.0)
+            if self._is_this_process:  # for which the kernel gives no count
+                self._look()
+            if glances and self._wants_last_glance and not self._result:
+                glances.glance(self._ended_at)
+        finally:
+            self._is_done.set()
+            if glances:
+                glances.close()
+
+    def _look(self) -> float:
+        """Look at the job's processes, and return when to do so again."""
+        before = time.thread_time()
+        self._processes.look()
+        paid_for = (time.thread_time() - before) / _CORE_FOR_LOOKS
+        age = (now := time.monotonic()) - self._began
+        if age < CLOSE_WATCH_SECONDS:
+            return now + min(age, _SHORTEST_PAUSE)
+        return now + min(max(paid_for, _LONGEST_BETWEEN_LOOKS), age / 2)
+
+    def _figures(self, glanced_at: float, spent: Spent | None = None) -> Usage:
+        """They are rounded to fewer digits than Redis's JSON keeps."""
+        processes, glances = self._processes, self._glances
+        cpu, memory, load = processes.cpu_seconds, processes.peak_bytes, None
+        if spent:
+            cpu, memory = max(cpu or 0.0, spent.cpu_seconds), max(memory, spent.peak_bytes)
+        if glances:
+            load = glances.use.utilization(glanced_at)
+            if cpu and self._is_this_process:  # whose children the helpers were
+                cpu = max(cpu - glances.helpers_cpu_seconds, 0.0)
+        return Usage(
+            gpu_memory_peak_bytes=glances.use.peak_bytes(glanced_at) if glances else None,
+            gpu_utilization_ratio=None if load is None else round(load, 3),
+            host_memory_peak_bytes=memory or None,
+            cpu_seconds=None if cpu is None else round(cpu, 2),
+        )
+
+
+def _is_news(figures: Usage, told: Usage) -> bool:
+    """Whether they have changed enough to tell. Each telling lengthens the claim's file."""
+    relative, absolute = (0.02, 0, 0.02, 0.1), (0, 0.01, 0, 0.1)
+    return any(
+        new != old if None in (new, old) else not math.isclose(new, old, rel_tol=part, abs_tol=step)
+        for new, old, part, step in zip(
+            astuple(figures), astuple(told), relative, absolute, strict=True
+        )
+    )
