@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -64,7 +65,7 @@ def on_running_out(
     if larger := _larger(request, devices, usage, other_hosts):
         options = f"--on {larger[1]} {larger[0]}"
         return f"it ran out of GPU memory; submitting it with `{options}` would get a larger card"
-    return f"it ran out of GPU memory, and no larger card is known to suit it; {steps}"
+    return f"it ran out of GPU memory, and no larger card is known; {steps}"
 
 
 def larger_cards(request: Request, got: Sequence[Device], host: Sequence[Device]) -> list[Device]:
@@ -86,16 +87,23 @@ def _larger(
         asked, option = replace(request, share=Size(size)), f"--share {format_size(size)}"
         able = (host for host, devices in hosts.items() if size > had and _suits(asked, devices))
         return next(((option, host) for host in able), None)
-    steps = [
-        (size_as_sold(device), host)
-        for host, devices in hosts.items()
-        for device in larger_cards(request, got, devices)
-    ]
-    if not steps:
-        return None
-    size, host = min(steps)
-    tenths = size * 10 // GIB  # rounded up, it would rule that card out
-    return f"--min-mem {tenths / 10:g}G", host
+    anywhere = replace(request, devices=None, exclude=(), model=None, mig=request.mig and "any")
+    for asked in request, anywhere:
+        steps = [(host, larger_cards(asked, got, devices)) for host, devices in hosts.items()]
+        if sizes := [(min(map(size_as_sold, cards)), host) for host, cards in steps if cards]:
+            size, host = min(sizes)
+            tenths = size * 10 // GIB  # rounded up, it would rule that card out
+            undoing = _undoing(request, dict(steps)[host]) if asked != request else []
+            return shlex.join(["--min-mem", f"{tenths / 10:g}G", *undoing]), host
+    return None
+
+
+def _undoing(request: Request, cards: Sequence[Device]) -> list[str]:
+    """Options to replace those by which a request has chosen its cards, so that these suit it."""
+    models = ",".join(dict.fromkeys(card.name or "" for card in cards))
+    words = ["--devices", ",".join(card.label for card in cards)] * bool(request.devices)
+    words += ["--exclude", ""] * bool(request.exclude) + ["--model", models] * bool(request.model)
+    return words + ["--mig", "any"] * (request.mig not in (None, "any"))
 
 
 def _suits(request: Request, devices: Sequence[Device]) -> bool:

@@ -1,0 +1,122 @@
+"""How near `usage` comes to what jobs did, and what measuring it costs."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+
+import psutil
+
+from admit.admission.meter import CLOSE_WATCH_SECONDS, Meter
+from admit.machine.machine import Machine
+from admit.util.units import GIB
+from bench import host_with_redis
+from bench.trials import C_LOCALE, gaps
+from support import free_port, until
+
+# The arguments: the load, then seconds of work and of rest in turn. It has 8 forked workers.
+JOB = """
+import os, sys, time
+from admit.gpu.simulator.job import start_cuda, work
+load, *spells = map(float, sys.argv[1:])
+ballast = bytearray(256 << 20)
+for _ in range(8):
+    if not os.fork():
+        os._exit(time.sleep(sum(spells)) or 0)
+contexts = start_cuda(6 << 30, load)
+for number, seconds in enumerate(spells):
+    work([] if number % 2 else contexts, seconds)
+os._exit(0)
+"""
+SHAPES = {
+    "3 s, steady": (1, 0.6, [3]),
+    "20 s, steady, on two cards": (2, 0.11, [20]),
+    "work and then as long a rest": (1, 0.9, [15, 15]),
+    "a late start": (1, 0.9, [0, 12, 18]),
+    "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 8),
+}
+SETTLED_AFTER, STEADY_SECONDS = 60, 240
+
+
+def worst_errors(with_exporter):
+    """Of utilisation and of GPU memory, each as a part of the true figure."""
+    with host_with_redis(8) as (host, _):
+        (host.folder / "job.py").write_text(JOB)
+        if with_exporter:
+            address = f"127.0.0.1:{free_port()}"
+            exporter = host.spawn(sys.executable, "-m", "admit_exporter", "--listen", address)
+        runs = []
+        for name, (cards, load, spells) in SHAPES.items():
+            command = sys.executable, "job.py", load, *spells
+            runs.append(host.start("run", "--name", name, "-n", cards, *command).says("runs on"))
+        assert [run.ends(300) for run in runs] == [0] * len(runs)
+        assert not with_exporter or exporter.poll() is None, exporter.err
+        errors = []
+        for lease in json.loads(host.admit("report", "--leases", "--json").out)["leases"]:
+            (_, load, spells), used = SHAPES[lease["name"]], lease["usage"]
+            true_load = load * sum(spells[::2]) / (lease["ended_at"] - lease["started_at"])
+            ratios = (
+                used["gpu_utilization_ratio"] / true_load,
+                used["gpu_memory_peak_bytes"] / 6 / GIB,
+            )
+            errors.append([abs(ratio - 1) for ratio in ratios])
+    return [max(column) for column in zip(*errors, strict=True)]
+
+
+def cpu_seconds():
+    """This process's, and its helpers' that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def cost():
+    """A meter runs in this process, which does nothing else, on the job of an `admit run`."""
+    with host_with_redis(8) as (host, _):
+        (host.folder / "job.py").write_text(JOB)
+        host.start("run", sys.executable, "job.py", 0.9, 3600).says("runs on")
+        claim = until(lambda: next((c for c in host.scan().held if c.usage), None))
+        settings = host.settings(state_dir=host.folder / "state")
+        with Machine(settings) as machine:
+            devices = [d for d in machine.probe.identify() if claim.covers(d.uuid)]
+        machine.helper.reap()
+        counts = [cpu_seconds()]
+        meter = Meter(settings, claim.processes.pid, claim, devices)
+        for seconds in SETTLED_AFTER, STEADY_SECONDS:
+            time.sleep(seconds)
+            until(lambda: not any(map(is_helper, psutil.Process().children())))
+            counts.append(cpu_seconds())
+        assert meter.finish().gpu_memory_peak_bytes == 6 * GIB
+    return counts[1] - counts[0], (counts[2] - counts[1]) / STEADY_SECONDS
+
+
+def is_helper(process):
+    return "admit.gpu.helper" in " ".join(process.cmdline())
+
+
+def gap_after(seconds, count):
+    """The median gap between trials of this length, on one card."""
+    trial = f"echo $EPOCHREALTIME >>times.0; sleep {seconds}; echo $EPOCHREALTIME >>times.0"
+    with host_with_redis(1) as (host, _):
+        arguments = "sweep", "-q", "--name", "bench", "--count", count, "--", "bash", "-c", trial
+        assert host.start(*arguments, env=C_LOCALE).ends(600) == 0
+        return statistics.median(gaps(host))
+
+
+def measure():
+    rows = []
+    for with_exporter in False, True:
+        load, memory = worst_errors(with_exporter)
+        what = f"worst error, with {'an' if with_exporter else 'no'} exporter"
+        figure = f"{load:.1%} in utilisation, {memory:.1%} in GPU memory"
+        rows.append((what, figure, "5%", max(load, memory) <= 0.05))
+    at_first, steady = cost()
+    figure = f"{steady:.2%} of a core, after {at_first:.2f} s in the first minute"
+    rows.append(("CPU for a job, with its helpers", figure, "0.2%", steady < 0.002))
+    unmeasured = gap_after(0.5, 15)
+    for seconds in 3, int(CLOSE_WATCH_SECONDS) + 5:
+        gap = gap_after(seconds, 6)
+        figure = f"{gap * 1000:.0f} ms, against {unmeasured * 1000:.0f} ms after half a second"
+        is_met = gap - unmeasured < seconds / 100
+        rows.append((f"gap after a trial of {seconds} s", figure, "1% of the trial more", is_met))
+    return rows
