@@ -46,7 +46,7 @@ def build() -> Dashboard:
             ],
             "Needs attention": _attention(),
             "Queue": [*_queue(), *_order(), *_submitted()],
-            "Use": [timeline, *_use()],
+            "Use": [timeline, *_use(), *_mean_utilisation()],
         },
     )
 
@@ -254,3 +254,27 @@ def _use() -> list[Builder[Panel]]:
             empty="No lease ended in this period.",
         ),
     ]
+
+
+def _mean_utilisation() -> list[Builder[Panel]]:
+    def by(title: str, labels: str) -> Builder[Panel]:
+        def hours(kind: str) -> str:
+            minutes = f"sum_over_time(name:admit_lease_{kind}_gpus:sum{{{BOTH}}}[$__range:1m])"
+            return f"sum by ({', '.join(labels.split())}) ({minutes}) / 60"
+
+        measured, utilized = hours("measured"), hours("utilized")
+        return table(
+            f"Mean utilisation by {title}",
+            "Over the chosen time range, read once a minute. It leaves out shares, and devices "
+            "that give no utilisation. Wasted hours are the GPU-hours times the idle part.",
+            labels,
+            [
+                Column("Utilisation", f"({utilized}) / ({measured})", RATIO),
+                Column("GPU-hours", measured, decimals=1),
+                Column("Wasted", f"{measured} - {utilized}", decimals=1),
+            ],
+            empty="Nobody held a whole device in this period.",
+            largest_first=["Wasted"],
+        )
+
+    return [by("user", "user"), by("job", "user name")]

@@ -111,3 +111,18 @@ groups:
           max by (host, uuid) (admit_gpu_utilization_ratio or admit_mig_activity_ratio{unit="engine"})
             * on (host, uuid) group_left (device)
           group by (host, uuid, device) (topk by (host, uuid) (1, timestamp(device:admit_device_info:device)))
+
+      # The GPUs of each job whose utilisation is known, and how much of them is at work. A device's utilisation
+      # says nothing of one share of it, so shares are left out.
+      - record: name:admit_lease_measured_gpus:sum
+        expr: |
+          sum by (host, user, name) (
+            max by (host, uuid, user, name, sweep) (admit_lease_gpus > 0 unless admit_lease_share_bytes)
+              and on (host, uuid) device:admit_utilization_ratio:max
+          )
+      - record: name:admit_lease_utilized_gpus:sum
+        expr: |
+          sum by (host, user, name) (
+            max by (host, uuid, user, name, sweep) (admit_lease_gpus > 0 unless admit_lease_share_bytes)
+              * on (host, uuid) group_left () max by (host, uuid) (device:admit_utilization_ratio:max)
+          )

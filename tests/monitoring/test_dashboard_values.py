@@ -72,6 +72,18 @@ def test_fleet_offers_only_what_would_be_granted_and_names_hosts_in_trouble(lab,
     check_despite(lab, trouble)
 
 
+def test_mean_utilisation_is_by_time_and_leaves_out_shares(lab, trouble):
+    lab.host("a")
+    lab.lease(lab.card("a", 0, "leased", load=0.9), "vision", "train", since=1)
+    lab.lease(lab.card("a", 1, "leased", load=0.3), "vision", "eval", since=21)
+    lab.lease(lab.card("a", 2, "leased", load=1), "speech", "decode", gpus=0.5, share=40)
+    by_job = {"vision|train": 0.9, "vision|eval": 0.3}
+    lab.expect("fleet", "Mean utilisation by job", "Utilisation", by_job)
+    lab.expect("fleet", "Mean utilisation by user", "Utilisation", {"vision": 0.7})
+    lab.expect("fleet", "Mean utilisation by user", "Wasted", {"vision": 0.3})
+    check_despite(lab, trouble)
+
+
 def test_wasted_cards_have_a_row_a_job(lab, trouble):
     lab.host("a")
     indices = iter(range(20))

@@ -26,7 +26,7 @@ _CSV_COLUMNS = (
     *("leases", "leased_gpu_hours", "measured_gpu_hours", "active_gpu_hours"),
     *("median_wait_seconds", "max_wait_seconds"),
     *("running", "finished", "failed", "released", "cancelled", "time_limit", "idle"),
-    *("died", "expired", "preempted", "preemptible_gpu_hours", "gpu_utilization_ratio"),
+    *("died", "expired", "preempted", "preemptible_gpu_hours"),
 )
 
 
@@ -69,7 +69,8 @@ def _lease_lines(report: Report) -> Iterator[Iterable[object]]:
 
 
 def _usage_lines(report: Report) -> Iterator[Iterable[object]]:
-    columns = list(dict.fromkeys([*_CSV_COLUMNS, *report.total.endings]))
+    utilization = ["gpu_utilization_ratio"] * _has_utilization(report)
+    columns = list(dict.fromkeys([*_CSV_COLUMNS, *utilization, *report.total.endings]))
     yield *report.by.split(","), *columns
     for row in report.rows:
         values = row.endings | vars(row)
@@ -128,7 +129,7 @@ def _leases(leases: Sequence[LeaseRow]) -> RenderableType:
 def _usage(report: Report) -> RenderableType:
     any_preemptible, by = report.total.preemptible_gpu_hours > 0, report.by.upper().split(",")
     hours = "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE"
-    figures = "LEASES", *hours, "UTIL", "WAIT", "LONGEST"
+    figures = "LEASES", *hours, *["UTIL"] * _has_utilization(report), "WAIT", "LONGEST"
     table = Columns(*by, *figures, "HOW THEY ENDED", right=figures)
     for row in report.rows + [report.total] * (len(report.rows) > 1):
         active = "-"
@@ -139,7 +140,8 @@ def _usage(report: Report) -> RenderableType:
             *[key or "-" for key in row.keys.values()] or [row.key, *[""] * (len(by) - 1)],
             *(str(row.leases), f"{row.leased_gpu_hours:.2f}"),
             *[f"{row.preemptible_gpu_hours:.2f}"] * any_preemptible,
-            *(active, _percent(row.gpu_utilization_ratio)),
+            active,
+            *[_percent(row.gpu_utilization_ratio)] * _has_utilization(report),
             *(_wait(row.median_wait_seconds), _wait(row.max_wait_seconds)),
             ", ".join(f"{count} {name}" for name, count in row.endings.items() if count),
         )
@@ -151,6 +153,10 @@ def _events(events: Sequence[AuditEvent]) -> RenderableType:
     for event in events:
         table.add_plain(_minute(event.time), event.user, event.action, event.detail)
     return table
+
+
+def _has_utilization(report: Report) -> bool:
+    return report.total.gpu_utilization_ratio is not None
 
 
 def _percent(ratio: float | None) -> str:
