@@ -95,7 +95,7 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
     elif not report.rows:
         parts = [line(f"no leases {period}")]
     elif leases:
-        parts = [line(f"Leases, with their GPU-hours {period}"), _leases(report.leases)]
+        parts = [line(f"Leases, with their GPU-hours {period}"), _leases(report)]
         if (earlier := len(report.leases) - _LATEST_LEASES) > 0:
             parts.append(line(f"and {earlier:,} earlier; --csv and --json list all"))
     else:
@@ -109,18 +109,18 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
     show(lambda: Group(*parts))
 
 
-def _leases(leases: Sequence[LeaseRow]) -> RenderableType:
-    figures = "GPUS", "LEASED", "ACTIVE", "UTIL", "WAIT"
+def _leases(report: Report) -> RenderableType:
+    figures = "GPUS", "LEASED", "ACTIVE", *["UTIL"] * _has_utilization(report), "WAIT"
     headings = "ID", "USER", "PROJECT", "HOST", "STARTED", *figures, "ENDING", "NAME"
     table = Columns(
-        *headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "UTIL", "ID")
+        *headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "ID")
     )
-    for lease in leases[-_LATEST_LEASES:]:
+    for lease in report.leases[-_LATEST_LEASES:]:
         active = "-" if lease.active_gpu_hours is None else f"{lease.active_gpu_hours:.2f}"
         table.add_plain(
             *(lease.id, lease.user, lease.project or "-", lease.host, _minute(lease.started_at)),
             *(f"{lease.gpus:.3g}", f"{lease.leased_gpu_hours:.2f}", active),
-            _percent(lease.usage.gpu_utilization_ratio),
+            *[_percent(lease.usage.gpu_utilization_ratio)] * _has_utilization(report),
             *(_wait(lease.wait_seconds), lease.ending, lease.name or "-"),
         )
     return table
