@@ -33,7 +33,7 @@ _CORE_FOR_LOOKS, _CORE_FOR_GLANCES = 0.0002, 0.0012
 _PAUSE_AFTER_A_HANG = 300.0
 _NEGLIGIBLE_END = 0.02
 """If no more than this part of a job comes after its latest glance, its end needs none."""
-LAST_GLANCE_SECONDS = 0.5
+_LAST_GLANCE_SECONDS = 0.5
 """The longest that an ending waits for one. With a driver that has been slower, it does not."""
 
 
@@ -48,13 +48,13 @@ class _Glances:
         self.use = GpuUse(claim, began)
         self.due_at = began + _FIRST_GLANCE
         self.quick_until = -math.inf
-        """Until when the driver counts as quick: for ever after a quick glance, or for the moment
-        that the next may take."""
+        """Until when an ending may wait for a glance. The latest must have been quick, and so must
+        any that is under way."""
         self.helpers_cpu_seconds = 0.0
 
     def glance(self, ended_at: float | None = None) -> None:
         began, cpu_before, was_quick = time.monotonic(), time.thread_time(), self.quick_until > 0
-        self.quick_until = began + LAST_GLANCE_SECONDS if was_quick else -math.inf
+        self.quick_until = began + _LAST_GLANCE_SECONDS if was_quick else -math.inf
         cost, pause = 0.0, 0.0
         try:
             cost = self._read(ended_at)
@@ -63,7 +63,7 @@ class _Glances:
         except (AdmitError, ValueError):
             pause = _SHORTEST_BETWEEN_GLANCES
         now = time.monotonic()
-        age, is_quick = now - self._began, not pause and now - began < LAST_GLANCE_SECONDS
+        age, is_quick = now - self._began, not pause and now - began < _LAST_GLANCE_SECONDS
         self.quick_until = math.inf if is_quick else -math.inf
         if age < CLOSE_WATCH_SECONDS and not pause:
             self.due_at = now + _SHORTEST_PAUSE
@@ -145,12 +145,12 @@ class Meter:
         self._ended_at = now
         self._over.set()
         if glances and not self._wants_last_glance:
-            glances.interrupt()
+            glances.interrupt()  # one that hangs would keep the thread from its last look
         if self._wants_last_glance or self._is_this_process:
-            self._is_done.wait(LAST_GLANCE_SECONDS)
+            self._is_done.wait(_LAST_GLANCE_SECONDS)
+        self._result = self._figures(now, spent)
         if glances:
             glances.interrupt()
-        self._result = self._figures(now, spent)
         return self._result
 
     def _run(self) -> None:
@@ -186,7 +186,7 @@ class Meter:
         paid_for = (time.thread_time() - before) / _CORE_FOR_LOOKS
         age = (now := time.monotonic()) - self._began
         if age < CLOSE_WATCH_SECONDS:
-            return now + min(age, _SHORTEST_PAUSE)
+            return now + max(min(age, _SHORTEST_PAUSE), paid_for / 100)
         return now + min(max(paid_for, _LONGEST_BETWEEN_LOOKS), age / 2)
 
     def _figures(self, glanced_at: float, spent: Spent | None = None) -> Usage:

@@ -195,8 +195,12 @@ class Describer:
             return "it is starting"
         if held := self._held_by(job) or self._held_by_a_file(job):
             return held
+        why = self._why_it_waits(job, runners)
         if job.attempt and has_run_out_of_memory(job.attempt):
-            return job.attempt.reason
+            return f"{job.attempt.reason}; {why}"
+        return why
+
+    def _why_it_waits(self, job: FoundJob, runners: Sequence[RunnerNotice]) -> str:
         if waits := [claim for claim in self._waiters if claim.job == job.id and claim.reason]:
             several = len(job.hosts) > 1
             return " | ".join(f"{f'{c.host}: ' * several}{c.reason}" for c in waits)

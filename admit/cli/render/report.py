@@ -112,9 +112,7 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
 def _leases(report: Report) -> RenderableType:
     figures = "GPUS", "LEASED", "ACTIVE", *["UTIL"] * _has_utilization(report), "WAIT"
     headings = "ID", "USER", "PROJECT", "HOST", "STARTED", *figures, "ENDING", "NAME"
-    table = Columns(
-        *headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "ID")
-    )
+    table = Columns(*headings, right=figures, spare=("WAIT", "ACTIVE", "GPUS", "HOST", "ID"))
     for lease in report.leases[-_LATEST_LEASES:]:
         active = "-" if lease.active_gpu_hours is None else f"{lease.active_gpu_hours:.2f}"
         table.add_plain(
