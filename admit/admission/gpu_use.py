@@ -14,7 +14,9 @@ Sample = tuple[float, float]
 """When one of the driver's samples ended, and the card's utilisation in it."""
 
 _LONGEST_SAMPLE = 1.5
-_LEAST_COUNTED = 0.8
+_SAMPLE_UNDER_WAY = 0.2
+"""So much of the latest time is in no sample yet."""
+_LEAST_COUNTED = 0.9
 """The part of a lease for which its utilisation must be known, for the mean to be given."""
 _LEAST_WATCHED = 0.4
 """Likewise for the peak of memory, which a job reaches early and then keeps to."""
@@ -74,8 +76,11 @@ class GpuUse:
 
     def utilization(self, now: float) -> float | None:
         """The mean over its time and its cards."""
-        cards, needed = self._cards.values(), (now - self._began) * _LEAST_COUNTED
-        if not all(card.counted_seconds > needed for card in cards):
+        cards, needed = (
+            self._cards.values(),
+            (now - self._began - _SAMPLE_UNDER_WAY) * _LEAST_COUNTED,
+        )
+        if not all(card.counted_seconds > max(needed, 0) for card in cards):
             return None
         return sum(card.busy_seconds / card.counted_seconds for card in cards) / len(cards)
 

@@ -1,8 +1,9 @@
 """Measuring what a job uses, at little cost and with no lasting hold on the driver.
 
 Most of the cost of reading the driver is starting a helper. So a job's first seconds are watched
-closely through one helper, which then goes. From there on a new one glances at the cards, as often
-as a small part of a core pays for. The driver's buffer of samples covers the time in between.
+closely through one helper, which then goes. From there on a new one glances at the cards, and
+the driver's buffer of samples covers the time in between. Once a job is old enough that a gap
+matters little, the glances are only as many as a small part of a core pays for.
 """
 
 import math
@@ -28,7 +29,9 @@ from admit.util.threads import start_thread
 
 _FIRST_LOOK, _FIRST_GLANCE, CLOSE_WATCH_SECONDS = 0.1, 1.5, 10.0
 """A job's age at the first look at its processes, and at the two ends of the close watch."""
-_SHORTEST_PAUSE, _LONGEST_BETWEEN_LOOKS, _SHORTEST_BETWEEN_GLANCES = 0.5, 5.0, 12.0
+_CLOSE_PAUSE, _PAUSE_BETWEEN_LOOKS = 0.5, 5.0
+_BUFFER_SECONDS = 18.0
+"""About how far back the driver's samples reach."""
 _CORE_FOR_LOOKS, _CORE_FOR_GLANCES = 0.0002, 0.0012
 _PAUSE_AFTER_A_HANG = 300.0
 _NEGLIGIBLE_END = 0.02
@@ -61,19 +64,19 @@ class _Glances:
         except HelperFailed:  # each helper that a hung card traps may stay until a reboot
             pause = _PAUSE_AFTER_A_HANG
         except (AdmitError, ValueError):
-            pause = _SHORTEST_BETWEEN_GLANCES
+            pause = _BUFFER_SECONDS
         now = time.monotonic()
         age, is_quick = now - self._began, not pause and now - began < _LAST_GLANCE_SECONDS
         self.quick_until = math.inf if is_quick else -math.inf
         if age < CLOSE_WATCH_SECONDS and not pause:
-            self.due_at = now + _SHORTEST_PAUSE
+            self.due_at = now + _CLOSE_PAUSE
             return
         self.close()
         self.helpers_cpu_seconds += cost
         paid_for = (cost + time.thread_time() - cpu_before) / _CORE_FOR_GLANCES
         # An uneven pace can't keep in step with a job's own rhythm.
-        unevenly = max(paid_for, _SHORTEST_BETWEEN_GLANCES) * (0.8 + os.urandom(1)[0] / 640)
-        self.due_at = now + (pause or min(unevenly, age))
+        unevenly = min(paid_for * (0.8 + os.urandom(1)[0] / 640), age / 10)
+        self.due_at = now + (pause or min(max(unevenly, _BUFFER_SECONDS), 1.4 * age))
 
     def interrupt(self) -> None:
         self._helper.interrupt()
@@ -186,8 +189,8 @@ class Meter:
         paid_for = (time.thread_time() - before) / _CORE_FOR_LOOKS
         age = (now := time.monotonic()) - self._began
         if age < CLOSE_WATCH_SECONDS:
-            return now + max(min(age, _SHORTEST_PAUSE), paid_for / 100)
-        return now + min(max(paid_for, _LONGEST_BETWEEN_LOOKS), age / 2)
+            return now + min(max(paid_for / 25, _CLOSE_PAUSE), age)
+        return now + min(max(paid_for, _PAUSE_BETWEEN_LOOKS), age / 2)
 
     def _figures(self, glanced_at: float, spent: Spent | None = None) -> Usage:
         """They are rounded to fewer digits than Redis's JSON keeps."""

@@ -5,6 +5,7 @@ import resource
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -34,13 +35,13 @@ SHAPES = {
     "20 s, steady, on two cards": (2, 0.11, [20]),
     "work and then as long a rest": (1, 0.9, [15, 15]),
     "a late start": (1, 0.9, [0, 12, 18]),
-    "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 8),
+    "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 24),
 }
-SETTLED_AFTER, STEADY_SECONDS = 60, 240
+SETTLED_AFTER, STEADY_SECONDS = 360, 180
 
 
 def worst_errors(with_exporter):
-    """Of utilisation and of GPU memory, each as a part of the true figure."""
+    """Of utilisation and of GPU memory, each as a part of the true figure, with its job."""
     with host_with_redis(8) as (host, _):
         (host.folder / "job.py").write_text(JOB)
         if with_exporter:
@@ -50,17 +51,17 @@ def worst_errors(with_exporter):
         for name, (cards, load, spells) in SHAPES.items():
             command = sys.executable, "job.py", load, *spells
             runs.append(host.start("run", "--name", name, "-n", cards, *command).says("runs on"))
-        assert [run.ends(300) for run in runs] == [0] * len(runs)
+        assert [run.ends(600) for run in runs] == [0] * len(runs)
         assert not with_exporter or exporter.poll() is None, exporter.err
         errors = []
         for lease in json.loads(host.admit("report", "--leases", "--json").out)["leases"]:
             (_, load, spells), used = SHAPES[lease["name"]], lease["usage"]
             true_load = load * sum(spells[::2]) / (lease["ended_at"] - lease["started_at"])
             ratios = (
-                used["gpu_utilization_ratio"] / true_load,
-                used["gpu_memory_peak_bytes"] / 6 / GIB,
+                (used["gpu_utilization_ratio"] or 0) / true_load,
+                (used["gpu_memory_peak_bytes"] or 0) / 6 / GIB,
             )
-            errors.append([abs(ratio - 1) for ratio in ratios])
+            errors.append([(abs(ratio - 1), lease["name"]) for ratio in ratios])
     return [max(column) for column in zip(*errors, strict=True)]
 
 
@@ -105,13 +106,16 @@ def gap_after(seconds, count):
 
 def measure():
     rows = []
-    for with_exporter in False, True:
-        load, memory = worst_errors(with_exporter)
+    with ThreadPoolExecutor() as pool:
+        errors = list(pool.map(worst_errors, (False, True)))
+    for with_exporter, ((load, shape), (memory, _)) in enumerate(errors):
         what = f"worst error, with {'an' if with_exporter else 'no'} exporter"
-        figure = f"{load:.1%} in utilisation, {memory:.1%} in GPU memory"
+        figure = f"{load:.1%} in utilisation ({shape}), {memory:.1%} in GPU memory"
         rows.append((what, figure, "5%", max(load, memory) <= 0.05))
     at_first, steady = cost()
-    figure = f"{steady:.2%} of a core, after {at_first:.2f} s in the first minute"
+    figure = (
+        f"{steady:.2%} of a core, after {at_first:.2f} s in the first {SETTLED_AFTER // 60} minutes"
+    )
     rows.append(("CPU for a job, with its helpers", figure, "0.2%", steady < 0.002))
     unmeasured = gap_after(0.5, 15)
     for seconds in 3, int(CLOSE_WATCH_SECONDS) + 5:
