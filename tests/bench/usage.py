@@ -16,7 +16,8 @@ from bench import host_with_redis
 from bench.trials import C_LOCALE, gaps
 from support import free_port, until
 
-# The arguments: the load, then seconds of work and of rest in turn. It has 8 forked workers.
+# The arguments: the load, then seconds of work and of rest in turn. It has 8 forked workers, and
+# prints how long it lived.
 JOB = """
 import os, sys, time
 from admit.gpu.simulator.job import start_cuda, work
@@ -24,10 +25,12 @@ load, *spells = map(float, sys.argv[1:])
 ballast = bytearray(256 << 20)
 for _ in range(8):
     if not os.fork():
-        os._exit(time.sleep(sum(spells)) or 0)
+        os._exit(time.sleep(sum(spells) - 0.5) or 0)
 contexts = start_cuda(6 << 30, load)
 for number, seconds in enumerate(spells):
     work([] if number % 2 else contexts, seconds)
+born = int(open("/proc/self/stat").read().split()[21]) / os.sysconf("SC_CLK_TCK")
+print(time.clock_gettime(time.CLOCK_BOOTTIME) - born, flush=True)
 os._exit(0)
 """
 SHAPES = {
@@ -47,16 +50,16 @@ def worst_errors(with_exporter):
         if with_exporter:
             address = f"127.0.0.1:{free_port()}"
             exporter = host.spawn(sys.executable, "-m", "admit_exporter", "--listen", address)
-        runs = []
+        runs = {}
         for name, (cards, load, spells) in SHAPES.items():
             command = sys.executable, "job.py", load, *spells
-            runs.append(host.start("run", "--name", name, "-n", cards, *command).says("runs on"))
-        assert [run.ends(600) for run in runs] == [0] * len(runs)
+            runs[name] = host.start("run", "--name", name, "-n", cards, *command).says("runs on")
+        assert [run.ends(600) for run in runs.values()] == [0] * len(runs)
         assert not with_exporter or exporter.poll() is None, exporter.err
         errors = []
         for lease in json.loads(host.admit("report", "--leases", "--json").out)["leases"]:
             (_, load, spells), used = SHAPES[lease["name"]], lease["usage"]
-            true_load = load * sum(spells[::2]) / (lease["ended_at"] - lease["started_at"])
+            true_load = load * sum(spells[::2]) / float(runs[lease["name"]].out)
             ratios = (
                 (used["gpu_utilization_ratio"] or 0) / true_load,
                 (used["gpu_memory_peak_bytes"] or 0) / 6 / GIB,

@@ -11,7 +11,7 @@ from support.host import job
 from support.submitting import becomes, status_of, submit
 
 KEYS = "gpu_memory_peak_bytes", "gpu_utilization_ratio", "host_memory_peak_bytes", "cpu_seconds"
-# It works in bursts from a forked child, which shares its memory. It prints when it worked.
+# It works in bursts from a forked child, which shares its memory. It notes its CPU and its age.
 BURSTS = """
 import os, sys, time
 from admit.gpu.simulator.job import start_cuda, work
@@ -25,8 +25,9 @@ if not os.fork():
         time.sleep(1)
     os._exit(0)
 os.wait()
+born = int(open("/proc/self/stat").read().split()[21]) / os.sysconf("SC_CLK_TCK")
 with open(sys.argv[1], "w") as file:
-    print(sum(os.times()[:4]), file=file)
+    print(sum(os.times()[:4]), time.clock_gettime(time.CLOCK_BOOTTIME) - born, file=file)
 os._exit(0)
 """
 LIBRARY = """
@@ -59,13 +60,13 @@ def test_jobs_trials_and_leases_say_what_they_used(make_host, redis):
     assert [process.ends() for process in started] == [0] * 3
     of_job, found = becomes(host, job_id, "done")["usage"], leases(host)
     for name in "job", "run", "trial":
-        lease, cpu_seconds = found[name], float((host.folder / name).read_text())
-        load = 0.8 * 3 / (lease["ended_at"] - lease["started_at"])
+        cpu_seconds, age = map(float, (host.folder / name).read_text().split())
+        lease, load = found[name], 0.8 * 3 / age
         assert tuple(lease["usage"]) == KEYS
         assert lease["usage"]["gpu_memory_peak_bytes"] == 3 * GIB
         assert lease["usage"]["host_memory_peak_bytes"] == pytest.approx(415 * MIB, rel=0.05)
         assert lease["usage"]["cpu_seconds"] == pytest.approx(cpu_seconds, rel=0.05, abs=0.1)
-        # On a busy machine, the job starts some time after its lease.
+        # On a busy machine, a job takes some time to exit.
         assert lease["usage"]["gpu_utilization_ratio"] == pytest.approx(load, rel=0.1)
     assert of_job == found["job"]["usage"]
     (trial,) = host.status("--sweep", "trial")["trials"]
