@@ -59,12 +59,12 @@ def on_running_out(
     steps = "a smaller batch or model may fit"
     if not devices:
         return f"it ran out of GPU memory; {steps}"
-    if larger := _larger(request, devices, usage, own_hosts):
-        what = "a larger share" if request.share else "a larger card"
-        return f"it ran out of GPU memory; `admit retry {job_id} {larger[0]}` would get {what}"
-    if larger := _larger(request, devices, usage, other_hosts):
-        options = f"--on {larger[1]} {larger[0]}"
-        return f"it ran out of GPU memory; submitting it with `{options}` would get a larger card"
+    for hosts in own_hosts, other_hosts:
+        if larger := _larger(request, devices, usage, hosts):
+            options, host = larger
+            options += f" --on {shlex.quote(host)}" * (hosts is other_hosts)
+            what = "a larger share" if request.share else "a larger card"
+            return f"it ran out of GPU memory; `admit retry {job_id} {options}` would get {what}"
     return f"it ran out of GPU memory, and no larger card is known; {steps}"
 
 

@@ -75,5 +75,5 @@ def test_no_retry_is_advised_that_could_not_be_granted():
     assert "no larger card" in said([A10, L40S], [L40S])
     assert "no larger card" in said([L40S, L40S, H100], [], n=2)
     assert "no larger card" in said([L40S], [], share="100%")
-    assert "`--on b --min-mem 80G`" in said([L40S], [H100])
+    assert "`admit retry abc --min-mem 80G --on b`" in said([L40S], [H100])
     assert "`admit retry abc --share 44G`" in said([L40S], [], share="30G")

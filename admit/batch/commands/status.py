@@ -364,7 +364,11 @@ class _HostQueue:
 
 
 def list_jobs(
-    machine: Machine, typed: Sequence[str], since: float, only_failed: bool, may_be_polled: bool
+    machine: Machine,
+    typed: Sequence[str],
+    since: float,
+    only_failed: bool,
+    may_be_polled: bool = False,
 ) -> list[JobStatus]:
     """The jobs named or, with none, those not over by `since`. It restarts their runners first.
 
