@@ -87,23 +87,15 @@ def _larger(
         asked, option = replace(request, share=Size(size)), f"--share {format_size(size)}"
         able = (host for host, devices in hosts.items() if size > had and _suits(asked, devices))
         return next(((option, host) for host in able), None)
-    anywhere = replace(request, devices=None, exclude=(), model=None, mig=request.mig and "any")
-    for asked in request, anywhere:
-        steps = [(host, larger_cards(asked, got, devices)) for host, devices in hosts.items()]
-        if sizes := [(min(map(size_as_sold, cards)), host) for host, cards in steps if cards]:
-            size, host = min(sizes)
+    chosen_by = [name for name in ("devices", "exclude", "model", "mig") if getattr(request, name)]
+    anywhere = replace(request, devices=None, exclude=(), model=None, mig=None)
+    for asked, unset in (request, []), (anywhere, chosen_by):
+        cards = [(host, c) for host, own in hosts.items() for c in larger_cards(asked, got, own)]
+        if cards:
+            size, host = min((size_as_sold(card), host) for host, card in cards)
             tenths = size * 10 // GIB  # rounded up, it would rule that card out
-            undoing = _undoing(request, dict(steps)[host]) if asked != request else []
-            return shlex.join(["--min-mem", f"{tenths / 10:g}G", *undoing]), host
+            return f"--min-mem {tenths / 10:g}G" + "".join(f" --unset {n}" for n in unset), host
     return None
-
-
-def _undoing(request: Request, cards: Sequence[Device]) -> list[str]:
-    """Options to replace those by which a request has chosen its cards, so that these suit it."""
-    models = ",".join(dict.fromkeys(card.name or "" for card in cards))
-    words = ["--devices", ",".join(card.label for card in cards)] * bool(request.devices)
-    words += ["--exclude", ""] * bool(request.exclude) + ["--model", models] * bool(request.model)
-    return words + ["--mig", "any"] * (request.mig not in (None, "any"))
 
 
 def _suits(request: Request, devices: Sequence[Device]) -> bool:

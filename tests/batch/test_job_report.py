@@ -19,7 +19,7 @@ def test_a_job_that_ran_out_of_memory_is_told_so_and_not_retried_in_vain(make_ho
     assert "asked for  1 GPU, --devices 0,1\n" in shown
     assert "(simulated NVIDIA A10, 22.5G)\n" in shown
     assert "ended by   exit status 1\n" in shown
-    assert f"`admit retry {job_id} --min-mem 80G --devices 2`" in shown
+    assert f"`admit retry {job_id} --min-mem 80G --unset devices`" in shown
     assert "\x1b" not in shown
 
 

@@ -62,7 +62,9 @@ def test_run_speaks_only_of_a_long_job_that_wasted_its_card():
 def test_the_retry_that_is_advised_gets_more_memory(options, host, next_card):
     said = advice.on_running_out("abc", parse_request(**options), [A10], Usage(), {"a": host}, {})
     words = shlex.split(re.search("`admit retry abc (.*)`", said)[1])
-    given = {n[2:].replace("-", "_"): v for n, v in zip(words[::2], words[1::2], strict=True)}
+    given = {}
+    for flag, value in zip(words[::2], words[1::2], strict=True):
+        given |= {value: None} if flag == "--unset" else {flag[2:].replace("-", "_"): value}
     cards = eligible(parse_request(**options | given), host, "")
     assert min(cards, key=lambda card: card.memory_total) == next_card
 
