@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from admit import release
 from admit.admission.environment import job_variables
-from admit.admission.limits import EndJob, end_at_time_limit, watch_for_idleness
+from admit.admission.limits import EndJob, TimeLimit, watch_for_idleness
 from admit.admission.meter import Meter
 from admit.admission.outgrown import ShareWatch
 from admit.admission.preempted import preemptor_of
 from admit.admission.stand_in import RUNNING, StandIn
 from admit.admission.strays import FIRST_GLANCE_SECONDS, watch_for_strays
-from admit.claims import clock_steps
+from admit.claims import claim_file, clock_steps
 from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
 from admit.claims.folder import ClaimFolder
@@ -72,9 +72,9 @@ class Holder:
     `set_deadline` and `abandon` instead.
 
     `keep` starts up to four threads. `keeper` renews the lease, restores deleted files, reports to
-    the stand-in and hears of a cancellation or a preemption. `limit` and `idle` watch the job's
-    limits, and `share` its memory. The keeper later starts `strays`, which looks for the job on
-    other devices, and `begin` starts `meter`. None of them ends the job itself: that is for
+    the stand-in and hears of a cancellation, an extension or a preemption. `limit` and `idle` watch
+    the job's limits, and `share` its memory. The keeper later starts `strays`, which looks for the
+    job on other devices, and `begin` starts `meter`. None of them ends the job itself: that is for
     `end_job`. The public methods are safe from any thread, and `_lock` guards the claim's file, its
     bell and the stand-in.
     """
@@ -91,6 +91,7 @@ class Holder:
         self._session = 0
         self._shares: ShareWatch | None = None
         self._meter: Meter | None = None
+        self._limit: TimeLimit | None = None
         claim, (policy, inherited, everything) = file.claim, terms
         by_uuid = {device.uuid: device for device in everything}
         self.devices = [by_uuid[uuid] for uuid in claim.devices]
@@ -142,7 +143,7 @@ class Holder:
 
         start_thread("keeper", lambda: self._keep(end))
         self._kept = True
-        end_at_time_limit(self.claim.request.time_limit, end, self._over)
+        self._limit = TimeLimit(self.claim.request.time_limit, end, self._over)
         if self.idle_timeout:
             watch = self._machine.settings, self.devices, self.idle_timeout, self._over
             start_thread("idle", lambda: watch_for_idleness(*watch, self._warn, end))
@@ -298,6 +299,8 @@ class Holder:
                 if self._over.is_set():
                     return self._bell.close()
                 restored = self._restore()
+                if rung and self._extend() and self.claim.namespace:
+                    renew_at = 0.0  # the pool's copy of the claim says when it ends
                 self._reassure_stand_in()
             release.make_copy()
             if rung and self._shares:
@@ -317,6 +320,16 @@ class Holder:
             if time.monotonic() >= seek_strays_at:
                 seek_strays_at = math.inf
                 self._watch_for_strays()
+
+    def _extend(self) -> bool:
+        """Take up a longer time limit, if `admit extend` has asked for one. Returns whether so."""
+        with contextlib.suppress(OSError, ValueError):
+            seconds = not self.claim.being_ended and claim_file.read(self.descriptor).extend_to
+            if seconds and self._limit and self._limit.extend_to(seconds):
+                request = replace(self.claim.request, time_limit=seconds)
+                self._file.amend(request=request, extend_to=None)
+                return True
+        return False
 
     def _watch_for_strays(self) -> None:
         machine, claim = self._machine, self.claim

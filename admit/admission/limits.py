@@ -81,12 +81,30 @@ def _stays_idle(
     return False
 
 
-def end_at_time_limit(seconds: float | None, end_job: EndJob, over: threading.Event) -> None:
-    """Start a thread that calls `end_job` after `seconds`, unless `over` is set first."""
+class TimeLimit:
+    """Calls `end_job` after `seconds`, if any, from a thread of its own, unless `over` is set.
 
-    def watch() -> None:
-        if seconds and not over.wait(seconds):
-            end_job("time_limit", f"the time limit of {format_duration(seconds)} is up")
+    Any thread may call `extend_to`.
+    """
 
-    if seconds:
-        start_thread("limit", watch)
+    def __init__(self, seconds: float | None, end_job: EndJob, over: threading.Event) -> None:
+        self._seconds, self._began = seconds or 0.0, time.monotonic()
+        self._lock = threading.Lock()
+        self._is_running = bool(seconds)
+        if seconds:
+            start_thread("limit", lambda: self._watch(end_job, over))
+
+    def extend_to(self, seconds: float) -> bool:
+        """False if it is too late, or there is no limit."""
+        with self._lock:
+            if self._is_running:
+                self._seconds = max(self._seconds, seconds)
+            return self._is_running
+
+    def _watch(self, end_job: EndJob, over: threading.Event) -> None:
+        while self._is_running:
+            if over.wait(self._began + self._seconds - time.monotonic()):
+                return
+            with self._lock:
+                self._is_running = time.monotonic() < self._began + self._seconds
+        end_job("time_limit", f"the time limit of {format_duration(self._seconds)} is up")

@@ -1,9 +1,9 @@
 """Measuring what a job uses, at little cost and with no lasting hold on the driver.
 
-Most of the cost of reading the driver is starting a helper. So a job's first seconds are watched
-closely through one helper, which then goes. From there on a new one glances at the cards, and
-the driver's buffer of samples covers the time in between. Once a job is old enough that a gap
-matters little, the glances are only as many as a small part of a core pays for.
+A helper glances at the cards, and the driver's buffer of samples covers the time in between.
+Starting a helper costs CPU, and keeping one costs memory. So a young job, whose mean one gap would
+spoil, keeps a helper that rests between glances. An older one starts a helper for each glance, and
+has only as many as a small part of a core pays for.
 """
 
 import math
@@ -27,17 +27,18 @@ from admit.settings import Settings
 from admit.util.reaping import Spent
 from admit.util.threads import start_thread
 
-_FIRST_LOOK, _FIRST_GLANCE, CLOSE_WATCH_SECONDS = 0.1, 1.5, 10.0
-"""A job's age at the first look at its processes, and at the two ends of the close watch."""
-_CLOSE_PAUSE, _PAUSE_BETWEEN_LOOKS = 0.5, 5.0
-_BUFFER_SECONDS = 18.0
-"""About how far back the driver's samples reach."""
+_FIRST_LOOK, _FIRST_GLANCE = 0.1, 1.5
+"""A job's age at the first look at its processes, and at the first glance at its cards."""
+YOUNG_SECONDS = 900.0
+_SHORTEST_PAUSE, _PAUSE_BETWEEN_LOOKS = 0.5, 5.0
+_BUFFER_SECONDS = 15.0
+"""The driver's samples reach back at least so far."""
 _CORE_FOR_LOOKS, _CORE_FOR_GLANCES = 0.0002, 0.0012
 _PAUSE_AFTER_A_HANG = 300.0
-_NEGLIGIBLE_END = 0.02
+_NEGLIGIBLE_END = 0.01
 """If no more than this part of a job comes after its latest glance, its end needs none."""
 _LAST_GLANCE_SECONDS = 0.5
-"""The longest that an ending waits for one. With a driver that has been slower, it does not."""
+"""The longest that a young job's ending waits for one. If the driver has been slower, it won't."""
 
 
 class _Glances:
@@ -47,7 +48,8 @@ class _Glances:
         self, settings: Settings, claim: Claim, devices: Sequence[Device], began: float
     ) -> None:
         self._settings, self._claim, self._devices, self._began = settings, claim, devices, began
-        self._helper, self._folder = HelperProcess(settings), ClaimFolder(settings.lock_dir)
+        self._helper = HelperProcess(settings, resident=True)
+        self._is_young, self._folder = True, ClaimFolder(settings.lock_dir)
         self.use = GpuUse(claim, began)
         self.due_at = began + _FIRST_GLANCE
         self.quick_until = -math.inf
@@ -67,16 +69,19 @@ class _Glances:
             pause = _BUFFER_SECONDS
         now = time.monotonic()
         age, is_quick = now - self._began, not pause and now - began < _LAST_GLANCE_SECONDS
-        self.quick_until = math.inf if is_quick else -math.inf
-        if age < CLOSE_WATCH_SECONDS and not pause:
-            self.due_at = now + _CLOSE_PAUSE
+        self.quick_until = math.inf if is_quick and age < YOUNG_SECONDS else -math.inf
+        if age < YOUNG_SECONDS:
+            self._helper.rest()
+            self.due_at = now + (pause or min(max(age / 3, _SHORTEST_PAUSE), _BUFFER_SECONDS))
             return
         self.close()
+        self._helper = HelperProcess(self._settings) if self._is_young else self._helper
+        self._is_young = False
         self.helpers_cpu_seconds += cost
         paid_for = (cost + time.thread_time() - cpu_before) / _CORE_FOR_GLANCES
         # An uneven pace can't keep in step with a job's own rhythm.
         unevenly = min(paid_for * (0.8 + os.urandom(1)[0] / 640), age / 10)
-        self.due_at = now + (pause or min(max(unevenly, _BUFFER_SECONDS), 1.4 * age))
+        self.due_at = now + (pause or max(unevenly, _BUFFER_SECONDS))
 
     def interrupt(self) -> None:
         self._helper.interrupt()
@@ -188,9 +193,7 @@ class Meter:
         self._processes.look()
         paid_for = (time.thread_time() - before) / _CORE_FOR_LOOKS
         age = (now := time.monotonic()) - self._began
-        if age < CLOSE_WATCH_SECONDS:
-            return now + min(max(paid_for / 25, _CLOSE_PAUSE), age)
-        return now + min(max(paid_for, _PAUSE_BETWEEN_LOOKS), age / 2)
+        return now + min(max(paid_for, _PAUSE_BETWEEN_LOOKS), max(age / 2, _FIRST_LOOK))
 
     def _figures(self, glanced_at: float, spent: Spent | None = None) -> Usage:
         """They are rounded to fewer digits than Redis's JSON keeps."""

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 import admit
-from admit.batch.commands import control, logs
+from admit.batch.commands import control, job_report, logs
 from admit.batch.hosts import code_transfer, offers
 from admit.batch.hosts.intake import Intake, check_folder
 from admit.batch.hosts.pool import another_release, require_same_pool
@@ -116,6 +116,14 @@ class _FarEnd:
     def _copies(self, question: Record) -> control.Copies:
         update = records.from_record(control.Update, question["update"])
         return control.Copies(self._lookup, self._own_job(question), update)
+
+    def _do_job_report(self, question: Record) -> Record:
+        return job_report.answer(self._lookup, question)
+
+    def _do_extend(self, question: Record) -> Record:
+        from admit.batch.commands.extending import extend_here
+
+        return {"limit": extend_here(self._lookup, question["id"], question["seconds"])}
 
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)

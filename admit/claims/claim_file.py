@@ -102,6 +102,11 @@ def replace_whole(folder: str, name: str, record: records.Record) -> bool:
     return True
 
 
+def read(descriptor: int) -> Claim:
+    """The claim in an open file, with what other processes have added."""
+    return parse(os.pread(descriptor, MAX_BYTES, 0))
+
+
 def parse(data: bytes) -> Claim:
     """Read a whole file, or raise ValueError. An amendment that is torn or junk is skipped."""
     first, *amendments = data.split(b"\n")

@@ -6,20 +6,35 @@ from admit.util.parsing import parse_limit
 from admit.util.units import format_duration
 
 
-@command("Add time to a reservation.")
-@click.argument("claim_id", metavar="[ID]", required=False, shell_complete=complete_id)
+@command("Add time to a reservation, or to a running job's limit.")
+@click.argument("typed", metavar="[ID]", required=False, shell_complete=complete_id)
 @option("--for seconds", "TIME", "The time to add.", parse_limit, required=True)
 @quiet_option
-def extend(claim_id: str | None, seconds: float, quiet: bool) -> None:
-    """Add time to a reservation: the one named, the one in this shell, or your only one.
+def extend(typed: str | None, seconds: float, quiet: bool) -> None:
+    """Add time to a running job's limit, unless that would delay a request that has cards kept.
+
+    Or add it to a reservation: the one named, the one in this shell, or your only one.
 
     \b
-    Example:
+    Examples:
+      admit extend train.py --for 2h
       admit extend --for 2h
     """
+    from admit.batch.commands import extending
+    from admit.batch.commands.cancel import Target, find_target
+    from admit.batch.records.lookup import JobLookup
     from admit.manage import reservations
+    from admit.model.claim import Claim
 
     with open_machine(quiet) as machine:
-        claim = reservations.pick_reservation(machine, claim_id)
-        left = reservations.extend(machine, claim, seconds)
-        machine.say(f"{claim.id} now has {format_duration(left)} left")
+        lookup = JobLookup(machine)
+        target: Target
+        if typed is None:
+            target = reservations.pick_reservation(machine, None)
+        else:
+            target = find_target(lookup, typed)
+        if isinstance(target, Claim) and not target.has_process:
+            left = reservations.extend(machine, target, seconds)
+            machine.say(f"{target.id} now has {format_duration(left)} left")
+        else:
+            machine.say(extending.extend(lookup, target, seconds))

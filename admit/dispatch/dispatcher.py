@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
-from admit.admission.limits import end_at_time_limit
+from admit.admission.limits import TimeLimit
 from admit.admission.redis_entry import LastLook
 from admit.admission.request_context import Avoidance, RequestContext
 from admit.admission.waiter import Waiter
@@ -340,7 +340,7 @@ class Dispatcher:
             if holder:
                 holder.keep(process.end)
             else:
-                end_at_time_limit(self._request.time_limit, process.end, over)
+                TimeLimit(self._request.time_limit, process.end, over)
             launch = self._launch(token, process, holder, port)
         finally:
             started.put(launch)

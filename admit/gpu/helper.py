@@ -74,6 +74,8 @@ def main_resident() -> None:
     A resting helper has no hold on the driver, and needs no file to go on: a job may outlast the
     environment that admit was installed in.
     """
+    import admit.gpu.load  # noqa: F401 (once, and not in each child)
+
     answers = _prepare()
     with contextlib.suppress(AdmitError):  # the child meets it again, and says so
         nvml.load()

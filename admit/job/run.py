@@ -10,7 +10,7 @@ from typing import NamedTuple
 from admit.admission.environment import no_gpu_variables
 from admit.admission.fallback import CpuFallback
 from admit.admission.holder import Holder
-from admit.admission.limits import end_at_time_limit
+from admit.admission.limits import TimeLimit
 from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.errors import Unavailable
@@ -55,7 +55,7 @@ def supervise(
                 holder.keep(supervisor.end)
             else:
                 machine.helper.reap()
-                end_at_time_limit(request.time_limit, supervisor.end, threading.Event())
+                TimeLimit(request.time_limit, supervisor.end, threading.Event())
             variables = holder.variables if holder else no_gpu_variables(environment)
             supervisor.start(command, {**environment, **variables}, holder)
         if not holder:

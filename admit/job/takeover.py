@@ -31,6 +31,7 @@ from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import remove_ended
 from admit.model.claim import PREEMPTED
 from admit.settings import load_settings
+from admit.util import records
 
 _TICK_SECONDS = 0.5
 
@@ -41,7 +42,7 @@ class Takeover:
     def __init__(self, machine: Machine, descriptor: int, path: str, session: int) -> None:
         self._machine, self._path = machine, path
         self._descriptor: int | None = descriptor
-        self._claim = claim_file.parse(os.pread(descriptor, claim_file.MAX_BYTES, 0))
+        self._claim = claim_file.read(descriptor)
         self._holder = os.getppid()
         self._members = Members(self._find, session, machine.settings, self._claim.devices)
         self._hear(os.environ.get("STAND_IN_LAST") or RUNNING)
@@ -71,6 +72,7 @@ class Takeover:
                 heard_at = time.monotonic()
             seconds = min(_TICK_SECONDS, ttl / 6)
             if (silence := time.monotonic() - heard_at) >= ttl * 2 / 3:
+                self._follow_limit(may_extend=False)  # the holder's own timer would not know
                 self._mark("orphaned" if silence > ttl else "silent")
                 self._renew_if_due()
                 if self._why_it_must_end() and os.getppid() == self._holder:
@@ -88,6 +90,7 @@ class Takeover:
                 self._amend(usage=None)
             with contextlib.suppress(AdmitError):  # `admit cancel` looks for a listener
                 bell = bell or self._machine.folder.new_bell(self._claim.id)
+            self._follow_limit(may_extend=not (ending or begun))
             self._mark(None if self._state == "finished" else "orphaned")
             self._renew_if_due()
             if ending:
@@ -100,10 +103,21 @@ class Takeover:
             bell.remove()
         self._end_claim(begun or why or (None if self._state == RUNNING else self._state))
 
+    def _follow_limit(self, may_extend: bool) -> None:
+        """Take up the time limit that the holder last agreed to, or that `admit extend` asks."""
+        with contextlib.suppress(OSError, ValueError):
+            if self._descriptor is not None:
+                posted = claim_file.read(self._descriptor)
+                request = posted.request
+                if may_extend and posted.extend_to:
+                    request = replace(request, time_limit=posted.extend_to)
+                    self._amend(request=records.encode(request), extend_to=None)
+                self._claim = replace(self._claim, request=request)
+
     def _ending_begun(self) -> str | None:
         """Why the holder was ending the job when it died, if it was."""
         assert self._descriptor is not None
-        return claim_file.parse(os.pread(self._descriptor, claim_file.MAX_BYTES, 0)).being_ended
+        return claim_file.read(self._descriptor).being_ended
 
     def _is_at_work(self, ending: bool) -> bool:
         if self._state != RUNNING or not any(map(tree.is_running, self._named)):

@@ -162,6 +162,8 @@ class Claim:
     """Set once the live check has passed."""
     until: float | None = None
     """When a claim that lives with no process ends. Other claims have None."""
+    extend_to: float | None = None
+    """The time limit that `admit extend` asks its holder for; see `manage.time_limits`."""
     being_ended: str | None = None
     """Once its job has been told to end, why: one of `ENDINGS`. It stands if the holder dies."""
     ended: str | None = None

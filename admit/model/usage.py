@@ -14,3 +14,6 @@ class Usage:
 
     def __post_init__(self) -> None:
         """With this, one read from a record has all four keys in `vars`, and so in its JSON."""
+
+
+UNKNOWN = Usage()

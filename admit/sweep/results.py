@@ -12,7 +12,7 @@ from admit.errors import AdmitError, StoreDown
 from admit.machine.machine import Machine
 from admit.model.code import Code
 from admit.model.sweep import PENDING, RUNNING, TrialAttempt
-from admit.model.usage import Usage
+from admit.model.usage import UNKNOWN, Usage
 from admit.sweep.logs import Logs, result_path
 from admit.sweep.saved import SavedSweep, saved_names
 from admit.sweep.state.journal import read_journals, sweep_folder
@@ -49,7 +49,7 @@ class TrialResult:
     result_error: str | None = None
     """Why what the trial wrote can't be read."""
     code: Code | None = None
-    usage: Usage | None = None
+    usage: Usage = UNKNOWN
 
     def note(self, latest: TrialStatus, now: float) -> None:
         self.state, self.attempt, self.host = latest.state, latest.attempt, latest.host
@@ -60,7 +60,7 @@ class TrialResult:
         self.seconds = None if end is None else round(max(end - latest.started_at, 0), 3)
 
     def usage_cells(self) -> Record:
-        return {f"usage.{key}": value for key, value in vars(self.usage or Usage()).items()}
+        return {f"usage.{key}": value for key, value in vars(self.usage).items()}
 
     def add(self, details: Record) -> None:
         """Fill in what is missing from a `Detailer`'s answer, which may be another host's."""

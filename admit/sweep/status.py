@@ -17,7 +17,7 @@ from admit.model.sweep import (
     count_states,
     first_failures,
 )
-from admit.model.usage import Usage
+from admit.model.usage import UNKNOWN, Usage
 from admit.sweep.condition import Condition
 from admit.sweep.progress import active_sweeps
 from admit.sweep.state.journal import journal_path, read_journals
@@ -26,6 +26,7 @@ from admit.util.parsing import parse_label
 from admit.util.text import quoted
 from admit.util.users import current_user
 from admit.views.runners import held_parts
+from admit.views.running_usage import running_usage
 
 BRIEF = 40
 """Unless all are asked for, a longer sweep lists its running trials and this many failures."""
@@ -46,12 +47,12 @@ class TrialStatus:
     exit_status: int | None
     signal: int | None
     code: Code | None
-    usage: Usage | None
+    usage: Usage
 
     @staticmethod
     def of(a: TrialAttempt) -> "TrialStatus":
         begun = a.trial, a.state, a.number, a.host, a.token, a.started_at
-        ending = a.ended_at, a.ending, a.exit_status, a.signal, a.code, a.usage
+        ending = a.ended_at, a.ending, a.exit_status, a.signal, a.code, a.usage or UNKNOWN
         return TrialStatus(*begun, *ending)
 
     def as_attempt(self) -> TrialAttempt:
@@ -103,6 +104,13 @@ def find_sweep(machine: Machine, typed: str, every_trial: bool = False) -> Sweep
     listed = ", ".join(f"{sweep.user}/{sweep.name}" for sweep in active[:10])
     fix = f"the active ones are {listed}" if active else "check its name"
     raise AdmitError(f"there is no sweep {quoted(typed)}{where}", fix)
+
+
+def with_running_usage(machine: Machine, sweep: SweepStatus) -> SweepStatus:
+    """The sweep with what its running trials have used so far, which only their leases know."""
+    found = running_usage(machine, {t.lease for t in sweep.trials if t.state == RUNNING})
+    trials = [replace(t, usage=found[t.lease]) if t.lease in found else t for t in sweep.trials]
+    return replace(sweep, trials=trials)
 
 
 def latest_attempt(machine: Machine, sweep: SweepStatus, trial: int) -> TrialAttempt | None:

@@ -11,14 +11,13 @@ from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
-from admit.model.usage import Usage
+from admit.model.usage import UNKNOWN, Usage
 from admit.store.history import history_begins, migrate, read_activities, read_history
 from admit.util.parsing import named, one_of
 from admit.views.period import Period
 
 RUNNING = "running"
 GROUPINGS = "user", "project", "host", "name"
-_UNKNOWN = Usage()
 
 
 @dataclass(frozen=True)
@@ -160,7 +159,7 @@ def _lease_row(record: LeaseRecord, period: Period) -> LeaseRow | None:
         preemptible=claim.request.preemptible,
         job=claim.job,
         sweep=claim.sweep,
-        usage=claim.usage or _UNKNOWN,
+        usage=claim.usage or UNKNOWN,
     )
 
 

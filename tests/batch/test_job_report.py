@@ -16,7 +16,7 @@ def test_a_job_that_ran_out_of_memory_is_told_so_and_not_retried_in_vain(make_ho
     assert "ran out of GPU memory" in host.admit("jobs").out
     found, shown = status_of(host, job_id), host.admit("jobs", job_id).out
     assert (found["attempt"], found["log_end"]) == (1, ["hot\\x1bc", TORCH])
-    assert "asked for  1 GPU, --devices 0,1\n" in shown
+    assert "asked for  1 GPU, with --devices 0,1\n" in shown
     assert "(simulated NVIDIA A10, 22.5G)\n" in shown
     assert "ended by   exit status 1\n" in shown
     assert f"`admit retry {job_id} --min-mem 80G --unset devices`" in shown

@@ -76,6 +76,8 @@ def test_a_training_script_runs_as_it_was_submitted(host):
     errors = text_of(host, f"logs/{number}.err")
     assert "from a here-document\n" in errors
     assert "srun would start 2 tasks" in errors
+    assert host.admit("logs", "--stderr", number).out == errors
+    assert "see `admit logs --stderr" in host.admit("logs", number).err
 
 
 def test_every_way_to_name_a_script_from_windows(host):

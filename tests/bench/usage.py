@@ -1,5 +1,6 @@
 """How near `usage` comes to what jobs did, and what measuring it costs."""
 
+import itertools
 import json
 import resource
 import statistics
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from admit.admission.meter import CLOSE_WATCH_SECONDS, Meter
+from admit.admission.meter import YOUNG_SECONDS, Meter
 from admit.machine.machine import Machine
 from admit.util.units import GIB
 from bench import host_with_redis
@@ -40,7 +41,7 @@ SHAPES = {
     "a late start": (1, 0.9, [0, 12, 18]),
     "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 24),
 }
-SETTLED_AFTER, STEADY_SECONDS = 360, 180
+AGES = 60, 180, YOUNG_SECONDS + 20, YOUNG_SECONDS + 320
 
 
 def worst_errors(with_exporter):
@@ -69,9 +70,10 @@ def worst_errors(with_exporter):
 
 
 def cpu_seconds():
-    """This process's, and its helpers' that have ended."""
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
+    """This process's, and its helpers'."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    resting = (sum(p.cpu_times()[:4]) for p in psutil.Process().children() if is_helper(p))
+    return time.process_time() + ended.ru_utime + ended.ru_stime + sum(resting)
 
 
 def cost():
@@ -86,12 +88,11 @@ def cost():
         machine.helper.reap()
         counts = [cpu_seconds()]
         meter = Meter(settings, claim.processes.pid, claim, devices)
-        for seconds in SETTLED_AFTER, STEADY_SECONDS:
-            time.sleep(seconds)
-            until(lambda: not any(map(is_helper, psutil.Process().children())))
+        for earlier, age in itertools.pairwise((0, *AGES)):
+            time.sleep(age - earlier)
             counts.append(cpu_seconds())
         assert meter.finish().gpu_memory_peak_bytes == 6 * GIB
-    return counts[1] - counts[0], (counts[2] - counts[1]) / STEADY_SECONDS
+    return dict(zip(AGES, (count - counts[0] for count in counts[1:]), strict=True))
 
 
 def is_helper(process):
@@ -115,13 +116,13 @@ def measure():
         what = f"worst error, with {'an' if with_exporter else 'no'} exporter"
         figure = f"{load:.1%} in utilisation ({shape}), {memory:.1%} in GPU memory"
         rows.append((what, figure, "5%", max(load, memory) <= 0.05))
-    at_first, steady = cost()
-    figure = (
-        f"{steady:.2%} of a core, after {at_first:.2f} s in the first {SETTLED_AFTER // 60} minutes"
-    )
-    rows.append(("CPU for a job, with its helpers", figure, "0.2%", steady < 0.002))
+    spent, (minute, young, *older) = cost(), AGES
+    rows.append(("CPU in a job's first minute", f"{spent[minute]:.2f} s", "", True))
+    parts = {f"its first {age:.0f} s": spent[age] / age for age in (young, older[0])}
+    parts["a long job"] = (spent[older[1]] - spent[older[0]]) / (older[1] - older[0])
+    rows += [(f"CPU for {w}", f"{p:.2%} of a core", "0.2%", p < 0.002) for w, p in parts.items()]
     unmeasured = gap_after(0.5, 15)
-    for seconds in 3, int(CLOSE_WATCH_SECONDS) + 5:
+    for seconds in 3, 15:
         gap = gap_after(seconds, 6)
         figure = f"{gap * 1000:.0f} ms, against {unmeasured * 1000:.0f} ms after half a second"
         is_met = gap - unmeasured < seconds / 100

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from admit.batch.commands.changes import Changes, changed, parse_changes, what_it_asks_for
+from admit.batch.commands.changes import Changes, changed, in_words, parse_changes
 from admit.batch.commands.control import Update, updated
 from admit.cli.options import flag_for
 from admit.errors import BadRequest
@@ -117,4 +117,4 @@ def test_time_for_which_a_job_was_held_earns_it_no_place(held_until, begin, coun
 def test_a_changed_request_is_said_as_it_would_be_typed():
     job = job_with(2, share="10G", model="RTX 4090", devices="0-1", time_limit="90m")
     flags = "--devices 0,1 --model 'RTX 4090' --share 10G --time-limit 1h30m"
-    assert what_it_asks_for(job) == f"2 GPUs, with {flags}"
+    assert in_words(job.request, job.needs_gpu) == f"2 GPUs, with {flags}"

@@ -15,6 +15,7 @@ from admit.util.text import choose_from, quoted
 from admit.util.units import format_duration, format_size
 
 _CHOOSE_DEVICES = "devices", "exclude", "model", "min_mem", "mig", "share", "max_used", "max_util"
+_WORTH_SAYING = "priority", "preemptible", "time_limit", "idle_timeout", "fallback", "project"
 _OF_ANY_TEXT = "name", "project"
 _USUAL = Request()
 
@@ -96,16 +97,13 @@ def asks_for_more(before: JobRecord, after: JobRecord) -> bool:
     return bool(has_grown or is_larger_share or is_for_other_cards or is_no_longer_preemptible)
 
 
-def what_it_asks_for(job: JobRecord) -> str:
-    """As in `2 GPUs, with --min-mem 80G`."""
-    if not job.needs_gpu:
-        return "no GPU"
-    request = job.request
-    count = replace(request, share=None).wants()
-    flags = [_as_flag(request, option) for option in _set_in(request) if option != "max_used"]
-    if request.time_limit:
-        flags.append(f"--time-limit {format_duration(request.time_limit)}")
-    return count + f", with {' '.join(flags)}" * bool(flags)
+def in_words(request: Request, needs_gpu: bool) -> str:
+    """What a job asks for, as in `2 GPUs, with --min-mem 80G --time-limit 2h`."""
+    options = [*_set_in(request), *_WORTH_SAYING] if needs_gpu else _WORTH_SAYING
+    given = (o for o in options if getattr(request, o) != getattr(_USUAL, o) and o != "max_used")
+    flags = " ".join(_as_flag(request, option) for option in given)
+    count = replace(request, share=None).wants() if needs_gpu else "no GPU"
+    return f"{count}, with {flags}" if flags else count
 
 
 def note_what_it_keeps(refusal: AdmitError, job: JobRecord, changes: Changes) -> None:
@@ -153,7 +151,11 @@ def _flag(option: str) -> str:
 
 def _as_flag(request: Request, option: str) -> str:
     value = getattr(request, option)
-    if option == "min_mem":
+    if value is True:
+        return _flag(option)
+    if option in ("time_limit", "idle_timeout"):
+        value = format_duration(value)
+    elif option == "min_mem":
         value = format_size(value)
     elif option == "max_util":
         value = f"{value * 100:g}%"

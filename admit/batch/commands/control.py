@@ -14,8 +14,8 @@ from admit.batch.commands.changes import (
     Changes,
     asks_for_more,
     changed,
+    in_words,
     note_what_it_keeps,
-    what_it_asks_for,
 )
 from admit.batch.hosts import launch, ssh
 from admit.batch.hosts.intake import check_change
@@ -262,7 +262,7 @@ def _unchanged(
 
 
 def _how_it_stands(job: JobRecord, goes_back: bool) -> str:
-    notes = [f"it asks for {what_it_asks_for(job)}"] * (not job.sweep)
+    notes = [f"it asks for {in_words(job.request, job.needs_gpu)}"] * (not job.sweep)
     if job.begin_at and job.begin_at > time.time():
         notes.append(f"it begins at {format_moment(job.begin_at)}")
     elif goes_back:

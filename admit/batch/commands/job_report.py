@@ -60,7 +60,7 @@ def findings_here(lookup: JobLookup, job: FoundJob) -> Findings:
     if not job.attempt or not job.has_run or not _is_on_this_disk(lookup, job):
         return Findings(request, needs_gpu)
     devices = devices_of(lookup.folder, job.id, job.attempt.claim)
-    lines = log_end(lookup.folder, record) if job.state in (FAILED, LOST) else []
+    lines = log_end(lookup.folder, record, job.attempt.host) if job.state in (FAILED, LOST) else []
     used, (result, error) = usage_with_no_claim(lookup, job), result_here(lookup, job)
     text = records.dumps(result) if result else None
     return Findings(request, needs_gpu, devices, used, text, error, tuple(lines[-_LINES_SHOWN:]))

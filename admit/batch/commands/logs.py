@@ -88,7 +88,7 @@ def show_log(lookup: JobLookup, job: FoundJob, output: BinaryIO, wanted: Wanted)
         wanted = replace(wanted, tail=None)
 
 
-def end_of_log(lookup: JobLookup, job: FoundJob, lines: int, stderr: bool = False) -> list[str]:
+def end_of_log(lookup: JobLookup, job: FoundJob, lines: int) -> list[str]:
     """The last lines of a job's log, from whichever host has it. Empty if the job has not run.
 
     It raises AdmitError if the log has gone, or its host gives no answer within seconds. The text
@@ -97,7 +97,7 @@ def end_of_log(lookup: JobLookup, job: FoundJob, lines: int, stderr: bool = Fals
     output = io.BytesIO()
     if job.attempt and job.has_run:
         patience = _CONNECT_SECONDS, _LOGIN_SECONDS
-        _show_one_hosts(lookup, job, output, Wanted(tail=lines, stderr=stderr), Shown(), patience)
+        _show_one_hosts(lookup, job, output, Wanted(tail=lines), Shown(), patience)
     return [line.decode(errors="replace") for line in output.getvalue().splitlines()]
 
 

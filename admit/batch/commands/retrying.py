@@ -13,8 +13,8 @@ from admit.batch.commands.changes import (
     Changes,
     add_to_fix,
     changed,
+    in_words,
     note_what_it_keeps,
-    what_it_asks_for,
 )
 from admit.batch.commands.pinning import Taken, script_on_input, with_programs, with_snapshot
 from admit.batch.commands.submission import hosts_meant, send
@@ -126,7 +126,7 @@ def retry(
         with at_work_on(old_id), _with_hints(lookup, job, options):
             sent[old_id] = send(lookup.machine, job, environment, stdin, addresses, announce)
             if options.changes.options:
-                lookup.machine.say(f"{job.id} asks for {what_it_asks_for(job)}")
+                lookup.machine.say(f"{job.id} asks for {in_words(job.request, job.needs_gpu)}")
 
     try:
         for found in sorted(jobs, key=lambda job: job.summary.submitted_at):

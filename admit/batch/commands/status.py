@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
-import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from admit.batch.commands.changes import in_words
 from admit.batch.commands.job_report import Reports, result_here, usage_with_no_claim
 from admit.batch.hosts.revival import heard_runners, revive_elsewhere, revive_here
 from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
+from admit.batch.records.sweep_standing import as_shown
 from admit.batch.records.tidy import tidy_if_due
 from admit.batch.runner.attempts import has_run_out_of_memory
 from admit.errors import AdmitError, StoreDown
@@ -21,7 +22,6 @@ from admit.model.code import Code
 from admit.model.device import Device
 from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
 from admit.model.policy import Policy
-from admit.model.request import Request
 from admit.model.runner_notice import RunnerNotice
 from admit.model.usage import Usage
 from admit.planner import queue
@@ -29,7 +29,6 @@ from admit.util import records
 from admit.util.moments import format_moment
 from admit.util.portable_text import native
 from admit.util.text import printable
-from admit.util.units import format_duration, format_size
 from admit.util.users import current_user
 from admit.views.recent_use import pool_policy
 from admit.views.running_usage import running_usage
@@ -71,6 +70,8 @@ class JobStatus:
     attempt: int
     """How many times it has started."""
     log: str | None
+    error_log: str | None
+    array_index: int | None
     folder: str | None
     hosts: list[str]
     """Those that it was offered to."""
@@ -122,6 +123,8 @@ class Describer:
             ending=last.ending if last else None,
             attempt=job.starts,
             log=job.log and native(job.log),
+            error_log=job.error_log and native(job.error_log),
+            array_index=record.element.index if record and record.element else None,
             folder=native(record.folder) if record else None,
             hosts=list(job.summary.hosts),
             position=self._position(job) if with_position else None,
@@ -142,7 +145,7 @@ class Describer:
             usage=usage,
             result=records.loads(found.result) if found.result else None,
             result_error=found.result_error,
-            asked_for=_in_words(found.request, found.needs_gpu) if found.request else None,
+            asked_for=in_words(found.request, found.needs_gpu) if found.request else None,
             devices=(status.started_at and list(map(GrantedDevice.of, found.devices))) or None,
             advice=reports.advice(job, usage, seconds),
             log_end=list(map(printable, found.log_end)),
@@ -216,7 +219,7 @@ class Describer:
         known |= self._lookup.read(unknown, tolerate_outage=True)
         if left := [d.id for d in after if not (d.id in known and known[d.id].is_over)]:
             more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
-            return f"after {', '.join(left[:_MOST_NAMED])}{more}"
+            return f"after {', '.join(map(as_shown, left[:_MOST_NAMED]))}{more}"
         if job.record.begin_at and job.record.begin_at > time.time():
             return f"begins at {format_moment(job.record.begin_at)}"
         return None
@@ -297,25 +300,6 @@ class Describer:
                 if retired := set(read_forgotten(machine.connection)):
                     return retired - {machine.settings.host, *Fleet(machine.connection).hosts()}
         return set()
-
-
-def _in_words(request: Request, needs_gpu: bool) -> str:
-    """What a job has asked for, as in `2 GPUs, --min-mem 40G --time-limit 2h`."""
-    options = {
-        "devices": ",".join(request.devices or ()),
-        "exclude": ",".join(request.exclude),
-        "model": request.model,
-        "min-mem": request.min_mem and format_size(request.min_mem),
-        "mig": request.mig,
-        "priority": request.priority != "normal" and request.priority,
-        "time-limit": request.time_limit and format_duration(request.time_limit),
-        "idle-timeout": request.idle_timeout and format_duration(request.idle_timeout),
-        "fallback": request.fallback,
-        "project": request.project,
-    }
-    words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
-    words += ["--preemptible"] * request.preemptible
-    return ", ".join(filter(None, [request.wants() if needs_gpu else "no GPU", shlex.join(words)]))
 
 
 def _after_an_attempt(job: FoundJob) -> str | None:

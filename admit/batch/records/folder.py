@@ -4,6 +4,7 @@
     attempts/ID.N     attempt N at a job. Whoever fails to create this file does not start the job
     attempts/ID.N.PID its sign of life, while it runs: see `life.py`
     attempts/ID.MARK  empty: `cancel` has been asked for, a hook has been run, or it was `offered`
+    attempts/ID.devices  those of its latest attempt: see `granted.py`
     logs/ID.log       a job's output
     logs/ID.json      its result, if it has written one
     hooks.log         that of every hook
@@ -48,6 +49,8 @@ from admit.util.users import current_user
 _CANCEL = "cancel"
 OFFERED, WRITTEN_OFF = "offered", "written_off"
 """This host has said that it could run the job; and the job was cancelled by force."""
+EXTEND = "extend"
+"""The record has a longer time limit, which the job's supervisor has yet to take up."""
 _AWAY_AFTER_SECONDS = 3.0
 """A runner whose folder has been deleted leaves sooner."""
 
@@ -237,6 +240,10 @@ class JobFolder:
                 sync_folder(self.attempts)
             return True
         return False
+
+    def unmark(self, job_id: str, mark: str) -> None:
+        with writing(self.attempts):
+            (self.attempts / f"{job_id}.{mark}").unlink(missing_ok=True)
 
     def has_mark(self, job_id: str, mark: str) -> bool:
         return os.path.lexists(f"{self.attempts}/{job_id}.{mark}")

@@ -14,9 +14,10 @@ _MOST_BYTES, _LONGEST_LINE = 64 << 10, 1000
 _ESCAPE = r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\))"
 
 
-def log_end(folder: JobFolder, job: JobRecord, after: int = 0) -> list[str]:
-    """The end of the file that gets a job's errors, from that byte on, if it can be read."""
-    path = native(job.log) if job.log else folder.default_log(job.id)
+def log_end(folder: JobFolder, job: JobRecord, host: str, after: int = 0) -> list[str]:
+    """The end of the file that gets a job's errors there, from that byte on, if it can be read."""
+    log, error_log = job.logs_on(host)
+    path = native(named) if (named := error_log or log) else folder.default_log(job.id)
     with contextlib.suppress(OSError):
         if stat.S_ISREG((status := os.stat(path)).st_mode):  # a pipe's text is its reader's
             was_emptied = status.st_size < after

@@ -48,6 +48,7 @@ class Launching:
         self._folder, self._spool, self._job, self._attempt = folder, spool, job, attempt
         log, self._error_path = job.logs_on(spool.host)
         self._log_path = log or folder.default_log(job.id)
+        self.limit_with_no_claim = job.request.time_limit
         self._sbatch: SbatchAttempt | None = None
         self._from_snapshot: AttemptFromSnapshot | None = None
 
@@ -124,7 +125,7 @@ class Launching:
             self._sbatch.clean_up()
 
     def _time_limit(self) -> float | None:
-        return (self._holder.claim if self._holder else self._job).request.time_limit
+        return self._holder.claim.request.time_limit if self._holder else self.limit_with_no_claim
 
     def _redirect(self, job_input: JobInput) -> None:
         """Give this process the job's input and its log, for the job to inherit."""

@@ -4,7 +4,7 @@ It is forked from the runner (see `forks.py`), and once it has its job needs not
 killing the runner costs nothing that runs.
 
 The main thread starts the job and waits for it. The thread `watch` gives up a start that hangs,
-writes the beat of `life.py`, and hears the cancel of a job that has no claim.
+writes the beat of `life.py`, and for a job that has no claim hears of a cancel or an extension.
 """
 
 import contextlib
@@ -16,9 +16,9 @@ import time
 from dataclasses import replace
 
 from admit.admission.holder import Holder
-from admit.admission.limits import end_at_time_limit
+from admit.admission.limits import TimeLimit
 from admit.batch.hosts import launch
-from admit.batch.records.folder import JobFolder
+from admit.batch.records.folder import EXTEND, JobFolder
 from admit.batch.records.granted import note_devices
 from admit.batch.records.life import BEAT_SECONDS, Life
 from admit.batch.records.log_end import log_end
@@ -75,6 +75,8 @@ class Supervision:
         self._decision = threading.RLock()
         """Taken for good by whichever thread decides first whether the command starts."""
         self._has_left_start = False
+        self._limit: TimeLimit | None = None
+        """For a job with no claim. Any other's is its holder's."""
         self._log_began_at = 0
         """The size of the log before this attempt's output."""
 
@@ -103,7 +105,7 @@ class Supervision:
             if self._holder:
                 self._holder.keep(end)
             else:
-                end_at_time_limit(job.request.time_limit, end, threading.Event())
+                self._limit = TimeLimit(job.request.time_limit, end, threading.Event())
         except (AdmitError, OSError) as error:
             return error
         return None
@@ -142,7 +144,7 @@ class Supervision:
         was_killed = attempt.signal not in (None, signal.SIGABRT)  # C++ aborts at an exception
         if attempt.ending != "failed" or attempt.reason or was_killed:
             return attempt
-        if not ran_out_of_memory(log_end(self._folder, job, self._log_began_at)):
+        if not ran_out_of_memory(log_end(self._folder, job, attempt.host, self._log_began_at)):
             return attempt
         larger = larger_cards(job.request, holder.devices, everything)
         too_small = tuple(device.uuid for device in everything if device not in larger)
@@ -221,10 +223,20 @@ class Supervision:
         while not self._holder or self._folder.may_be_shared:
             if not self._holder and self._is_cancelled:  # with no claim, it has no bell to hear
                 self._supervisor.end("cancelled", "cancelled")
+            if self._limit and self._folder.has_mark(self._job.id, EXTEND):
+                self._extend(self._limit)
             if self._folder.may_be_shared and time.monotonic() > beat_at:
                 beat_at = time.monotonic() + BEAT_SECONDS
                 self._life.beat()
             time.sleep(BEAT_SECONDS if self._holder else _CHECK_SECONDS)
+
+    def _extend(self, limit: TimeLimit) -> None:
+        """Take up the limit that the record now has, and answer by removing the mark."""
+        with contextlib.suppress(AdmitError):
+            job = self._spool.record(self._job.id)
+            if job and limit.extend_to(job.request.time_limit or 0):
+                self._launching.limit_with_no_claim = job.request.time_limit
+                self._folder.unmark(job.id, EXTEND)
 
     def _give_up_start_if_due(self, seconds: float) -> None:
         """End this process if its main thread hangs, as on a dead mount or an unread pipe."""
@@ -255,6 +267,7 @@ class Supervision:
         if self._folder.may_be_shared:
             with contextlib.suppress(OSError):
                 os.fsync(1)  # another host that hears of the ending must find the whole log
+                os.fsync(2)
         while True:
             with contextlib.suppress(ConfigError):
                 self._folder.end_attempt(job_id, attempt)

@@ -12,7 +12,7 @@ from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.sweep import TrialAttempt
 from admit.sweep.results import Detailer, TrialResult
-from admit.sweep.status import SweepStatus
+from admit.sweep.status import SweepStatus, with_running_usage
 from admit.util import records
 from admit.util.text import counted
 
@@ -23,7 +23,7 @@ def gather(machine: Machine, sweep: SweepStatus) -> list[TrialResult]:
     """A row for each trial. It says what it had to leave out."""
     rows, now = [TrialResult(trial, sweep.name) for trial in range(sweep.total)], time.time()
     attempts: dict[int, TrialAttempt] = {}
-    for latest in sweep.trials:
+    for latest in with_running_usage(machine, sweep).trials:
         if latest.trial < sweep.total:
             rows[latest.trial].note(latest, now)
             attempts[latest.trial] = latest.as_attempt()

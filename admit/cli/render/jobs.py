@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from admit.batch.commands.logs import show_log
+from admit.batch.commands.logs import Wanted, show_log
 from admit.batch.commands.waiting import exit_status_of, wait_for
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.machine.machine import Machine
@@ -63,7 +63,7 @@ def follow_job(machine: Machine, job_id: str) -> int:
     """Show a job's output until it ends, and return its exit status. Ctrl-C leaves it running."""
     lookup = JobLookup(machine)
     try:
-        show_log(lookup, job := lookup.find(job_id), sys.stdout.buffer, follow=True)
+        show_log(lookup, job := lookup.find(job_id), sys.stdout.buffer, Wanted(follow=True))
         return wait_and_tell(lookup, [job], None)
     except KeyboardInterrupt:
         machine.say(f"{job_id} goes on; `admit cancel {job_id}` ends it")
@@ -71,7 +71,7 @@ def follow_job(machine: Machine, job_id: str) -> int:
 
 
 def _words(job: "JobStatus") -> "Line":
-    words = [(job.name, "bold")]
+    words = [(_name(job), "bold")]
     if job.command and (command := shlex.join(job.command)) != job.name:
         shown = (
             command if len(command) <= _LONGEST_COMMAND else f"...{command[3 - _LONGEST_COMMAND :]}"
@@ -80,6 +80,10 @@ def _words(job: "JobStatus") -> "Line":
     if note := _note(job):
         words.append((f"({note})", "" if job.state == QUEUED else _COLOURS.get(job.state, "")))
     return words
+
+
+def _name(job: "JobStatus") -> str:
+    return job.name if job.array_index is None else f"{job.name}[{job.array_index}]"
 
 
 def _note(job: "JobStatus") -> str:
@@ -103,7 +107,7 @@ def _in_full(job: "JobStatus") -> Iterator[str]:
     note = _note(job)
     facts = {
         "id": job.id,
-        "name": job.name,
+        "name": _name(job),
         "state": f"{job.state} ({note})" if note else job.state,
         "place": job.position and f"{job.position:,} in the queue",
         "host": job.host or f"any of {', '.join(job.hosts)}",
@@ -114,6 +118,7 @@ def _in_full(job: "JobStatus") -> Iterator[str]:
         "code": job.code,
         "retry of": job.retry_of,
         "log": job.log,
+        "errors": job.error_log,
         "submitted": format_moment(job.submitted_at),
         "started": job.started_at and format_moment(job.started_at),
         "ended": job.ended_at and format_moment(job.ended_at),

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING
 from admit.machine.machine import Machine
 from admit.model.sweep import DONE, FAILED, RUNNING
 from admit.sweep.condition import progress_in_words
-from admit.sweep.status import BRIEF, SweepHost, SweepStatus, TrialStatus, find_sweep
+from admit.sweep.status import (
+    BRIEF,
+    SweepHost,
+    SweepStatus,
+    TrialStatus,
+    find_sweep,
+    with_running_usage,
+)
 from admit.sweep.wording import how_it_ended
 from admit.util.units import format_duration
 
@@ -21,7 +28,8 @@ def show_sweep(machine: Machine, name: str, as_json: bool, watch: bool) -> None:
     from admit.cli.render.watching import print_json, print_tables
 
     def read() -> SweepStatus:
-        return find_sweep(machine, name, every_trial=as_json)
+        sweep = find_sweep(machine, name, every_trial=as_json)
+        return with_running_usage(machine, sweep) if as_json else sweep
 
     if as_json:
         print_json(read, watch * _WATCH_SECONDS)
