@@ -14,7 +14,7 @@ import pytest
         (["run", "--min-mem", "40", "true"], 2, "--min-mem: '40' needs a unit; write 40M or 40G"),
         (["run", "--no-wait", "--max-wait", "1m", "true"], 2, "contradict"),
         (["run", "--model", "\x1b[2J\nA100", "true"], 125, r"\x1b[2J\nA100"),
-        (["run", "--gpus", "1", "true"], 2, "see `admit run --help`"),
+        (["run", "--cards", "1", "true"], 2, "see `admit run --help`"),
         (["run"], 2, "COMMAND"),
         (["rnu"], 2, "see `admit --help`"),
         (["--redis-url", "localhost", "run", "true"], 125, "must begin with redis://"),

@@ -97,6 +97,14 @@ def test_running_shares_are_charged_their_own_memory_with_no_redis(make_host):
     assert [value is None for value in ended.values()] == [True, True, False, False]
 
 
+def test_the_process_that_has_opened_the_driver_ends_with_each_reading(host):
+    host.hold("job")
+    seen = set()
+    until(lambda: seen.update(host.resident_helpers()) or len(seen) > 3)
+    until(lambda: len(host.resident_helpers()) == 2)
+    assert host.helpers() == []
+
+
 def test_a_hung_driver_holds_up_no_ending(make_host, redis):
     host = make_host("[[gpu]]", redis)
     wrapper = host.hold("job")

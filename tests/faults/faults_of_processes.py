@@ -68,7 +68,11 @@ def exporter_stopped(strike):
 
 def helper_killed(strike):
     def helpers():
-        return [helper for host in strike.site.hosts for helper in host.helpers()]
+        return [
+            helper
+            for host in strike.site.hosts
+            for helper in (*host.helpers(), *host.resident_helpers())
+        ]
 
     if helper := strike.find(helpers):
         with strike.landed(refuses=DRIVER_REFUSES), contextlib.suppress(psutil.NoSuchProcess):

@@ -242,7 +242,13 @@ class Host:
         return sorted(found, key=lambda process: process.pid)
 
     def helpers(self):
-        return self._processes_with(programs.NVML_HELPER)
+        """Those that keep the driver open."""
+        resident = self.resident_helpers()
+        return [p for p in self._processes_with(programs.NVML_HELPER) if p not in resident]
+
+    def resident_helpers(self):
+        """Those that rest between their readings, each with the child that takes the next."""
+        return self._processes_with("main_resident")
 
     def stand_ins(self):
         """Those that are still asleep."""

@@ -54,8 +54,8 @@ def test_a_line_of_gigabytes_is_not_read_to_its_beginning(tmp_path):
 def test_after_a_tail_the_next_hosts_log_goes_on_only_if_it_is_the_same(tmp_path, next_hosts, rest):
     (path := tmp_path / "log").write_bytes(b"a\n" * 9000)
     job = SimpleNamespace(log=str(path), ended_at=1.0)
-    with logs.open_log(job, logs.Shown()) as log:
+    with logs.open_log(job, logs.Wanted(), logs.Shown()) as log:
         shown = logs.read_tail(log, logs.Wanted(tail=1)).shown
     path.write_bytes(whole := next_hosts * 9000 + b"c\n")
-    with logs.open_log(job, shown) as log:
+    with logs.open_log(job, logs.Wanted(), shown) as log:
         assert log.read() == (rest or whole)
