@@ -61,7 +61,7 @@ def _is_an_id(word: str) -> bool:
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this; %j is its id.  [in ~/.local/state]", type=PATH)
 @flag("--follow", "Then show its output, and exit as it does.")
-@flag("--json as_json", "Print it as `admit jobs --json` does.")
+@flag("--json as_json", "Print its id, and the job as `admit jobs --json` has it.")
 @option("--array", "LIST", "As in sbatch, a job for each index: 0-99%4.")
 @option("--dependency", "LIST", "As in sbatch: afterok:ID.")
 @live_option
@@ -132,7 +132,8 @@ def _print_as_json(machine: "Machine", ids: Sequence[str]) -> None:
         lookup = JobLookup(machine)
         jobs = list(lookup.read(ids, tolerate_outage=True).values())
         describer = Describer(lookup, jobs)
-        print_json(lambda: {"jobs": list(map(describer.describe, jobs))}, 0)
+        only = None if any(job.record and job.record.element for job in jobs) else ids[0]
+        print_json(lambda: {"id": only, "jobs": list(map(describer.describe, jobs))}, 0)
     except (AdmitError, OSError) as error:
         cause = f"queued {' '.join(ids)}, but can't print the JSON: {error}"
         raise AdmitError(cause, "see `admit jobs`") from None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from admit.errors import BadRequest
@@ -47,6 +47,13 @@ class Request:
     no_nest: bool = False
     project: str = ""
     """What its hours are for, in reports. It plays no part in the queue."""
+
+    def with_options(self, options: Iterable[str], source: "Request") -> "Request":
+        """This request, with these options as another has them."""
+        fields = [
+            f for option in options for f in (("fewest", "most") if option == "n" else [option])
+        ]
+        return replace(self, **{field: getattr(source, field) for field in fields})
 
     def wants(self) -> str:
         """The request in a few words, as in `1-4 GPUs`."""

@@ -18,7 +18,7 @@ from admit.model.sweep import TrialAttempt
 from admit.settings import Settings
 from admit.sweep.state.journal import sweep_folder
 from admit.util.files import append_privately, os_error_as
-from admit.util.text import printable
+from admit.util.text import plain_lines, printable
 
 _TAIL_BYTES, _TAIL_LINES = 4096, 5
 _LONGEST_LINE = 300
@@ -78,7 +78,9 @@ class Logs:
                 data = file.read(_TAIL_BYTES)
                 if not start and data.startswith(b"$ "):
                     data = data.partition(b"\n")[2]
-                return Tail(str(path), _last_lines(data), is_here=True)
+                return Tail(
+                    str(path), tuple(plain_lines(data, _LONGEST_LINE)[-_TAIL_LINES:]), is_here=True
+                )
         return Tail(self._file_name(attempt))
 
     def folders(self) -> list[Path]:
@@ -104,10 +106,3 @@ def write_line(log: BinaryIO, message: str | None) -> None:
     if message:
         with contextlib.suppress(OSError):  # a full disk is the trial's to find
             log.write(f"admit: {message}\n".encode(errors="replace"))
-
-
-def _last_lines(data: bytes) -> tuple[str, ...]:
-    text = data.decode(errors="replace")
-    # Of a progress bar that redraws its line, only the last drawing counts.
-    lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n"))
-    return tuple(line[:_LONGEST_LINE] for line in lines if line)[-_TAIL_LINES:]

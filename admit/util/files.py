@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -197,6 +197,31 @@ def draft_of(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def make_whole_folder(folder: Path, files: Mapping[str, bytes], executable: bool = False) -> None:
+    """Make a folder with these files, durably and in one step, unless it is there already.
+
+    It raises OSError on failure.
+    """
+    if folder.exists():
+        return
+    import shutil
+
+    draft = folder.with_name(f"{DRAFT}{os.urandom(4).hex()}")
+    try:
+        for name, data in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            with (draft / name).open("wb") as file:
+                file.write(data)
+                file.flush()
+                if executable:
+                    os.fchmod(file.fileno(), 0o700)
+                os.fsync(file)
+        with contextlib.suppress(OSError):  # another process has made it
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def current_folder() -> str:

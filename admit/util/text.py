@@ -1,6 +1,9 @@
 """Small pieces of the sentences that admit says."""
 
+import re
 from collections.abc import Callable, Iterable
+
+_ESCAPE = r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\))"
 
 Say = Callable[[str], None]
 """Where a line for the user goes: stderr in the command, the `admit` logger in the library."""
@@ -15,6 +18,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def plain_lines(output: bytes, longest: int) -> list[str]:
+    """A program's lines, which can't steer a terminal. A progress bar is as it was last drawn."""
+    text = re.sub(_ESCAPE, "", output.decode(errors="replace"))
+    lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n"))
+    return [printable(line[:longest]) for line in lines if line]
 
 
 def spreadsheet_text(text: str) -> str:

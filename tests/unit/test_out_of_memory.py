@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from admit.batch.records.log_end import plain_lines
 from admit.batch.runner import attempts
 from admit.job.out_of_memory import ran_out_of_memory
 from admit.model.job import FAILED, QUEUED, RUNNING, JobRecord, Offer
 from admit.model.outcome import Outcome
 from admit.model.request import parse_request
+from admit.util.text import plain_lines
 
 TORCH = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 TENSORFLOW = "OOM when allocating tensor with shape[9,9] and type float on /job:localhost/device:"
@@ -55,7 +55,7 @@ def test_a_logs_lines_are_plain_and_short():
     data = (
         b" 1%\r 50%\r\x1b[32m100%\x1b[0m\r\n\n\x1b]0;title\aa\tb\x1bc\xc2\x9b\xff\n" + b"x" * 5000
     )
-    assert plain_lines(data) == ["100%", "a       b\\x1bc\\x9b\ufffd", "x" * 1000]
+    assert plain_lines(data, 1000) == ["100%", "a       b\\x1bc\\x9b\ufffd", "x" * 1000]
 
 
 def after(seconds=5, too_small=None, hosts="a", last=None, on="a", **options):

@@ -63,12 +63,12 @@ def changed(job: JobRecord, changes: Changes) -> JobRecord:
     needs_gpu = job.needs_gpu if changes.needs_gpu is None else changes.needs_gpu
     if not needs_gpu and (useless := changes.choosing_devices):
         raise BadRequest(f"{job.id} asks for no GPU, so {_flag(useless[0])} is no use", "add -n 1")
-    fields = [field for o in changes.options for field in (("fewest", "most") if o == "n" else [o])]
-    request = replace(job.request, **{field: getattr(changes.values, field) for field in fields})
-    if "devices" in fields and "exclude" not in fields:  # to name a device is to allow it
+    typed = changes.options
+    request = job.request.with_options(typed, changes.values)
+    if "devices" in typed and "exclude" not in typed:  # to name a device is to allow it
         excluded = (name for name in request.exclude if name not in (request.devices or ()))
         request = replace(request, exclude=tuple(excluded))
-    if "name" in fields and not request.name:
+    if "name" in typed and not request.name:
         request = replace(request, name=default_name(list(map(native, job.command))))
     return replace(job, request=request, needs_gpu=needs_gpu)
 

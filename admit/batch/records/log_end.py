@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import re
 import stat
 
 from admit.batch.records.folder import JobFolder
 from admit.model.job import JobRecord
 from admit.util.portable_text import native
-from admit.util.text import printable
+from admit.util.text import plain_lines
 
 _MOST_BYTES, _LONGEST_LINE = 64 << 10, 1000
-_ESCAPE = r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\))"
 
 
 def log_end(folder: JobFolder, job: JobRecord, host: str, after: int = 0) -> list[str]:
@@ -23,12 +21,5 @@ def log_end(folder: JobFolder, job: JobRecord, host: str, after: int = 0) -> lis
             was_emptied = status.st_size < after
             with open(path, "rb") as file:
                 file.seek(max(status.st_size - _MOST_BYTES, 0 if was_emptied else after))
-                return plain_lines(file.read(_MOST_BYTES))
+                return plain_lines(file.read(_MOST_BYTES), _LONGEST_LINE)
     return []
-
-
-def plain_lines(data: bytes) -> list[str]:
-    """Output as lines that can't steer a terminal. Of a progress bar, the last drawing counts."""
-    text = re.sub(_ESCAPE, "", data.decode(errors="replace"))
-    lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n"))
-    return [printable(line[:_LONGEST_LINE]) for line in lines if line]

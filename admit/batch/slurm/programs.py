@@ -3,7 +3,6 @@
 `install` makes a small script of each name, and each runs `main`.
 """
 
-import contextlib
 import errno
 import os
 import shlex
@@ -26,6 +25,7 @@ from admit.job.command import Command, original_environment
 from admit.job.environment import SLURM_JOB
 from admit.model.job import JOB_VARIABLE
 from admit.util import records
+from admit.util.files import make_whole_folder
 from admit.util.programs import ADMIT, SLURM_PROGRAMS, python_command
 from admit.util.speech import say_now
 
@@ -42,20 +42,8 @@ def install(parent: Path) -> Path:
     own = shlex.join(python_command(SLURM_PROGRAMS, "-I"))  # a module may set PYTHONHOME
     texts = {name: f'#!/bin/sh\nexec {own} {name} "$@"\n' for name in NAMES}
     texts |= {f"{LAST}/{name}": _NO_MODULES for name in ("module", "ml")}
-    if not (folder := parent / f"slurm-{zlib.crc32(ascii(texts).encode()):08x}").exists():
-        draft = parent / f".draft-{os.urandom(4).hex()}"
-        try:
-            (draft / LAST).mkdir(parents=True)
-            for name, text in texts.items():
-                with (draft / name).open("wb") as file:
-                    file.write(os.fsencode(text))
-                    file.flush()
-                    os.fchmod(file.fileno(), 0o700)
-                    os.fsync(file)
-            with contextlib.suppress(OSError):  # another job has made it
-                draft.rename(folder)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+    folder = parent / f"slurm-{zlib.crc32(ascii(texts).encode()):08x}"
+    make_whole_folder(folder, {n: os.fsencode(text) for n, text in texts.items()}, executable=True)
     return folder
 
 

@@ -103,8 +103,7 @@ def asking_for(job: JobRecord, asked: Mapping[str, object]) -> JobRecord:
     if "n" in asked:
         job, asked = replace(job, needs_gpu=asked["n"] != 0), {**asked, "n": asked["n"] or None}
     parsed = parse_request(lambda option: _DIRECTIVE_FOR.get(option, "its GPUs"), **asked)
-    fields = [f for option in asked for f in (("fewest", "most") if option == "n" else [option])]
-    return replace(job, request=replace(job.request, **{f: getattr(parsed, f) for f in fields}))
+    return replace(job, request=job.request.with_options(asked, parsed))
 
 
 def _tasks_named(options: Options) -> int | None:
