@@ -21,6 +21,7 @@ class _Member(NamedTuple):
     ticks: int
     """Its CPU time, with that of the children that it has waited for."""
     resident_bytes: int
+    faults: int
 
 
 class HostUse:
@@ -33,6 +34,7 @@ class HostUse:
         self._members: dict[int, _Member] = {}
         self._ticks_of_the_ended = 0
         self._earlier_peaks: dict[int, int] = {}
+        self._last_count, self._members_then = 0, dict[int, _Member]()
         self.cpu_seconds: float | None = None
         self.peak_bytes = 0
 
@@ -57,8 +59,21 @@ class HostUse:
         self.peak_bytes = max(self.peak_bytes, *peaks, *resident.values(), 0)
         # Forked workers share most of their pages. Counting each page once is slow, so it is done
         # only if the result could be a new peak.
-        if sum(resident.values()) > self.peak_bytes * 1.02:
-            self.peak_bytes = max(self.peak_bytes, sum(map(_part_of_pages, resident)))
+        if min(sum(resident.values()), self._last_count + self._growth()) > self.peak_bytes * 1.02:
+            self._last_count, self._members_then = sum(map(_part_of_pages, resident)), self._members
+            self.peak_bytes = max(self.peak_bytes, self._last_count)
+
+    def _growth(self) -> int:
+        """The most that the pages can have grown by since they were counted.
+
+        A worker that writes to a shared page gets a copy, which shows only as a page fault.
+        """
+        growth = 0
+        for pid, now in self._members.items():
+            then = self._members_then.get(pid, _Member(0, 0, 0, 0, now.faults))
+            growth += max(now.resident_bytes - then.resident_bytes, 0)
+            growth += max(now.faults - then.faults, 0) * _PAGE_BYTES
+        return growth
 
     def _find(self) -> None:
         """Read each member before its children, so that no time is counted in both."""
@@ -89,8 +104,8 @@ def children_of(pid: int) -> list[int]:
 def _read_member(pid: int) -> _Member | None:
     if not (fields := _read(pid, "stat").rpartition(b")")[2].split()):
         return None
-    ticks = sum(map(int, fields[11:15]))
-    return _Member(int(fields[1]), int(fields[19]), ticks, int(fields[21]) * _PAGE_BYTES)
+    ticks, resident_bytes = sum(map(int, fields[11:15])), int(fields[21]) * _PAGE_BYTES
+    return _Member(int(fields[1]), int(fields[19]), ticks, resident_bytes, int(fields[7]))
 
 
 def _is_admits_own(pid: int) -> bool:

@@ -59,6 +59,7 @@ def test_a_training_script_runs_as_it_was_submitted(host):
         "--mail-type\n"
     )
     (queued,) = json.loads(sent.out)["jobs"]
+    assert json.loads(sent.out)["id"] == queued["id"]
     assert queued.keys() == jobs(host)[0].keys()
     assert (queued["state"], queued["name"]) == ("queued", "a/b %j")
     write(host, "train.sbatch", "exit 9")

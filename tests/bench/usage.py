@@ -118,7 +118,8 @@ def measure():
         rows.append((what, figure, "5%", max(load, memory) <= 0.05))
     spent, (minute, young, *older) = cost(), AGES
     rows.append(("CPU in a job's first minute", f"{spent[minute]:.2f} s", "", True))
-    parts = {f"its first {age:.0f} s": spent[age] / age for age in (young, older[0])}
+    parts = {"its next two minutes": (spent[young] - spent[minute]) / (young - minute)}
+    parts["its first 15 minutes"] = spent[older[0]] / older[0]
     parts["a long job"] = (spent[older[1]] - spent[older[0]]) / (older[1] - older[0])
     rows += [(f"CPU for {w}", f"{p:.2%} of a core", "0.2%", p < 0.002) for w, p in parts.items()]
     unmeasured = gap_after(0.5, 15)
