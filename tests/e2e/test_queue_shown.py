@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from exporter.harness import Exporter
 
-from admit.batch.commands.status import _HostQueue
+from admit.batch.commands.positions import HostQueue
 from admit.batch.records.lookup import FoundJob
 from admit.machine.machine import Machine
 from admit.model.job import JobRecord
@@ -173,7 +173,7 @@ def test_a_jobs_place_follows_the_order_of_the_queue():
     standings = {user: Standing(use, at=time.time()) for user, use in uses.items()}
 
     def ahead(*waiters):
-        queue = _HostQueue(waiters, jobs, Policy(standings=standings))
+        queue = HostQueue(waiters, jobs, Policy(standings=standings))
         return [queue.count_ahead(job) for job in jobs]
 
     assert ahead(light, heavy) == [113, 12, 13, 0]

@@ -21,7 +21,7 @@ from admit.views.recent_use import pool_policy
 class Positions:
     def __init__(self, lookup: JobLookup, reasons: Reasons) -> None:
         self._lookup, self._machine, self._reasons = lookup, lookup.machine, reasons
-        self._queues: dict[str, _HostQueue] = {}
+        self._queues: dict[str, HostQueue] = {}
 
     def of(self, job: FoundJob) -> int | None:
         """One more than the requests that are ahead of it now, on the host that has the fewest."""
@@ -29,14 +29,14 @@ class Positions:
             return None
         return 1 + min(self._queue_of(host).count_ahead(job) for host in job.hosts)
 
-    def _queue_of(self, host: str) -> "_HostQueue":
+    def _queue_of(self, host: str) -> "HostQueue":
         if host not in self._queues:
             policy, folder = self._pool_policy, self._machine.folder
             if host == self._lookup.host:
                 policy = with_standings(folder, folder.scan(), policy)
             waiters = [claim for claim in self._reasons.waiters if claim.host == host]
             jobs = [job for job in self._queued if host in job.hosts]
-            self._queues[host] = _HostQueue(waiters, jobs, policy)
+            self._queues[host] = HostQueue(waiters, jobs, policy)
         return self._queues[host]
 
     @functools.cached_property
@@ -55,7 +55,7 @@ class Positions:
         ]
 
 
-class _HostQueue:
+class HostQueue:
     """One host's waiters and this user's ready jobs there, most of which have no waiter yet."""
 
     def __init__(self, waiters: Sequence[Claim], jobs: Sequence[FoundJob], policy: Policy) -> None:
