@@ -101,6 +101,11 @@ def children_of(pid: int) -> list[int]:
     return []
 
 
+def is_runnable(pid: int) -> bool:
+    """Whether a process or a thread is on a CPU, or in line for one."""
+    return _read(pid, "stat").rpartition(b")")[2].startswith(b" R")
+
+
 def _read_member(pid: int) -> _Member | None:
     if not (fields := _read(pid, "stat").rpartition(b")")[2].split()):
         return None

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 
 from admit.admission.gpu_use import GpuUse
-from admit.admission.host_use import HostUse
+from admit.admission.host_use import HostUse, children_of, is_runnable
 from admit.claims.attribution import attribute
 from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, Shortage
@@ -38,11 +38,12 @@ _PAUSE_AFTER_A_HANG = 300.0
 _NEGLIGIBLE_END = 0.01
 """If no more than this part of a job comes after its latest glance, its end needs none."""
 _LAST_GLANCE_SECONDS = 0.5
-"""The longest that a young job's ending waits for one. If the driver has been slower, it won't."""
+"""A young job's ending takes a last glance only if the one before was quicker than this."""
+_LEAST_PATIENCE = 0.02
 
 
 class _Glances:
-    """Reads one lease's devices, into `use`. Only `interrupt` is for another thread."""
+    """Reads one lease's devices, into `use`. Any thread may `interrupt`, or ask `is_at_work`."""
 
     def __init__(
         self, settings: Settings, claim: Claim, devices: Sequence[Device], began: float
@@ -56,11 +57,13 @@ class _Glances:
         """Until when an ending may wait for a glance. The latest must have been quick, and so must
         any that is under way."""
         self.helpers_cpu_seconds = 0.0
+        self.usual_seconds = 0.0
+        """How long the latest glance took, unless that had to start its helper."""
 
     def glance(self, ended_at: float | None = None) -> None:
         began, cpu_before, was_quick = time.monotonic(), time.thread_time(), self.quick_until > 0
         self.quick_until = began + _LAST_GLANCE_SECONDS if was_quick else -math.inf
-        cost, pause = 0.0, 0.0
+        cost, pause, had_helper = 0.0, 0.0, self._helper.running
         try:
             cost = self._read(ended_at)
         except HelperFailed:  # each helper that a hung card traps may stay until a reboot
@@ -69,6 +72,7 @@ class _Glances:
             pause = _BUFFER_SECONDS
         now = time.monotonic()
         age, is_quick = now - self._began, not pause and now - began < _LAST_GLANCE_SECONDS
+        self.usual_seconds = now - began if had_helper else 0.0
         self.quick_until = math.inf if is_quick and age < YOUNG_SECONDS else -math.inf
         if age < YOUNG_SECONDS:
             self._helper.rest()
@@ -82,6 +86,11 @@ class _Glances:
         # An uneven pace can't keep in step with a job's own rhythm.
         unevenly = min(paid_for * (0.8 + os.urandom(1)[0] / 640), age / 10)
         self.due_at = now + (pause or max(unevenly, _BUFFER_SECONDS))
+
+    def is_at_work(self) -> bool:
+        """Whether its helper has or wants a CPU. One that waits for a hung driver does not."""
+        pid = self._helper.pid
+        return bool(pid) and any(map(is_runnable, [pid, *children_of(pid)]))
 
     def interrupt(self) -> None:
         self._helper.interrupt()
@@ -133,6 +142,7 @@ class Meter:
         self._ended_at, self._wants_last_glance = math.inf, False
         self._over, self._is_done = threading.Event(), threading.Event()
         self._result: Usage | None = None
+        self._thread_id = 0
         try:
             start_thread("meter", self._run)
         except Shortage:
@@ -154,14 +164,27 @@ class Meter:
         self._over.set()
         if glances and not self._wants_last_glance:
             glances.interrupt()  # one that hangs would keep the thread from its last look
-        if self._wants_last_glance or self._is_this_process:
+        if glances and self._wants_last_glance:
+            self._await_last_glance(glances)
+        elif self._is_this_process:
             self._is_done.wait(_LAST_GLANCE_SECONDS)
         self._result = self._figures(now, spent)
         if glances:
             glances.interrupt()
         return self._result
 
+    def _await_last_glance(self, glances: _Glances) -> None:
+        """Wait for as long as a glance usually takes, and beyond that only for want of a CPU."""
+        patience = max(glances.usual_seconds * 1.5, _LEAST_PATIENCE)
+        at_work_at, deadline = self._ended_at, self._ended_at + _LAST_GLANCE_SECONDS
+        while not self._is_done.wait(_LEAST_PATIENCE / 4) and time.monotonic() < deadline:
+            if glances.is_at_work() or is_runnable(self._thread_id):
+                at_work_at = time.monotonic()
+            elif time.monotonic() > at_work_at + patience:
+                return
+
     def _run(self) -> None:
+        self._thread_id = threading.get_native_id()
         glances, told, look_at = self._glances, Usage(), self._began + _FIRST_LOOK
         glanced_at, tell_at = self._began, self._began + _FIRST_GLANCE
         try:

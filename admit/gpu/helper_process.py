@@ -56,6 +56,11 @@ class HelperProcess:
     def running(self) -> bool:
         return self._process is not None
 
+    @property
+    def pid(self) -> int:
+        """0 while it is not running."""
+        return process.pid if (process := self._process) else 0
+
     def start(self) -> None:
         """Begin to start, without waiting, so that the caller can get on with other work."""
         if self._process:

@@ -108,6 +108,22 @@ def gap_after(seconds, count):
         return statistics.median(gaps(host))
 
 
+def ending_seconds(hangs):
+    """The median time from a job's last moment to its lease's end, if the driver has just hung."""
+    times = []
+    for _ in range(5):
+        with host_with_redis("[[gpu]]") as (host, _):
+            wrapper = host.hold("job")
+            until(lambda: (usage := host.scan().held[0].usage) and usage.gpu_memory_peak_bytes)
+            time.sleep(0.25)  # between two glances, so that the ending wants one
+            host.set_machine("[[gpu]]\n" + '[[fault]]\ndelay = "1h"' * hangs)
+            host.finish("job")
+            assert wrapper.ends() == 0
+            (lease,) = json.loads(host.admit("report", "--leases", "--json").out)["leases"]
+            times.append(lease["ended_at"] - host.ledger.runs()[0].end)
+    return statistics.median(times)
+
+
 def measure():
     rows = []
     with ThreadPoolExecutor() as pool:
@@ -122,6 +138,9 @@ def measure():
     parts["its first 15 minutes"] = spent[older[0]] / older[0]
     parts["a long job"] = (spent[older[1]] - spent[older[0]]) / (older[1] - older[0])
     rows += [(f"CPU for {w}", f"{p:.2%} of a core", "0.2%", p < 0.002) for w, p in parts.items()]
+    healthy, hung = ending_seconds(False), ending_seconds(True)
+    figure = f"{hung * 1000:.0f} ms, against {healthy * 1000:.0f} ms with a healthy one"
+    rows.append(("an ending as the driver hangs", figure, "10 times", hung <= 10 * healthy))
     unmeasured = gap_after(0.5, 15)
     for seconds in 3, 15:
         gap = gap_after(seconds, 6)
