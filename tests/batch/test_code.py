@@ -10,7 +10,7 @@ from faults import disk
 from support import until
 from support.host import ADMIT
 from support.project import Project
-from support.submitting import becomes, jobs, kill_runners, status_of, submit
+from support.submitting import becomes, jobs, kill_runners, reboot, runners, status_of, submit
 
 FILES = {
     ".gitignore": "__pycache__\n",
@@ -173,6 +173,18 @@ def test_a_job_has_its_own_submitters_groups(make_host, users):
     assert [output(host, s.out.strip()) for s in senders] == [[f"0 {group}"] for group in users], (
         "another shell's groups"
     )
+
+
+def test_a_submission_leaves_a_new_queue_to_its_own_submitter(make_host):
+    host = make_host(1)
+    assert host.spawn("nice", ADMIT, "submit", "--begin=+1h", "true").ends() == 0
+    until(lambda: runners(host))
+    reboot(host)  # which leaves that queue as it is before its runner is started
+    (queue,) = host.folder.glob("state/jobs-*/spools/*/open")
+    for written_at, count in (None, 1), ((0, 0), 2):
+        os.utime(queue, written_at)
+        submit(host, "--begin=+1h", "true")
+        until(lambda count=count: len(runners(host)) == count)
 
 
 def test_a_shell_with_a_lower_limit_does_not_restart_the_runner(make_host):

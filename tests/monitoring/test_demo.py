@@ -87,7 +87,8 @@ def test_it_cleans_up_even_if_it_is_killed(host, temporary):
     demo = host.start("demo", env={"TMPDIR": temporary})
     submitted = until(lambda: detached(temporary), 90)
     processes = psutil.Process(demo.pid).children(recursive=True) + submitted
-    assert any("redis-server" in process.name() for process in processes)
+    listed = psutil.process_iter(["name"])  # which passes over any that has just ended
+    assert any("redis-server" in (p.info["name"] or "") for p in listed if p in processes)
     demo.kill()
     assert_gone(processes, temporary)
     host.assert_clean()

@@ -12,6 +12,7 @@ import os
 import re
 import select
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -161,10 +162,21 @@ def revive(folder: JobFolder, say: Say, besides: Spool | None = None) -> None:
     with contextlib.suppress(StateAway):
         adopt_renamed(folder)
         for spool in folder.spools_here:
-            if besides and spool.id == besides.id:
+            if besides and (spool.id == besides.id or _is_being_submitted_to(spool)):
                 continue
             if spool.ids(OPEN) or RunnerLock(spool).has_file:
                 wake(spool, say, until_ready=True)
+
+
+def _is_being_submitted_to(spool: Spool) -> bool:
+    """Whether a job has just arrived, whose submitter is about to start the runner.
+
+    A runner that another submitter started would have that one's groups and niceness.
+    """
+    with contextlib.suppress(OSError):
+        age = time.time() - (spool.path / OPEN).stat().st_mtime
+        return abs(age) < _READY_WITHIN and not RunnerLock(spool).has_file
+    return False
 
 
 def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
