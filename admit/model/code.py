@@ -55,6 +55,6 @@ class Snapshot:
 
 
 def some_of(names: Sequence[str]) -> str:
-    """A few files, for a sentence."""
+    """The first few names, for a sentence."""
     more = f" and {len(names) - MOST_SHOWN:,} more" if len(names) > MOST_SHOWN else ""
     return ", ".join(map(printable, names[:MOST_SHOWN])) + more

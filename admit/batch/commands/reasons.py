@@ -12,11 +12,11 @@ from admit.batch.runner.attempts import has_run_out_of_memory
 from admit.errors import StoreDown
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
+from admit.model.code import some_of
 from admit.model.job import RUNNING
 from admit.model.runner_notice import RunnerNotice
 from admit.util.moments import format_moment
 
-_MOST_NAMED = 3
 _MOST_LOOKED_AT = 100
 """A listing looks at the files of no more queued jobs than this."""
 
@@ -70,8 +70,7 @@ class Reasons:
         unknown = {d.id: d.hosts for d in after if d.id not in known}
         known |= self._lookup.read(unknown, tolerate_outage=True)
         if left := [d.id for d in after if not (d.id in known and known[d.id].is_over)]:
-            more = f" and {len(left) - _MOST_NAMED} more" if len(left) > _MOST_NAMED else ""
-            return f"after {', '.join(map(as_shown, left[:_MOST_NAMED]))}{more}"
+            return f"after {some_of(list(map(as_shown, left)))}"
         if job.record.begin_at and job.record.begin_at > time.time():
             return f"begins at {format_moment(job.record.begin_at)}"
         return None

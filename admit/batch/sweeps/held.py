@@ -11,14 +11,13 @@ from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.sweep_standing import as_shown
 from admit.errors import AdmitError, BadRequest
 from admit.machine.machine import Machine
+from admit.model.code import some_of
 from admit.model.job import Dependency, JobRecord, part_name
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.status import find_sweep
 from admit.util.moments import Begin, format_moment
 from admit.util.text import quoted
 from admit.util.users import current_user
-
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class Precondition:
 
     def __str__(self) -> str:
         names = [as_shown(dependency.id) for dependency in self.after]
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-        words = [f"after {', '.join(names[:_MOST_NAMED])}{more}"] * bool(names)
+        words = [f"after {some_of(names)}"] * bool(names)
         if self.begin and self.begin.at > time.time():
             words.append(f"not before {format_moment(self.begin.at)}")
         return ", ".join(words)
