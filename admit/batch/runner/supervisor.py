@@ -77,6 +77,8 @@ class Supervision:
         self._has_left_start = False
         self._limit: TimeLimit | None = None
         """For a job with no claim. Any other's is its holder's."""
+        self._had_folder = True
+        """As its start began. A folder that made the start fail may be back a moment later."""
         self._log_began_at = 0
         """The size of the log before this attempt's output."""
 
@@ -100,6 +102,7 @@ class Supervision:
         job, end = self._job, self._supervisor.end
         try:
             start_thread("watch", self._watch)
+            self._had_folder = os.access(job.folder, os.X_OK)
             self._launching.prepare(self._holder)
             self._machine.say = say_now
             if self._holder:
@@ -198,7 +201,8 @@ class Supervision:
         why = why if isinstance(error, NoLog) else _NOT_STARTED
         declined = attempts.declined(self._attempt, why, self._is_cancelled)
         is_patient = self._attempt.false_starts < _TRIES_FOR_A_FOLDER
-        if not declined and is_patient and not os.access(self._job.folder, os.X_OK):
+        has_folder = self._had_folder and os.access(self._job.folder, os.X_OK)
+        if not declined and is_patient and not has_folder:
             return self._false_start("its folder can't be entered")
         say_now(str(error))
         if declined:
