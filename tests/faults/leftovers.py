@@ -18,7 +18,7 @@ def sweep_up(site):
     """
     for host in site.hosts:
         for name in host.files():
-            if name.endswith((".bell", ".front", ".draft")):
+            if name.endswith((".bell", ".front", ".draft", ".preempts")):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
         for pattern in "tidied", "open/.draft-*":
             for path in host.folder.glob(f"*/jobs-*/spools/*/{pattern}"):
