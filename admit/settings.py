@@ -34,6 +34,7 @@ class Settings:
 
     redis_url: str | None = field(default=None, repr=False)  # it may hold a password
     lock_dir: Path = Path("/tmp/admit")
+    lasting_dir: Path | None = None
     host: str = field(default_factory=lambda: os.uname().nodename)
     ttl: float = 30.0
     namespace: str = "default"
@@ -54,6 +55,13 @@ class Settings:
     exporter_password: str | None = field(default=None, repr=False)
     url_is_from_file: bool = field(default=False, compare=False)
     """Not a setting: whether a later reading of the config files could give a newer `redis_url`."""
+
+    @property
+    def lasting_folder(self) -> Path:
+        """Where the host keeps what must outlast a reboot. Each claim folder has its own."""
+        parts = self.lock_dir.parts[2 if self.lock_dir.is_relative_to("/tmp") else 1 :]
+        name = "admit" if parts == ("admit",) else "-".join(["admit", *parts])
+        return self.lasting_dir or Path("/var/tmp", name[-200:])
 
 
 def load_settings(warn: Say | None = None, /, **flags: object) -> Settings:
@@ -219,6 +227,7 @@ def _command(text: str) -> str:
 PARSERS: dict[str, Callable[[str], Any]] = {
     "redis_url": str,
     "lock_dir": _folder,
+    "lasting_dir": _folder,
     "host": parse_label,
     "ttl": _ttl,
     "namespace": _namespace,

@@ -145,6 +145,7 @@ class Lab:
             "ADMIT_REDIS_URL": self._redis_url,
             "ADMIT_HOST": host,
             "ADMIT_LOCK_DIR": str(folder / host / "claims"),
+            "ADMIT_LASTING_DIR": str(folder / host / "lasting"),
             "ADMIT_STATE_DIR": str(folder / host / "state"),
             "ADMIT_SIMULATE": str(folder / host / "machine.toml"),
             "ADMIT_SIMULATE_USER": user,

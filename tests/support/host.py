@@ -87,7 +87,7 @@ class Host:
         folder.mkdir()
         folder.chmod(0o777)
         _share_releases(folder / "state")
-        self.lock_dir = folder / "claims"
+        self.lock_dir, self.lasting_dir = folder / "claims", folder / "lasting"
         self.ledger = like.ledger if like else Ledger(folder / "ledger")
         self.machine_file = like.machine_file if like else folder / "machine.toml"
         if like:
@@ -109,6 +109,7 @@ class Host:
             "XDG_CONFIG_HOME": str(folder / "config"),
             "ADMIT_STATE_DIR": str(folder / "state"),
             "ADMIT_LOCK_DIR": str(self.lock_dir),
+            "ADMIT_LASTING_DIR": str(self.lasting_dir),
             "ADMIT_HOST": self.name,
             "ADMIT_SIMULATE": self.simulate,
             "ADMIT_REDIS_URL": redis.url if redis else "",
@@ -120,7 +121,8 @@ class Host:
         self._started = []
 
     def settings(self, **changes):
-        return Settings(lock_dir=self.lock_dir, host=self.name, simulate=self.simulate, **changes)
+        folders = {"lock_dir": self.lock_dir, "lasting_dir": self.lasting_dir}
+        return Settings(**folders, host=self.name, simulate=self.simulate, **changes)
 
     def set_machine(self, text):
         """Change the hardware under whatever is running."""

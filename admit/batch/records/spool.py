@@ -54,7 +54,9 @@ class Spool:
         }
         # A new password, or the same URL from another source, is still the same pool.
         pool = re.sub(r"//.*@|\?.*", "", settings.redis_url or "")
-        identity = sorted((variables | {"ADMIT_REDIS_URL": pool, "": str(parent)}).items())
+        telling = variables | {"ADMIT_REDIS_URL": pool, "": str(parent)}
+        del telling["ADMIT_LASTING_DIR"]  # it goes with the claim folder
+        identity = sorted(telling.items())
         identity += [("apart", _place_of(settings.lock_dir))] * is_apart
         conditions = present_conditions()
         name = hashlib.sha256(ascii([identity, what_a_runner_needs(conditions)]).encode())

@@ -20,7 +20,7 @@ from admit.util.text import Say
 
 # The others are for a command's own requests, or hold a password.
 _SERVICES_SETTINGS = (
-    *("lock_dir", "host", "namespace", "state_dir", "half_life"),
+    *("lock_dir", "lasting_dir", "host", "namespace", "state_dir", "half_life"),
     *("driver_timeout", "simulate", "max_used", "ignore_processes"),
 )
 
