@@ -22,7 +22,7 @@ from admit.cli.unkillable import in_own_session
 from admit.errors import AdmitError
 from admit.job.signals import Interrupts
 from admit.util.declare import PATH, flag, option, repeatable
-from admit.util.moments import parse_begin
+from admit.util.moments import BEGIN_HELP, format_in_full, parse_begin
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
@@ -57,7 +57,7 @@ def _is_an_id(word: str) -> bool:
 @setting_options()
 @repeatable("--on", "HOSTS", "Whichever frees first: node1,node2, any, or here.  [here]")
 @after_options
-@option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
+@option("--begin", "TIME", BEGIN_HELP, parse_begin)
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this; %j is its id.  [in ~/.local/state]", type=PATH)
 @flag("--follow", "Then show its output, and exit as it does.")
@@ -110,6 +110,8 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
 
             try:
                 queue(announce)
+                if (begin_at := prepared.jobs[0].begin_at) is not None:
+                    machine.say(f"it begins no earlier than {format_in_full(begin_at)}")
             finally:
                 if as_json and standing:
                     _print_as_json(machine, standing)

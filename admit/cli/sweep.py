@@ -20,7 +20,7 @@ from admit.cli.options import (
 from admit.errors import AdmitError, BadRequest
 from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.files import os_error_as
-from admit.util.moments import parse_begin
+from admit.util.moments import BEGIN_HELP, parse_begin
 from admit.util.portable_text import native
 from admit.util.speech import say
 from admit.util.text import printable, quoted, say_nothing
@@ -87,7 +87,7 @@ _NOT_REMEMBERED = (
 )
 @repeatable("--on", "HOSTS", "Start it on all of these: node1,node2, any, or here.  [here]")
 @after_options
-@option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, or +2h.", parse_begin)
+@option("--begin", "TIME", BEGIN_HELP, parse_begin)
 @flag("--same-code", "If the code has changed, go on with the sweep's.")
 @flag("--new-code", "If the code has changed, go on with the present.")
 @live_option

@@ -16,7 +16,7 @@ from admit.util.moments import Begin, parse_begin
 
 @command("Change what a queued job asks for, or when it begins.")
 @click.argument("job_id", metavar="ID", shell_complete=complete_id)
-@option("--begin", "TIME", "Not before: 22:00, 2027-01-07 09:00, +2h, or now.", parse_begin)
+@option("--begin", "TIME", "Not before: 22:00, 'fri 9am', 2027-01-07, +2h, or now.", parse_begin)
 @live_option
 @change_options
 def update(job_id: str, begin: Begin | None, live: bool, quiet: bool, **options: Any) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 from admit.errors import BadRequest
@@ -12,7 +12,7 @@ from admit.util.units import MAX_SECONDS, parse_duration
 
 _DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})(?:[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})(.*))?)?")
 MOMENT_FORMS = "write 2026-01, 2026-01-31, 2026-01-31 09:00, or 7d"
-_BEGIN_FORMS = "write 22:00, 2027-01-07 09:00, or +2h"
+BEGIN_HELP = "Not before: 22:00, 'fri 9am', 'tomorrow 17:30', 2027-01-07, or +2h."
 
 
 def parse_moment(typed: str, now: float) -> float:
@@ -47,18 +47,45 @@ class Begin(NamedTuple):
     """If it was given as a length of time, which then counts on the clock of the job's host."""
 
 
-def parse_begin(value: str | datetime | timedelta) -> Begin:
-    """A moment to come, from the next time that the clock reads so, a date, or a delay."""
-    now = datetime.now()
-    meant = value if isinstance(value, datetime | timedelta) else _moment_in(str(value), now)
-    if isinstance(meant, timedelta):
-        begin = Begin(now.timestamp() + meant.total_seconds(), meant.total_seconds())
+def parse_begin(value: str | datetime | timedelta, after: datetime | None = None) -> Begin:
+    """A moment to come, as `spoken_times.py` reads it.
+
+    With `after` it is the end of something that begins then: `17:00`, `mon` and `+4h` count from
+    that beginning, and the moment must be later.
+    """
+    now, start = time.time(), None if after is None else after.timestamp()
+    meant: float | timedelta
+    if isinstance(value, datetime):
+        meant = value.timestamp()
+    elif isinstance(value, timedelta):
+        meant = value if start is None else start + value.total_seconds()
     else:
-        begin = Begin(meant.timestamp())
-    if not 0 <= begin.at - now.timestamp() <= MAX_SECONDS:
-        when = "in the past" if begin.at < now.timestamp() else "too far off"
-        raise BadRequest(f"{quoted(value)} is {when}", f"it is now {now:%Y-%m-%d %H:%M}")
+        from admit.util.spoken_times import read_time
+
+        meant = read_time(str(value), now, start)
+    if isinstance(meant, timedelta):
+        begin = Begin(now + meant.total_seconds(), meant.total_seconds())
+    else:
+        begin = Begin(meant)
+    if not now <= begin.at <= now + MAX_SECONDS:
+        when = "in the past" if begin.at < now else "too far off"
+        raise BadRequest(
+            f"{quoted(value)} is {when}", f"it is now {format_in_full(now // 60 * 60)}"
+        )
+    if start is not None and begin.at <= start:
+        fix = f"give a time after {format_in_full(start)}"
+        raise BadRequest(f"{quoted(value)} is not after the beginning", fix)
     return begin
+
+
+def format_in_full(moment: float | datetime) -> str:
+    """Like `Fri 2027-01-08 09:00 CET`, in this host's zone. `parse_begin` reads it back."""
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    local = datetime.fromtimestamp(seconds // 1, timezone.utc).astimezone()
+    name = local.tzname() or ""
+    zone = name if name.isalpha() else local.isoformat()[-6:]
+    clock = f"{local:%H:%M:%S}".removesuffix(":00")
+    return f"{local.ctime()[:3]} {local:%Y-%m-%d} {clock} {zone}"  # ctime ignores the locale
 
 
 def format_moment(moment: float) -> str:
@@ -69,18 +96,3 @@ def format_moment(moment: float) -> str:
 def format_iso(moment: float) -> str:
     """For a CSV cell: ISO 8601 to the second, with this host's offset."""
     return datetime.fromtimestamp(moment).astimezone().isoformat(timespec="seconds")
-
-
-def _moment_in(value: str, now: datetime) -> datetime | timedelta:
-    text = " ".join(value.split()).upper()
-    with contextlib.suppress(ValueError, OverflowError):  # BadRequest is one too
-        if clock := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
-            hour, minute, second = (int(part or 0) for part in clock.groups())
-            today = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
-            return today if today > now else today + timedelta(days=1)
-        if re.match(r"[0-9]{4}-[0-9]{2}-", text):
-            moment = datetime.fromisoformat(re.sub(r"(?<=[ T])([0-9]:)", r"0\1", text))
-            return datetime.fromtimestamp(moment.timestamp())
-        delay = 0 if text == "NOW" else parse_duration(re.sub(r"^(NOW)? ?\+ ?", "", text))
-        return timedelta(seconds=delay)
-    raise BadRequest(f"{quoted(value)} is not a time", _BEGIN_FORMS)

@@ -30,7 +30,7 @@ from admit.machine.rules import read_policy
 from admit.model.claim import LEASE
 from admit.model.job import QUEUED, JobRecord, progress_of
 from admit.util import clock, records
-from admit.util.moments import Begin, format_moment
+from admit.util.moments import Begin, format_in_full
 from admit.util.portable_text import native
 from admit.util.units import format_duration
 from admit.util.users import current_user
@@ -264,7 +264,7 @@ def _unchanged(
 def _how_it_stands(job: JobRecord, goes_back: bool) -> str:
     notes = [f"it asks for {in_words(job.request, job.needs_gpu)}"] * (not job.sweep)
     if job.begin_at and job.begin_at > time.time():
-        notes.append(f"it begins at {format_moment(job.begin_at)}")
+        notes.append(f"it begins at {format_in_full(job.begin_at)}")
     elif goes_back:
         notes.append("as a larger or another request, it waits from now")
     return "; ".join([f"changed {job.id}", *notes])

@@ -15,7 +15,7 @@ from admit.model.code import some_of
 from admit.model.job import Dependency, JobRecord, part_name
 from admit.sweep.cancel import cancel_sweep
 from admit.sweep.status import find_sweep
-from admit.util.moments import Begin, format_moment
+from admit.util.moments import Begin, format_in_full
 from admit.util.text import quoted
 from admit.util.users import current_user
 
@@ -44,7 +44,7 @@ class Precondition:
         names = [as_shown(dependency.id) for dependency in self.after]
         words = [f"after {some_of(names)}"] * bool(names)
         if self.begin and self.begin.at > time.time():
-            words.append(f"not before {format_moment(self.begin.at)}")
+            words.append(f"not before {format_in_full(self.begin.at)}")
         return ", ".join(words)
 
     def on(self, part: JobRecord) -> JobRecord:
