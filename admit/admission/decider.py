@@ -96,7 +96,7 @@ class Decider:
             for waiter in (*ahead, *reconciled.foreign_waiters)
         ]
         claims = [*reconciled.holders, *waiters, claim]
-        return plan(devices, claims, reconciled.policy, self._clock.time())
+        return plan(devices, claims, reconciled.policy, self._clock.time(), reconciled.booked)
 
 
 def check_for_deadlock(situation: Situation, devices: Sequence[Device]) -> None:

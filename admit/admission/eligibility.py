@@ -7,6 +7,7 @@ from admit.admission.request_context import RequestContext
 from admit.errors import Impossible
 from admit.gpu.visible import VISIBLE, indices_are_ambiguous, visible_devices
 from admit.machine.machine import Machine
+from admit.machine.owners import check_guest, is_at_home
 from admit.model.claim import LEASE, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
@@ -124,6 +125,7 @@ def check_policy(
     claim: Claim, found: Sequence[Device], policy: Policy, context: RequestContext
 ) -> None:
     """Refuse at once what the pool's rules would never allow."""
+    check_guest(claim, policy)
     if claim.request.priority == "high" and not policy.trusts(claim.user):
         raise Impossible(f"only {', '.join(policy.admins)} may use --priority high", "leave it out")
     longest, asked = policy.max_time(claim.user), claim.request.time_limit
@@ -133,6 +135,8 @@ def check_policy(
             "give a shorter --time-limit, or ask an admin to raise max_time",
         )
     if not claim.is_charged or (limit := policy.max_gpus(claim.user)) is None:
+        return
+    if is_at_home(claim.user, policy):
         return
     fewest = claim.request.fewest or (1 if found[0].kind == "mig" else len(found))
     least = sum(sorted(usage.weight(claim, device) for device in found)[:fewest])

@@ -14,8 +14,11 @@ from admit.machine.reconcile import Reconciled
 from admit.model.claim import SHARED_TOKEN, Claim, Wait
 from admit.model.device import Device
 from admit.planner import usage
+from admit.planner.calendar import Booked
+from admit.planner.holdings import Holdings
 from admit.planner.plan import may_keep
 
+CUT_SHORT = "its time limit ends before the next booking"
 GOING_ON_LOCALLY = "going on by this host's claims until it is back"
 
 
@@ -34,6 +37,12 @@ def take(
     by_uuid = {device.uuid: device for device in machine.probe.devices}
     devices = [by_uuid[uuid] for uuid in uuids]
     claim = _with_devices(waiter, devices)
+    if reconciled.booked and claim.parent:
+        booked = Booked(reconciled.booked, Holdings(devices, reconciled.holders))
+        if limit := booked.time_limit(claim, uuids, time.time()):
+            claim = replace(
+                claim, request=replace(claim.request, time_limit=limit), reason=CUT_SHORT
+            )
     if (ahead := reconciled.redis_ahead) is not None:
         claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
     file = machine.folder.post(claim)
@@ -42,15 +51,15 @@ def take(
         scan = machine.folder.scan()
         elsewhere = [c for c in reconciled.holders if c.folder != claim.folder]
         holders = [*scan.held, *(c for c in elsewhere if c.id not in scan.holders)]
+        if scan.booked != list(reconciled.booked):
+            return None  # a booker who has just come may have missed this claim, so plan again
         if not _still_right(claim, list(by_uuid.values()), holders):
             return None
         started_at = time.time()
         if machine.has_redis and not reconciled.outage:
             leased = True  # set first: Redis may grant it though its reply is lost
-            rules = reconciled.rules if reconciled.is_presumed else None
-            if not _lease(
-                machine, replace(claim, started_at=started_at), devices, on_refusal, rules
-            ):
+            started = replace(claim, started_at=started_at)
+            if not _lease(machine, started, devices, on_refusal, reconciled):
                 return None
         if claim.request.ids == "auto":
             machine.probe.check_cards_before(max(device.index for device in devices))
@@ -97,12 +106,15 @@ def _lease(
     claim: Claim,
     devices: Sequence[Device],
     on_refusal: Callable[[str], None],
-    presumed_rules: str | None,
+    reconciled: Reconciled,
 ) -> bool:
     """Take the leases in Redis. In an outage it returns True if the request may go on."""
     capacities = [device.capacity or 0 for device in devices]
+    rules = reconciled.rules if reconciled.is_presumed else None
     try:
-        return machine.leases.commit(claim, capacities, on_refusal, presumed_rules)
+        return machine.leases.commit(
+            claim, capacities, on_refusal, rules, reconciled.calendar_stamp
+        )
     except StoreDown as outage:
         if not goes_on_in_an_outage(machine, claim.devices):
             raise

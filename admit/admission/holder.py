@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from admit import release
 from admit.admission.environment import job_variables
+from admit.admission.grant import CUT_SHORT
 from admit.admission.limits import EndJob, TimeLimit, watch_for_idleness
 from admit.admission.meter import Meter
 from admit.admission.outgrown import ShareWatch
-from admit.admission.preempted import preemptor_of
+from admit.admission.preempted import why_preempted
 from admit.admission.stand_in import RUNNING, StandIn
 from admit.admission.strays import FIRST_GLANCE_SECONDS, watch_for_strays
 from admit.claims import claim_file, clock_steps
@@ -25,6 +26,7 @@ from admit.claims.bell import Bell
 from admit.claims.claim_file import ClaimFile
 from admit.claims.folder import ClaimFolder
 from admit.errors import ConfigError, Shortage, StoreDown, StoreError
+from admit.machine import calendar
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
@@ -32,6 +34,7 @@ from admit.model.claim import PREEMPTED, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
+from admit.model.timings import HOLDER_TICK_SECONDS
 from admit.model.usage import Usage
 from admit.util.files import writing
 from admit.util.text import say_nothing
@@ -43,7 +46,6 @@ if TYPE_CHECKING:
 
 _COPY_AFTER_SECONDS = 0.1
 """A shorter job does without a copy of admit; see `admit.release`."""
-_TICK_SECONDS = 1.0
 _CONNECT_AFTER_SECONDS = 0.05
 """An adopted claim is renewed this soon, so that its release finds a connection to Redis open."""
 
@@ -81,7 +83,7 @@ class Holder:
 
     def __init__(self, machine: Machine, file: ClaimFile, bell: Bell, terms: Terms) -> None:
         self._machine, self._file, self._bell, self._terms = machine, file, bell, terms
-        self._first_renewal_seconds = _TICK_SECONDS
+        self._first_renewal_seconds = HOLDER_TICK_SECONDS
         self._lock = threading.RLock()
         self._over = threading.Event()
         self._kept = self._lease_lost = False
@@ -128,8 +130,10 @@ class Holder:
 
     def pools_limit(self, asked: Request) -> str:
         """Words to add to `describe`, if it has a time limit that was not asked for."""
-        limit = None if asked.time_limit else self.claim.request.time_limit
-        return f", for at most {format_duration(limit)} by the pool's policy" if limit else ""
+        if not (limit := self.claim.request.time_limit) or limit == asked.time_limit:
+            return ""
+        why = "until the next booking" if self.claim.reason == CUT_SHORT else "by the pool's policy"
+        return f", for at most {format_duration(limit)} {why}"
 
     def keep(self, end_job: EndJob) -> None:
         """Get ready to renew, and to watch for a cancellation and for the job's limits.
@@ -286,11 +290,12 @@ class Holder:
         self._start_stand_in()
         self._machine.load_store()
         interval = self.claim.ttl / 3
-        retry_interval = min(_TICK_SECONDS, interval)
+        retry_interval = min(HOLDER_TICK_SECONDS, interval)
         # Renew early the first time: Redis lacks the job's pid and, after an outage, its lease.
         first_after = min(self._first_renewal_seconds, interval)
         renew_at = time.monotonic() + first_after if self.claim.namespace else math.inf
-        folder = ClaimFolder(self._machine.settings.lock_dir)  # this thread's own, to scan
+        settings = self._machine.settings
+        folder = ClaimFolder(settings.lock_dir, settings.lasting_folder)  # this thread's own
         seek_strays_at = time.monotonic() + FIRST_GLANCE_SECONDS
         while True:
             pause = _COPY_AFTER_SECONDS if release.lacks_copy() else retry_interval
@@ -313,10 +318,12 @@ class Holder:
                 renewal = self._renew()
                 renew_at = time.monotonic() + (interval if renewal else retry_interval)
                 cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
+                if renewal and self.claim.request.preemptible:
+                    calendar.fetch(self._machine, folder.calendar)  # a drain from another host
             if cancelled_by and not self.over:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
-            elif (preemptor := preemptor_of(self.claim, folder)) and not self.over:
-                end_job(PREEMPTED, f"preempted by {preemptor.who}")
+            elif (why := why_preempted(self.claim, self.devices, folder)) and not self.over:
+                end_job(PREEMPTED, why)
             if time.monotonic() >= seek_strays_at:
                 seek_strays_at = math.inf
                 self._watch_for_strays()

@@ -74,10 +74,12 @@ def _other_project(parent: Claim, request: Request) -> str:
 
 
 def _live_lease(machine: Machine, claim_id: str) -> Claim | None:
+    """The lease with this id, which may be a booking that has yet to begin."""
     scan = machine.folder.scan()
-    if claim_id in scan.holders:
-        return scan.holders[claim_id].claim
-    if machine.has_redis and claim_id not in scan.dead:  # it may be in another folder
+    if found_here := scan.find(claim_id):
+        return found_here
+    has_ended = claim_id in scan.dead or machine.folder.calendar.get(claim_id)
+    if machine.has_redis and not has_ended:  # it may be in another folder
         with contextlib.suppress(StoreDown):
             found = machine.registry.find([claim_id]).get(claim_id)
             if found and found.claim.holds_lease:

@@ -24,13 +24,14 @@ from admit.admission.redis_entry import LastLook, RedisEntry
 from admit.admission.request_context import RequestContext, also_holds, blocked_leases, new_claim
 from admit.machine.fair_share import publish_standing, with_standings
 from admit.machine.machine import Machine
+from admit.machine.owners import check_guest, is_at_home
 from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import Reconciled, clean_up
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.request import Request
 from admit.model.timings import FAR_BACK, GRACE_SECONDS
-from admit.planner.explanation import explain, rivals_ahead
+from admit.planner.explanation import explain, rivals_ahead, with_advice
 from admit.planner.holdings import DRAINED, UNHEALTHY
 from admit.planner.hosts import not_before
 from admit.planner.keeping import LONGEST_YIELD
@@ -122,6 +123,12 @@ class Waiter:
         return self._redis.last_look
 
     @property
+    def bookings_in_the_way(self) -> list[Claim]:
+        """Those that its job would run into, if it started now."""
+        gone_by = self._clock.time() + self.entry.claim.seconds_to_clear
+        return [claim for claim in self._redis.last.booked if (claim.begins_at or 0) < gone_by]
+
+    @property
     def nesting_note(self) -> str:
         return nesting_note(self._parent, self._context)
 
@@ -202,7 +209,7 @@ class Waiter:
             overtime = GRACE_SECONDS + 2 * self._decider.turn_seconds if may_change_soon else 0
             if self.entry.claim.wait.victims:  # jobs have been ended for it
                 overtime = LONGEST_YIELD
-            self._deadline.give_up_if_passed(self._reason, overtime)
+            self._deadline.give_up_if_passed(self._advised(self._reason), overtime)
 
     def _look(self, rung: bool) -> bool:
         """Plan once, and take what the plan grants or else set the next wake.
@@ -244,6 +251,8 @@ class Waiter:
             ]
             eligibility.check_policy(entry.claim, found, policy, self._context)
         request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
+        check_guest(entry.claim, policy)  # at every look, since a host may gain owners meanwhile
+        entry.amend(at_home=is_at_home(entry.claim.user, policy))
         # Redis has only now been read, and may have changed who is ahead or who leads.
         if entry.amend(request=request) or foreign or entry.has_moved(position):
             position = entry.find_position(policy, foreign)._replace(scan=position.scan)
@@ -259,7 +268,8 @@ class Waiter:
             victims = None  # no job is ended on old readings; a waiter ahead preempts first
         self.could_preempt = bool(victims)
         entry.follow_plan(found.held_back.get(claim.id), None if claim.wait.is_offered else victims)
-        entry.amend(keeps_quota=found.keeps_quota.get(claim.id, 0.0))
+        kept, gone_by = found.keeps_quota.get(claim.id, 0.0), found.gone_by.get(claim.id)
+        entry.amend(keeps_quota=kept, gone_by=gone_by)
         entry.follow_promotion(position)
 
     def _with_parent(self, reconciled: Reconciled) -> Reconciled:
@@ -268,9 +278,9 @@ class Waiter:
         A parent in another claim folder can't be seen in an outage, and is taken to be there.
         """
         parent = self._parent
-        if not parent or any(holder.id == parent.id for holder in reconciled.holders):
+        if not parent or any(c.id == parent.id for c in (*reconciled.holders, *reconciled.booked)):
             return reconciled
-        if not reconciled.outage or parent.folder == self.entry.claim.folder:
+        if not reconciled.outage or parent.is_booking or parent.folder == self.entry.claim.folder:
             raise parent_has_ended(parent.id)
         return replace(reconciled, holders=[*reconciled.holders, parent])
 
@@ -313,9 +323,12 @@ class Waiter:
         else:
             self._redis.stop_listening()
         reason = explain(found, claim, reconciled.policy, now)
-        moment = self._redis.start_by = start_by(claim, decision.devices, reconciled.holders, now)
-        if moment and moment > now and claim.id not in found.victims:
-            reason += f"; the present holders are gone by {format_moment(moment + _MINUTE)}"
+        holders, booked = reconciled.holders, reconciled.booked
+        moment = self._redis.start_by = start_by(claim, decision.devices, holders, now, booked)
+        is_booked = any(booking.id == claim.parent for booking in booked)
+        if moment and moment > now and claim.id not in found.victims and not is_booked:
+            what = "holders and bookings" if self.bookings_in_the_way else "holders"
+            reason += f"; the present {what} are gone by {format_moment(moment + _MINUTE)}"
         self._tell(reason)
         entry.settle(len(ahead), rivals > FAR_BACK if entry.leader else out_of_service)
         entry.sleep(self._deadline.seconds_left, decision.clearing)
@@ -386,9 +399,14 @@ class Waiter:
         """Say why it waits, if that has changed."""
         if reason != self._reason and self._request.max_wait != 0:
             say = self._context.on_wait or self._machine.say
-            say(f"{self.entry.claim.id} is waiting for {self._request.wants()}: {reason}")
+            wants = self._request.wants()
+            say(f"{self.entry.claim.id} is waiting for {wants}: {self._advised(reason)}")
             self._tell_of_nesting()
         self._reason = reason
+
+    def _advised(self, reason: str) -> str:
+        claim = self.entry.claim
+        return with_advice(reason, claim, claim.wait.gone_by, self._clock.time())
 
     def _tell_of_nesting(self) -> None:
         if self.nesting_note:
@@ -405,7 +423,8 @@ class Waiter:
             return []
         scan = self._machine.folder.scan()
         policy = with_standings(self._machine.folder, scan, last.policy)
-        return list(plan(devices, holders + scan.waiters, policy, self._clock.time()).grants)
+        found = plan(devices, holders + scan.waiters, policy, self._clock.time(), scan.booked)
+        return list(found.grants)
 
 
 def _end_if_cancelled_by(user: str | None) -> None:

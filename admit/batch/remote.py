@@ -20,9 +20,11 @@ from admit.batch.hosts.ssh import MAX_LINE_BYTES, refusal, reply
 from admit.batch.records.conditions import conditions_on_arrival
 from admit.batch.records.lookup import FoundJob, JobLookup, NoSuchJob
 from admit.errors import AdmitError
+from admit.gpu.visible import VISIBLE
 from admit.job.command import original_environment
 from admit.job.environment import on_arrival, unpacked
 from admit.machine.machine import Machine
+from admit.model.claim import LEASE
 from admit.model.job import FORMAT, JobInput, JobRecord, Offer
 from admit.model.sweep import TrialAttempt
 from admit.snapshot.store import CodeStore
@@ -70,6 +72,11 @@ class _FarEnd:
         job_input = records.from_record(JobInput, question["input"])
         require_same_pool(self._machine, question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
+        if question["reservation"]:
+            from admit.manage.reservations import reservation_to_run_in
+
+            environment.pop(VISIBLE, None)
+            environment[LEASE] = reservation_to_run_in(self._machine, question["reservation"]).id
         self._lookup.folder.require_present()
         check_folder(job)
         if job.snapshot and not self._store.has(job.snapshot.code.id):
@@ -124,6 +131,11 @@ class _FarEnd:
         from admit.batch.commands.extending import extend_here
 
         return {"limit": extend_here(self._lookup, question["id"], question["seconds"])}
+
+    def _do_calendar(self, question: Record) -> Record:
+        from admit.batch.hosts import booking
+
+        return booking.answer(self._machine, question)
 
     def _do_log(self, question: Record) -> Record:
         job = self._own_job(question)

@@ -17,6 +17,9 @@ from admit.util import records
 MAX_BYTES = 256 * 1024
 # The job inherits the descriptor. A script's `exec 3>file` would close a low one, and its lock.
 _LOWEST_DESCRIPTOR = 100
+# These errors are this process's, and say nothing of the file. If it were skipped as junk, its
+# devices would be granted twice.
+OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
 _SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 

@@ -9,6 +9,9 @@
 
 To claim is to publish a locked file, then scan the folder, and back off on a conflict. Of two
 rivals at least one sees the other, and there is no mutex that a stopped process could keep.
+
+A scan also reads the host's `calendar`, so a booking is among the holders from the moment that it
+begins, with no process to put it there.
 """
 
 import contextlib
@@ -18,25 +21,26 @@ import os
 import re
 import stat
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from admit.claims import bell, claim_file, clock_steps
+from admit.claims.calendar import Calendar
 from admit.claims.claim_file import ClaimFile
 from admit.claims.standings import Standings
 from admit.errors import ConfigError
+from admit.model import booking
 from admit.model.claim import ID_PATTERN, Claim
 from admit.model.timings import UNRESPONSIVE_AFTER
 from admit.util.clock import SMALLEST_STEP, boot_id, booted_at
+from admit.util.files import make_shared_folder
 from admit.util.users import simulated_user, user_name
 
 _STRAY_FILE_AGE = 60.0
 _KINDS = "wait|hold|bell|front|cancel|preempts|use|draft"
 _NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.({_KINDS})")
-# These errors are this process's, and say nothing of the file. If it were skipped as junk, its
-# devices would be granted twice.
-_OUR_OWN_TROUBLE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ENOLCK)
 
 
 class Posted(NamedTuple):
@@ -44,6 +48,7 @@ class Posted(NamedTuple):
 
     claim: Claim
     path: str
+    """Empty for one that is only in the calendar."""
     uid: int
     size: int
     clock_step: float = 0.0
@@ -64,6 +69,10 @@ class FolderScan:
     """The id and name of each bell, cancellation, mark of a preemptor and draft."""
     standings: list[str] = field(default_factory=list)
     """The names of their files."""
+    calendar: Sequence[Claim] = ()
+    """All of the calendar, with what has lately ended."""
+    booked: list[Claim] = field(default_factory=list)
+    """The bookings that have not begun, the soonest first."""
 
     @property
     def preemptors(self) -> list[str]:
@@ -72,6 +81,18 @@ class FolderScan:
     @property
     def held(self) -> list[Claim]:
         return [posted.claim for posted in self.holders.values()]
+
+    def find(self, claim_id: str) -> Claim | None:
+        """The holder with this id, or the booking that is to be one."""
+        if posted := self.holders.get(claim_id):
+            return posted.claim
+        return next((claim for claim in self.booked if claim.id == claim_id), None)
+
+    def lately_held(self, now: float) -> list[Claim]:
+        """The holders, and those that have ended and are not yet cleaned up."""
+        over = (c for c in self.calendar if c.is_booking and not booking.is_live(c, now))
+        dead = (posted.claim for posted in self.dead.values())
+        return [*self.held, *dead, *(claim.with_ending(now, "released") for claim in over)]
 
     def has_cancellation(self, claim_id: str) -> bool:
         return any(owner == claim_id and name.endswith(".cancel") for owner, name in self.extras)
@@ -85,8 +106,11 @@ class ClaimFolder:
     cancelling and removing are safe from any thread.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lasting: Path | None = None) -> None:
+        """With no `lasting` folder, its scans have no bookings."""
         self.path = str(path)
+        self.calendar = Calendar(lasting or path)
+        self._reads_calendar = lasting is not None
         self.identity = ""
         """The same for all who share the folder, and different for a copy of it."""
         self.standings = Standings(self.path)
@@ -98,7 +122,7 @@ class ClaimFolder:
     def open(self) -> None:
         """Make the folder if need be. Called again, it recovers from the folder's deletion."""
         try:
-            self._create()
+            make_shared_folder(Path(self.path))
             descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise self._unusable(error) from None
@@ -163,7 +187,21 @@ class ClaimFolder:
         if len(self._parsed) > len(names) + 100:
             self._parsed = {name: self._parsed[name] for name in names if name in self._parsed}
             self._known_dead &= set(names)
+        if self._reads_calendar:
+            self.add_calendar(scan)
         return scan
+
+    def add_calendar(self, scan: FolderScan) -> None:
+        """Bring a scan up to date with the calendar. A drain's file in this folder comes first."""
+        scan.calendar, scan.booked, now = self.calendar.entries(), [], time.time()
+        for claim in scan.calendar:
+            if not booking.is_live(claim, now):
+                if claim.is_booking:
+                    scan.holders.pop(claim.id, None)
+            elif (claim.begins_at or 0) > now:
+                scan.booked.append(claim)
+            elif claim.is_booking or not (claim.id in scan.holders or claim.id in scan.dead):
+                scan.holders[claim.id] = Posted(claim, "", -1, 0)
 
     def check_waiter(self, claim: Claim) -> Claim | None:
         """Read a waiter again. None if it is gone; `unresponsive` if its heartbeat has stopped."""
@@ -303,7 +341,7 @@ class ClaimFolder:
                 # Skip a deleted file: a holder that backs off deletes, then unlocks, and is alive.
                 return (posted, locked, status.st_mtime) if status.st_nlink else None
         except OSError as error:
-            if error.errno in _OUR_OWN_TROUBLE:
+            if error.errno in claim_file.OUR_OWN_TROUBLE:
                 raise self._unusable(error) from None
         except ValueError:
             pass
@@ -336,21 +374,11 @@ class ClaimFolder:
         except OSError as error:
             raise self._unusable(error) from None
 
-    def _create(self) -> None:
-        if os.path.lexists(self.path):
-            return
-        parents = [(str(parent), 0o755) for parent in reversed(Path(self.path).parents)]
-        for path, mode in (*parents, (self.path, 0o1777)):
-            if not os.path.lexists(path):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(path, mode)
-                    os.chmod(path, mode)  # whatever the umask: every user must get in
-
     def _unusable(self, error: OSError) -> ConfigError:
         fix = f"run `chmod 1777 {self.path}`, or set lock_dir to one folder for all users"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             fix = "free some space there"
-        elif error.errno in _OUR_OWN_TROUBLE:
+        elif error.errno in claim_file.OUR_OWN_TROUBLE:
             fix = "check `ulimit -n` and the health of its file system"
         elif error.errno not in (errno.EACCES, errno.EPERM) or not os.path.isdir(self.path):
             fix = "set lock_dir to one writable folder for all users"

@@ -10,16 +10,29 @@ target_options = together(
 
 
 @command("Take devices or a host out of service.")
+@option("--begin", "WHEN", "From then: 'fri 09:00'. Until then, only what is gone in time starts.")
+@option("--until", "WHEN", "Back in service then: 17:00, or +4h.")
 @target_options
-def drain(devices: tuple[str, ...], host: str | None, reason: str | None, quiet: bool) -> None:
+def drain(
+    begin: str | None,
+    until: str | None,
+    devices: tuple[str, ...],
+    host: str | None,
+    reason: str | None,
+    quiet: bool,
+) -> None:
     """Take devices or a whole host out of service. Running jobs finish, and no new one starts.
 
     \b
     Examples:
       admit drain --devices 3 --reason "fan failing"
-      admit drain --host gpu2 --reason "driver upgrade on Friday"
+      admit drain --host gpu2 --begin 'fri 09:00' --until 17:00 --reason "driver upgrade"
     """
-    from admit.manage.drain_commands import Target, take_out
+    from admit.manage.drain_commands import Target, take_out, take_out_for
 
     with open_machine(quiet) as machine:
-        take_out(machine, Target.parse(machine, host, devices, reason))
+        target = Target.parse(machine, host, devices, reason)
+        if begin is None and until is None:
+            take_out(machine, target)
+        else:
+            take_out_for(machine, target, begin, until)

@@ -7,13 +7,15 @@ from admit.errors import BadRequest
 from admit.util.declare import flag
 
 
-@command("End a reservation.")
+@command("End a reservation or a booking.")
 @click.argument("claim_id", metavar="[ID]", required=False, shell_complete=complete_id)
 @flag("--all everything", "End all of yours on this host.")
 @flag("--force", "End it even if it is someone else's.")
 @quiet_option
 def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) -> None:
     """End a reservation: the one named, the one in this shell, or your only one.
+
+    A booking that has not begun is ended only by its id or its name.
 
     \b
     Examples:
@@ -22,7 +24,7 @@ def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) ->
       admit release --all
     """
     from admit.manage.cancel import end
-    from admit.manage.reservations import my_reservations, pick_reservation
+    from admit.manage.reservations import listed, my_bookings, my_reservations, pick_reservation
     from admit.model.claim import LEASE
 
     if everything and claim_id:
@@ -36,3 +38,5 @@ def release(claim_id: str | None, everything: bool, force: bool, quiet: bool) ->
             machine.say(end(machine, claim, force))
             if claim.id == os.environ.get(LEASE):
                 machine.say(f"this shell still names it; run `unset {LEASE} CUDA_VISIBLE_DEVICES`")
+        if everything and (booked := listed(my_bookings(machine))):
+            machine.say(f"your bookings stay until you release them by id: {booked}")

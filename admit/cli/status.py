@@ -66,7 +66,8 @@ def status(
 
             show_sweep(machine, sweep, as_json, watch)
             return
-        from admit.views.selection import Selection, is_host
+        from admit.util.host_names import is_host
+        from admit.views.selection import Selection
 
         selection = Selection(current_user() if mine else user, free)
         whole_pool = whole_pool or not all(is_host(name, machine.settings.host) for name in names)

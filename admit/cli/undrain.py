@@ -7,7 +7,8 @@ from admit.cli.options import command, open_machine
 def undrain(devices: tuple[str, ...], host: str | None, reason: str | None, quiet: bool) -> None:
     """Put devices back into service, after `admit drain` or a critical XID.
 
-    With no --devices, every drain on the host ends.
+    With no --devices, every drain that is in force on the host ends. If none is, those that are to
+    come are called off.
 
     \b
     Examples:

@@ -54,7 +54,10 @@ class Hints:
         return ""
 
     def _keep_telling(self, claim: Claim) -> None:
-        folder = ClaimFolder(self._machine.settings.lock_dir)  # the machine's is for one thread
+        settings = self._machine.settings
+        folder = ClaimFolder(
+            settings.lock_dir, settings.lasting_folder
+        )  # the machine's is for one thread
         finders = partial(self._reservation, claim, folder), partial(self._elsewhere, claim)
         last, pause = [""] * len(finders), FIRST_AFTER
         # A nested request was meant for its enclosing lease's devices, and no others.

@@ -17,7 +17,7 @@ from dataclasses import replace
 
 import psutil
 
-from admit.admission.preempted import preemptor_of
+from admit.admission.preempted import why_preempted
 from admit.admission.stand_in import DONE, RUNNING, TERMS
 from admit.claims import claim_file, clock_steps
 from admit.claims.attribution import pids_under
@@ -30,6 +30,7 @@ from admit.machine.machine import Machine
 from admit.machine.permissions import Cancellations
 from admit.machine.reconcile import remove_ended
 from admit.model.claim import PREEMPTED
+from admit.model.device import Device
 from admit.settings import load_settings
 from admit.util import records
 
@@ -186,7 +187,8 @@ class Takeover:
         with contextlib.suppress(AdmitError):
             if self._cancelled or self._cancellations.asked_by(claim.id):
                 return "cancelled"
-            if preemptor_of(claim, self._machine.folder):
+            devices = [Device(uuid, -1) for uuid in claim.devices]
+            if why_preempted(claim, devices, self._machine.folder):
                 return PREEMPTED
         age = clock_steps.now_for(claim) - (claim.started_at or claim.since)
         return "time_limit" if age >= (claim.request.time_limit or float("inf")) else None

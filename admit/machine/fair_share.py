@@ -45,7 +45,8 @@ def publish_standing(machine: Machine, from_redis: Standing | None = None) -> No
     With no Redis, call it before an ended claim's file is removed, or that use is not counted.
     Another pool's smaller figure, as from a second namespace, does not replace the host's.
     """
-    folder = ClaimFolder(machine.settings.lock_dir)  # the machine's is for the thread that waits
+    # The machine's own is for the thread that waits.
+    folder = ClaimFolder(machine.settings.lock_dir, machine.settings.lasting_folder)
     if machine.has_redis and not from_redis:
         from admit.store.recent_use import read_standing
 
@@ -62,8 +63,8 @@ def publish_standing(machine: Machine, from_redis: Standing | None = None) -> No
         last = folder.standings.own() or Standing()
         if from_redis or not machine.has_redis:  # in an outage, the pool's last rules stand
             last = machine.local_policy.under_its_rules(current_user(), replace(last, pool=""))
-        claims = [posted.claim for posted in (*scan.holders.values(), *scan.dead.values())]
-        folder.standings.publish(advanced(last, current_user(), claims, time.time()))
+        now = time.time()
+        folder.standings.publish(advanced(last, current_user(), scan.lately_held(now), now))
 
 
 def advanced(last: Standing, user: str, claims: Sequence[Claim], now: float) -> Standing:

@@ -87,12 +87,12 @@ class Machine:
         """
         if self.has_redis:
             _ = self.leases, self.registry, self.rules, self.host_drains
-            for module in "admit.store.recent_use", "admit.store.history":
-                importlib.import_module(module)
+            for module in "recent_use", "history", "calendar":
+                importlib.import_module(f"admit.store.{module}")
 
     @functools.cached_property
     def folder(self) -> ClaimFolder:
-        folder = ClaimFolder(self.settings.lock_dir)
+        folder = ClaimFolder(self.settings.lock_dir, self.settings.lasting_folder)
         folder.open()
         return folder
 
@@ -107,7 +107,7 @@ class Machine:
 
     @functools.cached_property
     def rules(self) -> RememberedRules:
-        return RememberedRules(ClaimFolder(self.settings.lock_dir))
+        return RememberedRules(self.settings)
 
     @property
     def local_policy(self) -> Policy:

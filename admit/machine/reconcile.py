@@ -1,7 +1,7 @@
 """Bringing the claim folder and Redis up to date from each other.
 
 No daemon does this, so every process that looks at the devices does its part. It takes back the
-leases of ended claims, renews reservations, and keeps each drain in both places.
+leases of ended claims, renews reservations, and keeps each drain and booking in both places.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from admit.claims import clock_steps
 from admit.claims.folder import FolderScan, Posted
 from admit.errors import ConfigError, StoreDown, StoreError
+from admit.machine import calendar
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.rules import in_force, with_use_here
@@ -48,6 +49,10 @@ class Reconciled:
     """As `RedisView` has it. Empty if Redis and the folder differed in their claims or rules."""
     is_presumed: bool = False
     """Whether Redis was not read again, and is taken to have no news. The commit checks that."""
+    booked: Sequence[Claim] = ()
+    """The host's bookings that have not begun, the soonest first."""
+    calendar_stamp: str | None = None
+    """That of Redis's calendar, which the host's then agreed with."""
 
 
 def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Reconciled:
@@ -61,10 +66,20 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
     try:
         users = list(dict.fromkeys([current_user(), *(claim.user for claim in scan.waiters)]))
         view = machine.leases.look(machine.settings.host, uuids, scan.holders, users)
+        if _bring_bookings_up_to_date(machine, scan, view):
+            view = machine.leases.look(machine.settings.host, uuids, scan.holders, users)
+            if calendar.exchange(machine, machine.folder.calendar, view.calendar_stamp):
+                machine.folder.add_calendar(scan)
         redis_ahead = view.now - time.time()
         _mend_reservations(machine, scan, view)
+        calendar.lease_what_has_begun(machine, scan)
         drains = _exchange_drains(machine, scan, view)
-        others = [clock_steps.corrected(c) for c in view.claims if not _reclaim(machine, c, scan)]
+        booked = {claim.id for claim in scan.calendar} if view.claims else ()
+        others = [
+            clock_steps.corrected(claim)
+            for claim in view.claims
+            if claim.id not in booked and not _reclaim(machine, claim, scan)
+        ]
         policy = in_force(machine, view.policy)
     except StoreDown as outage:
         return replace(_without_redis(machine, scan), outage=outage)
@@ -80,11 +95,24 @@ def reconcile(machine: Machine, scan: FolderScan, uuids: tuple[str, ...]) -> Rec
         redis_ahead=redis_ahead,
         standing=view.standing,
         rules="" if others or drains or uncounted or machine.is_guest else view.rules,
+        booked=scan.booked,
+        calendar_stamp=view.calendar_stamp,
     )
 
 
 def _without_redis(machine: Machine, scan: FolderScan) -> Reconciled:
-    return Reconciled(scan.held, policy=with_use_here(machine.rules.latest().policy, scan.held))
+    policy = with_use_here(machine.rules.latest().policy, scan.held)
+    return Reconciled(scan.held, policy=policy, booked=scan.booked)
+
+
+def _bring_bookings_up_to_date(machine: Machine, scan: FolderScan, view: "RedisView") -> bool:
+    """On both sides, and in the scan. Returns whether Redis may have changed since the view."""
+    has_changed = calendar.exchange(machine, machine.folder.calendar, view.calendar_stamp)
+    if has_changed or view.has_due_steps:
+        calendar.pool_calendar(machine).take_due_steps()
+    if scan.calendar is not machine.folder.calendar.entries():
+        machine.folder.add_calendar(scan)
+    return has_changed or view.has_due_steps
 
 
 def clean_up(machine: Machine, scan: FolderScan) -> None:
@@ -100,6 +128,9 @@ def clean_up(machine: Machine, scan: FolderScan) -> None:
             with contextlib.suppress(StoreError):
                 remove_ended(machine, posted)
     machine.folder.remove_stray_files(scan)
+    for drain in (claim for claim in scan.held if claim.is_drain):
+        calendar.keep_across_reboots(machine, drain)
+    machine.folder.calendar.tidy(time.time())
 
 
 def remove_ended(machine: Machine, posted: Posted) -> None:
@@ -109,6 +140,8 @@ def remove_ended(machine: Machine, posted: Posted) -> None:
     nobody could reclaim the lease before its TTL.
     """
     claim = posted.claim
+    if claim.is_drain:
+        calendar.drop_kept_drain(machine, claim)
     if claim.is_drain and machine.has_redis:
         enders = map(user_name, machine.folder.cancellers(claim.id))
         machine.registry.undrain(claim, next(enders, claim.user))
@@ -149,7 +182,8 @@ def _mend_reservations(machine: Machine, scan: FolderScan, view: "RedisView") ->
     """
     for posted in list(scan.holders.values()):
         claim = posted.claim
-        if claim.has_process or not claim.holds_lease or claim.namespace != machine.namespace:
+        is_plain = claim.holds_lease and not claim.has_process and not claim.is_booking
+        if not is_plain or claim.namespace != machine.namespace:
             continue
         if claim.id in view.cancelled:
             _cancel_here(machine, posted, scan)
@@ -160,23 +194,29 @@ def _mend_reservations(machine: Machine, scan: FolderScan, view: "RedisView") ->
 def _exchange_drains(machine: Machine, scan: FolderScan, view: "RedisView") -> list[Claim]:
     """Copy this host's drains each way, and return those that the folder lacked.
 
-    The folder's copy outlasts an outage of Redis, and Redis's outlasts a reboot.
+    The host's copy outlasts an outage of Redis, and Redis's reaches the other hosts. A drain for
+    set times is a booking, and is not among these.
     """
     found = machine.host_drains.among(view.drains, machine.gpus())
     in_redis = {drain.id for drain in found}
     for posted in list(scan.holders.values()):
         drain = posted.claim
-        if drain.is_drain and drain.id not in in_redis and not machine.registry.drain(drain):
+        is_unsent = drain.is_drain and not drain.is_booking and drain.id not in in_redis
+        if is_unsent and not machine.registry.drain(drain):
             _cancel_here(machine, posted, scan)  # someone has undrained it from another machine
     new = []
     for drain in found:
         if drain.id in scan.dead:
             remove_ended(machine, scan.dead[drain.id])
+        elif (kept := machine.folder.calendar.get(drain.id)) and kept.ended:
+            machine.registry.undrain(drain, drain.user)
         elif drain.id not in scan.holders:
             new.append(drain)
+            calendar.keep_across_reboots(machine, drain)
             with contextlib.suppress(ConfigError):  # an exporter may have the folder read-only
                 machine.folder.post(drain).close()
-    machine.host_drains.note([c for c in scan.held if c.is_drain] + new, machine.gpus())
+    here = [claim for claim in scan.held if claim.is_drain and not claim.is_booking]
+    machine.host_drains.note(here + new, machine.gpus())
     return new
 
 

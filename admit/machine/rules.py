@@ -35,7 +35,7 @@ def in_force(machine: Machine, own: Policy) -> Policy:
         with contextlib.suppress(ConfigError):
             _ = machine.folder  # this makes it, if need be
         machine.rules.remember(machine.pool, machine.pool_founded_at, own)
-    return own
+    return known.here(own)
 
 
 def with_use_here(policy: Policy, unseen: Sequence[Claim]) -> Policy:

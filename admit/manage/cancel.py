@@ -10,6 +10,7 @@ from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_right_to_end
 from admit.machine.reconcile import remove_ended
+from admit.manage.calendar import end_booking, live_bookings
 from admit.model.claim import Claim
 from admit.util.text import quoted
 from admit.util.units import format_duration
@@ -55,8 +56,10 @@ def claims_beginning(machine: Machine, beginning: str) -> list[Claim]:
     """The live claims whose ids begin so: those here or, with none, those anywhere in the pool."""
     found = [claim for claim in local_claims(machine) if claim.id.startswith(beginning)]
     if not found and machine.has_redis:
-        return [entry.claim for entry in machine.registry.everything(beginning)]
-    return found
+        found = [entry.claim for entry in machine.registry.everything(beginning)]
+    if plain := [claim for claim in found if not claim.is_booking]:
+        return plain
+    return [claim for claim in live_bookings(machine) if claim.id.startswith(beginning)]
 
 
 def my_claims(machine: Machine) -> list[Claim]:
@@ -65,17 +68,20 @@ def my_claims(machine: Machine) -> list[Claim]:
 
 
 def live_claims(machine: Machine) -> list[Claim]:
+    """Waiters, leases, and bookings that are to be leases."""
     found = {claim.id: claim for claim in local_claims(machine)}
     if machine.has_redis:
         with contextlib.suppress(StoreDown):
             found = {e.claim.id: e.claim for e in machine.registry.everything()} | found
-    return list(found.values())
+    plain = [claim for claim in found.values() if not claim.is_booking]
+    return plain + [claim for claim in live_bookings(machine) if claim.is_reservation]
 
 
 def local_claims(machine: Machine) -> list[Claim]:
-    """The live leases and waiters in this host's claim folder."""
+    """This host's live leases, bookings and waiters."""
     scan = machine.folder.scan()
-    return [c for c in scan.held if c.holds_lease] + machine.folder.live_waiters(scan)
+    leases = [claim for claim in (*scan.held, *scan.booked) if claim.holds_lease]
+    return leases + machine.folder.live_waiters(scan)
 
 
 def end(machine: Machine, claim: Claim, force: bool) -> str:
@@ -84,6 +90,9 @@ def end(machine: Machine, claim: Claim, force: bool) -> str:
     Returns a sentence that says what will happen.
     """
     require_right_to_end(machine, claim.id, claim.user, force)
+    if claim.is_booking:
+        end_booking(machine, claim)
+        return f"released {claim.id}"
     if all(claim.id != local.id for local in local_claims(machine)):
         machine.registry.cancel(claim)
         if not claim.has_process:

@@ -1,17 +1,26 @@
 """`admit drain` and `admit undrain`: from what a person typed to the drains that it means."""
 
 import contextlib
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from admit.errors import AdmitError, BadRequest, DriverError
 from admit.machine.machine import Machine
 from admit.machine.permissions import require_admin, require_admin_if_any
 from admit.machine.rules import read_policy
-from admit.manage import drains
+from admit.manage import drains, maintenance
+from admit.manage.calendar import end_booking
+from admit.manage.cancel import live_claims
+from admit.model.claim import FOREVER, Hardware
+from admit.model.code import some_of
 from admit.model.device import Device, identified_gpus
 from admit.model.request import parse_candidates
+from admit.planner.calendar import blockers, describe_times
 from admit.planner.holdings import is_drained_by
+from admit.util.moments import parse_begin
 from admit.util.parsing import named, parse_label
 from admit.util.text import choose_from, counted, quoted
 from admit.util.users import current_user
@@ -39,7 +48,7 @@ class Target:
             raise BadRequest("--host is empty", "name a machine, or leave it out for this one")
         reason = named("--reason", parse_label, reason or "") or None
         typed = named("--host", parse_label, host or machine.settings.host)
-        return Target(_find_host(machine, typed), names, reason)
+        return Target(find_host(machine, typed), names, reason)
 
     def __str__(self) -> str:
         return f"GPU {','.join(self.names)} of {self.host}" if self.names else self.host
@@ -67,20 +76,57 @@ def take_out(machine: Machine, target: Target) -> None:
     machine.say(f"drained {target}" + f"; {counted(len(left), 'lease')} left to end" * bool(left))
 
 
+def take_out_for(machine: Machine, target: Target, begin: str | None, until: str | None) -> None:
+    """Drain between two times as typed. With no `begin` it is from now; with no `until`, for good."""
+    begins_at = named("--begin", parse_begin, begin).at if begin is not None else time.time()
+    after = datetime.fromtimestamp(begins_at)
+    ends_at = FOREVER
+    if until is not None:
+        ends_at = named("--until", lambda typed: parse_begin(typed, after), until).at
+    begins_at, ends_at = math.floor(begins_at), math.floor(ends_at)
+    require_admin_if_any(machine, "drain")
+    devices = _devices(machine, target.host)
+    host, hardware = _own_name(machine, target), Hardware(identified_gpus(devices))
+    names: Sequence[str | None] = drains.stable_names(target.names, devices, target.host)
+    times = dict.fromkeys(("since", "started_at", "begins_at"), begins_at) | {"until": ends_at}
+    windows = [
+        drains.new_drain(machine, host, name, target.reason, hardware).changed(**times)
+        for name in names or [None]
+    ]
+    maintenance.schedule(machine, windows, devices)
+    machine.say(f"{target} is {describe_times(windows[0])}; only work that is gone by then starts")
+    holders = [claim for claim in live_claims(machine) if claim.is_started and not claim.is_booking]
+    there = {c.id: c for window in windows for c in blockers(window, devices, holders, time.time())}
+    if there:
+        machine.say(f"{some_of(sorted({c.who for c in there.values()}))} may still be there")
+
+
 def put_back(machine: Machine, target: Target) -> None:
+    """End the drains that are in force or, if there are none, those that are to come."""
     require_admin_if_any(machine, "undrain")
     devices = _devices(machine, target.host)
-    found = drains.drains_of(machine, _own_name(machine, target), identified_gpus(devices))
+    host, gpus, now = _own_name(machine, target), identified_gpus(devices), time.time()
+    windows = [claim for claim in maintenance.bookings_of(machine, host, gpus) if claim.is_drain]
+    found = drains.drains_of(machine, host, gpus) + [c for c in windows if c.since <= now]
+    to_come = [claim for claim in windows if claim.since > now]
     if target.names:
         if any(claim.request.devices is None for claim in found):
             raise AdmitError(f"all of {target.host} is drained", "undrain it with no --devices")
         found = drains.drains_named(found, target.names, devices, target.host)
+        to_come = drains.drains_named(to_come, target.names, devices, target.host)
+    found, to_come, is_called_off = found or to_come, to_come if found else [], not found
     in_a_pool = (claim for claim in found if claim.namespace and not claim.hardware.fault)
     if others := [claim.user for claim in in_a_pool if claim.user != current_user()]:
         require_admin(machine, f"end {others[0]}'s drain")
     for claim in found:
-        drains.undrain(machine, claim, target.reason)
-    machine.say(f"{target} is back in service" if found else f"{target} was not drained")
+        if claim.is_booking:
+            end_booking(machine, claim)
+        else:
+            drains.undrain(machine, claim, target.reason)
+    outcome = "will not be drained" if is_called_off else "is back in service"
+    machine.say(f"{target} {outcome}" if found else f"{target} was not drained")
+    if to_come:
+        machine.say(f"it is still to be {describe_times(to_come[0])}; repeat this to call that off")
 
 
 def _own_name(machine: Machine, target: Target) -> str:
@@ -92,7 +138,7 @@ def _own_name(machine: Machine, target: Target) -> str:
     return own_name(target.host)
 
 
-def _find_host(machine: Machine, typed: str) -> str:
+def find_host(machine: Machine, typed: str) -> str:
     """The known host that a typed name means. A slip would leave the one meant in service."""
     if typed.lower() == machine.settings.host.lower():
         return machine.settings.host

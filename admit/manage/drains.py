@@ -1,7 +1,7 @@
 """Taking devices out of service, and putting them back.
 
-A drain is a claim with no deadline. It is kept in the host's folder, which outlasts a Redis outage,
-and in Redis, which outlasts a reboot; `reconcile` copies it from either to the other.
+A drain is a claim with no deadline. It is kept in the claim folder, in the host's calendar and in
+Redis; `reconcile` copies it from any to the others. `maintenance` has drains for set times.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 
 from admit.errors import AdmitError, StoreDown
+from admit.machine.calendar import drop_kept_drain, keep_across_reboots
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.model.claim import DRAIN, EVERY_DEVICE, FOREVER, Claim, Hardware
@@ -21,19 +22,12 @@ from admit.util.ids import new_id
 from admit.util.users import current_user
 
 
-def drain(
-    machine: Machine,
-    host: str,
-    device: str | None,
-    reason: str | None,
-    fault: bool = False,
-    *,
-    gpus: tuple[str, ...] = (),
-    energy: float | None = None,
+def new_drain(
+    machine: Machine, host: str, device: str | None, reason: str | None, hardware: Hardware
 ) -> Claim:
-    """Drain one device, by index or UUID, or the whole host. The rest are fields of `Hardware`."""
+    """A drain of one device, by index or UUID, or of the whole host. It is not stored yet."""
     now = time.time()
-    claim = Claim(
+    return Claim(
         new_id(),
         kind=DRAIN,
         user=current_user(),
@@ -45,12 +39,28 @@ def drain(
         devices=(EVERY_DEVICE,),
         namespace=machine.namespace,
         reason=reason or None,
-        hardware=Hardware(gpus, fault, energy, boot_id() if fault else None),
+        hardware=hardware,
     )
+
+
+def drain(
+    machine: Machine,
+    host: str,
+    device: str | None,
+    reason: str | None,
+    fault: bool = False,
+    *,
+    gpus: tuple[str, ...] = (),
+    energy: float | None = None,
+) -> Claim:
+    """Store a `new_drain`. The last three arguments are fields of `Hardware`."""
+    hardware = Hardware(gpus, fault, energy, boot_id() if fault else None)
+    claim = new_drain(machine, host, device, reason, hardware)
     if not is_here(machine, host, gpus):
         machine.registry.drain(claim)
         return claim
     machine.folder.post(claim).close()
+    keep_across_reboots(machine, claim)
     if machine.has_redis:
         try:
             machine.registry.drain(claim)
@@ -66,6 +76,7 @@ def undrain(machine: Machine, claim: Claim, reason: str | None = None) -> None:
         machine.registry.undrain(claim, current_user(), reason)
         return
     machine.folder.cancel(claim.id)
+    drop_kept_drain(machine, claim)
     try:
         if machine.has_redis:
             machine.registry.undrain(claim, current_user(), reason)
@@ -85,7 +96,8 @@ def drains_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]
         from admit.store.host_drains import HostDrains
 
         return HostDrains(machine.connection, host).among(machine.registry.drains(host), gpus)
-    return [c for c in reconcile(machine, machine.folder.scan(), ()).holders if c.is_drain]
+    holders = reconcile(machine, machine.folder.scan(), ()).holders
+    return [claim for claim in holders if claim.is_drain and not claim.is_booking]
 
 
 def stable_names(names: Sequence[str], devices: Sequence[Device], host: str) -> list[str]:

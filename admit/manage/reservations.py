@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from admit import release
@@ -13,19 +13,24 @@ from admit.admission.holder import Holder
 from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.claims import clock_steps
-from admit.errors import AdmitError, BadRequest, DriverError, StoreDown
+from admit.errors import AdmitError, BadRequest, ConfigError, DriverError, Impossible, StoreDown
+from admit.machine import calendar
 from admit.machine.machine import Machine
+from admit.machine.owners import check_guest
 from admit.machine.rules import read_policy
+from admit.manage.bookings import DEFAULT_SECONDS
+from admit.manage.calendar import live_bookings
 from admit.manage.cancel import find_claim
+from admit.manage.time_limits import offer_of
 from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request
+from admit.planner.calendar import describe_times, is_on
 from admit.settings import as_variables
+from admit.util.moments import format_moment
 from admit.util.programs import RESERVATION_WATCHER, python_command
 from admit.util.spawning import detach
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
-
-DEFAULT_SECONDS = 3600.0
 
 
 def reserve(
@@ -42,6 +47,7 @@ def reserve(
     usual = min(DEFAULT_SECONDS, policy.max_reserve(current_user()) or DEFAULT_SECONDS)
     seconds = min(asked, default=usual)
     check_reservation(seconds, policy)
+    request = replace(request, time_limit=seconds)  # it must be over before any booking
     with Waiter(machine, request, RequestContext(kind=RESERVATION)) as waiter:
         holder = waiter.wait()
         holder.set_deadline(seconds)  # first, since a blocked stdout must not hold it for ever
@@ -59,11 +65,19 @@ def reserve(
         )
 
 
+def my_bookings(machine: Machine) -> list[Claim]:
+    """In the whole pool, those that have not begun."""
+    mine = filter(_is_my_reservation, live_bookings(machine))
+    return [claim for claim in mine if claim.since > time.time()]
+
+
 def my_reservations(machine: Machine) -> list[Claim]:
+    """Those that hold devices of this host now."""
     held = {claim.id: claim for claim in machine.folder.scan().held}
     if machine.has_redis:  # a reboot clears the folder, and a reservation outlasts it in Redis
         with contextlib.suppress(StoreDown):
-            in_pool = filter(_is_my_reservation, (e.claim for e in machine.registry.everything()))
+            plain = (e.claim for e in machine.registry.everything() if not e.claim.is_booking)
+            in_pool = filter(_is_my_reservation, plain)
             held |= {c.id: c for c in in_pool if c.id not in held and _was_made_here(machine, c)}
     return sorted(filter(_is_my_reservation, held.values()), key=lambda claim: claim.since)
 
@@ -87,7 +101,10 @@ def _was_made_here(machine: Machine, claim: Claim) -> bool:
 
 
 def pick_reservation(machine: Machine, typed: str | None) -> Claim:
-    """The reservation named, else the one exported into this shell, else the user's only one."""
+    """The reservation named, else the one exported into this shell, else the user's only one.
+
+    A booking that has not begun must be named, or a script that tidies up could end it.
+    """
     if typed is not None:
         claim = find_claim(machine, typed)
         if claim.has_process:
@@ -98,21 +115,35 @@ def pick_reservation(machine: Machine, typed: str | None) -> Claim:
     if len(exported or mine) == 1:
         return (exported or mine)[0]
     if not mine:
-        raise AdmitError(
-            f"you have no reservation on {machine.settings.host}", "see `admit status`"
-        )
-    raise BadRequest("you have several reservations", f"name one: {_listed(mine)}")
+        booked = listed(my_bookings(machine))
+        fix = f"for a booking, give its id: {booked}" if booked else "see `admit status`"
+        raise AdmitError(f"you have no reservation on {machine.settings.host}", fix)
+    raise BadRequest("you have several reservations", f"name one: {listed(mine)}")
 
 
-def reservation_to_run_in(machine: Machine, typed: str) -> Claim:
-    """The reservation that `--in` names, which must be the user's own and on this host."""
+def own_reservation(machine: Machine, typed: str) -> Claim:
+    """The reservation or the booking that `--in` names, which must be the user's own."""
     claim = find_claim(machine, typed)
     if not claim.is_reservation or claim.has_process:
         raise BadRequest(f"--in: {claim.id} is not a reservation", "make one with `admit reserve`")
     if claim.user != current_user():
         raise AdmitError(f"--in: {claim.id} is {claim.user}'s", "name one of your own")
-    if claim.id not in machine.folder.scan().holders and not _was_made_here(machine, claim):
-        raise AdmitError(f"--in: {claim.id} is on {claim.host}", "give this command there")
+    return claim
+
+
+def is_here(machine: Machine, reservation: Claim) -> bool:
+    if reservation.is_booking:
+        calendar.fetch(machine, machine.folder.calendar)
+    if machine.folder.scan().find(reservation.id):
+        return True
+    return not reservation.is_booking and _was_made_here(machine, reservation)
+
+
+def reservation_to_run_in(machine: Machine, typed: str) -> Claim:
+    """`own_reservation`, which must also be on this host."""
+    if not is_here(machine, claim := own_reservation(machine, typed)):
+        fix = "give this command there, or use `admit submit`"
+        raise AdmitError(f"--in: {claim.id} is on {claim.host}", fix)
     return claim
 
 
@@ -129,7 +160,9 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
         )
     until = min(posted.claim.until + seconds, time.time() + MAX_SECONDS)
     check_reservation(until - time.time(), policy)
-    machine.folder.amend(posted, until=until, reason=None)
+    check_guest(posted.claim, policy)
+    with _kept_from_bookers(machine, posted.claim, until):
+        machine.folder.amend(posted, until=until, reason=None)
     # Give it up if it lapsed before the amendment, since someone may have taken its devices.
     if time.time() >= posted.claim.until:
         machine.folder.cancel(claim.id)
@@ -142,9 +175,27 @@ def extend(machine: Machine, claim: Claim, seconds: float) -> float:
     return until - time.time()
 
 
-def _listed(reservations: Sequence[Claim]) -> str:
+@contextlib.contextmanager
+def _kept_from_bookers(machine: Machine, claim: Claim, until: float) -> Iterator[None]:
+    """Raise if a reservation's devices are booked before `until`. Nobody books within the block."""
+    with contextlib.ExitStack() as locks:
+        with contextlib.suppress(ConfigError):  # if the calendar can't be written, nobody can book
+            locks.enter_context(machine.folder.calendar.locked())
+        calendar.fetch(machine, machine.folder.calendar)
+        soon = [c for c in machine.folder.scan().booked if c.since < until]
+        devices = [d for d in (machine.probe.identify() if soon else ()) if claim.covers(d.uuid)]
+        for booking in soon:
+            if any(is_on(booking, device) for device in devices):
+                fix = offer_of(booking.since - (claim.until or 0), "reserve others")
+                raise Impossible(f"its devices are {describe_times(booking)}", fix)
+        yield
+
+
+def listed(reservations: Sequence[Claim]) -> str:
     def describe(claim: Claim) -> str:
-        left = format_duration((claim.until or 0) - time.time())
-        return f"{claim.id} ({f'{claim.name}, ' if claim.name else ''}{left} left)"
+        when = f"{format_duration((claim.until or 0) - time.time())} left"
+        if claim.since > time.time():
+            when = f"{claim.host}, {format_moment(claim.since)}"
+        return f"{claim.id} ({f'{claim.name}, ' if claim.name else ''}{when})"
 
     return ", ".join(map(describe, reservations))

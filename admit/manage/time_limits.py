@@ -15,6 +15,7 @@ from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
 from admit.model.claim import Claim
 from admit.model.policy import Policy
+from admit.planner.calendar import describe_booking
 from admit.planner.extension import delay_by
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
@@ -37,11 +38,12 @@ def extend_lease(machine: Machine, claim_id: str, seconds: float) -> float | Non
     limit = longer_limit(present, seconds, policy)
     _require_time_around(claim, limit, holders)
     claims = [*holders, *machine.folder.live_waiters(scan), *foreign]
-    if delay := delay_by(claim, limit, attribute(devices, holders), claims, policy, time.time()):
-        raise Impossible(
-            f"that would delay {delay.keeper.who}, for whom its devices are kept",
-            _offer(delay.spare_seconds),
-        )
+    devices = attribute(devices, holders)
+    if delay := delay_by(claim, limit, devices, claims, policy, time.time(), reconciled.booked):
+        cause = f"that would delay {delay.keeper.who}, for whom its devices are kept"
+        if delay.keeper.is_booking:
+            cause = f"its devices are {describe_booking(delay.keeper)}"
+        raise Impossible(cause, offer_of(delay.spare_seconds))
 
     def has_agreed() -> bool:
         found = machine.folder.scan().holders.get(claim_id)
@@ -65,7 +67,7 @@ def longer_limit(present: float, seconds: float, policy: Policy) -> float:
     if longest and present + seconds > longest:
         raise Impossible(
             f"a job may run for at most {format_duration(longest)} here",
-            f"{_offer(longest - present)}, or ask an admin to raise max_time",
+            f"{offer_of(longest - present)}, or ask an admin to raise max_time",
         )
     return min(present + seconds, MAX_SECONDS)
 
@@ -91,7 +93,7 @@ def _require_time_around(claim: Claim, limit: float, holders: list[Claim]) -> No
                 raise Impossible(cause, "extend that first")
 
 
-def _offer(spare_seconds: float) -> str:
+def offer_of(spare_seconds: float, otherwise: str = "have the job save a checkpoint") -> str:
     if spare_seconds < _LEAST_WORTH_OFFERING:
-        return "have the job save a checkpoint"
+        return otherwise
     return f"ask for at most {format_duration(spare_seconds // 60 * 60)}"

@@ -1,4 +1,4 @@
-"""The one record behind waiters, jobs, shares, reservations and drains."""
+"""The one record behind waiters, jobs, shares, reservations, bookings and drains."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from admit.model.request import Request
 from admit.model.standing import Standing
+from admit.model.timings import HOLDER_TICK_SECONDS
 from admit.model.usage import Usage
 from admit.util import records
 from admit.util.records import GROUP, Record, observed
@@ -79,6 +80,8 @@ class Wait:
     """In Redis, its user's recent use, for waiters that can't read its claim folder."""
     start_by: float | None = None
     """In Redis, when it will start at the latest, as its waiter last worked that out."""
+    gone_by: float | None = None
+    """If only a booking holds it back: it would start now, were it sure to be gone by then."""
     unresponsive: bool = observed(False)
     """Whether its process is stopped. Others pass it until that wakes."""
 
@@ -108,7 +111,7 @@ class Processes:
 
 @dataclass(frozen=True)
 class Hardware:
-    """What a drain knows of its host's cards."""
+    """What a drain or a booking knows of its host's cards."""
 
     gpus: tuple[str, ...] = ()
     """The host's cards, where they were known. They tell apart two hosts with one name."""
@@ -148,6 +151,8 @@ class Claim:
     """How many GPUs it counts as, in quotas and reports."""
     share_bytes: tuple[int, ...] = ()
     """For a share, its memory on each device."""
+    at_home: bool = False
+    """Whether its user is one of its host's owners."""
     token: str = ""
     """The value of its lease keys. Nested claims have their parent's, and shares all have one."""
 
@@ -160,6 +165,8 @@ class Claim:
     """When its host booted, by the wall clock then. A step of that clock shows against it."""
     started_at: float | None = None
     """Set once the live check has passed."""
+    begins_at: float | None = None
+    """When a booking begins. Its `since` and `started_at` are the same, since it never waits."""
     until: float | None = None
     """When a claim that lives with no process ends. Other claims have None."""
     extend_to: float | None = None
@@ -224,6 +231,11 @@ class Claim:
         return self.kind == DRAIN
 
     @property
+    def is_booking(self) -> bool:
+        """Whether it is a reservation or a drain for set times, begun or not."""
+        return self.begins_at is not None
+
+    @property
     def is_started(self) -> bool:
         """Whether it has passed the live check. Until then its holder may still back off."""
         return self.started_at is not None
@@ -231,7 +243,7 @@ class Claim:
     @property
     def is_charged(self) -> bool:
         """Whether it counts in its user's quota and recent use. A nested claim's parent does."""
-        return not self.ancestors and not self.request.preemptible
+        return not self.ancestors and not self.request.preemptible and not self.at_home
 
     @property
     def longest_stay(self) -> float:
@@ -240,10 +252,27 @@ class Claim:
         return math.inf if limit is None else limit + self.request.kill_after
 
     @property
+    def seconds_to_yield(self) -> float:
+        """How long before a booking its job must be told to end, to be gone in time."""
+        return self.request.kill_after + HOLDER_TICK_SECONDS
+
+    @property
+    def seconds_to_clear(self) -> float:
+        """How long before a booking of its devices it must start at the latest.
+
+        A preemptible job is told to end in time, and one in a reservation has its limit cut.
+        """
+        if self.is_reservation:
+            return self.request.time_limit or math.inf
+        if self.request.preemptible or self.ancestors:
+            return min(self.longest_stay, self.seconds_to_yield)
+        return self.longest_stay
+
+    @property
     def ends_by(self) -> float | None:
         """When a holder is gone at the latest, if it has a limit."""
         if self.until is not None or self.started_at is None:
-            return self.until
+            return None if self.until == FOREVER else self.until
         return self.started_at + self.longest_stay if self.longest_stay < math.inf else None
 
     @property

@@ -48,6 +48,9 @@ CONTEST_SECONDS = 2.5
 """For how long waiters in other claim folders defer to one that has shown itself to them. At the
 front it does so once a heartbeat, so one that is silent for this long has been stopped."""
 
+HOLDER_TICK_SECONDS = 1.0
+"""How often a holder looks for a reason to end its job, even with no ring."""
+
 AT_ONCE_SECONDS = 30.0
 """Work that ends sooner has failed at once: it has had time to load, and none to save anything."""
 

@@ -1,11 +1,12 @@
-"""When the present holders are out of a waiter's way at the latest, going by their limits."""
+"""When the present holders and bookings are out of a waiter's way at the latest."""
 
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from admit.model.claim import Claim
-from admit.planner.holdings import FREE, LEASED, Holdings, State
+from admit.planner.calendar import Booked
+from admit.planner.holdings import LEASED, Holdings, State
 from admit.planner.preemption import may_end
 
 
@@ -19,24 +20,33 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    holdings: Holdings, claim: Claim, states: Mapping[str, State], fewest: int, now: float
+    holdings: Holdings,
+    booked: Booked,
+    claim: Claim,
+    states: Mapping[str, State],
+    fewest: int,
+    now: float,
 ) -> Estimate:
     """For a waiter that needs `fewest` devices, and finds them in these states."""
-    unaided, preempting, longest_ending = [], [], 0.0
-    for uuid, state in states.items():
-        if state.name in (FREE, LEASED) or holdings.is_clearing(uuid, state):
-            rivals = holdings.rivals(claim, uuid) if state.name == LEASED else []
-            ends = {rival.id: _gone_by(rival, holdings.holders[uuid], now) for rival in rivals}
-            unaided.append(_room_by(holdings, claim, uuid, ends))
-            for rival in rivals:
-                if may_end(claim, rival):
-                    longest_ending = max(longest_ending, rival.request.kill_after)
-                    ends[rival.id] = 0.0
-            preempting.append(_room_by(holdings, claim, uuid, ends))
+    unaided, preempting, longest_ending = {}, {}, 0.0
+    for uuid in holdings.within_reach(states):
+        rivals = holdings.rivals(claim, uuid) if states[uuid].name == LEASED else []
+        ends = {rival.id: _gone_by(rival, holdings.holders[uuid], now) for rival in rivals}
+        unaided[uuid] = _room_by(holdings, claim, uuid, ends)
+        for rival in rivals:
+            if may_end(claim, rival):
+                longest_ending = max(longest_ending, rival.request.kill_after)
+                ends[rival.id] = 0.0
+        preempting[uuid] = _room_by(holdings, claim, uuid, ends)
     if len(unaided) < fewest:
         return Estimate(math.inf, math.inf)
-    ready_at = sorted(preempting)[fewest - 1]
-    return Estimate(ready_at, min(sorted(unaided)[fewest - 1], max(ready_at, now) + longest_ending))
+    ready_at = booked.first_start(claim, preempting, fewest, now)
+    if preempting == unaided:
+        return Estimate(ready_at, ready_at)
+    vacated_at = max(sorted(preempting.values())[fewest - 1], now) + longest_ending
+    vacated = {uuid: max(moment, vacated_at) for uuid, moment in preempting.items()}
+    starts = (booked.first_start(claim, room_at, fewest, now) for room_at in (unaided, vacated))
+    return Estimate(ready_at, min(starts))
 
 
 def _room_by(holdings: Holdings, claim: Claim, uuid: str, ends: Mapping[str, float]) -> float:

@@ -6,6 +6,7 @@ from admit.model.claim import Claim
 from admit.model.policy import Policy
 from admit.planner import queue
 from admit.planner.plan import Plan
+from admit.util.units import format_duration
 
 _MOST_NAMED = 3
 IN_THE_QUEUE = " in the queue"
@@ -18,6 +19,19 @@ def rivals_ahead(found: Plan, claim: Claim) -> list[Claim]:
     waiting = (c for c in earlier if not c.wait.unresponsive and c.id not in found.grants)
     candidates = set(claim.wait.candidates)
     return [other for other in waiting if not candidates.isdisjoint(other.wait.candidates)]
+
+
+def with_advice(reason: str, claim: Claim, gone_by: float | None, now: float) -> str:
+    """The reason, and the longest limit with which the waiter would start now, before a booking.
+
+    The figure is rounded down so that it still holds once it has been typed.
+    """
+    seconds = (gone_by or 0.0) - now - (0 if claim.is_reservation else claim.request.kill_after)
+    unit = 3600 if seconds > 86400 else 60 if seconds > 600 else 1
+    if (limit := (seconds - min(seconds / 10, 60) - 1) // unit * unit) < 1:
+        return reason
+    option = "--for" if claim.is_reservation else "--time-limit"
+    return f"{reason}; with {option} {format_duration(limit)} it would start now"
 
 
 def explain(found: Plan, claim: Claim, policy: Policy, now: float) -> str:

@@ -1,7 +1,7 @@
 """Whether a running job may have a longer time limit.
 
 Its limit is what let it backfill, and what keepers were promised their start by. So the limit may
-grow only as far as it delays no keeper.
+grow only as far as it delays no keeper, and no booking.
 """
 
 import math
@@ -12,12 +12,14 @@ from typing import NamedTuple
 from admit.model.claim import Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
+from admit.planner.calendar import blockers, may_run_into
 from admit.planner.plan import plan
 from admit.planner.preemption import may_end
 
 
 class Delay(NamedTuple):
     keeper: Claim
+    """A waiter, or a booking."""
     spare_seconds: float
     """How much longer the job could run without delaying it."""
 
@@ -33,16 +35,23 @@ def delay_by(
     claims: Sequence[Claim],
     policy: Policy,
     now: float,
+    booked: Sequence[Claim] = (),
 ) -> Delay | None:
-    """The keeper that this time limit would delay, if any. `holder` is among the `claims`.
+    """The keeper or booking that this time limit would delay, if any. `holder` is among `claims`.
 
     A keeper whose start is not known counts as delayed, as it does for backfill: jobs in its way
     could else be extended in turn for ever.
     """
-    before = plan(devices, claims, policy, now)
+    before = plan(devices, claims, policy, now, booked)
     longer = [with_limit(claim, limit) if claim.id == holder.id else claim for claim in claims]
-    after = plan(devices, longer, policy, now).ready_at
+    after = plan(devices, longer, policy, now, booked).ready_at
     delays = []
+    extended, holders = with_limit(holder, limit), [c for c in longer if not c.waiting]
+    for booking in (*(c for c in claims if c.is_booking), *booked):
+        is_in_the_way = extended in blockers(booking, devices, holders, now)
+        if is_in_the_way and not may_run_into(holder, booking):
+            spare = (booking.begins_at or 0.0) - (holder.ends_by or math.inf)
+            delays.append(Delay(booking, max(spare, 0.0)))
     for keeper in before.queue:
         if (ready_at := before.ready_at.get(keeper.id)) is None or may_end(keeper, holder):
             continue

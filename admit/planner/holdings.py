@@ -1,6 +1,6 @@
 """Who has which device, and so what state each is in for a given claim. The queue plays no part."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Holdings:
         granted = [claim for claim in claims if not claim.waiting]
         self._contexts = [claim for claim in granted if claim.kind == CONTEXT]
         self._drains = [claim for claim in granted if claim.is_drain]
-        leases = [claim for claim in granted if claim.holds_lease]
+        leases = self._leases = [claim for claim in granted if claim.holds_lease]
         self.holders = {uuid: [c for c in leases if c.covers(uuid)] for uuid in self.devices}
 
     def states(self) -> dict[str, State]:
@@ -48,8 +48,7 @@ class Holdings:
         if device.fault:
             return State(UNHEALTHY, device.fault)
         for drain in self._drains:
-            # Work inside a lease is part of a running job, which a drain lets finish.
-            if is_drained_by(device, drain) and not claim.parent:
+            if is_drained_by(device, drain) and not self._was_under_way(claim, drain):
                 if drain.hardware.fault:
                     return State(UNHEALTHY, drain.reason)
                 why = f": {drain.reason}" if drain.reason else ""
@@ -80,6 +79,17 @@ class Holdings:
         if self.state_for(smallest, uuid).name != FREE:
             return 0
         return self._room(smallest, device) if device.capacity else None
+
+    def within_reach(self, states: Mapping[str, State]) -> list[str]:
+        """Of the devices in these states, those that serve once their holders have left."""
+        return [
+            uuid
+            for uuid, state in states.items()
+            if state.name in (FREE, LEASED) or self.is_clearing(uuid, state)
+        ]
+
+    def is_inside_a_job(self, claim: Claim) -> bool:
+        return any(c.id in claim.ancestors and not c.is_reservation for c in self._leases)
 
     def is_clearing(self, uuid: str, state: State) -> bool:
         """Whether a device in this state is busy only with what a finished job has left."""
@@ -150,6 +160,14 @@ class Holdings:
         elif claim.processes.workers_of:
             preferred = [device for device in free if not device.processes]
         return placement.choose(claim, preferred if len(preferred) >= count else free, count)
+
+    def _was_under_way(self, claim: Claim, drain: Claim) -> bool:
+        """Whether the claim is part of work that a drain lets finish: it is inside a lease.
+
+        A booking that has begun since the drain is no such lease.
+        """
+        later = (c for c in self._leases if (c.begins_at or 0) > drain.since)
+        return bool(claim.parent) and not any(c.id == claim.parent for c in later)
 
     def _room(self, claim: Claim, device: Device) -> int:
         """The bytes left for a share: in its parent's share if nested, else on the device."""

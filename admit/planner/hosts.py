@@ -55,10 +55,14 @@ def obstacles(claim: Claim, holders: Iterable[Claim], winning_bid: int | None = 
 
     Behind one large job no card stands empty. Behind many small ones, all wait for the longest.
     While all have limits, a winning bid does not rise: backfill must not move the keeping away.
+    `holders` may include the bookings that the waiter would run into.
     """
     candidates = set(claim.wait.candidates)
-    rivals = (c for c in holders if c.holds_lease and c.is_charged and candidates & {*c.devices})
-    counts = [1 if rival.ends_by else 2 for rival in rivals]
+    staying = (c for c in holders if not c.ancestors and not c.request.preemptible)
+    rivals = (
+        c for c in staying if (c.holds_lease or c.is_booking) and any(map(c.covers, candidates))
+    )
+    counts = [1 if rival.ends_by and not rival.is_booking else 2 for rival in rivals]
     return sum(counts) if winning_bid is None or 2 in counts else min(sum(counts), winning_bid)
 
 

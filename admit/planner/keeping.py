@@ -1,7 +1,7 @@
 """The devices that are kept for waiters as they come free, and who may use them meanwhile."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from admit.model.claim import Claim
@@ -37,12 +37,17 @@ class Keeping:
             held = (claim for claim in self._claims if claim.id in waiter.also_holds)
             self._held_by_waiters.update(uuid for claim in held for uuid in claim.devices)
 
-    def keep(self, keeper: Keeper, uuids: Sequence[str], fewest: int) -> None:
-        """Keep these devices for a waiter that needs `fewest`, as far as it is next in line."""
+    def keep(
+        self, keeper: Keeper, uuids: Sequence[str], fewest: int, but: Collection[str] = ()
+    ) -> None:
+        """Keep these devices for a waiter that needs `fewest`, as far as it is next in line.
+
+        It counts on the devices of `but` too, and has no need to keep them yet.
+        """
         claim = keeper.claim
         self._needs[claim.id] = uuids, fewest
         for uuid in uuids:
-            if not self.kept_from(claim, uuid):
+            if uuid not in but and not self.kept_from(claim, uuid):
                 self._keepers.setdefault((claim.parent, uuid), []).append(keeper)
 
     def first_keeper(self, parent: str | None, uuid: str) -> Claim | None:
@@ -56,6 +61,12 @@ class Keeping:
             if not breaks_deadlock and not (backfill and self._backfills(claim, keeper, place)):
                 return keeper.claim
         return None
+
+    def free_until(self, claim: Claim, uuid: str) -> float:
+        """The time by which a claim must be gone from a device, to pass all its keepers."""
+        keepers = self._keepers.get((claim.parent, uuid), ())
+        ends = (k.ready_at if k.allows_backfill and k.ready_at < math.inf else 0.0 for k in keepers)
+        return min(ends, default=math.inf)
 
     def _waits_for_waiters(self, keeper: Keeper) -> bool:
         """Whether a keeper needs a device whose holder is itself waiting for more.

@@ -9,10 +9,12 @@ from admit.model.claim import BY_DEVICES, BY_QUOTA, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.planner import preemption, queue, usage
+from admit.planner.calendar import Booked, describe_booking
 from admit.planner.estimates import estimate
 from admit.planner.holdings import BUSY, FREE, LEASED, UNSEEN, USABLE, Holdings, State
 from admit.planner.keeping import Keeper, Keeping
 from admit.planner.quota import Quotas
+from admit.util.moments import format_moment
 
 _MOST_HOLDERS_NAMED = 2
 _IN_USE = "in use"
@@ -39,15 +41,26 @@ class Plan:
     """The same for `keeps_quota`."""
     ready_at: dict[str, float] = field(default_factory=dict)
     """For each overdue waiter that keeps devices, its `Estimate.ready_at`."""
+    gone_by: dict[str, float] = field(default_factory=dict)
+    """What each waiter's `Wait.gone_by` should be, where it is not None."""
 
 
-def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now: float) -> Plan:
-    """Serve the waiters among the live `claims` in order, each from what the earlier ones left."""
+def plan(
+    devices: Sequence[Device],
+    claims: Iterable[Claim],
+    policy: Policy,
+    now: float,
+    booked: Sequence[Claim] = (),
+) -> Plan:
+    """Serve the waiters among the live `claims` in order, each from what the earlier ones left.
+
+    `booked` are the bookings that have not begun, the soonest first.
+    """
     claims = list(claims)
     # A `.wait` file outlasts its grant for a moment, in which it stands only for its successors.
     holders = {claim.id for claim in claims if not claim.waiting}
     waiters = [claim for claim in claims if claim.id not in holders]
-    allocation = _Allocation(devices, claims, policy, now)
+    allocation = _Allocation(devices, claims, booked, policy, now)
     result = allocation.result
     result.queue = queue.in_order(waiters, policy, now)
     successors = [c for c in claims if c.waiting and c.id in holders and not c.wait.unresponsive]
@@ -67,21 +80,25 @@ def plan(devices: Sequence[Device], claims: Iterable[Claim], policy: Policy, now
 
 
 def start_by(
-    claim: Claim, devices: Sequence[Device], holders: Sequence[Claim], now: float
+    claim: Claim,
+    devices: Sequence[Device],
+    holders: Sequence[Claim],
+    now: float,
+    booked: Sequence[Claim] = (),
 ) -> float | None:
-    """When the present holders are out of a waiter's way at the latest, or None if not known.
+    """When the present holders and bookings are out of a waiter's way, or None if not known.
 
     It is 0 if none is in its way.
     """
     holdings = Holdings(devices, holders)
-    states, fewest, _ = _prospect(holdings, claim)
-    moment = estimate(holdings, claim, states, fewest, now).start_by
+    states, fewest, _ = prospect_of(holdings, claim)
+    moment = estimate(holdings, Booked(booked, holdings), claim, states, fewest, now).start_by
     return moment if moment < math.inf else None
 
 
 def fewest_for(holdings: Holdings, claim: Claim) -> int:
     """How many devices a waiter needs, which for `-n all` depends on those in service."""
-    return _prospect(holdings, claim).fewest
+    return prospect_of(holdings, claim).fewest
 
 
 def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -> bool:
@@ -90,7 +107,7 @@ def may_keep(claim: Claim, devices: Sequence[Device], claims: Iterable[Claim]) -
     return all(holdings.state_for(claim, uuid) is USABLE for uuid in claim.devices)
 
 
-class _Prospect(NamedTuple):
+class Prospect(NamedTuple):
     """How one waiter finds its devices, and how many of them it asks for."""
 
     states: dict[str, State]
@@ -98,13 +115,13 @@ class _Prospect(NamedTuple):
     most: int | None
 
 
-def _prospect(holdings: Holdings, claim: Claim) -> _Prospect:
+def prospect_of(holdings: Holdings, claim: Claim) -> Prospect:
     states = {uuid: holdings.state_for(claim, uuid) for uuid in claim.wait.candidates}
     in_service = [uuid for uuid, state in states.items() if state.name in (FREE, LEASED, BUSY)]
     states |= {uuid: _SHUNNED for uuid in claim.wait.shuns if uuid in in_service}
     if any(holdings.devices[uuid].kind == "mig" for uuid in in_service):
-        return _Prospect(states, 1, 1)
-    return _Prospect(states, claim.request.fewest or max(len(in_service), 1), claim.request.most)
+        return Prospect(states, 1, 1)
+    return Prospect(states, claim.request.fewest or max(len(in_service), 1), claim.request.most)
 
 
 def _is_in_use(state: State) -> bool:
@@ -115,9 +132,15 @@ class _Allocation:
     """One plan, as it hands the devices out to the waiters in turn."""
 
     def __init__(
-        self, devices: Sequence[Device], claims: Sequence[Claim], policy: Policy, now: float
+        self,
+        devices: Sequence[Device],
+        claims: Sequence[Claim],
+        booked: Sequence[Claim],
+        policy: Policy,
+        now: float,
     ) -> None:
         self._holdings, self._policy, self._now = Holdings(devices, claims), policy, now
+        self._booked = Booked(booked, self._holdings)
         self._quotas = Quotas(policy, claims, now)
         self._gpus_kept: dict[str, float] = {}
         """By user, the most GPUs that any of their keepers so far needs."""
@@ -131,8 +154,10 @@ class _Allocation:
         self.keeping.note(claim)
         if claim.wait.unresponsive:
             return "it is not answering, so others pass it"
+        if awaited := self._booked.awaited_by(claim):
+            return f"its booking begins at {format_moment(awaited.begins_at or 0)}"
         devices = self._holdings.devices
-        prospect = states, fewest, _ = _prospect(self._holdings, claim)
+        prospect = states, fewest, _ = prospect_of(self._holdings, claim)
         if (allowance := self._quotas.unused(claim)) < math.inf:
             known = (u for u, state in states.items() if state.name in (FREE, LEASED, BUSY))
             weights = {uuid: usage.weight(claim, devices[uuid]) for uuid in known}
@@ -148,13 +173,11 @@ class _Allocation:
             too_large = State(BUSY, "above the quota")
             states |= {uuid: too_large for uuid in weights if weights[uuid] > allowance}
 
-        within_reach = [
-            uuid
-            for uuid, state in states.items()
-            if state.name in (FREE, LEASED) or self._holdings.is_clearing(uuid, state)
-        ]
+        within_reach = self._holdings.within_reach(states)
+        # A device that a booking bars is not kept: whatever starts on it is gone by that booking.
+        barred = {uuid for uuid in within_reach if self._booked.bars(claim, uuid, self._now)}
         keepers = {uuid: self.keeping.kept_from(claim, uuid) for uuid in within_reach}
-        unkept = [uuid for uuid in within_reach if not keepers[uuid]]
+        unkept = [uuid for uuid in within_reach if not keepers[uuid] and uuid not in barred]
         free = [devices[uuid] for uuid in unkept if states[uuid] is USABLE]
         if self._start(claim, prospect, free, allowance):
             return "it is starting"
@@ -163,9 +186,12 @@ class _Allocation:
         if len(within_reach) < fewest:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
         self._keep_for_preemptor(claim, within_reach)
-        if unkept and len(within_reach) >= fewest and self._keeps(claim):
-            ready_at = estimate(self._holdings, claim, states, fewest, self._now).ready_at
-            self.keeping.keep(Keeper(claim, ready_at, True), within_reach, fewest)
+        if barred:
+            self._note_gone_by(claim, prospect)
+        keeps = queue.keeps_devices(claim, self._policy, self._now)
+        if unkept and len(within_reach) >= fewest and keeps:
+            ready_at, _ = estimate(self._holdings, self._booked, claim, states, fewest, self._now)
+            self.keeping.keep(Keeper(claim, ready_at, True), within_reach, fewest, but=barred)
             self.result.ready_at[claim.id] = ready_at
             if allowance < math.inf:
                 needed = sum(
@@ -176,7 +202,7 @@ class _Allocation:
             self._keep_quota(claim, least, states, fewest)
         if self.result.held_back.get(claim.id) == BY_QUOTA and claim.user in self._gpus_kept:
             return self._quotas.explain(claim, is_kept_for_another=True)
-        return self._explain(claim, states, keepers)
+        return self._explain(claim, states, keepers, barred)
 
     def set_aside_for_successors(self, served: Claim) -> None:
         """Withhold devices for the requests that will follow one that has just been served.
@@ -186,18 +212,19 @@ class _Allocation:
         """
         for number in range(served.wait.successors):
             claim = replace(served, id=f"{served.id}+{number}")
-            prospect = _prospect(self._holdings, claim)
+            prospect = prospect_of(self._holdings, claim)
             free = [
                 self._holdings.devices[uuid]
                 for uuid, state in prospect.states.items()
                 if state is USABLE and not self.keeping.kept_from(claim, uuid)
+                if not self._booked.bars(claim, uuid, self._now)
             ]
             if not self._grant(claim, prospect, free, self._quotas.allowance(claim, least=0)):
                 return
             del self.result.grants[claim.id]
 
     def _start(
-        self, claim: Claim, prospect: _Prospect, free: list[Device], allowance: float
+        self, claim: Claim, prospect: Prospect, free: list[Device], allowance: float
     ) -> bool:
         """Grant a waiter enough of the `free` devices, if it can be done.
 
@@ -216,10 +243,10 @@ class _Allocation:
         return granted
 
     def _grant(
-        self, claim: Claim, prospect: _Prospect, free: list[Device], allowance: float
+        self, claim: Claim, prospect: Prospect, free: list[Device], allowance: float
     ) -> bool:
         for count in range(min(prospect.most or len(free), len(free)), prospect.fewest - 1, -1):
-            chosen = self._holdings.choose(claim, free, count)
+            chosen = self._holdings.choose(claim, self._preferred(claim, free, count), count)
             if (weight := sum(usage.weight(claim, device) for device in chosen)) <= allowance:
                 self.result.grants[claim.id] = tuple(device.uuid for device in chosen)
                 for device in chosen:
@@ -228,8 +255,27 @@ class _Allocation:
                 return True
         return False
 
+    def _preferred(self, claim: Claim, free: list[Device], count: int) -> list[Device]:
+        """For a short job, the devices with a booking to come. Long jobs need the others."""
+        request = claim.request
+        if not self._booked or request.order != "topology" or request.preemptible or request.share:
+            return free
+        booked = [device for device in free if self._booked.next_on(claim, device.uuid)]
+        is_alike = len({device.name for device in free}) == 1 and not claim.wait.avoids
+        return booked if is_alike and len(booked) >= count and not claim.parent else free
+
+    def _note_gone_by(self, claim: Claim, prospect: Prospect) -> None:
+        """Work out how soon a waiter that a booking bars would have to be gone, to start now."""
+        free = (uuid for uuid, state in prospect.states.items() if state is USABLE)
+        ends = sorted(
+            min(self._booked.free_until(claim, uuid), self.keeping.free_until(claim, uuid))
+            for uuid in free
+        )
+        if len(ends) >= prospect.fewest and self._now < ends[-prospect.fewest] < math.inf:
+            self.result.gone_by[claim.id] = ends[-prospect.fewest]
+
     def _preempt(
-        self, claim: Claim, prospect: _Prospect, within_reach: list[str], allowance: float
+        self, claim: Claim, prospect: Prospect, within_reach: list[str], allowance: float
     ) -> str | None:
         """Name victims if that gives the waiter all its devices. Returns how it then stands."""
         if not preemption.may_preempt(claim):
@@ -237,6 +283,9 @@ class _Allocation:
         # Never preempt on a kept device. A job that could backfill now may be too late for that
         # once its victims have ended.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
+        if self._booked:  # and it must still fit before any booking once its victims have ended
+            ending = 0.0 if claim.wait.victims else preemption.longest_ending(self._holdings, claim)
+            unkept = [u for u in unkept if not self._booked.bars(claim, u, self._now + ending)]
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.wait.victims}
@@ -264,23 +313,19 @@ class _Allocation:
         if claim.wait.victims:
             self.keeping.keep(Keeper(claim, math.inf, False), uuids, fewest=0)
 
-    def _keeps(self, claim: Claim) -> bool:
-        """Whether devices are kept for a waiter that can't start yet."""
-        may = claim.wait.may_keep and not claim.request.preemptible
-        return may and queue.is_overdue(claim, self._policy, self._now)
-
     def _keep_quota(self, claim: Claim, gpus: float, states: dict[str, State], fewest: int) -> None:
         """Keep quota for an overdue waiter, unless it could not start for other reasons anyway."""
-        could_serve = sum(
-            state.name in (FREE, LEASED) or self._holdings.is_clearing(uuid, state)
-            for uuid, state in states.items()
-        )
+        could_serve = len(self._holdings.within_reach(states))
         is_due = could_serve >= fewest and queue.is_overdue(claim, self._policy, self._now)
         if is_due and self._quotas.keep(claim, gpus):
             self.result.keeps_quota[claim.id] = gpus
 
     def _explain(
-        self, claim: Claim, states: dict[str, State], keepers: dict[str, Claim | None]
+        self,
+        claim: Claim,
+        states: dict[str, State],
+        keepers: dict[str, Claim | None],
+        barred: set[str],
     ) -> str:
         """A sentence that groups a waiter's devices by why it can't have them.
 
@@ -291,12 +336,17 @@ class _Allocation:
         for uuid, state in states.items():
             if state is not UNSEEN:
                 reason = state.reason or FREE
-                if len(in_use) > _MOST_HOLDERS_NAMED and state.reason in in_use:
+                booking = self._booked.next_on(claim, uuid) if uuid in barred else None
+                if booking and state is USABLE:
+                    reason = describe_booking(booking)
+                elif len(in_use) > _MOST_HOLDERS_NAMED and state.reason in in_use:
                     reason = _IN_USE
                 elif state is USABLE and (keeper := keepers.get(uuid)):
                     reason = f"kept for {keeper.who}"
                 elif state is USABLE and self.keeping.first_keeper(claim.parent, uuid) is claim:
                     reason = "kept for it"
+                if booking and state is not USABLE:
+                    reason += f", then {describe_booking(booking)}"
                 labels.setdefault(reason, []).append(self._holdings.devices[uuid].label)
         if list(labels) == [_IN_USE]:
             return f"all {len(labels[_IN_USE])} {_IN_USE}"

@@ -29,6 +29,12 @@ def may_end(claim: Claim, holder: Claim) -> bool:
     return holder.folder == claim.folder and may_preempt(claim)
 
 
+def longest_ending(holdings: Holdings, claim: Claim) -> float:
+    """The most seconds that any of a waiter's possible victims may take to end."""
+    holders = (holder for on_a_device in holdings.holders.values() for holder in on_a_device)
+    return max((c.request.kill_after for c in holders if may_end(claim, c)), default=0.0)
+
+
 def find(
     holdings: Holdings,
     claim: Claim,

@@ -26,6 +26,11 @@ def is_overdue(claim: Claim, policy: Policy, now: float) -> bool:
     return now - claim.since >= policy.hold_after(claim.user)
 
 
+def keeps_devices(claim: Claim, policy: Policy, now: float) -> bool:
+    """Whether devices are kept for a waiter that can't start yet."""
+    return claim.wait.may_keep and not claim.request.preemptible and is_overdue(claim, policy, now)
+
+
 def in_order(claims: Iterable[Claim], policy: Policy, now: float) -> list[Claim]:
     """The waiters among these claims, the first to be served first."""
     waiters = [claim for claim in claims if claim.waiting]

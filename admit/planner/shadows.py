@@ -54,8 +54,12 @@ def _circumstances(claim: Claim) -> tuple[object, ...]:
 
 
 def _passes_as_much(earlier: Claim, later: Claim) -> bool:
-    """Whether no quota, keeper or preemptible job stops `earlier` that would not stop `later`."""
-    one_quota = earlier.user == later.user and not later.request.preemptible
+    """Whether no quota, keeper, booking or holder stops `earlier` that would not stop `later`."""
+    if earlier.seconds_to_clear > later.seconds_to_clear:
+        return False
+    if later.parent and (earlier.user, earlier.kind) != (later.user, later.kind):
+        return False  # they mind different bookings
+    one_quota = earlier.user == later.user and not (later.request.preemptible or later.at_home)
     if not one_quota and earlier.wait.held_back == BY_QUOTA:
         return False
     if not set(earlier.wait.shuns) <= set(later.wait.shuns):

@@ -35,6 +35,9 @@ class RedisView:
     """That of the first of the users asked about, for `recent_use.parse_standing`."""
     rules: str = ""
     """A digest of the policy and the drains, for `Leases.commit`."""
+    calendar_stamp: str = ""
+    has_due_steps: bool = False
+    """Of bookings; see `calendar.py`."""
 
 
 class Renewal(NamedTuple):
@@ -56,7 +59,8 @@ class Leases:
         keys = self._keys
         caller = users[0] if users else ""
         wanted = [*keys.account(caller), keys.claims, keys.cancels, keys.drains(host)]
-        wanted += [keys.quota_keepers, *map(keys.usage, users), *keys.per_device(uuids)]
+        wanted += [keys.quota_keepers, keys.calendar_stamp, keys.calendar_steps]
+        wanted += [*map(keys.usage, users), *keys.per_device(uuids)]
         # Lua's JSON has {} for an empty list. Iterating over it gives nothing just the same.
         view = json.loads(self.connection.run("look", wanted, caller, len(users), *known))
         claims = list(parse_claims((view["records"] or {}).values()))
@@ -74,7 +78,10 @@ class Leases:
         drains = list(parse_claims(view["drains"]))
         now, standing = view["now"] / 1000, view.get("standing", ())
         missing, cancelled, rules = view["missing"], view["cancelled"], view["rules"]
-        return RedisView(claims, missing, cancelled, policy, drains, now, standing, rules)
+        calendar = view["stamp"], bool(view["due"])
+        return RedisView(
+            claims, missing, cancelled, policy, drains, now, standing, rules, *calendar
+        )
 
     def commit(
         self,
@@ -82,25 +89,28 @@ class Leases:
         capacities: Sequence[int],
         on_refusal: Callable[[str], None] = lambda uuid: None,
         presumed_rules: str | None = None,
+        calendar_stamp: str | None = None,
     ) -> bool:
         """Lease all the claim's devices or none. `on_refusal` gets the UUID of one in the way.
 
         Given the `rules` of an earlier look, it refuses if those have changed, or if anyone else
-        holds or wants one of the devices.
+        holds or wants one of the devices. Given a `calendar_stamp`, it refuses if that has changed.
         """
-        keys = self._keys.drains(claim.host), *self._keys.per_device(claim.devices)
+        keys = [self._keys.drains(claim.host), self._keys.calendar_stamp, self._keys.calendar_steps]
+        keys += self._keys.per_device(claim.devices)
         sizes = [n for pair in zip(_shares(claim), capacities, strict=True) for n in pair]
         terms = claim.token, _ms(claim.ttl), _text(claim), _weight(claim), presumed_rules or ""
-        reply = self._run("commit", claim, keys, *terms, *sizes)
+        stamp = "any" if calendar_stamp is None else calendar_stamp
+        reply = self._run("commit", claim, keys, *terms, stamp, *sizes)
         verdict, _, number = reply.partition(" ")
         if number:
             on_refusal(claim.devices[int(number)])
         return bool(verdict == "ok")
 
-    def renew(self, claim: Claim) -> Renewal:
-        """Renew for one TTL or, for a reservation, to its deadline."""
+    def renew(self, claim: Claim, uuids: tuple[str, ...] | None = None) -> Renewal:
+        """Renew for one TTL or, for a reservation, to its deadline. `uuids` limits the devices."""
         seconds = claim.ttl if claim.until is None else claim.until - time.time()
-        keys = self._keys.per_device(claim.devices)
+        keys = self._keys.per_device(claim.devices if uuids is None else uuids)
         terms = claim.token, _ms(seconds), _text(claim), _weight(claim)
         lost, canceller, any_lapsed = self._run("renew", claim, keys, *terms, *_shares(claim))
         if any_lapsed:

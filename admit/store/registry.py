@@ -46,7 +46,7 @@ class Registry:
         return Policy(self._redis.call("HGETALL", self._keys.policy))
 
     def set_policy(self, field: str, value: str | None, detail: str) -> None:
-        self._record(_event("policy", detail), self._keys.policy, field, value or "")
+        self._record(event("policy", detail), self._keys.policy, field, value or "")
 
     def claim_admins(self) -> bool:
         """Make this user the only admin, if the pool has none. Returns whether it did."""
@@ -56,29 +56,29 @@ class Registry:
 
     def cancel(self, claim: Claim) -> None:
         """Ask for a claim on any host to end. Its holder hears when it next renews."""
-        event = _event("cancel", f"{claim.id} of {claim.who} on {claim.host}")
-        self._record(event, self._keys.cancels, claim.id, current_user())
+        act = event("cancel", f"{claim.id} of {claim.who} on {claim.host}")
+        self._record(act, self._keys.cancels, claim.id, current_user())
 
     def record(self, action: str, detail: str) -> None:
         """Add something that this user did to the history."""
-        self._record(_event(action, detail), self._keys.history)
+        self._record(event(action, detail), self._keys.history)
 
-    def _record(self, event: str, key: str, *change: str) -> None:
+    def _record(self, act: str, key: str, *change: str) -> None:
         wanted = [self._keys.history, self._keys.released(new_id()), key, self._keys.policy]
-        self._redis.run("act", wanted, event, *change)
+        self._redis.run("act", wanted, act, *change)
 
     def drains(self, host: str) -> list[Claim]:
         return list(parse_claims(self._redis.call("HVALS", self._keys.drains(host))))
 
     def drain(self, drain: Claim) -> bool:
         """Store a drain. Returns False, and stores nothing, if someone has ended it."""
-        event = _event("drain", _what_and_why(drain, drain.reason), drain.user)
+        act = event("drain", _what_and_why(drain, drain.reason), drain.user)
         record = records.dumps(drain.to_record())
-        return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, event))
+        return bool(self._redis.run("drain", self._drain_keys(drain), drain.id, record, act))
 
     def undrain(self, drain: Claim, user: str, reason: str | None = None) -> None:
-        event = _event("undrain", _what_and_why(drain, reason), user)
-        self._redis.run("undrain", self._drain_keys(drain), drain.id, event)
+        act = event("undrain", _what_and_why(drain, reason), user)
+        self._redis.run("undrain", self._drain_keys(drain), drain.id, act)
 
     def _drain_keys(self, drain: Claim) -> list[str]:
         keys = self._keys
@@ -95,7 +95,7 @@ def _what_and_why(drain: Claim, reason: str | None) -> str:
     return " ".join((drain.host, *(drain.request.devices or ()))) + f": {reason}" * bool(reason)
 
 
-def _event(action: str, detail: str, user: str | None = None) -> str:
+def event(action: str, detail: str, user: str | None = None) -> str:
     return records.dumps(
         {"format": 1, "action": action, "user": user or current_user(), "detail": detail}
     )

@@ -137,6 +137,17 @@ def make_private_folder(path: Path) -> None:
         path.chmod(0o700)
 
 
+def make_shared_folder(folder: Path) -> None:
+    """Make a folder in which every user can keep files of their own, unless it is there."""
+    if os.path.lexists(folder):
+        return
+    for path, mode in (*((parent, 0o755) for parent in reversed(folder.parents)), (folder, 0o1777)):
+        if not os.path.lexists(path):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(path, mode)
+                os.chmod(path, mode)  # whatever the umask: every user must get in
+
+
 def refuse_if_anothers(folder: Path) -> None:
     """Raise if someone else could have put commands in a folder of the user's state."""
     try:

@@ -16,3 +16,9 @@ def listed(hosts: Sequence[str], last_word: str = "and") -> str:
     if len(hosts) > _MOST_NAMED:
         hosts = [*hosts[: _MOST_NAMED - 1], f"{len(hosts) - _MOST_NAMED + 1} more"]
     return f"{', '.join(hosts[:-1])} {last_word} {hosts[-1]}" if hosts[1:] else "".join(hosts)
+
+
+def is_host(typed: str, host: str) -> bool:
+    """Whether a name means this host, in any letter case and with or without its domain."""
+    typed, host = typed.lower(), host.lower()
+    return host == typed or host.startswith(f"{typed}.") or typed.startswith(f"{host}.")

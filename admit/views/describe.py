@@ -5,11 +5,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from admit.model.booking import is_live
 from admit.model.claim import Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.planner import usage
+from admit.planner.calendar import blockers, is_on
+from admit.planner.explanation import with_advice
 from admit.planner.holdings import FREE, UNHEALTHY, Holdings, is_drained_by
-from admit.views.schema import DeviceStatus, DrainStatus, LeaseStatus, StrangerStatus, WaiterStatus
+from admit.views.schema import (
+    BlockerStatus,
+    BookingStatus,
+    DeviceStatus,
+    DrainStatus,
+    LeaseStatus,
+    StrangerStatus,
+    WaiterStatus,
+)
 
 if TYPE_CHECKING:
     from admit.model.readings import LeaseObservation, Registered, Stranger
@@ -44,6 +55,7 @@ def devices(
     observations: "Sequence[LeaseObservation]" = (),
     kept_for: Mapping[str, str] | None = None,
     strangers: "Sequence[Stranger]" = (),
+    booked: Sequence[Claim] = (),
 ) -> list[DeviceStatus]:
     """`kept_for` has the id of each kept device's keeper, by UUID."""
     holdings, kept_for = Holdings(devices, holders), kept_for or {}
@@ -71,6 +83,7 @@ def devices(
             kept_for=kept_for.get(device.uuid) if states[device.uuid].name == FREE else None,
             strangers=[_describe_stranger(s, leases) for s in strangers if s.device == device.uuid],
             share_room_bytes=0 if device.uuid in kept_for else holdings.share_room(device.uuid),
+            booked_from=next((c.begins_at for c in booked if is_on(c, device)), None),
         )
         for device in devices
     ]
@@ -105,9 +118,43 @@ def drains(host: str, claims: Iterable[Claim], devices: Sequence[Device]) -> lis
             reason=drain.reason,
             since=drain.since,
             fault=drain.hardware.fault,
+            until=drain.ends_by,
         )
         for drain in sorted((c for c in claims if c.is_drain), key=lambda c: (c.since, c.id))
     ]
+
+
+def bookings(
+    host: str,
+    entries: Iterable[Claim],
+    devices: Sequence[Device],
+    holders: Sequence[Claim],
+    now: float,
+) -> list[BookingStatus]:
+    """The bookings of a host's calendar that have not ended."""
+    return [
+        BookingStatus(
+            id=booking.id,
+            user=booking.user,
+            host=host,
+            devices=_booked_labels(booking, devices),
+            begins_at=booking.begins_at,
+            until=booking.ends_by,
+            blocked_by=[
+                BlockerStatus(lease.id, lease.user, lease.name or None, lease.ends_by)
+                for lease in blockers(booking, devices, holders, now)
+            ],
+            name=(booking.reason if booking.is_drain else booking.name) or None,
+            kind=booking.kind,
+        )
+        for booking in entries
+        if booking.begins_at is not None and is_live(booking, now)
+    ]
+
+
+def _booked_labels(booking: Claim, devices: Sequence[Device]) -> list[str]:
+    """A booking's request has its devices' labels, for a reader who has no readings of the host."""
+    return [d.label for d in devices if is_on(booking, d)] or list(booking.request.devices or ())
 
 
 def _drained_labels(drain: Claim, devices: Sequence[Device]) -> list[str] | None:
@@ -131,6 +178,7 @@ def _describe_stranger(stranger: "Stranger", leases: Sequence[Claim]) -> Strange
 
 def waiter(claim: Claim, reason: str | None, start_by: float | None) -> WaiterStatus:
     request = claim.request
+    reason = reason and with_advice(reason, claim, claim.wait.gone_by, time.time())
     return WaiterStatus(
         id=claim.id,
         user=claim.user,

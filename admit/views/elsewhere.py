@@ -10,7 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from admit.errors import Impossible
+from admit.machine.calendar import pool_calendar
 from admit.machine.machine import Machine
+from admit.machine.owners import is_at_home, is_welcome
+from admit.model.booking import is_live
 from admit.model.claim import Claim, Wait
 from admit.model.device import Device, identified_gpus
 from admit.model.policy import Policy
@@ -77,7 +80,14 @@ def _has_room_now(machine: Machine, claim: Claim, readings: Readings) -> bool:
     holders = {c.id: c for c in (*readings.unregistered, *view.claims) if c.holds_lease}
     devices = as_held_now(readings, holders)
     in_the_way = [*holders.values(), *_keepers(readings)]
-    return _would_start(claim, devices, in_the_way, view.drains, view.policy)
+    policy, now = view.policy.on(readings.host), time.time()
+    if not is_welcome(claim, policy):
+        return False
+    entries = pool_calendar(machine).of_machine(readings.host, identified_gpus(devices)).bookings
+    in_the_way += (c for c in entries if is_live(c, now) and c.since <= now)
+    booked = [c for c in entries if is_live(c, now) and c.since > now]
+    there = replace(claim, at_home=is_at_home(claim.user, policy))
+    return _would_start(there, devices, in_the_way, view.drains, policy, booked)
 
 
 def _keepers(readings: Readings) -> list[Claim]:
@@ -91,6 +101,7 @@ def _would_start(
     holders: Sequence[Claim],
     drains: Sequence[Claim],
     policy: Policy,
+    booked: Sequence[Claim] = (),
 ) -> bool:
     from admit.store.host_drains import is_for
 
@@ -101,7 +112,9 @@ def _would_start(
     request = replace(claim.request, order="first")  # which devices is no matter, and this is quick
     if request.max_used is None:
         request = replace(request, max_used=devices[0].max_used)
-    newcomer = Claim(claim.id, user=claim.user, request=request, wait=Wait(uuids))
+    newcomer = Claim(
+        claim.id, user=claim.user, request=request, at_home=claim.at_home, wait=Wait(uuids)
+    )
     gpus = identified_gpus(devices)
     claims = [newcomer, *holders, *(drain for drain in drains if is_for(drain, gpus))]
-    return claim.id in plan(devices, claims, policy, time.time()).grants
+    return claim.id in plan(devices, claims, policy, time.time(), booked).grants

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from admit.machine.calendar import pool_calendar
 from admit.machine.machine import Machine
 from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
+from admit.model.policy import Policy
 from admit.planner import queue
 from admit.planner.holdings import DRAINED, LEASED, UNHEALTHY
 from admit.util.host_names import natural_order
@@ -26,11 +28,18 @@ def fleet_status(machine: Machine) -> Status:
     from admit.store.host_drains import drained_hosts
     from admit.store.jobs import read_runners
 
-    fleet, registry = _store(machine), machine.registry
+    fleet, registry, calendar = _store(machine), machine.registry, pool_calendar(machine)
+    calendar.take_due_steps()
+    bookings, now = calendar.live(), time.time()
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
     names = {*fleet.hosts(), *(c.host for c in claims), *drained_hosts(machine.connection)}
+    names |= {booking.host for booking in bookings}
     published = _by_machine(machine, fleet.read(sorted(names, key=natural_order)))
+    calendars = _calendars(bookings, published)
+    for name, entries in calendars.items():
+        begun = [claim for claim in entries if claim.is_drain and claim.since <= now]
+        published[name] = published[name]._replace(drains=published[name].drains + begun)
     for host in published.values():
         claims += [
             c for c in (host.fresh.unregistered if host.fresh else ()) if c.id not in registered
@@ -48,12 +57,29 @@ def fleet_status(machine: Machine) -> Status:
     for uuid in sorted(holders_on.keys() - seen - {EVERY_DEVICE}):
         unseen[holders_on[uuid][0].host].append(uuid)
 
-    waiters = queue.in_order(claims, pool_policy(machine), time.time())
+    policy = pool_policy(machine)
+    waiters = queue.in_order(claims, policy, now)
     waiting_on, waiter_ids = {claim.host for claim in waiters}, {claim.id for claim in waiters}
     hosts = [
-        _describe_host(name, host, unseen[name], holders_on, stale, waiter_ids)
+        _describe_host(
+            name,
+            host,
+            unseen[name],
+            holders_on,
+            stale,
+            waiter_ids,
+            [claim for claim in calendars[name] if claim.since > now],
+            policy.on(name),
+        )
         for name, host in published.items()
-        if host.readings or host.drains or unseen[name] or name in waiting_on
+        if host.readings or host.drains or unseen[name] or name in waiting_on or calendars[name]
+    ]
+    booked = [
+        booking
+        for name, host in published.items()
+        for booking in describe.bookings(
+            name, calendars[name], host.readings.devices if host.readings else (), holders, now
+        )
     ]
     waiting = [describe.waiter(claim, claim.reason, claim.wait.start_by) for claim in waiters]
     drains = [
@@ -64,7 +90,30 @@ def fleet_status(machine: Machine) -> Status:
         )
     ]
     runners = read_runners(machine.connection)
-    return Status(hosts, waiting, describe_runners(runners), drains, held=describe_held(runners))
+    return Status(
+        hosts,
+        waiting,
+        describe_runners(runners),
+        drains,
+        held=describe_held(runners),
+        bookings=sorted(booked, key=lambda booking: booking.begins_at),
+    )
+
+
+def _calendars(
+    bookings: Sequence[Claim], published: Mapping[str, "Published"]
+) -> defaultdict[str, list[Claim]]:
+    """The bookings by host: the one that is published with their cards, or else the one named."""
+    host_of = {
+        device.gpu: name
+        for name, host in published.items()
+        for device in (host.readings.devices if host.readings and bookings else ())
+    }
+    found = defaultdict[str, list[Claim]](list)
+    for booking in bookings:
+        names = (host_of[gpu] for gpu in booking.hardware.gpus if gpu in host_of)
+        found[next(names, booking.host)].append(booking)
+    return found
 
 
 def _by_machine(machine: Machine, published: dict[str, "Published"]) -> dict[str, "Published"]:
@@ -135,6 +184,8 @@ def _describe_host(
     holders_on: Mapping[str, list[Claim]],
     stale: Mapping[str, str],
     waiter_ids: Collection[str],
+    booked: Sequence[Claim],
+    policy: Policy,
 ) -> HostStatus:
     readings, fresh = host.readings, host.fresh
     uuids = [device.uuid for device in (readings.devices if readings else ())]
@@ -144,7 +195,9 @@ def _describe_host(
     if fresh:
         devices = as_held_now(fresh, holders)
         kept_for = {kept.device: kept.claim for kept in fresh.kept if kept.claim in waiter_ids}
-        shown = describe.devices(devices, claims, stale, fresh.sightings, kept_for, fresh.strangers)
+        shown = describe.devices(
+            devices, claims, stale, fresh.sightings, kept_for, fresh.strangers, booked
+        )
     elif readings:
         shown = _describe_unread(map(Device.unread, readings.devices), claims, stale)
     if unseen:
@@ -156,6 +209,8 @@ def _describe_host(
         read_at=time.time() - host.age if readings else None,
         silent=bool(readings and not fresh),
         version=readings.version if readings else None,
+        owners=policy.owners,
+        guests=policy.guests,
     )
 
 

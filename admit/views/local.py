@@ -61,23 +61,30 @@ def status_of(
     devices = attribute(devices, reconciled.holders)
     holders, now = reconciled.holders, time.time()
     policy = with_standings(machine.folder, scan, reconciled.policy, reconciled.foreign_waiters)
-    found = plan(devices, holders + waiters, policy, now)
+    booked = reconciled.booked
+    found = plan(devices, holders + waiters, policy, now, booked)
     kept_for = {uuid: keeper.id for uuid, keeper in found.kept_for.items()}
     active = _with_mig_activity(devices, published)
     shown = describe.devices(
-        active, holders, stale, observations, kept_for, find_strangers(devices, holders)
+        active, holders, stale, observations, kept_for, find_strangers(devices, holders), booked
     )
     shown += describe.unlisted(_unlisted(scan.held, devices), holders, stale, lost=True)
     simulated, runners = bool(machine.settings.simulate), local_notices(machine, runners_in_redis)
+    whose = policy.owners, policy.guests
     return Status(
-        [HostStatus(host, simulated, shown, now, silent=False, version=admit.__version__)],
+        [HostStatus(host, simulated, shown, now, False, admit.__version__, *whose)],
         [
-            describe.waiter(c, explain(found, c, policy, now), start_by(c, devices, holders, now))
-            for c in found.queue
+            describe.waiter(
+                claim.changed(gone_by=found.gone_by.get(claim.id)),
+                explain(found, claim, policy, now),
+                start_by(claim, devices, holders, now, booked),
+            )
+            for claim in found.queue
         ],
         describe_runners(runners),
         describe.drains(host, holders, devices),
         held=describe_held(runners),
+        bookings=describe.bookings(host, scan.calendar, devices, holders, now),
     )
 
 

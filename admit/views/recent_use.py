@@ -39,7 +39,7 @@ def host_policy(machine: Machine, scan: FolderScan) -> Policy:
     A published standing goes on growing after its job is killed, so the claims correct it.
     """
     policy, now = machine.local_policy, time.time()
-    claims = [posted.claim for posted in (*scan.holders.values(), *scan.dead.values())]
+    claims = scan.lately_held(now)
     last = {c.user: policy.under_its_rules(c.user, Standing()) for c in claims if c.holds_lease}
     last |= machine.folder.standings.read(scan.standings)
     return replace(policy, standings={u: advanced(last[u], u, claims, now) for u in last})

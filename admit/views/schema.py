@@ -73,6 +73,8 @@ class DeviceStatus:
     strangers: list[StrangerStatus] = field(default_factory=list)
     share_room_bytes: int | None = None
     """The largest share that a newcomer would be granted here now. None if that is not known."""
+    booked_from: float | None = None
+    """When its next booking begins. Until then it serves only work that will be gone."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class WaiterStatus:
     job: str | None = None
     """The id of the first of those jobs."""
     start_by: float | None = None
-    """When the present holders are out of its way at the latest. None if that is not known."""
+    """When the present holders and bookings are out of its way. None if that is not known."""
     preemptible: bool = False
     sweep: str | None = None
     """The sweep for whose next trial it waits."""
@@ -141,6 +143,10 @@ class HostStatus:
     """Its exporter has stopped writing, so only its claims are known."""
     version: str | None = None
     """Its version of admit: this command's, or that of another host's exporter."""
+    owners: list[str] = field(default_factory=list)
+    """Users, and Unix groups as `@name`. Empty if the host is everyone's."""
+    guests: str | None = None
+    """What others may run on a host with owners: `preemptible` work, or `none`."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +159,36 @@ class DrainStatus:
     since: float
     fault: bool
     """Whether the exporter made it, after a critical XID."""
+    until: float | None = None
+
+
+@dataclass(frozen=True)
+class BlockerStatus:
+    """A lease that may still be on a booking's devices when that begins, or that still is."""
+
+    id: str
+    user: str
+    name: str | None
+    ends_by: float | None
+
+
+@dataclass(frozen=True)
+class BookingStatus:
+    """It is listed until it ends. Once begun, it is also among the leases or the drains."""
+
+    id: str
+    user: str
+    host: str
+    devices: list[str]
+    """As `--devices` names them. Empty for a drain of a whole host whose devices are not known."""
+    begins_at: float
+    until: float | None
+    """None for a drain with no end."""
+    blocked_by: list[BlockerStatus]
+    name: str | None = None
+    """For a drain, its reason."""
+    kind: str = "reservation"
+    """Or `drain`."""
 
 
 @dataclass(frozen=True)
@@ -185,3 +221,4 @@ class Status:
     drains: list[DrainStatus] = field(default_factory=list)
     sweeps: list[SweepSummary] = field(default_factory=list)
     held: list[HeldStatus] = field(default_factory=list)
+    bookings: list[BookingStatus] = field(default_factory=list)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from admit.errors import BadRequest
 from admit.planner.holdings import FREE
+from admit.util.host_names import is_host
 from admit.util.text import choose_from, quoted
 from admit.views.schema import DeviceStatus, Status, SweepSummary
 
@@ -22,6 +23,7 @@ def of_hosts(status: Status, names: Sequence[str]) -> Status:
         [drain for drain in status.drains if drain.host in hosts],
         sweeps_on(hosts, status.sweeps),
         [held for held in status.held if hosts.intersection(held.hosts)],
+        [booking for booking in status.bookings if booking.host in hosts],
     )
 
 
@@ -41,12 +43,6 @@ def _hosts_named(name: str, known: Sequence[str]) -> list[str]:
     if not fix.endswith("?") and not 0 < len(known) <= _MOST_SUGGESTED:
         fix = "`admit status --all` lists the hosts"
     raise BadRequest(f"the pool has no host {quoted(name)}", fix)
-
-
-def is_host(typed: str, host: str) -> bool:
-    """Whether a name means this host, in any letter case and with or without its domain."""
-    typed, host = typed.lower(), host.lower()
-    return host == typed or host.startswith(f"{typed}.") or typed.startswith(f"{host}.")
 
 
 @dataclass(frozen=True)
@@ -72,6 +68,7 @@ class Selection:
             [drain for drain in status.drains if self._is_user(drain.user)],
             [sweep for sweep in status.sweeps if self._is_user(sweep.user)],
             [held for held in status.held if self._is_user(held.user)],
+            [booking for booking in status.bookings if self._is_user(booking.user)],
         )
 
     def _wants(self, device: DeviceStatus, keepers: set[str]) -> bool:

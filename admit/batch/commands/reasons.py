@@ -15,6 +15,7 @@ from admit.model.claim import Claim
 from admit.model.code import some_of
 from admit.model.job import RUNNING
 from admit.model.runner_notice import RunnerNotice
+from admit.planner.explanation import with_advice
 from admit.util.moments import format_moment
 
 _MOST_LOOKED_AT = 100
@@ -58,7 +59,9 @@ class Reasons:
     def _why_it_waits(self, job: FoundJob, runners: Sequence[RunnerNotice]) -> str:
         if waits := [claim for claim in self.waiters if claim.job == job.id and claim.reason]:
             several = len(job.hosts) > 1
-            return " | ".join(f"{f'{c.host}: ' * several}{c.reason}" for c in waits)
+            advised = (with_advice(c.reason or "", c, c.wait.gone_by, time.time()) for c in waits)
+            hosts = (f"{claim.host}: " * several for claim in waits)
+            return " | ".join(host + why for host, why in zip(hosts, advised, strict=True))
         trouble = next((runner.trouble for runner in runners if runner.trouble), None)
         return trouble or _after_an_attempt(job) or "behind your earlier jobs"
 

@@ -29,6 +29,7 @@ from admit.batch.slurm.directed import as_now_written
 from admit.errors import AdmitError, BadRequest
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh, on_arrival, unpacked
+from admit.manage.cancel import live_claims
 from admit.model.claim import LEASE
 from admit.model.job import DONE, Dependency, JobInput, JobRecord
 from admit.util import records
@@ -169,16 +170,18 @@ def _prepared(
         environment, stdin = original_environment(), script_on_input(job, None)
         machine.say(f"the environment of {job.id} has been deleted, so it gets this one")
         job = replace(job, programs=())
-    is_reserved = job_input and environment.get(LEASE) in machine.folder.scan().holders
-    if not is_reserved or job.request.no_nest:
+    named = environment.get(LEASE) if job_input and not job.request.no_nest else None
+    reservation = next((c for c in live_claims(machine) if c.id == named), None) if named else None
+    if not reservation:
         environment = afresh(environment)
     addresses = _addresses(lookup, job, options.on)
-    if addresses and LEASE in environment:
+    if reservation and options.on and addresses:
         raise BadRequest(
             "a job in a reservation can't go to another host", "leave out --on, or add --no-nest"
         )
     if not (found.record and any(map(lookup.is_here, job.hosts))):
         environment = on_arrival(environment, original_environment())  # it may now run here
+        environment |= {LEASE: reservation.id} if reservation else {}
     if not options.same_code:
         check_folder(job)
         job = replace(job, live=options.live or job.live)

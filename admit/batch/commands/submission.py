@@ -13,17 +13,19 @@ from admit.batch.commands.pinning import script_on_input, with_programs, with_sn
 from admit.batch.hosts.intake import Announce, Intake, check_folder
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import as_pattern
+from admit.batch.records.lookup import JobLookup
 from admit.batch.slurm.script import script_of
-from admit.errors import BadRequest, ConfigError
+from admit.errors import AdmitError, BadRequest, ConfigError
 from admit.job.command import original_environment
 from admit.job.environment import Environment, afresh
 from admit.machine.machine import Machine
-from admit.model.claim import LEASE
+from admit.model.claim import LEASE, Claim
 from admit.model.job import JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
 from admit.util.files import current_folder, present_umask
+from admit.util.host_names import is_host
 from admit.util.ids import new_id
 from admit.util.moments import Begin
 from admit.util.parsing import named
@@ -93,8 +95,8 @@ def prepare(
     job = with_snapshot(machine.settings, job, environment)
     job = with_programs(machine.settings, job, environment, stdin)
     if LEASE in environment and job.needs_gpu and options.reservation is None:
-        posted = machine.folder.scan().holders.get(environment[LEASE].strip())
-        if note := nesting_note(posted.claim if posted else None, RequestContext(environment)):
+        around = machine.folder.scan().find(environment[LEASE])
+        if note := nesting_note(around, RequestContext(environment)):
             machine.say(note)
     jobs = [job]
     if found or options.dependency is not None:
@@ -122,16 +124,42 @@ def destination(
     """A job's environment, and its hosts as `send` takes them."""
     if no_nest and options.reservation is not None:
         raise in_contradicts_no_nest()
-    environment = _environment(machine, options.reservation)
-    if no_nest:
-        environment = afresh(environment)
-    stays_here = LEASE in environment  # whatever the setting `on` says
-    addresses = hosts_meant(machine.settings, options.on or [HERE] * stays_here)
-    if stays_here and addresses:
-        raise BadRequest("a job in a reservation can't go to another host", "leave out --on")
+    environment = without_snapshot(original_environment())
+    if options.reservation is not None:
+        from admit.manage.reservations import own_reservation
+
+        reservation: Claim | None = own_reservation(machine, options.reservation)
+        environment = afresh(environment | {LEASE: ""})
+    else:
+        named = None if no_nest else environment.get(LEASE)
+        reservation = machine.folder.scan().find(named.strip()) if named else None
+    if reservation and reservation.is_reservation:
+        environment = environment | {LEASE: reservation.id}
+        addresses = host_of_reservation(machine, reservation, options.on)
+    else:
+        environment, addresses = afresh(environment), hosts_meant(machine.settings, options.on)
     if addresses:
-        _require_redis(machine)
+        require_redis(machine)
     return environment, addresses
+
+
+def host_of_reservation(machine: Machine, reservation: Claim, on: Sequence[str]) -> tuple[str, ...]:
+    """Where a job in a reservation goes, whatever the setting `on` says. Empty for this host."""
+    from admit.manage.reservations import is_here
+
+    typed = hosts_meant(machine.settings, on) if on else ()
+    if is_here(machine, reservation):
+        if typed:
+            raise BadRequest("a job in a reservation can't go to another host", "leave out --on")
+        return ()
+    host = reservation.host
+    if len(typed) == 1:  # it may be an alias, and a host refuses a reservation that it lacks
+        return typed
+    found = (address for address in typed if is_host(address.rpartition("@")[2], host))
+    if not (address := next(found, None) or JobLookup(machine).address_of(host, None)):
+        cause = f"{reservation.id} is on {host}, which is not among your hosts"
+        raise AdmitError(cause, "name that host with --on")
+    return (address,)
 
 
 def new_job(
@@ -191,7 +219,7 @@ def sender(
     """
     jobs, environment, stdin, addresses, remark = submission
     if addresses:
-        _require_redis(machine)
+        require_redis(machine)
         from admit.batch.hosts.offers import offer
     else:
         intake = Intake(machine, jobs[0], environment, stdin, count=len(jobs))
@@ -225,20 +253,8 @@ def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:
     return () if [host.casefold() for host in hosts] == [settings.host.casefold()] else hosts
 
 
-def _require_redis(machine: Machine) -> None:
+def require_redis(machine: Machine) -> None:
     if not machine.has_redis:
         raise ConfigError(
             "--on needs Redis", "run `admit server`, and give each host its redis_url"
         )
-
-
-def _environment(machine: Machine, reservation: str | None) -> Environment:
-    """The job's environment: in the reservation that is named or exported, or else in no lease."""
-    inherited = without_snapshot(original_environment())
-    if reservation is not None:
-        from admit.manage.reservations import reservation_to_run_in
-
-        claim = reservation_to_run_in(machine, reservation)
-        return afresh(inherited | {LEASE: ""}) | {LEASE: claim.id}
-    exported = LEASE in inherited and machine.folder.scan().holders.get(inherited[LEASE].strip())
-    return inherited if exported and exported.claim.is_reservation else afresh(inherited)

@@ -220,6 +220,7 @@ def _check_request(machine: Machine, job: JobRecord, context: RequestContext) ->
         if cached := InventoryFile(machine.settings).load().devices:
             found = eligibility.candidates(request, context, parent, cached, host)
     found = found or eligibility.candidates(request, context, parent, machine.probe.read(), host)
-    if request.priority == "high" or request.fewest != 1 or request.time_limit:
+    is_unusual = request.priority == "high" or request.fewest != 1 or request.time_limit
+    if is_unusual or job.origin != host or machine.rules.latest().policy.hosts:
         claim = new_claim(machine, request, context, parent, job.submitted_at)
         eligibility.check_policy(claim, found, read_policy(machine), context)

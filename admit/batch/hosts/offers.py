@@ -21,6 +21,7 @@ from admit.errors import AdmitError, StoreDown, StoreError
 from admit.job.environment import Environment, on_arrival, packed, travelling
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
+from admit.model.claim import LEASE
 from admit.model.job import MAX_HOSTS, JobInput, JobRecord, Offer
 from admit.model.request import Request
 from admit.snapshot.store import CodeStore
@@ -61,6 +62,7 @@ class _Invitation:
             JobInput(packed(travelling(environment)), stdin, present_conditions())
         )
         terms = {"job": records.to_record(job), "input": job_input, "is_alone": self._is_alone}
+        terms["reservation"] = environment.get(LEASE)
         while True:
             try:
                 reply = self._ask("check", **terms, **pool)
@@ -122,7 +124,11 @@ def offer(
         words = list(map(native, first.command))
         check_command(words, native(first.folder), needs_gpu=first.needs_gpu)
     lookup, pool = JobLookup(machine), pool_terms(machine)
-    spool, own_copy = lookup.folder.own_spool(), JobInput(packed(travelling(environment)), stdin)
+    spool, reserved = (
+        lookup.folder.own_spool(),
+        {k: v for k, v in environment.items() if k == LEASE},
+    )
+    own_copy = JobInput(packed(travelling(environment) | reserved), stdin)
     sent = _Sent(announce)
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:

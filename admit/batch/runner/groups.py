@@ -138,7 +138,8 @@ class JobGroup:
         if not (self.waiter and self.waiter.has_joined) or self.waiter.entry.claim.wait.held_back:
             return None
         winning = self._obstacles if self._is_chosen_to_keep else None
-        self._obstacles = hosts.obstacles(self.waiter.entry.claim, holders, winning)
+        in_the_way = *holders, *self.waiter.bookings_in_the_way
+        self._obstacles = hosts.obstacles(self.waiter.entry.claim, in_the_way, winning)
         return Bid(self._digest, self._obstacles)
 
     def keep_if_chosen(self, everyones: Sequence[Bids]) -> None:

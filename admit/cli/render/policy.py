@@ -37,4 +37,8 @@ def _rules(rules: Policy) -> RenderableType:
             if f"{key}:{user}" in rules.values:
                 table.add_plain(key, user, show_value(key, rules.in_force(user)[key]))
     table.add_plain("admins", "", ", ".join(rules.admins) or "none")
+    for there in map(rules.on, rules.hosts):
+        if there.guests:
+            table.add_plain("owners", there.host, ", ".join(there.owners))
+            table.add_plain("guests", there.host, there.guests)
     return table

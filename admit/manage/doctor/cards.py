@@ -86,7 +86,7 @@ def states_of(machine: Machine, devices: Sequence[Device]) -> dict[str, State]:
         reconciled = reconcile(machine, scan, tuple(device.uuid for device in devices))
         claims = reconciled.holders + folder.live_waiters(scan) + reconciled.foreign_waiters
         policy = with_standings(folder, scan, reconciled.policy, reconciled.foreign_waiters)
-    found = plan(devices, claims, policy, time.time())
+    found = plan(devices, claims, policy, time.time(), reconciled.booked)
     kept = {uuid: State(_KEPT, f"kept for {keeper.who}") for uuid, keeper in found.kept_for.items()}
     return found.states | kept
 

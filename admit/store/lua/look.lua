@@ -1,12 +1,12 @@
 -- Read what a plan needs and the claim folder can't tell. It writes nothing.
--- KEYS: the caller's account, claims, cancels, the host's drains, quota keepers, a usage key for
---       each user whose quota matters, then (lease, device) pairs
+-- KEYS: the caller's account, claims, cancels, the host's drains, quota keepers, the calendar's stamp
+--       and its steps, a usage key for each user whose quota matters, then (lease, device) pairs
 -- ARGV: the caller's user, how many usage keys, then the ids of the claims that the caller knows
 -- Returns JSON: records (by id, of the claims it doesn't know), tokens (of the leases that
 --   none of its ids explains, by device number), missing and cancelled (among the ids it knows), policy,
 --   usage and keepers (in the order of the keys), standing (the caller's), drains, rules (a digest of
---   the policy and the drains), and now (in ms).
-local deadlines, policy, _, _, claims, cancels, drains, keepers = unpack(KEYS, 1, 8)
+--   the policy and the drains), stamp and due (of the calendar), and now (in ms).
+local deadlines, policy, _, _, claims, cancels, drains, keepers, stamp, steps = unpack(KEYS, 1, 10)
 local users = tonumber(ARGV[2])
 local view = {records = {}, tokens = {}, missing = {}, cancelled = {}, usage = {}, now = now}
 if #ARGV == 2 then redis.call('ZMSCORE', deadlines, '') end -- a Redis before 6.2 must fail here
@@ -23,7 +23,7 @@ for first = 3, #ARGV, 1000 do -- `unpack` can give only so many
   end
 end
 
-for i = 9 + users, #KEYS, 2 do
+for i = 11 + users, #KEYS, 2 do
   local explained = false
   for _, entry in ipairs((entries_of(KEYS[i + 1]))) do
     if not known[entry.id] then
@@ -32,18 +32,19 @@ for i = 9 + users, #KEYS, 2 do
     explained = explained or (entry.kind ~= WAITS and known[entry.id])
   end
   local token = not explained and redis.call('GET', KEYS[i])
-  if token and not known[token] then view.tokens[whole((i - 9 - users) / 2)] = token end
+  if token and not known[token] then view.tokens[whole((i - 11 - users) / 2)] = token end
 end
 
 view.policy = redis.call('HGETALL', policy)
 if #view.policy > 0 then
-  for i = 1, users do view.usage[i] = gpus_held(KEYS[8 + i], deadlines) end
+  for i = 1, users do view.usage[i] = gpus_held(KEYS[10 + i], deadlines) end
   view.keepers = {}
   for i = 1, users do
-    view.keepers[i] = quota_keeper(keepers, claims, deadlines, string.match(KEYS[8 + i], ':usage:(.*)$')) or ''
+    view.keepers[i] = quota_keeper(keepers, claims, deadlines, string.match(KEYS[10 + i], ':usage:(.*)$')) or ''
   end
 end
 if users > 0 then view.standing = standing(account_of(ARGV[1]), false) end
 view.drains = redis.call('HVALS', drains)
 view.rules = digest_of_rules(view.policy, view.drains)
+view.stamp, view.due = redis.call('GET', stamp) or '', any_lapsed(steps)
 return cjson.encode(view)

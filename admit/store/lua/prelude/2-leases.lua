@@ -78,7 +78,8 @@ local function gpus_held(usage, deadlines, except)
   return total
 end
 
--- 1 if some claim has expired and nobody has recorded that, else 0.
+-- 1 if a sorted set has a time that has passed, else 0: a claim has expired and nobody has recorded
+-- that, or a booking's step is due.
 local function any_lapsed(deadlines)
   return #redis.call('ZRANGEBYSCORE', deadlines, 0, whole(now), 'LIMIT', 0, 1)
 end

@@ -16,11 +16,22 @@ local function stored_use(account)
   return amount(value), amount(rate), math.min(tonumber(at) or now, now)
 end
 
+local function half_life_of(account)
+  local half_life = tonumber(redis.call('HGET', account.policy, 'half_life')) or 0
+  return half_life > 0 and half_life < math.huge and half_life or 86400
+end
+
+-- What one GPU, held from one moment to another, counts as now.
+local function use_between(account, from, to)
+  local half_life = half_life_of(account)
+  local function left_of(moment) return 0.5 ^ ((now - moment) / 1000 / half_life) end
+  return (left_of(to) - left_of(from)) * half_life / math.log(2)
+end
+
 -- A user's recent use in GPU-seconds, and the GPUs that their live leases count as, leaving out one
 -- id. Call it before a change to their leases, and `store_use` after.
 local function use_until_now(account, except)
-  local half_life = tonumber(redis.call('HGET', account.policy, 'half_life')) or 0
-  if not (half_life > 0 and half_life < math.huge) then half_life = 86400 end
+  local half_life = half_life_of(account)
   local function left_of(moment) return 0.5 ^ ((now - moment) / 1000 / half_life) end
   local value, rate, at = stored_use(account)
   local flat, added, held = redis.call('HGETALL', account.usage), 0, 0
