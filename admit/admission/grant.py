@@ -39,10 +39,8 @@ def take(
     claim = _with_devices(waiter, devices)
     if reconciled.booked and claim.parent:
         booked = Booked(reconciled.booked, Holdings(devices, reconciled.holders))
-        if limit := booked.time_limit(claim, uuids, time.time()):
-            claim = replace(
-                claim, request=replace(claim.request, time_limit=limit), reason=CUT_SHORT
-            )
+        if shorter := booked.cut_short(claim, uuids, time.time()):
+            claim = replace(claim, request=shorter, reason=CUT_SHORT)
     if (ahead := reconciled.redis_ahead) is not None:
         claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
     file = machine.folder.post(claim)

@@ -322,7 +322,7 @@ class Waiter:
             self._redis.listen(claim, entry.bell.ring)
         else:
             self._redis.stop_listening()
-        reason = explain(found, claim, reconciled.policy, now)
+        reason = explain(found, claim, reconciled.policy, now, format_moment)
         holders, booked = reconciled.holders, reconciled.booked
         moment = self._redis.start_by = start_by(claim, decision.devices, holders, now, booked)
         is_booked = any(booking.id == claim.parent for booking in booked)

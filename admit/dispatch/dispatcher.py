@@ -326,7 +326,8 @@ class Dispatcher:
         unwatched.
         """
         token = holder.claim.id if holder else new_id()
-        settings, kill_after = self._machine.settings, self._request.kill_after
+        granted = holder.claim.request if holder else self._request
+        settings, kill_after = self._machine.settings, granted.kill_after
         process = TrialProcess(settings, holder, kill_after, lambda: self._events.put(_NO_SIGNAL))
         started: queue.SimpleQueue[Launch | None] = queue.SimpleQueue()
         over, launch, port = threading.Event(), None, Port()

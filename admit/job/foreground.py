@@ -98,7 +98,7 @@ class Supervisor:
         for number in self._interrupts.deferred:
             os.kill(self._job.pid, number)
         if holder:
-            self._holder = holder
+            self._holder, self._kill_after = holder, holder.claim.request.kill_after
             self._meter = holder.begin(self._job.pid)
         else:
             self._meter = Meter(self._settings, self._job.pid)

@@ -15,12 +15,13 @@ from admit.machine.reconcile import Reconciled, reconcile
 from admit.manage.calendar import store, tell_of_change
 from admit.manage.time_limits import offer_of
 from admit.model.booking import MAX_BOOKINGS, is_live
+from admit.model.booking_words import describe_times
 from admit.model.claim import RESERVATION, Claim, Hardware
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.planner.booking import Outlook, Refused, most_gpus_at_once
-from admit.planner.calendar import blockers, describe_times
+from admit.planner.calendar import blockers
 from admit.planner.quota import QUOTA_SLACK
 from admit.planner.selection import eligible
 from admit.util.moments import format_in_full

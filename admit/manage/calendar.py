@@ -9,8 +9,8 @@ from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
 from admit.machine.reconcile import Reconciled
 from admit.model.booking import ended, is_live, latest_of
+from admit.model.booking_words import describe_times
 from admit.model.claim import Claim
-from admit.planner.calendar import describe_times
 from admit.util.users import current_user
 
 

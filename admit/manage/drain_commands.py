@@ -14,11 +14,12 @@ from admit.machine.rules import read_policy
 from admit.manage import drains, maintenance
 from admit.manage.calendar import end_booking
 from admit.manage.cancel import live_claims
+from admit.model.booking_words import describe_times
 from admit.model.claim import FOREVER, Hardware
 from admit.model.code import some_of
 from admit.model.device import Device, identified_gpus
 from admit.model.request import parse_candidates
-from admit.planner.calendar import blockers, describe_times
+from admit.planner.calendar import blockers
 from admit.planner.holdings import is_drained_by
 from admit.util.moments import parse_begin
 from admit.util.parsing import named, parse_label
@@ -77,7 +78,7 @@ def take_out(machine: Machine, target: Target) -> None:
 
 
 def take_out_for(machine: Machine, target: Target, begin: str | None, until: str | None) -> None:
-    """Drain between two times as typed. With no `begin` it is from now; with no `until`, for good."""
+    """Drain between two times as typed. By default that is from now, and with no end."""
     begins_at = named("--begin", parse_begin, begin).at if begin is not None else time.time()
     after = datetime.fromtimestamp(begins_at)
     ends_at = FOREVER

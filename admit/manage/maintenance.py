@@ -10,9 +10,10 @@ from admit.machine.reconcile import reconcile
 from admit.manage import drains
 from admit.manage.calendar import described, live_bookings, store, tell_of_change
 from admit.model.booking import for_machine, overlaps
+from admit.model.booking_words import describe_times
 from admit.model.claim import Claim
 from admit.model.device import Device
-from admit.planner.calendar import describe_times, is_on
+from admit.planner.calendar import is_on
 from admit.util.moments import format_in_full
 
 

@@ -22,9 +22,10 @@ from admit.manage.bookings import DEFAULT_SECONDS
 from admit.manage.calendar import live_bookings
 from admit.manage.cancel import find_claim
 from admit.manage.time_limits import offer_of
+from admit.model.booking_words import describe_times
 from admit.model.claim import LEASE, RESERVATION, Claim
 from admit.model.request import Request
-from admit.planner.calendar import describe_times, is_on
+from admit.planner.calendar import is_on
 from admit.settings import as_variables
 from admit.util.moments import format_moment
 from admit.util.programs import RESERVATION_WATCHER, python_command

@@ -13,9 +13,9 @@ from admit.errors import AdmitError, Impossible
 from admit.machine.fair_share import with_standings
 from admit.machine.machine import Machine
 from admit.machine.reconcile import reconcile
+from admit.model.booking_words import describe_times
 from admit.model.claim import Claim
 from admit.model.policy import Policy
-from admit.planner.calendar import describe_booking
 from admit.planner.extension import delay_by
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user
@@ -42,7 +42,7 @@ def extend_lease(machine: Machine, claim_id: str, seconds: float) -> float | Non
     if delay := delay_by(claim, limit, devices, claims, policy, time.time(), reconciled.booked):
         cause = f"that would delay {delay.keeper.who}, for whom its devices are kept"
         if delay.keeper.is_booking:
-            cause = f"its devices are {describe_booking(delay.keeper)}"
+            cause = f"its devices are {describe_times(delay.keeper)}"
         raise Impossible(cause, offer_of(delay.spare_seconds))
 
     def has_agreed() -> bool:

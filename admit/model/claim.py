@@ -43,6 +43,7 @@ BY_QUOTA, BY_DEVICES = "quota", "devices"
 """What can hold a waiter back: its user's quota; or drains, faults and outside use."""
 
 _PLAIN_REQUEST = Request()
+_SHORTEST_STAY = 2.0
 
 
 @dataclass(frozen=True)
@@ -264,9 +265,9 @@ class Claim:
         """
         if self.is_reservation:
             return self.request.time_limit or math.inf
-        if self.request.preemptible or self.ancestors:
+        if self.request.preemptible:
             return min(self.longest_stay, self.seconds_to_yield)
-        return self.longest_stay
+        return min(self.longest_stay, _SHORTEST_STAY) if self.ancestors else self.longest_stay
 
     @property
     def ends_by(self) -> float | None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from admit.model.claim import Claim
 from admit.model.device import Device
+from admit.model.request import Request
 from admit.planner.holdings import Holdings, is_drained_by
-from admit.util.moments import format_in_full, format_moment
 
 
 class Booked:
@@ -51,8 +52,8 @@ class Booked:
             start = later
         return start
 
-    def time_limit(self, claim: Claim, uuids: Sequence[str], now: float) -> float | None:
-        """The time limit that a job in a reservation needs, to be gone by the next booking.
+    def cut_short(self, claim: Claim, uuids: Sequence[str], now: float) -> Request | None:
+        """The request of a job in a reservation, with limits by which it ends before any booking.
 
         None if its own will do. Such a job can outlast its reservation, and holding it back would
         waste a booking whenever another was to follow.
@@ -60,7 +61,11 @@ class Booked:
         if not claim.parent or claim.is_reservation or claim.request.preemptible:
             return None
         room = min(self.free_until(claim, uuid) for uuid in uuids) - now
-        return max(room - claim.request.kill_after, 1) // 1 if claim.longest_stay > room else None
+        if claim.longest_stay <= room:
+            return None
+        kill_after = min(claim.request.kill_after, max(room, 0) // 2)
+        limit = min(max(room - kill_after, 1) // 1, claim.request.time_limit or math.inf)
+        return replace(claim.request, time_limit=limit, kill_after=kill_after)
 
     def _first_gap(self, claim: Claim, uuid: str, start: float) -> float:
         seconds = claim.seconds_to_clear
@@ -91,20 +96,6 @@ def is_on(booking: Claim, device: Device) -> bool:
 def may_run_into(claim: Claim, booking: Claim) -> bool:
     is_own = booking.is_reservation and booking.user == claim.user
     return is_own and bool(claim.parent) and not (claim.is_reservation or claim.request.preemptible)
-
-
-def describe_booking(booking: Claim) -> str:
-    """Like `booked by NAME from 09:00`."""
-    what = "drained" if booking.is_drain else "booked"
-    return f"{what} by {booking.who} from {format_moment(booking.begins_at or 0)}"
-
-
-def describe_times(claim: Claim) -> str:
-    """A booking, or a reservation that holds now, with both its times in full."""
-    what = "drained" if claim.is_drain else "booked" if claim.is_booking else "reserved"
-    begins = f" from {format_in_full(claim.begins_at)}" if claim.begins_at else ""
-    ends = f" until {format_in_full(claim.ends_by)}" if claim.ends_by else ""
-    return f"{what} by {claim.who}{begins}{ends}"
 
 
 def due_to_yield(

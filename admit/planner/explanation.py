@@ -1,6 +1,7 @@
 """A waiter's reason in full: what is in its way, who is ahead of it, and why they are."""
 
 import itertools
+from collections.abc import Callable
 
 from admit.model.claim import Claim
 from admit.model.policy import Policy
@@ -18,7 +19,8 @@ def rivals_ahead(found: Plan, claim: Claim) -> list[Claim]:
     earlier = itertools.takewhile(lambda other: other.id != claim.id, found.queue)
     waiting = (c for c in earlier if not c.wait.unresponsive and c.id not in found.grants)
     candidates = set(claim.wait.candidates)
-    return [other for other in waiting if not candidates.isdisjoint(other.wait.candidates)]
+    beside = (other for other in waiting if other.parent == claim.parent)
+    return [other for other in beside if not candidates.isdisjoint(other.wait.candidates)]
 
 
 def with_advice(reason: str, claim: Claim, gone_by: float | None, now: float) -> str:
@@ -34,9 +36,13 @@ def with_advice(reason: str, claim: Claim, gone_by: float | None, now: float) ->
     return f"{reason}; with {option} {format_duration(limit)} it would start now"
 
 
-def explain(found: Plan, claim: Claim, policy: Policy, now: float) -> str:
+def explain(
+    found: Plan, claim: Claim, policy: Policy, now: float, show_moment: Callable[[float], str] = str
+) -> str:
     """It gives no figure that changes by itself, since a waiter says each new reason aloud."""
     reason = found.reasons[claim.id]
+    if booked_from := found.booked_from.get(claim.id):
+        reason += f"; the booking begins at {show_moment(booked_from)}"
     if claim.id in found.grants or not (ahead := rivals_ahead(found, claim)):
         return reason
     first_of_each = {other.user: other for other in reversed(ahead)}

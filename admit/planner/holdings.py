@@ -99,11 +99,13 @@ class Holdings:
         """The device's holders that compete with the claim.
 
         Its own ancestors do not, and of claims nested in each other only the outermost counts.
+        Nor does a booking that has begun on top of its parent, which must be able to finish.
         """
         holders = self.holders[uuid]
         if len(holders) < 2 and not claim.ancestors:
             return holders
-        present = {holder.id for holder in holders} - set(claim.ancestors)
+        present = {h.id for h in holders if not (h.is_booking and claim.ancestors)}
+        present -= set(claim.ancestors)
         rivals = [h for h in holders if h.id in present and present.isdisjoint(h.ancestors)]
         # Inside a share, the other shares of the device are the parent's rivals, not the child's.
         if any(h.request.share for h in holders if h.id in claim.ancestors):
@@ -209,7 +211,9 @@ def _can_join(share: Claim, rival: Claim) -> bool:
 
     A nested share has its parent's token, even after its parent has ended.
     """
-    same_lease = not rival.ancestors or rival.token == (share.token or SHARED_TOKEN)
+    same_lease = not share.ancestors  # one in a booking joins none from before that
+    if rival.ancestors:
+        same_lease = rival.token == (share.token or SHARED_TOKEN)
     return rival.request.share is not None and same_lease
 
 

@@ -9,12 +9,11 @@ from admit.model.claim import BY_DEVICES, BY_QUOTA, Claim
 from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.planner import preemption, queue, usage
-from admit.planner.calendar import Booked, describe_booking
+from admit.planner.calendar import Booked
 from admit.planner.estimates import estimate
 from admit.planner.holdings import BUSY, FREE, LEASED, UNSEEN, USABLE, Holdings, State
 from admit.planner.keeping import Keeper, Keeping
 from admit.planner.quota import Quotas
-from admit.util.moments import format_moment
 
 _MOST_HOLDERS_NAMED = 2
 _IN_USE = "in use"
@@ -43,6 +42,8 @@ class Plan:
     """For each overdue waiter that keeps devices, its `Estimate.ready_at`."""
     gone_by: dict[str, float] = field(default_factory=dict)
     """What each waiter's `Wait.gone_by` should be, where it is not None."""
+    booked_from: dict[str, float] = field(default_factory=dict)
+    """When the first booking begins that a waiter's reason speaks of."""
 
 
 def plan(
@@ -128,6 +129,12 @@ def _is_in_use(state: State) -> bool:
     return state.name == LEASED or (state.reason or "").startswith(usage.BY_OUTSIDER)
 
 
+def _booked_by(booking: Claim) -> str:
+    if not booking.is_drain:
+        return f"booked by {booking.who}"
+    return f"to be drained by {booking.user}" + f": {booking.reason}" * bool(booking.reason)
+
+
 class _Allocation:
     """One plan, as it hands the devices out to the waiters in turn."""
 
@@ -155,7 +162,8 @@ class _Allocation:
         if claim.wait.unresponsive:
             return "it is not answering, so others pass it"
         if awaited := self._booked.awaited_by(claim):
-            return f"its booking begins at {format_moment(awaited.begins_at or 0)}"
+            self.result.booked_from[claim.id] = awaited.since
+            return "it waits for its booking"
         devices = self._holdings.devices
         prospect = states, fewest, _ = prospect_of(self._holdings, claim)
         if (allowance := self._quotas.unused(claim)) < math.inf:
@@ -187,6 +195,9 @@ class _Allocation:
             self.result.held_back.setdefault(claim.id, BY_DEVICES)
         self._keep_for_preemptor(claim, within_reach)
         if barred:
+            self.result.booked_from[claim.id] = min(
+                self._booked.free_until(claim, u) for u in barred
+            )
             self._note_gone_by(claim, prospect)
         keeps = queue.keeps_devices(claim, self._policy, self._now)
         if unkept and len(within_reach) >= fewest and keeps:
@@ -283,9 +294,8 @@ class _Allocation:
         # Never preempt on a kept device. A job that could backfill now may be too late for that
         # once its victims have ended.
         unkept = [u for u in within_reach if not self.keeping.kept_from(claim, u, backfill=False)]
-        if self._booked:  # and it must still fit before any booking once its victims have ended
-            ending = 0.0 if claim.wait.victims else preemption.longest_ending(self._holdings, claim)
-            unkept = [u for u in unkept if not self._booked.bars(claim, u, self._now + ending)]
+        if self._booked:
+            unkept = self._vacated_in_time(claim, unkept, prospect.fewest)
         leased = [uuid for uuid in unkept if prospect.states[uuid].name == LEASED]
         unheld = [uuid for uuid in unkept if prospect.states[uuid].name != LEASED]
         doomed = {*self._doomed, *claim.wait.victims}
@@ -304,6 +314,19 @@ class _Allocation:
         self.keeping.keep(Keeper(claim, math.inf, False), found.devices, fewest=0)
         names = ", ".join(dict.fromkeys(victim.who for victim in found.victims))
         return f"preempting {names}" if names else "the devices of its victims are clearing"
+
+    def _vacated_in_time(self, claim: Claim, uuids: list[str], fewest: int) -> list[str]:
+        """Those of the devices on which a waiter fits before any booking, once its victims end."""
+        holders, is_waiting = self._holdings.holders, bool(claim.wait.victims)
+        endings = {
+            u: 0.0 if is_waiting else preemption.longest_ending(claim, holders[u]) for u in uuids
+        }
+        for seconds in sorted(set(endings.values()), reverse=True):
+            soon = (uuid for uuid in uuids if endings[uuid] <= seconds)
+            found = [u for u in soon if not self._booked.bars(claim, u, self._now + seconds)]
+            if sum(preemption.can_win(self._holdings, claim, uuid) for uuid in found) >= fewest:
+                return found
+        return []
 
     def _keep_for_preemptor(self, claim: Claim, uuids: Sequence[str]) -> None:
         """Keep devices for a waiter that has named victims, though this plan sees no way for it.
@@ -338,7 +361,7 @@ class _Allocation:
                 reason = state.reason or FREE
                 booking = self._booked.next_on(claim, uuid) if uuid in barred else None
                 if booking and state is USABLE:
-                    reason = describe_booking(booking)
+                    reason = _booked_by(booking)
                 elif len(in_use) > _MOST_HOLDERS_NAMED and state.reason in in_use:
                     reason = _IN_USE
                 elif state is USABLE and (keeper := keepers.get(uuid)):
@@ -346,7 +369,7 @@ class _Allocation:
                 elif state is USABLE and self.keeping.first_keeper(claim.parent, uuid) is claim:
                     reason = "kept for it"
                 if booking and state is not USABLE:
-                    reason += f", then {describe_booking(booking)}"
+                    reason += f", then {_booked_by(booking)}"
                 labels.setdefault(reason, []).append(self._holdings.devices[uuid].label)
         if list(labels) == [_IN_USE]:
             return f"all {len(labels[_IN_USE])} {_IN_USE}"

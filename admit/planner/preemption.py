@@ -29,10 +29,15 @@ def may_end(claim: Claim, holder: Claim) -> bool:
     return holder.folder == claim.folder and may_preempt(claim)
 
 
-def longest_ending(holdings: Holdings, claim: Claim) -> float:
-    """The most seconds that any of a waiter's possible victims may take to end."""
-    holders = (holder for on_a_device in holdings.holders.values() for holder in on_a_device)
+def longest_ending(claim: Claim, holders: Sequence[Claim]) -> float:
+    """The most seconds that a waiter's possible victims among these holders may take to end."""
     return max((c.request.kill_after for c in holders if may_end(claim, c)), default=0.0)
+
+
+def can_win(holdings: Holdings, claim: Claim, uuid: str) -> bool:
+    """Whether a device would serve a waiter, if all that it may end there had ended."""
+    rivals = holdings.rivals(claim, uuid)
+    return holdings.fits_without(claim, uuid, {r.id for r in rivals if may_end(claim, r)})
 
 
 def find(

@@ -138,7 +138,8 @@ def test_a_whole_host_shows_what_it_showed_and_goes_on(make_host, redis):
     events = "user action detail"
     assert columns(report["events"], events) == columns(shown[command]["events"], events)
     assert report["history_begins"] == pytest.approx(shown[command]["history_begins"])
-    assert now("policy show") | {"recent_use": 0} == shown["policy show"] | {"recent_use": 0}
+    rules = {key: value for key, value in shown["policy show"].items() if key != "recent_use"}
+    assert {key: value for key, value in now("policy show").items() if key in rules} == rules
     trials = "trial values state result command attempt exit_status log"
     assert columns(now("results s")["trials"], trials) == columns(
         shown["results s"]["trials"], trials

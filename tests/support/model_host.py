@@ -13,8 +13,11 @@ from admit.model.policy import Policy
 from admit.model.request import Request
 from admit.model.standing import Standing
 from admit.planner import queue
+from admit.planner.booking import Outlook, Refused
+from admit.planner.calendar import Booked, due_to_yield
+from admit.planner.holdings import Holdings
 from admit.planner.plan import plan
-from support.plain import gpu, waiter
+from support.plain import booking, gpu, waiter
 from support.plan_audit import Audit, gpus_of
 
 GPUS = [gpu(index) for index in range(4)]
@@ -25,6 +28,10 @@ class Host:
     def __init__(self, rules=None, seen=None):
         self.devices, self.rules = list(GPUS), Policy(rules or {})
         self.held, self.waiting, self.drained = [], [], set()
+        self.booked, self.at_home = [], set()
+        """The bookings that have not begun, and the users who own the host."""
+        self.booked_at = {}
+        """When each booking was made, by id."""
         self.now = 1.0
         self.use = dict.fromkeys(USERS, 0.0)
         self.seen = Counter() if seen is None else seen
@@ -33,21 +40,42 @@ class Host:
         """When each claim was granted, by id."""
         self.named = {}
         """The ids of all the victims that each waiter has named, by its id."""
-        self._runs_for, self._ends_at = {}, {}
+        self._runs_for, self._ends_at, self._inside_jobs = {}, {}, set()
 
     def arrive(self, options, allowed=GPUS, ancestors=(), runs_for=math.inf, **fields):
         self.now += 0.001
         fields["id"] = f"{len(self._runs_for):012x}"  # the same in every run, for `--order random`
         claim = waiter(allowed, since=self.now, ancestors=ancestors, **options).changed(**fields)
+        claim = replace(claim, at_home=claim.user in self.at_home)
         if claim.kind == RESERVATION:
             claim = replace(claim, request=replace(claim.request, preemptible=False))
         self._runs_for[claim.id] = runs_for
         self.waiting.append(claim)
         return claim
 
+    def book(self, user, count, ahead, seconds, is_admin=False):
+        """Returns the booking, or None if it is refused."""
+        self.now += 0.001
+        fields = {"id": f"{len(self._runs_for):012x}", "request": Request(count, count)}
+        wish = booking([], self.now + ahead, self.now + ahead + seconds, user, **fields)
+        holders = [*self.held, *self._drains()]
+        outlook = Outlook(self.devices, holders, self.waiting, self.booked, self.rules, self.now)
+        if isinstance(made := outlook.choose(wish, self.devices, is_admin), Refused):
+            self.seen["booking would delay" if made.delayed else "booking would overlap"] += 1
+            return None
+        made = replace(made, token=made.id, at_home=user in self.at_home)
+        for other in (*self.booked, *(c for c in self.held if c.kind == RESERVATION)):
+            is_apart = other.until <= made.begins_at or made.until <= other.started_at
+            assert is_apart or set(other.devices).isdisjoint(made.devices), "bookings overlap"
+        self._runs_for[made.id], self._ends_at[made.id] = math.inf, made.until
+        self.booked = sorted([*self.booked, made], key=lambda claim: claim.begins_at)
+        self.booked_at[made.id] = self.now
+        self._tell_preemptible_jobs()
+        return made
+
     def nest(self, options, pick):
-        if self.held:
-            parent = self.held[pick % len(self.held)]
+        if parents := self.held + self.booked:
+            parent = parents[pick % len(parents)]
             allowed = [device for device in GPUS if device.uuid in parent.devices]
             self.arrive(options | {"user": parent.user}, allowed, (*parent.ancestors, parent.id))
 
@@ -79,8 +107,12 @@ class Host:
     def pass_time(self, seconds):
         """Let use grow and fade, and end the jobs whose time is up."""
         self.now += seconds
+        self._tell_preemptible_jobs()
         usage, fading = self.usage(), 0.5 ** (seconds / (self.rules.half_life() or math.inf))
         self.use = {user: use * fading + usage[user] * seconds for user, use in self.use.items()}
+        while self.booked and (begun := self.booked[0]).begins_at <= self.now:
+            self._check_that_nothing_delays(begun)
+            self.held.append(self.booked.pop(0))
         self._end({claim.id for claim in self.held if self._ends_at[claim.id] <= self.now})
 
     def run_until(self, moment):
@@ -88,12 +120,13 @@ class Host:
         while self.now < moment:
             self.serve()
             soonest = min([moment, *(self._ends_at[claim.id] for claim in self.held)])
+            soonest = min([soonest, *(claim.begins_at for claim in self.booked)])
             self.pass_time(max(soonest - self.now, 0) + 1e-9)
 
     def usage(self):
         usage = Counter()
         for claim in self.held:
-            if not claim.ancestors and not claim.request.preemptible:
+            if not (claim.ancestors or claim.request.preemptible or claim.user in self.at_home):
                 usage[claim.user] += gpus_of(claim, len(claim.devices))
         return usage
 
@@ -110,11 +143,8 @@ class Host:
         )
 
     def decide(self, waiting, policy):
-        drains = [
-            Claim("d" * 12, DRAIN, devices=("*",), request=Request(devices=(uuid,)))
-            for uuid in self.drained
-        ]
-        return plan(self.devices, [*self.held, *drains, *waiting], policy, self.now)
+        claims = [*self.held, *self._drains(), *waiting]
+        return plan(self.devices, claims, policy, self.now, self.booked)
 
     def serve(self):
         """Plan, check the plan, and carry it out."""
@@ -130,7 +160,40 @@ class Host:
                 self.waiting[place] = claim.changed(oldest_at=moment)
         return decision
 
+    def _drains(self):
+        return [
+            Claim("d" * 12, DRAIN, devices=("*",), request=Request(devices=(uuid,)), since=self.now)
+            for uuid in self.drained
+        ]
+
+    def _tell_preemptible_jobs(self):
+        """Each ends when its holder, which looks once a second, would have had it end."""
+        for job in (claim for claim in self.held if claim.request.preemptible):
+            devices = [device for device in GPUS if device.uuid in job.devices]
+            if near := due_to_yield(job, devices, self.held, self.booked, self.now):
+                told_at = max(near.begins_at - job.seconds_to_yield + 1, self.booked_at[near.id])
+                ends_at = min(self._ends_at[job.id], told_at + job.request.kill_after)
+                for claim in (c for c in self.held if job.id in (c.id, *c.ancestors)):
+                    self._ends_at[claim.id] = min(self._ends_at[claim.id], ends_at)
+
+    def _check_that_nothing_delays(self, begun):
+        """Of what has started since the booking was made, only its user's own may be there."""
+        for claim in self.held:
+            is_later = self.started.get(claim.id, 0) > self.booked_at[begun.id]
+            if is_later and not set(claim.devices).isdisjoint(begun.devices):
+                self.seen["used booked cards"] += 1
+                self.seen["preemptible on booked cards"] += claim.request.preemptible
+                is_own = claim.parent and claim.user == begun.user
+                is_gone = self._ends_at[claim.id] <= begun.begins_at + 1e-6
+                assert is_gone or is_own or claim.id in self._inside_jobs, "it delays a booking"
+
     def _start(self, claim, uuids):
+        holdings = Holdings(self.devices, self.held)
+        if any(c.id in claim.ancestors and c.kind != RESERVATION for c in self.held):
+            self._inside_jobs.add(claim.id)
+        if shorter := Booked(self.booked, holdings).cut_short(claim, uuids, self.now):
+            claim = replace(claim, request=shorter)
+            self.seen["cut short"] += 1
         request, until = claim.request, None
         limit = self.now + (request.time_limit or math.inf) + request.kill_after
         if claim.kind == RESERVATION:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from admit.model.claim import Claim, Wait
+from admit.model.claim import RESERVATION, Claim, Wait
 from admit.model.device import Device
 from admit.model.request import parse_request
 from admit.util.units import GIB
@@ -47,6 +47,11 @@ def holder(devices, user="user1", **changes):
     claim_id, uuids = next(_ids), tuple(device.uuid for device in devices)
     usual = {"devices": uuids, "token": claim_id, "weight": float(len(uuids)), "started_at": 1.0}
     return Claim(claim_id, user=user).changed(**usual | changes)
+
+
+def booking(devices, begins_at, until, user="user2", **changes):
+    times = {"since": begins_at, "started_at": begins_at, "begins_at": begins_at, "until": until}
+    return holder(devices, user, **{"kind": RESERVATION} | times | changes)
 
 
 def running(*indices, user="user3", at=1.0, **options):

@@ -24,6 +24,15 @@ def gpus_of(claim, count):
     return count * size_of(claim) / CARD
 
 
+def stay_of(claim):
+    """For how long after its start a request that is not nested can be in a booking's way."""
+    request = claim.request
+    if claim.kind == RESERVATION:
+        return request.time_limit or math.inf
+    told = request.kill_after + 1 if request.preemptible else math.inf
+    return min((request.time_limit or math.inf) + request.kill_after, told)
+
+
 def preempts(claim):
     return not claim.request.preemptible and claim.request.max_wait != 0
 
@@ -90,12 +99,16 @@ class Audit:
         request, open_cards = claim.request, self.in_service(claim)
         assert len(set(uuids)) == len(uuids)
         assert set(uuids) <= open_cards
+        assert claim.parent not in {booking.id for booking in self.host.booked}, "it is too early"
+        assert claim.parent or self.booked_cards(claim).isdisjoint(uuids), "it delays a booking"
         if request.fewest:
             assert request.fewest <= len(uuids) <= (request.most or 4)
         elif not claim.parent:
             assert set(uuids) == open_cards
         for uuid in uuids:
             present = [other for other in self.held if uuid in other.devices]
+            if claim.parent:  # a booking may have begun on top of its parent
+                present = [c for c in present if not c.is_booking or c.id in claim.ancestors]
             assert present or request.max_used or uuid not in self.intruded
             check_neighbours(claim, present)
         assert self.within_quota(claim, len(uuids)), "over quota"
@@ -123,6 +136,10 @@ class Audit:
         if not self.within_quota(claim, fewest):
             assert victims is None, "it preempts for more than its quota"
             self.seen["over quota"] += 1
+            if claim.wait.victims:  # a booking of its user's has begun since it named them
+                self.keepers = (
+                    dict.fromkeys(self.in_service(claim), (claim, math.inf)) | self.keepers
+                )
             return
         is_held = self.decision.held_back.get(claim.id) == BY_QUOTA
         if is_held and not self.leaves_kept_quota(claim, fewest):
@@ -130,7 +147,9 @@ class Audit:
             self.seen["quota kept from it"] += 1
             return
         reach = self.usable(claim, self.in_service(claim), {holder.id for holder in self.held})
-        unkept = reach - self.keepers.keys()
+        booked = self.booked_cards(claim)
+        self.seen["held back by a booking"] += bool(booked & reach)
+        unkept = reach - self.keepers.keys() - booked
         surely_unkept = unkept.difference(*(cards for _, cards in self.preemptors))
         assert not self.fits(claim, surely_unkept), "it waits for nothing"
         if self.fits(claim, reach):
@@ -138,11 +157,14 @@ class Audit:
 
         cards = reach if claim.also_holds else unkept
         if victims is None:
-            enough = self.fits(claim, surely_unkept, self.endable(claim))
+            slowest = max((c.request.kill_after for c in self.held), default=0)
+            soon = (b for b in self.host.booked if self.now + slowest + stay_of(claim) > b.since)
+            in_time = surely_unkept.difference(*(booking.devices for booking in soon))
+            enough = self.fits(claim, in_time, self.endable(claim))
             assert not enough, "it could have preempted"
         else:
             assert self.fits(claim, cards, victims), "its victims end in vain"
-            if not self.preemptors and not claim.also_holds:
+            if not self.preemptors and not claim.also_holds and not self.host.booked:
                 self.check_victims(claim, cards, victims)
             if not claim.wait.is_offered:
                 self.preemptors.append((claim, cards))
@@ -153,7 +175,14 @@ class Audit:
         keeps = claim.wait.may_keep and not claim.request.preemptible
         if claim.wait.victims or (keeps and self.is_overdue(claim) and len(reach) >= fewest):
             could_start = math.inf if claim.wait.victims else self.could_start(claim, reach)
-            self.keepers = dict.fromkeys(reach, (claim, could_start)) | self.keepers
+            kept = reach if claim.wait.victims else reach - booked
+            self.keepers = dict.fromkeys(kept, (claim, could_start)) | self.keepers
+
+    def booked_cards(self, claim, start=0):
+        """The cards that have a booking while the request, started then, could be running."""
+        start = max(start, self.now)
+        met = (b for b in self.host.booked if start < b.until and start + stay_of(claim) > b.since)
+        return {uuid for booking in met for uuid in booking.devices}
 
     def check_victims(self, claim, cards, victims):
         for spared in victims:
@@ -176,8 +205,9 @@ class Audit:
         """The first moment at which a waiter fits, if every holder stays as long as it may."""
         endable = self.endable(claim)
         ends = {c.id: 0 if c.id in endable else self.gone_by(c) for c in self.held}
-        for moment in sorted({0, *ends.values()}):
-            if self.fits(claim, cards, {key for key, end in ends.items() if end <= moment}, False):
+        for moment in sorted({0, *ends.values(), *(b.until for b in self.host.booked)}):
+            gone = {key for key, end in ends.items() if end <= moment}
+            if self.fits(claim, cards - self.booked_cards(claim, moment), gone, False):
                 return moment
         return math.inf
 
@@ -225,11 +255,14 @@ class Audit:
 
     def within_quota(self, claim, count, kept=0):
         limit = self.rules.max_gpus(claim.user)
-        exempt = limit is None or claim.parent or claim.request.preemptible
+        exempt = limit is None or not self.is_charged(claim)
         return exempt or self.usage[claim.user] + gpus_of(claim, count) + kept <= limit + 1e-6
 
+    def is_charged(self, claim):
+        return not (claim.parent or claim.request.preemptible or claim.user in self.host.at_home)
+
     def charge(self, claim, count):
-        if not claim.parent and not claim.request.preemptible:
+        if self.is_charged(claim):
             self.usage[claim.user] += gpus_of(claim, count)
 
 

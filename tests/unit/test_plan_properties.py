@@ -6,6 +6,7 @@ history to see. Hypothesis draws only the seeds, since drawing each choice costs
 
 import math
 from collections import Counter
+from random import Random
 
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -57,6 +58,8 @@ def some(random, choices, **fixed):
 def history(random, seen):
     """Yields a host after each of its random events."""
     host = Host(some(random, RULES), seen)
+    host.at_home = random.choice([set(), set(), set(), {"user1"}])
+    bookings = random.choice([0, 0, 0.15, 0.3])
     # The first few requests are small and alike, or a host full of such jobs would be rare.
     habit = random.choice([{}, {"share": "30G"}, {"preemptible": True}, {"time_limit": "1h"}])
     for _ in range(random.randrange(6)):
@@ -66,7 +69,10 @@ def history(random, seen):
         options, pick, dice = some(random, OPTIONS), random.randrange(60), random.random()
         if len(host.waiting) >= LONGEST_QUEUE:
             host.give_up(pick)
-        if dice < 0.5:
+        if random.random() < bookings:
+            times = random.choice([0, 20, 100, 700, 5000]), random.choice([30, 300, 4000])
+            host.book(options["user"], random.randint(1, 4), *times, is_admin=pick < 15)
+        elif dice < 0.5:
             allowed = random.sample(GPUS, random.choice([1, 2, 3, 4, 4, 4, 4]))
             host.arrive(options, allowed, **random.choice(KINDS))
         elif dice < 0.62:
@@ -86,7 +92,7 @@ def rare(seen, *events):
 def test_every_plan_keeps_every_promise():
     seen = Counter()
 
-    @for_seeds(300)
+    @for_seeds(400)
     def check(random):
         for host in history(random, seen):
             if random.random() < 0.7:
@@ -98,6 +104,8 @@ def test_every_plan_keeps_every_promise():
         *("backfill", "preemptible filler", "kept from it"),
         *("preemption", "several victims", "older job spared", "offered job could preempt"),
         *("over quota", "promoted", "shadowed across users"),
+        *("held back by a booking", "used booked cards", "preemptible on booked cards"),
+        *("booking would overlap", "booking would delay", "cut short"),
     )
 
 
@@ -142,6 +150,61 @@ def test_nobody_starves_under_an_endless_stream(random):
     while starved.id not in host.started:
         assert (minute := minute + 1) <= 5 * 10 + 3, "it starved"
         pass_a_minute()
+
+
+def test_nothing_that_starts_after_a_booking_is_made_delays_it():
+    """The model host checks that as each booking begins. Here nearly all of them do."""
+    seen = Counter()
+
+    @for_seeds(60)
+    def check(random):
+        host = Host(some(random, RULES), seen)
+        for _ in range(30):
+            options = some(random, OPTIONS, time_limit=random.choice([None, 30, 100, 400]))
+            if len(host.waiting) >= LONGEST_QUEUE:
+                host.give_up(0)
+            if (dice := random.random()) < 0.25:
+                times = random.uniform(0, 900), random.uniform(10, 500)
+                host.book(options["user"], random.randint(1, 4), *times, is_admin=dice < 0.1)
+            elif dice < 0.5:
+                host.nest(options, random.randrange(60))
+            else:
+                host.arrive(options, runs_for=random.choice([200, 2000]), **random.choice(KINDS))
+            host.run_until(host.now + random.uniform(0, 120))
+
+    check()
+    assert not rare(seen, "used booked cards", "preemptible on booked cards", "cut short")
+
+
+def test_nobody_starves_behind_the_bookings_of_users_who_are_not_admins():
+    seen, ahead, longest = Counter(), 1200, 600
+
+    def minutes_waited(random, is_admin):
+        """Under a booker who takes every slot that can be had, and fills it with long jobs."""
+        host = Host({"hold_after": "300"}, seen)
+        count, starved = random.choice([1, 2, 4]), None
+        for minute in range(120):
+            for begins_in in range(0, ahead, 300):
+                if made := host.book("user2", count, begins_in, longest, is_admin):
+                    cards = [device for device in GPUS if device.uuid in made.devices]
+                    host.arrive({"user": "user2"}, cards, (made.id,), runs_for=longest)
+            if minute == 5:
+                limit = random.choice([None, 400, 7200])
+                asked = {"n": random.choice([1, 3, 4]), "time_limit": limit}
+                starved = host.arrive(some(random, {}, user="user1", **asked))
+            host.run_until(host.now + 60)
+            if starved and starved.id in host.started:
+                return minute - 5
+        return math.inf
+
+    @for_seeds(15)
+    def check(random):
+        # The last booking is made as it becomes overdue, and a job in that may outlast it.
+        assert minutes_waited(random, is_admin=False) <= (300 + ahead + 2 * longest) / 60 + 1
+
+    check()
+    assert not rare(seen, "booking would delay")
+    assert minutes_waited(Random(1), is_admin=True) == math.inf, "the booker is too mild to tell"
 
 
 def test_backfill_never_delays_a_keeper():

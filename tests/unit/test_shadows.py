@@ -19,7 +19,7 @@ from admit.planner.plan import plan
 from admit.planner.selection import eligible
 from admit.planner.shadows import front, shadows
 from admit.util.units import GIB
-from support.plain import gpu, holder, waiter
+from support.plain import booking, gpu, holder, waiter
 
 OPTIONS = {
     "n": [2, "1-2", "all", "1-all"],
@@ -89,14 +89,14 @@ def situations(pairs_of_uses):
                 yield devices, [*held, keeper], policy
 
 
-def count_leaders_served(pair, cases):
+def count_leaders_served(pair, cases, booked=()):
     """Check that where one waiter dozes behind the other, it could neither start nor preempt."""
     earlier, later = queue.in_order(pair, Policy(), NOW)
     if not shadows(earlier, later):
         return 0
     served = 0
     for devices, others, policy in cases:
-        found = plan(devices, [*others, *pair], policy, NOW)
+        found = plan(devices, [*others, *pair], policy, NOW, booked)
         active = {*found.grants, *found.victims}
         held_back = found.held_back.get(earlier.id)
         if shadows(earlier.changed(held_back=held_back), later) and found.queue[-1] is later:
@@ -138,6 +138,19 @@ def test_no_waiter_could_backfill_or_preempt_while_one_that_shadows_it_cannot(us
         later = waiter(TWO, user, NOW - 1, **later_options).changed(**later_fields)
         served += count_leaders_served((earlier, later), cases)
     assert served
+
+
+@pytest.mark.parametrize("begins_in", [20, 70, 2000])
+def test_no_waiter_could_start_before_a_booking_while_one_that_shadows_it_cannot(begins_in):
+    uses = itertools.product(["free", "preemptible"], ["free", "held"])
+    cases, served = [case for case in situations(uses) if not case[2].values], 0
+    kinds = [*KINDS, ({"time_limit": "1h"}, {}), ({"time_limit": "1h"}, {"kind": RESERVATION})]
+    booked = [booking(TWO, NOW + begins_in, NOW + 9000)]
+    for (options, fields), (later_options, later_fields) in itertools.product(kinds, repeat=2):
+        earlier = waiter(TWO, "user1", NOW - 2, **options).changed(**fields)
+        later = waiter(TWO, "user2", NOW - 1, **later_options).changed(**later_fields)
+        served += count_leaders_served((earlier, later), cases, booked)
+    assert served or begins_in < 30
 
 
 def test_the_front_is_whoever_no_responsive_waiter_shadows():
