@@ -53,6 +53,8 @@ class Settings:
     on_start: str | None = None
     on_end: str | None = None
     exporter_password: str | None = field(default=None, repr=False)
+    invited_by: str | None = None
+    """The account whose invitation the user has confirmed, and whose new passwords they follow."""
     url_is_from_file: bool = field(default=False, compare=False)
     """Not a setting: whether a later reading of the config files could give a newer `redis_url`."""
 
@@ -97,7 +99,7 @@ def load_settings(warn: Say | None = None, /, **flags: object) -> Settings:
 def as_variables(settings: Settings) -> dict[str, str]:
     """The variables that give a process of admit's own these settings, in whatever folder."""
     variables = {}
-    left_out = {"exporter_password", *(["redis_url"] if settings.url_is_from_file else [])}
+    left_out = {"exporter_password", "invited_by", *["redis_url"] * settings.url_is_from_file}
     for key in PARSERS.keys() - left_out:
         value = getattr(settings, key)
         if isinstance(value, float):
@@ -108,6 +110,11 @@ def as_variables(settings: Settings) -> dict[str, str]:
             value = os.path.abspath(value)
         variables[f"ADMIT_{key.upper()}"] = str(value or "")
     return variables
+
+
+def settings_in(path: Path) -> dict[str, str]:
+    """What one config file sets, as text, whatever the variables and flags say."""
+    return {key: str(value).strip() for key, (_, value) in _from_file(path, None).items()}
 
 
 def _from_file(path: Path, warn: Say | None) -> dict[str, tuple[str, object]]:
@@ -245,4 +252,5 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "on_start": _command,
     "on_end": _command,
     "exporter_password": str,
+    "invited_by": str,
 }

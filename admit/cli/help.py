@@ -8,7 +8,7 @@ _COMMON = (
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )
-_FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup"
+_FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup", "invite"
 COMMANDS = (
     *("run", "submit", "jobs", "logs", "wait", "retry", "update", "diff", "status", "sweep"),
     *(
@@ -18,6 +18,7 @@ COMMANDS = (
         "release",
         "cancel",
         *_FOR_ADMINS,
+        "join",
         "doctor",
         "demo",
         "completion",

@@ -14,7 +14,7 @@ import click
 import admit
 from admit.cli.help import COMMANDS, CommandsFirst
 from admit.cli.options import setting_options
-from admit.errors import AdmitError, BadRequest
+from admit.errors import AdmitError, BadRequest, PasswordRefused
 from admit.job.signals import Interrupted, exit_as
 from admit.util.speech import say_last, speaker
 
@@ -30,7 +30,7 @@ class _LazyGroup(CommandsFirst):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in (*COMMANDS, "_remote", "_part", "_attach"):
+        if cmd_name not in (*COMMANDS, "_remote", "_part", "_attach", "_password"):
             from admit.batch.slurm.hints import FOR_COMMANDS
 
             hint = FOR_COMMANDS.get(_OTHERS_WORDS.get(cmd_name, cmd_name))
@@ -91,11 +91,24 @@ def _misuse(error: click.UsageError) -> str:
     return f"{' '.join(error.format_message().split()).rstrip('.')}; see `{command} --help`"
 
 
+def _with_way_to_join(error: PasswordRefused) -> str:
+    from admit.machine.machine import Machine
+    from admit.settings import load_settings
+
+    with contextlib.suppress(AdmitError):
+        if way := Machine(load_settings()).way_to_join():
+            return f"{error}, or {way}"
+    return str(error)
+
+
 def _run() -> int:
     try:
         status = cli.main(prog_name="admit", standalone_mode=False) or 0
         sys.stdout.flush()
         return int(status)
+    except PasswordRefused as error:
+        say_last(_with_way_to_join(error))
+        return error.exit_status
     except AdmitError as error:
         say_last(str(error))
         return error.exit_status

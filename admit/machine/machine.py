@@ -1,9 +1,11 @@
 """This host's handles: on its devices, its claim folder and, if one is set, its Redis."""
 
+import contextlib
 import functools
 import importlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.claims.folder import ClaimFolder
@@ -129,14 +131,34 @@ class Machine:
 
     @functools.cached_property
     def connection(self) -> "Connection":
-        if not self.settings.redis_url:
-            raise ConfigError("this needs Redis", "run `admit server`, or set ADMIT_REDIS_URL")
+        from admit.machine.invitations import followed_url
+
+        warnings: list[str] = []
+        if not (url := followed_url(self.settings, warnings.append)):
+            fix = self.way_to_join() or "run `admit server`, or set ADMIT_REDIS_URL"
+            raise ConfigError("this needs Redis", fix)
         from admit.store.connection import Connection
 
-        def current_url() -> str | None:
-            return load_settings().redis_url if self.settings.url_is_from_file else None
+        connection = Connection(url, self.settings.namespace, self.url_in_files)
+        for warning in warnings:
+            with contextlib.suppress(StoreError):  # once the password has ended, the error says it
+                connection.call("PING")
+                self.say(warning)
+        return connection
 
-        return Connection(self.settings.redis_url, self.settings.namespace, current_url)
+    def url_in_files(self) -> str | None:
+        """`redis_url` as it is now, unless a variable or a flag gave it."""
+        from admit.machine.invitations import followed_url
+
+        if not self.settings.url_is_from_file:
+            return None
+        return followed_url(replace(load_settings(), lasting_dir=self.settings.lasting_folder))
+
+    def way_to_join(self) -> str | None:
+        """The fix for a user who lacks a pool or its password, if this host has an invitation."""
+        from admit.machine.invitations import read_invitations
+
+        return "run `admit join`" if read_invitations(self.settings) else None
 
     @functools.cached_property
     def leases(self) -> "Leases":

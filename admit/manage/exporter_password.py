@@ -17,8 +17,17 @@ from admit.util.files import read_small_text, write_private
 def exporter_passwords(settings: Settings) -> list[str]:
     """Those that are accepted. The first is the one to give to Prometheus."""
     of_redis = parse_url(settings.redis_url).login_password if settings.redis_url else None
-    derived = of_redis and hashlib.sha256(f"exporter:{of_redis}".encode()).hexdigest()[:32]
+    derived = of_redis and derived_from(of_redis)
     return [password for password in (derived, settings.exporter_password) if password]
+
+
+def derived_from(pools_password: str) -> str:
+    return hashlib.sha256(f"exporter:{pools_password}".encode()).hexdigest()[:32]
+
+
+def login_token(password: bytes) -> str:
+    """Stands for a password in a cookie, which a browser also sends to the host's other ports."""
+    return hashlib.sha256(b"cookie:" + password).hexdigest()
 
 
 def with_exporter_password(settings: Settings) -> Settings:

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import functools
-import json
 import os
 import re
 import secrets
@@ -13,15 +12,18 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 import psutil
 
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
-from admit.settings import Settings, user_config
+from admit.manage.old_passwords import read_old_passwords
+from admit.settings import Settings, as_variables, settings_in, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
 from admit.store.registry import Registry
+from admit.util import spawning
 from admit.util.address import (
     LOOPBACK,
     Address,
@@ -30,7 +32,9 @@ from admit.util.address import (
     parse_address,
     reached_from_here,
 )
+from admit.util.config_lines import set_values
 from admit.util.files import os_error_as, read_small_text, write_private
+from admit.util.programs import PASSWORD_TIMER, python_command
 from admit.util.users import current_user
 
 DEFAULT_PORT = 19379
@@ -54,18 +58,23 @@ class Server:
     """
 
     def __init__(self, settings: Settings, address: Address | None = None) -> None:
-        # A home folder may be shared between machines.
-        self.folder = settings.state_dir / f"server-{quote(os.uname().nodename, safe='')}"
+        self.folder = self.folder_for(settings)
         self.log = self.folder / "redis.log"
         self._config = self.folder / "redis.conf"
         text = read_small_text(self._config) or ""
         earlier = dict(re.findall(r"^(user operator on|\w+) >?(\S+)", text, re.M))
-        self._namespace = settings.namespace
+        self._settings = settings
         self._operators_password = earlier.get("user operator on")
-        self._password = earlier.get("requirepass") or secrets.token_hex(24)
+        self.password = earlier.get("requirepass") or secrets.token_hex(24)
         last = Address(earlier.get("bind", LOOPBACK), int(earlier.get("port", DEFAULT_PORT)))
         self.address = address or last
         self.is_configured = bool(earlier)
+        self.has_operator = bool(self._operators_password)
+
+    @staticmethod
+    def folder_for(settings: Settings) -> Path:
+        # A home folder may be shared between machines.
+        return settings.state_dir / f"server-{quote(os.uname().nodename, safe='')}"
 
     @functools.cached_property
     def url(self) -> str:
@@ -74,7 +83,8 @@ class Server:
 
     def made(self, url: str) -> bool:
         """Whether the URL is one that this server has given out."""
-        return self._password in url
+        old = (one.password for one in read_old_passwords(self.folder))
+        return any(password in url for password in (self.password, *old))
 
     def configure(self) -> None:
         """Save the password and the address for the next start."""
@@ -105,19 +115,26 @@ class Server:
         try:
             self._wait_until_ready(process)
             self._set_up_pool()
+            if detach and any(one.until for one in read_old_passwords(self.folder)):
+                self.start_password_timer()
         except BaseException:
             stop_process(process)
             raise
         return process
 
+    def start_password_timer(self) -> None:
+        """Leave a process that ends the old passwords on time, and then exits."""
+        variables = as_variables(replace(self._settings, redis_url=None))
+        spawning.detach(python_command(PASSWORD_TIMER), env=os.environ | variables)
+
     def stop(self) -> bool:
         """Stop one that runs in the background, and say whether there was one."""
-        if not self._is_running():
+        if not self.is_running():
             return False
         with contextlib.suppress(StoreDown):  # it closes the connection instead of answering
-            self._connect().call("SHUTDOWN")
+            self.connect().call("SHUTDOWN")
         deadline = time.monotonic() + _START_SECONDS
-        while self._is_running():
+        while self.is_running():
             if time.monotonic() > deadline:
                 raise AdmitError("Redis has not stopped", f"see {self.log}")
             time.sleep(0.02)
@@ -125,41 +142,44 @@ class Server:
 
     def save_url(self) -> bool:
         """Put the URL in the user's config. Another URL is kept as a comment, and True returned."""
-        line = f"redis_url = {json.dumps(self.url)}"
-        lines = (read_small_text(user_config()) or "").splitlines()
-        kept, replaced = [], False
-        for old in lines:
-            if not re.match(r"""\s*["']?redis[_-]url["']?\s*=""", old, re.IGNORECASE):
-                kept.append(old)
-            elif self._password not in old:
-                kept.append(f"# {old}")
-                replaced = True
-        write_private(user_config(), "\n".join([*kept, line, ""]))
-        return replaced
+        is_own = self.made(settings_in(user_config()).get("redis_url", ""))
+        values = {"redis_url": self.url, "invited_by": None}
+        return set_values(user_config(), values, ["invited_by", *["redis_url"] * is_own])
 
     def who_is_admin(self) -> str:
-        with contextlib.closing(self._connect()) as connection:
+        with contextlib.closing(self.connect()) as connection:
             admins = Registry(connection).policy().admins or [current_user()]
         return (
             f"the pool's admins, who alone may set rules, drain and end others' work, are "
             f"{', '.join(admins)}; `admit policy set admins` changes that"
         )
 
-    def _url(self, host: str, login: str | None = None) -> str:
-        return f"redis://{login or f':{self._password}'}@{Address(host, self.address.port)}/0"
-
-    def _connect(self) -> Connection:
+    def connect(self) -> Connection:
         """As the operator, if the server's settings have one. Else its one user has every right."""
         login = self._operators_password and f"operator:{self._operators_password}"
-        return Connection(self._url(reached_from_here(self.address).host, login), self._namespace)
+        return Connection(
+            self._url(reached_from_here(self.address).host, login), self._settings.namespace
+        )
+
+    def is_running(self) -> bool:
+        if (lock := self._lock()) is not None:
+            os.close(lock)
+        return lock is None
+
+    def _url(self, host: str, login: str | None = None) -> str:
+        return f"redis://{login or f':{self.password}'}@{Address(host, self.address.port)}/0"
 
     def _configuration(self) -> str:
+        old = [one for one in read_old_passwords(self.folder) if one.works_at(time.time())]
+        rules = "".join(f" >{one.password}" for one in old)
+        both = f"user default on >{self.password}{rules} ~* &* +@all\n" if old else ""
         return (
             "# Written by `admit server` at each start.\n"
             f"bind {self.address.host}\n"
             f"port {self.address.port}\n"
-            f"requirepass {self._password}\n"
+            f"requirepass {self.password}\n"
             f"user operator on >{self._operators_password} ~* &* +@all\n"
+            f"{both}"
             "appendonly yes\n"
             "appendfsync everysec\n"
             'save ""\n'
@@ -179,11 +199,6 @@ class Server:
             return None
         return descriptor
 
-    def _is_running(self) -> bool:
-        if (lock := self._lock()) is not None:
-            os.close(lock)
-        return lock is None
-
     def _set_up_pool(self) -> None:
         """Leave the pool's URL only the rights that admit needs, and see that it has an admin.
 
@@ -191,13 +206,13 @@ class Server:
         """
         rules = re.search(r"^user admit on (.*?)\n\n", _RULES.read_text(), re.M | re.S)
         assert rules
-        with contextlib.closing(self._connect()) as connection:
+        with contextlib.closing(self.connect()) as connection:
             connection.call("ACL", "SETUSER", "default", "resetkeys", *rules[1].split())
             Registry(connection).claim_admins()
 
     def _wait_until_ready(self, process: "subprocess.Popen[bytes]") -> None:
         deadline = time.monotonic() + _START_SECONDS
-        with contextlib.closing(self._connect()) as connection:
+        with contextlib.closing(self.connect()) as connection:
             while process.poll() is None and time.monotonic() < deadline:
                 with contextlib.suppress(StoreError):
                     connection.call("PING")

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 from admit.errors import ConfigError
 
@@ -30,6 +30,29 @@ class RedisUrl:
         parts = urlsplit(self.text)
         in_path = parts.path.strip("/") if parts.scheme != "unix" else ""
         return parse_qs(parts.query).get("db", [in_path or "0"])[0]
+
+    @property
+    def user(self) -> str:
+        return unquote(urlsplit(self.text).username or "")
+
+    @property
+    def options(self) -> dict[str, list[str]]:
+        return parse_qs(urlsplit(self.text).query)
+
+    @property
+    def without_password(self) -> str:
+        """Safe to show. It is the same for two URLs only if they differ in nothing else."""
+        scheme = SENTINEL if self.sentinels else urlsplit(self.text).scheme
+        user = f"{quote(self.user, safe='')}@" if self.user else ""
+        options = {k: v for k, v in sorted(self.options.items()) if not k.endswith("password")}
+        database = "" if scheme == "unix" else f"/{quote(self.database)}"
+        query = f"?{urlencode(options, doseq=True, safe='/')}" if options else ""
+        return f"{scheme}://{user}{self.address}{database}{query}"
+
+    def with_password(self, password: str) -> str:
+        """The text of a URL for one server, with another password."""
+        old = re.escape(self.login_password)
+        return re.sub(rf"(?<=:){old}(?=@)|(?<=password=){old}", password, self.text, count=1)
 
 
 def parse_url(text: str) -> RedisUrl:

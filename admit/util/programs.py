@@ -10,6 +10,7 @@ from admit import release
 ADMIT = "admit.cli.main"
 NVML_HELPER = "admit.gpu.helper"
 TAKEOVER = "admit.job.takeover"
+PASSWORD_TIMER = "admit.manage.password_timer"
 RESERVATION_WATCHER = "admit.manage.reservation_watcher"
 RUNNER = "admit.batch.runner.main"
 SLURM_PROGRAMS = "admit.batch.slurm.programs"
@@ -50,5 +51,5 @@ def is_own_program(command: Sequence[str]) -> bool:
     return any(
         name == word or f"import {name} as m;" in word
         for word in command[:6]
-        for name in (NVML_HELPER, TAKEOVER, RESERVATION_WATCHER, RUNNER, STAND_IN)
+        for name in (NVML_HELPER, TAKEOVER, PASSWORD_TIMER, RESERVATION_WATCHER, RUNNER, STAND_IN)
     )

@@ -1,5 +1,6 @@
 """The `admit-exporter` command."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -11,7 +12,7 @@ import click
 
 import admit
 from admit.errors import AdmitError
-from admit.settings import load_settings
+from admit.settings import Settings, load_settings
 from admit.util.address import is_loopback
 from admit.util.declare import flag, option
 from admit.util.parsing import named
@@ -97,6 +98,7 @@ def cli(
         due = time.monotonic()
         exporter.cycle()  # early scrapes wait in the backlog, and so get a whole snapshot
         start_thread("server", lambda: server.serve_forever(poll_interval=3600))
+        start_thread("invitation", lambda: _keep_invitation_current(settings, options.interval))
         simulated = " (simulated GPUs)" if settings.simulate else ""
         and_page = f" and the page at {server.url}/" if page else ""
         _log.info("serving %s/metrics%s%s", server.url, simulated, and_page)
@@ -108,6 +110,16 @@ def cli(
     finally:
         logging.disable()  # the sources would report their helper's end as a fault
         exporter.close()
+
+
+def _keep_invitation_current(settings: Settings, interval: float) -> NoReturn:
+    """With a shared home, this gives a new password to a host that SSH has not reached."""
+    from admit.manage.inviting import renew
+
+    while True:
+        with contextlib.suppress(AdmitError, OSError):
+            renew(settings)
+        time.sleep(interval)
 
 
 class _Stop(BaseException):

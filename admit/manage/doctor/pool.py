@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import replace
 
-from admit.errors import DriverError, StoreDown, StoreError
+from admit.errors import DriverError, PasswordRefused, StoreDown, StoreError
 from admit.machine.machine import Machine
 from admit.manage.doctor.findings import OK, PROBLEM, WARNING, Findings
 from admit.model.claim import Claim
@@ -15,6 +15,7 @@ from admit.util.users import current_user
 from admit.views.fleet import namesakes
 
 _LARGEST_CLOCK_ERROR = 5.0
+_TIMERS_DELAY = 10.0
 # Redis 7 replays its append-only file with the default user's rights. So does Valkey, which gives
 # its `redis_version` as 7.2.4.
 _REPLAYS_AS_DEFAULT = "7."
@@ -23,7 +24,10 @@ _SAFE_RULE = "`user default off ~* &* +@all`"
 
 def check_pool(machine: Machine) -> Findings:
     if not machine.has_redis:
-        yield OK, "not set, so this host stands alone; `admit server` joins several"
+        if way := machine.way_to_join():
+            yield WARNING, f"not set, though a pool is published on this host; {way}"
+        else:
+            yield OK, "not set, so this host stands alone; `admit server` joins several"
         return
     from admit.store.connection import OLDEST_REDIS
 
@@ -32,6 +36,10 @@ def check_pool(machine: Machine) -> Findings:
         connection.call("PING")
     except StoreDown as outage:
         yield PROBLEM, f"{outage}; {_outage_remedy(machine)}"
+        return
+    except PasswordRefused as error:
+        way = machine.way_to_join()
+        yield PROBLEM, f"{error}, or {way}" if way else str(error)
         return
     info = {}
     with contextlib.suppress(StoreError):  # an ACL may forbid it
@@ -53,6 +61,7 @@ def check_pool(machine: Machine) -> Findings:
     else:
         at_risk = str(info.get("redis_version")).startswith(_REPLAYS_AS_DEFAULT)
         yield from _check_default_user(machine, at_risk)
+    yield from _check_old_passwords(machine)
     if abs(error_seconds := connection.now() - time.time()) > _LARGEST_CLOCK_ERROR:
         yield WARNING, f"its clock is {error_seconds:+.0f} s from this host's; turn on NTP on both"
     with contextlib.suppress(DriverError):
@@ -71,6 +80,17 @@ def _outage_remedy(machine: Machine) -> str:
     if Server(machine.settings).made(machine.settings.redis_url or ""):
         return "it is yours, so start it again with `admit server --detach`"
     return "ask whoever runs it to start it again, or correct redis_url if it has moved"
+
+
+def _check_old_passwords(machine: Machine) -> Findings:
+    """For the user of `admit server`, whose timer for an old password may have been killed."""
+    from admit.manage.old_passwords import read_old_passwords
+    from admit.manage.redis_server import Server
+
+    old = read_old_passwords(Server.folder_for(machine.settings))
+    if any(one.is_overdue(time.time() - _TIMERS_DELAY) for one in old):
+        fix = "run `admit server --end-old-password`"
+        yield PROBLEM, f"your server's old password should have ended, and has not; {fix}"
 
 
 def _check_default_user(machine: Machine, at_risk: bool) -> Findings:
