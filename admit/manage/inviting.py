@@ -19,7 +19,6 @@ from admit.settings import SYSTEM_CONFIG, Settings, settings_in, user_config
 from admit.store.connection import Connection
 from admit.store.registry import Registry
 from admit.util import records
-from admit.util.address import is_loopback
 from admit.util.files import os_error_as, write_private
 from admit.util.ids import new_id
 from admit.util.users import current_user, user_name
@@ -62,19 +61,21 @@ def withdraw(settings: Settings) -> bool:
 def publish_for_lab(settings: Settings, servers: bool) -> str | None:
     """Publish the pool, if `admit setup --user` has set this host up for a lab.
 
-    Returns the line to say. `servers` is that command's flag.
+    Returns the line to say. `servers` is that command's flag. Without it, an `admit server` on
+    this machine may be for its user alone.
     """
     url = settings_in(user_config()).get("redis_url")
     if not url or url == settings_in(SYSTEM_CONFIG).get("redis_url"):
         return None
-    server = Server(settings)
-    is_for_one = server.made(url) and (is_loopback(server.address.host) or not settings.hosts)
-    is_private = is_for_one and not servers and not _own_files(settings)
+    is_published = bool((own := _own_invitation(settings)) and own.is_for(url))
+    is_private = Server(settings).made(url) and not servers and not is_published
     if is_private or _withdrawal(settings).exists():
         return "this host's other accounts are not invited to the pool; `admit invite` does that"
     try:
         return publish(replace(settings, redis_url=url))
     except AdmitError as error:
+        if is_published:
+            return f"your invitation to this host's users stays as it was, since {error.cause}"
         return f"you have not invited this host's users ({error.cause}); `admit invite` does that"
 
 

@@ -145,15 +145,17 @@ def test_the_operators_password_is_never_published(host):
     assert not list(host.lasting_dir.glob("*.invitation"))
 
 
-def test_setup_publishes_a_labs_pool_and_not_a_private_or_withdrawn_one(host, monkeypatch):
+def test_setup_publishes_a_labs_pool_and_not_a_private_or_withdrawn_one(host, redis, monkeypatch):
+    host.admit("invite", env={"ADMIT_REDIS_URL": redis.url})  # to another pool
     host.admit("server", "--detach", "--listen", free_port())
     monkeypatch.delenv("ADMIT_REDIS_URL", raising=False)
     for name, value in host.env.items():
         monkeypatch.setenv(name, value)
 
     def publishes(servers):
-        said = publish_for_lab(load_settings(), servers)
-        assert ("every account" in said) == bool(list(host.lasting_dir.glob("*.invitation")))
+        said = publish_for_lab(settings := load_settings(), servers)
+        published = "".join(path.read_text() for path in host.lasting_dir.glob("*.invitation"))
+        assert ("every account" in said) == (settings.redis_url in published)
         return "every account" in said
 
     assert not publishes(servers=False)

@@ -146,6 +146,7 @@ def test_it_changes_under_running_and_queued_jobs_with_no_alert(head, make_host,
 @pytest.mark.parametrize("how", [["--detach"], []], ids=["detached", "as a unit"])
 def test_the_old_password_ends_on_time_across_a_restart(head, how):
     head.admit("server", "--detach", "--listen", free_port())
+    head.admit("policy", "set", "max_gpus", "3")
     urls = [url_of(head)]
     for overlap in "5s", "1h":
         head.admit("server", "--new-password", "--overlap", overlap)
@@ -154,6 +155,7 @@ def test_the_old_password_ends_on_time_across_a_restart(head, how):
     kill(timers(head))
     head.start("server", *how).says("Redis listens")
     assert list(map(works, urls)) == [True, True, True]
+    assert '"max_gpus": 3' in head.admit("policy", "show", "--json").out
     until(lambda: not works(urls[0]))
     assert list(map(works, urls)) == [False, True, True]
     head.admit("server", "--new-password", "--overlap", "0")

@@ -27,7 +27,8 @@ def require_same_pool(machine: Machine, question: records.Record) -> None:
         cause = f"you are {current_user()} there, and {question['user']} here"
         raise ConfigError(cause, "use one account name on all hosts")
     if not machine.has_redis:
-        raise ConfigError("it has no redis_url in a login by SSH", fix)
+        way = machine.way_to_join()
+        raise ConfigError("it has no redis_url in a login by SSH", f"{way} there" if way else fix)
     if question["namespace"] != machine.namespace:
         raise ConfigError(f"it is in the namespace {quoted(machine.namespace)}", fix)
     try:
