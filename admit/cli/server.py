@@ -143,16 +143,15 @@ def _new_password(overlap: float) -> int:
 
 
 def _send_again(typed: str) -> int:
-    from admit.batch.commands.submission import hosts_meant
     from admit.manage.new_password import running_server
     from admit.settings import parse_hosts
     from admit.util.parsing import named
 
     settings = open_machine().settings
-    if not named("--send-password", parse_hosts, typed):
+    if not (hosts := named("--send-password", parse_hosts, typed)):
         raise BadRequest("--send-password: the list is empty", "write node1,node2 or any")
     running_server(settings)
-    return _send(settings, hosts_meant(settings, [typed]))
+    return _send(settings, settings.hosts if typed.strip().lower() == "any" else hosts)
 
 
 def _send(settings: "Settings", hosts: Sequence[str]) -> int:
