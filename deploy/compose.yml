@@ -6,6 +6,7 @@
 #
 # Redis and Grafana ask for a password. The other two have none, so they stay on loopback.
 # Docker's ports bypass the host's firewall, so ADMIT_BIND has no default.
+# Alerts link to Grafana at that address, unless deploy/.env has ADMIT_GRAFANA=URL.
 name: admit
 
 x-service: &service
@@ -35,6 +36,9 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
+      - --web.external-url=http://127.0.0.1:9090 # else links have the container's name
+    environment:
+      ADMIT_GRAFANA: "${ADMIT_GRAFANA:-http://${ADMIT_BIND}:3000}"
     ports: ["127.0.0.1:9090:9090"]
     secrets: [exporter.password]
     volumes:
@@ -49,6 +53,7 @@ services:
       - --config.file=/etc/alertmanager/alertmanager.yml
       - --storage.path=/alertmanager
       - --cluster.listen-address=
+      - --web.external-url=http://127.0.0.1:9093
     ports: ["127.0.0.1:9093:9093"]
     volumes:
       - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro

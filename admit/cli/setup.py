@@ -10,6 +10,7 @@ from admit.util.text import printable
 
 if TYPE_CHECKING:
     from admit.manage.setup.choices import Choices
+    from admit.manage.setup.services import Service
 
 
 @command("Set up dashboards and alerts, and services that start at boot.")
@@ -38,6 +39,7 @@ def setup(
     """Write the settings of Prometheus, Alertmanager and Grafana, for the machines in `hosts`.
 
     With --user, start this machine's exporter or servers, now and at each boot, without root.
+    The exit status is 125 if one of them does not start.
 
     Run it again after an upgrade or a change of `hosts`. It remembers --dir, --listen, --data and
     --public, and replaces no file that you have edited.
@@ -68,19 +70,21 @@ def setup(
             monitoring.write_folder(machine.settings, choices, say)
             monitoring.write_exporter_password(machine.settings, choices)
             choices.remember_for_machine()
-            _print([*_about_receivers(choices), *_about_starting(choices), *_about_use(choices)])
+            _print([*_about_receivers(choices), *_about_starting(choices), *_about_hosts(choices)])
             return 0
         flags = click.get_current_context().meta.get("settings", {})
         chosen = install_services(machine, choices, servers, flags, say)
-    failures = restart_services(machine.settings, chosen, say)
-    if not (failures or choices.is_public) and any(s.name == "exporter" for s in chosen):
-        path = choices.folder / monitoring.EXPORTER_PASSWORD
-        say(f"the page's password, for any user name, is in {path}")
+    running, failures = restart_services(machine.settings, chosen, say)
     for failure in failures:
         say(str(failure))
-    if not failures and any(service.name in MONITORING for service in chosen):
-        _print([*_about_receivers(choices, "`admit setup --user`"), *_about_use(choices)])
-    return AdmitError.exit_status if failures else 0
+    if failures:
+        return AdmitError.exit_status
+    steps = _about_opening(choices, running)
+    if any(service.name in MONITORING for service in running):
+        steps = [*_about_receivers(choices, "`admit setup --user`"), *steps, *_about_hosts(choices)]
+    if steps:
+        _print(steps)
+    return 0
 
 
 def _about_receivers(choices: "Choices", then: str = "") -> list[str]:
@@ -93,31 +97,43 @@ def _about_receivers(choices: "Choices", then: str = "") -> list[str]:
 
 
 def _about_starting(choices: "Choices") -> list[str]:
-    from admit.manage.setup.services import monitoring_services
+    from admit.manage.setup.services import is_installed, monitoring_services
 
+    servers = monitoring_services(choices)
+    port = choices.addresses["exporter"].port
+    missing = ", ".join(service.name for service in servers if not is_installed(service))
     return [
-        "- Start or restart the servers with `admit setup --user --servers`, or yourself:",
-        *(f"    {service.for_shell()}" for service in monitoring_services(choices)),
+        *[f"- Install what is not on PATH: {missing}."] * bool(missing),
+        "- This has started nothing. Run `admit setup --user --servers`, or with no systemd:",
+        *(f"    {service.for_shell()}" for service in servers),
+        "    admit server --detach --listen 0.0.0.0:19379    # unless the pool has a Redis",
+        f"    admit-exporter --listen 0.0.0.0:{port}    # on each GPU host",
     ]
 
 
-def _about_use(choices: "Choices") -> list[str]:
-    import os
-
+def _about_hosts(choices: "Choices") -> list[str]:
     from admit.manage.setup.choices import DEFAULT_ADDRESSES
-    from admit.manage.setup.monitoring import GRAFANA_PASSWORD
-    from admit.util.address import reached_from_here
 
     port = choices.addresses["exporter"].port
     flag = "" if port == DEFAULT_ADDRESSES["exporter"].port else f" --listen exporter=:{port}"
-    grafana = choices.addresses["grafana"]
-    if reached_from_here(grafana) != grafana:
-        grafana = grafana._replace(host=os.uname().nodename)
     return [
         f"- On each GPU host that has no exporter yet, run `admit setup --user{flag}`.",
-        f"- Open http://{grafana}/ as admin, with the password in "
-        f"{choices.folder / GRAFANA_PASSWORD}.",
+        "- Then check it all, and send a test alert, with `admit doctor --monitoring`.",
     ]
+
+
+def _about_opening(choices: "Choices", running: list["Service"]) -> list[str]:
+    from admit.manage.setup.monitoring import EXPORTER_PASSWORD, GRAFANA_PASSWORD
+
+    steps = []
+    for service in running:
+        if service.name == "exporter":
+            login = f" as any user, with the password in {choices.folder / EXPORTER_PASSWORD}."
+            steps.append(f"- Open the page at {service.url}/{login * (not choices.is_public)}")
+        elif service.name == "grafana":
+            login = f"as admin, with the password in {choices.folder / GRAFANA_PASSWORD}"
+            steps.append(f"- Open Grafana at {service.url}/ {login}.")
+    return steps
 
 
 def _print(steps: list[str]) -> None:

@@ -2,7 +2,7 @@
 # `notify: user` marks those that the person in the label `user` can put right.
 # They read the exporters' metrics through host:admit_metrics:latest in recording.yml, so that a failed scrape
 # or a second one changes nothing. To use a further metric in that way, add its name there.
-# To make the runbook links clickable, set the external label admit_docs (see prometheus.yml).
+# A runbook's link leads to an exporter that answers now, unless the external label admit_docs names another place.
 groups:
   - name: admit-leases
     rules:
@@ -14,7 +14,7 @@ groups:
           summary: "{{ $labels.user }}'s lease on {{ $labels.host }} GPU {{ $labels.device }} is not being renewed"
           description: >-
             The holder of "{{ $labels.name }}" has missed two renewals. It is stopped, or can't reach Redis.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitleasesilent'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitleasesilent'
 
       # After a Redis restart, a live holder restores its key within 10 seconds.
       - alert: AdmitLeaseOrphaned
@@ -25,7 +25,7 @@ groups:
           summary: "{{ $labels.user }}'s job on {{ $labels.host }} GPU {{ $labels.device }} has lost its lease"
           description: >-
             "{{ $labels.name }}" still has the device, but its holder is stopped, gone or cut off from Redis.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitleaseorphaned'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitleaseorphaned'
 
       - alert: AdmitLeaseIdle
         expr: max without (metric) (host:admit_metrics:latest{metric="admit_lease_stale",reason="idle"}) == 1
@@ -34,7 +34,7 @@ groups:
           summary: "{{ $labels.user }} holds {{ $labels.host }} GPU {{ $labels.device }} and is not using it"
           description: >-
             "{{ $labels.name }}" has done no work for longer than the exporter's --idle-after.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitleaseidle'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitleaseidle'
 
       # A job that has outlived its expired key has not ended. That is AdmitLeaseOrphaned.
       - alert: AdmitLeaseLost
@@ -48,7 +48,7 @@ groups:
           summary: "{{ $labels.user }}'s lease on {{ $labels.host }} GPU {{ $labels.device }} ended without a release"
           description: >-
             It {{ $labels.reason }} {{ $value | humanizeDuration }} ago.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitleaselost'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitleaselost'
 
       - alert: AdmitShareExceeded
         expr: max without (metric) (host:admit_metrics:latest{metric="admit_lease_over_share"}) == 1
@@ -58,7 +58,7 @@ groups:
           summary: "{{ $labels.user }} uses more of {{ $labels.host }} GPU {{ $labels.device }} than declared"
           description: >-
             "{{ $labels.name }}" has outgrown its --share, so its neighbours may run out of memory.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitshareexceeded'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitshareexceeded'
 
   - name: admit-use
     rules:
@@ -78,7 +78,7 @@ groups:
             Their processes there belong to none of its leases
             {{- range query (printf "host:admit_metrics:latest{metric='admit_outside_use_memory_bytes',host=%q,uuid=%q,user=%q} > 0" $labels.host $labels.uuid $labels.user) }},
             and hold {{ .Value | humanize1024 }}B{{ end }}. They slow the holder's job, and can run it out of memory.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitintruder'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitintruder'
 
       - alert: AdmitOutsideUse
         expr: |
@@ -92,7 +92,7 @@ groups:
             The processes
             {{- range query (printf "host:admit_metrics:latest{metric='admit_outside_use_memory_bytes',host=%q,uuid=%q,user=%q} > 0" $labels.host $labels.uuid $labels.user) }}
             hold {{ .Value | humanize1024 }}B, and{{ end }} count in no queue, quota or report.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitoutsideuse'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitoutsideuse'
 
       # Someone with no room in their quota for another GPU is meant to wait, and a kept device to be idle.
       - alert: AdmitLongWait
@@ -111,7 +111,7 @@ groups:
             The wait has lasted {{ $value | humanizeDuration }}. Free:
             {{- range query (printf "group by (device) (host:admit_metrics:latest{metric='admit_device_state',host=%q,state='free'} unless on (uuid) host:admit_metrics:latest{metric='admit_device_kept',host=%q})" $labels.host $labels.host) | sortByLabel "device" }}
             {{ .Labels.device }}{{ end }}.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitlongwait'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitlongwait'
 
       # The counts are the runner's last, so its running jobs may have ended since.
       - alert: AdmitRunnerSilent
@@ -127,7 +127,7 @@ groups:
             {{- range query (printf "host:admit_metrics:latest{metric='admit_submitted_jobs',host=%q,user=%q,state='queued'} > 0" $labels.host $labels.user) }}
             Queued jobs that can't start there: {{ .Value }}.{{ end }}
             To restart it, {{ $labels.user }} runs `admit jobs` on that host.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitrunnersilent'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitrunnersilent'
 
   - name: admit-hardware
     rules:
@@ -143,7 +143,7 @@ groups:
             {{ .Labels.reason }}{{ end }}.
             {{- range query (printf "group by (user) (host:admit_metrics:latest{metric='admit_lease_info',host=%q,uuid=%q})" $labels.host $labels.uuid) }}
             Held by {{ .Labels.user }}.{{ end }}
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitdeviceunhealthy'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitdeviceunhealthy'
 
       - alert: AdmitCriticalXid
         expr: |
@@ -157,7 +157,7 @@ groups:
             The driver logged it {{ $value | humanizeDuration }} ago.
             {{- range query (printf "group by (user) (host:admit_metrics:latest{metric='admit_lease_info',host=%q,uuid=%q})" $labels.host $labels.uuid) }}
             Held by {{ .Labels.user }}.{{ end }}
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitcriticalxid'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitcriticalxid'
 
       - alert: AdmitGpuUnresponsive
         expr: |
@@ -174,7 +174,7 @@ groups:
             The exporter has no fresh reading of it.
             {{- range query (printf "group by (user) (host:admit_metrics:latest{metric='admit_lease_info',host=%q,uuid=%q})" $labels.host $labels.uuid) }}
             Held by {{ .Labels.user }}.{{ end }}
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitgpuunresponsive'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitgpuunresponsive'
 
   - name: admit-services
     rules:
@@ -186,7 +186,7 @@ groups:
           summary: "No host can reach Redis"
           description: >-
             Running jobs go on. Sweeps wait, and quotas and the fleet view are out.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitredisdown'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitredisdown'
 
       - alert: AdmitRedisUnreachable
         expr: |
@@ -198,7 +198,7 @@ groups:
           summary: "{{ $labels.host }} can't reach Redis"
           description: >-
             Other hosts can, so look at this one's network and redis_url.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitredisunreachable'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitredisunreachable'
 
       - alert: AdmitSourceDown
         expr: max without (metric) (host:admit_metrics:latest{metric="admit_source_up",source!="redis"}) == 0
@@ -208,7 +208,7 @@ groups:
           summary: "The exporter on {{ $labels.host }} can't read {{ $labels.source }}"
           description: >-
             Its metrics are missing, and new jobs there may fail for the same reason.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitsourcedown'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitsourcedown'
 
       # A target that has never answered has told no name, so `host` comes from its address.
       # A forgotten host may still be a target.
@@ -222,7 +222,7 @@ groups:
           summary: "The exporter on {{ $labels.host }} does not answer"
           description: >-
             Prometheus can't scrape {{ $labels.instance }}, so no other alert covers that host.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admitexporterdown'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitexporterdown'
 
       # This also catches a host that service discovery has dropped. `instance` is where it last answered.
       - alert: AdmitHostGone
@@ -236,4 +236,4 @@ groups:
           description: >-
             It has reported nothing since {{ $value | humanizeTimestamp | printf "%.16s" }} UTC. If the machine is down, so are its jobs.
             If it has been retired, run `admit forget {{ $labels.host }}`.
-          runbook_url: '{{ or $externalLabels.admit_docs "docs" }}/lab/alerts.md#admithostgone'
+          runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admithostgone'

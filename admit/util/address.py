@@ -1,5 +1,6 @@
 """The addresses on which admit's servers listen."""
 
+import contextlib
 import re
 import socket
 from typing import NamedTuple
@@ -46,6 +47,22 @@ def reached_from_here(address: Address) -> Address:
     """Where a client on the same machine connects to a server that listens on `address`."""
     loopback = {EVERY_INTERFACE: LOOPBACK, "::": "::1"}
     return address._replace(host=loopback.get(address.host, address.host))
+
+
+def reached_from_elsewhere(address: Address) -> Address | None:
+    """Where a client on another machine, if any can, connects to a server on `address`."""
+    if address.host not in (EVERY_INTERFACE, "::"):
+        return None if is_loopback(address.host) else address
+    import psutil
+
+    own = (a for found in psutil.net_if_addrs().values() for a in found)
+    numbers = [a.address for a in own if a.family == socket.AF_INET]
+    for name in (socket.getfqdn(), socket.gethostname(), *numbers):
+        if not is_loopback(name) and not name.startswith(("localhost", "ip6-")):
+            with contextlib.suppress(OSError, UnicodeError):  # a name that nothing resolves
+                socket.getaddrinfo(name, None)
+                return address._replace(host=name)
+    return None
 
 
 def check_can_listen(address: Address, fix: str) -> None:

@@ -2,9 +2,11 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
-  # Where your lab can read admit's docs folder. Alerts link to their runbooks there.
-  # external_labels:
-  #   admit_docs: https://git.lab.example/admit/blob/main/docs
+  external_labels:
+    # Where other machines reach Grafana, for the links in alerts. Compose and `admit setup` set the variable.
+    admit_grafana: ${ADMIT_GRAFANA}
+    # To link to the runbooks in your own copy of admit's docs folder, and not to an exporter's:
+    # admit_docs: https://git.lab.example/admit/blob/main/docs
 
 rule_files:
   - recording.yml

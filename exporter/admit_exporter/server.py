@@ -1,7 +1,8 @@
-"""Serving `/metrics`, `/healthz` and the page. The client library's own server has no limits."""
+"""Serving `/metrics`, `/healthz` and the pages. The client library's own server has no limits."""
 
 import contextlib
 import errno
+import gzip
 import socket
 import socketserver
 import ssl
@@ -14,6 +15,7 @@ from typing import Any, NoReturn
 from admit.errors import ConfigError
 from admit.util.address import Address
 from admit.util.files import os_error_as
+from admit_exporter import runbooks
 from admit_exporter.exporter import Snapshot
 from admit_exporter.login import REFUSAL, Login
 from admit_exporter.page.routes import Page
@@ -88,9 +90,16 @@ class HttpServer(socketserver.ThreadingTCPServer):
             ) from None
 
     @property
+    def scheme(self) -> str:
+        return "https" if self._tls else "http"
+
+    @property
+    def address(self) -> Address:
+        return Address(*self.socket.getsockname()[:2])
+
+    @property
     def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
-        return f"{'https' if self._tls else 'http'}://{Address(host, port)}"
+        return f"{self.scheme}://{self.address}"
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, client = super().get_request()
@@ -122,16 +131,24 @@ class _Handler(BaseHTTPRequestHandler):
         path, page = self.path.partition("?")[0].rstrip("/"), self.server.page
         takes_gzip = "gzip" in self.headers.get("Accept-Encoding", "")
         login = self.server.login
-        if login and path != "/healthz" and not login.admits(self.client_address[0], self.headers):
+        if path == runbooks.PATH:
+            self.close_connection = True
+            self._send(runbooks.page())
+        elif (
+            login and path != "/healthz" and not login.admits(self.client_address[0], self.headers)
+        ):
             self.close_connection = True
             self._send(REFUSAL)
         elif path in ("/metrics", "/healthz"):
             self.server.newcomers.remove(self.request)
             self.server.scrapers.add(self.request)
-            snapshot = self.server.snapshot()
+            snapshot, more = self.server.snapshot(), b""
             if path == "/metrics" and "X-Prometheus-Scrape-Timeout-Seconds" in self.headers:
                 snapshot.reached_prometheus = True
-            self._send(_metrics(snapshot, takes_gzip) if path == "/metrics" else _health(snapshot))
+                scraped_as = self.headers.get("Host", "")
+                more = runbooks.address_metric(self.server.scheme, scraped_as, self.server.address)
+            is_scrape = path == "/metrics"
+            self._send(_metrics(snapshot, more, takes_gzip) if is_scrape else _health(snapshot))
         elif page and page.has(path):
             self._serve_viewer(lambda: page.reply(path, takes_gzip))
         else:
@@ -173,10 +190,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(reply.body)
 
 
-def _metrics(snapshot: Snapshot, takes_gzip: bool) -> Reply:
+def _metrics(snapshot: Snapshot, more: bytes, takes_gzip: bool) -> Reply:
+    """The snapshot that all scrapers share, followed by `more` lines for this one."""
     if takes_gzip:
-        return Reply(HTTPStatus.OK, snapshot.gzipped, _EXPOSITION, {"Content-Encoding": "gzip"})
-    return Reply(HTTPStatus.OK, snapshot.text, _EXPOSITION)
+        body = snapshot.gzipped + (more and gzip.compress(more))  # gzip's members can be chained
+        return Reply(HTTPStatus.OK, body, _EXPOSITION, {"Content-Encoding": "gzip"})
+    return Reply(HTTPStatus.OK, snapshot.text + more, _EXPOSITION)
 
 
 def _health(snapshot: Snapshot) -> Reply:

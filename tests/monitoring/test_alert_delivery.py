@@ -1,12 +1,8 @@
 """From a frozen holder to a chat and a mailbox, through Prometheus and Alertmanager."""
 
-import contextlib
-import http.server
 import json
 import signal
-import socketserver
 import sys
-import threading
 from urllib.request import Request
 
 import pytest
@@ -19,43 +15,7 @@ from support import until
 
 from .programs import DEPLOY
 from .prometheus import open_url, series
-
-
-class Webhook(http.server.BaseHTTPRequestHandler):
-    """At /slack it answers as Slack does, which refuses a message that has nothing to show."""
-
-    def do_POST(self):
-        notice = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.alerts += notice.get("alerts", [])
-        self.server.chat += notice.get("attachments", [])
-        refused = self.path == "/slack" and not notice.keys() & {"text", "blocks", "attachments"}
-        self.send_response(400 if refused else 200)
-        self.end_headers()
-        self.wfile.write(b"no_text" if refused else b"ok")
-
-
-class MailServer(socketserver.StreamRequestHandler):
-    def handle(self):
-        self.wfile.write(b"220 ready\r\n")
-        for line in self.rfile:
-            if line.startswith(b"RCPT"):
-                self.server.recipients.append(line.decode().split(":")[1].strip("<>\r\n"))
-            if line.startswith(b"DATA"):
-                self.wfile.write(b"354 go on\r\n")
-                b"".join(iter(self.rfile.readline, b".\r\n"))
-            self.wfile.write(b"221 bye\r\n" if line.startswith(b"QUIT") else b"250 ok\r\n")
-
-
-@contextlib.contextmanager
-def serving(handler):
-    with socketserver.TCPServer(("127.0.0.1", 0), handler) as server:
-        server.address = "{}:{}".format(*server.server_address)
-        server.alerts, server.chat, server.recipients = [], [], []
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+from .receivers import MailServer, Webhook, serving
 
 
 @pytest.fixture
@@ -82,6 +42,7 @@ def start_alertmanager(host, webhook, mail):
     address = free_address()
     flags = ["--config.file=alertmanager.yml", "--storage.path=alertmanager"]
     flags += [f"--web.listen-address={address}", "--cluster.listen-address="]
+    flags += ["--web.external-url=http://head:9093"]  # as if it were open to the network
     host.spawn("prometheus-alertmanager", *flags).says("Listening on")
     return address
 
@@ -91,10 +52,13 @@ def test_slack_gets_plain_text_and_only_the_user_gets_mail(host, webhook, mail):
     labels = {"alertname": "AdmitIntruder", "notify": "user", "host": "node1"}
     annotations = {"summary": "On GPU 1", "description": '"<!channel> & co"', "runbook_url": "x.md"}
     alerts = [{"labels": labels | {"user": user}, "annotations": annotations} for user in users]
+    alerts = [alert | {"generatorURL": "http://head:9090/graph?a&b"} for alert in alerts]
     url = f"http://{start_alertmanager(host, webhook, mail)}/api/v2/alerts"
     open_url(Request(url, json.dumps(alerts).encode(), {"Content-Type": "application/json"}))
 
-    lines = ['On GPU 1. "&lt;!channel&gt; &amp; co" x.md'] * len(users)
+    silence = "#/silences/new?filter=%7Balertname%3D%22AdmitIntruder%22%2Chost%3D%22node1%22%7D"
+    lines = ['On GPU 1. "&lt;!channel&gt; &amp; co"'] * len(users)
+    lines.append(f"<http://head:9093/{silence}|Silence> <http://head:9090/graph?a&amp;b|Query>")
     until(
         lambda: lines in [m["text"].splitlines() for m in webhook.chat], what=lambda: webhook.chat
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from admit.settings import Settings
 from support import ROOT
 from support.acl import make_secrets
 
@@ -42,7 +43,7 @@ def test_the_exporters_unit_hides_nothing_that_it_reads():
     settings = dict(re.findall(r"^(\w+)=(.*)$", text, re.M))
     hiding = {"DynamicUser", "ProtectProc", "ProcSubset", "ProtectClock", "DevicePolicy"}
     assert [name for name in settings if name in hiding or name.startswith("Private")] == []
-    assert settings["ReadWritePaths"] == "/tmp"
+    assert settings["ReadWritePaths"] == "/tmp /var/tmp"
 
 
 def test_the_users_and_the_claim_folder_are_made(tmp_path):
@@ -53,6 +54,9 @@ def test_the_users_and_the_claim_folder_are_made(tmp_path):
         r"^User=(.*)", "".join((DEPLOY / "systemd" / u).read_text() for u in UNITS), re.M
     )
     assert set(made) == set(needed)
+    rules = re.findall(r"^\w .*", (DEPLOY / "systemd/admit.tmpfiles").read_text(), re.M)
+    for folder in Settings().lock_dir, Settings().lasting_folder:
+        assert {f"d {folder} 1777 root root -", f"x {folder}"} <= set(rules)
 
 
 @pytest.fixture
@@ -90,6 +94,13 @@ def test_compose_opens_only_what_has_a_password_and_only_on_that_address(compose
     for name, service in compose["services"].items():
         expected = "192.0.2.10" if name in ("redis", "grafana") else "127.0.0.1"
         assert {port.get("host_ip") for port in service["ports"]} == {expected}, name
+
+
+def test_compose_tells_the_servers_which_links_another_machine_can_open(compose):
+    services = compose["services"]
+    assert services["prometheus"]["environment"] == {"ADMIT_GRAFANA": "http://192.0.2.10:3000"}
+    for name, port in ("prometheus", 9090), ("alertmanager", 9093):
+        assert f"--web.external-url=http://127.0.0.1:{port}" in services[name]["command"]
 
 
 def test_the_image_is_built_from_what_its_context_lets_in():

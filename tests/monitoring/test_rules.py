@@ -86,11 +86,16 @@ def test_every_alert_links_to_its_runbook():
         assert rule["annotations"]["runbook_url"].endswith(f"/alerts.md#{rule['alert'].lower()}")
 
 
+def test_the_runbooks_that_ship_are_the_manuals():
+    shipped, manual = ROOT / "admit/monitoring/runbooks.md", ROOT / "docs/lab/alerts.md"
+    assert shipped.read_text() == manual.read_text(), f"run `cp {manual} {shipped}`"
+
+
 def test_rules_use_only_metrics_that_the_manual_lists():
     listed = set(re.findall(r"^\| `(admit_\w+)`", (ROOT / "docs/lab/metrics.md").read_text(), re.M))
     text = (RULES / "alerts.yml").read_text() + (RULES / "recording.yml").read_text()
     used = set(re.findall(r"(?<![:.\w~])(?<!~.)admit_\w+(?![:\w])", text))  # not patterns
-    assert used - listed == {"admit_docs"}  # a label
+    assert used - listed == {"admit_docs", "admit_exporter_docs_info"}  # both in monitoring.md
 
 
 def test_prometheus_accepts_its_settings():

@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -74,6 +75,8 @@ def test_with_no_hosts_it_is_for_this_machine_and_says_what_to_do(host):
     assert targets(folder) == {"127.0.0.1:19400": f"{os.uname().nodename}:19400"}
     assert 'put hosts = "node1,node2" in' in done.err
     assert f"--config.file={folder}/prometheus/prometheus.yml" in done.out
+    assert "This has started nothing" in done.out
+    assert "Open" not in done.out
     assert f"mail server in {folder}/alertmanager.yml" in done.out
     assert (folder / "grafana/admin.password").read_text() not in done.out + done.err
     for name in ("alertmanager.yml", "grafana/admin.password"):
@@ -133,6 +136,10 @@ def test_grafana_is_led_to_its_files_in_a_folder_with_an_odd_name(host):
 
     (command,) = (shlex.split(line) for line in out.splitlines() if "--homepath" in line)
     assert command[-2] == f"--homepath={host.folder}/grafana"
+    assert re.search(
+        r"^ +ADMIT_GRAFANA=http://(?!0\.|127\.|localhost)\S+:3000 \S*prometheus ", out, re.M
+    )
+    assert re.search(r"--web.external-url=http://(?!\[::|127\.|localhost)\S+:9191 ", out)
     ini = configparser.ConfigParser(interpolation=None)
     ini.read(command[-1].removeprefix("--config="), "utf-8")
     values = {key: text.strip('"') for part in ini.values() for key, text in part.items()}
@@ -145,6 +152,7 @@ def test_grafana_is_led_to_its_files_in_a_folder_with_an_odd_name(host):
     path = dashboards["providers"][0]["options"]["path"]
     assert path == f"{folder}/grafana/dashboards".replace("$", "$$")
     assert sources["datasources"][0]["url"] == "http://[::1]:9191"
+    assert sources["datasources"][1]["url"] == "http://127.0.0.1:9093"
 
 
 @pytest.mark.parametrize(

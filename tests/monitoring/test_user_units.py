@@ -31,6 +31,12 @@ def enabled(host):
     return {path.name.split("-")[1]: path.resolve(strict=True) for path in wanted.iterdir()}
 
 
+def uninstall_monitoring(host):
+    host.env["PATH"] = str(host.folder / "bin")
+    for name in "prometheus", "prometheus-alertmanager":
+        (host.folder / "bin" / name).unlink()
+
+
 def verify(host, *files, **variables):
     variables |= {"XDG_RUNTIME_DIR": str(host.folder), "HOME": str(host.folder)}
     command = "systemd-analyze", "--user", "--man=no", "verify", *files
@@ -55,6 +61,7 @@ def test_a_lab_runs_from_a_wheel_with_no_checkout(host, tmp_path):
     files = enabled(host)
     assert files.keys() == {"exporter", "redis", "prometheus", "alertmanager"}
     assert "no grafana on PATH" in setup.err
+    assert re.findall(r"http://\S+", setup.out) == [f"http://{at['exporter']}/"]
     assert "admit-" not in verify(host, *files.values())
     written = [*files.values(), *(path for path in folder.rglob("*.yml"))]
     for text in (path.read_text() for path in written):
@@ -109,22 +116,43 @@ def test_a_unit_takes_over_a_detached_redis_and_leaves_the_config_file_alone(hos
     assert '"max_gpus": 3' in host.admit("policy", "show", "--json").out
 
 
-def test_with_no_systemd_to_reach_it_writes_the_units_and_says_so(host, make_redis):
+def test_with_no_systemd_to_reach_it_fails_and_changes_nothing(host):
     write_program(host, "systemctl", "echo Failed to connect to bus >&2; exit 1")
+    line = host.refuses("setup", "--user", "--servers", *listen_flags(free_addresses("redis")))
+    assert "nothing is started" in line
+    assert "connect to bus); log in" in line
+    assert not (host.folder / "config").exists()
+
+
+def test_with_the_pools_redis_elsewhere_it_needs_a_server_to_start(host, make_redis):
     write_program(host, "loginctl", "echo Access denied >&2; exit 1")
     config = host.folder / "config/admit/config.toml"
     config.parent.mkdir(parents=True)
     config.write_text(mine := f'redis_url = "{make_redis(password="secret").url}"')
-    said = host.admit("setup", "--user", "--servers").err
-    for words in ("none is started here", "`loginctl enable-linger ", "connect to bus); log in"):
-        assert words in said
-    assert "redis" not in enabled(host)
-    assert "--listen 0.0.0.0:19400" in enabled(host)["exporter"].read_text()
+    uninstall_monitoring(host)
+    assert "nothing is started" in host.refuses("setup", "--user", "--servers")
+
+    address = free_addresses("exporter")
+    done = host.admit("setup", "--user", "--public", *listen_flags(address))
+    assert "`loginctl enable-linger " in done.err
+    assert done.out == f"Next:\n- Open the page at http://{address['exporter']}/\n"
+    host.admit("setup", "--user")
+    assert list(enabled(host)) == ["exporter"]
+    assert f"{address['exporter']} --public" in enabled(host)["exporter"].read_text()
     assert config.read_text() == mine
-    assert "--public" not in enabled(host)["exporter"].read_text()
-    for arguments in (["--public"], []):
-        host.admit("setup", "--user", *arguments)
-        assert "0.0.0.0:19400 --public" in enabled(host)["exporter"].read_text()
+
+
+def test_a_server_that_answers_once_and_dies_has_not_started(host):
+    host.env |= {"ADMIT_SIMULATE": "0", "ADMIT_HOSTS": "node1"}
+    at = free_addresses("redis", "grafana")
+    uninstall_monitoring(host)
+    address = f"('127.0.0.1', {at['grafana'].split(':')[1]})"
+    once = f"from http.server import *; HTTPServer({address}, BaseHTTPRequestHandler)"
+    write_program(host, "grafana", f'exec {sys.executable} -c "{once}.handle_request()"')
+    done = host.admit("setup", "--user", "--servers", *listen_flags(at), status=125)
+    assert "grafana stopped just after it started; see `journalctl" in done.err
+    assert f"redis listens on {at['redis']}" in done.err
+    assert at["grafana"] not in done.out + done.err
 
 
 def test_a_taken_port_is_named(host, make_redis):

@@ -51,7 +51,8 @@ def test_it_has_the_password_that_setup_gives_prometheus_and_a_browser_is_asked_
         for wrong in {}, basic("wrong"), {"Authorization": "Basic é", "Cookie": "admit_login=é"}:
             assert exporter.get(path, **wrong)[0] == 401
         assert exporter.get(path, **basic(password))[0] == 200
-    assert exporter.get("/healthz")[0] == 200
+    for path in "/healthz", "/docs/lab/alerts.md":
+        assert exporter.get(path)[0] == 200
 
     with chromium() as browser:
         first = browser.new_context(http_credentials={"username": "any", "password": password})

@@ -65,9 +65,9 @@ def _texts(choices: Choices, targets: list[ScrapeTarget]) -> dict[str, str]:
         "prometheus/targets.yml": _targets_text(targets),
         ALERTMANAGER_CONFIG: _shipped("alertmanager.yml"),
         GRAFANA_CONFIG: _grafana_settings(choices),
-        "grafana/provisioning/datasources/admit.yml": _shipped(
-            "provisioning/datasources/admit.yml"
-        ).replace("http://prometheus:9090", _yaml(f"http://{prometheus}")),
+        "grafana/provisioning/datasources/admit.yml": _shipped("provisioning/datasources/admit.yml")
+        .replace("http://prometheus:9090", _yaml(f"http://{prometheus}"))
+        .replace("http://alertmanager:9093", _yaml(f"http://{alertmanager}")),
         "grafana/provisioning/dashboards/admit.yml": _shipped(
             "provisioning/dashboards/admit.yml"
         ).replace("/etc/grafana/admit", _yaml(dashboards)),

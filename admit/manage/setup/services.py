@@ -11,7 +11,7 @@ from admit.errors import AdmitError
 from admit.manage.redis_server import find_program, find_redis
 from admit.manage.setup.choices import Choices
 from admit.manage.setup.monitoring import ALERTMANAGER_CONFIG, GRAFANA_CONFIG, PROMETHEUS_CONFIG
-from admit.util.address import Address
+from admit.util.address import Address, reached_from_elsewhere, reached_from_here
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,12 @@ class Service:
     address: Address
     command: list[str]
     environment: Mapping[str, str] = field(default_factory=dict)
+    ready_path: str = ""
+    """What answers with 503 until the service is ready, if it has such a path."""
+
+    @property
+    def url(self) -> str:
+        return _url_for_people(self.address)
 
     def for_shell(self) -> str:
         variables = (f"{name}={shlex.quote(value)}" for name, value in self.environment.items())
@@ -47,9 +53,13 @@ def prometheus(choices: Choices) -> Service:
         f"--config.file={choices.folder / PROMETHEUS_CONFIG}",
         f"--storage.tsdb.path={choices.data / 'prometheus'}",
         "--storage.tsdb.retention.time=90d",
-        f"--web.listen-address={address}",
+        *_web_flags(address),
+        "--enable-feature=expand-external-labels",  # as Prometheus 3 does anyway
     ]
-    return Service("prometheus", address, command)
+    dashboards = grafana(choices)
+    has_links = is_installed(dashboards) and reached_from_elsewhere(dashboards.address)
+    environment = {"ADMIT_GRAFANA": _url_for_people(dashboards.address)} if has_links else {}
+    return Service("prometheus", address, command, environment, "/-/ready")
 
 
 def alertmanager(choices: Choices) -> Service:
@@ -58,10 +68,10 @@ def alertmanager(choices: Choices) -> Service:
         find_program("alertmanager", "prometheus-alertmanager") or "alertmanager",
         f"--config.file={choices.folder / ALERTMANAGER_CONFIG}",
         f"--storage.path={choices.data / 'alertmanager'}",
-        f"--web.listen-address={address}",
+        *_web_flags(address),
         "--cluster.listen-address=",  # else it opens a port to every machine, for its peers
     ]
-    return Service("alertmanager", address, command)
+    return Service("alertmanager", address, command, {}, "/-/ready")
 
 
 def grafana(choices: Choices) -> Service:
@@ -71,7 +81,7 @@ def grafana(choices: Choices) -> Service:
     data = choices.data / "grafana"
     paths = {"DATA": data, "LOGS": data / "log", "PLUGINS": data / "plugins"}
     environment = {f"GF_PATHS_{name}": str(path) for name, path in paths.items()}
-    return Service("grafana", choices.addresses["grafana"], command, environment)
+    return Service("grafana", choices.addresses["grafana"], command, environment, "/api/health")
 
 
 def monitoring_services(choices: Choices) -> list[Service]:
@@ -80,6 +90,16 @@ def monitoring_services(choices: Choices) -> list[Service]:
 
 def is_installed(service: Service) -> bool:
     return os.path.isabs(service.command[0])
+
+
+def _url_for_people(address: Address) -> str:
+    """For another machine, or for this one if no other can reach the service."""
+    return f"http://{reached_from_elsewhere(address) or reached_from_here(address)}"
+
+
+def _web_flags(address: Address) -> list[str]:
+    """By the external URL, alertmanager.yml tells whether a link would open on another machine."""
+    return [f"--web.listen-address={address}", f"--web.external-url={_url_for_people(address)}"]
 
 
 def _grafana_homes(program: str) -> list[Path]:

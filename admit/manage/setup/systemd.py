@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import http.client
 import os
-import socket
 import time
+from http import HTTPStatus
 
 from admit.errors import AdmitError
 from admit.manage.setup.services import Service
@@ -16,6 +17,17 @@ from admit.util.users import current_user
 
 _START_SECONDS = 120.0
 _call = functools.partial(answer_of, seconds=_START_SECONDS)
+
+
+def require_running() -> None:
+    try:
+        load_units()
+    except AdmitError as error:
+        raise AdmitError(
+            f"nothing is started, since your systemd does not answer ({error.cause})",
+            "log in here by ssh, not su or sudo; with no systemd, "
+            "`admit setup` prints the commands to run yourself",
+        ) from None
 
 
 def keep_lingering(say: Say) -> None:
@@ -42,19 +54,42 @@ def stop(service: Service) -> None:
 
 
 def start(service: Service) -> None:
-    """Start a stopped service, and return once it listens."""
-    unit = unit_name(service.name)
+    """Start a stopped service, and return once it answers."""
     check_can_listen(service.address, f"free it, or add --listen {service.name}=HOST:PORT")
-    _call("systemctl", "--user", "start", unit)
+    _call("systemctl", "--user", "start", unit_name(service.name))
     deadline = time.monotonic() + _START_SECONDS
-    while _is_active(unit) and time.monotonic() < deadline:
-        try:
-            socket.create_connection(reached_from_here(service.address), timeout=1).close()
-            return
-        except OSError:
-            time.sleep(0.1)
-    raise AdmitError(f"{service.name} did not start", f"see `journalctl --user-unit {unit}`")
+    while not _answers(service):
+        if not _is_active(service):
+            raise _failure(service, "did not start")
+        if time.monotonic() > deadline:
+            raise _failure(service, f"runs, but is not ready after {_START_SECONDS:.0f} s")
+        time.sleep(0.1)
 
 
-def _is_active(unit: str) -> bool:
-    return _call("systemctl", "--user", "show", "-p", "ActiveState", unit) == "ActiveState=active"
+def check_still_runs(service: Service) -> None:
+    if not (_is_active(service) and _answers(service)):
+        raise _failure(service, "stopped just after it started")
+
+
+def _answers(service: Service) -> bool:
+    """An open port is not enough: Prometheus opens its own before it reads its rules and data."""
+    connection = http.client.HTTPConnection(*reached_from_here(service.address), timeout=5)
+    try:
+        with contextlib.closing(connection):
+            connection.connect()
+            if not service.ready_path:
+                return True
+            connection.request("GET", service.ready_path)
+            return connection.getresponse().status != HTTPStatus.SERVICE_UNAVAILABLE
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def _is_active(service: Service) -> bool:
+    state = _call("systemctl", "--user", "show", "-p", "ActiveState", unit_name(service.name))
+    return state == "ActiveState=active"
+
+
+def _failure(service: Service, what: str) -> AdmitError:
+    fix = f"see `journalctl --user-unit {unit_name(service.name)}`"
+    return AdmitError(f"{service.name} {what}", fix)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from admit.manage.setup import services, systemd
 from admit.manage.setup.choices import DEFAULT_ADDRESSES, MONITORING, Choices
 from admit.manage.setup.monitoring import write_exporter_password, write_folder
 from admit.manage.setup.services import Service
-from admit.manage.setup.units import is_enabled, units_folder, write_units
+from admit.manage.setup.units import is_enabled, write_units
 from admit.settings import Settings, as_variables, user_config
 from admit.util.address import Address, check_can_listen, is_loopback
 from admit.util.mounts import mount_of
@@ -23,6 +24,8 @@ _SERVICES_SETTINGS = (
     *("lock_dir", "lasting_dir", "host", "namespace", "state_dir", "half_life"),
     *("driver_timeout", "simulate", "max_used", "ignore_processes"),
 )
+_SECONDS_TO_LAST = 1.0
+"""How long a service must go on after its first answer to count as started."""
 
 
 def install_services(
@@ -44,6 +47,14 @@ def install_services(
     monitoring = [s for s in services.monitoring_services(choices) if servers or is_enabled(s.name)]
     _refuse_idle_addresses(choices, with_redis, bool(monitoring))
 
+    if servers and not with_redis and not any(map(services.is_installed, monitoring)):
+        raise AdmitError(
+            "nothing is started: the pool's Redis is elsewhere, "
+            "and no prometheus, alertmanager or grafana is on PATH",
+            "install them, or leave out --servers",
+        )
+    systemd.require_running()  # before redis_url is pointed at a Redis that could not start
+
     variables = _variables(settings, flags)
     chosen = []
     if with_redis:
@@ -58,6 +69,9 @@ def install_services(
         else:
             say(f"warning: no {service.name} on PATH; install it, and run this with --servers")
 
+    if not chosen:
+        raise AdmitError("nothing is started", "put the programs of this machine's units on PATH")
+
     if monitoring:
         write_folder(settings, choices, say)
         _prepare_data(choices)
@@ -70,33 +84,35 @@ def install_services(
     return chosen
 
 
-def restart_services(settings: Settings, chosen: list[Service], say: Say) -> list[AdmitError]:
-    """Start each anew, so that it has today's code and settings. Return the failures."""
+def restart_services(
+    settings: Settings, chosen: list[Service], say: Say
+) -> tuple[list[Service], list[AdmitError]]:
+    """Start each anew, with today's code and settings. Return those that run, and the failures."""
     systemd.keep_lingering(say)
-    try:
-        systemd.load_units()
-    except AdmitError as error:
-        doubt = ", where systemd looks only if it has your XDG_CONFIG_HOME"
-        where = f"{units_folder()}{doubt if os.environ.get('XDG_CONFIG_HOME') else ''}"
-        say(
-            f"warning: the units are in {where}, but none is started ({error.cause}); "
-            "log in here by ssh, not su or sudo, and run this again"
-        )
-        return []
-    failures = []
+    systemd.load_units()
+    started, running, failures = [], [], []
     for service in chosen:
         try:
             systemd.stop(service)
             if service.name == "redis":
                 Server(settings).stop()  # one from `admit server --detach` hands over its data
             systemd.start(service)
-            say(f"{service.name} listens on {service.address}")
-            if service.name == "redis":
-                with contextlib.suppress(StoreError):  # it may still be loading its data
-                    say(Server(settings).who_is_admin())
+            started.append(service)
         except AdmitError as failure:
             failures.append(failure)
-    return failures
+    time.sleep(_SECONDS_TO_LAST if started else 0)
+    for service in started:
+        try:
+            systemd.check_still_runs(service)
+        except AdmitError as failure:
+            failures.append(failure)
+            continue
+        running.append(service)
+        say(f"{service.name} listens on {service.address}")
+        if service.name == "redis":
+            with contextlib.suppress(StoreError):  # it may still be loading its data
+                say(Server(settings).who_is_admin())
+    return running, failures
 
 
 def _refuse_idle_addresses(choices: Choices, with_redis: bool, with_monitoring: bool) -> None:
@@ -140,7 +156,7 @@ def _prepare_redis(settings: Settings, address: Address, say: Say) -> None:
         old.stop()
         new.configure()
         new.save_url()
-        say(f"the pool's URL is in {user_config()}; every user and machine needs that line")
+        say(f"the pool's URL is in {user_config()}; every machine of the pool needs that line")
     if is_loopback(address.host):
         say("only this machine can reach Redis; for others, add --listen redis=0.0.0.0:PORT")
 
