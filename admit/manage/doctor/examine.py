@@ -16,8 +16,13 @@ def examine(machine: Machine, further: Mapping[str, Check] | None = None) -> Ite
     """Run the usual checks and any `further` ones, by subject. One's failure stops no other."""
     usual: dict[str, Check] = {"driver": check_cards, "claims": check_folder, "redis": check_pool}
     for subject, check in {**usual, **(further or {})}.items():
-        try:
-            for level, text in check(machine):
-                yield Finding(subject, level, text)
-        except AdmitError as error:
-            yield Finding(subject, PROBLEM, str(error))
+        yield from findings_of(subject, check(machine))
+
+
+def findings_of(subject: str, check: Findings) -> Iterator[Finding]:
+    """What a check finds. If it fails, that is its last finding."""
+    try:
+        for level, text in check:
+            yield Finding(subject, level, text)
+    except AdmitError as error:
+        yield Finding(subject, PROBLEM, str(error))

@@ -1,0 +1,1 @@
+"""`admit doctor --monitoring`: from the exporters, through Prometheus, to a delivered alert."""
