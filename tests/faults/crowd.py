@@ -94,11 +94,12 @@ class Crowd:
         return client
 
     def kill(self, client, with_job=False):
-        """A worker is its own job, so it can't be killed without it."""
+        """A worker or a booker is its own job, so it can't be killed without it."""
         with self.lock:
             if client.ended:
                 return
-            self._history.kills[client.name] = Kill(time.time(), with_job or client.way == "loop")
+            is_its_job = client.way in ("loop", "booker")
+            self._history.kills[client.name] = Kill(time.time(), with_job or is_its_job)
             with contextlib.suppress(ProcessLookupError):
                 (os.killpg if with_job else os.kill)(client.process.pid, signal.SIGKILL)
             client.process.wait()

@@ -1,4 +1,4 @@
-"""Faults of the driver and of the claim folder, and people who don't use admit."""
+"""Faults of the driver and of a host's folders, and people who don't use admit."""
 
 import contextlib
 import math
@@ -87,6 +87,12 @@ def claim_folder_full(strike):
     host = strike.rng.choice(strike.site.hosts)
     with strike.landed(refuses="No space left"), disk.full(host.lock_dir):
         strike.last()
+
+
+def lasting_folder_full(strike):
+    """It may refuse a booking, but no job."""
+    with strike.landed(), disk.full(strike.rng.choice(strike.site.hosts).lasting_dir):
+        strike.last(1)
 
 
 def claim_folder_read_only(strike):

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 
 import psutil
 
@@ -66,6 +67,15 @@ def exporter_stopped(strike):
     _stop(strike, strike.find(lambda: strike.crowd.all_of(strike.site, "exporter")))
 
 
+def booker_killed(strike):
+    """In the middle of a change to the calendar, if one comes soon."""
+    if booker := strike.find(lambda: strike.crowd.all_of(strike.site, "booker")):
+        deadline = time.monotonic() + strike.rng.uniform(0, 3)
+        while time.monotonic() < deadline and not any(booker.host.lasting_dir.glob("*.draft")):
+            time.sleep(0.005)
+        _kill(strike, booker)
+
+
 def helper_killed(strike):
     def helpers():
         return [
@@ -88,7 +98,7 @@ def _kill(strike, victim, with_job=False):
 
 def _stop(strike, victim, about=UNRESPONSIVE_AFTER):
     if victim and not victim.ended:
-        with strike.landed():
+        with strike.landed(stopped=victim.name):
             victim.process.send_signal(signal.SIGSTOP)
             strike.last(about)
             victim.process.send_signal(signal.SIGCONT)

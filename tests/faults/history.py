@@ -1,5 +1,6 @@
 """What happened in a storm: the jobs' own log, and what the storm did to them."""
 
+import copy
 import json
 import math
 import threading
@@ -16,12 +17,58 @@ class Ask:
     client: str
     site: str
     way: str
-    """`run`, `acquire`, `loop`, `sweep`, `submit` or, to several hosts, `offer`."""
+    """`run`, `acquire`, `loop`, `sweep`, `submit` or, to several hosts, `offer`. A booker's job
+    is `booked` if it is in a booking, and `bounded` if it has a limit or is preemptible."""
     at: float
     n: int = 1
     share: bool = False
     terms: dict | None = None
     """For a job of `submitter.py`: its origin, retries and the like. `fates.py` judges those."""
+    within: str | None = None
+    """The id of the booking that it is to run in."""
+    preemptible: bool = False
+
+
+@dataclass
+class Booking:
+    id: str
+    site: str
+    host: str
+    uuids: list
+    begins_at: float
+    until: float
+    confirmed_at: float
+    user: str | None = None
+    """None for a maintenance window."""
+    named: list | None = None
+    """The leases that admit said may still be there. With None, any that had asked by then may."""
+    extensions: list = field(default_factory=list)
+    """When each was confirmed, and the new end."""
+    asked_until: float = 0.0
+    """The latest end that was asked for. A killed booker may have got it, and not said so."""
+    releasing_at: float = math.inf
+    """Just before the first try to release it."""
+    released_at: float = math.inf
+
+    def note(self, change, at, until):
+        if change == "extending":
+            self.asked_until = until
+        elif change == "extended":
+            self.extensions.append((at, until))
+        elif change == "releasing":
+            self.releasing_at = min(self.releasing_at, at)
+        else:
+            self.released_at = min(self.released_at, at)
+
+
+@dataclass
+class Listing:
+    """The bookings that admit listed on a host, at some moment between two others."""
+
+    host: str
+    start: float
+    end: float
+    ids: list
 
 
 @dataclass
@@ -47,6 +94,8 @@ class Fault:
     end: float = math.inf
     refuses: str = ""
     """A pattern for the error that it may give a request that arrives meanwhile."""
+    stopped: str | None = None
+    """The client that it stops."""
 
 
 @dataclass
@@ -80,6 +129,17 @@ class History:
     """By client."""
     faults: list[Fault] = field(default_factory=list)
     unfit: list[Unfit] = field(default_factory=list)
+    bookings: dict[str, Booking] = field(default_factory=dict)
+    """By id, those that were confirmed."""
+    listings: list[Listing] = field(default_factory=list)
+    given_up: set[str] = field(default_factory=set)
+    """The tags of the requests that reached their `max_wait`, or the end of their booking."""
+
+    def end_of(self, run):
+        if run.end is not None:
+            return run.end
+        kill = self.kills.get(self.asks[run.tag].client)
+        return kill.at if kill and kill.with_job else math.inf
 
 
 def write(path, **entry):
@@ -114,7 +174,9 @@ class LogReader:
         self.catch_up()
         with self._lock:
             runs = [run for run in self._history.runs if run.end is not None]
-            return replace(self._history, runs=runs, refusals=dict(self._history.refusals))
+            bookings, listings = copy.deepcopy(self._history.bookings), self._history.listings
+            growing = {"refusals": dict(self._history.refusals), "listings": list(listings)}
+            return replace(self._history, runs=runs, bookings=bookings, **growing)
 
     def note_power_cut(self, uuids):
         """End the runs on these devices, now that their processes are gone."""
@@ -141,6 +203,16 @@ class LogReader:
         elif refusal := entry.get("refusal"):
             history.refusals[refusal["tag"]] = Refusal(**refusal)
             self._waiting.pop(refusal["tag"], None)
+        elif tag := entry.get("gave_up"):
+            history.given_up.add(tag)
+            del self._waiting[tag]
+        elif booking := entry.get("booking"):
+            history.bookings[booking["id"]] = Booking(**booking)
+        elif listing := entry.get("listing"):
+            history.listings.append(Listing(**listing))
+        elif change := entry.get("change"):
+            if booking := history.bookings.get(entry["id"]):
+                booking.note(change, entry["at"], entry["until"])
         elif "printed" in entry:
             history.printed_ids[entry["tag"]] = entry["printed"]
         elif "start" in entry:

@@ -7,13 +7,16 @@ import math
 import re
 from collections import defaultdict
 
+from faults import bookings
+
 SHARE, SHARES_PER_CARD = "30G", 2
 """Every share in a storm is this large, on cards of 80G."""
 
 
 def breaches_so_far(history):
     """Those that no later event can excuse."""
-    return [*overlaps(history), *wrong_grants(history), *wrong_refusals(history)]
+    of_jobs = *overlaps(history), *wrong_grants(history), *wrong_refusals(history)
+    return [*of_jobs, *bookings.breaches_so_far(history)]
 
 
 def breaches(history):
@@ -25,10 +28,10 @@ def overlaps(history):
     present = defaultdict(list)
     for run in sorted(history.runs, key=lambda run: run.start):
         for uuid in run.uuids:
-            here = present[uuid] = [r for r in present[uuid] if _end(history, r) > run.start]
+            here = present[uuid] = [r for r in present[uuid] if history.end_of(r) > run.start]
             here.append(run)
             room = SHARES_PER_CARD if all(history.asks[r.tag].share for r in here) else 1
-            if len(here) > room and _end(history, run) > run.start:
+            if len(here) > room and history.end_of(run) > run.start:
                 yield f"overlap: {_names(here)} on {uuid} at {run.start:.3f}"
 
 
@@ -71,7 +74,7 @@ def wrong_refusals(history):
 
 def lost_jobs(history):
     for run in history.runs:
-        if _end(history, run) == math.inf:
+        if history.end_of(run) == math.inf:
             yield f"lost job: {_names([run])} began at {run.start:.3f} and never finished"
     for run in history.terminated:
         copies = (other for other in history.runs if other.tag == run.tag)
@@ -82,7 +85,7 @@ def lost_jobs(history):
 def unserved(history):
     """Nothing excuses a job whose id has been printed."""
     started = {run.tag for run in history.runs}
-    answered = started | history.refusals.keys()
+    answered = started | history.refusals.keys() | history.given_up
     for ask in history.asks.values():
         if ask.terms:
             continue
@@ -91,13 +94,6 @@ def unserved(history):
                 yield f"forgotten: {ask.tag}, which was submitted at {ask.at:.3f} as {job_id}"
         elif ask.tag not in answered and ask.client not in history.kills:
             yield f"never served: {ask.tag}, which asked at {ask.at:.3f}"
-
-
-def _end(history, run):
-    if run.end is not None:
-        return run.end
-    kill = history.kills.get(history.asks[run.tag].client)
-    return kill.at if kill and kill.with_job else math.inf
 
 
 def _names(runs):

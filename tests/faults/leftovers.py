@@ -3,6 +3,8 @@
 import os
 import time
 
+from admit.claims.calendar import Calendar
+from admit.model.booking import is_live
 from admit.model.claim import Claim
 from admit.util.records import loads
 from support.host import job
@@ -14,12 +16,14 @@ def sweep_up(site):
     """Do what the site's next user would, by running one job on each host, and `admit jobs`.
 
     admit removes a killed process's pipe once it is a minute old, so pipes are made to look older.
-    So are the drafts of jobs' records, which it keeps for an hour.
+    So are the drafts of bookings, and those of jobs' records, which it keeps for an hour.
     """
     for host in site.hosts:
         for name in host.files():
             if name.endswith((".bell", ".front", ".draft", ".preempts")):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
+        for path in host.lasting_dir.glob("*.draft"):
+            os.utime(path, (0, time.time() - _STRAY_FILE_AGE))
         for pattern in "tidied", "open/.draft-*":
             for path in host.folder.glob(f"*/jobs-*/spools/*/{pattern}"):
                 os.utime(path, (0, 0))
@@ -38,8 +42,21 @@ def leftovers(site):
         unclosed = host.folder.glob("*/jobs-*/spools/*/open/*")
         yield from (f"{host.name} has yet to close the job {path.name}" for path in unclosed)
         yield from (f"{host.name} has {process}" for process in host.processes())
+        yield from _in_the_calendar(host)
     if site.redis:
         yield from _in_redis(getattr(site.redis, "primary", site.redis))
+
+
+def _in_the_calendar(host):
+    """The last version of a booking that is over stays for some days."""
+    last_versions = Calendar(host.lasting_dir).entries()
+    for path in host.lasting_dir.iterdir():
+        if path.suffix == ".booking":
+            version = Claim.from_record(loads(path.read_text()))
+            if is_live(version, time.time()) or version not in last_versions:
+                yield f"{host.name} has the booking {path.name}"
+        elif path.suffix not in (".lock", ".rules"):
+            yield f"{host.name} has the lasting file {path.name}"
 
 
 def _in_redis(redis):
@@ -49,6 +66,10 @@ def _in_redis(redis):
     for claim_id, text in client.hgetall(keys.claims).items():
         if not Claim.from_record(loads(text)).waiting or claim_id not in deadlines:
             yield f"Redis has the record {text}"
+    to_be_forgotten = client.zrange(keys.calendar_steps, 0, -1)
+    for claim_id, text in client.hgetall(keys.calendar).items():
+        if is_live(Claim.from_record(loads(text)), time.time()) or claim_id not in to_be_forgotten:
+            yield f"Redis has the booking {text}"
     yield from (f"Redis has the runner {text}" for text in client.hvals(keys.runners))
     for key in redis.live_keys():
         lapses = ":device:" in key and client.pttl(key) != -1

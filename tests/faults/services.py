@@ -1,4 +1,4 @@
-"""What runs on a site for the whole storm: one sweep after another, submitted jobs, an exporter."""
+"""What runs on a site for the whole storm: sweeps, submitted jobs, bookers and an exporter."""
 
 import itertools
 import json
@@ -124,6 +124,37 @@ class Submitters:
         words = *disk.BOUND_BY_MODES, sys.executable, "-m", "faults.submitter", json.dumps(orders)
         client = self._crowd.start(name, "submitter", site, host, words, None, home.variables)
         client.successor = lambda: self._start(home)
+
+
+class Bookers:
+    """A `booker.py` on each of a site's hosts, and a rival for it where there is only one host."""
+
+    def __init__(self, site, crowd, seed):
+        self._site, self._crowd, self._seed, self._lives = site, crowd, seed, itertools.count()
+        for seat, host in zip(range(2), itertools.cycle(site.hosts)):
+            self._start(host, seat)
+
+    def reported_leases(self):
+        if not self._site.redis:
+            return []
+        report = self._site.hosts[0].admit("report", "--leases", "--json", "--since=1d")
+        return json.loads(report.out)["leases"]
+
+    def _start(self, host, seat):
+        site, name = self._site, f"{host.name}-booker{seat}"
+        client = f"{name}-{next(self._lives)}"
+        orders = {
+            "client": client,
+            "seat": name,
+            "site": site.name,
+            "seed": f"{self._seed} {client}",
+            "shares_cards": len({one.simulate for one in site.hosts}) < len(site.hosts),
+            "books_long": bool(site.homes),
+            "stop_file": str(self._crowd.stop_file),
+        }
+        words = sys.executable, "-m", "faults.booker", json.dumps(orders)
+        booker = self._crowd.start(client, "booker", site, host, words, USERS[seat % len(USERS)])
+        booker.successor = lambda: self._start(host, seat)
 
 
 class Exporter:

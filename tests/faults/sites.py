@@ -55,7 +55,7 @@ def solo(folder, cleanup):
     host = _host(folder / "solo", cards, cleanup)
     lanes = [faults_of_processes.ALL, [*faults_of_hosts.DRIVER, faults_of_hosts.mig_sliced_anew]]
     lanes += [_folder_faults([host], cleanup), faults_of_processes.OF_SWEEPS]
-    lanes.append(faults_of_processes.OF_SUBMITTED_JOBS)
+    lanes += [faults_of_processes.OF_SUBMITTED_JOBS, _calendar_faults([host], cleanup)]
     work = {"workers_per_host": 3, "has_sweeps": True, "has_submitted_jobs": True}
     return Site("solo", [host], lanes, cards=cards, mig_layout=0, **work)
 
@@ -77,6 +77,7 @@ def lab(folder, cleanup):
     lanes.append(
         [*faults_of_processes.OF_SUBMITTED_JOBS, faults_of_redis.host_cut_off_from_ssh_too]
     )
+    lanes.append(_calendar_faults(hosts, cleanup))
     work = {"has_sweeps": True, "has_exporter": True, "has_submitted_jobs": True}
     return Site("lab", hosts, lanes, redis, proxies, network=network, login=login, **work)
 
@@ -92,6 +93,7 @@ def containers(folder, cleanup):
     for host in hosts:
         host.env |= {"ADMIT_TTL": "30s", "ADMIT_ON_OUTAGE": "wait"}
     lanes = [faults_of_redis.KEEPING_DATA, faults_of_processes.ALL]
+    lanes.append(_calendar_faults(hosts, cleanup))
     return Site("containers", hosts, lanes, redis, proxies)
 
 
@@ -148,7 +150,7 @@ def _homes(hosts, cleanup):
 
 def _host(folder, gpus, cleanup, redis=None, like=None):
     host = Host(folder, gpus, redis, like)
-    for shared in (host.lock_dir, folder / "ctx"):
+    for shared in (host.lock_dir, host.lasting_dir, folder / "ctx"):
         shared.mkdir()
         shared.chmod(0o1777)
     cleanup.callback(host.stop)
@@ -162,6 +164,12 @@ def _redis_behind_proxies(folder, cleanup):
     for proxy in proxies:
         cleanup.callback(proxy.close)
     return redis, proxies
+
+
+def _calendar_faults(hosts, cleanup):
+    mounted = [cleanup.enter_context(disk.small_disk(host.lasting_dir, "32m")) for host in hosts]
+    faults = [faults_of_processes.booker_killed]
+    return faults + [faults_of_hosts.lasting_folder_full] * all(mounted)
 
 
 def _folder_faults(hosts, cleanup):

@@ -22,9 +22,12 @@ def test_the_promises_hold_under_every_fault(scratch):
         "sweep",
         "submit",
         "offer",
+        "booked",
+        "bounded",
     }
     assert {run.uid for run in history.runs} == {os.geteuid(), *filter(None, USERS)}
     assert outcome.code["edits"] > outcome.code["jobs"] > 5
+    assert {booking.site for booking in history.bookings.values()} == set(sites)
 
 
 @pytest.mark.timeout(400)
@@ -34,3 +37,4 @@ def test_submitted_jobs_survive_what_happens_in_a_lab(scratch):
     outcome = Storm(forecast, scratch).run()
     assert not outcome.breaches, outcome.report()
     assert outcome.fates.count("done") > 10
+    assert outcome.history.bookings

@@ -12,10 +12,10 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from faults import fates, judge, leftovers
+from faults import bookings, fates, judge, leftovers
 from faults.crowd import Crowd
 from faults.history import Fault, History, LogReader
-from faults.services import Exporter, Submissions, Submitters, Sweeps
+from faults.services import Bookers, Exporter, Submissions, Submitters, Sweeps
 from faults.sites import SITES, Site
 from support.submitting import crashes_of_runners
 
@@ -60,9 +60,9 @@ class Strike:
         self.crowd, self.log, self.history = self.storm.crowd, self.storm.log, self.storm.history
 
     @contextlib.contextmanager
-    def landed(self, refuses=""):
+    def landed(self, refuses="", stopped=None):
         """A fault counts only if it found something to strike."""
-        fault = Fault(self.kind, self.site.name, time.time(), refuses=refuses)
+        fault = Fault(self.kind, self.site.name, time.time(), refuses=refuses, stopped=stopped)
         self.history.faults.append(fault)
         self.has_landed = True
         yield
@@ -111,6 +111,8 @@ class Outcome:
             f"ids printed by admit submit: {sum(map(bool, history.printed_ids.values()))}",
             f"  on hosts that reboot: {_tally(self.fates)}",
             f"  in edited projects: {_tally(self.code.elements())}",
+            f"bookings: {len(history.bookings)}",
+            f"  of those: {_tally(_facts_of(history.bookings.values()))}",
             f"turned away on arrival by a fault: {len(history.refusals)}",
             f"trials ended because another copy superseded them: {len(history.terminated)}",
             f"faults: {len(history.faults)}",
@@ -122,7 +124,8 @@ class Outcome:
 
 
 _PASSED = (
-    "verdict: no overlap, no lost job, no other code, every request served, nothing left behind"
+    "verdict: no overlap, no lost job, no other code, every request served, every booking kept, "
+    "nothing left behind"
 )
 
 
@@ -142,6 +145,7 @@ class Storm:
             sites = [SITES[name](self._folder, cleanup) for name in self._forecast.sites]
             for site in sites:
                 self.crowd.start_workers(site)
+            bookers = [Bookers(site, self.crowd, self._forecast.seed) for site in sites]
             exporters = [Exporter(site, self.crowd) for site in sites if site.has_exporter]
             with self._faults_striking(sites) as expected:
                 self._rage(sites, expected)
@@ -151,6 +155,8 @@ class Storm:
                 self._breaches += fates.breaches(self.history, self._told)
                 self._breaches += (line for one in self._projects for line in one.breaches())
                 self._breaches += crashes_of_runners(self._folder)
+                leases = [lease for of_site in bookers for lease in of_site.reported_leases()]
+                self._breaches += bookings.wrong_hours(self.history, leases, time.time())
             for exporter in exporters if not self._breaches else ():
                 self._breaches += exporter.stop(self._forecast.patience)
                 self.crowd.collect()
@@ -260,6 +266,12 @@ class Storm:
             if not sites or time.monotonic() > deadline:
                 break
         self._breaches += [f"left behind: {thing}" for _, thing in found]
+
+
+def _facts_of(bookings):
+    for booking in bookings:
+        yield from ["windows"] * (not booking.user) + ["extended"] * bool(booking.extensions)
+        yield from ["released"] * (booking.released_at < booking.until)
 
 
 def _tally(things):
