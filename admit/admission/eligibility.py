@@ -115,9 +115,10 @@ def missed_pool(machine: Machine, claims: Iterable[Claim]) -> str | None:
     """A warning for a user with no Redis on a host whose other claims are in one."""
     if machine.has_redis or not (pooled := next((c for c in claims if c.namespace), None)):
         return None
+    fix = machine.way_to_join() or "copy redis_url from their config file"
     return (
         f"{pooled.user}'s claim on this host is in a Redis pool, and you have no redis_url, so "
-        "your jobs keep its rules but are not in its reports; copy redis_url from their config file"
+        f"your jobs keep its rules but are not in its reports; {fix}"
     )
 
 

@@ -50,6 +50,7 @@ def setup(
       admit setup --user --servers    on one machine
       admit setup --user              on each GPU host
     """
+    from admit.manage.inviting import publish_for_lab
     from admit.manage.setup import monitoring
     from admit.manage.setup.choices import MONITORING, Choices, parse_addresses, parse_folder
     from admit.manage.setup.this_host import install_services, restart_services
@@ -79,6 +80,8 @@ def setup(
         say(str(failure))
     if failures:
         return AdmitError.exit_status
+    if running and (published := publish_for_lab(machine.settings, servers)):
+        say(published)
     steps = _about_opening(choices, running)
     if any(service.name in MONITORING for service in running):
         steps = [*_about_receivers(choices, "`admit setup --user`"), *steps, *_about_hosts(choices)]

@@ -24,7 +24,7 @@ from admit.settings import Settings, as_variables, settings_in, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
 from admit.store.registry import Registry
 from admit.util import spawning
-from admit.util.address import (
+from admit.util.address import (, reached_from_elsewhere
     LOOPBACK,
     Address,
     check_can_listen,
@@ -232,13 +232,8 @@ def stop_process(process: "subprocess.Popen[bytes]") -> None:
 
 def _name_for_others() -> str:
     """A name or address of this machine that is not `localhost`, for a URL that others copy."""
-    for name in (socket.getfqdn(), os.uname().nodename):
-        if not is_loopback(name) and not name.startswith(("localhost", "ip6-")):
-            return name
-    for addresses in psutil.net_if_addrs().values():
-        for address in addresses:
-            if address.family == socket.AF_INET and not is_loopback(address.address):
-                return address.address
+    if found := reached_from_elsewhere(Address(EVERY_INTERFACE, 0)):
+        return found.host
     raise AdmitError("this machine has no name or address for others", "give one with --listen")
 
 

@@ -21,7 +21,7 @@ def check_logout(machine: Machine) -> Findings:
 def examine_hosts(machine: Machine, addresses: Sequence[str]) -> Iterator[tuple[str, Finding]]:
     """Each host's findings, with its address. The hosts are examined side by side."""
     if not machine.has_redis:
-        fix = "run `admit server`, and give every host its redis_url"
+        fix = machine.way_to_join() or "run `admit server`, and give every host its redis_url"
         yield machine.settings.host, Finding("redis", PROBLEM, f"--on needs Redis; {fix}")
     terms = pool_terms(machine)
     replies = ssh.on_each(lambda to: ssh.ask(machine.settings, to, "doctor", **terms), addresses)

@@ -255,6 +255,5 @@ def hosts_meant(settings: Settings, typed: Sequence[str]) -> tuple[str, ...]:
 
 def require_redis(machine: Machine) -> None:
     if not machine.has_redis:
-        raise ConfigError(
-            "--on needs Redis", "run `admit server`, and give each host its redis_url"
-        )
+        fix = machine.way_to_join() or "run `admit server`, and give each host its redis_url"
+        raise ConfigError("--on needs Redis", fix)
