@@ -8,7 +8,6 @@ import re
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,20 +15,19 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-import psutil
-
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.manage.old_passwords import read_old_passwords
 from admit.settings import Settings, as_variables, settings_in, user_config
 from admit.store.connection import OLDEST_REDIS, Connection
 from admit.store.registry import Registry
 from admit.util import spawning
-from admit.util.address import (, reached_from_elsewhere
+from admit.util.address import (
+    EVERY_INTERFACE,
     LOOPBACK,
     Address,
     check_can_listen,
-    is_loopback,
     parse_address,
+    reached_from_elsewhere,
     reached_from_here,
 )
 from admit.util.config_lines import set_values
