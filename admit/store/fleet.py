@@ -2,6 +2,7 @@
 
 import functools
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from admit.model.claim import Claim
 from admit.model.device import identified_gpus
 from admit.model.history import LeaseRecord
 from admit.model.readings import Activity, Published, Readings
+from admit.store.cards import note_cards, retire_cards
 from admit.store.connection import Connection
 from admit.store.history import parse_entry
 from admit.store.leases import Leases, parse_claims
@@ -19,6 +21,7 @@ REMEMBERED_SECONDS = 7 * 86400
 NAMESAKE = "~"
 """Between a host name and the start of a GPU's UUID, for a second machine of that name."""
 _HOSTS_AT_ONCE = 200
+_NOTE_CARDS_SECONDS = 60.0
 _text = functools.partial(records.to_text, format=FORMAT)
 
 
@@ -29,6 +32,7 @@ class Fleet:
         self._redis = connection
         self._keys = connection.keys
         self._suffix = ""
+        self._note_cards_at = 0.0
 
     def publish(self, readings: Readings, measured: Mapping[str, Activity] | None = None) -> None:
         """Store a host's readings, and the activity of its leases.
@@ -50,11 +54,15 @@ class Fleet:
         if answer < 0 and not self._suffix:
             self._suffix = f"{NAMESAKE}{gpus[0].removeprefix('GPU-')[:8]}"
             answer = publish_as(readings.host + self._suffix)
+        if gpus and time.monotonic() >= self._note_cards_at:
+            note_cards(self._redis, readings.host + self._suffix, gpus)
+            self._note_cards_at = time.monotonic() + _NOTE_CARDS_SECONDS
         if answer > 0:
             Leases(self._redis).record_expiries()
 
     def forget(self, host: str) -> None:
-        """Drop a host's readings, until it publishes again."""
+        """Drop a host's readings, and its cards from the capacity, until it reports again."""
+        retire_cards(self._redis, host)
         self._redis.call("UNLINK", self._keys.readings(host), self._keys.publisher(host))
         self._redis.call("ZREM", self._keys.hosts, host)
 

@@ -29,7 +29,7 @@ from admit.util.text import quoted
 
 ALIVE_SECONDS = 8.0
 """A runner reports every second, and is taken for alive this long after."""
-_KEEP_MS = 90 * 86400 * 1000
+KEEP_MS = 90 * 86400 * 1000
 _PAGE = 1000
 
 
@@ -56,7 +56,7 @@ class SweepStore:
     def __init__(self, connection: Connection, user: str, name: str) -> None:
         self._redis, self._name = connection, name
         self._id = _id_of(user, name)
-        self._keys = _keys_of(connection, self._id)
+        self._keys = sweep_keys(connection, self._id)
         self._listener: Listener | None = None
 
     def join(self, **call: object) -> records.Record:
@@ -125,7 +125,7 @@ class SweepStore:
                 return
 
     def _call(self, script: str, call: dict[str, object]) -> records.Record:
-        call |= {"format": FORMAT, "id": self._id, "keep_ms": _KEEP_MS}
+        call |= {"format": FORMAT, "id": self._id, "keep_ms": KEEP_MS}
         # Lua takes JSON's null for true.
         given = {key: value for key, value in call.items() if value is not None}
         reply = records.loads(self._redis.run(script, self._keys, records.dumps(given)))
@@ -136,7 +136,7 @@ class SweepStore:
 
 def recent_sweeps(connection: Connection, seconds: float, most: int) -> list[SweepProgress]:
     """The sweeps heard from within that time. Of too many, the latest."""
-    ids = connection.run("sweep_recent", [_keys_of(connection, "").sweeps], seconds * 1000, most)
+    ids = connection.run("sweep_recent", [sweep_keys(connection, "").sweeps], seconds * 1000, most)
     hashes = _read(connection, ids) if ids else []
     return list(filter(None, map(_overview, hashes[::2], hashes[1::2])))
 
@@ -145,7 +145,7 @@ def read_details(connection: Connection, sweeps: Sequence[SweepProgress]) -> lis
     """What the state of each sweep depends on besides its counts, in one round trip."""
     if not sweeps:
         return []
-    every = (_keys_of(connection, _id_of(sweep.user, sweep.name)) for sweep in sweeps)
+    every = (sweep_keys(connection, _id_of(sweep.user, sweep.name)) for sweep in sweeps)
     keys = [key for k in every for key in (k.deadlines, k.runners, k.failed, k.trials)]
     milliseconds, *found = connection.run("sweep_details", keys, MOST_FAILURES_NAMED)
     now = int(milliseconds) / 1000
@@ -159,14 +159,14 @@ def _id_of(user: str, name: str) -> str:
     return hashlib.sha256(json.dumps([user, name]).encode()).hexdigest()[:24]
 
 
-def _keys_of(connection: Connection, sweep_id: str) -> SweepKeys:
+def sweep_keys(connection: Connection, sweep_id: str) -> SweepKeys:
     prefix = connection.keys.prefix
     own = (f"{prefix}sweep:{sweep_id}:{part}" for part in SweepKeys._fields[1:])
     return SweepKeys(f"{prefix}sweeps", *own)
 
 
 def _read(connection: Connection, ids: Iterable[str]) -> list[dict[str, str]]:
-    every = (_keys_of(connection, sweep_id) for sweep_id in ids)
+    every = (sweep_keys(connection, sweep_id) for sweep_id in ids)
     flats = connection.run("sweep_read", [key for keys in every for key in (keys.meta, keys.hosts)])
     return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in flats]
 

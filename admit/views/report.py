@@ -1,29 +1,35 @@
 """What `admit report` shows. The field names are the JSON keys."""
 
+import functools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.model.claim import ENDINGS
 from admit.model.history import AuditEvent, LeaseRecord
 from admit.model.readings import Activity
-from admit.model.usage import UNKNOWN, Usage
-from admit.store.history import history_begins, migrate, read_activities, read_history
+from admit.store.cards import read_stays
+from admit.store.connection import Connection
+from admit.store.history import history_begins, migrate, read_activities, read_gaps, read_history
+from admit.util import spans
 from admit.util.parsing import named, one_of
-from admit.views.period import Period
+from admit.util.spans import Span
+from admit.views.capacity import Capacity, Leased, needs_earlier_leases
+from admit.views.groups import group_of, owning_groups
+from admit.views.lease_rows import RUNNING, LeaseRow, lease_row, parts_by_month
+from admit.views.period import Period, months_of
 
-RUNNING = "running"
-GROUPINGS = "user", "project", "host", "name"
+MONTH, GROUP = "month", "group"
+GROUPINGS = "user", GROUP, "project", "host", "name", MONTH
 
 
 @dataclass(frozen=True)
 class Row:
     key: str
-    """The user, project, host or name. For several of those, all with commas between."""
+    """Its value for `--by`. For several keys, all with commas between."""
     leases: int
     leased_gpu_hours: float
     measured_gpu_hours: float
@@ -39,36 +45,12 @@ class Row:
     """The parts of `key`, by what each is. Empty for the total."""
     gpu_utilization_ratio: float | None
     """The mean, over the leased hours of the leases that have one."""
-
-
-class LeaseRow(NamedTuple):
-    """One lease. Its hours, wait and ending are those within the period.
-
-    It is a tuple, since there can be half a million.
-    """
-
-    id: str
-    user: str
-    project: str
-    name: str
-    host: str
-    kind: str
-    gpus: float
-    """How many it counts as."""
-    started_at: float
-    ended_at: float | None
-    """None if it still ran at the period's end."""
-    ending: str
-    wait_seconds: float | None
-    """None if it started before the period."""
-    leased_gpu_hours: float
-    measured_gpu_hours: float
-    active_gpu_hours: float | None
-    preemptible: bool
-    job: str | None
-    sweep: str | None
-    usage: Usage
-    """That of the whole lease."""
+    active_ratio: float | None
+    """The active hours as a part of the measured."""
+    capacity_gpu_hours: float | None
+    """The pool's, in the row's month and on its host if it has those. None if not known."""
+    capacity_used_ratio: float | None
+    """The part of that which the row's leases held."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +65,10 @@ class Report:
     """No lease that ended before this is known. None while the history is empty."""
     leases: list[LeaseRow]
     """In the order of their starts."""
+    history_gaps: list[Span]
+    """The parts of the period, after `history_begins`, whose history has been lost."""
+    uncounted_hosts: list[str]
+    """Those whose number of cards is unknown for some of the period, and so is the capacity."""
 
     @property
     def lacks_its_start(self) -> bool:
@@ -111,74 +97,90 @@ def make_report(machine: Machine, period: Period, by: Sequence[str], now: float)
         for claim in claims
         if claim.holds_lease
     ]
-    found = {record.claim.id: _lease_row(record, period) for record in running}
-    still_running, events = set(found), []
+    found = {record.claim.id: lease_row(record, period) for record in running}
+    still_running, events, leased = set(found), [], Leased()
+    for record in running:
+        leased.add(record)
     # It reads on past the period's end, since a lease is in the history from its own end.
     for entry in read_history(connection, period.since):
         if isinstance(entry, AuditEvent):
             events += [entry] * (period.since <= entry.time < period.until)
         elif entry.claim.ended != "expired" or entry.claim.id not in still_running:
-            found[entry.claim.id] = _lease_row(entry, period)
+            found[entry.claim.id] = lease_row(entry, period)
+            leased.add(entry)
     leases = sorted(filter(None, found.values()), key=lambda lease: lease.started_at)
-    rows, total = _rows(leases, by), _row("total", {}, leases)
-    until, begins = min(period.until, now), history_begins(connection)
-    return Report(period.since, until, ",".join(by), rows, total, events, begins, leases)
-
-
-def _lease_row(record: LeaseRecord, period: Period) -> LeaseRow | None:
-    """The part of a lease that lies in the period. None for a nested one: its parent counts."""
-    claim = record.claim
-    if claim.parent or claim.started_at is None:
-        return None
-    start = claim.started_at + claim.redis_ahead
-    end = max(record.end + claim.redis_ahead, start)
-    if end < period.since or start >= period.until:
-        return None
-    whole = (end - start) * claim.weight
-    leased = (min(end, period.until) - max(start, period.since)) * claim.weight
-    active, measured = record.activity.active_gpu_seconds, record.activity.measured_gpu_seconds
-    if measured is None:
-        measured = 0 if active is None else whole
-    measured, part = min(measured, whole), leased / whole if whole else 0
-    ending = claim.ended if end < period.until else None
-    return LeaseRow(
-        claim.id,
-        claim.user,
-        claim.request.project,
-        claim.name,
-        claim.host,
-        claim.kind,
-        claim.weight,
-        started_at=start,
-        ended_at=end if ending else None,
-        ending=ending or RUNNING,
-        wait_seconds=max(claim.started_at - claim.since, 0) if start >= period.since else None,
-        leased_gpu_hours=leased / 3600,
-        measured_gpu_hours=measured * part / 3600,
-        active_gpu_hours=min(active or 0, measured) * part / 3600 if measured else None,
-        preemptible=claim.request.preemptible,
-        job=claim.job,
-        sweep=claim.sweep,
-        usage=claim.usage or UNKNOWN,
+    span, gaps = (period.since, min(period.until, now)), read_gaps(connection)
+    capacity = _read_capacity(connection, leased, gaps, period.since)
+    owning = owning_groups(machine.registry.policy())
+    group = functools.cache(lambda user: group_of(user, owning))
+    return Report(
+        *span,
+        by=",".join(by),
+        rows=_in_order(_rows(leases, by, span, capacity, group), by),
+        total=_row({}, leases, span, capacity),
+        events=events,
+        history_begins=history_begins(connection),
+        leases=leases,
+        history_gaps=spans.common(gaps[1:], [span]),
+        uncounted_hosts=capacity.uncounted_hosts(span),
     )
 
 
-def _rows(leases: Sequence[LeaseRow], by: Sequence[str]) -> list[Row]:
-    """The most hours first. With several keys, the rows that share the first stay together."""
+def _read_capacity(
+    connection: Connection, leased: Leased, gaps: Sequence[Span], since: float
+) -> Capacity:
+    """`leased` has the leases that ended from `since` on, and gets the others if they matter."""
+    stays = read_stays(connection)
+    if needs_earlier_leases(stays, leased, since):
+        for entry in read_history(connection, 0, until=since):
+            if isinstance(entry, LeaseRecord):
+                leased.add(entry)
+    return Capacity(stays, leased, gaps)
+
+
+def _rows(
+    leases: Sequence[LeaseRow],
+    by: Sequence[str],
+    span: Span,
+    capacity: Capacity,
+    group: Callable[[str], str],
+) -> list[Row]:
     spelling = _usual_spellings(lease.project for lease in leases)
-    groups = defaultdict(list)
+    months = months_of(span) if MONTH in by else {}
+    parts: defaultdict[tuple[str, ...], list[LeaseRow]] = defaultdict(list)
+    if tuple(by) == (MONTH,):  # a month in which nothing ran has a row too
+        parts |= {(month,): [] for month, when in months.items() if capacity.gpu_hours(when)}
     for lease in leases:
-        values = (spelling[lease.project] if k == "project" else getattr(lease, k) for k in by)
-        groups[tuple(values)].append(lease)
-    rows = [
-        _row(",".join(values), dict(zip(by, values, strict=True)), group)
-        for values, group in groups.items()
-    ]
-    hours: defaultdict[str, float] = defaultdict(float)
+        for month, part in parts_by_month(lease, months) if months else [("", lease)]:
+            derived = {"project": spelling[lease.project], MONTH: month}
+            if GROUP in by:
+                derived[GROUP] = group(lease.user)
+            parts[tuple(derived[k] if k in derived else getattr(lease, k) for k in by)].append(part)
+    rows = []
+    for values, own in parts.items():
+        keys = dict(zip(by, values, strict=True))
+        rows.append(_row(keys, own, months.get(keys.get(MONTH, ""), span), capacity))
+    return rows
+
+
+def _in_order(rows: Sequence[Row], by: Sequence[str]) -> list[Row]:
+    """Months in their order, and else the most hours first.
+
+    The rows that share the first key stay together, and so do those that share all before a month.
+    """
+    hours: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    lengths = {1, len(by), *((by.index(MONTH), by.index(MONTH) + 1) if MONTH in by else ())} - {0}
+
+    def beginnings(row: Row) -> list[tuple[str, ...]]:
+        return [tuple(row.keys.values())[:length] for length in sorted(lengths)]
+
     for row in rows:
-        hours[row.keys[by[0]]] += row.leased_gpu_hours
-    rows.sort(key=lambda row: (-row.leased_gpu_hours, row.key))
-    return sorted(rows, key=lambda row: (-hours[row.keys[by[0]]], row.keys[by[0]]))
+        for values in beginnings(row):
+            hours[values] += row.leased_gpu_hours
+    return sorted(
+        rows,
+        key=lambda row: [(-hours[v] * (by[len(v) - 1] != MONTH), v) for v in beginnings(row)],
+    )
 
 
 def _usual_spellings(projects: Iterable[str]) -> dict[str, str]:
@@ -189,21 +191,27 @@ def _usual_spellings(projects: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _row(key: str, keys: dict[str, str], leases: Sequence[LeaseRow]) -> Row:
+def _row(keys: dict[str, str], leases: Sequence[LeaseRow], span: Span, capacity: Capacity) -> Row:
     waits = [lease.wait_seconds for lease in leases if lease.wait_seconds is not None]
     measured = sum((lease.measured_gpu_hours for lease in leases), 0.0)
+    active = sum(lease.active_gpu_hours or 0.0 for lease in leases)
+    had, known = capacity.gpu_hours(span, keys.get("host")), capacity.known_parts(span)
+    held = (lease.gpu_hours_within(known) for lease in leases)
     return Row(
-        key,
+        ",".join(keys.values()) if keys else "total",
         leases=len(leases),
         leased_gpu_hours=sum((lease.leased_gpu_hours for lease in leases), 0.0),
         measured_gpu_hours=measured,
-        active_gpu_hours=sum(x.active_gpu_hours or 0.0 for x in leases) if measured else None,
+        active_gpu_hours=active if measured else None,
         median_wait_seconds=statistics.median(waits) if waits else None,
         max_wait_seconds=max(waits, default=None),
         endings=dict.fromkeys((RUNNING, *ENDINGS), 0) | Counter(lease.ending for lease in leases),
         preemptible_gpu_hours=sum((x.leased_gpu_hours for x in leases if x.preemptible), 0.0),
         keys=keys,
         gpu_utilization_ratio=_mean_utilization(leases),
+        active_ratio=active / measured if measured else None,
+        capacity_gpu_hours=had,
+        capacity_used_ratio=sum(held) / had if had else None,
     )
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from admit.errors import BadRequest
-from admit.views.period import period_between
+from admit.views.period import months_of, period_between
 
 DAY = 86400
 NOW = datetime(2026, 6, 15, 12).timestamp()
@@ -41,3 +41,13 @@ def test_a_period_as_people_write_it(since, until, meant):
 def test_one_that_makes_no_sense(since, until, words):
     with pytest.raises(BadRequest, match=words):
         period_between(since, until, NOW)
+
+
+@pytest.mark.parametrize(
+    ("until", "first", "last"), [(None, "2025-07", "2026-06"), ("2026-01", "2025-01", "2025-12")]
+)
+def test_a_report_by_month_is_of_twelve(until, first, last):
+    since, end = period_between(None, until, NOW, in_months=True)
+    months = list(months_of((since, min(end, NOW))))
+    assert (len(months), months[0], months[-1]) == (12, first, last)
+    assert since == datetime.fromisoformat(f"{first}-01").timestamp()

@@ -14,10 +14,12 @@ from admit.cli.render.columns import Columns
 from admit.cli.render.tables import line, show
 from admit.model.history import AuditEvent
 from admit.model.usage import Usage
+from admit.util.host_names import listed
 from admit.util.moments import format_iso
 from admit.util.text import spreadsheet_text
 from admit.util.units import format_duration
-from admit.views.report import LeaseRow, Report
+from admit.views.lease_rows import LeaseRow
+from admit.views.report import GROUP, MONTH, Report
 
 _LATEST_EVENTS = 5
 _LATEST_LEASES = 10_000
@@ -28,6 +30,7 @@ _CSV_COLUMNS = (
     *("running", "finished", "failed", "released", "cancelled", "time_limit", "idle"),
     *("died", "expired", "preempted", "preemptible_gpu_hours"),
 )
+_CAPACITY_COLUMNS = "capacity_gpu_hours", "capacity_used_ratio", "active_ratio"
 
 
 def print_json(report: Report, leases: bool) -> None:
@@ -46,10 +49,18 @@ def print_csv(report: Report, events: bool, leases: bool) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
 
 
-def history_note(report: Report) -> str:
-    assert report.history_begins is not None
-    begins = _minute(report.history_begins)
-    return f"history begins {begins}; nothing that ended before then is counted"
+def notes(report: Report, is_by_rows: bool) -> Iterator[str]:
+    """What the figures lack, and why."""
+    if report.history_begins is not None and report.lacks_its_start:
+        begins = _minute(report.history_begins)
+        yield f"history begins {begins}; nothing that ended before then is counted"
+    for since, until in report.history_gaps:
+        yield f"history was lost from {_minute(since)} to {_minute(until)}; that time is left out"
+    if is_by_rows and _shows_capacity(report) and report.uncounted_hosts:
+        yield (
+            f"capacity is unknown where the cards of {listed(report.uncounted_hosts)} "
+            "had not been counted"
+        )
 
 
 def _event_lines(report: Report) -> Iterator[Iterable[object]]:
@@ -69,8 +80,9 @@ def _lease_lines(report: Report) -> Iterator[Iterable[object]]:
 
 
 def _usage_lines(report: Report) -> Iterator[Iterable[object]]:
-    utilization = ["gpu_utilization_ratio"] * _has_utilization(report)
-    columns = list(dict.fromkeys([*_CSV_COLUMNS, *utilization, *report.total.endings]))
+    capacity = _CAPACITY_COLUMNS * _shows_capacity(report)
+    utilization = ["gpu_utilization_ratio"] * (_has_utilization(report) or bool(capacity))
+    columns = list(dict.fromkeys([*_CSV_COLUMNS, *utilization, *capacity, *report.total.endings]))
     yield *report.by.split(","), *columns
     for row in report.rows:
         values = row.endings | vars(row)
@@ -99,9 +111,10 @@ def print_tables(report: Report, events: bool, leases: bool) -> None:
         if (earlier := len(report.leases) - _LATEST_LEASES) > 0:
             parts.append(line(f"and {earlier:,} earlier; --csv and --json list all"))
     else:
-        parts = [line(f"GPU-hours {period}"), _usage(report)]
-    if report.lacks_its_start:
-        parts.append(line(history_note(report)))
+        had = report.total.capacity_gpu_hours
+        capacity = f", of the {had:.2f} that the pool had" if had else ""
+        parts = [line(f"GPU-hours {period}{capacity}"), _usage(report)]
+    parts += map(line, notes(report, is_by_rows=not (events or leases)))
     if report.events and not (events or leases):
         parts += ["", _events(report.events[-_LATEST_EVENTS:])]
         if (earlier := len(report.events) - _LATEST_EVENTS) > 0:
@@ -126,18 +139,23 @@ def _leases(report: Report) -> RenderableType:
 
 def _usage(report: Report) -> RenderableType:
     any_preemptible, by = report.total.preemptible_gpu_hours > 0, report.by.upper().split(",")
-    hours = "LEASED", *["PREEMPTIBLE"] * any_preemptible, "ACTIVE"
+    with_capacity = _shows_capacity(report)
+    each_has_its_own = with_capacity and not {"MONTH", "HOST"}.isdisjoint(by)
+    capacity = *["CAPACITY"] * each_has_its_own, *["USED"] * with_capacity
+    hours = "LEASED", *["PREEMPTIBLE"] * any_preemptible, *capacity, "ACTIVE"
     figures = "LEASES", *hours, *["UTIL"] * _has_utilization(report), "WAIT", "LONGEST"
     table = Columns(*by, *figures, "HOW THEY ENDED", right=figures)
     for row in report.rows + [report.total] * (len(report.rows) > 1):
         active = "-"
         if row.active_gpu_hours is not None:
-            ratio = row.active_gpu_hours / row.measured_gpu_hours
-            active = f"{row.active_gpu_hours:.2f} ({ratio:.0%})"
+            active = f"{row.active_gpu_hours:.2f} ({_percent(row.active_ratio)})"
+        had = "-" if row.capacity_gpu_hours is None else f"{row.capacity_gpu_hours:.2f}"
         table.add_plain(
             *[key or "-" for key in row.keys.values()] or [row.key, *[""] * (len(by) - 1)],
             *(str(row.leases), f"{row.leased_gpu_hours:.2f}"),
             *[f"{row.preemptible_gpu_hours:.2f}"] * any_preemptible,
+            *[had] * each_has_its_own,
+            *[_percent(row.capacity_used_ratio)] * with_capacity,
             active,
             *[_percent(row.gpu_utilization_ratio)] * _has_utilization(report),
             *(_wait(row.median_wait_seconds), _wait(row.max_wait_seconds)),
@@ -155,6 +173,12 @@ def _events(events: Sequence[AuditEvent]) -> RenderableType:
 
 def _has_utilization(report: Report) -> bool:
     return report.total.gpu_utilization_ratio is not None
+
+
+def _shows_capacity(report: Report) -> bool:
+    """Always by month or by group, so that one year's sheet has the columns of the last."""
+    is_known = any(row.capacity_gpu_hours for row in report.rows)
+    return is_known or not {MONTH, GROUP}.isdisjoint(report.by.split(","))
 
 
 def _percent(ratio: float | None) -> str:

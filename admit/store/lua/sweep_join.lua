@@ -10,6 +10,7 @@
 local index, meta, trials, _, _, runners, deadlines, hosts = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
+drop_what_is_outdated(identity.epoch, call.ticket_at)
 local format, digest, epoch, earlier = unpack(redis.call('HMGET', meta, 'format', 'digest', 'epoch', 'earlier'))
 epoch = tonumber(epoch)
 

@@ -27,6 +27,7 @@
 local index, meta, trials, returned, failed, runners, deadlines, hosts = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 local identity = call.identity
+drop_what_is_outdated(identity.epoch, call.joined_at)
 
 -- After a loss no trial is handed out for this long, so that every runner can say what it knows.
 local HOLD_MS = 6000

@@ -19,11 +19,14 @@ local function epoch()
   return type(info) == 'string' and string.match(info, 'master_replid:(%x+)') or 'unknown'
 end
 
--- Note that a job has changed, and keep it for 90 days.
-local function announce(job, news, id)
-  redis.call('PEXPIRE', job, whole(RECORDS_LAST_MS))
-  redis.call('ZADD', news, whole(now), id)
+-- Note that a job has changed, now or at the time given, and keep it for 90 days from then.
+-- Its user is listed for backups, since the pool's URL may not list keys.
+local function announce(job, news, id, at)
+  redis.call('PEXPIRE', job, whole((at or now) + RECORDS_LAST_MS - now))
+  redis.call('ZADD', news, whole(at or now), id)
   redis.call('ZREMRANGEBYSCORE', news, 0, whole(now - RECORDS_LAST_MS))
+  local prefix, user = string.match(news, '^(.-}:)job%-news:(.*)$')
+  redis.call('ZADD', prefix .. 'submitters', 0, user)
 end
 
 -- Whether a job's next attempt is for whichever of its hosts takes it.
