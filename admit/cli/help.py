@@ -8,7 +8,17 @@ _COMMON = (
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )
-_FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup"
+_FOR_ADMINS = (
+    "drain",
+    "undrain",
+    "forget",
+    "policy",
+    "report",
+    "server",
+    "setup",
+    "backup",
+    "restore",
+)
 COMMANDS = (
     *("run", "submit", "jobs", "logs", "wait", "retry", "update", "diff", "status", "sweep"),
     *(
