@@ -17,7 +17,7 @@ def backup(file: Path, quiet: bool) -> None:
     \b
     Examples:
       admit backup pool.backup
-      admit backup -q ~/backups/admit-$(date +%a).backup    from cron, with \\% for %
+      admit backup -q ~/backups/admit-$(date +%a).backup
     """
     from admit.manage.backup import back_up
 

@@ -50,6 +50,8 @@ def _backup_at(path: Path, namespace: str) -> held.Heading | None:
     """The backup that a new one would replace. It raises if that would destroy anything else."""
     if str(path) == "-" or (path.exists() and not path.is_file()):
         raise BadRequest(f"{path} is not a plain file", "name one, such as pool.backup")
+    if not path.resolve().parent.is_dir():  # it may be on a disk that is not mounted
+        raise BadRequest(f"there is no folder {path.resolve().parent}", "make it, or name another")
     if not path.exists() or not path.stat().st_size:
         return None
     try:

@@ -51,7 +51,7 @@ def read_items(connection: Connection, heading: Heading) -> Iterator[Item]:
     yield from _running(connection, heading.taken_at)
     submitters = connection.call("ZRANGE", f"{connection.keys.prefix}submitters", 0, -1)
     others = [use.user for use in pool.recent_use] + [r.user for r in read_runners(connection)]
-    for user in sorted({*submitters, *others}):  # releases before 0.7 listed no submitters
+    for user in sorted({*submitters, *others}):  # earlier releases listed no submitters
         yield from _jobs(connection, user)
     for sweep_id, milliseconds in _scores(connection, sweep_keys(connection, "").sweeps):
         yield from _sweep(connection, sweep_id, milliseconds / 1000)

@@ -12,6 +12,7 @@ from admit.store.backup import in_pages
 from admit.store.backup_records import flat, unflat
 from admit.store.connection import Argument, Connection
 from admit.store.history import Entry, HistoryKeys, merged, read_entries
+from admit.store.leases import parse_claims
 from admit.store.registry import Registry
 from admit.store.sweeps import KEEP_MS, sweep_keys
 from admit.util import records
@@ -78,10 +79,14 @@ def lost_leases(connection: Connection, running: Sequence[held.Running], at: flo
     lost = {lease.id: lease for lease in running}
     for lease_id in Registry(connection).find(list(lost)):
         del lost[lease_id]
-    before = _ms(at) - 1  # so that it is older than any ending
-    for entry in read_entries(connection, before / 1000) if lost else ():
-        with contextlib.suppress(ValueError):  # an event, or junk
-            lost.pop(str(records.loads(entry.fields.get("lease", "")).get("id")), None)
+    before = _ms(at) - 1  # so that it is older than any later ending
+    # One may have ended before the backup, if that is of a Redis that its host had left.
+    claims = parse_claims(unflat(lease.fields).get("lease") for lease in lost.values())
+    since = min([before / 1000, *(claim.since + claim.redis_ahead for claim in claims)])
+    for entry in read_entries(connection, since) if lost else ():
+        for claim in parse_claims([entry.fields.get("lease")]):
+            if claim.ended != "expired" or entry.milliseconds >= before:
+                lost.pop(claim.id, None)
     return [Entry(before, unflat(lease.fields)) for lease in lost.values()]
 
 

@@ -98,16 +98,18 @@ def make_report(machine: Machine, period: Period, by: Sequence[str], now: float)
         if claim.holds_lease
     ]
     found = {record.claim.id: lease_row(record, period) for record in running}
-    still_running, events, leased = set(found), [], Leased()
+    has_not_expired, events, leased = set(found), [], Leased()
     for record in running:
         leased.add(record)
     # It reads on past the period's end, since a lease is in the history from its own end.
     for entry in read_history(connection, period.since):
         if isinstance(entry, AuditEvent):
             events += [entry] * (period.since <= entry.time < period.until)
-        elif entry.claim.ended != "expired" or entry.claim.id not in still_running:
+        elif entry.claim.ended != "expired" or entry.claim.id not in has_not_expired:
             found[entry.claim.id] = lease_row(entry, period)
             leased.add(entry)
+            if entry.claim.ended != "expired":  # a Redis that its host had left may say otherwise
+                has_not_expired.add(entry.claim.id)
     leases = sorted(filter(None, found.values()), key=lambda lease: lease.started_at)
     span, gaps = (period.since, min(period.until, now)), read_gaps(connection)
     capacity = _read_capacity(connection, leased, gaps, period.since)

@@ -158,4 +158,5 @@ def test_a_bad_file_changes_nothing(make_host, redis):
     (notes := host.folder / "notes").write_text("mine")
     assert "delete it first" in host.refuses("backup", notes, status=2)
     assert "not a plain file" in host.refuses("backup", host.folder, status=2)
+    assert "there is no folder" in host.refuses("backup", "unmounted/file", status=2)
     assert notes.read_text() == "mine"

@@ -19,6 +19,7 @@ from admit.store.recent_use import read_standing
 from admit.store.sweeps import SweepStore
 from admit.util import records
 from support.history import add_lease
+from support.plain import gpu, holder
 
 DAY = 86400
 
@@ -64,6 +65,22 @@ def test_backups_in_any_order_count_each_lease_and_second_once(machine, redis, s
         found = read_standing(machine.connection, "user1").gpu_seconds
         assert found == pytest.approx(use, rel=0.01)
         back_up(machine, scratch / "new")
+
+
+def test_a_lease_that_ran_at_the_backup_keeps_its_hours_once(machine, redis, scratch):
+    began = time.time() - 3600
+    gone, released, goes_on = (
+        holder([gpu(n)], name=str(n), since=began, started_at=began) for n in range(3)
+    )
+    for claim in gone, released, goes_on:
+        machine.leases.commit(claim, [0])
+    back_up(machine, scratch / "file")
+    redis.client.flushall()
+    add_lease(redis, began, began + 1800, id=released.id, name="1")  # here, and before the backup
+    machine.leases.renew(goes_on)
+    for _ in range(2):
+        restore_backup(machine, scratch / "file")
+    assert (names(machine), list(redis.leases().values())) == (["1", "0"], [goes_on.id])
 
 
 def test_restored_history_is_kept_for_as_long_as_any(machine, redis, scratch):
