@@ -8,7 +8,10 @@ _COMMON = (
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )
-_FOR_ADMINS = "drain", "undrain", "forget", "policy", "report", "server", "setup", "invite"
+_FOR_ADMINS = (
+    *("drain", "undrain", "forget", "policy", "report"),
+    *("server", "setup", "invite", "backup", "restore"),
+)
 COMMANDS = (
     *("run", "submit", "jobs", "logs", "wait", "retry", "update", "diff", "status", "sweep"),
     *(

@@ -8,15 +8,12 @@ import re
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
-
-import psutil
 
 from admit.errors import AdmitError, BadRequest, StoreDown, StoreError
 from admit.manage.old_passwords import read_old_passwords
@@ -25,11 +22,12 @@ from admit.store.connection import OLDEST_REDIS, Connection
 from admit.store.registry import Registry
 from admit.util import spawning
 from admit.util.address import (
+    EVERY_INTERFACE,
     LOOPBACK,
     Address,
     check_can_listen,
-    is_loopback,
     parse_address,
+    reached_from_elsewhere,
     reached_from_here,
 )
 from admit.util.config_lines import set_values
@@ -232,13 +230,8 @@ def stop_process(process: "subprocess.Popen[bytes]") -> None:
 
 def _name_for_others() -> str:
     """A name or address of this machine that is not `localhost`, for a URL that others copy."""
-    for name in (socket.getfqdn(), os.uname().nodename):
-        if not is_loopback(name) and not name.startswith(("localhost", "ip6-")):
-            return name
-    for addresses in psutil.net_if_addrs().values():
-        for address in addresses:
-            if address.family == socket.AF_INET and not is_loopback(address.address):
-                return address.address
+    if found := reached_from_elsewhere(Address(EVERY_INTERFACE, 0)):
+        return found.host
     raise AdmitError("this machine has no name or address for others", "give one with --listen")
 
 
