@@ -1,6 +1,7 @@
 """A host's calendar: its bookings and drains, in the folder that outlasts a reboot.
 
     ID.NONCE.booking  one version of a claim with no process
+    ID.NONCE.draft    one that is being written
     calendar.lock     locked by whoever is choosing cards for a booking
 
 A file never changes. To extend or end a claim is to add a version, since its first file may be
@@ -9,6 +10,7 @@ another user's: an admin's, or that of whoever copied it from Redis. The latest 
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
 import time
@@ -17,7 +19,7 @@ from pathlib import Path
 
 from admit.claims import claim_file
 from admit.errors import AdmitError, ConfigError
-from admit.model.booking import is_well_formed, latest_of
+from admit.model.booking import MAX_BOOKINGS, is_later, is_well_formed, latest_of
 from admit.model.claim import ID_PATTERN, Claim
 from admit.util import records
 from admit.util.files import make_shared_folder, os_error_as, sync_folder
@@ -25,6 +27,8 @@ from admit.util.files import make_shared_folder, os_error_as, sync_folder
 _NAME = re.compile(rf"{ID_PATTERN}\.\w{{1,16}}\.booking")
 _ENDED_STAY_SECONDS = 7 * 86400
 """An ended claim stays this long, for Redis to hear of, and for its user's recent use."""
+_DRAFTS_STAY_SECONDS = 3600.0
+"""An older draft is that of a process which was killed."""
 _LOCK_WITHIN = 10.0
 _FIX = "see that it has room and the mode 1777, or set lasting_dir to one folder for all users"
 
@@ -49,18 +53,14 @@ class Calendar:
 
         It is the same object for as long as nothing has changed.
         """
-        try:
-            names = os.listdir(self.path)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            names = []
-        except OSError as error:
-            raise self._unreadable(error) from None
-        if names != self._names:
+        while (names := self._list()) != self._names:
             known = self._versions
             found = {n: known.get(n) or self._read(n) for n in names if _NAME.fullmatch(n)}
             self._names, self._versions = names, {n: c for n, c in found.items() if c}
             if self._versions != known:
                 self._settle()
+            if all(found.values()):
+                break  # else a file may have given way to a later version since the listing
         return self._entries
 
     def get(self, claim_id: str) -> Claim | None:
@@ -124,27 +124,38 @@ class Calendar:
             os.close(descriptor)
 
     def tidy(self, now: float) -> None:
-        """Remove the versions that no longer count, where this user may."""
+        """Remove old drafts and the versions that no longer count, where this user may."""
         latest = {entry.id: entry for entry in self.entries()}
+        for draft in (self.path / name for name in self._names if name.endswith(".draft")):
+            with contextlib.suppress(OSError):
+                if now - draft.lstat().st_mtime > _DRAFTS_STAY_SECONDS:
+                    draft.unlink()
+        replaced = {name for name, c in self._versions.items() if is_later(latest[c.id], c)}
         stuck = set()
         # An ending goes last, or an earlier version would bring its claim back to life.
-        for name, claim in sorted(self._versions.items(), key=lambda v: v[1] == latest[v[1].id]):
+        for name, claim in sorted(self._versions.items(), key=lambda v: v[0] not in replaced):
             ended_at = claim.ended_at or claim.until or 0
             is_old = now - ended_at > _ENDED_STAY_SECONDS and claim.id not in stuck
-            is_replaced = claim != latest[claim.id] and latest[claim.id] not in self._unsaved
-            if is_old or is_replaced:
+            if is_old or (name in replaced and latest[claim.id] not in self._unsaved):
                 try:
                     os.unlink(self.path / name)
                 except OSError:
                     stuck.add(claim.id)
+
+    def _list(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return []
+        except OSError as error:
+            raise self._unreadable(error) from None
 
     def _settle(self) -> None:
         self._entries = latest_of((*self._versions.values(), *self._unsaved))
 
     def _read(self, name: str) -> Claim | None:
         try:
-            with claim_file.opened(f"{self.path}/{name}") as (descriptor, _):
-                claim = claim_file.read(descriptor)
+            claim = _version_in(f"{self.path}/{name}")
         except ValueError:
             return None
         except OSError as error:
@@ -156,6 +167,13 @@ class Calendar:
     def _unreadable(self, error: OSError) -> ConfigError:
         fix = "check `ulimit -n` and the health of its file system"
         return ConfigError(f"can't read {self.path}: {error.strerror}", fix)
+
+
+@functools.lru_cache(maxsize=4 * MAX_BOOKINGS)
+def _version_in(path: str) -> Claim:
+    """A process reads each file once, though its threads have a `Calendar` each."""
+    with claim_file.opened(path) as (descriptor, _):
+        return claim_file.read(descriptor)
 
 
 def _lock(descriptor: int) -> bool:

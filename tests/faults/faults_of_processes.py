@@ -74,6 +74,7 @@ def booker_killed(strike):
         while time.monotonic() < deadline and not any(booker.host.lasting_dir.glob("*.draft")):
             time.sleep(0.005)
         _kill(strike, booker)
+        strike.last(10)  # its successor needs some seconds to see a booking through
 
 
 def helper_killed(strike):

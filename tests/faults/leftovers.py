@@ -4,7 +4,7 @@ import os
 import time
 
 from admit.claims.calendar import Calendar
-from admit.model.booking import is_live
+from admit.model.booking import is_later, is_live
 from admit.model.claim import Claim
 from admit.util.records import loads
 from support.host import job
@@ -23,7 +23,7 @@ def sweep_up(site):
             if name.endswith((".bell", ".front", ".draft", ".preempts")):
                 os.utime(host.lock_dir / name, (0, time.time() - _STRAY_FILE_AGE))
         for path in host.lasting_dir.glob("*.draft"):
-            os.utime(path, (0, time.time() - _STRAY_FILE_AGE))
+            os.utime(path, (0, 0))
         for pattern in "tidied", "open/.draft-*":
             for path in host.folder.glob(f"*/jobs-*/spools/*/{pattern}"):
                 os.utime(path, (0, 0))
@@ -49,11 +49,11 @@ def leftovers(site):
 
 def _in_the_calendar(host):
     """The last version of a booking that is over stays for some days."""
-    last_versions = Calendar(host.lasting_dir).entries()
+    latest = {booking.id: booking for booking in Calendar(host.lasting_dir).entries()}
     for path in host.lasting_dir.iterdir():
         if path.suffix == ".booking":
             version = Claim.from_record(loads(path.read_text()))
-            if is_live(version, time.time()) or version not in last_versions:
+            if is_live(version, time.time()) or is_later(latest[version.id], version):
                 yield f"{host.name} has the booking {path.name}"
         elif path.suffix not in (".lock", ".rules"):
             yield f"{host.name} has the lasting file {path.name}"
