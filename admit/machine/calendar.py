@@ -38,7 +38,8 @@ def exchange(machine: Machine, calendar: Calendar, stamp: str | None = None) -> 
     pool, has_changed = pool_calendar(machine), False
     for _ in range(_MOST_ROUNDS):
         stamp, found = pool.of_machine(machine.settings.host, gpus)
-        here = {claim.id: claim for claim in calendar.entries() if claim.is_booking}
+        entries = calendar.entries()
+        here = {claim.id: claim for claim in entries if claim.is_booking}
         there, now = {claim.id: claim for claim in found}, time.time()
         for claim in found:
             is_news = claim.id in here or booking.is_live(claim, now)
@@ -49,14 +50,14 @@ def exchange(machine: Machine, calendar: Calendar, stamp: str | None = None) -> 
             claim
             for claim in here.values()
             if booking.is_later(claim, there.get(claim.id))
-            and (claim.id in there or booking.is_live(claim, now))
+            and (claim.id in there or now < (claim.until or 0))  # an ending too, for other copies
         ]
         for claim in unsent:
             pool.put(claim)
         if not unsent:
             break
         has_changed = True
-    calendar.agreed = stamp, gpus, calendar.entries()
+    calendar.agreed = stamp, gpus, entries  # not those of now: another process may have added one
     return has_changed
 
 

@@ -3,10 +3,11 @@
 import contextlib
 import time
 
-from admit.errors import ConfigError, StoreDown
+from admit.errors import AdmitError, ConfigError, StoreDown
 from admit.machine.calendar import pool_calendar
 from admit.machine.fair_share import publish_standing
 from admit.machine.machine import Machine
+from admit.machine.other_folders import goes_on_in_an_outage, look_for_other_folders
 from admit.machine.reconcile import Reconciled
 from admit.model.booking import ended, is_live, latest_of
 from admit.model.booking_words import describe_times
@@ -17,19 +18,32 @@ from admit.util.users import current_user
 def store(machine: Machine, booking: Claim, decided_on: Reconciled, action: str) -> bool:
     """Store a version for this host. False, with nothing stored, if Redis has had news meanwhile.
 
-    Redis comes first, since the quota of a user who books on two hosts at once is decided there.
+    Redis comes first, since the quota of a user who books on two hosts at once is decided there,
+    and so is which of two containers gets a card.
     """
     calendar = machine.folder.calendar
+    if decided_on.outage and _needs_redis(machine, booking):
+        raise AdmitError(str(decided_on.outage), "try again when it is back")
     with calendar.drafted(booking) as publish:
         if machine.has_redis and not decided_on.outage:
+            if booking.is_reservation:
+                look_for_other_folders(machine, booking.devices, even_if_recent=True)
             stamp, act = decided_on.calendar_stamp, (action, described(booking))
             try:
                 if not pool_calendar(machine).put(booking, stamp, act):
                     return False
             except StoreDown as outage:
+                if _needs_redis(machine, booking):
+                    fix = f"when it is back, see in `admit status` whether it has {booking.id}"
+                    raise AdmitError(str(outage), fix) from None
                 machine.note_outage(outage, "it holds on this host, and reaches Redis later")
         publish()
     return True
+
+
+def _needs_redis(machine: Machine, booking: Claim) -> bool:
+    """Whether this host's word is too little to promise the devices. A drain promises nothing."""
+    return booking.is_reservation and not goes_on_in_an_outage(machine, booking.devices)
 
 
 def tell_of_change(machine: Machine) -> None:

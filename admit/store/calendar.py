@@ -1,8 +1,8 @@
 """The pool's bookings in Redis. A host's are known by its cards, whatever it is called.
 
 Redis runs no code at a set time. So each booking has a next **step**, which any process takes that
-finds it due: at its beginning to count it as a lease, after a release to end that lease, and at
-last to forget it.
+finds it due: at its beginning and after an extension to count it as a lease, at its end or after a
+release to end that lease, and at last to forget it.
 """
 
 import json
@@ -21,6 +21,9 @@ from admit.util.ids import new_id
 _STEPS_AT_ONCE = 100
 _ENDED_STAY_SECONDS = 90 * 86400
 """For so long, or until its time is over, no host's copy can bring an ended booking back."""
+_LATE_WORD_SECONDS = 86400
+"""A booking stays this long past its time, for a host that has changed it in an outage."""
+_RELEASE_STEP = 0
 
 
 class Stored(NamedTuple):
@@ -62,7 +65,7 @@ class PoolCalendar:
         """
         keys = self._keys
         wanted = keys.calendar, keys.calendar_stamp, keys.calendar_steps, keys.history, keys.policy
-        step_at = 0 if booking.ended else _ms(booking.begins_at)
+        step_at = _RELEASE_STEP if booking.ended else _ms(booking.begins_at)
         terms = step_at, new_id(), "any" if stamp is None else stamp, event(*act) if act else ""
         record = records.dumps(booking.to_record())
         return bool(self._redis.run("calendar_put", wanted, booking.id, record, *terms))
@@ -77,14 +80,16 @@ class PoolCalendar:
 
     def _step(self, booking_id: str, record: str, step_at: int) -> bool:
         booking = next(filter(is_well_formed, parse_claims([record])), Claim(booking_id))
-        last_at = _ms(booking.until)
+        ends_at = _ms(booking.until)
         if booking.ended:
-            last_at = min(last_at, _ms(booking.ended_at) + _ms(_ENDED_STAY_SECONDS))
-        terms: list[Argument] = [last_at if step_at < last_at else ""]
+            ends_at = min(ends_at, _ms(booking.ended_at) + _ms(_ENDED_STAY_SECONDS))
+        later = (at for at in (ends_at, ends_at + _ms(_LATE_WORD_SECONDS)) if step_at < at)
+        terms: list[Argument] = [next(later, "")]
         if booking.is_reservation and booking.ended:
-            Leases(self._redis).release_from_afar(booking)
-        elif booking.is_reservation and step_at < last_at:
-            terms += booking.weight * booking.is_charged, _ms(booking.begins_at), last_at
+            if step_at == _RELEASE_STEP:
+                Leases(self._redis).release(booking)
+        elif booking.is_reservation and step_at < ends_at:
+            terms.append(booking.weight * booking.is_charged)
         keys = self._keys
         wanted = *keys.account(booking.user), keys.claims, keys.calendar, keys.calendar_steps
         step = booking.user, booking_id, record, step_at

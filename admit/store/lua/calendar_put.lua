@@ -12,7 +12,13 @@ if expected ~= 'any' and expected ~= (redis.call('GET', stamp) or '') then retur
 local is_readable, old = pcall(cjson.decode, stored or '')
 if is_readable and type(old) == 'table' then
   local new = cjson.decode(record)
-  if old.ended or not (new.ended or new['until'] > (tonumber(old['until']) or 0)) then return 1 end
+  local old_until = tonumber(old['until']) or 0
+  if old.ended or not (new.ended or new['until'] > old_until) then return 1 end
+  -- If its beginning has been counted, an extension counts only the time that it adds.
+  local next_at = tonumber(redis.call('ZSCORE', steps, id)) or 0
+  if not new.ended and next_at > tonumber(step_at) then
+    step_at = whole(math.min(next_at, old_until * 1000, now))
+  end
 end
 redis.call('HSET', calendar, id, record)
 redis.call('ZADD', steps, step_at, id)
