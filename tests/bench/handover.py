@@ -25,6 +25,10 @@ def median_gap(host):
     times.write_text("")
     (host.folder / "open").touch()
     time.sleep(GAPS * 0.5)
+    return median_in(times)
+
+
+def median_in(times):
     until(lambda: len(times.read_text().split()) > 2 * GAPS, 120)
     moments = list(map(float, times.read_text().split()))[: 2 * GAPS + 1]
     return statistics.median(b - a for a, b in zip(moments[1::2], moments[2::2], strict=True))
