@@ -32,8 +32,11 @@ class _Notice:
 def look_for_other_folders(machine: Machine, uuids: tuple[str, ...], even_if_recent: bool) -> None:
     """Tell Redis that this folder asks for these devices, and note those that another has.
 
+    It also has the host's cards counted, for the capacity in reports.
     A process that asks again and again does so once a minute, to keep it out of each hand-over.
     """
+    from admit.store.cards import note_cards
+
     now = time.monotonic()
     if now - machine.folders_sought_at.get(uuids, -math.inf) < 60 and not even_if_recent:
         return
@@ -48,6 +51,7 @@ def look_for_other_folders(machine: Machine, uuids: tuple[str, ...], even_if_rec
             if text and its_identity != identity and its_place != place:
                 contested.append(uuid)
         _note_contested(machine, contested)
+        note_cards(machine.connection, machine.settings.host, machine.gpus())
 
 
 def _note_contested(machine: Machine, uuids: Collection[str]) -> None:

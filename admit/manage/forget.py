@@ -18,6 +18,7 @@ from admit.model.device import identified_gpus
 from admit.model.readings import Published
 from admit.model.runner_notice import RunnerNotice
 from admit.store import forgotten
+from admit.store.cards import read_stays
 from admit.store.fleet import Fleet, own_name
 from admit.store.host_drains import HostDrains, drained_hosts, drop_stale_notes
 from admit.store.jobs import JobStore, read_runners
@@ -146,7 +147,8 @@ def _find_host(
     """The name that was meant. One that was forgotten already is found, and not suggested."""
     connection = machine.connection
     known = {*known_hosts(machine), *drained_hosts(connection), *(r.host for r in runners)}
-    names = {*known, *forgotten.read_forgotten(connection)}
+    counted_hosts = (stay.host for stay in read_stays(connection))
+    names = {*known, *forgotten.read_forgotten(connection), *counted_hosts}
     if typed in names or unlisted or machine.registry.drains(typed):
         return typed
     alike = sorted(n for n in names if typed.lower() in (n.lower(), n.lower().split(".")[0]))

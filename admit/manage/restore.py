@@ -125,7 +125,7 @@ def _restore(machine: Machine, backup: BackupFile, contents: _Contents) -> None:
         )
     if hosts := set(store.missing_drains(connection, unflat(pool.drains))):
         machine.say(
-            f"Redis lacks drains or bookings that {listed(sorted(hosts, key=natural_order))} had "
+            f"Redis lacks drains that {listed(sorted(hosts, key=natural_order))} had "
             "then; a host puts back those that it still has, so check `admit status --all`"
         )
 

@@ -59,7 +59,7 @@ class Pool:
     forgotten: tuple[Mark, ...] = ()
     undrained: tuple[Mark, ...] = ()
     drains: Flat = ()
-    """The host of each drain and booking, by id. They are never restored, only missed."""
+    """The host of each drain, by id. They are never restored, only missed."""
 
     def __post_init__(self) -> None:
         _check_pairs(self.policy, self.drains)

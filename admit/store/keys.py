@@ -1,4 +1,7 @@
-"""Every key and channel. The braces are a hash tag, which keeps a namespace in one slot."""
+"""The keys and channels, but for those of `backup.py`, `cards.py` and `history.py`.
+
+The braces are a hash tag, which keeps a namespace in one slot.
+"""
 
 from typing import NamedTuple
 

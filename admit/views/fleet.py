@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from admit.machine.calendar import pool_calendar
+from admit.claims.calendar import Calendar
+from admit.machine.calendar import fetch, pool_calendar
 from admit.machine.machine import Machine
 from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import Device, identified_gpus
@@ -29,7 +30,7 @@ def fleet_status(machine: Machine) -> Status:
     from admit.store.jobs import read_runners
 
     fleet, registry, calendar = _store(machine), machine.registry, pool_calendar(machine)
-    calendar.take_due_steps()
+    bring_pool_up_to_date(machine)
     bookings, now = calendar.live(), time.time()
     registered = {entry.claim.id: entry for entry in registry.everything()}
     claims = [entry.claim for entry in registered.values()]
@@ -98,6 +99,12 @@ def fleet_status(machine: Machine) -> Status:
         held=describe_held(runners),
         bookings=sorted(booked, key=lambda booking: booking.begins_at),
     )
+
+
+def bring_pool_up_to_date(machine: Machine) -> None:
+    """Give Redis this host's bookings, and have it count any that have begun or ended unnoticed."""
+    fetch(machine, Calendar(machine.settings.lasting_folder))
+    pool_calendar(machine).take_due_steps()
 
 
 def _calendars(

@@ -18,6 +18,7 @@ from admit.util import spans
 from admit.util.parsing import named, one_of
 from admit.util.spans import Span
 from admit.views.capacity import Capacity, Leased, needs_earlier_leases
+from admit.views.fleet import bring_pool_up_to_date
 from admit.views.groups import group_of, owning_groups
 from admit.views.lease_rows import RUNNING, LeaseRow, lease_row, parts_by_month
 from admit.views.period import Period, months_of
@@ -88,6 +89,7 @@ def make_report(machine: Machine, period: Period, by: Sequence[str], now: float)
     """Hosts' clocks differ, so `period`, `now` and all the report's times are on Redis's."""
     connection = machine.connection
     migrate(connection)  # which also gives running leases their projects
+    bring_pool_up_to_date(machine)
     machine.leases.record_expiries()
     # The running are read first, so that one which ends meanwhile is seen twice, not missed.
     activities = read_activities(connection)

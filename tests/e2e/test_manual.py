@@ -26,7 +26,7 @@ RUN_WHOLE = [
     [GUIDE],
     ["docs/jobs/running.md", "docs/jobs/queue.md"],
     ["docs/jobs/library.md"],
-    ["docs/lab/setup.md", "docs/lab/rules.md"],
+    ["docs/lab/setup.md", "docs/lab/rules.md", "docs/lab/reports.md"],
 ]
 """Pages in one list are run one after another, on one host."""
 

@@ -93,3 +93,15 @@ def test_an_exporter_counts_its_cards_until_its_host_is_forgotten(make_host, red
     assert len({report(host)["total"]["capacity_gpu_hours"] for _ in range(2)}) == 1
     note_cards(connection, host.name, host.uuids)
     assert [bool(stay.left_at) for stay in read_stays(connection)] == [True, True, False, False]
+
+
+def test_a_request_counts_the_cards_of_a_host_with_no_exporter(make_host, redis):
+    host, other = make_host(4, redis), make_host(1, redis)
+    host.admit("run", "--devices", 1, "true")
+    shown = report(other, "--by", "month")
+    stays = read_stays(Connection(redis.url, "default"))
+    seconds = shown["until"] - stays[0].first_seen
+    assert shown["total"]["capacity_gpu_hours"] * HOUR == pytest.approx(4 * seconds)
+    assert 0 < shown["total"]["capacity_used_ratio"] < 0.25
+    other.admit("forget", host.name)
+    assert all(stay.left_at for stay in read_stays(Connection(redis.url, "default")))

@@ -53,8 +53,9 @@ def test_every_setting_and_json_key():
     kinds = filter(dataclasses.is_dataclass, vars(schema).values())
     assert missing(keys_of(*kinds), REFERENCE) == []
     assert missing(keys_of(JobStatus), REFERENCE) == []
-    names = [*STORED_FORM, *ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
-    assert missing(names, text_of("docs/lab/rules.md")) == []
+    assert missing(STORED_FORM, text_of("docs/lab/rules.md")) == []
+    names = [*ENDINGS, *keys_of(report.Report, report.Row, AuditEvent)]
+    assert missing(names, text_of("docs/lab/reports.md")) == []
 
 
 def test_every_name_of_the_library():
