@@ -93,11 +93,18 @@ class Calendar:
                 claim_file.remove(f"{stem}.draft")
 
     def copy(self, claim: Claim) -> None:
-        """Add a version that is stored elsewhere too. If that fails, only this object has it."""
+        """Add a version that is stored elsewhere too. If that fails, only this object has it.
+
+        An ending then removes the earlier versions, which takes no room on the disk.
+        """
         try:
             self.put(claim)
         except ConfigError:
             self._unsaved.append(claim)
+            for name, earlier in self._versions.items():
+                if claim.ended and earlier.id == claim.id and not earlier.ended:
+                    with contextlib.suppress(OSError):
+                        os.unlink(self.path / name)
             self._settle()
 
     @contextlib.contextmanager

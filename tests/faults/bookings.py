@@ -77,7 +77,7 @@ def wrong_hours(history, leases, now):
         seconds = (until if until < now else min(booking.released_at, now)) - booking.begins_at
         held = max(seconds, 0) * len(booking.uuids) * bool(booking.user)
         if counted[booking.id] > held + 0.5:  # the report rounds its hours
-            yield f"counted twice: {booking.id}, {counted[booking.id]:.1f} GPU-seconds of {held:.1f}"
+            yield f"counted twice: {booking.id}, {counted[booking.id]:.1f} s for {held:.1f} s held"
 
 
 def _intrusion(history, run, term):
@@ -96,7 +96,7 @@ def _intrusion(history, run, term):
     if ask.way not in ("bounded", "booked"):
         return breach
     due_at = max(term.begins_at, term.confirmed_at)
-    left_at = min(history.end_of(run), term.until, term.releasing_at)
+    left_at = min(history.end_of(run), term.releasing_at)
     return breach if left_at - due_at > SLACK_SECONDS + _stalled(history, ask, left_at) else None
 
 

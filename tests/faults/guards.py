@@ -224,6 +224,38 @@ REMOVALS = {
         "sweep/continuity.py",
         'swap(None, "takes_new_environment", lambda real: lambda *given: True)',
     ),
+    "keeping clear of a booking": (
+        "planner/calendar.py",
+        'swap(Booked, "bars", lambda real: lambda *given: False)',
+    ),
+    "a booking's hold once it has begun": (
+        "planner/holdings.py",
+        'swap(Holdings, "rivals", lambda real: lambda *given: '
+        "[rival for rival in real(*given) if not rival.is_booking])",
+    ),
+    "the calendar in the scan after the claim": (
+        "admission/grant.py",
+        'swap(None, "take", lambda real: lambda machine, waiter, uuids, found, refused: '
+        "real(machine, waiter, uuids, replace(found, booked=machine.folder.scan().booked), refused))",
+    ),
+    "the calendar's stamp on a lease": _in_scripts("known_stamp ~= 'any' and", "false and"),
+    "giving way to a booking": (
+        "planner/calendar.py",
+        'swap(None, "due_to_yield", lambda real: lambda *given: None)',
+    ),
+    "refusing an overlap": (
+        "planner/booking.py",
+        'swap(Outlook, "overlap", lambda real: lambda *given: None)',
+    ),
+    "the lasting folder": (
+        "settings.py",
+        'swap(Settings, "lasting_folder", lambda real: property(lambda given: given.lock_dir))',
+    ),
+    "a booking's last version": (
+        "model/booking.py",
+        'swap(None, "is_later", lambda real: lambda version, other: other is None or '
+        "(not version.ended and (bool(other.ended) or real(version, other))))",
+    ),
     "the supervisor outliving the runner": (
         "batch/runner/supervisor.py",
         "import ctypes",

@@ -19,9 +19,27 @@ from admit.model.request import Request
 from admit.store.recent_use import read_standing
 from admit.util.ids import new_id
 from admit.util.users import current_user
-from faults.checks import ONE_CARD
+from faults import disk
+from faults.checks import ONE_CARD, WAIT, stopped
+from support import until
+from support.proxy import is_commit
 
 HOUR = 3600
+_BOOKED_AFTER_THE_PLAN = """
+import subprocess
+import admit
+from admit.admission import waiter
+
+def take_late(*given, take=waiter.take):
+    subprocess.run(["admit", "reserve", "--begin=+1h"], check=True)
+    return take(*given)
+
+waiter.take = take_late
+try:
+    admit.acquire(max_wait=0)
+except admit.Unavailable:
+    print("waits")
+"""
 
 
 @pytest.fixture
@@ -54,6 +72,25 @@ def recent_hours(machine):
 def reported_hours(host):
     report = json.loads(host.admit("report", "--leases", "--json", "--since=1d").out)
     return [round(lease["leased_gpu_hours"], 1) for lease in report["leases"]]
+
+
+def test_a_booking_that_comes_after_the_plan_keeps_the_card(make_host):
+    ran = make_host(1).python(_BOOKED_AFTER_THE_PLAN)
+    assert ran.out.endswith("waits\n"), "a job started on a booked card"
+
+
+def test_a_booking_from_another_container_just_before_the_lease_keeps_the_card(
+    make_host, redis, proxy
+):
+    first = make_host(ONE_CARD, proxy)
+    proxy.holds = is_commit
+    late = first.queue("late", env=WAIT)
+    until(lambda: proxy.held)
+    with stopped(late):
+        make_host(None, redis, like=first).admit("reserve", "--begin=+1h")
+        proxy.heal()
+    until(lambda: "booked by" in late.err or first.ledger.runs())
+    assert not first.ledger.runs(), "a job started on a booked card"
 
 
 def test_an_extension_that_redis_hears_of_after_the_end_counts_no_hour_twice(node, machine):
@@ -127,6 +164,17 @@ def test_a_booking_that_is_extended_and_tidied_during_a_reading_is_not_missed(ho
 
     monkeypatch.setattr(calendar_files, "_version_in", read_too_late)
     assert Calendar(host.lasting_dir).entries() == [longer]
+
+
+def test_a_drain_that_is_ended_on_a_full_disk_does_not_come_back(host):
+    with disk.small_disk(host.lasting_dir) as mounted:
+        if not mounted:
+            pytest.skip("this user may not mount a tmpfs")
+        host.admit("drain")
+        with disk.full(host.lasting_dir):
+            host.admit("undrain")
+            host.admit("run", "--max-wait=0", "true")
+        host.admit("run", "--max-wait=0", "true")
 
 
 def test_a_killed_bookers_draft_is_removed_once_it_is_old(host):

@@ -8,6 +8,7 @@ from batch import test_code as jobs
 from sweep import test_code as sweeps
 
 from faults import (
+    test_bookings,
     test_driver,
     test_moving,
     test_offered,
@@ -30,6 +31,12 @@ STORMS = [
     ("going on without a renewal", "lab", ("redis_restarted_empty",), "lost job"),
     ("clearing up", "solo", (), "left behind"),
     ("the snapshot", "solo", (), "other code"),
+    ("keeping clear of a booking", "solo", (), "delayed a booking"),
+    ("a booking's hold once it has begun", "solo", (), "started in a booking"),
+    ("giving way to a booking", "solo", (), "delayed a booking"),
+    ("refusing an overlap", "solo", (), "booked twice"),
+    ("the lasting folder", "annex", ("power_cut",), "lost booking"),
+    ("a booking's last version", "solo", (), "released booking is back"),
 ]
 _AFTER_A_LOSS = test_offered.test_a_host_that_was_cut_off_does_not_start_what_ran_elsewhere
 _LATE_WORD = test_offered.test_word_that_a_job_has_not_started_counts_for_nothing_if_it_comes_late
@@ -38,6 +45,16 @@ _KEPT_BY_A_SWEEP = partial(
     sweeps.test_it_keeps_its_code_and_environment_until_told_otherwise, any_redis=None
 )
 TESTS = [
+    (
+        "the calendar in the scan after the claim",
+        test_bookings.test_a_booking_that_comes_after_the_plan_keeps_the_card,
+        "started on a booked card",
+    ),
+    (
+        "the calendar's stamp on a lease",
+        test_bookings.test_a_booking_from_another_container_just_before_the_lease_keeps_the_card,
+        "started on a booked card",
+    ),
     (
         "refusing a misreading",
         test_promises.test_input_that_may_be_misread_runs_no_trial,

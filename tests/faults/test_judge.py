@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from faults.history import Ask, Fault, History, Kill, Refusal, Unfit
+from faults.bookings import wrong_hours
+from faults.history import Ask, Booking, Fault, History, Kill, Listing, Refusal, Unfit
 from faults.judge import breaches
 from support.ledger import Run
 
@@ -53,3 +54,100 @@ def refused(had_queued=False, site="lab", end=2):
 )
 def test_verdicts(history, verdict):
     assert [breach.partition(":")[0] for breach in breaches(history)] == verdict
+
+
+def booking(name="A", begins_at=10, until=20, confirmed_at=5, **rest):
+    terms = {"user": "user1", "named": []} | rest
+    return Booking(name, "lab", "lab0", ["GPU-0"], begins_at, until, confirmed_at, **terms)
+
+
+def booked(*bookings, **rest):
+    return History(bookings={one.id: one for one in bookings or [booking()]}, **rest)
+
+
+def ran(start, end, *bookings, way="run", faults=(), **facts):
+    """The job asked at 1, and its lease is L."""
+    asks = {"a": Ask("a", "a", "lab", way, 1, **facts)}
+    runs = [Run(1, "a", ["GPU-0"], 0, "L", start, end)]
+    return booked(*bookings, asks=asks, runs=runs, faults=list(faults))
+
+
+def listed(at, ids, *bookings, host="lab0"):
+    return booked(*bookings, listings=[Listing(host, at, at + 0.5, ids)])
+
+
+TWICE, INSIDE, LATE = ["booked twice"], ["started in a booking"], ["delayed a booking"]
+EXTENDED, RELEASED = booking(extensions=[(15, 30)]), booking(releasing_at=12, released_at=13)
+
+
+@pytest.mark.parametrize(
+    ("history", "verdict"),
+    [
+        (booked(booking(), booking("B", 19, 30)), TWICE),
+        (booked(booking(), booking("B", 20, 30)), []),
+        (booked(booking(), booking("B", user=None)), TWICE),
+        (booked(booking(user=None), booking("B", user=None)), []),
+        (booked(RELEASED, booking("B", 15, 30, confirmed_at=11)), TWICE),
+        (booked(RELEASED, booking("B", 15, 30, confirmed_at=12.5)), []),
+        (booked(EXTENDED, booking("B", 25, 40)), TWICE),
+        (booked(EXTENDED, booking("B", 25, 40, releasing_at=14)), []),
+        (ran(11, 11.1), INSIDE),
+        (ran(11, 12, within="A", way="booked"), []),
+        (ran(20, 21), []),
+        (ran(21, 22, EXTENDED), INSIDE),
+        (ran(21, 22, booking(extensions=[(20.5, 30)])), []),
+        (ran(14, 15, RELEASED), []),
+        (ran(6, 7), LATE),
+        (ran(4, 15), []),
+        (ran(6, 15, booking(named=["L"])), []),
+        (ran(6, 15, booking(named=None)), []),
+        (ran(6, 15, booking(named=None, confirmed_at=0.5)), LATE),
+        (ran(6, 11, way="bounded"), []),
+        (ran(6, 13, way="bounded"), LATE),
+        (ran(4, 13, way="bounded"), []),
+        (ran(4, 13, way="bounded", preemptible=True), LATE),
+        (
+            ran(6, 13, way="bounded", faults=[Fault("holder_stopped", "lab", 9, 11, stopped="a")]),
+            [],
+        ),
+        (
+            ran(6, 15, way="bounded", faults=[Fault("holder_stopped", "lab", 9, 11, stopped="a")]),
+            LATE,
+        ),
+        (
+            ran(6, 13, way="bounded", faults=[Fault("holder_stopped", "lab", 9, 11, stopped="b")]),
+            LATE,
+        ),
+        (ran(6, 13, way="bounded", faults=[Fault("redis_frozen", "lab", 9, 11)]), []),
+        (ran(6, 13, way="bounded", faults=[Fault("redis_flushed", "lab", 9, 11)]), LATE),
+        (ran(11, 12, faults=[Fault("redis_frozen", "lab", 0, 20)]), INSIDE),
+        (listed(6, ["A"]), []),
+        (listed(6, []), ["lost booking"]),
+        (listed(6, [], host="lab1"), []),
+        (listed(4.9, []), []),
+        (listed(19.9, []), []),
+        (listed(25, [], EXTENDED), ["lost booking"]),
+        (listed(12.2, [], RELEASED), []),
+        (listed(12.2, ["A"], RELEASED), []),
+        (listed(14, ["A"], RELEASED), ["released booking is back"]),
+    ],
+)
+def test_verdicts_on_bookings(history, verdict):
+    assert [breach.partition(":")[0] for breach in breaches(history)] == verdict
+
+
+@pytest.mark.parametrize(
+    ("history", "seconds", "is_wrong"),
+    [
+        (booked(), [("A", 10)], False),
+        (booked(), [], False),
+        (booked(), [("A", 10), ("A", 10)], True),
+        (booked(booking(asked_until=21)), [("A", 11)], False),
+        (booked(booking(user=None)), [("A", 10)], True),
+        (booked(booking(until=9999, released_at=13)), [("A", 10)], True),
+        (ran(11, 13, within="A"), [("A", 10), ("L", 2)], True),
+    ],
+)
+def test_verdicts_on_a_bookings_hours(history, seconds, is_wrong):
+    leases = [{"id": name, "leased_gpu_hours": held / 3600} for name, held in seconds]
+    assert bool(list(wrong_hours(history, leases, now=100))) == is_wrong
