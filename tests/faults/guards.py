@@ -235,8 +235,8 @@ REMOVALS = {
     ),
     "the calendar in the scan after the claim": (
         "admission/grant.py",
-        'swap(None, "take", lambda real: lambda machine, waiter, uuids, found, refused: '
-        "real(machine, waiter, uuids, replace(found, booked=machine.folder.scan().booked), refused))",
+        'swap(None, "take", lambda real: lambda machine, waiter, uuids, found, refused: real('
+        "machine, waiter, uuids, replace(found, booked=machine.folder.scan().booked), refused))",
     ),
     "the calendar's stamp on a lease": _in_scripts("known_stamp ~= 'any' and", "false and"),
     "giving way to a booking": (
