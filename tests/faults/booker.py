@@ -45,6 +45,7 @@ class Booker:
     """Whether jobs of another claim folder reach its cards."""
     books_long: bool
     """Where some processes' clocks are stepped, only a release ends a booking for all of them."""
+    pause: float
     stop_file: str
 
     def work(self):
@@ -54,10 +55,15 @@ class Booker:
                 with self._going_on():
                     self._take_over()
                     self._round()
-                time.sleep(self._rng.uniform(0.5, 4))
+                self._rest(self._rng.uniform(0, 2 * self.pause))
             while left := self._look():
                 with self._going_on():
                     self._release(left[0])
+
+    def _rest(self, seconds):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not os.path.exists(self.stop_file):
+            time.sleep(0.2)
 
     @contextlib.contextmanager
     def _going_on(self):
@@ -151,8 +157,9 @@ class Booker:
         self._job("bounded", options, stay, {"preemptible": not limit})
 
     def _work_in(self, booking):
-        if booking.is_reservation:
-            options = {"max_wait": max(booking.begins_at - time.time(), 0) + 1.5}
+        begins_in = max(booking.begins_at - time.time(), 0)
+        if booking.is_reservation and begins_in < _LONG_SECONDS / 2:
+            options = {"max_wait": begins_in + 1.5}
             self._job("booked", options, self._rng.uniform(0, 1), {"within": booking.id}, booking)
 
     def _job(self, way, options, seconds, facts, booking=None):

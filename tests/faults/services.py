@@ -129,8 +129,9 @@ class Submitters:
 class Bookers:
     """A `booker.py` on each of a site's hosts, and a rival for it where there is only one host."""
 
-    def __init__(self, site, crowd, seed):
-        self._site, self._crowd, self._seed, self._lives = site, crowd, seed, itertools.count()
+    def __init__(self, site, crowd, seed, pause):
+        self._site, self._crowd, self._pause = site, crowd, pause
+        self._seed, self._lives = seed, itertools.count()
         for seat, host in zip(range(2), itertools.cycle(site.hosts)):
             self._start(host, seat)
 
@@ -150,6 +151,7 @@ class Bookers:
             "seed": f"{self._seed} {client}",
             "shares_cards": len({one.simulate for one in site.hosts}) < len(site.hosts),
             "books_long": bool(site.homes),
+            "pause": self._pause,
             "stop_file": str(self._crowd.stop_file),
         }
         words = sys.executable, "-m", "faults.booker", json.dumps(orders)

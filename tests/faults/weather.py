@@ -39,6 +39,8 @@ class Forecast:
     """The time between one `admit run` and the next."""
     submitter_seconds: float = 0.3
     """The mean time between the jobs of one `submitter.py`."""
+    booker_seconds: float = 3.0
+    """The mean time between the rounds of one `booker.py`."""
     most_seconds: float = 3600
     patience: float = 60
     """How long the users may take to finish, once the faults have stopped."""
@@ -145,7 +147,8 @@ class Storm:
             sites = [SITES[name](self._folder, cleanup) for name in self._forecast.sites]
             for site in sites:
                 self.crowd.start_workers(site)
-            bookers = [Bookers(site, self.crowd, self._forecast.seed) for site in sites]
+            pace = self._forecast.seed, self._forecast.booker_seconds
+            bookers = [Bookers(site, self.crowd, *pace) for site in sites]
             exporters = [Exporter(site, self.crowd) for site in sites if site.has_exporter]
             with self._faults_striking(sites) as expected:
                 self._rage(sites, expected)
