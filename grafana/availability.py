@@ -27,6 +27,7 @@ _STATES = {
     "drained": "Devices that a person took out of service.",
     "unhealthy": "Devices that are lost, or need a reset or repair.",
 }
+_OPEN_TO = ("anyone", "green"), ("guests", "orange"), ("owners", "red")
 _NARROW = ("kept", "busy")
 _PROBLEMS = host_problems("$host")
 _REPORTING = f"group by (host) (admit_exporter_build_info{{{HOSTS}}})"
@@ -78,24 +79,41 @@ def where_to_run() -> Builder[Panel]:
         "device:admit_device_info:model", "model", "$1$2", "model", "(.*)NVIDIA (.*)"
     )
 
+    booked_from = f"min by (host, uuid) (admit_device_booked_timestamp_seconds{{{HOSTS}}})"
+    # Devices that are booked for later get a row of their own, so that the others show no end.
+    booked = labelled(f"({models} and on (host, uuid) {booked_from})", "booked", "yes")
+    kinds = f"({booked} or on (host, uuid) {models})"
+
     def by_model(expression: str) -> str:
-        return f"{expression} * on (host, uuid) group_left (model) {models}"
+        return f"{expression} * on (host, uuid) group_left (model, booked) {kinds}"
+
+    def closed_to(guests: str, code: int) -> str:
+        owned = f'admit_host_owner_info{{{HOSTS},guests="{guests}"}}'
+        return f"(0 * {offered} + {code} and on (host) {owned})"
+
+    closedness = f"({closed_to('none', 2)} or {closed_to('preemptible', 1)} or 0 * {offered})"
 
     memory = of_device(f"group by (host, uuid) {offered}", "device:admit_memory_total_bytes:max")
     return table(
         "Where can I run?",
         "The devices that admit would grant now, the memory of each, and the largest --share that "
         "fits on one. Those kept for a waiting request are left out. A MIG instance needs --mig, "
-        "and your quota still applies.",
+        "and your quota still applies. Devices with a time under Lasts are booked then, and take "
+        "only a job with a shorter --time-limit, or a preemptible one. A host marked `guests` has "
+        "owners, and everyone else needs --preemptible there.",
         "host model",
         [
             Column("Free", by_model(offered), combine="sum"),
             Column("Memory", by_model(memory), "bytes", "min"),
-            Column("Largest share", by_model(room), "bytes"),
+            Column("Share", by_model(room), "bytes"),
+            Column("Lasts", by_model(f"({booked_from} - time() and {offered})"), "s", "min", 1),
+            Column("For", by_model(closedness), words=_OPEN_TO),
         ],
         empty="No device is free, and none has room for a share.",
         widest="model",
-        largest_first=["Free", "Largest share"],
+        unseen="booked",
+        largest_first=["Free", "Share"],
+        width=13,
     )
 
 
@@ -119,10 +137,11 @@ def hosts() -> Builder[Panel]:
             Column("Devices", states, combine="count"),
             Column("Free", f"{devices_in('free', HOSTS)} or 0 * {states}", combine="sum"),
             Column("Waiting", f"admit_queue_waiters{{{HOSTS}}}"),
-            Column("Load", _LOAD, RATIO, "avg"),
+            Column("Load", _LOAD, RATIO, "avg", is_narrow=True),
         ],
         empty="No exporter has reported. Check Prometheus's targets and rules.",
         largest_first=["Status"],
+        width=11,
     )
 
 

@@ -5,6 +5,7 @@ from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models.dashboard import Panel
 
 from grafana.availability import ON_EACH, counts, hosts, hosts_in_trouble, utilisation, where_to_run
+from grafana.bookings import bookings, owners
 from grafana.dashboard import choice, new_dashboard
 from grafana.leases import holders
 from grafana.panels import device_timeline, graph
@@ -28,6 +29,7 @@ _TIMELINE_POINTS = 100
 def build() -> Dashboard:
     people = "admit_lease_info|admit_queue_user_waiters|admit_submitted_jobs"
     people += "|admit_leased_gpu_seconds_total|admit_user_weight|admit_outside_processes"
+    people += "|admit_booking_start_timestamp_seconds"
     timeline = device_timeline(HOSTS, "{{host}} {{device}}").max_data_points(_TIMELINE_POINTS)
     return new_dashboard(
         "Fleet",
@@ -44,6 +46,7 @@ def build() -> Dashboard:
                     "Who holds what", BOTH, "host device user name sweep", "Nobody holds a device."
                 ),
             ],
+            "Calendar": [bookings(), owners()],
             "Needs attention": _attention(),
             "Queue": [*_queue(), *_order(), *_submitted()],
             "Use": [timeline, *_use(), *_mean_utilisation()],
@@ -233,7 +236,7 @@ def _use() -> list[Builder[Panel]]:
         table(
             "Quotas",
             "`max_gpus` against what each user holds on all hosts, chosen or not. Preemptible "
-            "work is left out.",
+            "work is left out, as is work on a host that the user owns.",
             "user",
             [
                 Column("Held", held, decimals=1),

@@ -18,7 +18,7 @@ from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from grafana.panels import STATE_COLOURS, query, steps, titled
 
-_HEADINGS = {"name": "Job", "device": "GPU"}
+_HEADINGS = {"name": "Job", "device": "GPU", "devices": "GPUs"}
 _KEPT = "${datasource:queryparam}&${__url_time_range}"
 _LINKS = {
     "host": f"/d/admit-host?var-host=${{__value.text:percentencode}}&{_KEPT}",
@@ -27,6 +27,8 @@ _LINKS = {
 }
 RATIO = "percentunit"
 DURATION = "dtdurations"
+MOMENT = "time:ddd D MMM HH:mm"
+"""Of milliseconds since 1970, shown in the dashboard's time zone."""
 
 # Widths are in pixels. Grafana's default, 150 for each column, would hide some on a laptop.
 # Columns of text have at least these, and share out the room that is left in equal parts.
@@ -39,9 +41,10 @@ _TEXT_WIDTHS = {
     "holder": 240,
     "problem": 135,
     "reason": 95,
+    "owner": 80,
 }
-_FIXED_WIDTHS = {"device": 65, "state": 90}
-_UNIT_WIDTHS = {DURATION: 180, "bytes": 80}
+_FIXED_WIDTHS = {"device": 65, "state": 90, "kind": 105, "devices": 65, "guests": 100}
+_UNIT_WIDTHS = {DURATION: 180, MOMENT: 135, "bytes": 80, "s": 85}
 _GAUGE_WIDTH, _NUMBER_WIDTH = 130, 65
 _LETTER_WIDTH, _PADDING, _SORT_ARROW = 8, 16, 18
 
@@ -59,10 +62,12 @@ class Column:
     """The text and the colour that stand for each of the values 0, 1, 2 and so on."""
     colours_row: bool = False
     """Whether those colours go behind the whole row."""
+    is_narrow: bool = False
+    """Whether a ratio is shown as a figure alone."""
 
     @property
     def is_gauge(self) -> bool:
-        return self.unit == RATIO and self.red_from is None
+        return self.unit == RATIO and self.red_from is None and not self.is_narrow
 
     def width(self, is_sorted: bool) -> int:
         heading = len(self.heading) * _LETTER_WIDTH + _PADDING + _SORT_ARROW * is_sorted

@@ -55,6 +55,9 @@ class Routine:
         return [part for word in shlex.split(line) for part in programs.get(word, [word])]
 
 
+_BOOKING = "--begin 'tomorrow 09:00' --for 1d --name deadline"
+_OWNERS = "language,robotics,speech,visitor"
+
 # Each of these ends before the load begins.
 PREPARATION = (
     Routine("node1", "admin", "admit policy set admins admin,visitor"),
@@ -62,12 +65,16 @@ PREPARATION = (
     Routine("node1", "admin", "admit policy set hold_after 5s --user robotics"),
     Routine("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
     Routine("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
+    # A booking, until which the sweep's short trials use its cards.
+    Routine("node1", "speech", f"admit reserve --devices 3-4 {_BOOKING}"),
+    # On this host, vision is a guest.
+    Routine("node3", "admin", f"admit policy set owners {_OWNERS} --host node3"),
 )
 
 
 def _sweep(devices: str) -> str:
     """The same sweep on any host. Its highest learning rate diverges."""
-    options = "--name lr-ROUND --parallel 1 --grid seed=0..11 --grid lr=0.1,1,0.01"
+    options = "--name lr-ROUND --parallel 1 --time-limit 10m --grid seed=0..11 --grid lr=0.1,1,0.01"
     job = "TRAIN --work 6s --memory 14G --utilization 64%"
     trial = """sh -c '"$@" && test {lr} != 1' {seed}"""
     return f"admit sweep {options} --devices {devices} -- {trial} {job}"

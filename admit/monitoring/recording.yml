@@ -38,7 +38,7 @@ groups:
               "metric", "$1", "__name__", "(.*)"
             )
             or label_replace(
-              {__name__=~"admit_(source_up|gpu_up|gpu_xid_last_timestamp_seconds|device_reason_info|lease_(info|intruders|(start|lost)_timestamp_seconds)|outside_(processes|use_memory_bytes)|queue_oldest_since_timestamp_seconds|submitted_jobs|runner_silence_seconds)"},
+              {__name__=~"admit_(source_up|gpu_up|gpu_xid_last_timestamp_seconds|device_(reason_info|booked_timestamp_seconds)|lease_(info|intruders|(start|lost)_timestamp_seconds)|outside_(processes|use_memory_bytes)|queue_oldest_since_timestamp_seconds|submitted_jobs|runner_silence_seconds)"},
               "metric", "$1", "__name__", "(.*)"
             )
           )
@@ -71,7 +71,9 @@ groups:
       - record: user:admit_lease_charged_gpus:sum
         expr: |
           sum by (user) (
-            max by (host, uuid, user, name, sweep) (admit_lease_gpus - admit_lease_preemptible_gpus)
+            max by (host, uuid, user, name, sweep) (
+              admit_lease_gpus - admit_lease_preemptible_gpus - (admit_lease_at_home_gpus or 0 * admit_lease_gpus)
+            )
           )
 
       # Gives a physical GPU the label `device`: its index, or its UUID while it can't be read.

@@ -20,6 +20,7 @@ from admit.model.readings import Readings
 from admit.settings import Settings
 from admit_exporter.accounting.first_zeros import FirstZeros
 from admit_exporter.collectors.base import Collector
+from admit_exporter.collectors.calendar import CalendarCollector
 from admit_exporter.collectors.claims import ClaimsCollector
 from admit_exporter.collectors.dcgm import DcgmCollector
 from admit_exporter.collectors.itself import SelfCollector
@@ -159,6 +160,7 @@ class Exporter:
         if claims:
             totals = self._first_zeros.to_serve(claims.totals)
             yield ClaimsCollector(host, replace(claims, totals=totals), gpus, from_redis)
+            yield CalendarCollector(host, claims)
         yield PoolCollector(host, from_redis, claims)
         yield SelfCollector(host, health, bool(self._settings.simulate))
         if options.dcgm_names:

@@ -77,9 +77,9 @@ def test_a_scrape_of_everything_is_the_golden_one(make_host, redis, export):
 
 
 def declared_metrics():
-    from admit_exporter.collectors import claims, itself, nvml, pool
+    from admit_exporter.collectors import calendar, claims, itself, nvml, pool
 
-    return {name for module in (claims, itself, nvml, pool) for name in module._HELP}
+    return {name for module in (calendar, claims, itself, nvml, pool) for name in module._HELP}
 
 
 def test_the_manual_lists_exactly_the_metrics_that_can_be_served():

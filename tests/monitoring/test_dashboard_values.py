@@ -50,7 +50,7 @@ def test_fleet_offers_only_what_would_be_granted_and_names_hosts_in_trouble(lab,
     room = {"open|H100": 79 * GIB, "shared|H100": 26 * GIB}
     lab.expect("fleet", "Where can I run?", "Free", free)
     lab.expect("fleet", "Where can I run?", "Memory", dict.fromkeys(free, 80 * GIB))
-    lab.expect("fleet", "Where can I run?", "Largest share", room)
+    lab.expect("fleet", "Where can I run?", "Share", room)
     for title, number in {"Free": 2, "Kept": 1, "Leased": 2, "Unhealthy": 1, "Waiting": 2}.items():
         lab.expect("fleet", title, None, number)
     lab.expect("fleet", "Out of service", "Reason", {"open|3|drained|fan"}, host="open")
@@ -70,6 +70,54 @@ def test_fleet_offers_only_what_would_be_granted_and_names_hosts_in_trouble(lab,
     lab.expect("host", "GPUs", "Reason", {"all|exporter is silent"}, host="silent")
     lab.expect("host", "GPUs", "Health", {"all": "broken"}, host="silent", at=22)
     check_despite(lab, trouble)
+
+
+def test_fleet_says_for_how_long_and_for_whom_and_lists_the_calendar(lab, trouble):
+    for host in ("open", "lent", "closed"):
+        lab.host(host)
+        lab.card(host, 0)
+    for index, minute in ((1, 100), (2, 160)):
+        lab.add("device_booked_timestamp_seconds", 60 * minute, **lab.card("open", index))
+    lab.add("device_booked_timestamp_seconds", 60 * 50, **lab.card("open", 3, "busy"))
+    lab.add("host_owner_info", 1, host="lent", owner="@vision", guests="preemptible")
+    lab.add("host_owner_info", 1, host="lent", owner="speech", guests="preemptible")
+    lab.add("host_owner_info", 1, host="closed", owner="speech", guests="none")
+    for booking, kind, user, minute in (
+        ("a", "reservation", "vision", 100),
+        ("b", "reservation", "vision", 200),
+        ("c", "reservation", "speech", 160),
+        ("d", "drain", "admin", 300),
+    ):
+        labels = {"host": "open", "kind": kind, "user": user, "name": "x", "devices": "1-2"}
+        lab.add("booking_start_timestamp_seconds", 60 * minute, **labels, booking=booking)
+
+    rows = "open|H100", "open|H100|yes", "lent|H100", "closed|H100"
+    for heading, cells in {
+        "Free": (1, 2, 1, 1),
+        "For": ("anyone", "anyone", "guests", "owners"),
+    }.items():
+        lab.expect("fleet", "Where can I run?", heading, dict(zip(rows, cells, strict=True)))
+    lab.expect("fleet", "Where can I run?", "Lasts", {"open|H100|yes": 3600})
+    begins = {"open|booking|vision|x|1-2|a": 100, "open|booking|vision|x|1-2|b": 200}
+    begins["open|maintenance|admin|x|1-2|d"] = 300
+    begins = {row: 60_000 * minute for row, minute in begins.items()}
+    lab.expect("fleet", "Bookings and maintenance", "Begins", begins, user="vision")
+    owners = {"lent|@vision|preemptible", "lent|speech|preemptible", "closed|speech|none"}
+    lab.expect("fleet", "Hosts with owners", "Owner", owners)
+    check_despite(lab, trouble)
+
+
+def test_work_on_ones_own_host_is_not_held_against_a_quota(lab):
+    lab.host("a")
+    lab.add("user_quota_gpus", 4, host="a", user="vision")
+    for index in range(3):
+        lab.lease(card := lab.card("a", index, "leased"), "vision", "train")
+        labels = card | {"user": "vision", "name": "train"}
+        lab.add("lease_preemptible_gpus", 0, **labels)
+        if index:
+            lab.add("lease_at_home_gpus", 1, **labels)
+    lab.expect("fleet", "Quotas", "Held", {"vision": 1})
+    lab.check()
 
 
 def test_mean_utilisation_is_by_time_and_leaves_out_shares(lab, trouble):

@@ -50,7 +50,7 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
     demo = host.start("demo", env={"TMPDIR": temporary, "CUDA_VISIBLE_DEVICES": ""})
     wanted = ("3 hosts", "(simulated)", "MIG 3g.40gb", "stale: ", "biology lr-1", "WAITING")
     wanted += ("language submitted to node3", "more like it", "vision runs `admit jobs`")
-    wanted += ("1 kept", "eval preemptible")
+    wanted += ("1 kept", "eval preemptible", "speech deadline GPU 3-4 of node1", "guests need")
 
     def missing():
         return [words for words in wanted if words not in demo.out]
@@ -67,6 +67,7 @@ def test_it_shows_a_busy_lab_touches_nothing_of_the_users_and_cleans_up(
         tab.shows("#troubles", "silent runner").shows("#queue", "vision export")
         tab.shows(".tiles", "guest python").shows(".tiles", "reserved, ").fits("demo")
         assert len(tab.texts(".tile")) == 15
+        assert "speech deadline · 2 GPUs (3-4)" in tab.text("#week")
     until(lambda: series(prometheus, "sum(up)") == [({}, 3)])
     submitted = until(lambda: detached(temporary), what=lambda: demo.out[-3000:] + demo.err)
     processes = psutil.Process(demo.pid).children(recursive=True) + submitted

@@ -122,6 +122,8 @@ def check_the_answers(lab):
     # Beside the two shares, of which one has outgrown its size.
     shows("Where can I run?", [17 * 2**30], "C", view=values, host="node2")
     shows("Free", {"": 1}, host="node1")
+    shows("Bookings and maintenance", [0], "C", view=values, user="speech")
+    shows("Hosts with owners", 4, view=len, host="node3")
     shows("Recent use", {"speech": 1}, "B", user="speech")
     shows("Where can I run?", 1, view=lambda found: found.get("node3 MIG 2g.20gb"))
     shows("Who is wasting a card?", [38 * 2**30], "D", view=values, host="node1")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from admit.cli.render import status_calendar as calendar
 from admit.cli.render import status_rows as rows
 from admit.cli.render.columns import Columns, Line, Lines, wrap
 from admit.util.text import counted
@@ -16,6 +17,7 @@ from admit.views.selection import EVERYTHING, Selection
 
 _MOST_LISTED = 30
 _FEWEST_WAITERS_LISTED = 3
+_BOOKINGS_LISTED_IN_BRIEF = 2
 _SHELLS_LINES = 2
 """The command that was typed, and the next prompt."""
 
@@ -56,11 +58,18 @@ class _Layout:
             _MOST_LISTED if most_waiters_in_brief is None else most_waiters_in_brief
         )
         waiters = {waiter.id: waiter for waiter in status.queue}
-        self._wording = rows.Wording(time.time(), waiters, self._brief)
+        self._now = time.time()
+        self._wording = rows.Wording(self._now, waiters, self._brief)
 
     def lines(self) -> Iterator[Line]:
         yield from wrap(self._title(), self._width)
-        for section in (self._devices(), self._queue(), self._held(), self._lists()):
+        for section in (
+            self._devices(),
+            self._queue(),
+            self._held(),
+            self._booked(),
+            self._lists(),
+        ):
             yield from section
         if self._brief:
             yield [("Shortened to fit; `admit status | less` shows it all.", "dim")]
@@ -128,16 +137,31 @@ class _Layout:
         if more := sum(jobs.count for jobs in held[_MOST_LISTED:]):
             yield [(f"and {more} more; --json lists all", "")]
 
+    def _booked(self) -> Iterator[Line]:
+        if not (bookings := self._shown.bookings):
+            return
+        most = _BOOKINGS_LISTED_IN_BRIEF if self._brief else _MOST_LISTED
+        columns = Columns("BOOKED", "FROM", "WHO, WHERE, AND UNTIL WHEN")
+        for booking in bookings[:most]:
+            has_begun = booking.begins_at <= self._now
+            begins = "now" if has_begun else calendar.when(booking.begins_at, self._now)
+            words = calendar.booking_words(booking, self._several, self._now)
+            columns.add([(booking.id, "dim"), (begins, calendar.COLOUR)], [words])
+        yield []
+        yield from columns.lines(self._width)
+        if (more := len(bookings) - most) > 0:
+            yield [(f"and {more} more; --json lists all", "")]
+
     def _lists(self) -> Iterator[Line]:
         """Drains, sweeps that are unfinished or have all failed, and runners.
 
         In brief, only the sweeps that have given up and the runners that are silent.
         """
-        shown, since = self._shown, self._wording.since
+        shown = self._shown
         silent_first = sorted(shown.runners, key=lambda runner: not runner.silent)
         sweeps = [s for s in shown.sweeps if s.pending or s.running or not s.done]
         lists = {
-            "drain": [rows.drain_line(d, since(d.since)) for d in shown.drains if not self._brief],
+            "drain": [self._wording.drain(d) for d in shown.drains if not self._brief],
             "sweep": [rows.sweep_line(s) for s in sweeps if s.gave_up_on or not self._brief],
             "runner": [rows.runner_line(r) for r in silent_first if r.silent or not self._brief],
         }
@@ -181,11 +205,11 @@ def _heading(host: HostStatus) -> Line:
 
 
 def _makeup(host: HostStatus) -> Line:
-    """Its one model of GPU and its version of admit, where those are known."""
+    """Its one model of GPU and its version of admit, where those are known, and its owners."""
     facts = list(models) if len(models := _models(host)) == 1 else []
     if host.read_at is not None and host.version:
         facts.append(f"admit {host.version}")
-    return [(f"({', '.join(facts)})", "dim")] if facts else []
+    return ([(f"({', '.join(facts)})", "dim")] if facts else []) + calendar.whose(host)
 
 
 def _models(host: HostStatus) -> set[str]:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 
+from admit.cli.render import status_calendar as calendar
 from admit.cli.render.columns import Line, Piece
 from admit.model.sweep import STATES
 from admit.planner.explanation import IN_THE_QUEUE
@@ -67,9 +68,12 @@ class Wording:
 
     def who_is_on(self, device: schema.DeviceStatus) -> list[Line]:
         who = [self._lease(lease) for lease in device.leases]
-        if who and (device.share_room_bytes or 0) >= _ROOM_WORTH_SHOWING:
+        has_room = bool(who) and (device.share_room_bytes or 0) >= _ROOM_WORTH_SHOWING
+        if has_room:
             whole_gib = (device.share_room_bytes or 0) >> 30 << 30
             who[-1].append((f"(room for {_size(whole_gib)})", COLOURS["free"]))
+        if device.booked_from and (has_room or state_of(device) == "free"):
+            who.append(calendar.free_until(device.booked_from, self._now))
         who += [self._stranger(s, device) for s in device.strangers[:_MOST_STRANGERS_SHOWN]]
         if (more := len(device.strangers) - _MOST_STRANGERS_SHOWN) > 0:
             who[-1].append((f"and {more} more", "bold"))
@@ -119,6 +123,14 @@ class Wording:
         if held.begin_at:
             causes.append(f"begins at {format_moment(held.begin_at)}")
         return [*words, (f"({'; '.join(causes)})", "dim")]
+
+    def drain(self, drain: schema.DrainStatus) -> Line:
+        what = f"GPU {','.join(drain.devices)} of {drain.host}" if drain.devices else drain.host
+        by = "after a fault" if drain.fault else f"by {drain.user}"
+        until = f", until {calendar.when(drain.until, self._now)}" if drain.until else ""
+        how = f"drained {self.since(drain.since)} ago {by}{until}{':' * bool(drain.reason)}"
+        words = [(what, "bold"), (how, "magenta")]
+        return [*words, (drain.reason, "")] if drain.reason else words
 
     def _lease(self, lease: schema.LeaseStatus) -> Line:
         line = [("+", "dim")] if lease.parent else []
@@ -172,13 +184,6 @@ def _troubles(lease: schema.LeaseStatus) -> Line:
     if lease.note:
         line.append((lease.note, "yellow"))
     return line
-
-
-def drain_line(drain: schema.DrainStatus, age: str) -> Line:
-    what = f"GPU {','.join(drain.devices)} of {drain.host}" if drain.devices else drain.host
-    by = "after a fault" if drain.fault else f"by {drain.user}"
-    words = [(what, "bold"), (f"drained {age} ago {by}{':' * bool(drain.reason)}", "magenta")]
-    return [*words, (drain.reason, "")] if drain.reason else words
 
 
 def sweep_line(sweep: schema.SweepSummary) -> Line:

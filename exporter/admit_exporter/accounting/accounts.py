@@ -91,7 +91,7 @@ class Accounts:
             return
         self._open(claim, max(claim.started_at, self._started_at))
         totals = self._totals
-        if claim.started_at >= self._started_at and not claim.parent:
+        if claim.started_at >= self._started_at and not claim.parent and not claim.is_booking:
             waited = max(claim.started_at - claim.since, 0)
             totals.waits[next(limit for limit in WAIT_BUCKETS if waited <= limit)] += 1
             totals.waited += waited

@@ -32,6 +32,7 @@ _HELP = {
     "admit_lease_claims": "How many leases with the same labels are merged here.",
     "admit_lease_gpus": "How much of a GPU the lease counts as.",
     "admit_lease_preemptible_gpus": "How much of admit_lease_gpus is preemptible.",
+    "admit_lease_at_home_gpus": "How much of the rest is on a host that its user owns.",
     "admit_lease_start_timestamp_seconds": "When the lease began.",
     "admit_lease_end_timestamp_seconds": "A reservation's deadline.",
     "admit_lease_last_renewal_timestamp_seconds": "When the key in Redis was last renewed.",
@@ -117,6 +118,8 @@ class ClaimsCollector(Collector):
         self.add("admit_lease_gpus", _gpus(claims), labels)
         preemptible = (claim for claim in claims if claim.request.preemptible)
         self.add("admit_lease_preemptible_gpus", _gpus(preemptible), labels)
+        if at_home := [c for c in claims if c.at_home and not c.request.preemptible]:
+            self.add("admit_lease_at_home_gpus", _gpus(at_home), labels)
         self.add(
             "admit_lease_start_timestamp_seconds", _least(c.started_at for c in claims), labels
         )

@@ -19,13 +19,14 @@ from admit.model.device import Device
 from admit.model.policy import Policy
 from admit.model.readings import Activity, KeptDevice, LeaseObservation, Readings, Stranger
 from admit.model.sweep import SweepProgress
+from admit.planner.calendar import is_on
 from admit.planner.holdings import BUSY, FREE, Holdings, State
 from admit.planner.plan import plan
 from admit.sweep.progress import active_sweeps
 from admit.views import describe
 from admit.views.recent_use import RecentUse, describe_recent_use, host_policy
 from admit.views.runners import local_runners
-from admit.views.schema import LeaseStatus, RunnerStatus
+from admit.views.schema import BookingStatus, LeaseStatus, RunnerStatus
 from admit_exporter.accounting.accounts import Accounts, Totals
 from admit_exporter.accounting.process_owners import Use, use_of
 from admit_exporter.options import Options
@@ -56,6 +57,8 @@ class Occupancy(NamedTuple):
     use: Use
     strangers: list[Stranger]
     leases: list[Held]
+    booked_from: float | None
+    """When its next booking or maintenance window begins."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class ClaimsReading:
     waiters: Sequence[Claim]
     kept_for: Mapping[str, Claim]
     """The waiter for which each kept device is kept, by UUID."""
+    bookings: Sequence[BookingStatus]
+    policy: Policy
+    """The rules in force on this host."""
     runners: Sequence[RunnerStatus]
     totals: Totals
     sweeps: Sequence[SweepProgress]
@@ -91,8 +97,6 @@ class ClaimsReader:
         self._visitors: dict[str, Claim] = {}
         """The leases from other claim folders."""
         self._has_inherited = False
-        self._policy = Policy()
-        """As last read. In an outage of Redis, waiters too go on by that."""
 
     @functools.cached_property
     def _watch(self) -> FolderWatch:
@@ -108,7 +112,7 @@ class ClaimsReader:
         folder.open()  # again, in case it has been deleted
         endings = [self._endings.popleft() for _ in range(len(self._endings))]
         scan = self._watch.scan()
-        known = {*scan.holders, *scan.dead}
+        known = {*scan.holders, *scan.dead, *(claim.id for claim in scan.calendar)}
         elsewhere = [
             claim for claim in (from_redis.elsewhere if from_redis else ()) if claim.id not in known
         ]
@@ -123,13 +127,15 @@ class ClaimsReader:
         ours = [c for c in endings if not mine or not mine.isdisjoint(c.devices)]
         self._take_endings(ours, scan.holders)
         if from_redis:
-            self._policy = from_redis.policy
             self._take_from_redis(from_redis)
         work = {uuid: spans for card in gpus.cards for uuid, spans in card.work.items()}
         self._accounts.count(work, gpus.began_at)
 
-        devices = self._occupancy(gpus.devices, holders, from_redis.stale if from_redis else {})
-        kept_for = self._kept_for(devices, holders + waiters, scan, foreign_waiters)
+        # With no word from Redis, waiters too go by the rules that the host remembers.
+        policy = from_redis.policy if from_redis else self._machine.rules.latest().policy
+        stale, host = from_redis.stale if from_redis else {}, self._machine.settings.host
+        devices = self._occupancy(gpus.devices, holders, scan.booked, stale)
+        kept_for = self._kept_for(devices, holders + waiters, scan, policy, foreign_waiters)
         readings = self._readings(gpus, devices, scan.held, waiters, from_redis)
         kept = tuple(KeptDevice(uuid, keeper.id) for uuid, keeper in kept_for.items())
         strangers = tuple(stranger for occupancy in devices for stranger in occupancy.strangers)
@@ -137,6 +143,8 @@ class ClaimsReader:
             devices=devices,
             waiters=waiters,
             kept_for=kept_for,
+            bookings=describe.bookings(host, scan.calendar, gpus.devices, holders, time.time()),
+            policy=policy,
             runners=local_runners(self._machine, from_redis.runners if from_redis else ()),
             totals=self._accounts.totals(time.time()),
             sweeps=[] if self._machine.has_redis else active_sweeps(self._machine),
@@ -173,7 +181,11 @@ class ClaimsReader:
                 self._accounts.inherit(claim_id, measured)
 
     def _occupancy(
-        self, devices: Sequence[Device], holders: Sequence[Claim], stale: Mapping[str, str]
+        self,
+        devices: Sequence[Device],
+        holders: Sequence[Claim],
+        booked: Sequence[Claim],
+        stale: Mapping[str, str],
     ) -> list[Occupancy]:
         now = time.time()
         leases_on: defaultdict[str, list[Claim]] = defaultdict(list)
@@ -191,7 +203,8 @@ class ClaimsReader:
             strangers = find_strangers([device], holders)
             use = use_of(device, holders, strangers, busy=state is not None and state.name == BUSY)
             held = [self._held(claim, device, stale.get(claim.id), now) for claim in leases]
-            found.append(Occupancy(device, state, room, use, strangers, held))
+            begins = (claim.begins_at for claim in booked if state and is_on(claim, device))
+            found.append(Occupancy(device, state, room, use, strangers, held, next(begins, None)))
         return found
 
     def _kept_for(
@@ -199,14 +212,15 @@ class ClaimsReader:
         occupancies: Sequence[Occupancy],
         claims: Sequence[Claim],
         scan: FolderScan,
+        policy: Policy,
         foreign_waiters: Sequence[Claim],
     ) -> dict[str, Claim]:
         # A long queue takes time to plan, and is usually on a host with nothing free.
         if not any(o.state and o.state.name == FREE for o in occupancies):
             return {}
         devices = [occupancy.device for occupancy in occupancies if occupancy.state]
-        policy = with_standings(self._machine.folder, scan, self._policy, foreign_waiters)
-        return plan(devices, claims, policy, time.time()).kept_for
+        policy = with_standings(self._machine.folder, scan, policy, foreign_waiters)
+        return plan(devices, claims, policy, time.time(), scan.booked).kept_for
 
     def _recent_use(self, scan: FolderScan, waiters: Sequence[Claim]) -> list[RecentUse]:
         claims = *waiters, *(claim for claim in scan.held if claim.holds_lease)

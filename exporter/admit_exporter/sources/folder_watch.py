@@ -1,6 +1,7 @@
 """Following the claim folder closely enough to see short leases, and how each one ends.
 
-A holder writes its ending into its file and then deletes it, so each file is kept open here.
+A holder writes its ending into its file and then deletes it, so each file is kept open here. A
+booking has no such file: its ending stays in the calendar.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from admit.claims import claim_file
 from admit.claims.folder import ClaimFolder, FolderScan, Posted
+from admit.model.booking import is_live
 from admit.model.claim import Claim
 from admit_exporter.accounting.accounts import Accounts
 
@@ -48,6 +50,10 @@ class FolderWatch:
         for posted in scan.dead.values():
             if posted.claim.holds_lease and (posted.claim.started_at or 0) > self._scanned_at:
                 self._accounts.end(replace(posted.claim, ended_at=posted.claim.ended_at or now))
+        for claim in scan.calendar:  # a short booking may have come and gone since the last scan
+            is_new = claim.holds_lease and self._scanned_at < (claim.started_at or 0) <= now
+            if is_new and not is_live(claim, now):
+                self._accounts.end(claim.with_ending(now, otherwise="released"))
         for posted in leases.values():
             self._follow(posted).alive_at = now
             self._accounts.begin(posted.claim)
@@ -63,7 +69,7 @@ class FolderWatch:
             return followed
         self._forget(posted.claim.id)
         followed = self._followed[posted.claim.id] = _Followed(posted, None)
-        if len(self._followed) <= _MOST_KEPT_OPEN:
+        if posted.path and len(self._followed) <= _MOST_KEPT_OPEN:
             with contextlib.suppress(OSError, ValueError), claim_file.opened(posted.path) as file:
                 followed.descriptor = os.dup(file[0])
         return followed
@@ -73,6 +79,8 @@ class FolderWatch:
         followed = self._followed[claim_id]
         if dead := scan.dead.get(claim_id):
             claim = dead.claim
+        elif booked := next((entry for entry in scan.calendar if entry.id == claim_id), None):
+            claim = booked.with_ending(time.time(), otherwise="released")
         elif followed.descriptor is None:
             claim = followed.posted.claim  # how it ended is for Redis to tell
         elif claim_file.is_locked(followed.descriptor):

@@ -3,8 +3,8 @@
 /**
  * Describe an element, such as `h("p.quiet", {title}, "text", child)`. Empty children are dropped.
  *
- * Two attributes are special. `key` tells an item of a list from its siblings, and `fill` is a
- * width from 0 to 1.
+ * Three attributes are special. `key` tells an item of a list from its siblings, `fill` is a
+ * width from 0 to 1, and `box` has any of `left`, `top`, `width` and `height` on that scale.
  */
 export function h(selector, ...children) {
   const first = children[0];
@@ -59,8 +59,9 @@ function update(node, description) {
     if (node.data !== text) node.data = text;
     return;
   }
-  const { key, fill, ...attributes } = description.attributes;
+  const { key, fill, box = {}, ...attributes } = description.attributes;
   if (fill !== undefined) node.style.width = `${Math.min(fill, 1) * 100}%`;
+  for (const [side, part] of Object.entries(box)) node.style[side] = `${part * 100}%`;
   for (const [name, value] of Object.entries(attributes)) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }

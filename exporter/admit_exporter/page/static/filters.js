@@ -36,7 +36,8 @@ export function meant(typed, names) {
 export function usersIn(status) {
   const devices = status.hosts.flatMap((host) => host.devices);
   const present = devices.flatMap((device) => [...device.leases, ...device.strangers]);
-  const records = [present, status.queue, status.held, status.runners, status.sweeps].flat();
+  const { queue, held, runners, sweeps, bookings } = status;
+  const records = [present, queue, held, runners, sweeps, bookings].flat();
   return [...new Set(records.map((record) => record.user))].filter(Boolean).sort();
 }
 
@@ -63,6 +64,7 @@ export function onHosts(status, names) {
     held: status.held.filter((held) => held.hosts.some(isChosen)),
     runners: status.runners.filter(isThere),
     drains: status.drains.filter(isThere),
+    bookings: status.bookings.filter(isThere),
     sweeps: status.sweeps.filter((sweep) => sweep.hosts.some(isChosen) || isNew(sweep)),
   };
 }

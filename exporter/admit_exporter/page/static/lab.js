@@ -8,6 +8,7 @@ import { paged } from "./paging.js";
 import { heldRow, requestRow, requestsIn } from "./queue.js";
 import { hostPanel } from "./tiles.js";
 import { kindsOf, troubleRow, troublesIn } from "./troubles.js";
+import { week } from "./week.js";
 import * as words from "./words.js";
 
 const FIRST_HOSTS = 60;
@@ -21,7 +22,7 @@ const NOT_KNOWN = "Not known while Redis can't be read.";
  *
  * What is free is shown whoever the chosen user is.
  */
-export function lab(status, { user, unknown }, now) {
+export function lab(status, { user, unknown, isCompact }, now) {
   const { hosts, outage } = status;
   const shown = ofUser(status, user);
   const troubles = troublesIn(shown, now);
@@ -45,6 +46,7 @@ export function lab(status, { user, unknown }, now) {
       (unknown.length > 0 || !hosts.length) && h("p.empty", noHosts(unknown, outage)),
       hosts.length > 0 && offers(hosts, outage, now),
     ),
+    week(status, { user, isCompact }, now),
     hosts.length > 0 && devices(status, shown, user, now),
     h(
       "div.lists",

@@ -1,5 +1,6 @@
 // A row of the lists beside the tiles, and the rows for submitted jobs, sweeps and drains.
 
+import { when } from "./calendar.js";
 import { h } from "./dom.js";
 import { hostLink } from "./filters.js";
 import * as words from "./words.js";
@@ -48,7 +49,11 @@ export function drainRow(drain, now) {
     words.duration(now - drain.since),
     h(
       "p.quiet.reason",
-      words.dotted(drain.reason, drain.fault ? "after a fault" : `by ${drain.user}`),
+      words.dotted(
+        drain.reason,
+        drain.fault ? "after a fault" : `by ${drain.user}`,
+        drain.until && `until ${when(drain.until, now)}`,
+      ),
     ),
   );
 }

@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { hostLink, hostLinks } from "./filters.js";
 import { paged } from "./paging.js";
+import { leastBoundFirst, terms } from "./terms.js";
 import * as words from "./words.js";
 
 const FIRST_PLACES = 4;
@@ -10,14 +11,12 @@ const FIRST_PLACES = 4;
 export function offers(hosts, outage, now) {
   const free = freeByKind(hosts);
   const rooms = hosts
-    .flatMap(({ host, devices }) =>
-      devices.filter(words.roomOf).map((device) => ({ host, device })),
-    )
+    .flatMap((host) => host.devices.filter(words.roomOf).map((device) => ({ host, device })))
     .sort((a, b) => b.device.share_room_bytes - a.device.share_room_bytes);
   return h(
     "ul.offers",
-    free.length ? free.map(freeOffer) : nothingFree(hosts, outage, now),
-    rooms.length > 0 && shareOffer(rooms),
+    free.length ? free.map((kind) => freeOffer(kind, now)) : nothingFree(hosts, outage, now),
+    rooms.length > 0 && shareOffer(rooms, now),
   );
 }
 
@@ -30,15 +29,16 @@ export function tally(hosts) {
 }
 
 /**
- * For each model and size, the largest first: how many devices are free, and which on each host.
+ * For each model and size, the largest first: how many devices are free, and which in each place.
+ * A place is those of one host that are free for equally long.
  *
  * One name can cover cards of two sizes, and one MIG profile can be cut from two models. Sizes
  * within 1G count as the least of them, since drivers keep back different amounts.
  */
 function freeByKind(hosts) {
   const kinds = [];
-  const free = hosts.flatMap(({ host, devices }) =>
-    devices
+  const free = hosts.flatMap((host) =>
+    host.devices
       .filter((device) => words.stateOf(device) === "free")
       .map((device) => ({ host, device, memory: device.memory_total_bytes ?? 0 })),
   );
@@ -49,26 +49,38 @@ function freeByKind(hosts) {
     if (!kind) kinds.push((kind = { model, memory, count: 0, places: new Map() }));
     kind.count += 1;
     kind.memory = Math.min(kind.memory, memory);
-    kind.places.set(host, [...(kind.places.get(host) ?? []), device]);
+    const key = `${host.host} ${device.booked_from}`;
+    if (!kind.places.has(key)) kind.places.set(key, { key, host, device, devices: [] });
+    kind.places.get(key).devices.push(device);
   }
   return kinds.sort((a, b) => b.memory - a.memory || words.naturally(a.model, b.model));
 }
 
-function freeOffer({ model, memory, count, places }) {
+function freeOffer({ model, memory, count, places }, now) {
   const key = `${model} ${memory}`;
-  const mostFirst = [...places].sort(([, a], [, b]) => b.length - a.length);
+  const bestFirst = [...places.values()].sort(
+    (a, b) => leastBoundFirst(a, b) || b.devices.length - a.devices.length,
+  );
   return h(
     "li.offer",
     { key, "data-state": "free" },
     h("p.figure", h("strong", words.number(count)), " free"),
     h("h3", model || "GPU", " ", h("span.quiet", memory && words.size(memory))),
-    paged("ul", `free ${key}`, FIRST_PLACES, mostFirst, ([host, devices]) =>
-      h("li", { key: host }, hostLink(host), " ", words.labelsOf(devices)),
+    paged("ul", `free ${key}`, FIRST_PLACES, bestFirst, ({ key, host, device, devices }) =>
+      h(
+        "li",
+        { key },
+        hostLink(host.host),
+        ` ${words.labelsOf(devices)}`,
+        terms(host, device, migFlags(device), now),
+      ),
     ),
   );
 }
 
-function shareOffer(rooms) {
+const migFlags = (device) => (device.profile ? [`--mig ${device.profile}`] : []);
+
+function shareOffer(rooms, now) {
   return h(
     "li.offer.share",
     { "data-state": "leased" },
@@ -78,9 +90,10 @@ function shareOffer(rooms) {
       h(
         "li",
         { key: device.uuid },
-        hostLink(host),
+        hostLink(host.host),
         ` ${words.labelOf(device)} (${words.roomOf(device)}) `,
         h("span.quiet", words.modelOf(device)),
+        terms(host, device, [...migFlags(device), `--share ${words.roomOf(device)}`], now),
       ),
     ),
   );
@@ -98,7 +111,10 @@ function nothingFree(hosts, outage, now) {
     );
   }
   const held = hosts.flatMap((host) => host.devices).filter((d) => d.state === "leased");
-  const ends = held.map((device) => Math.max(...device.leases.map((l) => l.ends_by ?? Infinity)));
+  const ends = held.map((device) => {
+    const end = Math.max(...device.leases.map((lease) => lease.ends_by ?? Infinity));
+    return end < (device.booked_from ?? Infinity) ? end : Infinity; // or else a booking has it next
+  });
   const soonest = ends.reduce((a, b) => Math.min(a, b), Infinity);
   return h(
     "li.offer.none",

@@ -7,6 +7,7 @@ import { lab } from "./lab.js";
 import { offerInFull } from "./long_text.js";
 import { tally } from "./offers.js";
 import { showMore } from "./paging.js";
+import { pick } from "./week.js";
 import { counted, duration, number } from "./words.js";
 
 const MOST_FULL_TILES = 64;
@@ -30,9 +31,10 @@ function draw() {
   fillFilter("user", users, user);
   fillFilter("host", known, names.length && isOne ? status.hosts[0].host : names.join(","));
   const isLarge = !user && devicesOf(status.hosts) > MOST_FULL_TILES;
-  element("compact").checked = chosen("view") ? chosen("view") === "compact" : isLarge;
-  element("lab").classList.toggle("compact", element("compact").checked);
-  patch(element("lab"), lab(status, { user, unknown }, latest.readAt));
+  const isCompact = chosen("view") ? chosen("view") === "compact" : isLarge;
+  element("compact").checked = isCompact;
+  element("lab").classList.toggle("compact", isCompact);
+  patch(element("lab"), lab(status, { user, unknown, isCompact }, latest.readAt));
   offerInFull(element("lab"));
   const scope = latest.isOfPool ? counted(hosts.length, "host") : "This host alone";
   patch(element("scope"), [`${scope} · ${counted(devicesOf(hosts), "device")}`]);
@@ -77,10 +79,15 @@ element("compact").addEventListener("change", (event) => {
   choose("view", event.target.checked ? "compact" : "full");
 });
 element("lab").addEventListener("click", (event) => {
-  const { more, host } = event.target.closest("[data-more], [data-host]")?.dataset ?? {};
+  const target = event.target.closest("[data-more], [data-entry], [data-host]");
+  const { more, entry, host } = target?.dataset ?? {};
   if (more) {
     showMore(more);
     draw();
+  } else if (entry) {
+    pick(entry);
+    draw();
+    document.querySelector('.entry[data-look="picked"]')?.scrollIntoView({ block: "nearest" });
   } else if (host && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
     choose("host", host);

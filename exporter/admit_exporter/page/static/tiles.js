@@ -1,7 +1,9 @@
 // The hosts, with a tile for each device.
 
+import { when } from "./calendar.js";
 import { h } from "./dom.js";
 import { hostLink } from "./filters.js";
+import { owned } from "./terms.js";
 import * as words from "./words.js";
 
 // Shorter pauses are ordinary: an evaluation, or a checkpoint.
@@ -27,6 +29,7 @@ export function hostPanel(host, devices, waiters, now) {
       "div.heading",
       h("h3", hostLink(host.host)),
       trouble ? h("p.alarm", trouble.join(": ")) : h("p", `${free} of ${host.devices.length} free`),
+      owned(host) && h("p.terms.reason", owned(host)),
       !trouble && h("p.quiet", about),
     ),
     devices.length > 0 &&
@@ -74,6 +77,7 @@ function tile(device, withModel, waiters, now) {
     unshown > 0 && h("p.quiet", `and ${unshown} more`),
     saysWhy && device.reason && h("p.reason.detail", device.reason),
     room && h("p.room", `room: ${room}`),
+    device.booked_from && booked(state, when(device.booked_from, now)),
     h(
       "div.gauges",
       gauge("Mem", total ? used / total : 0, memory || "?"),
@@ -81,6 +85,12 @@ function tile(device, withModel, waiters, now) {
     ),
   );
 }
+
+/** A compact tile shows it only for a free device, which would otherwise seem free for good. */
+const booked = (state, moment) =>
+  state === "free"
+    ? h("p.terms", h("span.detail", "free "), "until ", words.unbroken(moment))
+    : h("p.quiet.detail", "booked from ", words.unbroken(moment));
 
 function holder(lease, now) {
   const facts = words.dotted(

@@ -19,6 +19,24 @@ export const labelOf = (device) => (device.index === null ? device.label : `GPU 
 export const labelsOf = (devices) =>
   [labelOf(devices[0]), ...devices.slice(1).map((device) => device.label)].join(", ");
 
+/** The first and the last of each run of consecutive numbers. */
+export function runs(numbers) {
+  const found = [];
+  for (const number of [...numbers].sort((a, b) => a - b)) {
+    if (found.at(-1)?.[1] === number - 1) found.at(-1)[1] = number;
+    else found.push([number, number]);
+  }
+  return found;
+}
+
+/** Devices' labels as `--devices` takes them, as in `0-3,6,7:1`. */
+export function ranges(labels) {
+  const isIndex = (label) => /^\d+$/.test(label);
+  const indices = runs(labels.filter(isIndex).map(Number));
+  const parts = indices.map(([first, last]) => (first === last ? first : `${first}-${last}`));
+  return [...parts, ...labels.filter((label) => !isIndex(label))].join(",");
+}
+
 const nameOf = (device) => (device.name ?? "").replace(/^simulated /, "").replace(/^NVIDIA /, "");
 
 export const modelOf = (device) => (device.profile ? `MIG ${device.profile}` : nameOf(device));
