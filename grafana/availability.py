@@ -27,7 +27,7 @@ _STATES = {
     "drained": "Devices that a person took out of service.",
     "unhealthy": "Devices that are lost, or need a reset or repair.",
 }
-_OPEN_TO = ("anyone", "green"), ("guests", "orange"), ("owners", "red")
+_ACCESS = ("open", "green"), ("owned", "orange"), ("closed", "red")
 _NARROW = ("kept", "busy")
 _PROBLEMS = host_problems("$host")
 _REPORTING = f"group by (host) (admit_exporter_build_info{{{HOSTS}}})"
@@ -99,15 +99,15 @@ def where_to_run() -> Builder[Panel]:
         "The devices that admit would grant now, the memory of each, and the largest --share that "
         "fits on one. Those kept for a waiting request are left out. A MIG instance needs --mig, "
         "and your quota still applies. Devices with a time under Lasts are booked then, and take "
-        "only a job with a shorter --time-limit, or a preemptible one. A host marked `guests` has "
-        "owners, and everyone else needs --preemptible there.",
+        "only a job with a shorter --time-limit, or a preemptible one. On an owned host, all but "
+        "its owners need --preemptible, and a closed one serves its owners alone.",
         "host model",
         [
             Column("Free", by_model(offered), combine="sum"),
             Column("Memory", by_model(memory), "bytes", "min"),
             Column("Share", by_model(room), "bytes"),
             Column("Lasts", by_model(f"({booked_from} - time() and {offered})"), "s", "min", 1),
-            Column("For", by_model(closedness), words=_OPEN_TO),
+            Column("Access", by_model(closedness), words=_ACCESS),
         ],
         empty="No device is free, and none has room for a share.",
         widest="model",

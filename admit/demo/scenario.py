@@ -66,7 +66,7 @@ PREPARATION = (
     Routine("node2", "admin", "admit drain --devices 3 --reason 'fan to be replaced'"),
     Routine("node3", "robotics", "admit reserve --devices 1 --for 8h --name debugging"),
     # A booking, until which the sweep's short trials use its cards.
-    Routine("node1", "speech", f"admit reserve --devices 3-4 {_BOOKING}"),
+    Routine("node1", "speech", f"admit reserve -n 2 --devices 3-4 {_BOOKING}"),
     # On this host, vision is a guest.
     Routine("node3", "admin", f"admit policy set owners {_OWNERS} --host node3"),
 )

@@ -94,7 +94,7 @@ def test_fleet_says_for_how_long_and_for_whom_and_lists_the_calendar(lab, troubl
     rows = "open|H100", "open|H100|yes", "lent|H100", "closed|H100"
     for heading, cells in {
         "Free": (1, 2, 1, 1),
-        "For": ("anyone", "anyone", "guests", "owners"),
+        "Access": ("open", "open", "owned", "closed"),
     }.items():
         lab.expect("fleet", "Where can I run?", heading, dict(zip(rows, cells, strict=True)))
     lab.expect("fleet", "Where can I run?", "Lasts", {"open|H100|yes": 3600})

@@ -13,7 +13,8 @@ from support import until
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1366, "height": 768}
 WALL = {"width": 1920, "height": 1080}
 LOOKS = (WALL, "dark"), (PHONE, "dark"), (DESKTOP, "dark"), (PHONE, "light"), (DESKTOP, "light")
-_STICKING_OUT = """[...document.querySelectorAll("body, header *, .offer, .tile, .rows > li, h3")]
+_STICKING_OUT = """[...document.querySelectorAll(
+    "body, header *, .offer, .tile, .rows > li, .entry, h3")]
     .filter((e) => e.getBoundingClientRect().right > innerWidth + 1).map((e) => e.outerHTML)"""
 _IN_VIEW = """(e) => new Promise((resolve) =>
     new IntersectionObserver(([seen]) => resolve(seen.intersectionRatio > 0.99)).observe(e))"""
@@ -30,8 +31,8 @@ def chromium():
 
 
 class Tab:
-    def __init__(self, browser):
-        self.page = browser.new_page(viewport=DESKTOP)
+    def __init__(self, browser, **options):
+        self.page = browser.new_page(viewport=DESKTOP, **options)
         self.requests, self.errors = [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))

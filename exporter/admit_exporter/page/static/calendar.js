@@ -38,7 +38,7 @@ export function when(moment, now) {
 /** As in `Fri 09:00–21:00`, `Fri 09:00 – Sat 12:00` or `now – Sat 12:00`. `until` may be null. */
 export function span(from, until, now) {
   const start = from <= now ? "now" : when(from, now);
-  if (until === null) return `from ${start}`;
+  if (until === null) return `${start}, with no end`;
   const isOneDay = from > now && midnight(from) === midnight(until);
   return isOneDay ? `${start}–${clock(until)}` : `${start} – ${when(until, now)}`;
 }

@@ -39,14 +39,16 @@ export function lab(status, { user, unknown, isCompact }, now) {
     troubleRow,
     none("Nothing is stale or broken."),
   );
+  const calendar = week(status, { user, isCompact }, now);
+  const counts = summary(hosts, requests, held, troubles, Boolean(calendar), now);
   return [
     h(
       "section.where",
-      h("div.heading", h("h2", "Where can I run?"), summary(hosts, requests, held, troubles, now)),
+      h("div.heading", h("h2", "Where can I run?"), counts),
       (unknown.length > 0 || !hosts.length) && h("p.empty", noHosts(unknown, outage)),
       hosts.length > 0 && offers(hosts, outage, now),
     ),
-    week(status, { user, isCompact }, now),
+    calendar,
     hosts.length > 0 && devices(status, shown, user, now),
     h(
       "div.lists",
@@ -68,7 +70,7 @@ function noHosts(unknown, outage) {
   return ["No host is named ", names, "."];
 }
 
-function summary(hosts, requests, held, troubles, now) {
+function summary(hosts, requests, held, troubles, hasWeek, now) {
   const count = (records) => words.number(records.reduce((sum, one) => sum + one.count, 0));
   const longest = requests.reduce((most, request) => Math.max(most, now - request.since), 0);
   const about = requests.every((request) => request.isExact) ? "" : "about ";
@@ -84,6 +86,7 @@ function summary(hosts, requests, held, troubles, now) {
     ),
     requests.length > 0 && link("queue", "a", waits),
     held.length > 0 && link("held", "a", `${count(held)} held`),
+    hasWeek && link("week", "a", "bookings"),
     troubles.length > 0 && link("troubles", "a.alarm", needs),
   );
 }

@@ -35,7 +35,7 @@ function howToStart(guests, limit, flags) {
   const run = (flag) => h("code", "admit run", [...flags, flag].map((f) => [" ", words.unbroken(f)]));
   const preemptible = h("code.unbroken", "--preemptible");
   if (limit === null) return guests === "preemptible" && ["Guests: ", run("--preemptible")];
-  if (!limit) return "That is too soon to start a job.";
+  if (!limit) return "A booking is about to begin.";
   const others = guests === "preemptible" ? "; guests need " : ", or ";
   return [run(`--time-limit ${limit}`), " or less", others, preemptible];
 }

@@ -32,14 +32,15 @@ export function week(status, { user, isCompact }, now) {
   });
   const concernsUser = (entry) =>
     !user || entry.kind === "drain" || [entry, ...entry.blocked_by].some((e) => e.user === user);
-  const users = [...new Set(status.bookings.map((booking) => booking.user))].sort();
+  const every = status.hosts.map((host) => ({ host, entries: entriesOf(host, status, now) }));
+  const reserved = every.flatMap((row) => row.entries).filter((entry) => entry.kind !== "drain");
+  const users = [...new Set(reserved.map((entry) => entry.user))].sort();
   const hueOf = (entry) =>
-    entry.kind === "drain" ? "drain" : String(Math.max(users.indexOf(entry.user), 0) % HUES);
+    entry.kind === "drain" ? "drain" : String(users.indexOf(entry.user) % HUES);
   const fewest = isCompact ? FIRST_ENTRIES_IF_COMPACT : FIRST_ENTRIES;
   const view = { days, start, end, now, across, concernsUser, hueOf, fewest };
 
   const isBooked = (row) => row.entries.some((entry) => entry.isBooking && concernsUser(entry));
-  const every = status.hosts.map((host) => ({ host, entries: entriesOf(host, status, now) }));
   const rows = user ? every.filter(isBooked) : every;
   if (!rows.length) return null;
   if (rows.length > FIRST_HOSTS) rows.sort((a, b) => isBooked(b) - isBooked(a));
@@ -111,15 +112,9 @@ function hostRow({ host, entries }, view) {
     h(
       "div.name",
       h("h3", hostLink(host.host)),
-      " ",
-      h(
-        "p.quiet.reason",
-        words.dotted(
-          owned(host),
-          !entries.length && "nothing booked",
-          late > 0 && `${words.number(late)} after this week`,
-        ),
-      ),
+      owned(host) && h("p.terms.reason", owned(host)),
+      !entries.length && h("p.quiet", "nothing booked"),
+      late > 0 && h("p.quiet", `${words.number(late)} after this week`),
     ),
     h(
       entries.length ? "div.track" : "div.track.bare",
@@ -149,8 +144,7 @@ function blocks(entry, host, { start, end, across, concernsUser, hueOf }) {
   const count = labels.length || 1; // a host with no exporter lists no device
   return words.runs(places.length ? places : [0]).map(([first, last]) => {
     const box = { ...time, top: first / count, height: (last - first + 1) / count };
-    const label = entry.kind === "drain" ? "maintenance" : entry.user;
-    return h("span.block", { ...marks, box }, h("bdi", label));
+    return h("span.block", { ...marks, box }, entry.kind !== "drain" && h("bdi", entry.user));
   });
 }
 
