@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from admit.util.users import current_user
 from admit_exporter.main import cli
 from exporter.harness import GIB
 from support import ROOT
@@ -43,7 +44,8 @@ def steady(text):
     )
     text = "\n".join(lines).replace("e+010", "e+10")  # as older client libraries write it
     text = re.sub(r'(?<=[{,])version="[^"]*"', 'version="0"', text)
-    return re.sub(r'user="(?!unknown)[^"]*"', 'user="tester"', text)
+    text = re.sub(r'booking="\w+"', 'booking="0"', text)
+    return re.sub(r'(user|owner)="(?!unknown)[^"]*"', r'\1="tester"', text)
 
 
 def test_a_scrape_of_everything_is_the_golden_one(make_host, redis, export):
@@ -58,10 +60,12 @@ def test_a_scrape_of_everything_is_the_golden_one(make_host, redis, export):
     host.hold("tenant", "--share", "10G", job_options={"idle": 0})
     host.admit("reserve", "--devices", "1:0", "--for", "1h", "--name", "notebook")
     host.admit("drain", "--devices", "1:1", "--reason", "noisy fan")
+    host.admit("reserve", "--devices", "1:0", "--begin", "+1d", "--for", "1h", "--name", "later")
     host.start("sweep", "--name", "lr", "--count", 3, "--devices", 0, "--", *job())
     exporter.shows(lambda s: s.value("admit_queue_waiters") and s.find("admit_sweep_trials"))
     exporter.shows(lambda s: s.value("admit_lease_memory_used_bytes", name="tenant") == 4 * GIB)
     exporter.shows(lambda s: s.total("admit_gpu_utilization_ratio") == 0)
+    host.admit("policy", "set", "owners", current_user(), "--host", host.name)
     text = exporter.after_cycles().text
 
     lint = subprocess.run(

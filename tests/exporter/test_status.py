@@ -130,7 +130,7 @@ def test_watching_the_pool_outlasts_an_outage(make_host, redis):
     host.hold("train")
     until(lambda: '"train"' in watcher.out)
     assert json.loads(watcher.out.split("\n")[0]) == {
-        key: [] for key in ("hosts", "queue", "runners", "drains", "sweeps", "held")
+        key: [] for key in ("hosts", "queue", "runners", "drains", "sweeps", "held", "bookings")
     }
 
 
