@@ -13,7 +13,7 @@ from playwright.sync_api import Page, sync_playwright
 from admit.demo.lab import Lab
 from admit.demo.sandbox import Sandbox
 
-SIZE = {"width": 1366, "height": 1240}
+SIZE = {"width": 1366, "height": 1156}
 WANTED = (
     ": language notebook",
     "orphaned",

@@ -4,7 +4,7 @@ import { when } from "./calendar.js";
 import { h } from "./dom.js";
 import * as words from "./words.js";
 
-/** A job's default `--kill-after`, which counts on top of its limit, and time to type the command. */
+/** A job's usual `--kill-after`, which counts on top of its limit, and time to type the command. */
 const MARGIN = 30 + 90;
 
 /** Whose a host is, in words. It is null for a host that is everyone's. */
@@ -32,7 +32,8 @@ export function terms(host, device, flags, now) {
 
 /** `limit` is null where nothing is booked. */
 function howToStart(guests, limit, flags) {
-  const run = (flag) => h("code", "admit run", [...flags, flag].map((f) => [" ", words.unbroken(f)]));
+  const spaced = (flag) => [" ", words.unbroken(flag)];
+  const run = (flag) => h("code", "admit run", [...flags, flag].map(spaced));
   const preemptible = h("code.unbroken", "--preemptible");
   if (limit === null) return guests === "preemptible" && ["Guests: ", run("--preemptible")];
   if (!limit) return "A booking is about to begin.";
