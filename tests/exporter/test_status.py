@@ -89,7 +89,7 @@ def crowded_status():
     hosts = [HostStatus(name, False, shown, time.time(), False) for name in ("h" * 100, NASTY)]
     waiting = replace(waiter(devices, since=time.time()), host="w" * 100)
     first = describe.waiter(waiting, "why " * 40, time.time() + 60)
-    return Status(hosts, [first, *(replace(first, id=f"{number:012}") for number in range(30))])
+    return Status(hosts, [first, *(replace(first, id=f"f{number:011}") for number in range(30))])
 
 
 @pytest.mark.parametrize("width", [34, 40, 60, 80, 200])
