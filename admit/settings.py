@@ -34,12 +34,12 @@ class Settings:
 
     redis_url: str | None = field(default=None, repr=False)  # it may hold a password
     lock_dir: Path = Path("/tmp/admit")
-    lasting_dir: Path | None = None
     host: str = field(default_factory=lambda: os.uname().nodename)
     ttl: float = 30.0
     namespace: str = "default"
     on_outage: str = "local"
     state_dir: Path = field(default_factory=lambda: _xdg_folder("XDG_STATE_HOME", "~/.local/state"))
+    lasting_dir: Path | None = None
     driver_timeout: float = 10.0
     half_life: str | None = None
     """As typed. It stands in for the policy key of that name where there is no Redis."""

@@ -38,7 +38,7 @@ from admit.planner.keeping import LONGEST_YIELD
 from admit.planner.plan import Plan, plan, start_by
 from admit.planner.usage import held_whole
 from admit.util.clock import Clock
-from admit.util.moments import format_moment
+from admit.util.moments import format_in_full, format_moment
 
 _MINUTE = 59.999
 """Added to a time that is shown to the minute, so that it is rounded up."""
@@ -322,7 +322,7 @@ class Waiter:
             self._redis.listen(claim, entry.bell.ring)
         else:
             self._redis.stop_listening()
-        reason = explain(found, claim, reconciled.policy, now, format_moment)
+        reason = explain(found, claim, reconciled.policy, now, format_in_full)
         holders, booked = reconciled.holders, reconciled.booked
         moment = self._redis.start_by = start_by(claim, decision.devices, holders, now, booked)
         is_booked = any(booking.id == claim.parent for booking in booked)

@@ -94,13 +94,13 @@ groups:
             hold {{ .Value | humanize1024 }}B, and{{ end }} count in no queue, quota or report.
           runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitoutsideuse'
 
-      # Someone with no room in their quota for another GPU is meant to wait, and a kept device to be idle.
+      # Someone with no room in their quota for another GPU is meant to wait, and a kept or booked device to be idle.
       - alert: AdmitLongWait
         expr: |
           time() - max without (metric) (host:admit_metrics:latest{metric="admit_queue_oldest_since_timestamp_seconds"}) > 30 * 60
             and on (host) (
               host:admit_metrics:latest{metric="admit_device_state",state="free"} == 1
-                unless on (host, uuid) host:admit_metrics:latest{metric="admit_device_kept"} == 1
+                unless on (host, uuid) host:admit_metrics:latest{metric=~"admit_device_(kept|booked_timestamp_seconds)"}
             )
             unless on (user) user:admit_lease_charged_gpus:sum + 1 > user:admit_user_quota_gpus:max
         for: 10m
@@ -109,7 +109,7 @@ groups:
           summary: "{{ $labels.user }} waits on {{ $labels.host }} while devices there are free"
           description: >-
             The wait has lasted {{ $value | humanizeDuration }}. Free:
-            {{- range query (printf "group by (device) (host:admit_metrics:latest{metric='admit_device_state',host=%q,state='free'} unless on (uuid) host:admit_metrics:latest{metric='admit_device_kept',host=%q})" $labels.host $labels.host) | sortByLabel "device" }}
+            {{- range query (printf "group by (device) (host:admit_metrics:latest{metric='admit_device_state',host=%q,state='free'} unless on (uuid) host:admit_metrics:latest{metric=~'admit_device_(kept|booked_timestamp_seconds)',host=%q})" $labels.host $labels.host) | sortByLabel "device" }}
             {{ .Labels.device }}{{ end }}.
           runbook_url: '{{ or $externalLabels.admit_docs (query "admit_exporter_docs_info or vector(0)" | first | label "url") "docs" }}/lab/alerts.md#admitlongwait'
 

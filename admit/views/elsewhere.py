@@ -83,7 +83,9 @@ def _has_room_now(machine: Machine, claim: Claim, readings: Readings) -> bool:
     policy, now = view.policy.on(readings.host), time.time()
     if not is_welcome(claim, policy):
         return False
-    entries = pool_calendar(machine).of_machine(readings.host, identified_gpus(devices)).bookings
+    entries: list[Claim] = []
+    if view.calendar_stamp:
+        _, entries = pool_calendar(machine).of_machine(readings.host, identified_gpus(devices))
     in_the_way += (c for c in entries if is_live(c, now) and c.since <= now)
     booked = [c for c in entries if is_live(c, now) and c.since > now]
     there = replace(claim, at_home=is_at_home(claim.user, policy))

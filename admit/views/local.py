@@ -17,7 +17,7 @@ from admit.model.claim import EVERY_DEVICE, Claim
 from admit.model.device import UNIDENTIFIED, Device
 from admit.planner.explanation import explain
 from admit.planner.plan import plan, start_by
-from admit.util.moments import format_moment
+from admit.util.moments import format_in_full
 from admit.views import describe
 from admit.views.runners import describe_held, describe_runners, local_notices
 from admit.views.schema import HostStatus, Status
@@ -77,7 +77,7 @@ def status_of(
         [
             describe.waiter(
                 claim.changed(gone_by=found.gone_by.get(claim.id)),
-                explain(found, claim, policy, now, format_moment),
+                explain(found, claim, policy, now, format_in_full),
                 start_by(claim, devices, holders, now, booked),
             )
             for claim in found.queue

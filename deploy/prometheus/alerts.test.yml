@@ -253,6 +253,18 @@ tests:
         eval_time: 1m
         exp_samples: [{labels: "{}", value: 1}]
 
+  - name: a wait beside a free device that is booked for later
+    interval: 1m
+    input_series:
+      - series: admit_queue_oldest_since_timestamp_seconds{host="node1",user="vision"}
+        values: 0x50
+      - series: admit_device_state{host="node1",uuid="GPU-a",device="3",state="free"}
+        values: 1x50
+      - series: admit_device_booked_timestamp_seconds{host="node1",uuid="GPU-a",device="3"}
+        values: 86400x50
+    alert_rule_test:
+      - {alertname: AdmitLongWait, eval_time: 42m, exp_alerts: []}
+
   - name: an unhealthy device, with its reason and holder; a drain is no fault
     interval: 1m
     input_series:

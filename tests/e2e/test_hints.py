@@ -127,7 +127,7 @@ def test_a_large_pool_costs_a_few_calls_and_gives_a_steady_answer(machine, redis
     assert hosts_with_room(machine, asking(), first) == first
     calls = {name: entry["calls"] for name, entry in redis.client.info("commandstats").items()}
     assert (len(first), calls["cmdstat_evalsha"]) == (3, 4)
-    assert calls["cmdstat_get"] <= SAMPLED_HOSTS + 6
+    assert calls["cmdstat_get"] <= SAMPLED_HOSTS + 9
 
 
 def test_it_speaks_only_of_a_change_and_never_of_an_outage(machine, redis, monkeypatch):

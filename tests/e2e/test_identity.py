@@ -96,6 +96,7 @@ def test_a_waiter_takes_on_the_identity_of_a_new_claim_folder(make_host):
     host.wait_in_line("waiter")
     [before] = host.scan().waiters
     host.lock_dir.rename(host.folder / "old claims")
+    host.admit("undrain")
     host.running("waiter")
     host.admit("reserve")
     folders = {claim.folder for claim in host.scan().held}

@@ -81,9 +81,14 @@ def test_policy_is_shown_as_it_is_in_force(make_host, redis):
     shown = json.loads(host.admit("policy", "show", "--json").out)
     pool = {"max_gpus": None, "max_reserve": 5400, "hold_after": 600, "idle_timeout": None}
     pool |= {"half_life": 86400, "weight": 1, "promote_after": 86400}
-    pool |= {"default_time": None, "max_time": None, "keep_history": None}
+    pool |= {"default_time": None, "max_time": None, "keep_history": None, "max_ahead": 172800}
     users = {"ci": pool | {"max_gpus": 0.5}}
-    assert shown == pool | {"admins": [current_user()], "users": users, "recent_use": []}
+    assert shown == pool | {
+        "admins": [current_user()],
+        "users": users,
+        "hosts": {},
+        "recent_use": [],
+    }
     assert ["max_gpus", "ci", "0.5"] in map(str.split, host.admit("policy").out.splitlines())
 
     assert "at most 1h30m" in host.refuses("reserve", "--for", "2h")

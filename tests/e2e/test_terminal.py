@@ -211,6 +211,6 @@ def test_tab_completes_commands_options_and_ids(host):
         process.ends()
         return process.out.split()
 
-    assert completions("admit res") == ["results", "reserve"]
+    assert completions("admit res") == ["results", "reserve", "restore"]
     assert completions("admit run --priority h") == ["high"]
     assert completions("admit cancel ") == [holder.id]

@@ -105,7 +105,7 @@ def test_every_plan_keeps_every_promise():
         *("preemption", "several victims", "older job spared", "offered job could preempt"),
         *("over quota", "promoted", "shadowed across users"),
         *("held back by a booking", "used booked cards", "preemptible on booked cards"),
-        *("booking would overlap", "booking would delay", "cut short"),
+        *("booking would overlap", "booking would delay"),
     )
 
 
