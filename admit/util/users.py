@@ -55,6 +55,8 @@ def known_name(typed: str) -> str:
     for name in typed, typed.lower():
         with contextlib.suppress(KeyError, ValueError):
             return f"@{grp.getgrnam(name[1:]).gr_name}" if is_group else pwd.getpwnam(name).pw_name
+    if typed.isascii() and typed.isdigit() and len(typed) < 10:
+        return user_name(int(typed))  # in a container, a user may have only a number
     if not is_group and simulated_user():
         return typed
     if is_group:

@@ -26,6 +26,8 @@ def test_a_booking_counts_once_from_its_beginning_to_its_end_and_is_never_stale(
     exporter = export(host)
     host.hold("early", "--devices", 2)
     later = book(host, "later", 2, "+1h", "2h")
+    host.wait_in_line("inside", "--in", later["id"], env=playing("later"))
+    assert not exporter.after_cycles(2).find("admit_queue_oldest_since_timestamp_seconds")
     scrape = exporter.shows(lambda s: s.find("admit_booking_start_timestamp_seconds"))
     labels = {"booking": later["id"], "user": "later", "kind": "reservation", "devices": "2"}
     assert scrape.value("admit_booking_start_timestamp_seconds", **labels) == later["begins_at"]

@@ -86,6 +86,18 @@ class ClaimsReading:
     """Whether the whole host is drained, and its last lease has ended."""
 
 
+def _waiting_for_devices(waiters: Sequence[Claim], calendar: Sequence[Claim]) -> list[Claim]:
+    """A request in a booking counts as waiting only from that booking's beginning."""
+    begins = {claim.id: claim.since for claim in calendar}
+    found = (
+        replace(claim, since=max(claim.since, begins[claim.parent]))
+        if claim.parent in begins
+        else claim
+        for claim in waiters
+    )
+    return [claim for claim in found if claim.parent not in begins or claim.since <= time.time()]
+
+
 class ClaimsReader:
     """Reads the claim folder, keeps the accounts and acts on XIDs, on its source's thread."""
 
@@ -141,7 +153,7 @@ class ClaimsReader:
         strangers = tuple(stranger for occupancy in devices for stranger in occupancy.strangers)
         return ClaimsReading(
             devices=devices,
-            waiters=waiters,
+            waiters=_waiting_for_devices(waiters, scan.calendar),
             kept_for=kept_for,
             bookings=describe.bookings(host, scan.calendar, gpus.devices, holders, time.time()),
             policy=policy,
