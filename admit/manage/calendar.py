@@ -14,6 +14,8 @@ from admit.model.booking_words import describe_times
 from admit.model.claim import Claim
 from admit.util.users import current_user
 
+_HOLDS_HERE = "it holds on this host, and reaches Redis later"
+
 
 def store(machine: Machine, booking: Claim, decided_on: Reconciled, action: str) -> bool:
     """Store a version for this host. False, with nothing stored, if Redis has had news meanwhile.
@@ -24,6 +26,7 @@ def store(machine: Machine, booking: Claim, decided_on: Reconciled, action: str)
     calendar = machine.folder.calendar
     if decided_on.outage and _needs_redis(machine, booking):
         raise AdmitError(str(decided_on.outage), "try again when it is back")
+    machine.note_outage(decided_on.outage, _HOLDS_HERE)
     with calendar.drafted(booking) as publish:
         if machine.has_redis and not decided_on.outage:
             if booking.is_reservation:
@@ -36,14 +39,15 @@ def store(machine: Machine, booking: Claim, decided_on: Reconciled, action: str)
                 if _needs_redis(machine, booking):
                     fix = f"when it is back, see in `admit status` whether it has {booking.id}"
                     raise AdmitError(str(outage), fix) from None
-                machine.note_outage(outage, "it holds on this host, and reaches Redis later")
+                machine.note_outage(outage, _HOLDS_HERE)
         publish()
     return True
 
 
 def _needs_redis(machine: Machine, booking: Claim) -> bool:
-    """Whether this host's word is too little to promise the devices. A drain promises nothing."""
-    return booking.is_reservation and not goes_on_in_an_outage(machine, booking.devices)
+    """Whether this host's word is too little to keep every job off the devices."""
+    uuids = machine.gpus() if booking.is_drain else booking.devices
+    return not goes_on_in_an_outage(machine, uuids)
 
 
 def tell_of_change(machine: Machine) -> None:

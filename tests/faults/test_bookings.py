@@ -150,6 +150,17 @@ def test_two_containers_do_not_both_book_a_card_when_redis_goes(make_host, redis
     assert not Calendar(second.lasting_dir).entries()
 
 
+def test_a_container_that_is_cut_off_from_redis_promises_no_window(make_host, redis):
+    first = make_host(ONE_CARD, redis)
+    second = make_host(None, redis, like=first)
+    for host in first, second:
+        host.admit("run", "true")
+    redis.kill()
+    assert "try again when it is back" in second.admit("drain", "--begin=+1h", status=125).err
+    assert not Calendar(second.lasting_dir).entries()
+    second.admit("drain")
+
+
 def test_a_booking_that_is_extended_and_tidied_during_a_reading_is_not_missed(host, monkeypatch):
     first, writer = booking_on(host, HOUR, 2 * HOUR), Calendar(host.lasting_dir)
     writer.put(first)
