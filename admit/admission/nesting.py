@@ -28,13 +28,16 @@ def find_place(
     if request.no_nest and (named or GPU_COUNT in context.environment):
         return None, _outside(machine, context, enclosing)
     if named and not enclosing:
-        raise parent_has_ended(named)
+        raise parent_has_ended(named, context)
     if enclosing and request.project.casefold() not in ("", enclosing.request.project.casefold()):
         say_once(machine.say, _other_project(enclosing, request))
     return enclosing, context
 
 
-def parent_has_ended(parent_id: str) -> Impossible:
+def parent_has_ended(parent_id: str, context: RequestContext) -> Impossible:
+    if context.submitted:
+        cause = f"its reservation {quoted(parent_id)} has ended"
+        return Impossible(cause, "`admit retry` queues it for other devices")
     return Impossible(
         f"{LEASE} names {quoted(parent_id)}, which has ended",
         f"to ask afresh, run `unset {LEASE} {VISIBLE}`",

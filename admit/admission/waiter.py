@@ -281,7 +281,7 @@ class Waiter:
         if not parent or any(c.id == parent.id for c in (*reconciled.holders, *reconciled.booked)):
             return reconciled
         if not reconciled.outage or parent.is_booking or parent.folder == self.entry.claim.folder:
-            raise parent_has_ended(parent.id)
+            raise parent_has_ended(parent.id, self._context)
         return replace(reconciled, holders=[*reconciled.holders, parent])
 
     def _follow_new_layout(self) -> bool:

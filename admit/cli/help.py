@@ -4,7 +4,7 @@ import click
 
 _COMMON = (
     *("--grid", "--file", "--table", "--count", "--resume"),
-    *("-n", "--for", "--on", "--port", "--name"),
+    *("-n", "--for", "--begin", "--on", "--port", "--name"),
     *("--min-mem", "--model", "--share", "--time-limit", "--max-wait", "--after", "--retries"),
     *("--parallel", "--retry-failed", "--detach", "--dry-run", "--export", "-h"),
 )

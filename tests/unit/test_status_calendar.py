@@ -103,8 +103,8 @@ def test_it_says_who_where_and_when_and_whose_a_host_is():
         endings = [line.partition(") ")[2] for line in shown if " of 2 free" in line]
         assert endings == [
             "",
-            "for @vision, speech; guests need --preemptible",
-            "only for @biology",
+            "(for @vision, speech; guests need --preemptible)",
+            "(only for @biology)",
         ]
         assert sum("until Fri 09:00 (--time-limit 1d20h or less)" in line for line in shown) == 1
 

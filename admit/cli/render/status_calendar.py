@@ -41,8 +41,8 @@ def whose(host: HostStatus) -> Line:
         return []
     owners = ", ".join(host.owners)
     if host.guests == PREEMPTIBLE_ONLY:
-        return [(f"for {owners};", COLOUR), ("guests need --preemptible", COLOUR)]
-    return [(f"only for {owners}", COLOUR)]
+        return [(f"(for {owners};", COLOUR), ("guests need --preemptible)", COLOUR)]
+    return [(f"(only for {owners})", COLOUR)]
 
 
 def booking_words(booking: BookingStatus, with_host: bool, now: float) -> Line:
