@@ -51,9 +51,10 @@ def wrong_grants(history):
         if run.tag in seen and not may_repeat:
             yield f"ran twice: {run.tag}"
         seen.add(run.tag)
-        # Whatever it read, it read after it asked. A share may join others beside an outsider.
+        # Whatever it read, it read after it asked. A share may join others beside an outsider,
+        # and use of a booked card may be its owner's own work.
         for unfit in (unfit for uuid in run.uuids for unfit in unfit_times[uuid]):
-            excused = ask.share and unfit.why == "in outside use"
+            excused = (ask.share or ask.within) and unfit.why == "in outside use"
             if unfit.start < ask.at and run.start < unfit.end and not excused:
                 yield f"unfit device: {_names([run])} got one that was {unfit.why}"
 
