@@ -89,7 +89,7 @@ class Decider:
     def _plan(self, situation: Situation, devices: list[Device], passing: set[str]) -> Plan:
         claim, ahead, reconciled = situation
         may_preempt = any(holder.request.preemptible for holder in reconciled.holders)
-        if may_preempt or claim.request.share or any(other.request.share for other in ahead):
+        if may_preempt or any(other.request.share or other.parent for other in (claim, *ahead)):
             devices = attribute(devices, reconciled.holders)
         waiters = [
             waiter.changed(unresponsive=True) if waiter.id in passing else waiter

@@ -37,10 +37,9 @@ def take(
     by_uuid = {device.uuid: device for device in machine.probe.devices}
     devices = [by_uuid[uuid] for uuid in uuids]
     claim = _with_devices(waiter, devices)
-    if reconciled.booked and claim.parent:
-        booked = Booked(reconciled.booked, Holdings(devices, reconciled.holders))
-        if shorter := booked.cut_short(claim, uuids, time.time()):
-            claim = replace(claim, request=shorter, reason=CUT_SHORT)
+    booked = Booked(reconciled.booked, Holdings(devices, reconciled.holders))
+    if booked and (shorter := booked.cut_short(claim, uuids, time.time())):
+        claim = replace(claim, request=shorter, reason=CUT_SHORT)
     if (ahead := reconciled.redis_ahead) is not None:
         claim = replace(claim, since_in_redis=round(claim.since + ahead, 3))
     file = machine.folder.post(claim)
@@ -66,6 +65,8 @@ def take(
         unchanged = {(d.uuid, d.name) for d in devices} <= {(d.uuid, d.name) for d in live}
         if not unchanged or not _still_right(claim, live, holders):
             return None
+        if any(booked.bars(claim, uuid, time.time()) for uuid in uuids):
+            return None  # a slow Redis or driver has used up the time before a booking
         with contextlib.suppress(OSError):  # on a full disk, the lock alone holds the devices
             file.amend(started_at=started_at)
         kept = True
@@ -96,7 +97,8 @@ def _with_devices(waiter: Claim, devices: Sequence[Device]) -> Claim:
 def _still_right(claim: Claim, devices: list[Device], holders: list[Claim]) -> bool:
     """Whether the claim may keep its devices, given these readings and these other holders."""
     devices = [device for device in devices if device.uuid in claim.devices]
-    return may_keep(claim, attribute(devices, holders) if claim.share_bytes else devices, holders)
+    is_beside_others = claim.share_bytes or claim.parent
+    return may_keep(claim, attribute(devices, holders) if is_beside_others else devices, holders)
 
 
 def _lease(

@@ -42,7 +42,9 @@ def exchange(machine: Machine, calendar: Calendar, stamp: str | None = None) -> 
         here = {claim.id: claim for claim in entries if claim.is_booking}
         there, now = {claim.id: claim for claim in found}, time.time()
         for claim in found:
-            is_news = claim.id in here or booking.is_live(claim, now)
+            # With no cards to go by, it may be that of another machine with this name.
+            is_ours = gpus or not claim.hardware.gpus
+            is_news = claim.id in here or (is_ours and booking.is_live(claim, now))
             if is_news and booking.is_later(claim, here.get(claim.id)):
                 calendar.copy(claim)
                 has_changed = True

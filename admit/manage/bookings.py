@@ -1,5 +1,6 @@
 """Booking this host's devices for a later time, and giving a booking more time."""
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -86,7 +87,11 @@ def book(machine: Machine, wish: Wish) -> Quote:
             raise _too_many_changes()
     tell_of_change(machine)
     # A job that has started meanwhile is found now, since it would else have seen the booking.
-    holders = {c.id: c for c in (*outlook.holders, *machine.folder.scan().held)}
+    holders = {c.id: c for c in outlook.holders}
+    scan = machine.folder.scan()
+    holders |= {c.id: c for c in scan.held}
+    with contextlib.suppress(AdmitError):  # only Redis knows of one in another container
+        holders |= {c.id: c for c in reconcile(machine, scan, booking.devices).holders}
     return Quote(booking, tuple(blockers(booking, devices, list(holders.values()), time.time())))
 
 
@@ -112,7 +117,6 @@ def _look(machine: Machine, devices: Sequence[Device]) -> tuple[Outlook, Reconci
     found = reconcile(machine, scan, tuple(device.uuid for device in devices))
     if found.outage and machine.settings.on_outage != "local":
         raise AdmitError(str(found.outage), "try again when it is back")
-    machine.note_outage(found.outage, "a booking holds on this host, and reaches Redis later")
     waiters = machine.folder.live_waiters(scan) + found.foreign_waiters
     return Outlook(devices, found.holders, waiters, found.booked, found.policy, time.time()), found
 

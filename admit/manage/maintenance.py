@@ -32,9 +32,6 @@ def schedule(machine: Machine, windows: Sequence[Claim], devices: Sequence[Devic
         unsent = list(windows)
         while unsent:
             found = reconcile(machine, machine.folder.scan(), ())
-            machine.note_outage(
-                found.outage, "the drain holds on this host, and reaches Redis later"
-            )
             begun = [claim for claim in found.holders if claim.is_booking]
             _refuse_overlaps(unsent, [*begun, *found.booked], devices)
             if store(machine, unsent[0], found, "drain"):

@@ -133,11 +133,19 @@ def own_reservation(machine: Machine, typed: str) -> Claim:
 
 
 def is_here(machine: Machine, reservation: Claim) -> bool:
-    if reservation.is_booking:
-        calendar.fetch(machine, machine.folder.calendar)
+    if reservation.is_booking and not machine.folder.calendar.get(reservation.id):
+        _fetch_bookings(machine)
     if machine.folder.scan().find(reservation.id):
         return True
     return not reservation.is_booking and _was_made_here(machine, reservation)
+
+
+def _fetch_bookings(machine: Machine) -> None:
+    """From Redis, which knows this machine's by its cards."""
+    if machine.has_redis:
+        with contextlib.suppress(DriverError):
+            machine.probe.identify()
+        calendar.fetch(machine, machine.folder.calendar)
 
 
 def reservation_to_run_in(machine: Machine, typed: str) -> Claim:
@@ -182,7 +190,7 @@ def _kept_from_bookers(machine: Machine, claim: Claim, until: float) -> Iterator
     with contextlib.ExitStack() as locks:
         with contextlib.suppress(ConfigError):  # if the calendar can't be written, nobody can book
             locks.enter_context(machine.folder.calendar.locked())
-        calendar.fetch(machine, machine.folder.calendar)
+        _fetch_bookings(machine)
         soon = [c for c in machine.folder.scan().booked if c.since < until]
         devices = [d for d in (machine.probe.identify() if soon else ()) if claim.covers(d.uuid)]
         for booking in soon:

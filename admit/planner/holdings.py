@@ -61,6 +61,10 @@ class Holdings:
         unheld = not rivals and not claim.parent
         if unheld and (reason := usage.outside_use(device, claim.request, self._own_pids(claim))):
             return State(BUSY, reason)
+        # A booking begins with no live check, so it may have begun on top of outside use.
+        is_booked = any(c.is_booking and c.id == claim.parent for c in self.holders[uuid])
+        if is_booked and not rivals and (reason := self._outsiders(claim, device)):
+            return State(BUSY, reason)
         if sharing and device.exclusive_process:
             return State(BUSY, "in exclusive-process mode")
         if sharing and self._room(claim, device) < usage.declared_bytes(claim, device):
@@ -130,15 +134,7 @@ class Holdings:
         Only a live process that is traced to no holder counts. Where no holder shows on the device,
         a container may be a holder's own `docker run`.
         """
-        device = self.devices[uuid]
-        if claim.parent or not device.processes:
-            return False
-        others = tuple(p for p in device.processes if not p.claim and not p.is_untraceable)
-        if not any(process.claim for process in device.processes):
-            others = tuple(process for process in others if not process.is_in_container)
-        used = sum(process.memory or 0 for process in others)
-        left = replace(device, processes=others, memory_used=used, utilization=0)
-        return bool(others and usage.outside_use(left, claim.request, self._own_pids(claim)))
+        return not claim.parent and bool(self._outsiders(claim, self.devices[uuid]))
 
     def choose(self, claim: Claim, free: list[Device], count: int) -> list[Device]:
         """Pick `count` of the free devices, first by what suits this kind of claim."""
@@ -162,6 +158,16 @@ class Holdings:
         elif claim.processes.workers_of:
             preferred = [device for device in free if not device.processes]
         return placement.choose(claim, preferred if len(preferred) >= count else free, count)
+
+    def _outsiders(self, claim: Claim, device: Device) -> str | None:
+        """Why the processes that `has_outsider` counts make a device too busy, if they do."""
+        processes = device.processes or ()
+        others = tuple(p for p in processes if not p.claim and not p.is_untraceable)
+        if not any(process.claim for process in processes):
+            others = tuple(process for process in others if not process.is_in_container)
+        used = sum(process.memory or 0 for process in others)
+        left = replace(device, processes=others, memory_used=used, utilization=0)
+        return usage.outside_use(left, claim.request, self._own_pids(claim)) if others else None
 
     def _was_under_way(self, claim: Claim, drain: Claim) -> bool:
         """Whether the claim is part of work that a drain lets finish: it is inside a lease.

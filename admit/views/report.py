@@ -101,12 +101,15 @@ def make_report(machine: Machine, period: Period, by: Sequence[str], now: float)
     ]
     found = {record.claim.id: lease_row(record, period) for record in running}
     has_not_expired, events, leased = set(found), [], Leased()
+    booked = {record.claim.id for record in running if record.claim.is_booking}
     for record in running:
         leased.add(record)
     # It reads on past the period's end, since a lease is in the history from its own end.
     for entry in read_history(connection, period.since):
         if isinstance(entry, AuditEvent):
             events += [entry] * (period.since <= entry.time < period.until)
+        elif entry.claim.id in booked and entry.claim.ended == "time_limit":
+            continue  # its time ran out in Redis before word of its extension came
         elif entry.claim.ended != "expired" or entry.claim.id not in has_not_expired:
             found[entry.claim.id] = lease_row(entry, period)
             leased.add(entry)

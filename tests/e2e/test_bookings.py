@@ -58,6 +58,20 @@ def test_a_booking_ends_no_job_and_names_who_may_be_there(make_host, any_redis):
     assert bookings(host)[0]["blocked_by"] == []
 
 
+def test_a_job_in_a_booking_waits_for_outside_use_unless_that_is_its_own_users(make_host):
+    host, owner = make_host("[[gpu]]"), playing("user1")
+    booking = book(host, "now", env=owner)
+    outsider = host.spawn(*job(tag="outsider", until="outsider.done"), env=playing("user2"))
+    until(lambda: host.devices(env=owner)[0]["strangers"])
+    waiting = host.wait_in_line("mine", "--in", booking, env=owner)
+    assert f"outside admit by pid {outsider.pid}" in waiting.err
+    host.finish("outsider", "mine")
+    assert waiting.ends() == 0
+    host.spawn(*job(tag="by hand", work=600), env=owner)
+    until(lambda: host.devices(env=owner)[0]["leases"][0]["memory_used_bytes"])
+    host.admit("run", "--in", booking, "--no-wait", "true", env=owner)
+
+
 def test_a_job_in_one_booking_is_gone_before_the_next(make_host):
     host = make_host(1)
     first = book(host, "now", "--for", "4s")

@@ -25,6 +25,22 @@ from support import until
 from support.proxy import is_commit
 
 HOUR = 3600
+_HELD_UP_AFTER_THE_PLAN = """
+import subprocess, time
+import admit
+from admit.admission import waiter
+
+def take_late(*given, take=waiter.take, now=time.time):
+    time.time = lambda: now() + 120
+    return take(*given)
+
+subprocess.run(["admit", "reserve", "--begin=+1h"], check=True)
+waiter.take = take_late
+try:
+    admit.acquire(max_wait=0, time_limit="58m")
+except admit.Unavailable:
+    print("waits")
+"""
 _BOOKED_AFTER_THE_PLAN = """
 import subprocess
 import admit
@@ -91,6 +107,11 @@ def test_a_booking_from_another_container_just_before_the_lease_keeps_the_card(
         proxy.heal()
     until(lambda: "booked by" in late.err or first.ledger.runs())
     assert not first.ledger.runs(), "a job started on a booked card"
+
+
+def test_a_job_whose_start_is_held_up_until_it_no_longer_fits_does_not_start(make_host):
+    ran = make_host(1).python(_HELD_UP_AFTER_THE_PLAN)
+    assert ran.out.endswith("waits\n"), "a job started on a booked card"
 
 
 def test_an_extension_that_redis_hears_of_after_the_end_counts_no_hour_twice(node, machine):
