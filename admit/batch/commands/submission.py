@@ -223,8 +223,8 @@ def sender(
         from admit.batch.hosts.offers import offer
     else:
         intake = Intake(machine, jobs[0], environment, stdin, count=len(jobs))
-        machine.helper.close()
-        machine.helper.reap()
+    machine.helper.close()  # the second step may be taken in a fork
+    machine.helper.reap()
 
     def queue(announce: Announce | None) -> list[JobRecord]:
         if addresses:
