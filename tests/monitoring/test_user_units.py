@@ -122,6 +122,8 @@ def test_with_no_systemd_to_reach_it_fails_and_changes_nothing(host):
     assert "nothing is started" in line
     assert "connect to bus); log in" in line
     assert not (host.folder / "config").exists()
+    assert "only if it has your XDG_CONFIG_HOME" in host.refuses("setup", "--user")
+    assert list(host.folder.rglob("admit-exporter-*.service")), "they start at the next login"
 
 
 def test_with_the_pools_redis_elsewhere_it_needs_a_server_to_start(host, make_redis):

@@ -20,8 +20,9 @@ _call = functools.partial(answer_of, seconds=_START_SECONDS)
 
 
 def require_running() -> None:
+    """Have the user's systemd read the units anew, or raise if it does not answer."""
     try:
-        load_units()
+        _call("systemctl", "--user", "daemon-reload")
     except AdmitError as error:
         raise AdmitError(
             f"nothing is started, since your systemd does not answer ({error.cause})",
@@ -43,10 +44,6 @@ def keep_lingering(say: Say) -> None:
             f"warning: can't turn lingering on ({refusal.cause}), so the units run only while you "
             f"are logged in; ask an admin to run `loginctl enable-linger {current_user()}`"
         )
-
-
-def load_units() -> None:
-    _call("systemctl", "--user", "daemon-reload")
 
 
 def stop(service: Service) -> None:

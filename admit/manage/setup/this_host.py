@@ -13,7 +13,7 @@ from admit.manage.setup import services, systemd
 from admit.manage.setup.choices import DEFAULT_ADDRESSES, MONITORING, Choices
 from admit.manage.setup.monitoring import write_exporter_password, write_folder
 from admit.manage.setup.services import Service
-from admit.manage.setup.units import is_enabled, write_units
+from admit.manage.setup.units import is_enabled, units_folder, write_units
 from admit.settings import Settings, as_variables, user_config
 from admit.util.address import Address, check_can_listen, is_loopback
 from admit.util.mounts import mount_of
@@ -53,7 +53,8 @@ def install_services(
             "and no prometheus, alertmanager or grafana is on PATH",
             "install them, or leave out --servers",
         )
-    systemd.require_running()  # before redis_url is pointed at a Redis that could not start
+    if with_redis:
+        systemd.require_running()  # before redis_url is pointed at a Redis that could not start
 
     variables = _variables(settings, flags)
     chosen = []
@@ -88,8 +89,13 @@ def restart_services(
     settings: Settings, chosen: list[Service], say: Say
 ) -> tuple[list[Service], list[AdmitError]]:
     """Start each anew, with today's code and settings. Return those that run, and the failures."""
+    try:
+        systemd.require_running()
+    except AdmitError as error:
+        doubt = ", where systemd looks only if it has your XDG_CONFIG_HOME"
+        where = f"{units_folder()}{doubt if os.environ.get('XDG_CONFIG_HOME') else ''}"
+        raise AdmitError(f"{error.cause}; the units are in {where}", error.fix) from None
     systemd.keep_lingering(say)
-    systemd.load_units()
     started, running, failures = [], [], []
     for service in chosen:
         try:
