@@ -22,6 +22,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import types
 from pathlib import Path
@@ -54,6 +55,7 @@ class Forked:
 
     def __init__(self, words, environment, folder, uid, files, address=None):
         self._channel = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._polling = threading.Lock()
         self._channel.connect(address or _server())
         order = json.dumps([words, environment, str(folder), uid]).encode()
         with open(os.devnull, "r+") as nothing:
@@ -61,9 +63,17 @@ class Forked:
         self.args, self.pid, self.returncode = words, int(self._channel.recv(20)), None
 
     def poll(self, seconds=0):
-        if self.returncode is None and select.select([self._channel], [], [], seconds)[0]:
-            with self._channel:
-                self.returncode = int(self._channel.recv(20))
+        """Several of a storm's threads may call it at once, and one closes the channel."""
+        with self._polling:
+            if self.returncode is not None:
+                return self.returncode
+            watched = self._channel.dup()
+        with watched:
+            has_ended = select.select([watched], [], [], seconds)[0]
+        with self._polling:
+            if has_ended and self.returncode is None:
+                with self._channel:
+                    self.returncode = int(self._channel.recv(20))
         return self.returncode
 
     def wait(self, timeout=None):
