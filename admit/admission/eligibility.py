@@ -19,6 +19,8 @@ from admit.util.text import quoted
 from admit.util.units import format_duration
 from admit.util.users import current_user
 
+_USUAL_RESERVATION = 3600.0
+
 
 def candidates(
     request: Request,
@@ -167,6 +169,12 @@ def with_time_limit(
     if limit == claim.request.time_limit:
         return claim.request
     return replace(claim.request, time_limit=limit)
+
+
+def reservation_length(seconds: float | None, request: Request, policy: Policy, user: str) -> float:
+    """The shorter of `--for` and `--time-limit` or, with neither, the usual length."""
+    usual = min(_USUAL_RESERVATION, policy.max_reserve(user) or _USUAL_RESERVATION)
+    return min(filter(None, (seconds, request.time_limit)), default=usual)
 
 
 def check_reservation(seconds: float, policy: Policy) -> None:

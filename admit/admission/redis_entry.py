@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from admit.admission.device_reader import any_free_card_will_do
 from admit.admission.grant import GOING_ON_LOCALLY
@@ -66,8 +66,9 @@ class RedisEntry:
         is_news = is_news or not self._has_looked
         is_due, self._has_looked = now >= self._read_again_at, True
         if is_news and not (full and is_due) and self._can_presume(claim, scan):
-            from_here: dict[str, Any] = {"holders": scan.held, "booked": scan.booked}
-            self.last = replace(self.last, **from_here, standing=(), is_presumed=True)
+            self.last = replace(
+                self.last, holders=scan.held, booked=scan.booked, standing=(), is_presumed=True
+            )
         elif not full or is_news or is_due:
             self._read_afresh(claim, scan)
         avoided = (uuid for uuid, until in self._avoided_until.items() if now < until)

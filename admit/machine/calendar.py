@@ -26,10 +26,10 @@ def pool_calendar(machine: Machine) -> "PoolCalendar":
     return PoolCalendar(machine.connection)
 
 
-def exchange(machine: Machine, calendar: Calendar, stamp: str | None = None) -> bool:
+def exchange(machine: Machine, calendar: Calendar, stamp: str) -> bool:
     """Give each side the later versions that the other has. Returns whether either lacked any.
 
-    Given Redis's present `stamp`, it costs nothing while neither side has changed.
+    `stamp` is Redis's present one, by which this costs nothing while neither side has changed.
     """
     gpus, entries = machine.gpus(), calendar.entries()
     is_empty = stamp == "" and not any(claim.is_booking for claim in entries)

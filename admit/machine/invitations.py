@@ -6,7 +6,6 @@ can change that user's password for the pool, and nothing else.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from admit.claims import claim_file
 from admit.errors import AdmitError, ConfigError
 from admit.model.claim import ID_PATTERN
 from admit.settings import PARSERS, Settings, settings_in, user_config
-from admit.store.url import RedisUrl, parse_url
+from admit.store.url import RedisUrl, digest_of, parse_url
 from admit.util import records
 from admit.util.text import Say, quoted, say_nothing
 from admit.util.users import user_name
@@ -68,10 +67,6 @@ class Invitation:
         PARSERS["namespace"](self.namespace)
         if PARSERS["hosts"](",".join(self.hosts)) != self.hosts or "@" in "".join(self.hosts):
             raise ConfigError("its hosts are not plain names")
-
-
-def digest_of(password: str) -> str:
-    return hashlib.sha256(password.encode(errors="replace")).hexdigest()
 
 
 def files_by_publisher(settings: Settings) -> dict[str, list[str]]:

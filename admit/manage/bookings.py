@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from admit.admission.eligibility import check_reservation
+from admit.admission.eligibility import check_reservation, reservation_length
 from admit.errors import AdmitError, BadRequest, Impossible
 from admit.machine.calendar import pool_calendar
 from admit.machine.machine import Machine
@@ -30,7 +30,6 @@ from admit.util.text import counted
 from admit.util.units import MAX_SECONDS, format_duration
 from admit.util.users import current_user, known_name
 
-DEFAULT_SECONDS = 3600.0
 _MOST_TRIES = 20
 _NEED_A_PROCESS = "share", "preemptible", "fallback", "idle_timeout", "max_used", "max_util"
 
@@ -146,8 +145,7 @@ def _as_a_claim(machine: Machine, wish: Wish, policy: Policy) -> Claim:
     """The booking, as yet with no devices."""
     if (user := wish.user) != current_user() and (user := known_name(user)) != current_user():
         require_admin(machine, "book for another user")
-    usual = min(DEFAULT_SECONDS, policy.max_reserve(user) or DEFAULT_SECONDS)
-    seconds = min(filter(None, (wish.seconds, wish.request.time_limit)), default=usual)
+    seconds = reservation_length(wish.seconds, wish.request, policy, user)
     return Claim(
         wish.id,
         kind=RESERVATION,

@@ -9,7 +9,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from admit.claims import claim_file
-from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError
 from admit.machine import invitations
 from admit.machine.invitations import Invitation
@@ -18,8 +17,9 @@ from admit.manage.redis_server import Server
 from admit.settings import SYSTEM_CONFIG, Settings, settings_in, user_config
 from admit.store.connection import Connection
 from admit.store.registry import Registry
+from admit.store.url import digest_of
 from admit.util import records
-from admit.util.files import os_error_as, write_private
+from admit.util.files import make_shared_folder, os_error_as, write_private
 from admit.util.ids import new_id
 from admit.util.users import current_user, user_name
 
@@ -98,7 +98,7 @@ def renew(settings: Settings) -> None:
 def replace_password(settings: Settings, password: str, old: Collection[str]) -> None:
     """Put a new password in the user's invitation, if that has one of the old."""
     if (own := _own_invitation(settings)) and own.url.login_password in old:
-        earlier = tuple(map(invitations.digest_of, old))  # this host may have missed some
+        earlier = tuple(map(digest_of, old))  # this host may have missed some
         url = own.url.with_password(password)
         _write(settings, replace(own, redis_url=url, replaces=earlier))
 
@@ -116,14 +116,14 @@ def _check_fit(invitation: Invitation) -> None:
 def _write(settings: Settings, invitation: Invitation) -> None:
     """Replace the user's invitation. The new one says which passwords it outdates."""
     if (old := _own_invitation(settings)) and old.is_for(invitation.redis_url):
-        present, last = (invitations.digest_of(one.url.login_password) for one in (invitation, old))
+        present, last = (digest_of(one.url.login_password) for one in (invitation, old))
         digests = dict.fromkeys((*old.replaces, *invitation.replaces, last))
         earlier = tuple(digest for digest in digests if digest != present)
         invitation = replace(invitation, replaces=earlier[-_PASSWORDS_REMEMBERED:])
     folder, others = settings.lasting_folder, _own_files(settings)
     name = os.path.basename(others.pop(0)) if others else f"{new_id()}.{invitations.KIND}"
-    with contextlib.suppress(ConfigError), contextlib.closing(ClaimFolder(folder)) as made:
-        made.open()
+    with contextlib.suppress(OSError):
+        make_shared_folder(folder)
     record = {"format": invitations.FORMAT, **records.to_record(invitation)}
     if not claim_file.replace_whole(str(folder), name, record):
         raise ConfigError(f"can't write in {folder}", "check that it has room, and the mode 1777")

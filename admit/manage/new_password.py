@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from admit.errors import AdmitError, ConfigError
-from admit.machine.invitations import digest_of
 from admit.manage import inviting
 from admit.manage.exporter_password import derived_from, login_token
 from admit.manage.old_passwords import OldPassword, read_old_passwords, write_old_passwords
@@ -19,7 +18,7 @@ from admit.manage.setup.monitoring import EXPORTER_PASSWORD
 from admit.settings import SYSTEM_CONFIG, Settings, settings_in, user_config
 from admit.store.connection import Connection
 from admit.store.exporter_logins import accept_logins
-from admit.store.url import RedisUrl, parse_url
+from admit.store.url import RedisUrl, digest_of, parse_url
 from admit.util.config_lines import set_values
 from admit.util.files import append_privately, read_small_text, write_private
 

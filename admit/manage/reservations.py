@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from admit import release
-from admit.admission.eligibility import check_reservation
+from admit.admission.eligibility import check_reservation, reservation_length
 from admit.admission.holder import Holder
 from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
@@ -18,7 +18,6 @@ from admit.machine import calendar
 from admit.machine.machine import Machine
 from admit.machine.owners import check_guest
 from admit.machine.rules import read_policy
-from admit.manage.bookings import DEFAULT_SECONDS
 from admit.manage.calendar import live_bookings
 from admit.manage.cancel import find_claim
 from admit.manage.time_limits import offer_of
@@ -44,9 +43,7 @@ def reserve(
         )
     machine.warm_up()
     policy = read_policy(machine)
-    asked = [limit for limit in (seconds, request.time_limit) if limit]
-    usual = min(DEFAULT_SECONDS, policy.max_reserve(current_user()) or DEFAULT_SECONDS)
-    seconds = min(asked, default=usual)
+    seconds = reservation_length(seconds, request, policy, current_user())
     check_reservation(seconds, policy)
     request = replace(request, time_limit=seconds)  # it must be over before any booking
     with Waiter(machine, request, RequestContext(kind=RESERVATION)) as waiter:

@@ -1,5 +1,6 @@
 """Checking a Redis URL. No message repeats one, since any part of a bad URL may be a password."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
@@ -53,6 +54,11 @@ class RedisUrl:
         """The text of a URL for one server, with another password."""
         old = re.escape(self.login_password)
         return re.sub(rf"(?<=:){old}(?=@)|(?<=password=){old}", password, self.text, count=1)
+
+
+def digest_of(password: str) -> str:
+    """What stands for a password where others can read it. Redis's ACL takes the same."""
+    return hashlib.sha256(password.encode(errors="replace")).hexdigest()
 
 
 def parse_url(text: str) -> RedisUrl:

@@ -41,11 +41,17 @@ def is_among(user: str, names: Sequence[str]) -> bool:
 @functools.lru_cache(maxsize=64)
 def _groups_of(user: str, minute: int) -> set[str]:
     """`minute` makes the cache expire: a directory server is slow, and a runner lives for weeks."""
-    names = set()
     with contextlib.suppress(KeyError, OSError):
-        for gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
-            with contextlib.suppress(KeyError):
-                names.add(grp.getgrgid(gid).gr_name)
+        return set(group_names(user, pwd.getpwnam(user).pw_gid).values())
+    return set()
+
+
+def group_names(user: str, primary_gid: int) -> dict[int, str]:
+    """By gid, those of a user's groups that have a name."""
+    names = {}
+    for gid in os.getgrouplist(user, primary_gid):
+        with contextlib.suppress(KeyError):
+            names[gid] = grp.getgrgid(gid).gr_name
     return names
 
 

@@ -1,12 +1,10 @@
 """The one Unix group under which a report puts a user's hours."""
 
-import contextlib
-import grp
-import os
 import pwd
 from collections.abc import Collection, Mapping
 
 from admit.model.policy import Policy
+from admit.util.users import group_names
 
 # Below this are the system's groups, such as `sudo`, `users` and `docker`.
 _FIRST_ORDINARY_GID = 1000
@@ -15,8 +13,8 @@ _NOGROUP = 65534
 
 def owning_groups(policy: Policy) -> set[str]:
     """The groups that own some host."""
-    lists = (names for key, names in policy.values.items() if key.startswith("owners@"))
-    return {name[1:] for names in lists for name in names.split(",") if name.startswith("@")}
+    owners = (name for host in policy.hosts for name in policy.on(host).owners)
+    return {name[1:] for name in owners if name.startswith("@")}
 
 
 def group_of(user: str, owning: Collection[str]) -> str:
@@ -25,11 +23,7 @@ def group_of(user: str, owning: Collection[str]) -> str:
         primary = pwd.getpwnam(user).pw_gid
     except (KeyError, ValueError):
         return ""
-    names = {}
-    for gid in os.getgrouplist(user, primary):
-        with contextlib.suppress(KeyError):
-            names[gid] = grp.getgrgid(gid).gr_name
-    return choose_group(user, primary, names, owning)
+    return choose_group(user, primary, group_names(user, primary), owning)
 
 
 def choose_group(user: str, primary: int, names: Mapping[int, str], owning: Collection[str]) -> str:

@@ -5,6 +5,7 @@ from datetime import date
 
 from admit.cli.render.columns import Line
 from admit.model.claim import DRAIN
+from admit.model.code import some_of
 from admit.model.policy import PREEMPTIBLE_ONLY
 from admit.model.request import Request
 from admit.util.device_labels import in_ranges
@@ -12,7 +13,6 @@ from admit.util.units import format_duration
 from admit.views.schema import BookingStatus, HostStatus
 
 COLOUR = "blue"
-_MOST_BLOCKERS_NAMED = 3
 _MARGIN = Request().kill_after + 90
 """A job's `--kill-after` counts on top of its limit, and its command takes time to type."""
 
@@ -52,8 +52,7 @@ def booking_words(booking: BookingStatus, with_host: bool, now: float) -> Line:
     words = [who, (booking.name or "", ""), (where + f" of {booking.host}" * with_host, "")]
     words.append((f"until {when(booking.until, now)}" if booking.until else "with no end", ""))
     if blockers := booking.blocked_by:
-        named = [f"{b.user} {b.name or b.id}" for b in blockers[:_MOST_BLOCKERS_NAMED]]
-        more = f" and {len(blockers) - len(named)} more" * (len(blockers) > len(named))
+        named = some_of([f"{lease.user} {lease.name or lease.id}" for lease in blockers])
         how = "still there" if booking.begins_at <= now else "may still be there"
-        words.append((f"({how}: {', '.join(named)}{more})", "yellow"))
+        words.append((f"({how}: {named})", "yellow"))
     return [piece for piece in words if piece[0]]
