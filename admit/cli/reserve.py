@@ -103,7 +103,7 @@ def _book(
     machine.say(
         f"{booking.id} books GPU {','.join(booking.request.devices or ())} of {booking.host}"
         + f" for {booking.user}" * (booking.user != current_user())
-        + f" from {format_in_full(begins_at)} until {format_in_full(booking.until or 0)};"
+        + f" from {format_in_full(booking.since)} until {format_in_full(booking.until or 0)};"
         + f" queue work for it with `admit submit --in {booking.id}`"
     )
     for lease in made.blockers:

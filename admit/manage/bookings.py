@@ -123,6 +123,8 @@ def _look(machine: Machine, devices: Sequence[Device]) -> tuple[Outlook, Reconci
 def _quote(machine: Machine, wish: Wish, outlook: Outlook, reconciled: Reconciled) -> Quote:
     policy, host = outlook.policy, machine.settings.host
     is_admin = policy.is_admin(current_user())
+    # Its beginning may have passed during a slow login or reading, and that time been another's.
+    wish = replace(wish, begins_at=max(wish.begins_at, math.floor(outlook.now)))
     asked = _as_a_claim(machine, wish, policy)
     check_guest(asked, policy)
     if not is_admin:

@@ -1,7 +1,9 @@
 """Maintenance windows: drains for set times, which are bookings that nobody runs in."""
 
 import math
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from admit.errors import Impossible
 from admit.machine.calendar import pool_calendar
@@ -25,7 +27,7 @@ def schedule(machine: Machine, windows: Sequence[Claim], devices: Sequence[Devic
         while unsent:
             stamp = pool.stamp()
             _refuse_overlaps(unsent, bookings_of(machine, host, gpus), devices)
-            if pool.put(unsent[0], stamp, ("drain", described(unsent[0]))):
+            if pool.put(_from_now(unsent[0]), stamp, ("drain", described(unsent[0]))):
                 del unsent[0]
         return
     with machine.folder.calendar.locked():
@@ -34,13 +36,19 @@ def schedule(machine: Machine, windows: Sequence[Claim], devices: Sequence[Devic
             found = reconcile(machine, machine.folder.scan(), ())
             begun = [claim for claim in found.holders if claim.is_booking]
             _refuse_overlaps(unsent, [*begun, *found.booked], devices)
-            if store(machine, unsent[0], found, "drain"):
+            if store(machine, _from_now(unsent[0]), found, "drain"):
                 del unsent[0]
     tell_of_change(machine)
 
 
 def bookings_of(machine: Machine, host: str, gpus: tuple[str, ...]) -> list[Claim]:
     return for_machine(live_bookings(machine), host, gpus)
+
+
+def _from_now(window: Claim) -> Claim:
+    """Less any time that has passed since it was asked for, which a booking may have had."""
+    begins_at = min(max(window.since, math.floor(time.time())), window.until or 0)
+    return replace(window, since=begins_at, started_at=begins_at, begins_at=begins_at)
 
 
 def _refuse_overlaps(

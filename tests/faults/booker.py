@@ -137,7 +137,9 @@ class Booker:
 
     def _confirm(self, booking, uuids, begins_at, named=None):
         where = {"site": self.site, "host": booking.host, "uuids": list(uuids)}
-        times = {"begins_at": begins_at, "until": booking.until, "confirmed_at": time.time()}
+        now = time.time()
+        assert begins_at <= booking.since <= max(begins_at, now), "it moves only if it is made late"
+        times = {"begins_at": booking.since, "until": booking.until, "confirmed_at": now}
         whose = {"user": None if booking.is_drain else booking.user, "named": named}
         _log(booking={"id": booking.id, **where, **times, **whose})
 

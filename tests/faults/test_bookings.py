@@ -13,8 +13,10 @@ from admit.errors import AdmitError
 from admit.machine.calendar import exchange, pool_calendar
 from admit.machine.machine import Machine
 from admit.manage.bookings import Wish, book
+from admit.manage.drains import new_drain
+from admit.manage.maintenance import schedule
 from admit.model.booking import ended
-from admit.model.claim import RESERVATION, Claim
+from admit.model.claim import RESERVATION, Claim, Hardware
 from admit.model.request import Request
 from admit.store.recent_use import read_standing
 from admit.util.ids import new_id
@@ -217,3 +219,17 @@ def test_a_killed_bookers_draft_is_removed_once_it_is_old(host):
     os.utime(old, (0, time.time() - 2 * HOUR))
     Calendar(host.lasting_dir).tidy(time.time())
     assert list(host.lasting_dir.iterdir()) == [new]
+
+
+def test_a_booking_that_is_made_late_takes_no_time_that_has_passed(host):
+    with Machine(host.settings()) as machine:
+        asked_at = time.time() // 1
+        made = book(machine, Wish(new_id(), current_user(), Request(), asked_at - 60, HOUR)).booking
+        assert asked_at <= made.begins_at == made.started_at == made.until - HOUR
+        times = dict.fromkeys(("since", "started_at", "begins_at"), asked_at - 60)
+        window = new_drain(
+            machine, host.name, "1" if made.request.devices == ("0",) else "0", None, Hardware()
+        )
+        schedule(machine, [window.changed(**times, until=asked_at + HOUR)], machine.probe.devices)
+        stored = machine.folder.calendar.get(window.id)
+        assert asked_at <= stored.begins_at < stored.until == asked_at + HOUR
