@@ -314,16 +314,18 @@ class Holder:
             if rung or restored:
                 with contextlib.suppress(ConfigError):
                     cancelled_by = self._cancellations.asked_by(self.claim.id)
+            # Before the renewal, since a booking does not wait for a slow Redis.
+            why = None if cancelled_by else why_preempted(self.claim, self.devices, folder)
+            if why and not self.over:
+                end_job(PREEMPTED, why)
             if time.monotonic() >= renew_at:
                 renewal = self._renew()
                 renew_at = time.monotonic() + (interval if renewal else retry_interval)
                 cancelled_by = cancelled_by or (renewal.cancelled_by if renewal else None)
-                if renewal and self.claim.request.preemptible:
-                    calendar.fetch(self._machine, folder.calendar)  # a drain from another host
+                if renewal and self.claim.request.preemptible:  # for a drain from another host
+                    calendar.fetch(self._machine, folder.calendar, may_send=False)
             if cancelled_by and not self.over:
                 end_job("cancelled", f"cancelled by {cancelled_by}")
-            elif (why := why_preempted(self.claim, self.devices, folder)) and not self.over:
-                end_job(PREEMPTED, why)
             if time.monotonic() >= seek_strays_at:
                 seek_strays_at = math.inf
                 self._watch_for_strays()

@@ -26,10 +26,11 @@ def pool_calendar(machine: Machine) -> "PoolCalendar":
     return PoolCalendar(machine.connection)
 
 
-def exchange(machine: Machine, calendar: Calendar, stamp: str) -> bool:
+def exchange(machine: Machine, calendar: Calendar, stamp: str, may_send: bool = True) -> bool:
     """Give each side the later versions that the other has. Returns whether either lacked any.
 
     `stamp` is Redis's present one, by which this costs nothing while neither side has changed.
+    A caller in a hurry turns `may_send` off: after a wipe, Redis lacks every booking.
     """
     gpus, entries = machine.gpus(), calendar.entries()
     is_empty = stamp == "" and not any(claim.is_booking for claim in entries)
@@ -54,20 +55,20 @@ def exchange(machine: Machine, calendar: Calendar, stamp: str) -> bool:
             if booking.is_later(claim, there.get(claim.id))
             and (claim.id in there or now < (claim.until or 0))  # an ending too, for other copies
         ]
+        if not (unsent and may_send):
+            break
         for claim in unsent:
             pool.put(claim)
-        if not unsent:
-            break
         has_changed = True
     calendar.agreed = stamp, gpus, entries  # not those of now: another process may have added one
     return has_changed
 
 
-def fetch(machine: Machine, calendar: Calendar) -> None:
+def fetch(machine: Machine, calendar: Calendar, may_send: bool = True) -> None:
     """`exchange`, if there is a Redis and it answers."""
     if machine.has_redis:
         with contextlib.suppress(StoreError, ConfigError):
-            exchange(machine, calendar, pool_calendar(machine).stamp())
+            exchange(machine, calendar, pool_calendar(machine).stamp(), may_send)
 
 
 def lease_what_has_begun(machine: Machine, scan: FolderScan) -> None:

@@ -233,3 +233,17 @@ def test_a_booking_that_is_made_late_takes_no_time_that_has_passed(host):
         schedule(machine, [window.changed(**times, until=asked_at + HOUR)], machine.probe.devices)
         stored = machine.folder.calendar.get(window.id)
         assert asked_at <= stored.begins_at < stored.until == asked_at + HOUR
+
+
+def test_a_preemptible_jobs_holder_spends_no_time_on_giving_a_wiped_redis_its_bookings(
+    make_host, redis
+):
+    host = make_host(2, redis)
+    host.admit("reserve", "--begin", "+1h")
+    filler = host.hold("filler", "--preemptible", "--ttl", "1s")
+    redis.client.flushall()
+    until(lambda: redis.client.zscore(redis.keys.deadlines, filler.id))
+    renewed = redis.client.zscore(redis.keys.deadlines, filler.id)
+    until(lambda: redis.client.zscore(redis.keys.deadlines, filler.id) > renewed)
+    assert not redis.client.exists(redis.keys.calendar)
+    assert len(host.status()["bookings"]) == redis.client.hlen(redis.keys.calendar) == 1
