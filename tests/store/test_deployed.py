@@ -55,8 +55,8 @@ def test_dns_that_does_not_answer_is_an_outage(monkeypatch):
 @pytest.mark.parametrize("kind", ["Redis Cluster", "Sentinel's port"])
 def test_the_wrong_kind_of_server_is_no_outage(make_redis, kind):
     if kind == "Redis Cluster":
-        # Its bus takes the port 10,000 higher, which must exist.
-        server = make_redis("--cluster-enabled", "yes", port=free_port())
+        # Its bus takes the port 10,000 higher, which must be one that no connection takes first.
+        server = make_redis("--cluster-enabled", "yes", port=free_port() - 10000)
     else:
         server = make_redis(sentinel=True)
     assert kind in refusal(server.url)
