@@ -68,11 +68,15 @@ def my_claims(machine: Machine) -> list[Claim]:
 
 
 def live_claims(machine: Machine) -> list[Claim]:
-    """Waiters, leases, and bookings that are to be leases."""
+    """Waiters, leases, and bookings that are to be leases.
+
+    This host's come first: of one job's claims on several hosts, the one here is quickest to end.
+    """
     found = {claim.id: claim for claim in local_claims(machine)}
     if machine.has_redis:
         with contextlib.suppress(StoreDown):
-            found = {e.claim.id: e.claim for e in machine.registry.everything()} | found
+            for entry in machine.registry.everything():
+                found.setdefault(entry.claim.id, entry.claim)
     plain = [claim for claim in found.values() if not claim.is_booking]
     return plain + [claim for claim in live_bookings(machine) if claim.is_reservation]
 

@@ -69,7 +69,8 @@ def test_this_host_needs_no_sshd(make_lab):
 def test_one_cancel_ends_the_wait_on_every_host(make_lab, words):
     process = wait_on_all(lab := make_lab(2))
     (waiter,) = lab.hosts[0].scan().waiters
-    lab.hosts[0].admit("cancel", *(waiter.job if word == "ID" else word for word in words))
+    done = lab.hosts[0].admit("cancel", *(waiter.job if word == "ID" else word for word in words))
+    assert f"asked {waiter.id} to end" in done.err, "another host would take a TTL to hear"
     assert process.ends() == 125
     assert "the wait was cancelled by" in process.err
     until(lambda: not any(host.scan().waiters for host in lab.hosts))
