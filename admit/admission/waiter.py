@@ -72,6 +72,7 @@ class Waiter:
         self._reader = DeviceReader(machine, self._candidates, clock)
         self._decider = Decider(machine, self._reader, clock)
         self._parent: Claim | None = None
+        self._claim_id: str | None = None
         self._entry: QueueEntry | None = None
         self._holder: Holder | None = None
         self._reason = ""
@@ -90,6 +91,8 @@ class Waiter:
         if error and self._holder:
             self._holder.release("failed")
         if not entry:
+            if self._claim_id:  # a signal may have come between any two steps of joining
+                machine.folder.remove_all_of(self._claim_id)
             return
         machine.helper.pulses.discard(entry.beat)
         entry.leave()
@@ -185,6 +188,7 @@ class Waiter:
             publish_standing(machine)  # first, or a heavy user would seem a newcomer for a moment
         claim = replace(claim, also_holds=also_holds(claim, context, scan.held))
         claim = claim.changed(blocks=blocked_leases(claim, context, scan.held))
+        self._claim_id = claim.id
         entry = self._entry = QueueEntry(folder, claim, self._clock)
         machine.helper.pulses.add(entry.beat)
         return entry

@@ -99,9 +99,11 @@ def replace_whole(folder: str, name: str, record: records.Record) -> bool:
             os.fchmod(file.fileno(), 0o644)
             file.write(records.dumps(record))
         os.replace(draft, f"{folder}/{name}")
-    except OSError:
+    except BaseException as error:
         remove(draft)
-        return False
+        if isinstance(error, OSError):
+            return False
+        raise
     return True
 
 

@@ -1,6 +1,7 @@
 """Waiters driven step by step in this process, on a clock that the test sets."""
 
 import contextlib
+import sys
 import time
 
 import pytest
@@ -9,6 +10,8 @@ from admit import Cancelled, Unavailable
 from admit.admission.queue_entry import sleep_until_change
 from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
+from admit.claims import bell, claim_file
+from admit.job.signals import Interrupted
 from admit.machine.machine import Machine
 from admit.model import timings
 from admit.model.policy import HOLD_AFTER
@@ -236,3 +239,31 @@ def test_a_wait_for_redis_blocks_no_other_wait_and_can_be_cancelled(make_host, m
     redis.start()
     until(lambda: waits.pass_time(1) or waits.holders)
     assert list(redis.leases().values()) == [waits.holders["second"].claim.id]
+
+
+def test_a_signal_at_any_line_that_makes_a_file_leaves_nothing_behind(make_host, make_waits):
+    host, tried = make_host(1), set()
+    machine = make_waits(host, time).machine
+
+    def interrupt_at_a_new_line(frame, event, _):
+        if frame.f_code.co_filename not in (bell.__file__, claim_file.__file__):
+            return None
+        place = frame.f_back.f_code, frame.f_back.f_lineno, frame.f_code, frame.f_lineno
+        is_making = frame.f_code.co_name in ("__init__", "use_descriptor", "replace_whole")
+        if event == "line" and is_making and (place := (*place, len(host.files()))) not in tried:
+            tried.add(place)
+            raise Interrupted(1)
+        return interrupt_at_a_new_line
+
+    holder, tracer = None, sys.gettrace()
+    while not holder:
+        assert host.files() == []
+        waiter = Waiter(machine, parse_request(), RequestContext({}))
+        with contextlib.suppress(Interrupted), waiter:
+            sys.settrace(interrupt_at_a_new_line)
+            try:
+                holder = waiter.wait()
+            finally:
+                sys.settrace(tracer)
+    holder.release("released")
+    assert len(tried) > 30
