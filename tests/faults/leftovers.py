@@ -60,7 +60,10 @@ def _in_the_calendar(host):
 
 
 def _in_redis(redis):
-    """A killed waiter's record holds nothing, and may stay until its deadline."""
+    """A killed waiter's record holds nothing, and may stay until its deadline.
+
+    Nor does a count of GPUs whose claim was evicted, which stays until its user's next lease.
+    """
     client, keys = redis.client, redis.keys
     deadlines = dict(client.zrange(keys.deadlines, 0, -1, withscores=True))
     for claim_id, text in client.hgetall(keys.claims).items():
@@ -73,5 +76,6 @@ def _in_redis(redis):
     yield from (f"Redis has the runner {text}" for text in client.hvals(keys.runners))
     for key in redis.live_keys():
         lapses = ":device:" in key and client.pttl(key) != -1
-        if key not in (keys.claims, keys.deadlines) and not lapses:
+        is_void = ":usage:" in key and deadlines.keys().isdisjoint(client.hkeys(key))
+        if key not in (keys.claims, keys.deadlines) and not lapses and not is_void:
             yield f"Redis has the key {key}"

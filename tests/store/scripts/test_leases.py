@@ -169,6 +169,16 @@ def test_junk_records_do_not_stop_expiries_being_recorded(redis, leases):
     until(lambda: leases.record_expiries() or history(leases) == ["expired"], 5)
 
 
+def test_what_an_evicted_claim_leaves_goes_with_its_users_next_lease(redis, leases):
+    commit(leases, holder([A], ttl=0.01))
+    redis.client.delete(redis.keys.claims)
+    until(lambda: leases.record_expiries() or not redis.client.exists(redis.keys.deadlines))
+    until(lambda: not redis.leases())
+    commit(leases, claim := holder([A]))
+    finish(leases, claim)
+    assert redis.live_keys() == []
+
+
 def test_a_cancellation_reaches_the_holder_at_its_renewal(leases, registry):
     commit(leases, claim := holder([A]))
     registry.cancel(claim)

@@ -30,6 +30,8 @@ end
 
 -- A user's recent use in GPU-seconds, and the GPUs that their live leases count as, leaving out one
 -- id. Call it before a change to their leases, and `store_use` after.
+-- It also drops entries with no deadline. A Redis that evicts keys can lose a claim's record, and
+-- with it the user whose entry the claim's expiry would remove.
 local function use_until_now(account, except)
   local half_life = half_life_of(account)
   local function left_of(moment) return 0.5 ^ ((now - moment) / 1000 / half_life) end
@@ -37,6 +39,7 @@ local function use_until_now(account, except)
   local flat, added, held = redis.call('HGETALL', account.usage), 0, 0
   for i = 1, #flat, 2 do
     local gpus, deadline = amount(flat[i + 1]), tonumber(redis.call('ZSCORE', account.deadlines, flat[i])) or 0
+    if deadline == 0 then redis.call('HDEL', account.usage, flat[i]) end
     if deadline > at then added = added + gpus * (left_of(math.min(deadline, now)) - left_of(at)) end
     if deadline > now and flat[i] ~= except then held = held + gpus end
   end
