@@ -20,7 +20,7 @@ from admit.errors import (
 # Every NVML helper and every `admit --help` runs this file, so even `typing` stays unloaded.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from admit.batch.api import Job, submit
+    from admit.batch.api import Job, submit, submit_many
     from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, acquire_async, devices
 
 __version__ = "0.7.7"
@@ -41,6 +41,7 @@ __all__ = [
     "acquire_async",
     "devices",
     "submit",
+    "submit_many",
 ]
 
 if not TYPE_CHECKING:
@@ -48,7 +49,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'admit' has no attribute {name!r}")
-        if name in ("Job", "submit"):
+        if name in ("Job", "submit", "submit_many"):
             from admit.batch import api
         else:
             from admit.library import api

@@ -1,8 +1,11 @@
 """`admit.submit`, and the `Job` that it returns."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -19,14 +22,15 @@ from admit.batch.records.lookup import FoundJob, JobLookup, own
 from admit.errors import BadRequest, ConfigError
 from admit.library.api import log_message
 from admit.machine.machine import Machine
-from admit.model.request import parse_request
+from admit.model.job import JobRecord
+from admit.model.request import Request, parse_request
 from admit.settings import Settings, load_settings
 from admit.util.files import os_error_as
 from admit.util.job_names import default_name
 from admit.util.moments import parse_begin
 from admit.util.parsing import named
 from admit.util.portable_text import native
-from admit.util.text import Say, say_nothing
+from admit.util.text import Say, quoted, say_nothing
 from admit.util.units import Duration, parse_duration
 
 
@@ -123,10 +127,11 @@ class Job:
 
 
 Jobs = Job | str | Iterable[Job | str]
+Argv = Sequence[str | os.PathLike[str]]
 
 
 def submit(
-    argv: Sequence[str | os.PathLike[str]],
+    argv: Argv,
     n: int | str | None = None,
     *,
     on: str | Iterable[str] = (),
@@ -146,9 +151,81 @@ def submit(
     The keywords are the options of `admit submit`, with `reservation` for `--in`. Those of a
     request, such as `min_mem` and `time_limit`, are as for `acquire`. An array gives a list.
     """
+    command = _words(argv)
+    own = on, after, after_any, begin, retries, log, reservation, live
+    options, checked = _parsed(n, *own, request, default_name(command))
+    options = replace(options, array=array)
+    queued, jobs = _queued(lambda m: submission.prepare(m, command, checked, options), quiet)
+    return jobs if queued[0].element else jobs[0]
+
+
+def submit_many(
+    commands: Iterable[Argv] | Iterable[str] | str | os.PathLike[str],
+    n: int | str | None = None,
+    *,
+    on: str | Iterable[str] = (),
+    after: Jobs = (),
+    after_any: Jobs = (),
+    begin: str | datetime | timedelta | None = None,
+    retries: int = 0,
+    log: str | os.PathLike[str] | None = None,
+    reservation: str | None = None,
+    live: bool = False,
+    quiet: bool = False,
+    literal: bool = False,
+    **request: Any,
+) -> list[Job]:
+    """Queue a job for each command, all of them or none, as `admit submit --file` does.
+
+    `commands` are lists of words, or lines of shell, or the path of a file of such lines. The
+    keywords are those of `submit`, and hold for every job.
+    """
+    from admit.batch.commands import many
+
+    own = on, after, after_any, begin, retries, log, reservation, live
+    options, checked = _parsed(n, *own, request, "")
+    if isinstance(commands, str | os.PathLike):
+        say = say_nothing if quiet else log_message
+        listed = many.of_file(os.fspath(commands), say, literal, options.needs_gpu)
+    else:
+        items: Iterator[Any] = iter(commands)
+        if not (first := list(itertools.islice(items, 1))):
+            return []
+        items = itertools.chain(first, items)
+        if isinstance(first[0], str):
+            listed = many.of_lines(map(_line, items), "the list", literal, options.needs_gpu)
+        else:
+            listed = many.within_limits(many.Listed(_words(argv)) for argv in items)
+    return _queued(lambda machine: many.prepare(machine, listed, checked, options), quiet)[1]
+
+
+def _line(item: object) -> str:
+    if not isinstance(item, str) or re.search("[\0\ud800-\udfff]", item):
+        fix = "give every command as a line of text, or every one as a list of words"
+        raise BadRequest(f"{quoted(item)} is no line of shell", fix)
+    return item
+
+
+def _words(argv: Argv) -> list[str]:
     if isinstance(argv, str | bytes | os.PathLike) or not argv:
         raise BadRequest("argv must be a list of words", 'write ["python", "train.py"]')
-    command = [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in argv]
+    return [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in argv]
+
+
+def _parsed(
+    n: int | str | None,
+    on: str | Iterable[str],
+    after: Jobs,
+    after_any: Jobs,
+    begin: str | datetime | timedelta | None,
+    retries: int,
+    log: str | os.PathLike[str] | None,
+    reservation: str | None,
+    live: bool,
+    request: dict[str, Any],
+    name: str,
+) -> tuple[submission.SubmitOptions, Request]:
+    """`name` is for a request that has none."""
     options = submission.SubmitOptions(
         needs_gpu=str(n).strip() != "0",
         on=_texts(on),
@@ -159,18 +236,20 @@ def submit(
         log=None if log is None else os.fspath(log),
         reservation=reservation,
         live=live,
-        array=array,
         given=[key for key, value in {"n": n, **request}.items() if value is not None],
     )
-    request["name"] = request.get("name") or default_name(command)
+    request["name"] = request.get("name") or name
     request["project"] = project_meant(request.get("project"))
-    checked = parse_request(n=n if options.needs_gpu else None, **request)
+    return options, parse_request(n=n if options.needs_gpu else None, **request)
+
+
+def _queued(
+    prepare: Callable[[Machine], submission.Submission], quiet: bool
+) -> tuple[list[JobRecord], list[Job]]:
     say = say_nothing if quiet else log_message
     with Machine(load_settings(say), say) as machine, _plain_errors("can't submit the job"):
-        prepared = submission.prepare(machine, command, checked, options)
-        queued = submission.sender(machine, prepared)(None)
-    jobs = [Job(job.id, machine.settings, say) for job in queued]
-    return jobs if queued[0].element else jobs[0]
+        queued = submission.sender(machine, prepare(machine))(None)
+    return queued, [Job(job.id, machine.settings, say) for job in queued]
 
 
 def _plain_errors(cause: str) -> contextlib.AbstractContextManager[None]:

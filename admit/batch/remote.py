@@ -1,8 +1,8 @@
 """`admit _remote`: the far end of `ssh.Call`. It answers each JSON line on stdin.
 
-An offer takes two lines. `check` says whether this host could run the job, and `queue` names the
-hosts that could, and queues it. If the caller goes away in between, no job is left here.
-A host that lacks the job's code says so to `check`, is sent it, and is asked again.
+An offer takes two lines. `check` says whether this host could run a submission's jobs, and `queue`
+names the hosts that could, and queues them. If the caller goes away in between, none is left here.
+A host that lacks their code says so to `check`, is sent it, and is asked again.
 """
 
 import select
@@ -68,7 +68,7 @@ class _FarEnd:
     def _do_check(self, question: Record) -> Record:
         if question["version"] != admit.__version__:  # it might skip an option that it lacks
             raise another_release(question["version"])
-        job = records.from_record(JobRecord, question["job"])
+        job, *_ = jobs = [records.from_record(JobRecord, record) for record in question["jobs"]]
         job_input = records.from_record(JobInput, question["input"])
         require_same_pool(self._machine, question)
         environment = on_arrival(unpacked(job_input.variables), original_environment())
@@ -82,7 +82,7 @@ class _FarEnd:
         if job.snapshot and not self._store.has(job.snapshot.code.id):
             return {"lacks_code": True}
         conditions = job_input.conditions and conditions_on_arrival(job_input.conditions)
-        self._intake = Intake(self._machine, job, environment, job_input.stdin, conditions)
+        self._intake = Intake(self._machine, jobs, environment, job_input.stdin, conditions)
         if not question["is_alone"]:
             self._intake.join_others()
         return records.to_record(self._intake.offer)
@@ -94,11 +94,11 @@ class _FarEnd:
         if not self._intake:
             raise ValueError("no job has been checked")
         self._intake.fit_folder()
-        self._intake.queue(tuple(records.from_record(Offer, o) for o in question["offers"]))
+        self._intake.queue([records.from_record(Offer, offer) for offer in question["offers"]])
         return {}
 
     def _do_keep_only(self, question: Record) -> Record:
-        offers.keep_only(self._lookup, question["job"], question["hosts"])
+        offers.keep_only(self._lookup, question["jobs"], question["hosts"])
         return {}
 
     def _do_revive(self, question: Record) -> Record:

@@ -19,10 +19,11 @@ from admit.cli.options import (
     setting_options,
 )
 from admit.cli.unkillable import in_own_session
-from admit.errors import AdmitError
+from admit.errors import AdmitError, BadRequest
 from admit.job.signals import Interrupts
 from admit.util.declare import PATH, flag, option, repeatable
 from admit.util.moments import BEGIN_HELP, format_in_full, parse_begin
+from admit.util.text import quoted
 
 if TYPE_CHECKING:
     from admit.machine.machine import Machine
@@ -60,6 +61,8 @@ def _is_an_id(word: str) -> bool:
 @option("--begin", "TIME", BEGIN_HELP, parse_begin)
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this; %j is its id.  [in ~/.local/state]", type=PATH)
+@option("--file", "FILE", "A job for each line of shell, all or none; - for stdin.", type=PATH)
+@flag("--literal", "Queue those lines as written, where admit suspects a slip.")
 @flag("--follow", "Then show its output, and exit as it does.")
 @flag("--json as_json", "Print its id, and the job as `admit jobs --json` has it.")
 @option("--array", "LIST", "As in sbatch, a job for each index: 0-99%4.")
@@ -68,7 +71,15 @@ def _is_an_id(word: str) -> bool:
 @reservation_option
 @request_options
 @click.argument("command", metavar="COMMAND...", nargs=-1, type=PATH)
-def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **options: Any) -> int:
+def submit(
+    command: Sequence[str],
+    file: str | None,
+    literal: bool,
+    quiet: bool,
+    follow: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
     """Queue COMMAND, print its id, and return. It outlives the terminal, and a reboot while queued.
 
     It runs in this folder, with this environment and the code as it is now. With -n 0 it needs no
@@ -80,6 +91,7 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
       id=$(admit submit -n 2 -- python train.py)
       admit submit --on any --after $id -- python eval.py
       admit submit --begin 22:00 --retries 2 --time-limit 8h -- ./nightly.sh
+      admit submit --on any --file commands.txt
       admit submit train.sbatch
     """
     gc.set_threshold(25_000)  # more than a submission makes, so it never pauses to collect
@@ -90,13 +102,24 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
     own = {key: options.pop(key) for key in (*_OWN, *_AS_IN_SBATCH)}
     own["input"] = sys.stdin and sys.stdin.buffer
     own["given"] = [key for key, value in options.items() if value is not None]
-    if not command:
+    if file is not None:
+        refuse_together(file=True, array=own["array"] is not None)
+        if command:
+            raise BadRequest("--file holds the commands", f"leave out {quoted(' '.join(command))}")
+    elif not command:
         command, own["input"] = pinning.command_for_input(own["input"])
     if (options["n"] or "").strip() == "0":
         own["needs_gpu"], options["n"] = False, None
-    request = request_from(options, default_name(command))
+    request = request_from(options, default_name(command) if command else "")
+    how = submission.SubmitOptions(**own)
     with open_machine(quiet) as machine:
-        prepared = submission.prepare(machine, command, request, submission.SubmitOptions(**own))
+        if file is None:
+            prepared = submission.prepare(machine, command, request, how)
+        else:
+            from admit.batch.commands import many
+
+            listed = many.of_file(file, machine.say, literal, how.needs_gpu)
+            prepared = many.prepare(machine, listed, request, how)
         queue = submission.sender(machine, prepared)
 
         def send(interrupts: Interrupts) -> None:
@@ -114,7 +137,7 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
                     machine.say(f"it begins no earlier than {format_in_full(begin_at)}")
             finally:
                 if as_json and standing:
-                    _print_as_json(machine, standing)
+                    _print_as_json(machine, standing, is_one=not (file or prepared.jobs[0].element))
 
         if (status := in_own_session(send)) != 0 or not follow:
             return status or 0
@@ -124,7 +147,7 @@ def submit(command: Sequence[str], quiet: bool, follow: bool, as_json: bool, **o
         return next(filter(None, statuses), 0)
 
 
-def _print_as_json(machine: "Machine", ids: Sequence[str]) -> None:
+def _print_as_json(machine: "Machine", ids: Sequence[str], is_one: bool) -> None:
     """If that fails, the error has the ids, since the jobs stand."""
     try:
         from admit.batch.commands.status import Describer
@@ -134,7 +157,7 @@ def _print_as_json(machine: "Machine", ids: Sequence[str]) -> None:
         lookup = JobLookup(machine)
         jobs = list(lookup.read(ids, tolerate_outage=True).values())
         describer = Describer(lookup, jobs)
-        only = None if any(job.record and job.record.element for job in jobs) else ids[0]
+        only = ids[0] if is_one else None
         print_json(lambda: {"id": only, "jobs": list(map(describer.describe, jobs))}, 0)
     except (AdmitError, OSError) as error:
         cause = f"queued {' '.join(ids)}, but can't print the JSON: {error}"

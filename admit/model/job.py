@@ -17,6 +17,8 @@ JOB_VARIABLE = "ADMIT_JOB"
 
 MAX_QUEUED = 100_000
 """For one user on one host."""
+MAX_AT_ONCE = 10_000
+"""The jobs of one submission."""
 MAX_HOSTS = 8
 """The most that get one job."""
 KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
@@ -136,6 +138,8 @@ class JobRecord:
     """A pattern like `log`, for a job whose stderr goes apart."""
     sbatch: Sbatch | None = None
     element: Element | None = None
+    is_line: bool = False
+    """Whether its last word is a line of `--file`, whose `{gpu}` and `{port}` are to be filled."""
 
     @property
     def name(self) -> str:

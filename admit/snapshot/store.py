@@ -17,7 +17,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,7 +25,13 @@ from admit.errors import AdmitError
 from admit.model.job import KEEP_RECORD_SECONDS
 from admit.settings import Settings
 from admit.snapshot.hook.ledger import parse_pairs
-from admit.util.files import private_opener, refuse_if_anothers, sync_folder, write_private, writing
+from admit.util.files import (
+    refuse_if_anothers,
+    sync_folder,
+    write_all_private,
+    write_private,
+    writing,
+)
 from admit.util.users import current_user
 
 Files = Mapping[str, str]
@@ -34,7 +40,6 @@ Files = Mapping[str, str]
 _PARTS = "texts", "stamps", "ledgers", "marks", "overwritten", "versions"
 _ENTRY = re.compile("[0-9a-f]{32}[x-]")
 _DAY = 86400
-_SYNCS_AT_ONCE = 16
 
 
 class MissingCode(AdmitError):
@@ -104,19 +109,7 @@ class CodeStore:
 
     def add_texts(self, texts: Iterable[bytes]) -> None:
         self.create()
-        drafts = self.path / "texts" / f".draft-{os.urandom(4).hex()}"
-        try:
-            with writing(self.path):
-                drafts.mkdir(0o700)
-                for text in texts:
-                    with open(f"{drafts}/{hash_of(text)}", "wb", opener=private_opener) as file:
-                        file.write(text)
-                _sync([f"{drafts}/{name}" for name in os.listdir(drafts)])
-                for name in os.listdir(drafts):
-                    os.replace(f"{drafts}/{name}", f"{self.path}/texts/{name}")
-                sync_folder(drafts.parent)
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
+        write_all_private(self.path / "texts", ((hash_of(text), text) for text in texts))
 
     def add_version(self, files: Files) -> None:
         self.create()
@@ -141,23 +134,6 @@ class CodeStore:
             needed = {os.fsdecode(entry[:-1]) for entry in entries}
             # A text that was written or asked for lately may be about to get its version.
             _delete(path for path in older_than(_DAY, "texts") if path.name not in needed)
-
-
-def _sync(paths: Sequence[str]) -> None:
-    """Wait until files are on the disk. A disk commits together what it is asked for together."""
-
-    def sync(path: str) -> None:
-        with open(path, "rb") as file:
-            os.fsync(file)
-
-    if len(paths) <= _SYNCS_AT_ONCE:
-        for path in paths:
-            sync(path)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
-        list(pool.map(sync, paths))
 
 
 def _delete(paths: Iterable[Path]) -> None:

@@ -4,6 +4,7 @@ The hosts' disks are the truth, and Redis is what they have reported.
 """
 
 import functools
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -42,11 +43,14 @@ class JobStore:
         """A word that is the same for all who use this Redis, until it restarts."""
         return str(self._redis.run("job_read", [])[0])
 
-    def offer(self, summary: Summary) -> None:
-        """List a job before any host has it."""
-        keys = [self._keys.job(summary.id), self._news]
-        stamp = self._redis.run("job_offer", keys, *_terms(summary), "")
-        self._redis.run("job_offer", keys, *_terms(summary), stamp)
+    def offer(self, summaries: Iterable[Summary]) -> None:
+        """List jobs before any host has them."""
+        terms = {summary.id: _terms(summary) for summary in summaries}
+        for ids in _pages(list(terms)):
+            keys, stamps = [self._news, *map(self._keys.job, ids)], [""] * len(ids)
+            for _ in range(2):
+                stamped = ((*terms[i], stamp) for i, stamp in zip(ids, stamps, strict=True))
+                stamps = self._redis.run("job_offer", keys, *itertools.chain(*stamped))
 
     def report(self, host: str, summaries: Mapping[str, Summary | None]) -> dict[str, Listing]:
         """Say how jobs stand on a host's disk, and return them as now listed.

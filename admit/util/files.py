@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +17,7 @@ from admit.errors import AdmitError, ConfigError, DiskFull, StateAway
 MAX_TOML_BYTES = 1 << 20
 DRAFT = ".draft-"
 """How the name of a file begins while it is being written."""
+_SYNCS_AT_ONCE = 16
 _umask_lock = threading.Lock()
 
 
@@ -85,6 +86,46 @@ def write_private(
             draft.replace(path)
         sync_folder(path.parent)
         return True
+
+
+def write_all_private(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
+    """Write files, given by name and contents, as `write_private` does `in_place`.
+
+    None takes its name until all are on the disk, and they take them in their order.
+    """
+    stem, drafts = f"{folder}/{DRAFT}{os.urandom(4).hex()}", dict[str, str]()
+    try:
+        with writing(folder):
+            for name, data in files:
+                drafts[name] = draft = f"{stem}-{name}"
+                with open(draft, "wb", opener=private_opener) as file:
+                    file.write(data)
+            _sync(list(drafts.values()))
+            for name in list(drafts):
+                os.replace(drafts[name], f"{folder}/{name}")
+                del drafts[name]
+            sync_folder(folder)
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+
+
+def _sync(paths: Sequence[str]) -> None:
+    """Wait until files are on the disk. A disk commits together what it is asked for together."""
+
+    def sync(some: Sequence[str]) -> None:
+        for path in some:
+            with open(path, "rb", buffering=0) as file:
+                os.fsync(file)
+
+    if len(paths) <= _SYNCS_AT_ONCE:
+        sync(paths)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(sync, (paths[first::_SYNCS_AT_ONCE] for first in range(_SYNCS_AT_ONCE))))
 
 
 @contextlib.contextmanager

@@ -72,6 +72,8 @@ def from_the_program(words: Sequence[str]) -> Sequence[str]:
 
 
 def unquoted(word: str) -> str:
+    if not re.search(r"""['"\\\s]""", word):  # most words, for which `shlex` is slow
+        return word
     try:
         return " ".join(shlex.split(word))
     except ValueError:

@@ -9,6 +9,7 @@ from typing import Any
 from admit.errors import AdmitError, BadRequest
 from admit.model.job import JobRecord
 from admit.model.request import OPTIONS, Request, parse_request
+from admit.sweep.trials.line_checks import name_of_line
 from admit.util.job_names import default_name
 from admit.util.portable_text import native
 from admit.util.text import choose_from, quoted
@@ -69,7 +70,9 @@ def changed(job: JobRecord, changes: Changes) -> JobRecord:
         excluded = (name for name in request.exclude if name not in (request.devices or ()))
         request = replace(request, exclude=tuple(excluded))
     if "name" in typed and not request.name:
-        request = replace(request, name=default_name(list(map(native, job.command))))
+        words = list(map(native, job.command))
+        name = name_of_line(words[-1]) if job.is_line else default_name(words)
+        request = replace(request, name=name)
     return replace(job, request=request, needs_gpu=needs_gpu)
 
 

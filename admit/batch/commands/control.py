@@ -18,20 +18,18 @@ from admit.batch.commands.changes import (
     note_what_it_keeps,
 )
 from admit.batch.hosts import launch, ssh
-from admit.batch.hosts.intake import check_change
+from admit.batch.hosts.intake import check_change, check_commands
 from admit.batch.hosts.offers import all_refused
 from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.renaming import adopt_renamed, spools_made_here
 from admit.batch.records.spool import CLOSED, OPEN, Spool
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.job.environment import packed, unpacked
-from admit.job.escapes import check_command
 from admit.machine.rules import read_policy
 from admit.model.claim import LEASE
 from admit.model.job import QUEUED, JobRecord, progress_of
 from admit.util import clock, records
 from admit.util.moments import Begin, format_in_full
-from admit.util.portable_text import native
 from admit.util.units import format_duration
 from admit.util.users import current_user
 
@@ -173,7 +171,7 @@ class Copies:
             if spool.is_open(before.id):
                 job, _ = updated(before, self._update, time.time())
                 if job.needs_gpu and not before.needs_gpu:
-                    check_command(list(map(native, job.command)), native(job.folder))
+                    check_commands([job])
                 check_change(self._lookup.machine, job, spool.input(job.id))
 
     def change(self, only_on: Collection[str] | None) -> None:
@@ -182,7 +180,7 @@ class Copies:
             job, goes_back = updated(before, self._update, now := time.time())
             job, given = replace(job, clock=clock.setting()), spool.input(job.id)
             if goes_back:
-                job = replace(job, turn=spool.next_turn(now))
+                job = replace(job, turn=spool.next_turns(now)[0])
             # A host that is struck off must go on asking Redis, as for any job that others have.
             if only_on and (spool.host in only_on or not spool.is_open(job.id)):
                 job = replace(job, offers=tuple(o for o in job.offers if o.host in only_on))
@@ -191,9 +189,9 @@ class Copies:
                 variables = unpacked(given.variables)
                 variables |= project_variable(job.project, variables)
                 new_input = replace(given, variables=packed(variables))
-            spool.write(OPEN if spool.is_open(job.id) else CLOSED, job, new_input)
+            spool.write(OPEN if spool.is_open(job.id) else CLOSED, [job], new_input)
             if self._has_begun_in(spool):
-                spool.write(OPEN if spool.is_open(job.id) else CLOSED, before, given)
+                spool.write(OPEN if spool.is_open(job.id) else CLOSED, [before], given)
                 raise AdmitError(f"{job.id} has started as it was", "cancel it, and retry it")
             if spool.is_open(job.id):
                 spool.poke(job.id)

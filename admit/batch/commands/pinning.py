@@ -1,7 +1,9 @@
 """Pinning down at submission what a job is to run: its script, its code and its programs."""
 
+import functools
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -49,35 +51,70 @@ def script_on_input(job: JobRecord, file: BinaryIO | None) -> str | None:
     return portable(os.fsdecode(data))
 
 
+def pinned(
+    settings: Settings,
+    jobs: Sequence[JobRecord],
+    environment: Environment,
+    stdin: str | None = None,
+) -> list[JobRecord]:
+    """A submission's jobs with their programs, and with one snapshot that has all their scripts."""
+    snapshot = _snapshot_for(settings, jobs, environment, {})
+    return _with_programs(settings, jobs, snapshot, environment, stdin)
+
+
 def with_snapshot(
-    settings: Settings, job: JobRecord, environment: Environment, taken: Taken | None = None
+    settings: Settings, job: JobRecord, environment: Environment, taken: Taken
 ) -> JobRecord:
     """The job with the code that is in its folder now, or with none if it is `live`."""
-    if job.live:
-        return replace(job, snapshot=None)
-    from admit.snapshot.taking import take_snapshot
-
-    folder = native(job.folder)
-    scripts = tuple(scripts_named_by(list(map(native, job.command)), folder, environment))
-    taken = {} if taken is None else taken
-    if (folder, scripts) not in taken:
-        taken[folder, scripts] = take_snapshot(settings, folder, scripts)
-    return replace(job, snapshot=taken[folder, scripts])
+    return replace(job, snapshot=_snapshot_for(settings, [job], environment, taken))
 
 
 def with_programs(
     settings: Settings, job: JobRecord, environment: Environment, stdin: str | None
 ) -> JobRecord:
     """The job with the paths of its programs, and with whether a changed file could hold it up."""
-    words = list(map(native, job.command))
-    names, may_be_held = words[:1], False
-    if job.snapshot:
+    return _with_programs(settings, [job], job.snapshot, environment, stdin)[0]
+
+
+def _snapshot_for(
+    settings: Settings, jobs: Sequence[JobRecord], environment: Environment, taken: Taken
+) -> Snapshot | None:
+    if jobs[0].live:
+        return None
+    from admit.snapshot.taking import take_snapshot
+
+    folder, commands = native(jobs[0].folder), (list(map(native, job.command)) for job in jobs)
+    named = (name for words in commands for name in scripts_named_by(words, folder, environment))
+    if (key := (folder, tuple(dict.fromkeys(named)))) not in taken:
+        taken[key] = take_snapshot(settings, *key)
+    return taken[key]
+
+
+def _with_programs(
+    settings: Settings,
+    jobs: Sequence[JobRecord],
+    snapshot: Snapshot | None,
+    environment: Environment,
+    stdin: str | None,
+) -> list[JobRecord]:
+    if snapshot:
         from admit.snapshot.reach import reach_of
         from admit.snapshot.store import CodeStore
         from admit.snapshot.version import Version
 
-        version = Version(CodeStore(settings), job.snapshot, native(job.folder))
-        reach = reach_of(words, stdin and native(stdin), version, environment)
-        names, may_be_held = [*names, *sorted(reach.programs)], reach.may_be_held
-    programs = tuple(map(portable, find_programs(names, environment)))
-    return replace(job, programs=job.programs or programs, may_be_held=may_be_held)
+        version = Version(CodeStore(settings), snapshot, native(jobs[0].folder))
+
+    @functools.cache
+    def paths_of(*names: str) -> tuple[str, ...]:
+        return tuple(map(portable, find_programs(names, environment)))
+
+    def with_its_own(job: JobRecord) -> JobRecord:
+        words = list(map(native, job.command))
+        names, may_be_held = words[:1], False
+        if snapshot:
+            reach = reach_of(words, stdin and native(stdin), version, environment)
+            names, may_be_held = [*names, *sorted(reach.programs)], reach.may_be_held
+        programs = job.programs or paths_of(*names)
+        return replace(job, snapshot=snapshot, programs=programs, may_be_held=may_be_held)
+
+    return list(map(with_its_own, jobs))

@@ -13,7 +13,7 @@ from admit.model.job import JobRecord
 from admit.util.parsing import named
 
 MAX_PAIRS = 100_000
-"""Of an element and a job that it waits for. The runner looks at each pair when such a job ends."""
+"""Of a new job and one that it waits for. The runner looks at each pair when such a job ends."""
 
 
 def as_slurm_would(
@@ -26,11 +26,7 @@ def as_slurm_would(
         job, by_index = _after(machine, job, awaited.after, awaited.after_any), awaited.by_index
     if by_index and not elements:
         raise BadRequest("--dependency: aftercorr is for an array", "give --array, or use afterok")
-    if len(elements) * len(job.after) > MAX_PAIRS:
-        raise BadRequest(
-            f"each of {len(elements):,} jobs would wait for {len(job.after):,}",
-            "put one job between the two arrays, such as `admit submit -n 0 --after IDS true`",
-        )
+    require_few_pairs(len(elements), job)
     if not job.sbatch:
         return [job]
     first, *ids = numbered_ids(lookup.folder, 1 + len(elements))
@@ -39,6 +35,15 @@ def as_slurm_would(
         own = replace(job, id=job_id, element=replace(element, array=number_of(first)))
         jobs.append(_after(machine, own, by_index.get(element.index, []), []))
     return jobs or [replace(job, id=first)]
+
+
+def require_few_pairs(count: int, job: JobRecord) -> None:
+    """Raise if so many jobs like this one would wait for too many."""
+    if count * len(job.after) > MAX_PAIRS:
+        raise BadRequest(
+            f"each of {count:,} jobs would wait for {len(job.after):,}",
+            "put one job between the two sets, such as `admit submit -n 0 --after IDS true`",
+        )
 
 
 def _after(machine: Machine, job: JobRecord, after: list[str], after_any: list[str]) -> JobRecord:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
 from admit.batch.commands.dependencies import dependencies
-from admit.batch.commands.pinning import script_on_input, with_programs, with_snapshot
+from admit.batch.commands.pinning import pinned, script_on_input
 from admit.batch.hosts.intake import Announce, Intake, check_folder
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import as_pattern
@@ -62,7 +62,7 @@ class SubmitOptions:
 
 
 class Submission(NamedTuple):
-    """Jobs that ask for the same, so that one check serves all: one job, or an array."""
+    """Jobs that ask for the same, and are queued together: one job, an array, or a file's."""
 
     jobs: Sequence[JobRecord]
     environment: Environment
@@ -92,18 +92,23 @@ def prepare(
     if found:
         environment = with_exports(environment, found.directives)
         check_folder(job)
-    job = with_snapshot(machine.settings, job, environment)
-    job = with_programs(machine.settings, job, environment, stdin)
-    if LEASE in environment and job.needs_gpu and options.reservation is None:
-        around = machine.folder.scan().find(environment[LEASE])
-        if note := nesting_note(around, RequestContext(environment)):
-            machine.say(note)
-    jobs = [job]
+    (job,) = jobs = pinned(machine.settings, [job], environment, stdin)
+    note_nesting(machine, job, environment, options)
     if found or options.dependency is not None:
         from admit.batch.commands.sbatch_jobs import as_slurm_would
 
         jobs = as_slurm_would(machine, job, options.array, options.dependency)
     return Submission(jobs, environment, stdin, addresses, found.remark if found else None)
+
+
+def note_nesting(
+    machine: Machine, job: JobRecord, environment: Environment, options: SubmitOptions
+) -> None:
+    """Say so if the job will run in a reservation that was not named."""
+    if LEASE in environment and job.needs_gpu and options.reservation is None:
+        around = machine.folder.scan().find(environment[LEASE])
+        if note := nesting_note(around, RequestContext(environment)):
+            machine.say(note)
 
 
 def _with_directives(options: SubmitOptions, found: "Directed") -> SubmitOptions:
@@ -162,11 +167,15 @@ def host_of_reservation(machine: Machine, reservation: Claim, on: Sequence[str])
     return (address,)
 
 
+def require_command(words: Sequence[str]) -> None:
+    if not words or any("\0" in word for word in words):
+        raise BadRequest("that is no command", "give a program and its arguments, with no null")
+
+
 def new_job(
     machine: Machine, command: Sequence[str], request: Request, options: SubmitOptions
 ) -> JobRecord:
-    if not command or any("\0" in word for word in command):
-        raise BadRequest("that is no command", "give a program and its arguments, with no null")
+    require_command(command)
     if not 0 <= options.retries <= MAX_RETRIES:
         raise BadRequest(f"{options.retries} retries won't do", f"give 0 to {MAX_RETRIES:,}")
     folder, settings, log = current_folder(), machine.settings, options.log
@@ -222,7 +231,7 @@ def sender(
         require_redis(machine)
         from admit.batch.hosts.offers import offer
     else:
-        intake = Intake(machine, jobs[0], environment, stdin, count=len(jobs))
+        intake = Intake(machine, jobs, environment, stdin)
     machine.helper.close()  # the second step may be taken in a fork
     machine.helper.reap()
 
@@ -230,8 +239,7 @@ def sender(
         if addresses:
             queued = offer(machine, jobs, environment, stdin, addresses, announce)
         else:
-            queued = [replace(job, offers=(intake.offer_of(job),)) for job in jobs]
-            intake.queue_all(queued, lambda: announce(queued) if announce else None)
+            queued = intake.queue([intake.offer], announce)
         if remark:
             machine.say(remark)
         return queued

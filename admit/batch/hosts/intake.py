@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from admit.admission import eligibility
 from admit.admission.environment import project_variable
@@ -13,7 +14,8 @@ from admit.admission.request_context import RequestContext, new_claim
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import OFFERED, JobFolder
-from admit.batch.records.log_names import expanded, makes_its_folder, symbols_of
+from admit.batch.records.job_words import words_of
+from admit.batch.records.log_names import expanded, makes_its_folder, offers_for, symbols_of
 from admit.batch.records.spool import OPEN
 from admit.errors import AdmitError, CommandError, ConfigError, Impossible
 from admit.gpu.inventory import InventoryFile
@@ -36,27 +38,26 @@ _FLAGS_WIN = "flags such as -n, --model and --min-mem win over #SBATCH lines"
 
 
 class Intake:
-    """A job on its way into this host's spool. Making it checks the job, and queues nothing.
+    """Jobs on their way into this host's spool. Making it checks them, and queues nothing.
 
-    The check stands for `count` jobs that ask for the same, such as the elements of an array.
+    They differ only in their commands, names and dependencies, so one check of the request serves.
     """
 
     def __init__(
         self,
         machine: Machine,
-        job: JobRecord,
+        jobs: Sequence[JobRecord],
         environment: Environment,
         stdin: str | None,
         conditions: Conditions | None = None,
-        count: int = 1,
     ) -> None:
-        self._machine, self._job = machine, job
+        self._machine, self._jobs, job = machine, jobs, jobs[0]
         self._environment, self._stdin = environment, stdin
         self._conditions = conditions or present_conditions()
-        _check_files(machine.settings, job, environment)
+        _check_files(machine.settings, jobs, environment)
         self._folder = JobFolder(machine.settings)
         self._spool = self._folder.own_spool()
-        if (queued := self._spool.count_open()) + count > MAX_QUEUED:
+        if (queued := self._spool.count_open()) + len(jobs) > MAX_QUEUED:
             raise AdmitError(
                 f"you have {queued:,} jobs queued on {machine.settings.host}, "
                 f"and {MAX_QUEUED:,} are the most allowed",
@@ -72,55 +73,52 @@ class Intake:
                 if job.sbatch and job.sbatch.directives:
                     raise Impossible(no.cause, f"{no.fix} ({_FLAGS_WIN})") from None
                 raise
-        self.offer = self.offer_of(job)
-
-    def offer_of(self, job: JobRecord) -> Offer:
-        """This host's, for any of the jobs that the check stands for."""
-        host = self._machine.settings.host
-        symbols = symbols_of(job, host)
-        log = expanded(job.log, symbols) if job.log else portable(self._folder.default_log(job.id))
-        return Offer(host, host, log, error_log=job.error_log and expanded(job.error_log, symbols))
+        host = machine.settings.host
+        self.offer = Offer(host, host, portable(self._folder.default_log(job.id)))
+        """This host's, which `offers_for` fits to each job."""
 
     def join_others(self) -> None:
-        """For a job that other hosts may get too: tell its folder from theirs, and note the offer.
+        """For jobs that other hosts may get too: tell their folder from others, and note the offer.
 
-        By that note this host can always say that it has not run the job, even if it never gets it.
+        By that note this host can always say that it has not run a job, even if it never gets it.
         """
-        self._folder.mark(self._job.id, OFFERED, durably=True)
-        with os_error_as(ConfigError, f"can't read {self._job.folder}"):
-            self.offer = replace(self.offer, folder=folder_mark(native(self._job.folder)))
+        for job in self._jobs:
+            self._folder.mark(job.id, OFFERED, durably=job is self._jobs[-1])
+        with os_error_as(ConfigError, f"can't read {(folder := self._jobs[0].folder)}"):
+            self.offer = replace(self.offer, folder=folder_mark(native(folder)))
 
     def fit_folder(self) -> None:
-        """For a job from another host: fill its folder if that is empty, and say what holds it."""
-        job, folder = self._job, native(self._job.folder)
-        if not job.snapshot:
+        """For jobs from another host: fill their folder if it is empty, and say what holds them."""
+        if not (first := self._jobs[0]).snapshot:
             return
         from admit.batch.hosts.filling import fill
         from admit.snapshot.obstacles import why_it_waits
         from admit.snapshot.running import FromSnapshot
 
-        source = FromSnapshot(self._machine.settings, job.snapshot, folder)
-        words = list(map(native, job.sweep.first_trial if job.sweep else job.command))
-        stdin = None if job.sweep or self._stdin is None else native(self._stdin)
-        reach = source.reach(words, self._environment, stdin)
-        fill(source.version, source.obstacles(reach))
-        if names := source.obstacles(reach):
+        source = FromSnapshot(self._machine.settings, first.snapshot, native(first.folder))
+        stdin = None if first.sweep or self._stdin is None else native(self._stdin)
+        commands = {first.sweep.first_trial} if first.sweep else _that_may_be_held(self._jobs)
+        reaches = [source.reach(list(map(native, c)), self._environment, stdin) for c in commands]
+
+        def obstacles() -> list[str]:
+            return sorted({name for reach in reaches for name in source.obstacles(reach)})
+
+        fill(source.version, obstacles())
+        if names := obstacles():
             self._machine.say(f"it can't start here yet, since {why_it_waits(names)}")
 
-    def queue(self, offers: tuple[Offer, ...], announce: Callable[[], None] = lambda: None) -> None:
-        self.queue_all([replace(self._job, offers=offers)], announce)
-
-    def queue_all(self, jobs: Sequence[JobRecord], announce: Callable[[], None]) -> None:
-        """Put jobs on disk with their offers, `announce` them, and see that they have a runner.
+    def queue(self, offers: Sequence[Offer], announce: Announce | None = None) -> list[JobRecord]:
+        """Put the jobs on disk with these offers, `announce` them, and see that they have a runner.
 
         If it raises before they are announced, it leaves none.
         """
-        environment = self._environment | project_variable(self._job.project, self._environment)
+        environment = self._environment | project_variable(self._jobs[0].project, self._environment)
         job_input = JobInput(packed(environment), self._stdin, self._conditions)
+        jobs = self._as_they_arrive(offers)
         try:
-            for job in jobs:
-                self._spool.write(OPEN, self._as_it_arrives(job), job_input)
-            announce()
+            self._spool.write(OPEN, jobs, job_input)
+            if announce:
+                announce(jobs)
         except BaseException:
             with contextlib.suppress(AdmitError, OSError):
                 self._take_back([job for job in jobs if self._spool.is_open(job.id)])
@@ -129,20 +127,31 @@ class Intake:
             self._spool.poke(job.id)
         launch.wake(self._spool, self._machine.say)
         launch.revive(self._folder, self._machine.say, besides=self._spool)
+        return jobs
 
-    def _as_it_arrives(self, job: JobRecord) -> JobRecord:
+    def _as_they_arrive(self, offers: Sequence[Offer]) -> list[JobRecord]:
         settings, environment, now = self._machine.settings, self._environment, time.time()
-        return replace(
-            job,
-            queued_at=now,
-            clock=clock.setting(),
-            turn=self._spool.next_turn(now),
-            begin_at=job.begin_at if job.begin_delay is None else now + job.begin_delay,
-            request=replace(job.request, max_used=job.request.max_used or settings.max_used),
-            placement=packed({k: environment[k] for k in PLACEMENT if k in environment}),
-            on_start=job.on_start or (settings.on_start and portable(settings.on_start)),
-            on_end=job.on_end or (settings.on_end and portable(settings.on_end)),
-        )
+        first = self._jobs[0]
+        of_all: dict[str, Any] = {
+            "queued_at": now,
+            "clock": clock.setting(),
+            "begin_at": first.begin_at if first.begin_delay is None else now + first.begin_delay,
+            "placement": packed({k: environment[k] for k in PLACEMENT if k in environment}),
+            "on_start": first.on_start or (settings.on_start and portable(settings.on_start)),
+            "on_end": first.on_end or (settings.on_end and portable(settings.on_end)),
+        }
+        max_used = first.request.max_used or settings.max_used
+        turns = self._spool.next_turns(now, len(self._jobs))
+        return [
+            replace(
+                job,
+                offers=offers_for(job, offers),
+                turn=turn,
+                request=replace(job.request, max_used=max_used),
+                **of_all,
+            )
+            for job, turn in zip(self._jobs, turns, strict=True)
+        ]
 
     def _take_back(self, jobs: Sequence[JobRecord]) -> None:
         self._folder.ask_to_cancel([job.id for job in jobs])  # a runner may have come across them
@@ -152,11 +161,15 @@ class Intake:
             self._spool.poke(job.id)
 
 
+def _that_may_be_held(jobs: Sequence[JobRecord]) -> set[tuple[str, ...]]:
+    return {job.command for job in jobs if job.may_be_held}
+
+
 def check_change(machine: Machine, job: JobRecord, job_input: JobInput | None) -> None:
     """Raise if this host would refuse a queued job as `admit update` is about to leave it."""
     environment = unpacked(job_input.variables) if job_input else {}
     if job.live:
-        _check_files(machine.settings, job, environment)
+        _check_files(machine.settings, [job], environment)
     if job.needs_gpu and not job.request.fallback:
         _check_request(machine, job, RequestContext(environment))
 
@@ -169,20 +182,28 @@ def check_folder(job: JobRecord) -> None:
         )
 
 
-def _check_files(settings: Settings, job: JobRecord, environment: Environment) -> None:
-    check_folder(job)
-    folder = native(job.folder)
-    words = list(map(native, [job.sweep.program] if job.sweep else job.command))
-    require_programs(map(native, job.programs))
-    try:
-        Command(words, environment, folder)
-    except CommandError:
-        if not _runs_from_its_snapshot(settings, job, words[0]):
-            raise
-    if job.origin == settings.host or not job.snapshot:  # else its scripts may not be these
-        check_command(words, folder, needs_gpu=job.needs_gpu)
-    for pattern in filter(None, (job.log, job.error_log)):
-        _check_log(job, pattern, settings.host)
+def _check_files(settings: Settings, jobs: Sequence[JobRecord], environment: Environment) -> None:
+    check_folder(first := jobs[0])
+    folder = native(first.folder)
+    require_programs({native(path) for job in jobs for path in job.programs})
+    for program in {native(job.sweep.program if job.sweep else job.command[0]) for job in jobs}:
+        try:
+            Command([program], environment, folder)
+        except CommandError:
+            if not _runs_from_its_snapshot(settings, first, program):
+                raise
+    if first.origin == settings.host or not first.snapshot:  # else its scripts may not be these
+        check_commands(jobs)
+    for job in jobs:
+        for pattern in filter(None, (job.log, job.error_log)):
+            _check_log(job, pattern, settings.host)
+
+
+def check_commands(jobs: Sequence[JobRecord]) -> None:
+    """Raise if a job's command would escape its lease, by the scripts that this host has."""
+    for job in {job.command: job for job in jobs}.values():
+        words = [native(job.sweep.program)] if job.sweep else words_of(job)
+        check_command(words, native(job.folder), needs_gpu=job.needs_gpu)
 
 
 def _check_log(job: JobRecord, pattern: str, host: str) -> None:

@@ -1,4 +1,4 @@
-"""Offering a job to several hosts. Each queues it, and the first to have devices takes it."""
+"""Offering jobs to several hosts. Each queues them, and the first to have devices takes a job."""
 
 import contextlib
 import functools
@@ -7,47 +7,68 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
-from admit.batch.hosts.intake import Announce, Intake
+from admit.batch.hosts.intake import Announce, Intake, check_commands
 from admit.batch.hosts.pool import pool_terms
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.log_names import offers_for
 from admit.batch.records.lookup import JobLookup
-from admit.batch.records.spool import CLOSED
+from admit.batch.records.spool import CLOSED, Spool
 from admit.batch.records.tidy import tidy_if_due
 from admit.errors import AdmitError, StoreDown, StoreError
 from admit.job.environment import Environment, on_arrival, packed, travelling
-from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.model.claim import LEASE
 from admit.model.job import MAX_HOSTS, JobInput, JobRecord, Offer
 from admit.model.request import Request
 from admit.snapshot.store import CodeStore
 from admit.util import records
-from admit.util.portable_text import native
 from admit.util.users import current_user
+
+_SECONDS_PER_JOB = 0.01
+"""A host has so much longer to answer, since it writes files for each, perhaps over NFS."""
+
+
+class _Parcel(NamedTuple):
+    """A submission's jobs, and what each host is told of them."""
+
+    jobs: Sequence[JobRecord]
+    environment: Environment
+    stdin: str | None
+    terms: records.Record
+    pool: records.Record
+
+    @staticmethod
+    def of(
+        machine: Machine, jobs: Sequence[JobRecord], environment: Environment, stdin: str | None
+    ) -> "_Parcel":
+        given = JobInput(packed(travelling(environment)), stdin, present_conditions())
+        terms = {"jobs": list(map(records.to_record, jobs)), "input": records.to_record(given)}
+        reservation = {"reservation": environment.get(LEASE)}
+        return _Parcel(jobs, environment, stdin, terms | reservation, pool_terms(machine))
 
 
 class _Invitation:
-    """One host's part in a submission: for each job `check`, then `queue`; in any case `close`."""
+    """One host's part in a submission: `check`, then `queue`, and in any case `close`."""
 
     def __init__(self, machine: Machine, address: str, is_alone: bool = True) -> None:
         self._machine, self.address, self._is_alone = machine, address, is_alone
         self.has_queued = False
         self._call: ssh.Call | None = None
         self.offer: Offer | None = None
-        """Set once the host has said that it could run the job."""
+        """Set once the host has said that it could run the jobs."""
 
-    def check(
-        self, job: JobRecord, environment: Environment, stdin: str | None, pool: records.Record
-    ) -> None:
-        settings, self.offer, self.has_queued = self._machine.settings, None, False
+    def check(self, parcel: _Parcel) -> None:
+        jobs, environment, stdin, terms, pool = parcel
+        settings = self._machine.settings
         if self.address.casefold() == settings.host.casefold():
             try:
                 arrived = on_arrival(environment, environment)
-                self._intake = Intake(self._machine, job, arrived, stdin)
+                self._intake = Intake(self._machine, jobs, arrived, stdin)
                 if not self._is_alone:
                     self._intake.join_others()
             except OSError as error:
@@ -56,13 +77,9 @@ class _Invitation:
                 raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
-        if not self._call:
-            self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
-        job_input = records.to_record(
-            JobInput(packed(travelling(environment)), stdin, present_conditions())
-        )
-        terms = {"job": records.to_record(job), "input": job_input, "is_alone": self._is_alone}
-        terms["reservation"] = environment.get(LEASE)
+        self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
+        self._call.more_seconds = len(jobs) * _SECONDS_PER_JOB
+        terms = terms | {"is_alone": self._is_alone}
         while True:
             try:
                 reply = self._ask("check", **terms, **pool)
@@ -72,23 +89,23 @@ class _Invitation:
                 asked, pool = pool, pool_terms(self._machine)
                 if asked["epoch"] in (None, pool["epoch"]):
                     raise
-        if job.snapshot and reply.get("lacks_code"):
-            send_code(self._ask, CodeStore(settings), job.snapshot.code.id)
+        if (snapshot := jobs[0].snapshot) and reply.get("lacks_code"):
+            send_code(self._ask, CodeStore(settings), snapshot.code.id)
             reply = self._ask("check", **terms, **pool)
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
 
-    def queue(self, offers: tuple[Offer, ...], announce: Callable[[], None]) -> None:
+    def queue(self, offers: Sequence[Offer], announce: Callable[[], None]) -> None:
         if self._call:
             self._ask("queue", offers=list(map(records.to_record, offers)))
             announce()
         else:
-            self._intake.queue(offers, announce)
+            self._intake.queue(offers, lambda _: announce())
         self.has_queued = True
 
-    def keep_only(self, job: JobRecord) -> None:
-        """Tell the host, if it is another, that only these hosts have queued the job."""
+    def keep_only(self, job_ids: Sequence[str], hosts: Sequence[str]) -> None:
+        """Tell the host, if it is another, that only these hosts have queued these jobs."""
         if self._call:
-            self._ask("keep_only", job=job.id, hosts=job.hosts)
+            self._ask("keep_only", jobs=job_ids, hosts=hosts)
 
     def hang_up(self) -> None:
         if self._call:
@@ -114,44 +131,34 @@ def offer(
     addresses: Sequence[str],
     announce: Announce | None = None,
 ) -> list[JobRecord]:
-    """Queue some like jobs on up to `MAX_HOSTS` of these hosts, with one login on each.
+    """Queue a submission's jobs on up to `MAX_HOSTS` of these hosts, with one login on each.
 
-    `announce` is called once, from any thread, as soon as one host has the last job. If this raises
-    before then, or with no `announce`, all are called off. A host that fails to queue a job gets no
-    later one, since an array's cap counts on a host's having all the earlier elements.
+    A host queues all of them or none. `announce` is called once, from any thread, as soon as one
+    host has them. If this raises before then, or with no `announce`, all are called off.
     """
     if (first := jobs[0]).snapshot and not first.sweep:  # the other hosts may not have its scripts
-        words = list(map(native, first.command))
-        check_command(words, native(first.folder), needs_gpu=first.needs_gpu)
-    lookup, pool = JobLookup(machine), pool_terms(machine)
-    spool, reserved = (
-        lookup.folder.own_spool(),
-        {k: v for k, v in environment.items() if k == LEASE},
-    )
+        check_commands(jobs)
+    lookup, parcel = JobLookup(machine), _Parcel.of(machine, jobs, environment, stdin)
+    spool = lookup.folder.own_spool()
+    reserved = {k: v for k, v in environment.items() if k == LEASE}
     own_copy = JobInput(packed(travelling(environment) | reserved), stdin)
-    sent = _Sent(announce)
     refusals: list[AdmitError] = []
     with contextlib.ExitStack() as calls:
         ordered = by_prospects(machine, first.request, addresses)
-        left = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
-        for invitation in left:
+        invitations = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
+        for invitation in invitations:
             calls.callback(invitation.close)
+        willing = _willing_among(invitations, parcel, refusals)
+        offers = [i.offer for _, i in sorted(willing.items()) if i.offer]
+        sent = _Sent([replace(job, offers=offers_for(job, offers)) for job in jobs], announce)
+        keep_records = functools.partial(_keep_records, spool, sent.jobs, own_copy)
+        if lookup.host not in willing:  # so that this host never forgets the ids
+            keep_records()
         try:
-            for job in jobs:
-                check = operator.methodcaller("check", job, environment, stdin, pool)
-                willing = _willing_among(left, check, refusals)
-                offers = tuple(i.offer for _, i in sorted(willing.items()) if i.offer)
-                job = replace(job, offers=offers)
-                keep = functools.partial(spool.write, CLOSED, job, own_copy)
-                if lookup.host not in willing:  # so that this host never forgets the id
-                    keep()
-                sent.jobs.append(job)
-                tell = sent.announce if len(sent.jobs) == len(jobs) else lambda: None
-                failures = _queue_on_each(lookup, job, willing, keep, tell)
-                left = [invitation for invitation in willing.values() if invitation.has_queued]
-                if failures:
-                    sent.jobs[-1] = _strike_off_the_rest(lookup, job, left)
-                    refusals += failures
+            if failures := _queue_on_each(lookup, sent, offers, willing, keep_records):
+                queued = {host: i for host, i in willing.items() if i.has_queued}
+                sent.jobs = _strike_off_the_rest(lookup, sent.jobs, queued)
+                refusals += failures
         except BaseException:
             if not sent.is_announced:
                 _call_off(lookup, sent)
@@ -166,9 +173,8 @@ def offer(
 class _Sent:
     """The jobs of one submission that some host may have. Any thread may `announce` them."""
 
-    def __init__(self, announce: Announce | None) -> None:
-        self._announce, self._lock = announce, threading.Lock()
-        self.jobs: list[JobRecord] = []
+    def __init__(self, jobs: list[JobRecord], announce: Announce | None) -> None:
+        self.jobs, self._announce, self._lock = jobs, announce, threading.Lock()
         self.is_announced = False
 
     def announce(self) -> None:
@@ -178,15 +184,26 @@ class _Sent:
                 self.is_announced = True
 
 
+def _keep_records(spool: Spool, jobs: Sequence[JobRecord], job_input: JobInput) -> None:
+    """Record jobs that only other hosts are to queue: all of them, or if it raises none."""
+    try:
+        spool.write(CLOSED, jobs, job_input)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for job in jobs:
+                spool.delete(CLOSED, job.id)
+        raise
+
+
 def _willing_among(
-    left: Sequence[_Invitation], check: Callable[[_Invitation], object], refusals: list[AdmitError]
+    left: Sequence[_Invitation], parcel: _Parcel, refusals: list[AdmitError]
 ) -> dict[str, _Invitation]:
-    """By name, the first `MAX_HOSTS` that could run a job. It adds to `refusals`, or raises."""
+    """By name, the first `MAX_HOSTS` that could run the jobs. It adds to `refusals`, or raises."""
     willing: dict[str, _Invitation] = {}
     while left and (room := MAX_HOSTS - len(willing)):
         invited, left = left[:room], left[room:]
-        refusals += ssh.failures(check, invited, _Invitation.hang_up)
-        # Of two names for one host, or two hosts with one name, only the first gets it.
+        refusals += ssh.failures(lambda one: one.check(parcel), invited, _Invitation.hang_up)
+        # Of two names for one host, or two hosts with one name, only the first gets them.
         willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
     if not willing:
         raise all_refused(refusals)
@@ -195,21 +212,21 @@ def _willing_among(
 
 def _queue_on_each(
     lookup: JobLookup,
-    job: JobRecord,
+    sent: _Sent,
+    offers: Sequence[Offer],
     willing: Mapping[str, _Invitation],
-    keep_record: Callable[[], None],
-    announce: Callable[[], None],
+    keep_records: Callable[[], None],
 ) -> list[AdmitError]:
-    """Returns why some hosts did not queue the job. It raises if none did.
+    """Returns why some hosts did not queue the jobs. It raises if none did.
 
-    If this host is to queue the job and can't, it keeps a record before any other host has one.
+    If this host is to queue them and can't, it keeps their records before any other host has them.
     """
     own, failures = willing.get(lookup.host), list[AdmitError]()
-    with contextlib.suppress(StoreDown):  # its hosts then list it, once all can
-        lookup.store.offer(job.summary(None))
-    queue = operator.methodcaller("queue", job.offers, announce)
+    with contextlib.suppress(StoreDown):  # their hosts then list them, once all can
+        lookup.store.offer([job.summary(None) for job in sent.jobs])
+    queue = operator.methodcaller("queue", offers, sent.announce)
     if own and (failures := ssh.failures(queue, [own], _Invitation.hang_up)):
-        keep_record()
+        keep_records()
     others = [invitation for invitation in willing.values() if invitation is not own]
     failures += ssh.failures(queue, others, _Invitation.hang_up)
     if len(failures) == len(willing):
@@ -218,36 +235,43 @@ def _queue_on_each(
 
 
 def _strike_off_the_rest(
-    lookup: JobLookup, job: JobRecord, queued: Sequence[_Invitation]
-) -> JobRecord:
-    """Leave the job with only the hosts that have queued it, so that it never waits for another."""
-    fewer = replace(job, offers=tuple(o for o in job.offers if any(o == i.offer for i in queued)))
+    lookup: JobLookup, jobs: Sequence[JobRecord], queued: Mapping[str, _Invitation]
+) -> list[JobRecord]:
+    """Leave the jobs with only the hosts that have queued them, so that none waits for another."""
+    struck, hosts = dict[str, JobRecord](), sorted(queued)
     with contextlib.suppress(AdmitError):
-        if lookup.store.keep_only_its_hosts(fewer.summary(None)):
-            ssh.failures(lambda invitation: invitation.keep_only(fewer), queued)
-            keep_only(lookup, job.id, fewer.hosts)
-            return fewer
-    return job
+        for job in jobs:
+            if lookup.store.keep_only_its_hosts((fewer := _only_on(job, hosts)).summary(None)):
+                struck[job.id] = fewer
+    if ids := list(struck):
+        ssh.failures(lambda invitation: invitation.keep_only(ids, hosts), queued.values())
+        with contextlib.suppress(AdmitError):
+            keep_only(lookup, ids, hosts)
+    return [struck.get(job.id, job) for job in jobs]
 
 
-def keep_only(lookup: JobLookup, job_id: str, hosts: Collection[str]) -> None:
-    """Take all but these hosts out of this host's record of a job."""
+def keep_only(lookup: JobLookup, job_ids: Sequence[str], hosts: Collection[str]) -> None:
+    """Take all but these hosts out of this host's records of some jobs."""
     for spool in JobFolder(lookup.machine.settings).spools_here:
-        if record := spool.record(job_id):
-            spool.change(replace(record, offers=tuple(o for o in record.offers if o.host in hosts)))
-            if spool.is_open(job_id):
-                spool.poke(job_id)
+        for record in filter(None, map(spool.record, job_ids)):
+            spool.change(_only_on(record, hosts))
+            if spool.is_open(record.id):
+                spool.poke(record.id)
+
+
+def _only_on(job: JobRecord, hosts: Collection[str]) -> JobRecord:
+    return replace(job, offers=tuple(offer for offer in job.offers if offer.host in hosts))
 
 
 def sound_out(
     machine: Machine, job: JobRecord, environment: Environment, addresses: Sequence[str]
 ) -> list[Offer | AdmitError]:
     """Ask each host whether it could run a job, and queue it on none."""
-    pool = pool_terms(machine)
+    parcel = _Parcel.of(machine, [job], environment, None)
 
     def ask(address: str) -> Offer:
         with contextlib.closing(_Invitation(machine, address)) as invitation:
-            invitation.check(job, environment, None, pool)
+            invitation.check(parcel)
         assert invitation.offer
         return invitation.offer
 

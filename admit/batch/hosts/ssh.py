@@ -83,6 +83,8 @@ class Call:
         self._program = settings.remote_admit or _own_program()
         self._login_seconds: float | None = login_seconds
         """None once the host has replied."""
+        self.more_seconds = 0.0
+        """Added to the time that each reply may take."""
         self._has_hung_up = False
         self._connect()
 
@@ -165,7 +167,7 @@ class Call:
 
         It never blocks on a pipe, since a master would keep those open after ssh had gone.
         """
-        deadline = time.monotonic() + (self._login_seconds or REPLY_SECONDS)
+        deadline = time.monotonic() + (self._login_seconds or REPLY_SECONDS) + self.more_seconds
         unsent, poller = memoryview(line), select.poll()
         poller.register(self._output, select.POLLIN)
         poller.register(self._input, select.POLLOUT)

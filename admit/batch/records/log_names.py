@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 
-from admit.model.job import JobRecord
+from admit.model.job import JobRecord, Offer
 
 NUMBER_DIGITS = 9
 """So many fit a seed of 31 bits."""
@@ -36,6 +37,23 @@ def expanded(pattern: str, symbols: dict[str, str]) -> str:
         return value.zfill(min(int(match[1]), _WIDEST)) if is_padded else value
 
     return re.sub(_SYMBOL, value_of, pattern)
+
+
+def offers_for(job: JobRecord, offers: Iterable[Offer]) -> tuple[Offer, ...]:
+    """The offers that hosts have made for a whole submission, with the logs of one of its jobs.
+
+    As a host makes it, an offer has the default log of the submission's first job.
+    """
+
+    def fitted(offer: Offer) -> Offer:
+        log, error_log = f"{offer.log.rpartition('/')[0]}/{job.id}.log", None
+        if job.log or job.error_log:
+            symbols = symbols_of(job, offer.host)
+            log = expanded(job.log, symbols) if job.log else log
+            error_log = job.error_log and expanded(job.error_log, symbols)
+        return Offer(offer.host, offer.address, log, offer.folder, error_log)
+
+    return tuple(map(fitted, offers))
 
 
 def as_pattern(path: str) -> str:

@@ -15,7 +15,7 @@ import fcntl
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,9 +24,18 @@ from admit.model.claim import ID_PATTERN
 from admit.model.job import FORMAT, JobInput, JobRecord, Limit
 from admit.settings import Settings, as_variables
 from admit.util import clock, records
-from admit.util.files import inside, is_locked, open_in, sync_folder, write_private, writing
+from admit.util.files import (
+    inside,
+    is_locked,
+    open_in,
+    sync_folder,
+    write_all_private,
+    write_private,
+    writing,
+)
 
 OPEN, CLOSED, POKES = "open", "closed", "pokes"
+_TURN_STEP = 0.001
 _ID = re.compile(ID_PATTERN)
 # These are read at submission, so jobs that differ only in them have one runner.
 _NOT_THE_RUNNERS = "max_used", "hosts", "on", "ssh", "remote_admit", "on_start", "on_end"
@@ -94,15 +103,15 @@ class Spool:
         self.variables = {**self.variables, "ADMIT_HOST": name}
         self._save()
 
-    def next_turn(self, now: float) -> float:
-        """A time for `JobRecord.turn`, which is after the last."""
+    def next_turns(self, now: float, count: int = 1) -> list[float]:
+        """Times for `JobRecord.turn`, which are after the last."""
         with contextlib.suppress(OSError):
             descriptor = os.open(self.path / "turn", os.O_RDWR | os.O_CREAT, 0o600)
             with open(descriptor, "r+b", buffering=0) as file:
                 with contextlib.suppress(ValueError):
-                    now = max(now, float(file.read()) + 0.001)
-                os.pwrite(descriptor, b"%20.6f" % now, 0)
-        return now
+                    now = max(now, float(file.read()) + _TURN_STEP)
+                os.pwrite(descriptor, b"%20.6f" % (now + (count - 1) * _TURN_STEP), 0)
+        return [now + number * _TURN_STEP for number in range(count)]
 
     def show_runner(self) -> None:
         """Have `has_runner` say so for as long as this process lives."""
@@ -151,10 +160,11 @@ class Spool:
             return bool(os.stat(f"{OPEN}/{job_id}", dir_fd=spool))
         return False
 
-    def write(self, part: str, job: JobRecord, job_input: JobInput | None) -> None:
+    def write(self, part: str, jobs: Iterable[JobRecord], job_input: JobInput | None) -> None:
+        """Write the records of jobs that have one input. If the disk fills up, none is there."""
         given = f"{records.to_text(job_input)}\n" if job_input else ""
-        text = f"{records.to_text(job, format=FORMAT)}\n{given}"
-        write_private(self.path / part / job.id, text, in_place=True)
+        texts = ((job.id, f"{records.to_text(job, format=FORMAT)}\n{given}") for job in jobs)
+        write_all_private(self.path / part, ((name, text.encode()) for name, text in texts))
 
     def record(self, job_id: str) -> JobRecord | None:
         """A job's record, by the clock as it is now set. None if it is not here, or is damaged."""
@@ -172,7 +182,7 @@ class Spool:
 
     def change(self, job: JobRecord) -> None:
         """Write a job's record again."""
-        self.write(OPEN if self.is_open(job.id) else CLOSED, job, self.input(job.id))
+        self.write(OPEN if self.is_open(job.id) else CLOSED, [job], self.input(job.id))
 
     def close(self, job_id: str) -> None:
         with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):

@@ -60,5 +60,5 @@ def _tidy(lookup: JobLookup, spool: Spool, now: float) -> None:
             if not lookup.folder.record(job.id):  # else a host that shares the disk has it too
                 attempts_to_go.add(job.id)
         elif age > KEEP_ENVIRONMENT_SECONDS and spool.input(job.id):
-            spool.write(CLOSED, job.record, None)
+            spool.write(CLOSED, [job.record], None)
     lookup.folder.delete_attempts(attempts_to_go, offers_before=now - KEEP_RECORD_SECONDS)

@@ -11,6 +11,7 @@ from admit.admission.environment import no_gpu_variables
 from admit.admission.holder import Holder
 from admit.batch.records.conditions import way_to, what_it_cannot_have
 from admit.batch.records.folder import JobFolder
+from admit.batch.records.job_words import words_of
 from admit.batch.records.log_names import makes_its_folder
 from admit.batch.records.spool import Spool
 from admit.batch.slurm.attempt import SbatchAttempt, read_to_its_end
@@ -77,14 +78,14 @@ class Launching:
             self._sbatch = SbatchAttempt(job, job_input.stdin, version)
             environment = self._sbatch.with_variables(environment, self._attempt.starts)
         self._environment, self._conditions = environment, job_input.conditions
-        self._holder = holder
+        self._holder, self._words = holder, words_of(job, environment)
         if version:
-            self._reach = self._source.reach(job.command, environment, job_input.stdin)
+            self._reach = self._source.reach(self._words, environment, job_input.stdin)
             self._source.changed_lately()
 
     def finish_preparing(self) -> Ready:
         job, attempt, conditions = self._job, self._attempt, self._conditions
-        words: Sequence[str] = job.command
+        words: Sequence[str] = self._words
         environment = self._environment
         if attempt.number > 1:
             with contextlib.suppress(OSError):  # an earlier attempt's

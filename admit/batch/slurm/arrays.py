@@ -7,11 +7,10 @@ from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import NUMBER_DIGITS
 from admit.batch.records.spool import CLOSED, OPEN
 from admit.errors import BadRequest
-from admit.model.job import Element
+from admit.model.job import MAX_AT_ONCE, Element
 from admit.util.ids import new_id
 from admit.util.text import quoted
 
-MAX_ELEMENTS = 10_000
 _RANGE = r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?"
 
 
@@ -26,8 +25,8 @@ def parse_array(typed: str) -> list[Element]:
             f"{quoted(typed)} is not a list of indices", "write 0-9, 1,3,5 or 0-99:2%4"
         )
     ranges = [range(first, last + 1, step) for first, last, step in numbers]
-    if (count := sum(map(len, ranges))) > MAX_ELEMENTS:
-        fix = f"split it into arrays of at most {MAX_ELEMENTS:,}, or use `admit sweep`"
+    if (count := sum(map(len, ranges))) > MAX_AT_ONCE:
+        fix = f"split it into arrays of at most {MAX_AT_ONCE:,}, or use `admit sweep`"
         raise BadRequest(f"that is {count:,} jobs", fix)
     indices = sorted({index for some in ranges for index in some})
     shape = len(indices), indices[0], indices[-1], ranges[0].step if len(ranges) == 1 else 1

@@ -153,7 +153,7 @@ def _sound_out(
 ) -> tuple[dict[str, str], list[AdmitError]]:
     """By name, the address of each host that could run it; and why the others could not."""
     if not addresses:
-        here = Intake(machine, job, environment, None).offer
+        here = Intake(machine, [job], environment, None).offer
         return {here.host: here.address}, []
     replies = offers.sound_out(machine, job, environment, addresses)
     refusals = [reply for reply in replies if isinstance(reply, AdmitError)]

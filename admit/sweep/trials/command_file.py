@@ -51,15 +51,22 @@ class CommandFile:
 
 
 def read_commands(path: str, say: Say, literal: bool, most: int = MAX_TRIALS) -> Iterator[bytes]:
-    """A file's commands. It raises at the first line that may not do what it was meant to."""
-    name, count = file_name(path), 0
-    checked: set[str] = set()  # checks are slow, and most lines differ only in their numbers
-    for count, (number, command) in enumerate(_joined(read_lines(path, "--file", say), name), 1):
+    name = file_name(path)
+    for count, command in enumerate(commands_in(read_lines(path, "--file", say), name, literal), 1):
         if count > most:
             raise BadRequest(f"{name} has over {most:,} commands", "split it")
+        yield command
+
+
+def commands_in(
+    lines: Iterable[str], name: str, literal: bool, needs_gpu: bool = True
+) -> Iterator[bytes]:
+    """Some lines' commands. It raises at the first line that may not do what it was meant to."""
+    count, checked = 0, set[str]()  # checks are slow, and most lines differ only in their numbers
+    for count, (number, command) in enumerate(_joined(lines, name), 1):
         if (form := _NUMBER_IN_NO_SCRIPTS_NAME.sub("0", command)) not in checked:
             where, line = f"line {number} of {name}", fill_line(command, 0, ANY_LEASE)
-            check_command(["sh", "-c", line], subject=where)
+            check_command(["sh", "-c", line], subject=where, needs_gpu=needs_gpu)
             if not literal and (found := misreading_of_line(line, is_first=count == 1)):
                 raise misread(where, *found)
             if len(checked) < _MOST_REMEMBERED:

@@ -1,23 +1,30 @@
-"""Refusing a line of shell that would not do, as a trial of its own, what it was written for."""
+"""What a line of shell is for, and whether it would do that if it were run alone."""
 
 import re
 import shutil
 
 from admit.sweep.trials.base import Misreading
-from admit.util.shell import from_the_program, ignores_its_background, is_whole, simple_commands
+from admit.util.job_names import default_name
+from admit.util.shell import (
+    from_the_program,
+    ignores_its_background,
+    is_whole,
+    simple_commands,
+    unquoted,
+)
 
 _BLOCK = (
     "is no whole command, as in a loop or a block, but each line runs alone",
-    "put it on one line, or have the script print its commands for `admit sweep --file -`",
+    "put it on one line, or have the script print its commands for `--file -`",
 )
 _SETUP = (
     "does nothing for the other lines, since each has a shell of its own",
-    "do it before `admit sweep`, or on each line before &&",
+    "do it before you run admit, or on each line before &&",
 )
-_VALUES = "has values and no command", "put the program before each line, or use --table"
+_VALUES = "has values and no command", "put the program before each line, or use a sweep's --table"
 BACKGROUND = (
     "leaves a command in the background, whose failure would count as a success",
-    "leave out the &, since trials run side by side anyway, or end with `wait $!`",
+    "leave out the &, since the commands run side by side anyway, or end with `wait $!`",
 )
 
 _CHANGES_THE_SHELL = re.compile(
@@ -34,6 +41,16 @@ _NO_PROGRAM = re.compile(
     r"""|[\w.'"-]+(:(\s|$)| +[=:] )|[{\[]["'\w]"""
 )
 _HEADINGS = re.compile(r'"?(\w+)[\w."-]*(?:(?:; ?|[\t|])[\w."-]+)+')
+
+
+def name_of_line(line: str) -> str:
+    """The default name of the line's first command that does more than prepare for another."""
+    for command in simple_commands(line):
+        words = from_the_program(command.words)
+        text = " ".join(words)
+        if words and not _PREPARES.fullmatch(text) and not _CHANGES_THE_SHELL.fullmatch(text):
+            return default_name(list(map(unquoted, words)))
+    return "sh"
 
 
 def misreading_of_line(line: str, is_first: bool) -> Misreading | None:

@@ -48,7 +48,14 @@ def substitute(word: str, values: Mapping[str, str], variables: Mapping[str, str
 
 def fill_line(line: str, trial: int, variables: Mapping[str, str]) -> str:
     """Fill in the built-in names in a line of shell, whose other braces are the shell's."""
-    line = _TRIAL_IN_A_LINE.sub(str(trial), line)
+    return with_lease(with_trial(line, trial), variables)
+
+
+def with_trial(line: str, trial: int) -> str:
+    return _TRIAL_IN_A_LINE.sub(str(trial), line)
+
+
+def with_lease(line: str, variables: Mapping[str, str]) -> str:
     return _IN_A_LINE.sub(lambda match: _from_variables(match, variables), line)
 
 

@@ -53,8 +53,8 @@ def read_lines(path: str, flag: str, say: Say) -> Iterator[str]:
     """The lines of a text file, or of stdin for `-`. It says so if a pipe keeps it waiting."""
     name, size = file_name(path), 0
     complaint = (
-        f"still reading {name}, and no trial starts before it ends; to add work as it comes, "
-        "use `admit submit`, or add to a file and run the sweep again with --extend"
+        f"still reading {name}, and nothing starts before it ends; to add work as it comes, "
+        "submit each command alone, or add to a sweep's file and run that again with --extend"
     )
     slow = threading.Timer(_SLOW_AFTER_SECONDS, say, [complaint])
     if not os.path.isfile("/dev/stdin" if path == "-" else path):

@@ -121,8 +121,7 @@ def test_only_jobs_that_are_over_come_back(machine, redis, scratch):
         Summary(letter * 12, "user1", "", 1.0, ("node0", "node1")) for letter in "abcde"
     )
     running = Attempt(1, "running", "node0", started_at=1.0)
-    for job in queued, runs, done, cancelled, ran_after_all:
-        store.offer(job)
+    store.offer([queued, runs, done, cancelled, ran_after_all])
     store.report("node0", {runs.id: replace(runs, attempt=running)})
     store.report("node0", {done.id: replace(done, attempt=replace(running, state="done"))})
     for job in cancelled, ran_after_all:
