@@ -181,15 +181,16 @@ def test_a_script_hears_of_its_time_limit_and_submits_the_next(host):
 
 def test_an_array_that_can_not_be_written_whole_leaves_no_job(host):
     code = """
-import sys
-from admit.batch.records.spool import Spool
+import os, sys
 from admit.cli.main import main
-real = Spool.write
-def write(spool, part, job, job_input):
-    if job.element.index == 3:
-        raise OSError(28, "No space left on device")
-    real(spool, part, job, job_input)
-Spool.write, sys.argv[1:] = write, ["submit", "--array=1-5", "true"]
+real, renamed = os.replace, []
+def replace(old, new, **where):
+    if "/open/" in str(new):
+        if len(renamed) == 2:
+            raise OSError(28, "No space left on device")
+        renamed.append(new)
+    real(old, new, **where)
+os.replace, sys.argv[1:] = replace, ["submit", "--array=1-5", "true"]
 main()
 """
     assert host.python(code, status=125).out == ""
