@@ -96,13 +96,22 @@ def test_lines_may_be_piped_in_and_given_as_json(make_host):
         ("true\npython", (), "has no script"),
         ("true", ("echo",), "--file holds the commands"),
         ("true", ("--array", "0-3"), "contradict"),
+        ("#!/bin/sh\n#SBATCH -G 2\n./prepare\n./train", (), "without --file"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_one_bad_line_queues_nothing(make_host, text, more, complaint):
     host = make_host(1)
     assert complaint in host.refuses("submit", "--file", file_of(host, text), *more, status=2)
     assert records_on(host) == []
+
+
+def test_a_name_and_a_log_may_have_the_number_of_their_line(make_host):
+    host, numbered = make_host(1), ("--name", "seed{trial}", "--log", "{trial}.out")
+    ids = submit(host, "--file", file_of(host, "echo a\necho b"), *numbered).split()
+    host.admit("wait", *ids)
+    assert [job["name"] for job in jobs(host)] == ["seed0", "seed1"]
+    assert (host.folder / "1.out").read_text().splitlines()[-1] == "b"
 
 
 def test_the_library_takes_lists_or_lines_or_a_file(make_host):

@@ -1,7 +1,7 @@
 """Making a job of each of many commands, for `admit submit --file` and `admit.submit_many`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from admit.errors import BadRequest
 from admit.machine.machine import Machine
 from admit.model.job import MAX_AT_ONCE, JobRecord
 from admit.model.request import Request
+from admit.sweep.trials.base import misread
 from admit.sweep.trials.command_file import commands_in
 from admit.sweep.trials.line_checks import name_of_line
 from admit.sweep.trials.placeholders import with_trial
@@ -50,11 +51,21 @@ def of_file(path: str, say: Say, literal: bool, needs_gpu: bool) -> list[Listed]
 
 
 def of_lines(lines: Iterable[str], source: str, literal: bool, needs_gpu: bool) -> list[Listed]:
+    lines = lines if literal else _without_directives(lines, source)
     commands = enumerate(map(os.fsdecode, commands_in(lines, source, literal, needs_gpu)))
     return within_limits(
         Listed([usual_shell(), "-c", with_trial(line, number)], is_line=True)
         for number, line in commands
     )
+
+
+def _without_directives(lines: Iterable[str], source: str) -> Iterator[str]:
+    """Refuse an sbatch script, whose lines are the steps of one job and have their own request."""
+    for number, line in enumerate(lines, 1):
+        if line.startswith("#SBATCH"):
+            cause = "is an sbatch directive, but each line would be a job, and none would obey it"
+            raise misread(f"line {number} of {source}", cause, "submit the script without --file")
+        yield line
 
 
 def within_limits(commands: Iterable[Listed]) -> list[Listed]:
@@ -95,7 +106,8 @@ def _like(first: JobRecord, command: Listed, number: int) -> JobRecord:
         id=new_id(),
         submitted_at=first.submitted_at + number * _MICROSECOND,
         command=tuple(map(portable, words)),
-        request=replace(first.request, name=name),
+        request=replace(first.request, name=with_trial(name, number)),
+        log=first.log and with_trial(first.log, number),
         is_line=is_line,
     )
     if is_line:
