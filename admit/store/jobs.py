@@ -32,6 +32,19 @@ class News(NamedTuple):
     asked_about: list[str]
 
 
+class Changed(NamedTuple):
+    """Which of a user's jobs have changed since some time. Times are Redis's, in ms."""
+
+    epoch: str
+    now: int
+    total: int
+    """How many jobs the user has."""
+    oldest: float
+    """The earliest time at which any of those last changed."""
+    times: dict[str, float]
+    """By id."""
+
+
 class JobStore:
     """One user's jobs. It keeps no state, so any thread may use it."""
 
@@ -80,6 +93,12 @@ class JobStore:
 
     def ids(self) -> list[str]:
         return list(self._redis.call("ZRANGE", self._news, 0, -1))
+
+    def changed_since(self, milliseconds: int) -> Changed:
+        epoch, now, total, oldest, text = self._redis.run("job_news", [self._news], milliseconds)
+        flat = json.loads(text) or []
+        times = dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
+        return Changed(epoch, int(now), total, float(oldest), times)
 
     def take(self, job_id: str, host: str, early: bool = False) -> Listing | None:
         """Try to make a job this host's, and return it as now listed.

@@ -81,9 +81,9 @@ class CancelAll:
         return f"{self._user} has nothing to cancel{hint}"
 
     def _jobs(self) -> Iterable[FoundJob]:
-        """The user's submitted jobs. Another's are known only through Redis."""
+        """At least the user's unfinished jobs. Another's are known only through Redis."""
         if self._is_own:
-            return self._lookup.everything()
+            return self._lookup.unfinished()
         if not self._machine.has_redis:
             return []
         from admit.store.jobs import JobStore

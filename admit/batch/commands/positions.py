@@ -49,7 +49,7 @@ class Positions:
     @functools.cached_property
     def _queued(self) -> list[FoundJob]:
         known = self._reasons.known
-        known |= {job.id: job for job in self._lookup.everything()}
+        known |= {job.id: job for job in self._lookup.past.unfinished()}
         return [
             j for j in list(known.values()) if j.state == QUEUED and not self._reasons.held_by(j)
         ]

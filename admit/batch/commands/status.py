@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from admit.batch.commands.changes import in_words
@@ -11,13 +11,14 @@ from admit.batch.commands.job_report import Reports, result_here, usage_with_no_
 from admit.batch.commands.positions import Positions
 from admit.batch.commands.reasons import Reasons
 from admit.batch.hosts.revival import revive_elsewhere, revive_here
-from admit.batch.records.lookup import FoundJob, JobLookup, retries_among
+from admit.batch.records.found_job import oldest_first
+from admit.batch.records.lookup import FoundJob, JobLookup
 from admit.batch.records.tidy import tidy_if_due
 from admit.errors import AdmitError
 from admit.machine.machine import Machine
 from admit.model.code import Code
 from admit.model.device import Device
-from admit.model.job import DONE, FAILED, LOST, QUEUED, RUNNING, SKIPPED
+from admit.model.job import DONE, LOST, QUEUED, RUNNING
 from admit.model.usage import Usage
 from admit.util import records
 from admit.util.portable_text import native
@@ -83,11 +84,16 @@ class JobStatus:
 class Describer:
     """Turns jobs into their status."""
 
-    def __init__(self, lookup: JobLookup, known: Sequence[FoundJob] = ()) -> None:
+    def __init__(
+        self,
+        lookup: JobLookup,
+        known: Sequence[FoundJob],
+        retries: Mapping[str, FoundJob] | None = None,
+    ) -> None:
         self._lookup, self._machine = lookup, lookup.machine
         self._known, self._reasons = known, Reasons(lookup, known)
         self._positions = Positions(lookup, self._reasons)
-        self._retries = retries_among(known)
+        self._retries = retries or {}
 
     def describe(self, job: FoundJob, with_position: bool = False) -> JobStatus:
         attempt, record = job.attempt, job.record
@@ -147,9 +153,6 @@ class Describer:
         attempts = (job.attempt for job in self._known if job.state == RUNNING)
         return running_usage(self._machine, {a.claim for a in attempts if a and a.claim})
 
-    def counts_as_failed(self, job: FoundJob) -> bool:
-        return job.state in (FAILED, SKIPPED, LOST) and job.id not in self._retries
-
     def _code(self, job: FoundJob) -> Code | None:
         attempt, code = job.attempt, job.summary.code
         if not code or not attempt:
@@ -171,33 +174,53 @@ def list_jobs(
     since: float,
     only_failed: bool,
     may_be_polled: bool = False,
+    most_ended: int | None = None,
 ) -> list[JobStatus]:
     """The jobs named or, with none, those not over by `since`. It restarts their runners first.
 
     With `may_be_polled`, it spares the login that would tell which devices a job elsewhere runs on.
+    With `most_ended` it lists only so many that are over, the latest, and says if there are more.
     """
     lookup = JobLookup(machine)
+    jobs = known = _revived(lookup, typed)
+    with contextlib.suppress(AdmitError, OSError):
+        tidy_if_due(machine)
+    if not typed:
+        past = lookup.past
+        jobs = past.failed_since(since) if only_failed else jobs + _ended(lookup, since, most_ended)
+    may_be_retried = not typed or any(job.is_over and job.state != DONE for job in jobs)
+    retries = lookup.retries_of(job for job in jobs if job.is_over and may_be_retried)
+    shown = [j for j in jobs if not only_failed or (j.has_failed and j.id not in retries)]
+    describer = Describer(lookup, known, retries)
+    if not typed:
+        return list(map(describer.describe, oldest_first(shown)))
+    reports = Reports(lookup, shown, may_be_polled)
+    return [describer.in_full(job, reports) for job in shown]
+
+
+def _revived(lookup: JobLookup, typed: Sequence[str]) -> list[FoundJob]:
+    """The jobs named, or else the unfinished ones, once silent hosts have had their say."""
 
     def read() -> list[FoundJob]:
         found = {job.id: job for job in map(lookup.find, typed)}.values()
-        return sorted(found, key=lambda job: job.summary.submitted_at) or lookup.everything()
+        return oldest_first(found) if typed else lookup.past.unfinished()
 
-    jobs = read()  # this asks the questions that a revived host answers
-    if any(not job.is_over for job in jobs) or machine.has_redis:
+    if lookup.folder.spools:
         revive_here(lookup)
-        revive_elsewhere(lookup, jobs)
-        jobs = read() if any(not job.is_over for job in jobs) else jobs
-    with contextlib.suppress(AdmitError, OSError):
-        tidy_if_due(machine)
-    has_failure = any(job.is_over and job.state != DONE for job in jobs)
-    describer = Describer(lookup, lookup.everything() if typed and has_failure else jobs)
-    shown = [
-        job
-        for job in jobs
-        if typed or not job.is_over or (job.ended_at or job.summary.submitted_at) >= since
-        if not only_failed or describer.counts_as_failed(job)
-    ]
-    if not typed:
-        return list(map(describer.describe, shown))
-    reports = Reports(lookup, shown, may_be_polled)
-    return [describer.in_full(job, reports) for job in shown]
+    jobs = read()  # this asks the questions that a revived host answers
+    if is_any_unheard := any(job.unheard for job in jobs):
+        revive_here(lookup)
+    if revive_elsewhere(lookup, jobs) or is_any_unheard:
+        lookup.look_again()
+        return read()
+    return jobs
+
+
+def _ended(lookup: JobLookup, since: float, most: int | None) -> list[FoundJob]:
+    jobs = lookup.past.ended_since(since, most and most + 1)
+    if most and len(jobs) > most:
+        lookup.machine.say(
+            f"only the {most} jobs that ended last are shown; `--since 7d` shows the whole week"
+        )
+        return jobs[1:]
+    return jobs

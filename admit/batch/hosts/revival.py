@@ -39,9 +39,10 @@ def revive_here(lookup: JobLookup) -> None:
                     lookup.store.leave(spool.id)
 
 
-def revive_elsewhere(lookup: JobLookup, jobs: Iterable[FoundJob]) -> None:
-    """Do the same by SSH on each silent host that these jobs wait for."""
-    Reviver(lookup.machine).call(silent_addresses(lookup, jobs))
+def revive_elsewhere(lookup: JobLookup, jobs: Iterable[FoundJob]) -> bool:
+    """Do the same by SSH on each silent host that these jobs wait for. False if there is none."""
+    Reviver(lookup.machine).call(addresses := silent_addresses(lookup, jobs))
+    return bool(addresses)
 
 
 class Reviver:

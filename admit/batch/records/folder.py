@@ -8,9 +8,10 @@
     logs/ID.log       a job's output
     logs/ID.json      its result, if it has written one
     hooks.log         that of every hook
+    catalogs/ID       which jobs have ended, to find a few among many: see `catalog.py`
 
-Nothing here depends on a lock, so hosts can share it over NFS. What can't be read raises
-StateAway, and is never taken to be absent. While nothing can be written here, a cancel is
+Nothing here depends on a lock between hosts, so they can share it over NFS. What can't be read
+raises StateAway, and is never taken to be absent. While nothing can be written here, a cancel is
 `ID.UID.cancelled` in the claim folder.
 """
 
@@ -252,9 +253,12 @@ class JobFolder:
         """Delete all the files of these jobs' attempts, and the marks of old offers."""
         for name in os.listdir(self.attempts):
             job_id, _, kind = name.partition(".")
-            path = self.attempts / name
-            if job_id in job_ids or (kind == OFFERED and path.stat().st_mtime < offers_before):
-                path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                path = f"{self.attempts}/{name}"
+                if job_id in job_ids or (
+                    kind == OFFERED and os.stat(path).st_mtime < offers_before
+                ):
+                    os.unlink(path)
 
     def _passing_cancel(self, job_id: str) -> Path:
         return self.settings.lock_dir / f"{job_id}.{os.geteuid()}.cancelled"

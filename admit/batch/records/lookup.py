@@ -4,120 +4,29 @@ import functools
 import re
 import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from admit.batch.records import sweep_standing
 from admit.batch.records.folder import WRITTEN_OFF, JobFolder
-from admit.batch.records.spool import CLOSED, OPEN
+from admit.batch.records.found_job import FoundJob as FoundJob
 from admit.errors import AdmitError, BadRequest, StoreDown
 from admit.machine.machine import Machine
 from admit.manage.cancel import claims_beginning, is_id_beginning, my_claims, only_one
 from admit.model import job as model
 from admit.model.claim import ID_PATTERN
-from admit.model.job import Attempt, JobRecord, Listing, Summary
+from admit.model.job import Listing, Summary
 from admit.util.portable_text import portable
 from admit.util.text import quoted
 from admit.util.users import current_user
 
 if TYPE_CHECKING:
+    from admit.batch.records.past_jobs import PastJobs
     from admit.store.jobs import JobStore
     from admit.sweep.status import SweepStatus
 
-
-@dataclass(frozen=True)
-class FoundJob:
-    """All that this host can tell of one job."""
-
-    summary: Summary
-    """With the later of the disk's attempt and Redis's."""
-    record: JobRecord | None
-    listing: Listing | None
-    attempt_is_on_disk: bool
-    is_cancelled_on_disk: bool
-    unheard: tuple[str, ...]
-    """The hosts that must report on it before its state can be trusted."""
-    is_written_off_on_disk: bool = False
-    parts: "tuple[FoundJob, ...]" = ()
-    """For a whole sweep that no machine is running, the unfinished parts that may yet."""
-
-    @property
-    def id(self) -> str:
-        return self.summary.id
-
-    @property
-    def part_in(self) -> str | None:
-        """The name of the sweep that it is a part in. Another host's part is known by its name."""
-        if self.record:
-            return self.record.sweep.request.name if self.record.sweep else None
-        return sweep_standing.sweep_in(self.summary.name)
-
-    @property
-    def attempt(self) -> Attempt | None:
-        return self.summary.attempt
-
-    @property
-    def state(self) -> str:
-        if self.attempt and self.attempt.is_last:
-            return self.attempt.state
-        runs = self.attempt and self.attempt.state == model.RUNNING and self.attempt.has_started
-        never_starts = self.is_cancelled_on_disk and not runs and len(self.hosts) == 1
-        is_listed_so = self.listing and self.listing.is_written_off
-        if never_starts or is_listed_so or self.is_written_off_on_disk:
-            return model.CANCELLED
-        return model.RUNNING if runs else model.QUEUED
-
-    @property
-    def is_starting(self) -> bool:
-        """Whether it is `queued` only for the moment that its supervisor needs."""
-        return bool(self.attempt and self.attempt.is_starting and not self.is_over)
-
-    @property
-    def is_over(self) -> bool:
-        return self.state not in (model.QUEUED, model.RUNNING)
-
-    @property
-    def has_unlisted_cancel(self) -> bool:
-        """Whether it may yet run or be running, and only this disk says that it should end."""
-        is_listed = self.listing and self.listing.cancelled_by
-        return self.is_cancelled_on_disk and not is_listed and self.ended_at is None
-
-    @property
-    def ended_at(self) -> float | None:
-        return self.attempt.ended_at if self.attempt and self.attempt.is_last else None
-
-    @property
-    def starts(self) -> int:
-        """How many times it has started."""
-        return self.attempt.starts if self.attempt else 0
-
-    @property
-    def has_run(self) -> bool:
-        return self.starts > 0
-
-    @property
-    def log(self) -> str | None:
-        """Its log's path on its host. None with no record, or while that depends on the host."""
-        logs = {offer.log for offer in self._offers}
-        return logs.pop() if len(logs) == 1 else None
-
-    @property
-    def error_log(self) -> str | None:
-        """The same for its stderr, if that has a file of its own."""
-        logs = {offer.error_log for offer in self._offers}
-        return logs.pop() if len(logs) == 1 else None
-
-    @property
-    def _offers(self) -> list[model.Offer]:
-        hosts = (self.attempt.host,) if self.attempt else self.hosts
-        return [offer for offer in self.record.offers if offer.host in hosts] if self.record else []
-
-    @property
-    def hosts(self) -> tuple[str, ...]:
-        """Those that may still have the job."""
-        is_held = self.attempt and not self.attempt.is_open
-        return (self.attempt.host,) if self.attempt and is_held else self.summary.keepers
+_MOST_IDS_NAMED = 5
 
 
 class NoSuchJob(AdmitError):
@@ -130,6 +39,8 @@ class JobLookup:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.host = machine, machine.settings.host
         self.folder = JobFolder(machine.settings)
+        self._past: PastJobs | None = None
+        self._outages = 0
 
     @functools.cached_property
     def store(self) -> "JobStore":
@@ -176,7 +87,7 @@ class JobLookup:
         return next(iter(found.values()), None) or self._as_job(name, None, may_go_on=True)
 
     def unfinished_parts(self, name: str) -> list[FoundJob]:
-        return [job for job in self.everything() if job.part_in == name and not job.is_over]
+        return [job for job in self.unfinished() if job.part_in == name]
 
     def _read_sweep(self, name: str) -> FoundJob:
         from admit.sweep.state.notice import notice_of
@@ -226,13 +137,36 @@ class JobLookup:
         except StoreDown as outage:
             if not tolerate_outage:
                 raise
-            self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
+            self._note_outage(outage)
         return found
 
-    def everything(self) -> list[FoundJob]:
-        """The user's jobs, oldest first. In an outage, it warns and gives those on this disk."""
-        found = self.read(self._ids(), tolerate_outage=True).values()
-        return sorted(found, key=lambda job: (job.summary.submitted_at, job.id))
+    @property
+    def past(self) -> "PastJobs":
+        """The user's jobs, as of the last `look_again` or else of this property's first use."""
+        return self._past or self.look_again()
+
+    def look_again(self, at_every_record: bool = False) -> "PastJobs":
+        """The user's jobs as they are now. In an outage, it warns and gives those on this disk.
+
+        With `at_every_record` it lists this disk's folders in full, and asks Redis for no news.
+        """
+        from admit.batch.records.past_jobs import PastJobs
+        from admit.batch.records.sources import Sources
+
+        def read(job_ids: Collection[str]) -> tuple[dict[str, FoundJob], bool]:
+            outages = self._outages
+            return self.read(job_ids, tolerate_outage=True), self._outages > outages
+
+        store = self.store if self.machine.has_redis and not at_every_record else None
+        sources = Sources(self.folder, store, is_thorough=at_every_record)
+        if sources.outage:
+            self._note_outage(sources.outage)
+        self._past = PastJobs(sources, read)
+        return self._past
+
+    def unfinished(self) -> list[FoundJob]:
+        """The user's jobs that are not over now, oldest first."""
+        return self.look_again().unfinished()
 
     def find(self, typed: str) -> FoundJob:
         """The job with this id, beginning of an id, id of a claim, or name."""
@@ -244,22 +178,23 @@ class JobLookup:
 
     def newest(self) -> FoundJob:
         """The job that the user submitted last."""
-        if not (jobs := self.everything()):
+        if not (job := self.past.newest()):
             raise NoSuchJob("you have no job", "`admit submit -- COMMAND` queues one")
-        return jobs[-1]
+        return job
 
     def find_own(self, typed: str) -> FoundJob:
         return own(self.find(typed))
 
     def latest_try(self, job: FoundJob) -> FoundJob:
         """A job that has not succeeded is followed to its last retry. Any other is itself."""
-        while job.is_over and job.state != model.DONE and job.id in self._retries:
-            job = self._retries[job.id]
+        while job.is_over and job.state != model.DONE and (retries := self.retries_of([job])):
+            job = retries[job.id]
         return job
 
-    @functools.cached_property
-    def _retries(self) -> dict[str, FoundJob]:
-        return retries_among(self.everything())
+    def retries_of(self, jobs: Iterable[FoundJob]) -> dict[str, FoundJob]:
+        """By the id of each of these jobs that has one, the retry that has taken its place."""
+        ids = {job.id for job in jobs}
+        return retries_among(self.past.retries_of(ids)) if ids else {}
 
     def address_of(self, host: str, job: FoundJob | None) -> str | None:
         """How to reach a job's host, if the user has named it. A name from Redis won't do."""
@@ -284,16 +219,15 @@ class JobLookup:
             return None
         if re.fullmatch(ID_PATTERN, beginning) and (found := self.read([beginning], True)):
             return found[beginning]
-        ids = {job_id for job_id in self._ids() if job_id.startswith(beginning)}
+        ids = set(self.past.ids_beginning(beginning, _MOST_IDS_NAMED))
         ids = ids or {claim.job for claim in claims_beginning(self.machine, beginning) if claim.job}
         if ids:
             return next(iter(self.read([only_one(beginning, sorted(ids))]).values()), None)
-        ended = (j for j in self.everything() if j.attempt and j.attempt.claim == beginning)
-        return next(ended, None)
+        return self.past.with_claim(beginning) if re.fullmatch(ID_PATTERN, beginning) else None
 
     def find_by_name(self, typed: str) -> FoundJob | None:
         """The one unfinished job so named, or with none the newest."""
-        named = [job for job in self.everything() if job.summary.name == typed.strip()]
+        named = self.past.named(typed.strip())
         if len(unfinished := [job for job in named if not job.is_over]) > 1:
             some = ", ".join(job.id for job in unfinished[:3])
             raise BadRequest(
@@ -302,16 +236,9 @@ class JobLookup:
             )
         return (unfinished or named)[-1] if named else None
 
-    def _ids(self) -> set[str]:
-        ids = {
-            i for spool in self.folder.spools for part in (OPEN, CLOSED) for i in spool.ids(part)
-        }
-        if self.machine.has_redis:
-            try:
-                ids.update(self.store.ids())
-            except StoreDown as outage:
-                self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
-        return ids
+    def _note_outage(self, outage: StoreDown) -> None:
+        self._outages += 1
+        self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
 
     def _from_disk(self, job_id: str) -> FoundJob | None:
         if not (record := self.folder.record(job_id)):

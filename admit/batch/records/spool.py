@@ -3,6 +3,7 @@
     settings.json   the host, the variables that configure the runner, and the limits that it needs
     open/ID         a job that the runner has yet to finish with: its record and input, a line each
     closed/ID       one that has ended, or was only sent from here
+    closings        what has lately come into `closed`, or gone: see `closings.py`
     pokes/ID        empty: something has changed, so the runner should look at that job again
     turn            the `turn` of the latest job
     runner.alive    locked by the runner, and names its claim folder, which a container may lack
@@ -15,10 +16,11 @@ import fcntl
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from admit.batch.records.closings import CAME, WENT, Closings, stamp_of
 from admit.batch.records.conditions import FATAL, present_conditions, what_a_runner_needs
 from admit.model.claim import ID_PATTERN
 from admit.model.job import FORMAT, JobInput, JobRecord, Limit
@@ -80,6 +82,10 @@ class Spool:
             return Spool(path, stored["host"], variables, stored.get("limits", {}))
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             return None
+
+    @property
+    def closings(self) -> Closings:
+        return Closings(self.path / CLOSED)
 
     @property
     def runs_on(self) -> str:
@@ -160,11 +166,12 @@ class Spool:
             return bool(os.stat(f"{OPEN}/{job_id}", dir_fd=spool))
         return False
 
-    def write(self, part: str, jobs: Iterable[JobRecord], job_input: JobInput | None) -> None:
+    def write(self, part: str, jobs: Sequence[JobRecord], job_input: JobInput | None) -> None:
         """Write the records of jobs that have one input. If the disk fills up, none is there."""
         given = f"{records.to_text(job_input)}\n" if job_input else ""
         texts = ((job.id, f"{records.to_text(job, format=FORMAT)}\n{given}") for job in jobs)
-        write_all_private(self.path / part, ((name, text.encode()) for name, text in texts))
+        with self._noted(part, CAME, (job.id for job in jobs)):
+            write_all_private(self.path / part, ((name, text.encode()) for name, text in texts))
 
     def record(self, job_id: str) -> JobRecord | None:
         """A job's record, by the clock as it is now set. None if it is not here, or is damaged."""
@@ -185,11 +192,14 @@ class Spool:
         self.write(OPEN if self.is_open(job.id) else CLOSED, [job], self.input(job.id))
 
     def close(self, job_id: str) -> None:
+        before = stamp_of(self.path / CLOSED)
         with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
             os.rename(f"{OPEN}/{job_id}", f"{CLOSED}/{job_id}", src_dir_fd=spool, dst_dir_fd=spool)
+            self.closings.note(before, stamp_of(self.path / CLOSED), CAME, [job_id])
 
     def delete(self, part: str, job_id: str) -> None:
-        (self.path / part / job_id).unlink(missing_ok=True)
+        with self._noted(part, WENT, [job_id]):
+            (self.path / part / job_id).unlink(missing_ok=True)
 
     def poke(self, job_id: str) -> None:
         """Have the runner look at a job again. If this fails, it does so within a minute."""
@@ -201,6 +211,21 @@ class Spool:
             with contextlib.suppress(OSError):  # on a read-only disk it is taken again and again
                 self.delete(POKES, job_id)
         return poked
+
+    @contextlib.contextmanager
+    def _noted(self, part: str, sign: str, job_ids: Iterable[str]) -> Iterator[None]:
+        """Note in `closings` what the block does, unless a runner may have closed a job meanwhile.
+
+        The line would then pass for the whole change, and an earlier release's runner writes none.
+        """
+        if part != CLOSED:
+            yield
+            return
+        of_open, before = stamp_of(self.path / OPEN), stamp_of(self.path / CLOSED)
+        yield
+        after = stamp_of(self.path / CLOSED)
+        if stamp_of(self.path / OPEN) == of_open:
+            self.closings.note(before, after, sign, job_ids)
 
     def _runners_place(self) -> str | None:
         with contextlib.suppress(OSError), (self.path / "runner.alive").open("r+b") as file:

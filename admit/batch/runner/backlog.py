@@ -23,7 +23,7 @@ from admit.batch.runner.liveness import Liveness
 from admit.batch.runner.reporter import JobReporter
 from admit.errors import AdmitError, StateAway
 from admit.machine.machine import Machine
-from admit.model.job import QUEUED, RUNNING, Attempt, JobRecord, progress_of
+from admit.model.job import DONE, QUEUED, RUNNING, Attempt, Dependency, JobRecord, progress_of
 from admit.util import clock, processes
 
 _MOST_WITHOUT_GPU = max(os.cpu_count() or 0, 16)
@@ -57,6 +57,8 @@ class Backlog:
         self._timers: list[tuple[float, str]] = []
         self._timer_of: dict[str, float] = {}
         self.dependents: defaultdict[str, set[str]] = defaultdict(set)
+        self._awaited: dict[str, dict[str, Dependency]] = {}
+        """By a held job's id, those of its dependencies that have yet to end."""
         self._with_posted_ending: set[str] = set()
         self._heard_at: dict[object, tuple[float, str]] = {}
         """When it first heard of each ending on another host, and how the clock was set then."""
@@ -140,16 +142,24 @@ class Backlog:
         self.to_review |= self._with_posted_ending
         elsewhere = {}
         for job_id in self.dependents.keys() - self.jobs.keys():
-            waiting = (self.jobs[i] for i in self.dependents[job_id] if i in self.jobs)
-            if job := next(waiting, None):
-                elsewhere[job_id] = next(d.hosts for d in job.after if d.id == job_id)
+            awaited = (self._awaited.get(i, {}).get(job_id) for i in self.dependents[job_id])
+            if dependency := next(filter(None, awaited), None):
+                elsewhere[job_id] = dependency.hosts
             else:
                 del self.dependents[job_id]
         if elsewhere:
             for found in JobLookup(self._machine).read(elsewhere, tolerate_outage=True).values():
                 if found.is_over:
                     self._ended_elsewhere[found.id] = found.state, found.attempt
-                    self.to_review |= self.dependents.pop(found.id)
+                    self._tell_dependents(found.id, found.state)
+
+    def _tell_dependents(self, job_id: str, state: str) -> None:
+        """Review only those whose verdict this ending changes, since each reads all it awaits."""
+        for dependent in self.dependents.pop(job_id, ()):
+            awaited = self._awaited.get(dependent, {})
+            dependency = awaited.pop(job_id, None)
+            if not awaited or (dependency and dependency.must_succeed and state != DONE):
+                self.to_review.add(dependent)
 
     def review(self, job_id: str) -> None:
         """Gather a job's facts, and carry out the verdict on them."""
@@ -184,8 +194,7 @@ class Backlog:
             return
         match verdict:
             case verdicts.Hold(awaits, moment):
-                for dependency in awaits:
-                    self.dependents[dependency].add(job_id)
+                self._await(job, set(awaits))
                 self.review_at(moment or math.inf, job_id)
             case verdicts.Queue(since, moment, avoidance):
                 self.groups.add(facts, since, avoidance)
@@ -200,10 +209,17 @@ class Backlog:
                 self._liveness.end_orphan_if_due(job, attempt, facts.is_cancelled)
             case verdicts.Retire():
                 self.caps.remove(job_id)
-                self.to_review |= self.dependents.pop(job_id, set())
+                assert latest
+                self._tell_dependents(job_id, latest.state)
                 if self._reporter.has_reported(job_id):
                     self._spool.close(job_id)
                     self._forget(job_id)
+
+    def _await(self, job: JobRecord, job_ids: set[str]) -> None:
+        strictest_last = sorted(job.after, key=lambda dependency: dependency.must_succeed)
+        self._awaited[job.id] = {d.id: d for d in strictest_last if d.id in job_ids}
+        for job_id in job_ids:
+            self.dependents[job_id].add(job.id)
 
     def latest_attempt(self, job: JobRecord) -> Attempt | None:
         """On any host, as of its last review and Redis's last word."""
@@ -283,7 +299,7 @@ class Backlog:
         """Hold a job until its next review."""
         self.groups.remove(job_id)
         self.elsewhere.discard(job_id)
-        for place in (self.running, self.to_start, self.to_close):
+        for place in (self.running, self.to_start, self.to_close, self._awaited):
             place.pop(job_id, None)
 
     def _load(self, job_id: str) -> JobRecord | None:

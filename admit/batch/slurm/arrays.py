@@ -5,7 +5,7 @@ import re
 
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import NUMBER_DIGITS
-from admit.batch.records.spool import CLOSED, OPEN
+from admit.batch.records.sources import Sources
 from admit.errors import BadRequest
 from admit.model.job import MAX_AT_ONCE, Element
 from admit.util.ids import new_id
@@ -35,10 +35,11 @@ def parse_array(typed: str) -> list[Element]:
 
 def numbered_ids(folder: JobFolder, count: int) -> list[str]:
     """New ids that begin with successive numbers, which none of the user's jobs here has."""
-    ids = (i for spool in folder.spools for part in (OPEN, CLOSED) for i in spool.ids(part))
-    taken, least = {job_id[:NUMBER_DIGITS] for job_id in ids}, 10 ** (NUMBER_DIGITS - 1)
+    sources, least = Sources(folder), 10 ** (NUMBER_DIGITS - 1)
+    sources.save()
     while True:
         first = least + int.from_bytes(os.urandom(8), "big") % (9 * least - count)
-        if taken.isdisjoint(numbers := list(map(str, range(first, first + count)))):
+        numbers = list(map(str, range(first, first + count)))
+        if not sources.has_record_between(numbers[0], f"{numbers[-1]}~"):
             ending = new_id()[NUMBER_DIGITS:]
             return [number + ending for number in numbers]

@@ -1,6 +1,5 @@
 """The jobs that Slurm's `--dependency` names."""
 
-import functools
 import re
 from typing import NamedTuple
 
@@ -50,24 +49,22 @@ def parse_dependency(typed: str) -> list[tuple[str, str]]:
 
 def awaited_by(lookup: JobLookup, typed: str, name: str) -> Awaited:
     """`name` is that of the job that waits. An array's number stands for all its elements."""
-    found, everything = Awaited([], [], {}), functools.cache(lookup.everything)
+    found = Awaited([], [], {})
 
     def elements(word: str) -> list[FoundJob]:
         if not (match := re.fullmatch(rf"([0-9]{{{NUMBER_DIGITS}}})(?:_([0-9]+))?", word)):
             return []
-        places = ((job, job.record.element) for job in everything() if job.record)
+        places = ((job, job.record.element) for job in lookup.past.in_array(match[1]) if job.record)
         return [
             job
             for job, element in places
-            if element and element.array == match[1] and not job.summary.retry_of
+            if element and not job.summary.retry_of
             if match[2] is None or element.index == int(match[2])
         ]
 
     for kind, word in parse_dependency(typed):
         if kind == "singleton":
-            found.after_any.extend(
-                job.id for job in everything() if job.summary.name == name and not job.is_over
-            )
+            found.after_any.extend(job.id for job in lookup.past.named(name) if not job.is_over)
         elif kind == "aftercorr":
             for job in elements(word) or [lookup.find_own(word)]:
                 if not (job.record and job.record.element):

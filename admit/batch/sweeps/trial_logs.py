@@ -91,7 +91,7 @@ class TrialLogs:
         """How to reach a host that the user's settings name, or a sweep's `--on` has."""
         if address := self._lookup.address_of(host, None):
             return address
-        parts = [job for job in self._lookup.everything() if job.record and job.record.sweep]
+        parts = self._lookup.look_again().parts()
         addresses = (self._lookup.address_of(host, job) for job in reversed(parts))
         return next(filter(None, addresses), None)
 
