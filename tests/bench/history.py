@@ -18,7 +18,7 @@ from support.redis_server import RedisServer
 from support.submitting import runners
 
 SIZES, QUEUED, ROUNDS = (10_000, 100_000), 1000, 9
-TRAIN = sys.executable, "-S", "train.py"
+TRAIN = sys.executable, "train.py"
 
 
 class User:

@@ -18,8 +18,9 @@ from admit.model.runner_notice import RunnerNotice
 from admit.planner.explanation import with_advice
 from admit.util.moments import format_moment
 
-_MOST_LOOKED_AT = 100
-"""A listing looks at the files of no more queued jobs than this."""
+_MOST_LOOKED_AT, _MOST_IN_VAIN = 100, 10
+"""A listing looks at the files of no more queued jobs than the first. It stops sooner if as many
+as the second, one after another, are not held."""
 
 
 class Reasons:
@@ -29,7 +30,7 @@ class Reasons:
         self._lookup, self._machine = lookup, lookup.machine
         self.known = {job.id: job for job in known}
         """The jobs that have been read so far."""
-        self._files_looked_at = 0
+        self._files_looked_at = self._in_vain = 0
 
     def of(self, job: FoundJob) -> str | None:
         if job.is_over:
@@ -71,7 +72,8 @@ class Reasons:
             return None
         known, after = self.known, job.record.after
         unknown = {d.id: d.hosts for d in after if d.id not in known}
-        known |= self._lookup.read(unknown, tolerate_outage=True)
+        if unknown:
+            known |= self._lookup.read(unknown, tolerate_outage=True)
         if left := [d.id for d in after if not (d.id in known and known[d.id].is_over)]:
             return f"after {some_of(list(map(as_shown, left)))}"
         if job.record.begin_at and job.record.begin_at > time.time():
@@ -92,13 +94,15 @@ class Reasons:
         if not (record and record.may_be_held and self._lookup.is_only_here(job)):
             return None
         self._files_looked_at += 1
-        if self._files_looked_at > _MOST_LOOKED_AT:
+        if self._files_looked_at > _MOST_LOOKED_AT or self._in_vain >= _MOST_IN_VAIN:
             return None
         from admit.batch.records.holds import why_held
 
         earlier = (self.known[d.id].attempt for d in record.after)
         written = [name for a in (job.attempt, *earlier) if a for name in a.passes_on]
-        return why_held(self._machine.settings, record, self._lookup.folder.input(job.id), written)
+        why = why_held(self._machine.settings, record, self._lookup.folder.input(job.id), written)
+        self._in_vain = 0 if why else self._in_vain + 1
+        return why
 
     @functools.cached_property
     def waiters(self) -> list[Claim]:

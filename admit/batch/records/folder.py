@@ -22,7 +22,7 @@ import itertools
 import os
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -141,6 +141,13 @@ class JobFolder:
     def record(self, job_id: str) -> JobRecord | None:
         return next(filter(None, (spool.record(job_id) for spool in self.spools)), None)
 
+    def records_of(self, job_ids: Collection[str]) -> dict[str, JobRecord]:
+        found: dict[str, JobRecord] = {}
+        for spool in self.spools:
+            if left := [job_id for job_id in job_ids if job_id not in found]:
+                found |= spool.records_of(left)
+        return found
+
     def input(self, job_id: str) -> JobInput | None:
         return next(filter(None, (spool.input(job_id) for spool in self.spools)), None)
 
@@ -151,18 +158,11 @@ class JobFolder:
         return f"{self.path}/logs/{job_id}.json"
 
     def latest_attempt(self, job_id: str) -> Attempt | None:
-        latest = None
+        return self.latest_attempts([job_id])[job_id]
+
+    def latest_attempts(self, job_ids: Iterable[str]) -> dict[str, Attempt | None]:
         with inside(self.attempts) as attempts:
-            for number in itertools.count(1):
-                if not (found := self._read_attempt(attempts, job_id, number)):
-                    break
-                latest = found
-            if latest and latest.state == RUNNING:
-                with contextlib.suppress(FileNotFoundError):
-                    life = os.stat(life_name(job_id, latest), dir_fd=attempts)
-                    return replace(latest, is_starting=not life.st_size)
-                return self._read_attempt(attempts, job_id, latest.number)  # it may just have ended
-        return latest
+            return {job_id: self._latest_attempt(attempts, job_id) for job_id in job_ids}
 
     def begin_attempt(self, job_id: str, attempt: Attempt) -> bool:
         """Create an attempt's file, durably. Returns False if someone else has."""
@@ -208,7 +208,7 @@ class JobFolder:
                 claims.open()
             for job_id in job_ids:
                 with writing(self.settings.lock_dir):
-                    self._passing_cancel(job_id).touch(0o600)
+                    Path(self._passing_cancel(job_id)).touch(0o600)
             return False
         return True
 
@@ -222,7 +222,7 @@ class JobFolder:
 
     def take_passing_cancels(self) -> list[str]:
         """The jobs here whose cancel is in the claim folder. It moves each here if it can."""
-        marks = self.settings.lock_dir.glob(self._passing_cancel("*").name)
+        marks = self.settings.lock_dir.glob(os.path.basename(self._passing_cancel("*")))
         named = (mark.name.partition(".")[0] for mark in marks)
         found = [job_id for job_id in named if self.is_cancelled(job_id) and self.record(job_id)]
         for job_id in found if found and self.ask_to_cancel(found) else ():
@@ -230,7 +230,7 @@ class JobFolder:
                 if spool.is_open(job_id):
                     spool.poke(job_id)
             with contextlib.suppress(OSError):
-                self._passing_cancel(job_id).unlink()
+                os.unlink(self._passing_cancel(job_id))
         return found
 
     def mark(self, job_id: str, mark: str, durably: bool = False) -> bool:
@@ -260,8 +260,21 @@ class JobFolder:
                 ):
                     os.unlink(path)
 
-    def _passing_cancel(self, job_id: str) -> Path:
-        return self.settings.lock_dir / f"{job_id}.{os.geteuid()}.cancelled"
+    def _passing_cancel(self, job_id: str) -> str:
+        return f"{self.settings.lock_dir}/{job_id}.{os.geteuid()}.cancelled"
+
+    def _latest_attempt(self, attempts: int, job_id: str) -> Attempt | None:
+        latest = None
+        for number in itertools.count(1):
+            if not (found := self._read_attempt(attempts, job_id, number)):
+                break
+            latest = found
+        if latest and latest.state == RUNNING:
+            with contextlib.suppress(FileNotFoundError):
+                life = os.stat(life_name(job_id, latest), dir_fd=attempts)
+                return replace(latest, is_starting=not life.st_size)
+            return self._read_attempt(attempts, job_id, latest.number)  # it may just have ended
+        return latest
 
     def _read_attempt(self, attempts: int, job_id: str, number: int) -> Attempt | None:
         for is_fresh in False, True:

@@ -16,7 +16,7 @@ from admit.machine.machine import Machine
 from admit.manage.cancel import claims_beginning, is_id_beginning, my_claims, only_one
 from admit.model import job as model
 from admit.model.claim import ID_PATTERN
-from admit.model.job import Listing, Summary
+from admit.model.job import Attempt, JobRecord, Listing, Summary
 from admit.util.portable_text import portable
 from admit.util.text import quoted
 from admit.util.users import current_user
@@ -119,8 +119,8 @@ class JobLookup:
     def _read_jobs(
         self, hosts: Mapping[str, Sequence[str]], tolerate_outage: bool
     ) -> dict[str, FoundJob]:
-        on_disk = {job_id: self._from_disk(job_id) for job_id in hosts}
-        found = {job_id: job for job_id, job in on_disk.items() if job}
+        found = self._from_disk(hosts)
+        on_disk = {job_id: found.get(job_id) for job_id in hosts}
         elsewhere = [i for i, job in on_disk.items() if not job or not self._is_told_by_disk(job)]
         if not elsewhere or not self.machine.has_redis:
             return found
@@ -240,15 +240,18 @@ class JobLookup:
         self._outages += 1
         self.machine.note_outage(outage, "only this host's jobs are known meanwhile")
 
-    def _from_disk(self, job_id: str) -> FoundJob | None:
-        if not (record := self.folder.record(job_id)):
-            return None
-        attempt, cancelled = self.folder.latest_attempt(job_id), self.folder.is_cancelled(job_id)
-        if not record.log:  # `state_dir` may have been moved
-            log = portable(self.folder.default_log(job_id))
+    def _from_disk(self, job_ids: Collection[str]) -> dict[str, FoundJob]:
+        stored = self.folder.records_of(job_ids)
+        attempts = self.folder.latest_attempts(stored) if stored else {}
+        return {i: self._as_found(stored[i], attempts[i]) for i in job_ids if i in stored}
+
+    def _as_found(self, record: JobRecord, attempt: Attempt | None) -> FoundJob:
+        log = None if record.log else portable(self.folder.default_log(record.id))
+        if log and any(o.log != log and self.is_here(o.host) for o in record.offers):
             offers = (replace(o, log=log) if self.is_here(o.host) else o for o in record.offers)
-            record = replace(record, offers=tuple(offers))
-        forced = cancelled and self.folder.has_mark(job_id, WRITTEN_OFF)
+            record = replace(record, offers=tuple(offers))  # `state_dir` has been moved
+        cancelled = self.folder.is_cancelled(record.id)
+        forced = cancelled and self.folder.has_mark(record.id, WRITTEN_OFF)
         return FoundJob(record.summary(attempt), record, None, bool(attempt), cancelled, (), forced)
 
     def _is_told_by_disk(self, job: FoundJob) -> bool:

@@ -13,6 +13,7 @@ Hosts that share `state_dir` each have their own spools, so none writes another'
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import re
@@ -29,7 +30,6 @@ from admit.util import clock, records
 from admit.util.files import (
     inside,
     is_locked,
-    open_in,
     sync_folder,
     write_all_private,
     write_private,
@@ -38,6 +38,7 @@ from admit.util.files import (
 
 OPEN, CLOSED, POKES = "open", "closed", "pokes"
 _TURN_STEP = 0.001
+_BUFFER_BYTES = 4096
 _ID = re.compile(ID_PATTERN)
 # These are read at submission, so jobs that differ only in them have one runner.
 _NOT_THE_RUNNERS = "max_used", "hosts", "on", "ssh", "remote_admit", "on_start", "on_end"
@@ -175,17 +176,22 @@ class Spool:
 
     def record(self, job_id: str) -> JobRecord | None:
         """A job's record, by the clock as it is now set. None if it is not here, or is damaged."""
-        job = records.from_text(JobRecord, self._line(job_id, 0))
-        if not job or job.id != job_id:
-            return None
-        if step := clock.step_since(job.clock):
-            begin_at = job.begin_at and job.begin_at + step * (job.begin_delay is not None)
-            queued_at = job.arrived_at + step
-            job = replace(job, queued_at=queued_at, begin_at=begin_at, clock=clock.setting())
-        return job
+        return self.records_of([job_id]).get(job_id)
+
+    def records_of(self, job_ids: Iterable[str]) -> dict[str, JobRecord]:
+        """The same for many jobs, by id."""
+        found, step_since = {}, functools.cache(clock.step_since)
+        with inside(self.path) as spool:
+            for job_id in job_ids:
+                job = records.from_text(JobRecord, _line(spool, job_id, 0))
+                if job and job.id == job_id:
+                    step = step_since(job.clock)
+                    found[job_id] = _after_step(job, step) if step else job
+        return found
 
     def input(self, job_id: str) -> JobInput | None:
-        return records.from_text(JobInput, self._line(job_id, 1))
+        with inside(self.path) as spool:
+            return records.from_text(JobInput, _line(spool, job_id, 1))
 
     def change(self, job: JobRecord) -> None:
         """Write a job's record again."""
@@ -237,14 +243,24 @@ class Spool:
         text = records.dumps(settings | {"limits": self._limits})
         write_private(self.path / "settings.json", text, in_place=True)
 
-    def _line(self, job_id: str, number: int) -> bytes | None:
-        with inside(self.path) as spool:
-            # A record only ever moves from the first folder to the second, so this can't miss it.
-            for part in (OPEN, CLOSED):
-                if file := open_in(spool, f"{part}/{job_id}"):
-                    with file:
-                        return [file.readline() for _ in range(number + 1)][number]
-        return None
+
+def _line(spool: int, job_id: str, number: int) -> bytes | None:
+    # A record only ever moves from the first folder to the second, so this can't miss it.
+    for part in (OPEN, CLOSED):
+        try:
+            descriptor = os.open(f"{part}/{job_id}", os.O_RDONLY, dir_fd=spool)
+        except FileNotFoundError:
+            continue
+        with open(descriptor, "rb", buffering=_BUFFER_BYTES) as file:
+            if number:
+                file.readline()
+            return file.readline()
+    return None
+
+
+def _after_step(job: JobRecord, step: float) -> JobRecord:
+    begin_at = job.begin_at and job.begin_at + step * (job.begin_delay is not None)
+    return replace(job, queued_at=job.arrived_at + step, begin_at=begin_at, clock=clock.setting())
 
 
 def _place_of(lock_dir: Path) -> str:
