@@ -16,7 +16,7 @@ from admit.model.runner_notice import SILENT_AFTER, RunnerNotice
 from admit.store.connection import Connection
 from admit.util import records
 
-_PAGE = 200
+_PAGE, _NEWS_PAGE = 200, 5000
 _FORGET_RUNNER_SECONDS = 30 * 86400
 _text = functools.partial(records.to_text, format=FORMAT)
 
@@ -94,11 +94,19 @@ class JobStore:
     def ids(self) -> list[str]:
         return list(self._redis.call("ZRANGE", self._news, 0, -1))
 
-    def changed_since(self, milliseconds: int) -> Changed:
-        epoch, now, total, oldest, text = self._redis.run("job_news", [self._news], milliseconds)
-        flat = json.loads(text) or []
-        times = dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
-        return Changed(epoch, int(now), total, float(oldest), times)
+    def changed_since(self, milliseconds: float) -> Changed:
+        """A job that changes between two pages moves to the last, so none is missed."""
+        times, epochs, most = dict[str, float](), list[str](), _NEWS_PAGE
+        while True:
+            reply = self._redis.run("job_news", [self._news], milliseconds, most)
+            epoch, now, total, oldest, text = reply
+            flat = json.loads(text) or []
+            times.update(zip(flat[::2], map(float, flat[1::2]), strict=True))
+            epochs.append(epoch)
+            if len(flat) < 2 * most:
+                return Changed(epochs[0], int(now), total, float(oldest), times)
+            most *= 2 if float(flat[-1]) == milliseconds else 1  # a whole page of one millisecond
+            milliseconds = float(flat[-1])
 
     def take(self, job_id: str, host: str, early: bool = False) -> Listing | None:
         """Try to make a job this host's, and return it as now listed.

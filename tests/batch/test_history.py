@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from admit.batch.commands.status import list_jobs
-from admit.batch.records import catalog, closings, spool
+from admit.batch.records import catalog, closings, past_jobs, spool
 from admit.batch.records.lookup import JobLookup, NoSuchJob
 from admit.batch.records.tidy import tidy_if_due, versions_in_use
 from admit.batch.runner.backlog import Backlog
@@ -177,6 +177,32 @@ def test_what_redis_gains_and_loses_without_news_is_noticed(make_history, redis)
     assert latest not in history.rows()
     redis.client.flushall()
     assert history.find("seed7") == history.seeds[7]
+
+
+def test_a_catalog_that_is_made_in_pages_goes_on_where_it_was_interrupted(
+    make_history, redis, monkeypatch
+):
+    history = make_history(redis)
+    far = history.copy([f"far{number}" for number in range(100)], on_disk=False)
+    redis.client.zadd(history.news, dict.fromkeys(far[:70], round(time.time() - DAY) * 1000))
+    history.catalog.unlink()
+    monkeypatch.setattr("admit.store.jobs._NEWS_PAGE", 30)
+    monkeypatch.setattr(past_jobs, "_PAGE", 50)
+    lookup = history.lookup
+    read = lookup.read
+
+    def read_until_interrupted(*terms, **options):
+        if len(history.reads) >= 200:
+            raise KeyboardInterrupt
+        return read(*terms, **options)
+
+    monkeypatch.setattr(lookup, "read", read_until_interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        lookup.find("train")
+    assert history.lookup.unfinished() == []
+    assert len(history.reads) == 101
+    assert history.rows() == {history.model, *history.trains, *history.seeds, *far}
+    assert history.find("far3") == far[3]
 
 
 def test_a_catalog_that_is_damaged_locked_or_unreadable_costs_only_time(make_history, monkeypatch):

@@ -17,7 +17,7 @@ from support.project import Project
 from support.redis_server import RedisServer
 from support.submitting import runners
 
-SIZES, QUEUED, ROUNDS = (10_000, 100_000), 1000, 9
+SIZES, QUEUED, ROUNDS = (10_000, 100_000), 1000, 7
 TRAIN = sys.executable, "train.py"
 
 

@@ -194,7 +194,9 @@ class Catalog:
                 if not self._path.exists():
                     append_privately(self._path).close()
             address = f"{self._path.absolute().as_uri()}?mode=rw"
-            database = sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)
+            database = sqlite3.connect(
+                address, timeout=_LOCK_SECONDS, isolation_level=None, uri=True
+            )
             with contextlib.closing(database):
                 database.execute("BEGIN IMMEDIATE" if to_write else "BEGIN")
                 if self.edition not in (0, _edition_of(database)):

@@ -161,7 +161,7 @@ class JobLookup:
         sources = Sources(self.folder, store, is_thorough=at_every_record)
         if sources.outage:
             self._note_outage(sources.outage)
-        self._past = PastJobs(sources, read)
+        self._past = PastJobs(sources, read, self.machine.say)
         return self._past
 
     def unfinished(self) -> list[FoundJob]:

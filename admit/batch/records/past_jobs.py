@@ -16,7 +16,7 @@ from admit.batch.records.sources import Sources
 
 Read = Callable[[Collection[str]], tuple[dict[str, FoundJob], bool]]
 """Gives those of some jobs that can be found, and whether an outage may have hidden others."""
-_PAGE = 1000
+_PAGE, _SLOW_TO_READ = 5000, 20_000
 _NEWEST_FIRST = "submitted_at DESC, id DESC"
 
 
@@ -32,9 +32,9 @@ class Horizon(NamedTuple):
 class PastJobs:
     """The user's jobs as they were when this was made. As a rule a list has the oldest first."""
 
-    def __init__(self, sources: Sources, read: Read) -> None:
+    def __init__(self, sources: Sources, read: Read, say: Callable[[str], None]) -> None:
         self._sources, self._read_afresh, self._made_at = sources, read, time.time()
-        self._is_redis_down = bool(sources.outage)
+        self._say, self._is_redis_down = say, bool(sources.outage)
         self._found: dict[str, FoundJob | None] = {}
         self._catalog: Catalog | None = None
         self._loose: set[str] = set()
@@ -146,23 +146,24 @@ class PastJobs:
         if catalog is not self._catalog:
             ids = sources.changed_ids.union(catalog.ids("SELECT id FROM jobs WHERE is_loose"))
             self._read_to_settle = ids - sources.open_ids
-            settled, missing = self._sort_out(sorted(self._read_to_settle))
-            if sources.save(settled, missing):
-                ids -= missing.union(entry.id for entry in settled)
+            ordered = sorted(self._read_to_settle)
+            for start in range(0, len(ordered) or 1, _PAGE):  # so that a Ctrl-C loses little
+                saved = self._save(ordered[start : start + _PAGE])
+                ids -= saved
+                if start:  # all of a long history would take hundreds of MB
+                    self._found = {i: job for i, job in self._found.items() if i not in saved}
+                elif saved and len(ordered) > _SLOW_TO_READ:
+                    self._say(f"indexing {len(ordered):,} jobs, which is needed only once")
             self._catalog, self._loose, self._loose_by_name = catalog, ids | sources.open_ids, None
         return catalog
 
-    def _sort_out(self, job_ids: list[str]) -> tuple[list[Entry], set[str]]:
-        """The entries of those jobs that are settled, and the ids that are no job's."""
-        settled, missing = list[Entry](), set[str]()
-        for start in range(0, len(job_ids), _PAGE):
-            jobs = self._read(page := job_ids[start : start + _PAGE])
-            settled += (entries := [_entry_of(job) for job in jobs if _is_settled(job)])
-            missing |= set(page).difference(job.id for job in jobs)
-            if start:  # a long history would take hundreds of MB, which a runner never gives back
-                for entry in entries:
-                    del self._found[entry.id]
-        return settled, set() if self._is_redis_down else missing
+    def _save(self, job_ids: list[str]) -> set[str]:
+        """Read some jobs, and return those for which the catalog can answer from now on."""
+        jobs = self._read(job_ids)
+        settled = [_entry_of(job) for job in jobs if _is_settled(job)]
+        missing = set() if self._is_redis_down else set(job_ids).difference(j.id for j in jobs)
+        is_saved = self._sources.save(settled, missing)
+        return missing.union(entry.id for entry in settled) if is_saved else set()
 
     def _with_the_loose(self, job_ids: Iterable[str]) -> list[FoundJob]:
         return self._read(self._loose.union(job_ids))

@@ -36,6 +36,7 @@ class Sources:
         self.outage: StoreDown | None = None
         self.catalog = Catalog(catalog_path(folder))
         self._unsaved: dict[str, Difference] = {}
+        self._has_failed_to_save = False
         self._most_read = 0
         """The most ids that it has had to read from one source."""
         try:
@@ -62,11 +63,13 @@ class Sources:
         """Bring the catalog up to date, if that is worth while and can be done now."""
         is_worth_it = max(self._most_read, len(settled) + len(missing)) >= WORTH_SAVING
         is_worth_it |= bool(even_few and self.catalog.edition)
+        if not is_worth_it or self._has_failed_to_save:  # each try may wait for a lock
+            return False
+        self._has_failed_to_save = True
         with contextlib.suppress(Unusable):
-            if is_worth_it and self.catalog.save(self._unsaved, settled, missing):
-                self._unsaved, self._most_read = {}, 0
-                return True
-        return False
+            if self.catalog.save(self._unsaved, settled, missing):
+                self._unsaved, self._most_read, self._has_failed_to_save = {}, 0, False
+        return not self._has_failed_to_save
 
     def has_record_between(self, least: str, beyond: str) -> bool:
         """Whether this disk may have a job whose id is from `least` on, and before `beyond`."""
@@ -119,8 +122,8 @@ class Sources:
         if int(time) and (news.epoch, news.total) != (epoch, expected):
             news, known = store.changed_since(0), self.catalog.members(REDIS)
             went = known.keys() - news.times.keys()
-            self._most_read = max(self._most_read, len(known))
+            self._most_read, expected = max(self._most_read, len(known)), len(news.times)
         self._most_read = max(self._most_read, len(news.times), len(went))
         # A job may change again in the very millisecond in which it was read.
         came = {i: at for i, at in news.times.items() if at != known.get(i) or at == int(time)}
-        return Difference(f"{news.epoch} {news.now} {news.total}", came, went)
+        return Difference(f"{news.epoch} {news.now} {expected}", came, went)
