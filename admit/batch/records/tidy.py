@@ -54,11 +54,8 @@ def _tidy(lookup: JobLookup, spool: Spool, now: float, is_thorough: bool) -> Non
     from admit.batch.records.sources import Sources
 
     folder = lookup.folder
-    for path in (
-        spool.path,
-        spool.path / OPEN,
-        *[spool.path / CLOSED, folder.attempts] * is_thorough,
-    ):
+    large = (spool.path / CLOSED, folder.attempts) if is_thorough else ()
+    for path in spool.path, spool.path / OPEN, *large:
         _delete_drafts(path, now)
     sources = Sources(folder, is_thorough=is_thorough)
     sources.save()
@@ -67,9 +64,7 @@ def _tidy(lookup: JobLookup, spool: Spool, now: float, is_thorough: bool) -> Non
     if deleted:
         Sources(folder).save(even_few=True)
     if deleted or is_thorough:
-        gone = {
-            i for i in deleted if not folder.record(i)
-        }  # a host that shares the disk may have it
+        gone = deleted - folder.records_of(deleted).keys()  # a host that shares the disk has those
         folder.delete_attempts(gone, offers_before=now - KEEP_RECORD_SECONDS)
         delete_unused_catalogs(folder)
 
