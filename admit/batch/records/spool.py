@@ -3,6 +3,7 @@
     settings.json   the host, the variables that configure the runner, and the limits that it needs
     open/ID         a job that the runner has yet to finish with: its record and input, a line each
     closed/ID       one that has ended, or was only sent from here
+    closings        what has lately come into `closed`, or gone: see `closings.py`
     pokes/ID        empty: something has changed, so the runner should look at that job again
     turn            the `turn` of the latest job
     runner.alive    locked by the runner, and names its claim folder, which a container may lack
@@ -12,13 +13,15 @@ Hosts that share `state_dir` each have their own spools, so none writes another'
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from admit.batch.records.closings import CAME, WENT, Closings, stamp_of
 from admit.batch.records.conditions import FATAL, present_conditions, what_a_runner_needs
 from admit.model.claim import ID_PATTERN
 from admit.model.job import FORMAT, JobInput, JobRecord, Limit
@@ -27,7 +30,6 @@ from admit.util import clock, records
 from admit.util.files import (
     inside,
     is_locked,
-    open_in,
     sync_folder,
     write_all_private,
     write_private,
@@ -36,6 +38,7 @@ from admit.util.files import (
 
 OPEN, CLOSED, POKES = "open", "closed", "pokes"
 _TURN_STEP = 0.001
+_BUFFER_BYTES = 4096
 _ID = re.compile(ID_PATTERN)
 # These are read at submission, so jobs that differ only in them have one runner.
 _NOT_THE_RUNNERS = "max_used", "hosts", "on", "ssh", "remote_admit", "on_start", "on_end"
@@ -80,6 +83,10 @@ class Spool:
             return Spool(path, stored["host"], variables, stored.get("limits", {}))
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             return None
+
+    @property
+    def closings(self) -> Closings:
+        return Closings(self.path / CLOSED)
 
     @property
     def runs_on(self) -> str:
@@ -160,36 +167,45 @@ class Spool:
             return bool(os.stat(f"{OPEN}/{job_id}", dir_fd=spool))
         return False
 
-    def write(self, part: str, jobs: Iterable[JobRecord], job_input: JobInput | None) -> None:
+    def write(self, part: str, jobs: Sequence[JobRecord], job_input: JobInput | None) -> None:
         """Write the records of jobs that have one input. If the disk fills up, none is there."""
         given = f"{records.to_text(job_input)}\n" if job_input else ""
         texts = ((job.id, f"{records.to_text(job, format=FORMAT)}\n{given}") for job in jobs)
-        write_all_private(self.path / part, ((name, text.encode()) for name, text in texts))
+        with self._noted(part, CAME, (job.id for job in jobs)):
+            write_all_private(self.path / part, ((name, text.encode()) for name, text in texts))
 
     def record(self, job_id: str) -> JobRecord | None:
         """A job's record, by the clock as it is now set. None if it is not here, or is damaged."""
-        job = records.from_text(JobRecord, self._line(job_id, 0))
-        if not job or job.id != job_id:
-            return None
-        if step := clock.step_since(job.clock):
-            begin_at = job.begin_at and job.begin_at + step * (job.begin_delay is not None)
-            queued_at = job.arrived_at + step
-            job = replace(job, queued_at=queued_at, begin_at=begin_at, clock=clock.setting())
-        return job
+        return self.records_of([job_id]).get(job_id)
+
+    def records_of(self, job_ids: Iterable[str]) -> dict[str, JobRecord]:
+        """The same for many jobs, by id."""
+        found, step_since = {}, functools.cache(clock.step_since)
+        with inside(self.path) as spool:
+            for job_id in job_ids:
+                job = records.from_text(JobRecord, _line(spool, job_id, 0))
+                if job and job.id == job_id:
+                    step = step_since(job.clock)
+                    found[job_id] = _after_step(job, step) if step else job
+        return found
 
     def input(self, job_id: str) -> JobInput | None:
-        return records.from_text(JobInput, self._line(job_id, 1))
+        with inside(self.path) as spool:
+            return records.from_text(JobInput, _line(spool, job_id, 1))
 
     def change(self, job: JobRecord) -> None:
         """Write a job's record again."""
         self.write(OPEN if self.is_open(job.id) else CLOSED, [job], self.input(job.id))
 
     def close(self, job_id: str) -> None:
+        before = stamp_of(self.path / CLOSED)
         with inside(self.path) as spool, contextlib.suppress(FileNotFoundError):
             os.rename(f"{OPEN}/{job_id}", f"{CLOSED}/{job_id}", src_dir_fd=spool, dst_dir_fd=spool)
+            self.closings.note(before, stamp_of(self.path / CLOSED), CAME, [job_id])
 
     def delete(self, part: str, job_id: str) -> None:
-        (self.path / part / job_id).unlink(missing_ok=True)
+        with self._noted(part, WENT, [job_id]):
+            (self.path / part / job_id).unlink(missing_ok=True)
 
     def poke(self, job_id: str) -> None:
         """Have the runner look at a job again. If this fails, it does so within a minute."""
@@ -202,6 +218,21 @@ class Spool:
                 self.delete(POKES, job_id)
         return poked
 
+    @contextlib.contextmanager
+    def _noted(self, part: str, sign: str, job_ids: Iterable[str]) -> Iterator[None]:
+        """Note in `closings` what the block does, unless a runner may have closed a job meanwhile.
+
+        The line would then pass for the whole change, and an earlier release's runner writes none.
+        """
+        if part != CLOSED:
+            yield
+            return
+        of_open, before = stamp_of(self.path / OPEN), stamp_of(self.path / CLOSED)
+        yield
+        after = stamp_of(self.path / CLOSED)
+        if stamp_of(self.path / OPEN) == of_open:
+            self.closings.note(before, after, sign, job_ids)
+
     def _runners_place(self) -> str | None:
         with contextlib.suppress(OSError), (self.path / "runner.alive").open("r+b") as file:
             return file.read().decode().strip() if is_locked(file.fileno()) else None
@@ -212,14 +243,24 @@ class Spool:
         text = records.dumps(settings | {"limits": self._limits})
         write_private(self.path / "settings.json", text, in_place=True)
 
-    def _line(self, job_id: str, number: int) -> bytes | None:
-        with inside(self.path) as spool:
-            # A record only ever moves from the first folder to the second, so this can't miss it.
-            for part in (OPEN, CLOSED):
-                if file := open_in(spool, f"{part}/{job_id}"):
-                    with file:
-                        return [file.readline() for _ in range(number + 1)][number]
-        return None
+
+def _line(spool: int, job_id: str, number: int) -> bytes | None:
+    # A record only ever moves from the first folder to the second, so this can't miss it.
+    for part in (OPEN, CLOSED):
+        try:
+            descriptor = os.open(f"{part}/{job_id}", os.O_RDONLY, dir_fd=spool)
+        except FileNotFoundError:
+            continue
+        with open(descriptor, "rb", buffering=_BUFFER_BYTES) as file:
+            if number:
+                file.readline()
+            return file.readline()
+    return None
+
+
+def _after_step(job: JobRecord, step: float) -> JobRecord:
+    begin_at = job.begin_at and job.begin_at + step * (job.begin_delay is not None)
+    return replace(job, queued_at=job.arrived_at + step, begin_at=begin_at, clock=clock.setting())
 
 
 def _place_of(lock_dir: Path) -> str:
