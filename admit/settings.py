@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from admit.errors import BadRequest, ConfigError
 from admit.util.files import read_toml
+from admit.util.frozen import Frozen
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import Say, quoted
 from admit.util.units import Size, parse_size
@@ -28,8 +29,7 @@ def user_config() -> Path:
     return _xdg_folder("XDG_CONFIG_HOME", "~/.config") / "config.toml"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Frozen):
     """What one process is configured with; docs/jobs/reference.md describes each setting."""
 
     redis_url: str | None = field(default=None, repr=False)  # it may hold a password

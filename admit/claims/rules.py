@@ -7,7 +7,7 @@ in the claim folder, which containers share, and in the lasting folder, which ou
 import contextlib
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from admit.claims import notices
 from admit.claims.folder import ClaimFolder
@@ -15,6 +15,7 @@ from admit.claims.standings import own_key
 from admit.model.policy import Policy
 from admit.settings import Settings
 from admit.util.files import make_shared_folder
+from admit.util.frozen import Frozen
 from admit.util.records import observed
 
 _KIND = "rules"
@@ -24,8 +25,7 @@ _CONFIRMED_EVERY = 86400.0
 _READ_EVERY = 2.0
 
 
-@dataclass(frozen=True)
-class PoolRules:
+class PoolRules(Frozen):
     """The field names are JSON keys."""
 
     id: str = ""

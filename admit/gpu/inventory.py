@@ -6,7 +6,6 @@ check reads a granted card in full.
 
 import contextlib
 import os
-from dataclasses import dataclass
 from urllib.parse import quote
 
 from admit.errors import ConfigError
@@ -15,10 +14,10 @@ from admit.settings import Settings
 from admit.util import records
 from admit.util.clock import boot_id
 from admit.util.files import read_small_text, write_private
+from admit.util.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Inventory:
+class Inventory(Frozen):
     boot: str = ""
     devices: tuple[Device, ...] = ()
     """The healthy ones, with no readings."""

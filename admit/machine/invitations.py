@@ -8,7 +8,7 @@ can change that user's password for the pool, and nothing else.
 import contextlib
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from admit.claims import claim_file
 from admit.errors import AdmitError, ConfigError
@@ -16,6 +16,7 @@ from admit.model.claim import ID_PATTERN
 from admit.settings import PARSERS, Settings, settings_in, user_config
 from admit.store.url import RedisUrl, digest_of, parse_url
 from admit.util import records
+from admit.util.frozen import Frozen
 from admit.util.text import Say, quoted, say_nothing
 from admit.util.users import user_name
 
@@ -30,8 +31,7 @@ _OPTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Invitation:
+class Invitation(Frozen):
     redis_url: str = field(repr=False)
     namespace: str = "default"
     hosts: tuple[str, ...] = ()

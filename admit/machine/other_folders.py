@@ -9,20 +9,19 @@ import math
 import os
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from admit.claims import notices
 from admit.claims.standings import own_key
 from admit.errors import StoreDown
 from admit.machine.machine import Machine
+from admit.util.frozen import Frozen
 from admit.util.records import observed
 
 _KIND = "contested"
 _KEPT_SECONDS = 7 * 86400
 
 
-@dataclass(frozen=True)
-class _Notice:
+class _Notice(Frozen):
     id: str
     devices: tuple[str, ...] = ()
     user: str = ""

@@ -8,7 +8,7 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
 from admit.claims import clock_steps
@@ -20,6 +20,7 @@ from admit.machine.machine import Machine
 from admit.machine.rules import in_force, with_use_here
 from admit.model.claim import Claim
 from admit.model.policy import Policy
+from admit.util.frozen import Frozen
 from admit.util.users import current_user, user_name
 
 if TYPE_CHECKING:
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
 _KEEP_PROOF_SECONDS = 86400
 
 
-@dataclass(frozen=True)
-class Reconciled:
+class Reconciled(Frozen):
     """Every live claim on some devices, from the folder and from Redis, and the pool's rules."""
 
     holders: list[Claim]

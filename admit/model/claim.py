@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from admit.model.request import Request
@@ -10,6 +10,7 @@ from admit.model.standing import Standing
 from admit.model.timings import HOLDER_TICK_SECONDS
 from admit.model.usage import Usage
 from admit.util import records
+from admit.util.frozen import Frozen
 from admit.util.records import GROUP, Record, observed
 
 ID_PATTERN = "[0-9a-f]{12}"
@@ -46,8 +47,7 @@ _PLAIN_REQUEST = Request()
 _SHORTEST_STAY = 2.0
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Frozen):
     """What a claim has only while it waits."""
 
     candidates: tuple[str, ...] = ()
@@ -92,8 +92,7 @@ class Wait:
         return self.count - 1 + self.more_trials
 
 
-@dataclass(frozen=True)
-class Processes:
+class Processes(Frozen):
     """The processes behind a claim."""
 
     pid: int | None = None
@@ -110,8 +109,7 @@ class Processes:
     """While the stand-in renews the claim, why the holder does not: `silent` or `orphaned`."""
 
 
-@dataclass(frozen=True)
-class Hardware:
+class Hardware(Frozen):
     """What a drain or a booking knows of its host's cards."""
 
     gpus: tuple[str, ...] = ()
@@ -124,8 +122,7 @@ class Hardware:
     """For a fault, the boot in which it happened."""
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Frozen):
     """Who waits for devices or holds them.
 
     It is stored as one flat JSON object, whose keys are its fields' names and its groups' fields'.

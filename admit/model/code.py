@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from admit.util.frozen import Frozen
 from admit.util.text import printable
 
 VERSION_PATTERN = "[0-9a-f]{16}"
@@ -15,8 +15,7 @@ lacks. Its attempts watched only that version's files."""
 MOST_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Frozen):
     """Which code some work has. Redis gets this, and never a file."""
 
     id: str
@@ -40,8 +39,7 @@ class Code:
         return f" but for {some_of(self.changed)}" if self.changed else ""
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Frozen):
     """A version of the code in the user's store, and where it belongs."""
 
     code: Code

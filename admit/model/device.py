@@ -1,10 +1,11 @@
 """One reading of a whole GPU or a MIG instance. What NVML could not tell is None, never zero."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from admit.model.faults import Fault
+from admit.util.frozen import Frozen
 from admit.util.records import observed
 from admit.util.units import MIB, Size
 
@@ -18,8 +19,7 @@ _HEALTH = "fault", "fault_kind", "fault_code"
 _USE = "memory_used", "system_memory_used", "utilization", "processes"
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Frozen):
     """A process that NVML lists on a device."""
 
     pid: int
@@ -39,8 +39,7 @@ class Process:
     """On a leased device, for a process of no claim: whether it has pids of its own."""
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Frozen):
     """A whole GPU or a MIG instance: what can be leased. Its field names are stored."""
 
     uuid: str

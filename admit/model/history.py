@@ -1,13 +1,11 @@
 """The entries of the pool's history: leases that have ended, and what people did."""
 
-from dataclasses import dataclass
-
 from admit.model.claim import Claim
 from admit.model.readings import Activity
+from admit.util.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class LeaseRecord:
+class LeaseRecord(Frozen):
     """A lease from its start to its end or, if it still runs, to now."""
 
     claim: Claim
@@ -16,8 +14,7 @@ class LeaseRecord:
     activity: Activity
 
 
-@dataclass(frozen=True)
-class AuditEvent:
+class AuditEvent(Frozen):
     """Something that a person did: a cancellation, a drain, or a change of policy."""
 
     time: float

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
+from admit.util.frozen import Frozen
 from admit.util.host_names import is_host
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import quoted
@@ -30,8 +31,7 @@ class QuotaKeeper(NamedTuple):
     """The identity of its claim folder."""
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Frozen):
     """The pool's rules as read at one moment, with the use that they are applied to."""
 
     values: Mapping[str, str] = field(default_factory=dict)

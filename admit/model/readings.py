@@ -1,14 +1,13 @@
 """What a host's exporter measures and publishes, and what Redis says of a claim."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from admit.model.claim import Claim
 from admit.model.device import Device
+from admit.util.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class LeaseObservation:
+class LeaseObservation(Frozen):
     """What the exporter sees of one lease on one of its devices."""
 
     claim: str
@@ -20,16 +19,14 @@ class LeaseObservation:
     """Whether that is long enough to be stale."""
 
 
-@dataclass(frozen=True)
-class KeptDevice:
+class KeptDevice(Frozen):
     """A free device's UUID, and the id of the waiter for which it is kept."""
 
     device: str
     claim: str
 
 
-@dataclass(frozen=True)
-class Stranger:
+class Stranger(Frozen):
     """A process on a device that belongs to none of its leases: outside use, or an intruder."""
 
     device: str
@@ -42,8 +39,7 @@ class Stranger:
     """The id of the lease, of other devices, that it was started under."""
 
 
-@dataclass(frozen=True)
-class Readings:
+class Readings(Frozen):
     """One host's devices and leases, as its exporter publishes them to Redis."""
 
     host: str
@@ -73,8 +69,7 @@ class Published(NamedTuple):
         return self.readings if self.readings and self.age <= self.readings.fresh_for else None
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(Frozen):
     """A lease's entry in the `activity` hash, which its release copies into the history."""
 
     active_gpu_seconds: float | None = None

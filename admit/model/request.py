@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from admit.errors import BadRequest
+from admit.util.frozen import Frozen
 from admit.util.parsing import named, one_of, parse_label, parse_limit
 from admit.util.text import choose_from, quoted
 from admit.util.units import Size, parse_duration, parse_ratio, parse_size
@@ -18,8 +19,7 @@ ID_FORMS = ("auto", "index", "uuid")
 DeviceList = str | int | Iterable[str | int]
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Frozen):
     """The options of `admit run`, checked. Sizes are in bytes, and times in seconds."""
 
     fewest: int | None = 1

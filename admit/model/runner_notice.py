@@ -1,15 +1,13 @@
 """What a runner of submitted jobs tells its host and the pool. The field names are JSON keys."""
 
-from dataclasses import dataclass
-
+from admit.util.frozen import Frozen
 from admit.util.records import observed
 
 SILENT_AFTER = 5.0
 """A runner shows that it is alive once a second, and is silent after this long."""
 
 
-@dataclass(frozen=True)
-class HeldJobs:
+class HeldJobs(Frozen):
     """Like jobs that may not begin yet. All but `count` is of the first of them."""
 
     job: str
@@ -28,8 +26,7 @@ class HeldJobs:
     """The sweep of which it is a part."""
 
 
-@dataclass(frozen=True)
-class RunnerNotice:
+class RunnerNotice(Frozen):
     """One runner's counts, for `admit status` and the exporter. It outlasts a killed runner."""
 
     id: str

@@ -1,14 +1,15 @@
 """What decides a user's place in a host's queue: recent use, and the rules that it is read by."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from admit.util.frozen import Frozen
 
 HALF_LIFE = PROMOTE_AFTER = 86400.0
 _SAME_WITHIN_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(Frozen):
     """One user's figures, as their own processes publish them. The field names are JSON keys.
 
     It carries its own rules, so that waiters who read different policies still find one order.

@@ -3,12 +3,13 @@
 import heapq
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
 from admit.model.code import Code
 from admit.model.usage import Usage
+from admit.util.frozen import Frozen
 from admit.util.text import quoted
 
 FORMAT = 1
@@ -27,8 +28,7 @@ Counts = dict[str, int]
 """Trials by state. All four states are always there."""
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Frozen):
     """What makes two runs the same sweep. Machines work together only if all of it agrees."""
 
     user: str
@@ -39,8 +39,7 @@ class Identity:
     """0 at first; after a restart, its time in milliseconds."""
 
 
-@dataclass(frozen=True)
-class Ticket:
+class Ticket(Frozen):
     """What a submitted sweep's hosts join it by. A later cancel or restart makes it void.
 
     Without it, a host that starts late, or after a reboot, would resume a cancelled sweep.
@@ -51,8 +50,7 @@ class Ticket:
     """In milliseconds, by the clock of the sweep's state."""
 
 
-@dataclass(frozen=True)
-class TrialAttempt:
+class TrialAttempt(Frozen):
     """One try at a trial. A trial's state is that of its latest attempt."""
 
     trial: int
@@ -81,8 +79,7 @@ class TrialAttempt:
         return replace(self, state=PENDING, failures=0)
 
 
-@dataclass(frozen=True)
-class TrialFailure:
+class TrialFailure(Frozen):
     """As much of a failed attempt as anyone in the pool is shown."""
 
     trial: int
@@ -97,15 +94,13 @@ def first_failures(attempts: Iterable[TrialAttempt]) -> tuple[TrialFailure, ...]
     return tuple(TrialFailure(a.trial, a.host, a.ending, a.exit_status, a.signal) for a in first)
 
 
-@dataclass(frozen=True)
-class GaveUp:
+class GaveUp(Frozen):
     """Why a host has taken no more of a sweep's trials: these failed at once, in a row."""
 
     failures: tuple[TrialFailure, ...]
 
 
-@dataclass(frozen=True)
-class ReportReply:
+class ReportReply(Frozen):
     """What a runner learns each time that it reports."""
 
     counts: Counts
@@ -120,8 +115,7 @@ class ReportReply:
     """The sweep's. A runner that has another gets no trial."""
 
 
-@dataclass(frozen=True)
-class KeptCode:
+class KeptCode(Frozen):
     """The code that a sweep has so far."""
 
     code: Code
@@ -132,8 +126,7 @@ class KeptCode:
     """Eight hex digits for each file, by which a host with no copy tells which files differ."""
 
 
-@dataclass(frozen=True)
-class CodeTerms:
+class CodeTerms(Frozen):
     """The code that a runner joins with."""
 
     code: Code
@@ -149,8 +142,7 @@ class OtherCode(AdmitError):
         super().__init__("another machine has just changed the sweep's code", "run this again")
 
 
-@dataclass(frozen=True)
-class SweepProgress:
+class SweepProgress(Frozen):
     """A sweep's counts. The last four fields are known only from Redis."""
 
     user: str

@@ -1,10 +1,9 @@
 """What a job, a trial or a lease has used. The field names are JSON keys, and None is unknown."""
 
-from dataclasses import dataclass
+from admit.util.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Frozen):
     gpu_memory_peak_bytes: int | None = None
     """On any one of its devices."""
     gpu_utilization_ratio: float | None = None

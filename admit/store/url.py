@@ -2,17 +2,17 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 from admit.errors import ConfigError
+from admit.util.frozen import Frozen
 
 SENTINEL = "redis+sentinel"
 _SCHEMES = ("redis", "rediss", "unix", SENTINEL)
 
 
-@dataclass(frozen=True)
-class RedisUrl:
+class RedisUrl(Frozen):
     text: str = field(repr=False)
     passwords: tuple[str, ...] = field(repr=False)
     address: str

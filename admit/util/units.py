@@ -5,10 +5,10 @@ is seconds, bytes or a ratio.
 """
 
 import re
-from dataclasses import dataclass
 from datetime import timedelta
 
 from admit.errors import BadRequest
+from admit.util.frozen import Frozen
 from admit.util.text import quoted
 
 MIB = 1 << 20
@@ -33,8 +33,7 @@ _SECONDS_IN = {
 }
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(Frozen):
     """So many bytes, or a fraction of whichever device it is applied to."""
 
     amount: float

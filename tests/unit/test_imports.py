@@ -22,9 +22,11 @@ PURE_MODULES = [
     "itertools",
     "json",
     "math",
+    "operator",
     "re",
     "types",
     "typing",
+    "typing_extensions",
     "zlib",
 ]
 IMPURE_NAMES = {"open", "print", "input", "eval", "exec", "__import__"}

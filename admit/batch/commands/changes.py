@@ -3,13 +3,14 @@
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from admit.errors import AdmitError, BadRequest
 from admit.model.job import JobRecord
 from admit.model.request import OPTIONS, Request, parse_request
 from admit.sweep.trials.line_checks import name_of_line
+from admit.util.frozen import Frozen
 from admit.util.job_names import default_name
 from admit.util.portable_text import native
 from admit.util.text import choose_from, quoted
@@ -21,8 +22,7 @@ _OF_ANY_TEXT = "name", "project"
 _USUAL = Request()
 
 
-@dataclass(frozen=True)
-class Changes:
+class Changes(Frozen):
     """The request options that were typed. Other hosts get this, so its fields are JSON keys."""
 
     options: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
@@ -25,6 +25,7 @@ from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
 from admit.util.files import current_folder, present_umask
+from admit.util.frozen import Frozen
 from admit.util.host_names import is_host
 from admit.util.ids import new_id
 from admit.util.moments import Begin
@@ -39,8 +40,7 @@ HERE, ANY = "here", "any"
 MAX_RETRIES = 1000
 
 
-@dataclass(frozen=True)
-class SubmitOptions:
+class SubmitOptions(Frozen):
     """What a submission has beside its request, as typed. Each list may have commas too."""
 
     needs_gpu: bool = True

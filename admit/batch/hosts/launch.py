@@ -13,7 +13,6 @@ import re
 import select
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import BinaryIO
@@ -31,6 +30,7 @@ from admit.errors import AdmitError, ConfigError, StateAway
 from admit.job.environment import afresh
 from admit.util import records
 from admit.util.files import append_privately
+from admit.util.frozen import Frozen
 from admit.util.programs import RUNNER, python_command
 from admit.util.spawning import detach
 from admit.util.text import Say
@@ -38,8 +38,7 @@ from admit.util.text import Say
 _READY_WITHIN = 10.0
 
 
-@dataclass(frozen=True)
-class Install:
+class Install(Frozen):
     """A version of admit, the files that it was started from, and the spool that it serves."""
 
     version: str = "0"

@@ -1,0 +1,74 @@
+"""A subclass of Frozen behaves as the frozen dataclass with the same fields does."""
+
+import copy
+import dataclasses
+import pickle
+from dataclasses import dataclass, field
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from admit.util.frozen import Frozen
+
+
+class Quick(Frozen):
+    name: str
+    count: int = 1
+    tags: tuple = field(default_factory=tuple)
+    password: str = field(default="secret", repr=False)
+    seen: float = field(default=0.0, compare=False)
+
+    def __post_init__(self):
+        if self.count == 3:
+            raise ValueError("not three")
+
+
+@dataclass(frozen=True)
+class Standard:
+    name: str
+    count: int = 1
+    tags: tuple = field(default_factory=tuple)
+    password: str = field(default="secret", repr=False)
+    seen: float = field(default=0.0, compare=False)
+
+    __post_init__ = Quick.__post_init__
+
+
+VALUES = st.integers(0, 3)
+NAMES = st.sampled_from([*Standard.__dataclass_fields__, "self", "unknown"])
+CALLS = st.tuples(st.lists(VALUES, max_size=6), st.dictionaries(NAMES, VALUES, max_size=3))
+
+
+def outcome(kind, calls):
+    try:
+        one, other = (kind(*ordered, **named) for ordered, named in calls)
+    except (TypeError, ValueError) as error:
+        return type(error)
+    changed = dataclasses.replace(one, name=other.name)
+    shown = repr(one).removeprefix(kind.__name__)
+    return list(vars(one).items()), shown, one == other, len({one, other}), changed == one
+
+
+@given(CALLS, CALLS)
+def test_any_two_calls_end_alike(one, other):
+    for calls in (one, other), (one, one):
+        assert outcome(Quick, calls) == outcome(Standard, calls)
+
+
+def test_only_the_compared_fields_and_the_class_tell_two_apart():
+    class Namesake(Quick):
+        pass
+
+    assert len({Quick("a", seen=1), Quick("a", seen=2)}) == 1
+    assert Quick("a") not in (Quick("a", password="other"), Namesake("a"), Standard("a"), None)
+    assert repr(Quick("a")) == "Quick(name='a', count=1, tags=(), seen=0.0)"
+
+
+def test_it_never_changes_and_can_be_copied():
+    data = Quick("a")
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        data.count = 2
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        del data.name
+    assert data == copy.deepcopy(data) == pickle.loads(pickle.dumps(data)) == Quick("a")
