@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.shell_completion import CompletionItem
 
 from admit.cli.help import RequestCommand
 from admit.errors import AdmitError, BadRequest
@@ -13,6 +12,8 @@ from admit.util.speech import say
 from admit.util.text import say_nothing
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from admit.batch.commands.changes import Changes
     from admit.machine.machine import Machine
     from admit.model.request import Request
@@ -131,7 +132,9 @@ def open_machine(quiet: bool = False) -> "Machine":
     return Machine(load_settings(tell, **flags), tell)
 
 
-def complete_id(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_id(context: click.Context, _: click.Parameter, typed: str) -> "list[CompletionItem]":
+    from click.shell_completion import CompletionItem
+
     from admit.machine.machine import Machine
     from admit.manage.cancel import local_claims
     from admit.settings import load_settings

@@ -2,14 +2,15 @@
 
 import errno
 import os
-import shutil
-import subprocess
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from admit.errors import CommandError, Shortage
 from admit.util.spawning import spawn
 from admit.util.text import quoted
+
+if TYPE_CHECKING:
+    import subprocess
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
@@ -53,8 +54,8 @@ class Command:
 
 def find_programs(names: Iterable[str], environment: Mapping[str, str]) -> tuple[str, ...]:
     """Where a shell finds those of these programs that it looks for in PATH."""
-    search_path = os.pathsep.join(os.get_exec_path(environment))
-    paths = (shutil.which(name, path=search_path) for name in names if "/" not in name)
+    folders = os.get_exec_path(environment)
+    paths = (_first_program(_paths_for(name, folders)) for name in names if "/" not in name)
     return tuple(dict.fromkeys(path for path in paths if path and os.path.isabs(path)))
 
 
@@ -86,12 +87,20 @@ def original_environment() -> dict[str, str]:
     return environment
 
 
-def _find(name: str, search_path: Sequence[str], start: str) -> str:
+def _paths_for(name: str, search_path: Sequence[str], start: str = "") -> Iterator[str]:
+    """What is there of that name, in the order in which a shell tries it."""
     folders = [""] if "/" in name else [folder or "." for folder in search_path]
-    present = list(filter(os.path.exists, (os.path.join(start, f, name) for f in folders)))
-    for path in present:
-        if os.access(path, os.X_OK) and not os.path.isdir(path):
-            return path
+    return filter(os.path.exists, (os.path.join(start, folder, name) for folder in folders))
+
+
+def _first_program(paths: Iterable[str]) -> str | None:
+    return next((p for p in paths if os.access(p, os.X_OK) and not os.path.isdir(p)), None)
+
+
+def _find(name: str, search_path: Sequence[str], start: str) -> str:
+    present = list(_paths_for(name, search_path, start))
+    if found := _first_program(present):
+        return found
     if files := [path for path in present if not os.path.isdir(path)]:
         raise CommandError(
             f"{quoted(files[0])} is not executable", "chmod +x it, or name its interpreter"

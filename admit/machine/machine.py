@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from admit.claims.folder import ClaimFolder
 from admit.claims.rules import RememberedRules
 from admit.errors import ConfigError, StoreError
-from admit.gpu.helper_process import HelperProcess
-from admit.gpu.probe import Probe
 from admit.model.device import identified_gpus
 from admit.model.policy import STORED_FORM, Policy
 from admit.settings import Settings, load_settings
 from admit.util.text import Say, say_nothing
 
 if TYPE_CHECKING:
+    from admit.gpu.helper_process import HelperProcess
+    from admit.gpu.probe import Probe
     from admit.store.connection import Connection
     from admit.store.host_drains import HostDrains
     from admit.store.leases import Leases
@@ -41,8 +41,6 @@ class Machine:
         self._keep_helper = keep_helper
         self.settings = settings
         self.say = say
-        self.helper = HelperProcess(settings)
-        self.probe = Probe(self.helper, settings)
         self.gpus: Callable[[], tuple[str, ...]] = lambda: identified_gpus(self.probe.devices)
         """This host's cards, where they are known. The exporter has its own source for them."""
         self.is_guest = False
@@ -59,12 +57,29 @@ class Machine:
         self.close()
 
     def close(self) -> None:
-        self.helper.close()
-        self.helper.reap()
+        self.end_helper()
         if "folder" in vars(self):
             self.folder.close()
         if "connection" in vars(self):
             self.connection.close()
+
+    @functools.cached_property
+    def helper(self) -> "HelperProcess":
+        from admit.gpu.helper_process import HelperProcess
+
+        return HelperProcess(self.settings)
+
+    @functools.cached_property
+    def probe(self) -> "Probe":
+        from admit.gpu.probe import Probe
+
+        return Probe(self.helper, self.settings)
+
+    def end_helper(self) -> None:
+        """Kill the NVML helper, if there is one, and wait for it."""
+        if "helper" in vars(self):
+            self.helper.close()
+            self.helper.reap()
 
     def keep_helper_ready(self, user: object) -> None:
         """Keep the NVML helper running for one of this process's waits, until it says otherwise."""

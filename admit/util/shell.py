@@ -7,8 +7,6 @@ import functools
 import itertools
 import re
 import shlex
-import shutil
-import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -103,6 +101,8 @@ def ignores_its_background(commands: Sequence[SimpleCommand]) -> bool:
 
 @functools.cache
 def usual_shell() -> str:
+    import shutil
+
     return shutil.which("bash") or "/bin/sh"
 
 
@@ -110,6 +110,8 @@ def is_whole(line: str) -> bool:
     """Whether the shell can parse a line alone. It is asked once for all lines of one shape."""
     shape = tuple(re.findall(_SYNTAX, re.sub(_PLAIN_QUOTES, "_", line)))
     if shape and shape not in _whole_shapes:
+        import subprocess
+
         words = [usual_shell().encode(), b"-n", b"-c", b"--", line.encode()]
         parsed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
         if parsed.returncode or b"here-document" in parsed.stderr:

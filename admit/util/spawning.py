@@ -6,14 +6,15 @@ each such start is over, which takes about a millisecond.
 """
 
 import os
-import subprocess
 import threading
 from collections.abc import Sequence
-from subprocess import PIPE
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from admit.errors import AdmitError
 from admit.util.files import os_error_as
+
+if TYPE_CHECKING:  # it is slow to load, and a plain `admit submit` starts no process
+    import subprocess
 
 
 class _Starts:
@@ -43,6 +44,8 @@ def spawn(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     try:
         with _starts.changed:
             _starts.threads.add(threading.get_ident())
+        import subprocess
+
         return subprocess.Popen(words, **options)
     finally:
         with _starts.changed:
@@ -52,18 +55,22 @@ def spawn(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
 
 def detach(words: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """Start a process that outlives this one, and holds neither its terminal nor its folder."""
+    import subprocess
+
     nothing = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     return spawn(words, start_new_session=True, **{"cwd": "/", **nothing, **options})
 
 
 def answer_of(*words: str, seconds: float) -> str:
     """What a program prints. If it is missing, fails or takes longer, the AdmitError says which."""
+    from subprocess import DEVNULL, PIPE, TimeoutExpired
+
     with os_error_as(AdmitError, f"can't run {words[0]}"):
-        process = spawn(words, stdin=subprocess.DEVNULL, stdout=PIPE, stderr=PIPE)
+        process = spawn(words, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     with process:
         try:
             out, err = (b.decode(errors="replace") for b in process.communicate(timeout=seconds))
-        except subprocess.TimeoutExpired:
+        except TimeoutExpired:
             process.kill()
             raise AdmitError(f"{words[0]} does not answer") from None
     if process.returncode:

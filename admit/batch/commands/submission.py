@@ -13,7 +13,6 @@ from admit.batch.commands.pinning import pinned, script_on_input
 from admit.batch.hosts.intake import Announce, Intake, check_folder
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import as_pattern
-from admit.batch.records.lookup import JobLookup
 from admit.batch.slurm.script import script_of
 from admit.errors import AdmitError, BadRequest, ConfigError
 from admit.job.command import original_environment
@@ -150,6 +149,7 @@ def destination(
 
 def host_of_reservation(machine: Machine, reservation: Claim, on: Sequence[str]) -> tuple[str, ...]:
     """Where a job in a reservation goes, whatever the setting `on` says. Empty for this host."""
+    from admit.batch.records.lookup import JobLookup
     from admit.manage.reservations import is_here
 
     typed = hosts_meant(machine.settings, on) if on else ()
@@ -232,8 +232,7 @@ def sender(
         from admit.batch.hosts.offers import offer
     else:
         intake = Intake(machine, jobs, environment, stdin)
-    machine.helper.close()  # the second step may be taken in a fork
-    machine.helper.reap()
+    machine.end_helper()  # the second step may be taken in a fork
 
     def queue(announce: Announce | None) -> list[JobRecord]:
         if addresses:

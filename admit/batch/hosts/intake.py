@@ -63,8 +63,10 @@ class Intake:
                 f"and {MAX_QUEUED:,} are the most allowed",
                 "wait for some, or use `admit sweep`",
             )
-        scan = machine.folder.scan()
-        eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
+        claims = machine.folder  # it raises if that can't be used
+        if not machine.has_redis:
+            scan = claims.scan()
+            eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
         if asking.needs_gpu and not asking.request.fallback:
             try:

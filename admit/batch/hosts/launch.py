@@ -14,11 +14,9 @@ import select
 import sys
 import time
 from pathlib import Path
-from subprocess import PIPE, Popen
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import admit
-from admit import release
 from admit.batch.hosts import systemd
 from admit.batch.records.conditions import out_of_reach
 from admit.batch.records.folder import JobFolder
@@ -31,9 +29,11 @@ from admit.job.environment import afresh
 from admit.util import records
 from admit.util.files import append_privately
 from admit.util.frozen import Frozen
-from admit.util.programs import RUNNER, python_command
 from admit.util.spawning import detach
 from admit.util.text import Say
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _READY_WITHIN = 10.0
 
@@ -52,7 +52,7 @@ class Install(Frozen):
 
     def replaces(self, other: "Install") -> bool:
         """Whether a runner from the other install must give way to one from this."""
-        if other.mounts not in ("", self.mounts):
+        if other == self or other.mounts not in ("", self.mounts):
             return False
         own, others = (list(map(int, re.findall(r"\d+", i.version))) for i in (self, other))
         return (own > others or not other.is_whole) and self.is_whole
@@ -180,6 +180,11 @@ def _is_being_submitted_to(spool: Spool) -> bool:
 
 def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
     """Start a shell that leaves the runner behind, so that the runner is nobody's child."""
+    from subprocess import PIPE
+
+    from admit import release
+    from admit.util.programs import RUNNER, python_command
+
     environment = afresh(os.environ)
     environment.pop("ADMIT_REDIS_URL", None)  # the spool has it, unless a config file does
     release.run_from_copy(Path(spool.variables["ADMIT_STATE_DIR"]))
