@@ -14,9 +14,12 @@ from admit.model.claim import Claim
 from admit.model.policy import Policy
 
 
-def read_policy(machine: Machine) -> Policy:
-    """The rules in force, by Redis if that answers."""
-    if machine.has_redis:
+def read_policy(machine: Machine, heard: Policy | None = None) -> Policy:
+    """The rules in force, by Redis if that answers.
+
+    `heard` is what another host has just read there. If this one remembers the same, it won't ask.
+    """
+    if machine.has_redis and not (heard and machine.rules.are_current(heard)):
         with contextlib.suppress(StoreDown):
             return in_force(machine, machine.registry.policy())
     return machine.rules.latest().policy

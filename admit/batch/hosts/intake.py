@@ -25,6 +25,7 @@ from admit.job.escapes import check_command
 from admit.machine.machine import Machine
 from admit.machine.rules import read_policy
 from admit.model.job import MAX_QUEUED, Conditions, JobInput, JobRecord, Offer
+from admit.model.policy import Policy
 from admit.settings import Settings
 from admit.util import clock
 from admit.util.files import os_error_as
@@ -50,7 +51,9 @@ class Intake:
         environment: Environment,
         stdin: str | None,
         conditions: Conditions | None = None,
+        policy: Policy | None = None,
     ) -> None:
+        """`conditions` and `policy` are for jobs from another host, which has read the policy."""
         self._machine, self._jobs, job = machine, jobs, jobs[0]
         self._environment, self._stdin = environment, stdin
         self._conditions = conditions or present_conditions()
@@ -70,7 +73,7 @@ class Intake:
         asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
         if asking.needs_gpu and not asking.request.fallback:
             try:
-                _check_request(machine, asking, RequestContext(environment))
+                _check_request(machine, asking, RequestContext(environment), policy)
             except Impossible as no:
                 if job.sbatch and job.sbatch.directives:
                     raise Impossible(no.cause, f"{no.fix} ({_FLAGS_WIN})") from None
@@ -231,7 +234,9 @@ def _runs_from_its_snapshot(settings: Settings, job: JobRecord, program: str) ->
     return Version(CodeStore(settings), job.snapshot, native(job.folder)).can_run(program)
 
 
-def _check_request(machine: Machine, job: JobRecord, context: RequestContext) -> None:
+def _check_request(
+    machine: Machine, job: JobRecord, context: RequestContext, heard: Policy | None = None
+) -> None:
     """Raise Impossible if no wait could meet the request.
 
     The driver and Redis are slow to load, so they are asked only where they might refuse it.
@@ -246,4 +251,4 @@ def _check_request(machine: Machine, job: JobRecord, context: RequestContext) ->
     is_unusual = request.priority == "high" or request.fewest != 1 or request.time_limit
     if is_unusual or job.origin != host or machine.rules.latest().policy.hosts:
         claim = new_claim(machine, request, context, parent, job.submitted_at)
-        eligibility.check_policy(claim, found, read_policy(machine), context)
+        eligibility.check_policy(claim, found, read_policy(machine, heard), context)

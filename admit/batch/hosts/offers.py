@@ -12,7 +12,7 @@ from typing import NamedTuple
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
 from admit.batch.hosts.intake import Announce, Intake, check_commands
-from admit.batch.hosts.pool import pool_terms
+from admit.batch.hosts.pool import offer_terms
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import offers_for
@@ -49,7 +49,7 @@ class _Parcel(NamedTuple):
         given = JobInput(packed(travelling(environment)), stdin, present_conditions())
         terms = {"jobs": list(map(records.to_record, jobs)), "input": records.to_record(given)}
         reservation = {"reservation": environment.get(LEASE)}
-        return _Parcel(jobs, environment, stdin, terms | reservation, pool_terms(machine))
+        return _Parcel(jobs, environment, stdin, terms | reservation, offer_terms(machine))
 
 
 class _Invitation:
@@ -57,15 +57,22 @@ class _Invitation:
 
     def __init__(self, machine: Machine, address: str, is_alone: bool = True) -> None:
         self._machine, self.address, self._is_alone = machine, address, is_alone
+        self._is_here = address.casefold() == machine.settings.host.casefold()
         self.has_queued = False
         self._call: ssh.Call | None = None
         self.offer: Offer | None = None
         """Set once the host has said that it could run the jobs."""
 
+    def begin_login(self) -> None:
+        """Start ssh ahead of `check`, which says what is wrong if it can't be started."""
+        if not self._is_here:
+            with contextlib.suppress(AdmitError):
+                self._call = self._new_call()
+
     def check(self, parcel: _Parcel) -> None:
         jobs, environment, stdin, terms, pool = parcel
         settings = self._machine.settings
-        if self.address.casefold() == settings.host.casefold():
+        if self._is_here:
             try:
                 arrived = on_arrival(environment, environment)
                 self._intake = Intake(self._machine, jobs, arrived, stdin)
@@ -77,7 +84,7 @@ class _Invitation:
                 raise ssh.FarError(self.address, no.cause, no.fix, no.exit_status) from None
             self.offer = self._intake.offer
             return
-        self._call = ssh.Call(settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
+        self._call = self._call or self._new_call()
         self._call.more_seconds = len(jobs) * _SECONDS_PER_JOB
         terms = terms | {"is_alone": self._is_alone}
         while True:
@@ -86,7 +93,7 @@ class _Invitation:
                 break
             except ssh.FarError:
                 # A Redis that has restarted since `pool` was read looks like another one.
-                asked, pool = pool, pool_terms(self._machine)
+                asked, pool = pool, offer_terms(self._machine)
                 if asked["epoch"] in (None, pool["epoch"]):
                     raise
         if (snapshot := jobs[0].snapshot) and reply.get("lacks_code"):
@@ -115,6 +122,9 @@ class _Invitation:
         if self._call:
             self._call.close()
 
+    def _new_call(self) -> ssh.Call:
+        return ssh.Call(self._machine.settings, self.address, login_seconds=ssh.OFFER_LOGIN_SECONDS)
+
     def _ask(self, operation: str, **terms: object) -> records.Record:
         assert self._call
         reply = self._call.ask(operation, **terms)
@@ -138,7 +148,7 @@ def offer(
     """
     if (first := jobs[0]).snapshot and not first.sweep:  # the other hosts may not have its scripts
         check_commands(jobs)
-    lookup, parcel = JobLookup(machine), _Parcel.of(machine, jobs, environment, stdin)
+    lookup = JobLookup(machine)
     spool = lookup.folder.own_spool()
     reserved = {k: v for k, v in environment.items() if k == LEASE}
     own_copy = JobInput(packed(travelling(environment) | reserved), stdin)
@@ -148,6 +158,9 @@ def offer(
         invitations = [_Invitation(machine, address, len(ordered) == 1) for address in ordered]
         for invitation in invitations:
             calls.callback(invitation.close)
+        for invitation in invitations[:MAX_HOSTS]:
+            invitation.begin_login()  # which goes on while the parcel loads redis-py
+        parcel = _Parcel.of(machine, jobs, environment, stdin)
         willing = _willing_among(invitations, parcel, refusals)
         offers = [i.offer for _, i in sorted(willing.items()) if i.offer]
         sent = _Sent([replace(job, offers=offers_for(job, offers)) for job in jobs], announce)

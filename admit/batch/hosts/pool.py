@@ -1,7 +1,9 @@
 """Telling whether two hosts are in one pool, with one release, before one sends the other work."""
 
+import contextlib
+
 import admit
-from admit.batch.records.lookup import JobLookup
+from admit.batch.hosts import known_redis
 from admit.errors import AdmitError, ConfigError, StoreDown
 from admit.machine.machine import Machine
 from admit.util import records
@@ -14,10 +16,19 @@ def pool_terms(machine: Machine) -> records.Record:
     epoch = None
     if machine.has_redis:
         try:
-            epoch = JobLookup(machine).store.epoch()
+            epoch = _epoch(machine)
         except StoreDown as outage:
             machine.note_outage(outage, "a job for several hosts can't start until it is back")
     return {"user": current_user(), "namespace": machine.settings.namespace, "epoch": epoch}
+
+
+def offer_terms(machine: Machine) -> records.Record:
+    """`pool_terms`, with what can spare a host that is offered a job from asking Redis itself."""
+    if (terms := pool_terms(machine))["epoch"]:
+        with contextlib.suppress(StoreDown):
+            terms["policy"] = machine.registry.policy().values
+            terms["proof"] = known_redis.proof_of(machine.settings, terms["epoch"])
+    return terms
 
 
 def require_same_pool(machine: Machine, question: records.Record) -> None:
@@ -31,11 +42,22 @@ def require_same_pool(machine: Machine, question: records.Record) -> None:
         raise ConfigError("it has no redis_url in a login by SSH", f"{way} there" if way else fix)
     if question["namespace"] != machine.namespace:
         raise ConfigError(f"it is in the namespace {quoted(machine.namespace)}", fix)
+    settings, epoch, proof = machine.settings, question["epoch"], question.get("proof")
+    if proof and known_redis.is_known(settings, epoch, proof):
+        return
     try:
-        if question["epoch"] not in (None, JobLookup(machine).store.epoch()):
+        if epoch not in (None, _epoch(machine)):
             raise ConfigError(f"it uses another Redis, at {machine.connection.address}", fix)
+        if proof:
+            known_redis.remember(settings, epoch)
     except StoreDown as outage:
         machine.say(f"{outage}; it can't take the job until that is back")
+
+
+def _epoch(machine: Machine) -> str:
+    from admit.batch.records.lookup import JobLookup
+
+    return JobLookup(machine).store.epoch()
 
 
 def another_release(version: object) -> AdmitError:
