@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from admit.errors import BadRequest, ConfigError
+from admit.util.data import Frozen
 from admit.util.files import read_toml
-from admit.util.frozen import Frozen
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import Say, quoted
 from admit.util.units import Size, parse_size

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from admit.claims.attribution import lineage, pid_namespace
@@ -11,6 +11,7 @@ from admit.machine.machine import Machine
 from admit.model.claim import JOB, Claim, Processes, Wait
 from admit.model.request import Request
 from admit.util.clock import booted_at
+from admit.util.data import Mutable
 from admit.util.ids import new_id
 from admit.util.text import Say
 from admit.util.users import current_user
@@ -40,8 +41,7 @@ class Avoidance(NamedTuple):
     """Whether another host has the work too. If not, it shuns cards only if enough are left."""
 
 
-@dataclass
-class RequestContext:
+class RequestContext(Mutable):
     """The facts about the asking process that bear on its request, and its callbacks."""
 
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))

@@ -12,7 +12,7 @@ import time
 from dataclasses import replace
 
 from admit import errors, release
-from admit.admission import eligibility
+from admit.admission import eligibility, policy_checks
 from admit.admission.deadline import Deadline
 from admit.admission.decider import Decider, Decision, Situation, check_for_deadlock
 from admit.admission.device_reader import DeviceReader
@@ -253,8 +253,8 @@ class Waiter:
             found = [
                 d for d in self._machine.probe.devices if d.uuid in entry.claim.wait.candidates
             ]
-            eligibility.check_policy(entry.claim, found, policy, self._context)
-        request = eligibility.with_time_limit(self._request, entry.claim, self._parent, policy)
+            policy_checks.check_policy(entry.claim, found, policy, self._context)
+        request = policy_checks.with_time_limit(self._request, entry.claim, self._parent, policy)
         check_guest(entry.claim, policy)  # at every look, since a host may gain owners meanwhile
         entry.amend(at_home=is_at_home(entry.claim.user, policy))
         # Redis has only now been read, and may have changed who is ahead or who leads.

@@ -22,7 +22,7 @@ import re
 import stat
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ from admit.model import booking
 from admit.model.claim import ID_PATTERN, Claim
 from admit.model.timings import UNRESPONSIVE_AFTER
 from admit.util.clock import SMALLEST_STEP, boot_id, booted_at
+from admit.util.data import Mutable
 from admit.util.files import make_shared_folder
 from admit.util.users import simulated_user, user_name
 
@@ -55,8 +56,7 @@ class Posted(NamedTuple):
     """What has been added to the times in its file; see `clock_steps`."""
 
 
-@dataclass
-class FolderScan:
+class FolderScan(Mutable):
     """What was in the claim folder at one moment."""
 
     holders: dict[str, Posted] = field(default_factory=dict)

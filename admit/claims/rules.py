@@ -14,8 +14,8 @@ from admit.claims.folder import ClaimFolder
 from admit.claims.standings import own_key
 from admit.model.policy import Policy
 from admit.settings import Settings
+from admit.util.data import Frozen
 from admit.util.files import make_shared_folder
-from admit.util.frozen import Frozen
 from admit.util.records import observed
 
 _KIND = "rules"

@@ -1,7 +1,6 @@
 """The entry point: finding the subcommand, and turning every failure into one line."""
 
 import contextlib
-import gc
 import importlib
 import io
 import os
@@ -65,7 +64,6 @@ def cli(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(10_000, 3, 3)  # imports leave no garbage, and looking for it slows the start
     # Stdout escapes what its encoding lacks, and fails like any other file if it is closed.
     sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):

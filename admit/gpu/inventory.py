@@ -13,8 +13,8 @@ from admit.model.device import Device
 from admit.settings import Settings
 from admit.util import records
 from admit.util.clock import boot_id
+from admit.util.data import Frozen
 from admit.util.files import read_small_text, write_private
-from admit.util.frozen import Frozen
 
 
 class Inventory(Frozen):

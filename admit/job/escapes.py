@@ -27,14 +27,13 @@ _TAKE_ASSIGNMENTS = {
     *("env", "export", "declare", "typeset", "readonly", "local", "time", "sudo", "make"),
     *("srun", "mpirun", "mpiexec"),
 }
-_ASSIGNMENT = re.compile(rf"(?:--\w+=(?:ALL,)?|[A-Z]+ENV_)?{VISIBLE}=(.*)", re.S)
-_NO_CARD = re.compile(r"\s*(-1|none|NoDevFiles)?\s*", re.I)
+# Those that few commands need are compiled when they are used.
+_ASSIGNMENT = rf"(?s)(?:--\w+=(?:ALL,)?|[A-Z]+ENV_)?{VISIBLE}=(.*)"
+_NO_CARD = r"(?i)\s*(-1|none|NoDevFiles)?\s*"
 _LEASE = rf"\$\{{?(?:{VISIBLE}|ADMIT_GPU_UUIDS)\b"
-_ONLY_IF_UNSET = re.compile(rf"""-[zv] +"?\$?\{{?{VISIBLE}""")
+_ONLY_IF_UNSET = rf"""-[zv] +"?\$?\{{?{VISIBLE}"""
 _ASKS_ADMIT = re.compile(r"\badmit(?: +(?:run|submit|sweep|reserve)\b|\.acquire)|launcher=admit")
-_DOCKER_SWITCHES = re.compile(
-    r"-[it]+|--(rm|init|privileged|interactive|tty|read-only|build)|.*=.*"
-)
+_DOCKER_SWITCHES = r"-[it]+|--(rm|init|privileged|interactive|tty|read-only|build)|.*=.*"
 
 
 def check_command(
@@ -122,7 +121,7 @@ def _choice_of_card(words: Sequence[str], context: str) -> str | None:
     unset, takes_assignments = None, False
     for place, word in enumerate(words):
         is_prefix, before = place < len(words) - len(program), words[place - 1] if place else ""
-        if (is_prefix or takes_assignments) and (match := _ASSIGNMENT.fullmatch(word)):
+        if (is_prefix or takes_assignments) and (match := re.fullmatch(_ASSIGNMENT, word)):
             if not _is_harmless(match[1], context):
                 return word
             unset = None
@@ -136,7 +135,7 @@ def _choice_of_card(words: Sequence[str], context: str) -> str | None:
 
 def _is_harmless(value: str, context: str) -> bool:
     """Whether a value names no card, comes from the lease, or is a default that a lease beats."""
-    if _NO_CARD.fullmatch(value) or _ONLY_IF_UNSET.search(context):
+    if re.fullmatch(_NO_CARD, value) or re.search(_ONLY_IF_UNSET, context):
         return True
     if any(entry.isdigit() for entry in re.sub(r"\$[{(].*[})]", "$", value).split(",")):
         return False
@@ -159,7 +158,7 @@ def _choices_in_python(code: str) -> Iterator[str]:
             statements += statement.body
         elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
             sets_it = ast.unparse(statement.targets[0]).endswith(f"environ['{VISIBLE}']")
-            if sets_it and not _NO_CARD.fullmatch(str(statement.value.value)):
+            if sets_it and not re.fullmatch(_NO_CARD, str(statement.value.value)):
                 yield ast.unparse(statement)
 
 
@@ -174,7 +173,7 @@ def _leaves_work_to_a_daemon(words: Sequence[str]) -> bool:
         is_subcommand = word in ("container", "compose", "run", "exec", "up")
         if not (word.startswith("-") or is_a_value or is_subcommand):
             break  # the image, after which the words are the container's own
-        is_a_value = word.startswith("-") and not _DOCKER_SWITCHES.fullmatch(word)
+        is_a_value = word.startswith("-") and not re.fullmatch(_DOCKER_SWITCHES, word)
     return False
 
 

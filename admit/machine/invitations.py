@@ -16,7 +16,7 @@ from admit.model.claim import ID_PATTERN
 from admit.settings import PARSERS, Settings, settings_in, user_config
 from admit.store.url import RedisUrl, digest_of, parse_url
 from admit.util import records
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.text import Say, quoted, say_nothing
 from admit.util.users import user_name
 

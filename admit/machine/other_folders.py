@@ -14,7 +14,7 @@ from admit.claims import notices
 from admit.claims.standings import own_key
 from admit.errors import StoreDown
 from admit.machine.machine import Machine
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.records import observed
 
 _KIND = "contested"

@@ -20,7 +20,7 @@ from admit.machine.machine import Machine
 from admit.machine.rules import in_force, with_use_here
 from admit.model.claim import Claim
 from admit.model.policy import Policy
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.users import current_user, user_name
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from admit.admission.eligibility import check_reservation, reservation_length
+from admit.admission.policy_checks import check_reservation, reservation_length
 from admit.errors import AdmitError, BadRequest, Impossible
 from admit.machine.calendar import pool_calendar
 from admit.machine.machine import Machine

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from admit import release
-from admit.admission.eligibility import check_reservation, reservation_length
 from admit.admission.holder import Holder
+from admit.admission.policy_checks import check_reservation, reservation_length
 from admit.admission.request_context import RequestContext
 from admit.admission.waiter import Waiter
 from admit.claims import clock_steps

@@ -10,7 +10,7 @@ from admit.model.standing import Standing
 from admit.model.timings import HOLDER_TICK_SECONDS
 from admit.model.usage import Usage
 from admit.util import records
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.records import GROUP, Record, observed
 
 ID_PATTERN = "[0-9a-f]{12}"

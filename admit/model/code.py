@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.text import printable
 
 VERSION_PATTERN = "[0-9a-f]{16}"

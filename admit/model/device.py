@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from admit.model.faults import Fault
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.records import observed
 from admit.util.units import MIB, Size
 

@@ -2,7 +2,7 @@
 
 from admit.model.claim import Claim
 from admit.model.readings import Activity
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 
 
 class LeaseRecord(Frozen):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.host_names import is_host
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import quoted

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from admit.model.claim import Claim
 from admit.model.device import Device
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 
 
 class LeaseObservation(Frozen):

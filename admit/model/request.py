@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from admit.errors import BadRequest
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.parsing import named, one_of, parse_label, parse_limit
 from admit.util.text import choose_from, quoted
 from admit.util.units import Size, parse_duration, parse_ratio, parse_size

@@ -1,6 +1,6 @@
 """What a runner of submitted jobs tells its host and the pool. The field names are JSON keys."""
 
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.records import observed
 
 SILENT_AFTER = 5.0

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 
 HALF_LIFE = PROMOTE_AFTER = 86400.0
 _SAME_WITHIN_SECONDS = 0.25

@@ -9,7 +9,7 @@ from admit.errors import AdmitError, Cancelled
 from admit.model.claim import ID_PATTERN
 from admit.model.code import Code
 from admit.model.usage import Usage
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.text import quoted
 
 FORMAT = 1

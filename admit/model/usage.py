@@ -1,6 +1,6 @@
 """What a job, a trial or a lease has used. The field names are JSON keys, and None is unknown."""
 
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 
 
 class Usage(Frozen):

@@ -21,7 +21,7 @@ _WRAPPERS = {
 }
 PROJECT_TOOLS = {"uv", "pixi", "poetry", "pdm", "pipenv"}
 _WRAPPERS_WITH_RUN = {*PROJECT_TOOLS, "conda", "mamba", "micromamba", "admit"}
-_TAKES_A_VALUE = re.compile(
+_TAKES_A_VALUE = (  # compiled when it is used, since few commands have a wrapper
     r"-[npusxeCH]|-np|--(name|prefix|with|project|python|extra|group|package|env-file|directory"
     r"|cwd|chdir|unset|environment|host|hostfile|model|devices|min-mem|share|time-limit)"
 )
@@ -70,7 +70,7 @@ def invocation_of(words: Sequence[str], beginning_of: Callable[[str], bytes]) ->
                 "--chdir",
             )
             is_a_switch = words[at] in ("-u", "-s") and "srun" in words[:at]
-            at += 1 + bool(_TAKES_A_VALUE.fullmatch(words[at]) and not is_a_switch)
+            at += 1 + bool(re.fullmatch(_TAKES_A_VALUE, words[at]) and not is_a_switch)
         else:
             return _of_program(words, at, beginning_of)._replace(changes_folder=changes_folder)
     return Invocation(Kind.OTHER, len(words))

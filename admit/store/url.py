@@ -6,7 +6,7 @@ from dataclasses import field
 from urllib.parse import parse_qs, quote, unquote, urlencode, urlsplit
 
 from admit.errors import ConfigError
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 
 SENTINEL = "redis+sentinel"
 _SCHEMES = ("redis", "rediss", "unix", SENTINEL)

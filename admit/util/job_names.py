@@ -12,15 +12,16 @@ from collections.abc import Sequence
 LONGEST = 100
 _PYTHON = r"(i?python|pypy)[0-9.]*t?"
 # These run a Python script or, after -m, a module.
-_LAUNCHER = (
-    r"torchrun|accelerate|deepspeed|torch\.distributed\.(run|launch)|accelerate\.commands\.launch"
-    r"|deepspeed\.launcher\.runner|pdb|cProfile|debugpy"
-)
+_LAUNCHERS = {
+    *("torchrun", "accelerate", "deepspeed", "torch.distributed.run", "torch.distributed.launch"),
+    *("accelerate.commands.launch", "deepspeed.launcher.runner", "pdb", "cProfile", "debugpy"),
+}
 # These run another command.
-_WRAPPER = (
-    r"(ba|da|k|z)?sh|env|nice|ionice|nohup|setsid|stdbuf|taskset|numactl|time|timeout|xvfb-run"
-    r"|uv|pixi|poetry|pdm|pipenv|conda|(micro)?mamba|mpirun|mpiexec|srun|horovodrun|streamlit"
-)
+_WRAPPERS = {
+    *("sh", "bash", "dash", "ksh", "zsh", "env", "nice", "ionice", "nohup", "setsid", "stdbuf"),
+    *("taskset", "numactl", "time", "timeout", "xvfb-run", "uv", "pixi", "poetry", "pdm", "pipenv"),
+    *("conda", "mamba", "micromamba", "mpirun", "mpiexec", "srun", "horovodrun", "streamlit"),
+}
 _FLAG = (
     r"--(standalone|use.env|no.python|run.path|multi.gpu|use.deepspeed|use.fsdp|no.local.rank"
     r"|no.sync|frozen|locked|no.capture.output)|-[eux]+"
@@ -54,9 +55,9 @@ def _name_in(words: list[str]) -> str | None:
         return program
     if re.fullmatch(_PYTHON, program):
         return _run_by_python(arguments)
-    if re.fullmatch(_LAUNCHER, program):
+    if program in _LAUNCHERS:
         return _run_by_launcher(arguments)
-    if re.fullmatch(_WRAPPER, program) and (command := _after_options(arguments)):
+    if program in _WRAPPERS and (command := _after_options(arguments)):
         return _name_in(command)
     # Any other program may run Python too, as `docker run IMAGE python train.py` does.
     known = (i for i, word in enumerate(words) if i and _runs_python(word))
@@ -68,7 +69,7 @@ def _run_by_python(arguments: list[str]) -> str | None:
     for word in words:
         if option := re.fullmatch(r"-[a-zA-Z]*?([cmWX])(.*)", word, re.DOTALL):
             letter, value = option[1], option[2] or next(words, "")
-            if letter == "m" and re.fullmatch(_LAUNCHER, value):
+            if letter == "m" and value in _LAUNCHERS:
                 return _run_by_launcher(list(words)) or value
             if letter in "cm":
                 return value if letter == "m" and _is_module(value) else None
@@ -105,7 +106,8 @@ def _after_options(arguments: list[str], flags: str = _FLAG) -> list[str]:
 
 
 def _runs_python(word: str) -> bool:
-    return bool(re.fullmatch(f"{_PYTHON}|{_LAUNCHER}", os.path.basename(word)))
+    program = os.path.basename(word)
+    return program in _LAUNCHERS or bool(re.fullmatch(_PYTHON, program))
 
 
 def _is_script(word: str) -> bool:

@@ -10,7 +10,7 @@ from admit.errors import BadRequest
 from admit.util.text import quoted
 from admit.util.units import MAX_SECONDS, parse_duration
 
-_DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})(?:[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})(.*))?)?")
+_DATE = r"([0-9]{4})[-/]([0-9]{1,2})(?:[-/]([0-9]{1,2})(?:[ T]([0-9]{1,2})(.*))?)?"
 MOMENT_FORMS = "write 2026-01, 2026-01-31, 2026-01-31 09:00, or 7d"
 BEGIN_HELP = "Not before: 22:00, 'fri 9am', 'tomorrow 17:30', 2027-01-07, or +2h."
 
@@ -22,7 +22,7 @@ def parse_moment(typed: str, now: float) -> float:
         return now
     if not re.match(r"[0-9]{4}[-/]", text):
         return now - parse_duration(typed)
-    if date := _DATE.fullmatch(text):
+    if date := re.fullmatch(_DATE, text):
         year, month, day, hour, rest = date.groups()
         iso = f"{year}-{month:0>2}-{day or 1:0>2}T{hour or 0:0>2}{rest or ''}"
         with contextlib.suppress(ValueError, OverflowError):

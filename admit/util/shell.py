@@ -6,7 +6,6 @@
 import functools
 import itertools
 import re
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,6 +71,8 @@ def from_the_program(words: Sequence[str]) -> Sequence[str]:
 def unquoted(word: str) -> str:
     if not re.search(r"""['"\\\s]""", word):  # most words, for which `shlex` is slow
         return word
+    import shlex
+
     try:
         return " ".join(shlex.split(word))
     except ValueError:

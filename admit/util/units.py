@@ -8,7 +8,7 @@ import re
 from datetime import timedelta
 
 from admit.errors import BadRequest
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.text import quoted
 
 MIB = 1 << 20

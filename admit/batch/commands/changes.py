@@ -10,7 +10,7 @@ from admit.errors import AdmitError, BadRequest
 from admit.model.job import JobRecord
 from admit.model.request import OPTIONS, Request, parse_request
 from admit.sweep.trials.line_checks import name_of_line
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen
 from admit.util.job_names import default_name
 from admit.util.portable_text import native
 from admit.util.text import choose_from, quoted

@@ -23,8 +23,8 @@ from admit.model.job import JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
+from admit.util.data import Frozen
 from admit.util.files import current_folder, present_umask
-from admit.util.frozen import Frozen
 from admit.util.host_names import is_host
 from admit.util.ids import new_id
 from admit.util.moments import Begin

@@ -23,7 +23,6 @@ from admit.job.command import Command, require_programs
 from admit.job.environment import PLACEMENT, Environment, packed, unpacked
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
-from admit.machine.rules import read_policy
 from admit.model.job import MAX_QUEUED, Conditions, JobInput, JobRecord, Offer
 from admit.model.policy import Policy
 from admit.settings import Settings
@@ -56,7 +55,8 @@ class Intake:
         """`conditions` and `policy` are for jobs from another host, which has read the policy."""
         self._machine, self._jobs, job = machine, jobs, jobs[0]
         self._environment, self._stdin = environment, stdin
-        self._conditions = conditions or present_conditions()
+        variables = packed(environment | project_variable(job.project, environment))
+        self._input = JobInput(variables, stdin, conditions or present_conditions())
         _check_files(machine.settings, jobs, environment)
         self._folder = JobFolder(machine.settings)
         self._spool = self._folder.own_spool()
@@ -117,11 +117,9 @@ class Intake:
 
         If it raises before they are announced, it leaves none.
         """
-        environment = self._environment | project_variable(self._jobs[0].project, self._environment)
-        job_input = JobInput(packed(environment), self._stdin, self._conditions)
         jobs = self._as_they_arrive(offers)
         try:
-            self._spool.write(OPEN, jobs, job_input)
+            self._spool.write(OPEN, jobs, self._input)
             if announce:
                 announce(jobs)
         except BaseException:
@@ -250,5 +248,8 @@ def _check_request(
     found = found or eligibility.candidates(request, context, parent, machine.probe.read(), host)
     is_unusual = request.priority == "high" or request.fewest != 1 or request.time_limit
     if is_unusual or job.origin != host or machine.rules.latest().policy.hosts:
+        from admit.admission.policy_checks import check_policy
+        from admit.machine.rules import read_policy
+
         claim = new_claim(machine, request, context, parent, job.submitted_at)
-        eligibility.check_policy(claim, found, read_policy(machine, heard), context)
+        check_policy(claim, found, read_policy(machine, heard), context)

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import admit
-from admit.batch.hosts import systemd
 from admit.batch.records.conditions import out_of_reach
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.renaming import adopt_renamed
@@ -27,8 +26,8 @@ from admit.claims.folder import ClaimFolder
 from admit.errors import AdmitError, ConfigError, StateAway
 from admit.job.environment import afresh
 from admit.util import records
+from admit.util.data import Frozen
 from admit.util.files import append_privately
-from admit.util.frozen import Frozen
 from admit.util.spawning import detach
 from admit.util.text import Say
 
@@ -183,6 +182,7 @@ def _start_runner(spool: Spool, lock: RunnerLock, say: Say) -> "Popen[bytes]":
     from subprocess import PIPE
 
     from admit import release
+    from admit.batch.hosts import systemd
     from admit.util.programs import RUNNER, python_command
 
     environment = afresh(os.environ)

@@ -22,10 +22,7 @@ _AS_GOOD_AS_UNLIMITED = 2**53
 
 
 def present_conditions() -> Conditions:
-    def stored(value: int) -> int | None:
-        return value if 0 <= value < _AS_GOOD_AS_UNLIMITED else None
-
-    limits = (Limit(name, *map(stored, resource.getrlimit(n))) for name, n in _NUMBERS.items())
+    limits = (Limit(name, *map(_stored, resource.getrlimit(n))) for name, n in _NUMBERS.items())
     groups = os.getegid(), *sorted(set(os.getgroups()) - {os.getegid()})
     return Conditions(tuple(limits), os.nice(0) + 20, groups)
 
@@ -54,7 +51,7 @@ def conditions_on_arrival(senders: Conditions) -> Conditions:
 
 def out_of_reach(limits: Iterable[Limit]) -> list[str]:
     """The names of the soft limits that are above this process's hard ones."""
-    hard = {limit.name: limit.hard for limit in present_conditions().limits}
+    hard = {name: _stored(resource.getrlimit(number)[1]) for name, number in _NUMBERS.items()}
     return [one.name for one in limits if _least(one.soft, hard.get(one.name)) != one.soft]
 
 
@@ -90,6 +87,10 @@ def lift_fatal_limits() -> None:
     """Free a runner from the soft limits of whichever shell started it."""
     for number in map(_NUMBERS.__getitem__, FATAL):
         resource.setrlimit(number, (resource.getrlimit(number)[1],) * 2)
+
+
+def _stored(limit: int) -> int | None:
+    return limit if 0 <= limit < _AS_GOOD_AS_UNLIMITED else None
 
 
 def _least(one: int | None, other: int | None) -> int | None:

@@ -1,4 +1,4 @@
-"""A subclass of Frozen behaves as the frozen dataclass with the same fields does."""
+"""A subclass of Frozen or Mutable behaves as the dataclass with the same fields does."""
 
 import copy
 import dataclasses
@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admit.util.frozen import Frozen
+from admit.util.data import Frozen, Mutable
 
 
 class Quick(Frozen):
@@ -65,7 +65,20 @@ def test_only_the_compared_fields_and_the_class_tell_two_apart():
     assert repr(Quick("a")) == "Quick(name='a', count=1, tags=(), seen=0.0)"
 
 
-def test_it_never_changes_and_can_be_copied():
+def test_a_mutable_one_changes_shares_no_list_and_has_no_hash():
+    class Tally(Mutable):
+        total: int = 0
+        seen: list = field(default_factory=list)
+
+    tally = Tally()
+    tally.total += 1
+    tally.seen.append("a")
+    assert (tally, Tally()) == (Tally(1, ["a"]), Tally(0, []))
+    with pytest.raises(TypeError):
+        hash(tally)
+
+
+def test_a_frozen_one_never_changes_and_can_be_copied():
     data = Quick("a")
     with pytest.raises(dataclasses.FrozenInstanceError):
         data.count = 2

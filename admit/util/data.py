@@ -1,7 +1,8 @@
-"""A frozen dataclass that is quick to define.
+"""Dataclasses that are quick to define: subclass `Frozen` or `Mutable`.
 
-`@dataclass(frozen=True)` writes and compiles six methods for each class, at every start of every
-program. Here all classes inherit the same six, which work from a class's fields.
+`@dataclass` writes and compiles up to six methods for each class, at every start of every program.
+These classes inherit theirs, which work from a class's fields. They are dataclasses to `replace`,
+`fields` and the like. Of `field`'s options they heed the defaults, `repr` and `compare`.
 """
 
 import dataclasses
@@ -33,16 +34,12 @@ class _Layout:
         self.compared = attrgetter(*(f.name for f in fields if f.compare))
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-class Frozen:
-    """Each subclass is as if it had `@dataclass(frozen=True)`, also to `replace` and `fields`.
-
-    Of `field`'s options it heeds `default`, `default_factory`, `repr`, `compare` and `metadata`.
-    """
-
+class _Data:
     _layout: ClassVar[_Layout]
 
     def __init_subclass__(cls) -> None:
+        if _Data in cls.__bases__:  # the two below, which have no fields
+            return
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` makes one, which is slow
         cls._layout = _Layout(dataclasses.dataclass(init=False, repr=False, eq=False)(cls))
 
@@ -66,12 +63,22 @@ class Frozen:
             return NotImplemented
         return self._layout.compared(self) == self._layout.compared(other)
 
-    def __hash__(self) -> int:
-        return hash(self._layout.compared(self))
-
     def __repr__(self) -> str:
         shown = (f"{name}={getattr(self, name)!r}" for name in self._layout.shown)
         return f"{type(self).__qualname__}({', '.join(shown)})"
+
+
+@dataclass_transform(field_specifiers=(dataclasses.field,))
+class Mutable(_Data):
+    """Each subclass is as if it had `@dataclass`."""
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Frozen(_Data):
+    """Each subclass is as if it had `@dataclass(frozen=True)`."""
+
+    def __hash__(self) -> int:
+        return hash(self._layout.compared(self))
 
     if not TYPE_CHECKING:  # or a type checker would allow any attribute to be set
 
