@@ -21,7 +21,8 @@ from admit.admission.holder import Holder, Terms
 from admit.admission.nesting import find_place, nesting_note, parent_has_ended, say_once
 from admit.admission.queue_entry import Position, QueueEntry, Wake, sleep_until_change, wake_front
 from admit.admission.redis_entry import LastLook, RedisEntry
-from admit.admission.request_context import RequestContext, also_holds, blocked_leases, new_claim
+from admit.admission.request_claim import also_holds, blocked_leases, new_claim
+from admit.admission.request_context import RequestContext
 from admit.machine.fair_share import publish_standing, with_standings
 from admit.machine.machine import Machine
 from admit.machine.owners import check_guest, is_at_home

@@ -24,7 +24,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from admit.claims import bell, claim_file, clock_steps
 from admit.claims.calendar import Calendar
@@ -35,7 +34,7 @@ from admit.model import booking
 from admit.model.claim import ID_PATTERN, Claim
 from admit.model.timings import UNRESPONSIVE_AFTER
 from admit.util.clock import SMALLEST_STEP, boot_id, booted_at
-from admit.util.data import Mutable
+from admit.util.data import Frozen, Mutable
 from admit.util.files import make_shared_folder
 from admit.util.users import simulated_user, user_name
 
@@ -44,7 +43,7 @@ _KINDS = "wait|hold|bell|front|cancel|preempts|use|draft"
 _NAME = re.compile(rf"({ID_PATTERN})(?:\.(\w{{1,16}}))?\.({_KINDS})")
 
 
-class Posted(NamedTuple):
+class Posted(Frozen):
     """A claim as read from the folder, with the facts of its file."""
 
     claim: Claim
@@ -316,11 +315,11 @@ class ClaimFolder:
             scan.holders[claim.id] = posted
             return
         ended = claim.with_ending(now, "released" if canceller == posted.uid else "cancelled")
-        scan.dead[claim.id] = posted._replace(claim=ended)
+        scan.dead[claim.id] = replace(posted, claim=ended)
         if ended.ended == "died" and not claim.ended:  # a lock, once dropped, is never taken again
             # A program that is its own holder dies of its ending. A copied file proves nothing.
             if claim.being_ended and claim.folder == self.identity:
-                scan.dead[claim.id] = posted._replace(claim=replace(ended, ended=claim.being_ended))
+                scan.dead[claim.id] = replace(posted, claim=replace(ended, ended=claim.being_ended))
             self._parsed[name] = scan.dead[claim.id]
             self._known_dead.add(name)
 

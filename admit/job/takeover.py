@@ -148,7 +148,7 @@ class Takeover:
                     with contextlib.suppress(AdmitError):
                         machine.folder.amend(posted, **end)
                     claim = replace(posted.claim, ended=ending or "died", ended_at=time.time())
-                    posted = posted._replace(claim=claim)
+                    posted = replace(posted, claim=claim)
                 machine.folder.ring_front()
                 remove_ended(machine, posted)
             elif self._claim.namespace:  # someone has deleted its file

@@ -225,4 +225,4 @@ def _cancel_here(machine: Machine, posted: Posted, scan: FolderScan) -> None:
     with contextlib.suppress(ConfigError):
         machine.folder.cancel(posted.claim.id)
         del scan.holders[posted.claim.id]
-        remove_ended(machine, posted._replace(claim=replace(posted.claim, ended="cancelled")))
+        remove_ended(machine, replace(posted, claim=replace(posted.claim, ended="cancelled")))

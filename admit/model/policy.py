@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from typing import NamedTuple
 
 from admit.errors import BadRequest
 from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
@@ -24,7 +23,7 @@ FOR_A_HOST = "owners", "guests"
 PREEMPTIBLE_ONLY = "preemptible"
 
 
-class QuotaKeeper(NamedTuple):
+class QuotaKeeper(Frozen):
     gpus: float
     priority: str
     folder: str

@@ -5,10 +5,11 @@ import enum
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from admit.snapshot.hook import programs
 from admit.snapshot.kinds import OTHER_SCRIPTS, SHELL_SCRIPTS
+from admit.util.data import Frozen
 from admit.util.shell import simple_commands, unquoted
 
 _SHELLS = {"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}
@@ -40,7 +41,7 @@ class Kind(enum.Enum):
     OTHER = enum.auto()
 
 
-class Invocation(NamedTuple):
+class Invocation(Frozen):
     """Each number is a place among the words."""
 
     kind: Kind
@@ -72,7 +73,8 @@ def invocation_of(words: Sequence[str], beginning_of: Callable[[str], bytes]) ->
             is_a_switch = words[at] in ("-u", "-s") and "srun" in words[:at]
             at += 1 + bool(re.fullmatch(_TAKES_A_VALUE, words[at]) and not is_a_switch)
         else:
-            return _of_program(words, at, beginning_of)._replace(changes_folder=changes_folder)
+            found = _of_program(words, at, beginning_of)
+            return replace(found, changes_folder=True) if changes_folder else found
     return Invocation(Kind.OTHER, len(words))
 
 

@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from typing import NamedTuple
 
 from admit.util.clock import boot_id
+from admit.util.data import Frozen
 
 MOUNT_TABLE = "/proc/self/mountinfo"
 
@@ -12,7 +12,7 @@ _LOCAL = "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmp
 _AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = -100, 0x2000, 0x7FF
 
 
-class Mount(NamedTuple):
+class Mount(Frozen):
     kind: str = ""
     options: tuple[str, ...] = ()
 

@@ -7,7 +7,8 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from admit.util.data import Frozen
 
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -27,7 +28,7 @@ _PLAIN_QUOTES = r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}"""
 _whole_shapes: set[tuple[str, ...]] = set()
 
 
-class SimpleCommand(NamedTuple):
+class SimpleCommand(Frozen):
     words: list[str]
     """As typed, with their quotes."""
     operator: str

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
@@ -60,7 +60,7 @@ class SubmitOptions(Frozen):
     """The request options that the user has set, which win over a script's `#SBATCH` lines."""
 
 
-class Submission(NamedTuple):
+class Submission(Frozen):
     """Jobs that ask for the same, and are queued together: one job, an array, or a file's."""
 
     jobs: Sequence[JobRecord]
@@ -226,7 +226,8 @@ def sender(
 
     The second queues all the jobs before it announces any, or else queues none.
     """
-    jobs, environment, stdin, addresses, remark = submission
+    jobs, environment, stdin = submission.jobs, submission.environment, submission.stdin
+    addresses, remark = submission.addresses, submission.remark
     if addresses:
         require_redis(machine)
         from admit.batch.hosts.offers import offer

@@ -10,7 +10,7 @@ from typing import Any
 from admit.admission import eligibility
 from admit.admission.environment import project_variable
 from admit.admission.nesting import find_place
-from admit.admission.request_context import RequestContext, new_claim
+from admit.admission.request_context import RequestContext
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import OFFERED, JobFolder
@@ -249,6 +249,7 @@ def _check_request(
     is_unusual = request.priority == "high" or request.fewest != 1 or request.time_limit
     if is_unusual or job.origin != host or machine.rules.latest().policy.hosts:
         from admit.admission.policy_checks import check_policy
+        from admit.admission.request_claim import new_claim
         from admit.machine.rules import read_policy
 
         claim = new_claim(machine, request, context, parent, job.submitted_at)

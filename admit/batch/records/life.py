@@ -12,10 +12,10 @@ import contextlib
 import fcntl
 import os
 import time
-from typing import NamedTuple
 
 from admit.model.job import Attempt
 from admit.util import processes
+from admit.util.data import Frozen
 from admit.util.files import is_locked
 
 BEAT_SECONDS = 5.0
@@ -63,7 +63,7 @@ class Life:
         return False
 
 
-class Signs(NamedTuple):
+class Signs(Frozen):
     """What a runner reads of it."""
 
     is_locked: bool

@@ -3,16 +3,16 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from admit.snapshot.invocation import invocation_of
 from admit.snapshot.kinds import MAX_FILE_BYTES
+from admit.util.data import Frozen
 from admit.util.shell import as_saved_on_unix
 
 SLURM_ENDINGS = ".sbatch", ".slurm"
 
 
-class Script(NamedTuple):
+class Script(Frozen):
     text: bytes
     """As it would be saved on Unix. Empty if the command runs no script."""
     path: str | None = None
