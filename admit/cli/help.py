@@ -2,6 +2,8 @@
 
 import click
 
+from admit.util.declare import printing_flag
+
 _COMMON = (
     *("--grid", "--file", "--table", "--count", "--resume"),
     *("-n", "--for", "--begin", "--on", "--port", "--name"),
@@ -27,9 +29,15 @@ COMMANDS = (
         "completion",
     ),
 )
+_HELP = printing_flag("-h --help", "Show this message and exit.", click.Context.get_help)
 
 
-class RequestCommand(click.Command):
+class _Command(click.Command):
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return _HELP
+
+
+class RequestCommand(_Command):
     """A command that asks for devices, and so has too many options to read in one list."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -41,7 +49,7 @@ class RequestCommand(click.Command):
             formatter.write_dl(list(rows.values()))
 
 
-class CommandsFirst(click.Group):
+class CommandsFirst(_Command, click.Group):
     """Lists the commands by who uses them, and only then the flags for settings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

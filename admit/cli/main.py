@@ -15,6 +15,7 @@ from admit.cli.help import COMMANDS, CommandsFirst
 from admit.cli.options import setting_options
 from admit.errors import AdmitError, BadRequest, PasswordRefused
 from admit.job.signals import Interrupted, exit_as
+from admit.util.declare import printing_flag
 from admit.util.speech import say_last, speaker
 
 # How long an exit waits for remarks that a blocked stderr has not taken.
@@ -43,10 +44,14 @@ class _LazyGroup(CommandsFirst):
 
 @click.group(
     cls=_LazyGroup,
+    params=[
+        printing_flag(
+            "--version", "Show the version and exit.", lambda _: f"admit {admit.__version__}"
+        )
+    ],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(admit.__version__, prog_name="admit", message="%(prog)s %(version)s")
 @setting_options(hidden=False)
 @click.pass_context
 def cli(context: click.Context) -> None:

@@ -94,7 +94,7 @@ def submit(
       admit submit --on any --file commands.txt
       admit submit train.sbatch
     """
-    gc.set_threshold(25_000)  # more than a submission makes, so it never pauses to collect
+    gc.set_threshold(100_000)  # more than a submission makes, so it never pauses to collect
     from admit.batch.commands import pinning, submission
     from admit.util.job_names import default_name
 

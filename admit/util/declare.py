@@ -1,14 +1,32 @@
-"""Declaring a command and its options, each option in a line."""
+"""Declaring a command and its options, each option in a line.
+
+click's own `Path`, `--help` and `--version` each look for a translation when they are made, which
+slows every start. admit has no translations, so it has plain ones here.
+"""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import click
 
 from admit.util.parsing import named
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 Function = TypeVar("Function", bound=Callable[..., Any])
-PATH = click.Path(readable=False, allow_dash=True)
+
+
+class _Path(click.types.StringParamType):
+    name = "path"
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> "list[CompletionItem]":
+        return click.Path().shell_complete(ctx, param, incomplete)
+
+
+PATH = _Path()
 """Completes as a path, and checks nothing: admit's own errors also give the fix."""
 
 
@@ -39,6 +57,19 @@ def repeatable(names: str, metavar: str, text: str, **more: Any) -> Decorator:
 
 def flag(names: str, text: str) -> Decorator:
     return click.option(*names.split(), is_flag=True, help=text)
+
+
+def printing_flag(names: str, text: str, answer: Callable[[click.Context], str]) -> click.Option:
+    """A flag that prints an answer and exits, before any other option is looked at."""
+
+    def show(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and not context.resilient_parsing:
+            click.echo(answer(context))
+            context.exit()
+
+    return click.Option(
+        names.split(), is_flag=True, is_eager=True, expose_value=False, callback=show, help=text
+    )
 
 
 def together(*decorators: Decorator) -> Decorator:
