@@ -1,5 +1,6 @@
 """What submitting costs, what a long queue costs, and the gap between submitted jobs."""
 
+import shlex
 import sys
 
 import psutil
@@ -13,6 +14,10 @@ from support.sshd import Network
 from support.submitting import runners
 
 
+def submit_true(*options):
+    return [ADMIT, "submit", *options, "--", "true"]
+
+
 def line_up(host, count, **options):
     """Hold the card, and queue this many jobs behind it. Returns the holder."""
     holder = host.start("run", *GATE).says("ready")
@@ -24,13 +29,38 @@ def line_up(host, count, **options):
 
 
 def cost_of_a_submit():
-    """In a folder with one script. `snapshots.py` has what a large project adds."""
+    """With a runner at work, in a folder with one script. `snapshots.py` has a large project."""
     with host_with_redis(1) as (host, _):
         line_up(host, 1)
-        commands = [sys.executable, "-c", "import click"], [ADMIT, "submit", "--", "true"]
-        imports, submit = medians(commands, host.env, host.folder)
-    figure = f"{submit * 1000:.0f} ms, {submit / imports:.2f} times {imports * 1000:.0f} ms"
-    return "admit submit", figure, "2.5 times", submit <= 2.5 * imports
+        commands = [sys.executable, "-c", "import click"], submit_true("--live"), submit_true()
+        imports, live, with_snapshot = medians(commands, host.env, host.folder)
+    for what, taken, most in (
+        ("admit submit --live", live, 1.8),
+        ("admit submit", with_snapshot, 2.5),
+    ):
+        figure = f"{taken * 1000:.0f} ms, {taken / imports:.2f} times {imports * 1000:.0f} ms"
+        yield what, figure, f"{most} times", taken <= most * imports
+
+
+def cost_of_an_offer():
+    """To one other host, through a real sshd. Both hosts have a runner at work."""
+    with host_with_redis(1) as (host, redis):
+        other = Host(host.folder.with_name("other"), 1, redis)
+        try:
+            Network(host.folder.with_name("network"), [other], [host])
+            line_up(host, 1)
+            line_up(other, 1)
+            commands = (
+                [*shlex.split(host.env["ADMIT_SSH"]), "-n", other.name, "true"],
+                submit_true("--live"),
+                submit_true("--live", "--on", other.name),
+            )
+            login, here, there = medians(commands, host.env, host.folder)
+        finally:
+            other.stop()
+    beside = f"{(there - login) / here:.2f} submits of {here * 1000:.0f} ms"
+    figure = f"{there * 1000:.0f} ms: a login of {login * 1000:.0f} ms and {beside}"
+    return "admit submit --on", figure, "a login and 3 submits", there <= login + 3 * here
 
 
 def cost_of_a_queue():
@@ -69,7 +99,8 @@ def gap_of_offered_jobs():
 
 
 def measure():
-    yield cost_of_a_submit()
+    yield from cost_of_a_submit()
+    yield cost_of_an_offer()
     yield cost_of_a_queue()
     rounds = [(task_spooler(), gap_behind(GAPS + 1)) for _ in range(3)]
     peer, short = map(min, zip(*rounds, strict=True))  # other load only ever adds time

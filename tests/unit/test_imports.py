@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
+from support.host import ADMIT
 
 # All that the planner, and the modules beneath it, may use of the standard library.
 PURE_MODULES = [
@@ -120,3 +121,24 @@ def test_the_slow_libraries_are_not_loaded_up_front(arguments):
     loaded = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "admit.errors" in loaded
     assert loaded.isdisjoint({"redis", "pynvml", "rich", "psutil", "prometheus_client", "torch"})
+
+
+# `tests/bench/submit.py` has the time that these stand for.
+NOT_FOR_A_PLAIN_SUBMIT = {
+    *("redis", "pynvml", "psutil", "rich", "subprocess", "shutil", "socket", "tempfile", "logging"),
+    *("admit.batch.records.lookup", "admit.gpu.probe", "admit.release", "admit.model.sweep"),
+}
+MOST_MODULES_OF_A_PLAIN_SUBMIT = 100
+
+
+def test_a_plain_submit_loads_few_modules(make_host, redis):
+    host = make_host(1, redis)
+    host.hold("gate")
+    host.admit("submit", "--live", "true")  # which starts the runner
+    traced = host.spawn(sys.executable, "-X", "importtime", ADMIT, "submit", "--live", "true")
+    assert traced.ends() == 0, traced.err
+    loaded = {line.rpartition("|")[2].strip() for line in traced.err.splitlines()}
+    assert "admit.batch.hosts.intake" in loaded
+    assert not loaded & NOT_FOR_A_PLAIN_SUBMIT
+    own = sorted(name for name in loaded if name.startswith("admit"))
+    assert len(own) <= MOST_MODULES_OF_A_PLAIN_SUBMIT, own
