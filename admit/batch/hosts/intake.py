@@ -14,7 +14,6 @@ from admit.admission.request_context import RequestContext
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import OFFERED, JobFolder
-from admit.batch.records.job_words import words_of
 from admit.batch.records.log_names import expanded, makes_its_folder, offers_for, symbols_of
 from admit.batch.records.spool import OPEN
 from admit.errors import AdmitError, CommandError, ConfigError, Impossible
@@ -205,7 +204,11 @@ def _check_files(settings: Settings, jobs: Sequence[JobRecord], environment: Env
 def check_commands(jobs: Sequence[JobRecord]) -> None:
     """Raise if a job's command would escape its lease, by the scripts that this host has."""
     for job in {job.command: job for job in jobs}.values():
-        words = [native(job.sweep.program)] if job.sweep else words_of(job)
+        words = [native(job.sweep.program)] if job.sweep else list(map(native, job.command))
+        if job.is_line:
+            from admit.batch.records.job_words import words_of
+
+            words = words_of(job)
         check_command(words, native(job.folder), needs_gpu=job.needs_gpu)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from admit.model.job import JobRecord
+from admit.sweep.trials.placeholders import ANY_LEASE, with_lease
 from admit.util.portable_text import native
 
 
@@ -10,7 +11,5 @@ def words_of(job: JobRecord, variables: Mapping[str, str] | None = None) -> list
     """A line's `{gpu}` and `{port}` are filled in from `variables`, or else as for any lease."""
     words = list(map(native, job.command))
     if job.is_line:
-        from admit.sweep.trials.placeholders import ANY_LEASE, with_lease
-
         words[-1] = with_lease(words[-1], variables or ANY_LEASE)
     return words
