@@ -6,7 +6,6 @@ check reads a granted card in full.
 
 import contextlib
 import os
-from dataclasses import dataclass
 from urllib.parse import quote
 
 from admit.errors import ConfigError
@@ -14,11 +13,11 @@ from admit.model.device import Device
 from admit.settings import Settings
 from admit.util import records
 from admit.util.clock import boot_id
+from admit.util.data import Frozen
 from admit.util.files import read_small_text, write_private
 
 
-@dataclass(frozen=True)
-class Inventory:
+class Inventory(Frozen):
     boot: str = ""
     devices: tuple[Device, ...] = ()
     """The healthy ones, with no readings."""

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import field, replace
 
 from admit.errors import BadRequest
 from admit.model.standing import HALF_LIFE, PROMOTE_AFTER, Standing
+from admit.util.data import Frozen
 from admit.util.host_names import is_host
 from admit.util.parsing import named, one_of, parse_label, parse_limit, parse_period
 from admit.util.text import quoted
@@ -23,15 +23,14 @@ FOR_A_HOST = "owners", "guests"
 PREEMPTIBLE_ONLY = "preemptible"
 
 
-class QuotaKeeper(NamedTuple):
+class QuotaKeeper(Frozen):
     gpus: float
     priority: str
     folder: str
     """The identity of its claim folder."""
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Frozen):
     """The pool's rules as read at one moment, with the use that they are applied to."""
 
     values: Mapping[str, str] = field(default_factory=dict)

@@ -6,11 +6,9 @@
 import functools
 import itertools
 import re
-import shlex
-import shutil
-import subprocess
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from admit.util.data import Frozen
 
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -30,7 +28,7 @@ _PLAIN_QUOTES = r"""\\.|'[^']*'|"[^"`$\\]*"|\$?\{\w+\}"""
 _whole_shapes: set[tuple[str, ...]] = set()
 
 
-class SimpleCommand(NamedTuple):
+class SimpleCommand(Frozen):
     words: list[str]
     """As typed, with their quotes."""
     operator: str
@@ -74,6 +72,8 @@ def from_the_program(words: Sequence[str]) -> Sequence[str]:
 def unquoted(word: str) -> str:
     if not re.search(r"""['"\\\s]""", word):  # most words, for which `shlex` is slow
         return word
+    import shlex
+
     try:
         return " ".join(shlex.split(word))
     except ValueError:
@@ -103,6 +103,8 @@ def ignores_its_background(commands: Sequence[SimpleCommand]) -> bool:
 
 @functools.cache
 def usual_shell() -> str:
+    import shutil
+
     return shutil.which("bash") or "/bin/sh"
 
 
@@ -110,6 +112,8 @@ def is_whole(line: str) -> bool:
     """Whether the shell can parse a line alone. It is asked once for all lines of one shape."""
     shape = tuple(re.findall(_SYNTAX, re.sub(_PLAIN_QUOTES, "_", line)))
     if shape and shape not in _whole_shapes:
+        import subprocess
+
         words = [usual_shell().encode(), b"-n", b"-c", b"--", line.encode()]
         parsed = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
         if parsed.returncode or b"here-document" in parsed.stderr:

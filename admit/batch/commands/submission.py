@@ -3,8 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, BinaryIO
 
 from admit.admission.nesting import in_contradicts_no_nest, nesting_note
 from admit.admission.request_context import RequestContext
@@ -13,7 +13,6 @@ from admit.batch.commands.pinning import pinned, script_on_input
 from admit.batch.hosts.intake import Announce, Intake, check_folder
 from admit.batch.records.folder import JobFolder
 from admit.batch.records.log_names import as_pattern
-from admit.batch.records.lookup import JobLookup
 from admit.batch.slurm.script import script_of
 from admit.errors import AdmitError, BadRequest, ConfigError
 from admit.job.command import original_environment
@@ -24,6 +23,7 @@ from admit.model.job import JobRecord
 from admit.model.request import Request
 from admit.settings import Settings, parse_hosts
 from admit.snapshot.variables import without_snapshot
+from admit.util.data import Frozen
 from admit.util.files import current_folder, present_umask
 from admit.util.host_names import is_host
 from admit.util.ids import new_id
@@ -39,8 +39,7 @@ HERE, ANY = "here", "any"
 MAX_RETRIES = 1000
 
 
-@dataclass(frozen=True)
-class SubmitOptions:
+class SubmitOptions(Frozen):
     """What a submission has beside its request, as typed. Each list may have commas too."""
 
     needs_gpu: bool = True
@@ -61,7 +60,7 @@ class SubmitOptions:
     """The request options that the user has set, which win over a script's `#SBATCH` lines."""
 
 
-class Submission(NamedTuple):
+class Submission(Frozen):
     """Jobs that ask for the same, and are queued together: one job, an array, or a file's."""
 
     jobs: Sequence[JobRecord]
@@ -150,6 +149,7 @@ def destination(
 
 def host_of_reservation(machine: Machine, reservation: Claim, on: Sequence[str]) -> tuple[str, ...]:
     """Where a job in a reservation goes, whatever the setting `on` says. Empty for this host."""
+    from admit.batch.records.lookup import JobLookup
     from admit.manage.reservations import is_here
 
     typed = hosts_meant(machine.settings, on) if on else ()
@@ -226,14 +226,14 @@ def sender(
 
     The second queues all the jobs before it announces any, or else queues none.
     """
-    jobs, environment, stdin, addresses, remark = submission
+    jobs, environment, stdin = submission.jobs, submission.environment, submission.stdin
+    addresses, remark = submission.addresses, submission.remark
     if addresses:
         require_redis(machine)
         from admit.batch.hosts.offers import offer
     else:
         intake = Intake(machine, jobs, environment, stdin)
-    machine.helper.close()  # the second step may be taken in a fork
-    machine.helper.reap()
+    machine.end_helper()  # the second step may be taken in a fork
 
     def queue(announce: Announce | None) -> list[JobRecord]:
         if addresses:

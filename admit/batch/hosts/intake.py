@@ -10,11 +10,10 @@ from typing import Any
 from admit.admission import eligibility
 from admit.admission.environment import project_variable
 from admit.admission.nesting import find_place
-from admit.admission.request_context import RequestContext, new_claim
+from admit.admission.request_context import RequestContext
 from admit.batch.hosts import launch
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import OFFERED, JobFolder
-from admit.batch.records.job_words import words_of
 from admit.batch.records.log_names import expanded, makes_its_folder, offers_for, symbols_of
 from admit.batch.records.spool import OPEN
 from admit.errors import AdmitError, CommandError, ConfigError, Impossible
@@ -23,8 +22,8 @@ from admit.job.command import Command, require_programs
 from admit.job.environment import PLACEMENT, Environment, packed, unpacked
 from admit.job.escapes import check_command
 from admit.machine.machine import Machine
-from admit.machine.rules import read_policy
 from admit.model.job import MAX_QUEUED, Conditions, JobInput, JobRecord, Offer
+from admit.model.policy import Policy
 from admit.settings import Settings
 from admit.util import clock
 from admit.util.files import os_error_as
@@ -50,10 +49,13 @@ class Intake:
         environment: Environment,
         stdin: str | None,
         conditions: Conditions | None = None,
+        policy: Policy | None = None,
     ) -> None:
+        """`conditions` and `policy` are for jobs from another host, which has read the policy."""
         self._machine, self._jobs, job = machine, jobs, jobs[0]
         self._environment, self._stdin = environment, stdin
-        self._conditions = conditions or present_conditions()
+        variables = packed(environment | project_variable(job.project, environment))
+        self._input = JobInput(variables, stdin, conditions or present_conditions())
         _check_files(machine.settings, jobs, environment)
         self._folder = JobFolder(machine.settings)
         self._spool = self._folder.own_spool()
@@ -63,12 +65,14 @@ class Intake:
                 f"and {MAX_QUEUED:,} are the most allowed",
                 "wait for some, or use `admit sweep`",
             )
-        scan = machine.folder.scan()
-        eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
+        claims = machine.folder  # it raises if that can't be used
+        if not machine.has_redis:
+            scan = claims.scan()
+            eligibility.warn_of_missed_pool(machine, scan.held + scan.waiters)
         asking = replace(job, request=job.sweep.request, needs_gpu=True) if job.sweep else job
         if asking.needs_gpu and not asking.request.fallback:
             try:
-                _check_request(machine, asking, RequestContext(environment))
+                _check_request(machine, asking, RequestContext(environment), policy)
             except Impossible as no:
                 if job.sbatch and job.sbatch.directives:
                     raise Impossible(no.cause, f"{no.fix} ({_FLAGS_WIN})") from None
@@ -112,11 +116,9 @@ class Intake:
 
         If it raises before they are announced, it leaves none.
         """
-        environment = self._environment | project_variable(self._jobs[0].project, self._environment)
-        job_input = JobInput(packed(environment), self._stdin, self._conditions)
         jobs = self._as_they_arrive(offers)
         try:
-            self._spool.write(OPEN, jobs, job_input)
+            self._spool.write(OPEN, jobs, self._input)
             if announce:
                 announce(jobs)
         except BaseException:
@@ -202,7 +204,11 @@ def _check_files(settings: Settings, jobs: Sequence[JobRecord], environment: Env
 def check_commands(jobs: Sequence[JobRecord]) -> None:
     """Raise if a job's command would escape its lease, by the scripts that this host has."""
     for job in {job.command: job for job in jobs}.values():
-        words = [native(job.sweep.program)] if job.sweep else words_of(job)
+        words = [native(job.sweep.program)] if job.sweep else list(map(native, job.command))
+        if job.is_line:
+            from admit.batch.records.job_words import words_of
+
+            words = words_of(job)
         check_command(words, native(job.folder), needs_gpu=job.needs_gpu)
 
 
@@ -229,7 +235,9 @@ def _runs_from_its_snapshot(settings: Settings, job: JobRecord, program: str) ->
     return Version(CodeStore(settings), job.snapshot, native(job.folder)).can_run(program)
 
 
-def _check_request(machine: Machine, job: JobRecord, context: RequestContext) -> None:
+def _check_request(
+    machine: Machine, job: JobRecord, context: RequestContext, heard: Policy | None = None
+) -> None:
     """Raise Impossible if no wait could meet the request.
 
     The driver and Redis are slow to load, so they are asked only where they might refuse it.
@@ -243,5 +251,9 @@ def _check_request(machine: Machine, job: JobRecord, context: RequestContext) ->
     found = found or eligibility.candidates(request, context, parent, machine.probe.read(), host)
     is_unusual = request.priority == "high" or request.fewest != 1 or request.time_limit
     if is_unusual or job.origin != host or machine.rules.latest().policy.hosts:
+        from admit.admission.policy_checks import check_policy
+        from admit.admission.request_claim import new_claim
+        from admit.machine.rules import read_policy
+
         claim = new_claim(machine, request, context, parent, job.submitted_at)
-        eligibility.check_policy(claim, found, read_policy(machine), context)
+        check_policy(claim, found, read_policy(machine, heard), context)
