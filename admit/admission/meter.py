@@ -1,9 +1,9 @@
 """Measuring what a job uses, at little cost and with no lasting hold on the driver.
 
 A helper glances at the cards, and the driver's buffer of samples covers the time in between.
-Starting a helper costs CPU, and keeping one costs memory. So a young job, whose mean one gap would
-spoil, keeps a helper that rests between glances. An older one starts a helper for each glance, and
-has only as many as a small part of a core pays for.
+Starting a helper costs CPU, and keeping a forker for them costs memory. So a young job, whose mean
+one gap would spoil, keeps a forker. An older one does without, and has only as many glances as a
+small part of a core pays for. Submitted jobs of any age share their runner's forker.
 """
 
 import math
@@ -58,12 +58,12 @@ class _Glances:
         any that is under way."""
         self.helpers_cpu_seconds = 0.0
         self.usual_seconds = 0.0
-        """How long the latest glance took, unless that had to start its helper."""
+        """How long the latest glance took, unless that had to start Python."""
 
     def glance(self, ended_at: float | None = None) -> None:
         began, cpu_before, was_quick = time.monotonic(), time.thread_time(), self.quick_until > 0
         self.quick_until = began + _LAST_GLANCE_SECONDS if was_quick else -math.inf
-        cost, pause, had_helper = 0.0, 0.0, self._helper.running
+        cost, pause, had_forker = 0.0, 0.0, self._helper.has_forker
         try:
             cost = self._read(ended_at)
         except HelperFailed:  # each helper that a hung card traps may stay until a reboot
@@ -72,7 +72,7 @@ class _Glances:
             pause = _BUFFER_SECONDS
         now = time.monotonic()
         age, is_quick = now - self._began, not pause and now - began < _LAST_GLANCE_SECONDS
-        self.usual_seconds = now - began if had_helper else 0.0
+        self.usual_seconds = now - began if had_forker else 0.0
         self.quick_until = math.inf if is_quick and age < YOUNG_SECONDS else -math.inf
         if age < YOUNG_SECONDS:
             self._helper.rest()
@@ -176,12 +176,14 @@ class Meter:
     def _await_last_glance(self, glances: _Glances) -> None:
         """Wait for as long as a glance usually takes, and beyond that only for want of a CPU."""
         patience = max(glances.usual_seconds * 1.5, _LEAST_PATIENCE)
-        at_work_at, deadline = self._ended_at, self._ended_at + _LAST_GLANCE_SECONDS
-        while not self._is_done.wait(_LEAST_PATIENCE / 4) and time.monotonic() < deadline:
-            if glances.is_at_work() or is_runnable(self._thread_id):
-                at_work_at = time.monotonic()
-            elif time.monotonic() > at_work_at + patience:
+        idle_seconds, step = 0.0, _LEAST_PATIENCE / 4
+        deadline = self._ended_at + _LAST_GLANCE_SECONDS
+        while idle_seconds < patience and time.monotonic() < deadline:
+            if self._is_done.wait(step):
                 return
+            # Steps are counted, not time, since one look can miss a question on its way.
+            is_at_work = glances.is_at_work() or is_runnable(self._thread_id)
+            idle_seconds = 0.0 if is_at_work else idle_seconds + step
 
     def _run(self) -> None:
         self._thread_id = threading.get_native_id()

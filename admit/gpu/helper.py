@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import signal
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -40,16 +39,14 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "load": _read_load,
     "persistence": nvml.read_persistence,
     "is_wsl": lambda: nvml.system.is_wsl(),
-    "rest": lambda: None,
     "driver_version": lambda: nvml.ask_gently("nvmlSystemGetDriverVersion"),
     "inspect": lambda index, since: _monitor().inspect(index, since),
     "xids": lambda: _monitor().xids(),
 }
 
 
-def serve(answers: int) -> bool:
-    """Answer questions until the last. True if that was `rest`, so that more may follow."""
-    for line in sys.stdin.buffer:
+def serve(questions: int, answers: int) -> None:
+    for line in open(questions, "rb"):  # noqa: SIM115 (the process ends with it)
         seconds, operation, *arguments = json.loads(line)
         signal.alarm(int(seconds) + 5)  # ends a hung helper whose parent has died
         try:
@@ -59,30 +56,25 @@ def serve(answers: int) -> bool:
         signal.alarm(0)
         with open(answers, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(answer).encode() + b"\n")
-        if operation == "rest":
-            return True
-    return False
 
 
 def main() -> None:
-    serve(_prepare())
+    serve(0, _prepare())
 
 
-def main_resident() -> None:
-    """Answer from a forked child, and from a new one after each `rest`.
+def fork_helpers() -> None:
+    """Be the forker of `helper_forker.py`. All is loaded now, and not in each helper."""
+    import socket
 
-    A resting helper has no hold on the driver, and needs no file to go on: a job may outlast the
-    environment that admit was installed in.
-    """
-    import admit.gpu.load  # noqa: F401 (once, and not in each child)
+    import admit.gpu.load  # noqa: F401
+    from admit.util.forking import serve_forks
 
-    answers = _prepare()
-    with contextlib.suppress(AdmitError):  # the child meets it again, and says so
+    _prepare()
+    with contextlib.suppress(AdmitError):  # each helper meets it again, and says so
         nvml.load()
-    while child := os.fork():
-        if os.waitpid(child, 0)[1]:
-            return
-    os._exit(0 if serve(answers) else 1)
+    channel = serve_forks(socket.socket(fileno=0)).detach()
+    serve(channel, channel)
+    os._exit(0)
 
 
 def _prepare() -> int:

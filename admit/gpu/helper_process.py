@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from admit.errors import DriverError, Shortage
+from admit.gpu.helper_forker import ForkedHelper, HelperForker, start_helper
 from admit.settings import Settings
-from admit.util.programs import NVML_HELPER, python_command
-from admit.util.spawning import spawn
 
 # Without persistence mode, the first client pays up to this much for each GPU.
 _COLD_START_PER_GPU = 5.0
@@ -32,20 +31,20 @@ class HelperFailed(DriverError):
 
 
 class HelperProcess:
-    """A child process that calls NVML, so that a hang or a crash there can be survived.
+    """A process that calls NVML, so that a hang or a crash there can be survived.
 
-    It starts on the first call, and again after `close` or a failure. A `resident` one can `rest`:
-    it lets go of the driver, and stays loaded for the next call. It takes one question at a time,
-    so each thread that reads the driver has its own.
+    It starts on the first call, and again after `rest`, `close` or a failure. It is a fork if this
+    process has been given a forker, and a `resident` one otherwise keeps a forker of its own until
+    `close`. It takes one question at a time, so each thread that reads the driver has its own.
     """
 
     def __init__(self, settings: Settings, *, resident: bool = False) -> None:
-        self._settings = settings
+        self._settings, self._is_resident = settings, resident
         self._cold_start = 0.0 if settings.simulate else _COLD_START_PER_GPU
-        self._entry = "main_resident" if resident else "main"
-        self._process: subprocess.Popen[bytes] | None = None
-        self._killed: list[subprocess.Popen[bytes]] = []
-        self._starting = self._resting = False
+        self._own_forker: HelperForker | None = None
+        self._process: subprocess.Popen[bytes] | ForkedHelper | None = None
+        self._killed: list[subprocess.Popen[bytes] | ForkedHelper] = []
+        self._starting = False
         self.pulses: set[Callable[[], None]] = set()
         """Each is called with every answer, and twice a second during a slow one. Waiters keep
         their heartbeats going this way."""
@@ -55,6 +54,10 @@ class HelperProcess:
     @property
     def running(self) -> bool:
         return self._process is not None
+
+    @property
+    def has_forker(self) -> bool:
+        return bool(self._own_forker or HelperForker.shared)
 
     @property
     def pid(self) -> int:
@@ -71,33 +74,29 @@ class HelperProcess:
         if len(self._killed) >= _MOST_UNKILLABLE:
             raise self._failure("is stuck inside the kernel")
         try:
-            self._process = spawn(
-                python_command(NVML_HELPER, function=self._entry),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                env=self._environment(),
-                start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
-            )
+            self._process = self._new_process()
         except OSError as error:
             Shortage.raise_if(error, "start the helper that reads the GPUs")
             raise DriverError(
                 f"can't start the helper that reads the GPUs: {error.strerror}",
                 "install admit again",
             ) from None
-        self._begin()
+        self._starting = True
+        if not isinstance(self._process, ForkedHelper):
+            self._send(self._cold_seconds(), "start")
 
     def get_ready(self) -> None:
         """Wait until NVML is initialised in a live helper."""
         if self._process and not self._starting and self._process.poll() is not None:
             self.close()  # something killed it between two questions
         self.start()
-        if self._resting:
-            self._begin()
         if self._starting:
             began = time.monotonic()
             with self._closed_on_error():
+                if isinstance(self._process, ForkedHelper):
+                    self._await_answer(self._cold_seconds())
+                    self._process.learn_pid()
+                    self._send(self._cold_seconds(), "start")
                 self._receive(self._cold_seconds(), _SLOW_START_FIX)
             self._starting, self.start_seconds = False, time.monotonic() - began
 
@@ -114,39 +113,44 @@ class HelperProcess:
             return self._receive(seconds)
 
     def rest(self) -> None:
-        if self._process and not self._resting:
-            with contextlib.suppress(DriverError):  # then it has been closed
-                self.call("rest")
-                self._resting = True
-
-    def close(self) -> None:
         """Kill the helper, without waiting: one stuck in the driver may never end."""
         if process := self._process:
             self._process = None
-            if process.poll() is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # a resident one has a child
+            _kill(process)
             for pipe in (process.stdin, process.stdout):
                 assert pipe
                 pipe.close()
             self._killed.append(process)
 
+    def close(self) -> None:
+        """Like `rest`, and end its own forker too."""
+        self.rest()
+        if forker := self._own_forker:
+            self._own_forker = None
+            forker.end()
+
     def interrupt(self) -> None:
         """From any thread: kill the helper, so that a question to it fails now."""
-        if (process := self._process) and process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        if process := self._process:
+            _kill(process)
 
     def reap(self, seconds: float = 1.0) -> None:
         """Give killed helpers a moment to go, so that they leave no zombie."""
         for process in self._killed:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(seconds)
-        self._killed = [process for process in self._killed if process.returncode is None]
+        self._killed = [process for process in self._killed if process.poll() is None]
 
-    def _begin(self) -> None:
-        self._starting, self._resting = True, False
-        self._send(self._cold_seconds(), "start")
+    def _new_process(self) -> "subprocess.Popen[bytes] | ForkedHelper":
+        for forker in filter(None, (self._own_forker, HelperForker.shared)):
+            if helper := forker.fork():
+                return helper
+        self.close()
+        if self._is_resident:
+            self._own_forker = HelperForker.start(self._settings)
+            if helper := self._own_forker.fork():
+                return helper
+        return start_helper(self._settings, "main", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     @contextlib.contextmanager
     def _closed_on_error(self) -> Iterator[None]:
@@ -159,32 +163,39 @@ class HelperProcess:
     def _send(self, *question: object) -> None:
         assert self._process
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):  # it has crashed, as `_receive` will find
-            self._process.stdin.write(json.dumps(question).encode() + b"\n")
+        with contextlib.suppress(ConnectionError):  # it has crashed, as `_receive` will find
+            os.write(self._process.stdin.fileno(), json.dumps(question).encode() + b"\n")
 
     def _receive(self, seconds: float, fix: str = _FIX) -> Any:
         assert self._process
         assert self._process.stdout
-        poller = select.poll()
-        poller.register(self._process.stdout, select.POLLIN)
-        line, waited = b"", 0.0
+        line = b""
         while not line.endswith(b"\n"):
-            began = time.monotonic()
-            if poller.poll(min(_PULSE_SECONDS, seconds) * 1000):
-                if not (data := os.read(self._process.stdout.fileno(), 1 << 16)):
-                    raise self._failure("crashed the helper that reads it")
-                line += data
-                continue
-            # Time that this process spent stopped is not the driver's.
-            waited += min(time.monotonic() - began, _PULSE_SECONDS)
-            if waited >= seconds and not self._only_short_of_cpu(waited, seconds):
-                raise self._failure(f"did not answer in {seconds:g} s", fix)
-            self._pulse()
+            self._await_answer(seconds, fix)
+            data = b""
+            with contextlib.suppress(ConnectionResetError):  # a fork has left a question unread
+                data = os.read(self._process.stdout.fileno(), 1 << 16)
+            if not data:
+                raise self._failure("crashed the helper that reads it")
+            line += data
         self._pulse()
         answer = json.loads(line)
         if "error" in answer:
             raise DriverError(*answer["error"])
         return answer["value"]
+
+    def _await_answer(self, seconds: float, fix: str = _FIX) -> None:
+        assert self._process
+        assert self._process.stdout
+        poller, waited, began = select.poll(), 0.0, time.monotonic()
+        poller.register(self._process.stdout, select.POLLIN)
+        while not poller.poll(min(_PULSE_SECONDS, seconds) * 1000):
+            # Time that this process spent stopped is not the driver's.
+            waited += min(time.monotonic() - began, _PULSE_SECONDS)
+            if waited >= seconds and not self._only_short_of_cpu(waited, seconds):
+                raise self._failure(f"did not answer in {seconds:g} s", fix)
+            self._pulse()
+            began = time.monotonic()
 
     def _pulse(self) -> None:
         for pulse in self.pulses:
@@ -209,15 +220,13 @@ class HelperProcess:
     def _cold_seconds(self) -> float:
         return self._settings.driver_timeout + self._cold_start * _gpu_count()
 
-    def _environment(self) -> dict[str, str]:
-        environment = dict(os.environ)
-        environment.pop("NVML_MPS_DEVICE_ENUMERATION", None)  # most calls fail in that view
-        environment.pop("ADMIT_HELPER_SIMULATES", None)
-        if self._settings.simulate:
-            from admit.gpu.simulator.machine import address_of
 
-            environment["ADMIT_HELPER_SIMULATES"] = address_of(self._settings)
-        return environment
+def _kill(process: "subprocess.Popen[bytes] | ForkedHelper") -> None:
+    if isinstance(process, ForkedHelper):
+        process.hang_up()
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 @functools.cache

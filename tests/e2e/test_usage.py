@@ -97,11 +97,12 @@ def test_running_shares_are_charged_their_own_memory_with_no_redis(make_host):
     assert [value is None for value in ended.values()] == [True, True, False, False]
 
 
-def test_the_process_that_has_opened_the_driver_ends_with_each_reading(host):
+def test_the_process_that_has_opened_the_driver_ends_with_each_reading(make_host):
+    host = make_host('[[gpu]]\n[[fault]]\ncall = "nvmlInit"\ndelay = "0.3s"')
     host.hold("job")
     seen = set()
     until(lambda: seen.update(host.resident_helpers()) or len(seen) > 3)
-    until(lambda: len(host.resident_helpers()) == 2)
+    until(lambda: len(host.resident_helpers()) == 1)
     assert host.helpers() == []
 
 

@@ -249,8 +249,8 @@ class Host:
         return [p for p in self._processes_with(programs.NVML_HELPER) if p not in resident]
 
     def resident_helpers(self):
-        """Those that rest between their readings, each with the child that takes the next."""
-        return self._processes_with("main_resident")
+        """The forkers of helpers, and any helpers that they have forked."""
+        return self._processes_with("fork_helpers")
 
     def stand_ins(self):
         """Those that are still asleep."""

@@ -48,16 +48,17 @@ def becomes(host, job_id, state, seconds=40):
 
 
 def runners(host):
-    """A supervisor has its runner's name for a moment after the fork, and is left out."""
-    named, forked = _named(host, main.PROCESS_NAME), []
-    for process in named:
-        with contextlib.suppress(psutil.Error):
-            forked += [process] * (process.parent() in named)
-    return [process for process in named if process not in forked]
+    """A forker has its runner's name for a moment, and is left out."""
+    return _unforked(_named(host, main.PROCESS_NAME))
 
 
 def supervisors(host):
     return _named(host, supervisor.PROCESS_NAME)
+
+
+def forkers(host):
+    """A supervisor has its forker's name for a moment, and is left out."""
+    return _unforked(_named(host, forks.FORKER_NAME))
 
 
 def spares(host):
@@ -122,6 +123,14 @@ def _named(host, name):
             if process.name() == name:
                 found.append(process)
     return found
+
+
+def _unforked(processes):
+    forked = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            forked += [process] * (process.parent() in processes)
+    return [process for process in processes if process not in forked]
 
 
 def _is_alive(process):

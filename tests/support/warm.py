@@ -98,8 +98,10 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _fork_helper(address, words, env, **_):
-    """What a fork has in place of the `spawn` of its NVML helper."""
+def _fork_helper(address, words, env, stdin, **_):
+    """What a fork has in place of the `spawn` of its NVML helper, or of their forker."""
+    if stdin != subprocess.PIPE:
+        return Forked(words, dict(env), "/", None, (stdin, None, None), address)
     pipes = zip((*os.pipe(), *os.pipe()), ("rb", "wb") * 2, strict=True)
     questions, stdin, stdout, answers = (open(*pipe, buffering=0) for pipe in pipes)  # noqa: SIM115
     with questions, answers:
@@ -230,7 +232,7 @@ def _become(words, environment, folder, uid, channel, descriptors, address):
     if uid:
         _become_user(uid)
     elif helpers:  # another user can't reach the addresses
-        sys.modules["admit.gpu.helper_process"].spawn = functools.partial(_fork_helper, helpers)
+        sys.modules["admit.gpu.helper_forker"].spawn = functools.partial(_fork_helper, helpers)
         launch = sys.modules["admit.batch.hosts.launch"]
         launch.detach = functools.partial(_fork_runner, address, launch.detach)
     os.write(channel, b"%d" % os.getpid())

@@ -116,7 +116,7 @@ class Runner:
         if self._ticks % _TICKS_PER_RESCAN == 0:
             unknown = set(self._spool.ids(OPEN)) - backlog.jobs.keys()
             backlog.to_review |= unknown | backlog.running.keys()
-        self._starter.forks.reap()
+        self._starter.forks.tidy(jobs_run=bool(backlog.running))
         release.make_copy()
         with _said(self._machine):
             backlog.look_around()
