@@ -19,7 +19,7 @@ MAX_QUEUED = 100_000
 """For one user on one host."""
 MAX_AT_ONCE = 10_000
 """The jobs of one submission."""
-MAX_HOSTS = 8
+MAX_HOSTS = 32
 """The most that get one job."""
 KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
 SWEEP_CANCELLED = 130
