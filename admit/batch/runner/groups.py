@@ -8,7 +8,7 @@ import contextlib
 import math
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from admit.errors import AdmitError
 from admit.job.environment import unpacked
 from admit.machine.machine import Machine
 from admit.model.claim import Claim
-from admit.model.job import Bid, Bids, JobRecord
+from admit.model.job import Bid, JobRecord
 from admit.model.request import PRIORITIES, Request
 from admit.planner import hosts
 from admit.util import records
@@ -142,12 +142,9 @@ class JobGroup:
         self._obstacles = hosts.obstacles(self.waiter.entry.claim, in_the_way, winning)
         return Bid(self._digest, self._obstacles)
 
-    def keep_if_chosen(self, everyones: Sequence[Bids]) -> None:
-        job = self.jobs[0].job
-        offered = (found for found in everyones if found.host in job.hosts)
-        bids = {
-            f.host: bid.obstacles for f in offered for bid in f.bids if bid.kind == self._digest
-        }
+    def keep_if_chosen(self, bids_by_kind: Mapping[str, Mapping[str, int]]) -> None:
+        job, everyones = self.jobs[0].job, bids_by_kind.get(self._digest, {})
+        bids = {host: everyones[host] for host in job.hosts if host in everyones}
         self._is_chosen_to_keep = hosts.keeping_host(job.user, bids) == self._host
         if self.waiter and self.waiter.has_joined:
             self.waiter.entry.amend(may_keep=self._is_chosen_to_keep)

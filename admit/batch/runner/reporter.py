@@ -5,7 +5,6 @@ take, no host gets it until all have reported from their disks; see `lua/job_rep
 """
 
 import contextlib
-import itertools
 import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -20,9 +19,11 @@ from admit.model.runner_notice import RunnerNotice
 from admit.util.users import current_user
 
 if TYPE_CHECKING:
+    from admit.store.bids import BidsByKind
     from admit.store.jobs import JobStore
 
-_MOST_REPEATED_PER_BEAT = 200
+_REPEATED_PER_BEAT = 400
+"""How many reports on jobs in doubt all their hosts together repeat, however many those are."""
 
 
 class JobReporter:
@@ -35,13 +36,15 @@ class JobReporter:
         self._machine, self._host = machine, host
         self._store: JobStore | None = None
         if machine.has_redis:
-            from admit.store import jobs
+            from admit.store import bids, jobs
 
             self._store = jobs.JobStore(machine.connection, current_user())
+            self._bids = bids.BidExchange(machine.connection, current_user())
         self._summaries: dict[str, Summary] = {}
         self._unreported: set[str] = set()
-        self._in_doubt: set[str] = set()
-        """The jobs that wait for another host's answer."""
+        self._in_doubt: dict[str, int] = {}
+        """The jobs that wait for another host's answer, the latest heard of last, and how many
+        hosts each has."""
         self._last_beat = ""
         self.listings: dict[str, Listing] = {}
         self.changed: set[str] = set()
@@ -61,7 +64,7 @@ class JobReporter:
         """Say no more of a job until the next `tell`."""
         self._summaries.pop(job_id, None)
         self._unreported.discard(job_id)
-        self._in_doubt.discard(job_id)
+        self._in_doubt.pop(job_id, None)
 
     def forget(self, job_id: str) -> None:
         self.fall_silent_on(job_id)
@@ -96,11 +99,11 @@ class JobReporter:
                 if listing := self._store.give_back(facts.listing, self._host):
                     self._hear({job.id: listing})
 
-    def exchange_bids(self, runner_id: str, bids: Iterable[Bid]) -> list[Bids]:
+    def exchange_bids(self, runner_id: str, bids: Iterable[Bid]) -> "BidsByKind":
         if self._store and not self.is_down:
             with self._outage_noted():
-                return self._store.exchange_bids(runner_id, Bids(self._host, tuple(bids)))
-        return []
+                return self._bids.exchange(runner_id, Bids(self._host, tuple(bids)))
+        return {}
 
     def report(self) -> None:
         if self._store and self._unreported and not self.is_down:
@@ -121,7 +124,7 @@ class JobReporter:
             ours = self._summaries.keys()
             self._unreported |= ours & news.asked_about if news.unbroken else ours
             # Redis may evict a question, or the answers so far, and tell nobody.
-            self._unreported.update(itertools.islice(self._in_doubt, _MOST_REPEATED_PER_BEAT))
+            self._unreported.update(self._share_of_those_in_doubt())
             self._hear(self._store.read(ours & news.changed))
             if others := [job_id for job_id in news.asked_about if job_id not in ours]:
                 with contextlib.suppress(ConfigError):  # it is asked again
@@ -137,8 +140,18 @@ class JobReporter:
     def _hear(self, listings: dict[str, Listing]) -> None:
         self.listings |= listings
         self.changed.update(listings)
-        self._in_doubt.difference_update(listings)
-        self._in_doubt.update(job_id for job_id, found in listings.items() if not found.is_sure)
+        for job_id, found in listings.items():
+            self._in_doubt.pop(job_id, None)
+            if not found.is_sure:
+                self._in_doubt[job_id] = max(len(found.summary.keepers), 2)
+
+    def _share_of_those_in_doubt(self) -> Iterator[str]:
+        """Those to report again now. While one host is down, all the others do so at every beat."""
+        reports = 0
+        for job_id, hosts in self._in_doubt.items():
+            if (reports := reports + hosts) > _REPEATED_PER_BEAT:
+                return
+            yield job_id
 
     @contextlib.contextmanager
     def _outage_noted(self) -> Iterator[None]:
