@@ -6,6 +6,7 @@ The command is fixed, and all else goes as JSON on stdin: no login shell can the
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import select
@@ -20,8 +21,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import admit
+from admit.batch.hosts.logins import RollCall, Turns, is_direct
 from admit.errors import AdmitError, ConfigError
-from admit.model.job import FORMAT
+from admit.model.job import FORMAT, MAX_HOSTS
 from admit.settings import Settings, is_host_name
 from admit.util import records
 from admit.util.programs import ADMIT, python_command
@@ -34,8 +36,6 @@ REPLY_SECONDS = 90.0
 OFFER_LOGIN_SECONDS = 30.0
 """A host that is offered a job declines it if it takes longer to answer."""
 MAX_LINE_BYTES = 128 << 20
-_MOST_AT_ONCE = 8
-"""By default an sshd, and so a gateway, drops connections once 10 have yet to log in."""
 _MOST_LOGINS = 6
 """For one call, since other commands may be crowding the same sshd."""
 _DROPPED = re.compile(r"(kex|ssh)_exchange_identification|Connection (closed|reset) by")
@@ -48,6 +48,9 @@ _AS_SCP_DOES = (
 _SSH_FAILED, _NOT_FOUND = 255, 127
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_TURN_PAUSE = 0.02
+_turns = Turns()
+os.register_at_fork(after_in_child=lambda: Turns.__init__(_turns))
 
 
 class FarError(AdmitError):
@@ -64,7 +67,8 @@ class Refusal(FarError):
 class Call:
     """One connection to `admit _remote` on a host: `with Call(...) as call: call.ask(...)`.
 
-    It is for one thread, except `hang_up`. `login_seconds` bounds the wait for the first reply.
+    It is for one thread, except `hang_up`. `login_seconds` bounds the wait for the first reply, as
+    does any `roll_call`. The login begins at once, unless many others are under way.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class Call:
         connect_seconds: int = 10,
         login_seconds: float = REPLY_SECONDS,
         command: str = "_remote",
+        roll_call: RollCall | None = None,
     ) -> None:
         if not is_host_name(address):
             raise FarError(quoted(address), "that is not a host", "write a name that ssh knows")
@@ -85,8 +90,9 @@ class Call:
         """None once the host has replied."""
         self.more_seconds = 0.0
         """Added to the time that each reply may take."""
-        self._has_hung_up = False
-        self._connect()
+        self._has_hung_up, self._is_connected, self._roll_call = False, False, roll_call
+        if _turns.take(self, time.monotonic()):
+            self._connect()
 
     def __enter__(self) -> "Call":
         return self
@@ -98,6 +104,8 @@ class Call:
         """Send one of `remote.py`'s operations, and return the reply or raise FarError."""
         question = {"format": FORMAT, "version": admit.__version__, "do": operation, **terms}
         line = records.dumps(question).encode() + b"\n"
+        if not self._is_connected:
+            self._connect_in_turn()
         for logins in itertools.count(1):
             with contextlib.suppress(ValueError):
                 reply = records.loads(self._exchange(line))
@@ -106,8 +114,9 @@ class Call:
                 raise self._failure()
             time.sleep(logins * (0.1 + os.urandom(1)[0] / 500))
             self.close()
-            self._connect()
+            self._connect_in_turn()
         self._login_seconds = None
+        _turns.give_up(self)
         if "error" in reply:
             raise Refusal(self.address, *reply["error"])
         return reply
@@ -127,16 +136,33 @@ class Call:
     def hang_up(self) -> None:
         """From any thread: have `ask` raise now."""
         self._has_hung_up = True
-        self._process.kill()
+        if self._is_connected:
+            self._process.kill()
 
     def close(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(OSError), self._said, self._process:
-            pass  # leaving the block closes the pipes, and waits
+        _turns.give_up(self)
+        if self._is_connected:
+            self._process.kill()
+            with contextlib.suppress(OSError), self._said, self._process:
+                pass  # leaving the block closes the pipes, and waits
 
     def _words(self) -> list[str]:
         far_command = f"{self._program} {self._command}"
         return [*shlex.split(self._ssh), "-T", *self._options, "--", self.address, far_command]
+
+    def _needs_a_turn(self) -> bool:
+        with contextlib.suppress(ValueError):  # `_connect` says what is wrong with the setting
+            return not is_direct(shlex.split(self._ssh), self.address)
+        return False
+
+    def _connect_in_turn(self) -> None:
+        """Wait for a turn if the login goes through a gateway, which others may be crowding."""
+        if not _turns.take(self, time.monotonic()) and self._needs_a_turn():
+            while not self._has_hung_up and not _turns.take(self, time.monotonic()):
+                time.sleep(_TURN_PAUSE)
+        if self._has_hung_up:
+            raise self._silence()
+        self._connect()
 
     def _connect(self) -> None:
         """Start ssh with no terminal and no askpass, since BatchMode does not reach a gateway."""
@@ -161,20 +187,23 @@ class Call:
         self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
         self._unread = bytearray()
         os.set_blocking(self._input, False)
+        self._is_connected = True
 
     def _exchange(self, line: bytes) -> bytes:
         """Send a line, and return the reply's JSON. With none in time, ssh is ended.
 
         It never blocks on a pipe, since a master would keep those open after ssh had gone.
         """
-        deadline = time.monotonic() + (self._login_seconds or REPLY_SECONDS) + self.more_seconds
+        asked_at, roll_call = time.monotonic(), self._roll_call if self._login_seconds else None
+        deadline = asked_at + (self._login_seconds or REPLY_SECONDS) + self.more_seconds
         unsent, poller = memoryview(line), select.poll()
         poller.register(self._output, select.POLLIN)
         poller.register(self._input, select.POLLOUT)
         while (start := self._unread.find(REPLY)) < 0 or (
             end := self._unread.find(b"\n", start)
         ) < 0:
-            if self._has_hung_up or time.monotonic() > deadline:
+            among_others = roll_call.deadline(asked_at) if roll_call else math.inf
+            if self._has_hung_up or time.monotonic() > min(deadline, among_others):
                 self._process.kill()
                 return b""
             for descriptor, _ in poller.poll(100):
@@ -201,12 +230,15 @@ class Call:
     def _all_it_said(self) -> str:
         return os.pread(self._said.fileno(), 1 << 16, 0).decode(errors="replace").strip()
 
+    def _silence(self) -> FarError:
+        return FarError(self.address, "it gave no answer", f"check that `ssh {self.address}` works")
+
     def _failure(self) -> FarError:
+        _turns.give_up(self)
         status, address, said = self._process.wait(), self.address, self._all_it_said()
         last = said.rpartition("\n")[2].strip().removeprefix("admit: ").removeprefix("ssh: ")[:300]
-        try_ssh = f"check that `ssh {address}` works"
         if status < 0:
-            return FarError(address, "it gave no answer", try_ssh)
+            return self._silence()
         if status == _SSH_FAILED and "Host key verification failed" in said:
             fix = f"run `ssh {address}` once"
             return FarError(address, "its host key is unknown or changed", fix)
@@ -214,7 +246,8 @@ class Call:
             fix = f"run `ssh-copy-id {address}`, or load your key with `ssh-add`"
             return FarError(address, "it refuses a login with no password", fix)
         if status == _SSH_FAILED:
-            return FarError(address, f"can't reach it ({last})", try_ssh)
+            fix = f"check that `ssh {address}` works"
+            return FarError(address, f"can't reach it ({last})", fix)
         is_missing = status == _NOT_FOUND
         cause = f"{self._program} is not there" if is_missing else f"admit failed ({last})"
         return FarError(address, cause, "install admit at that path, or set remote_admit")
@@ -225,6 +258,9 @@ class CallHere(Call):
 
     def _words(self) -> list[str]:
         return [*python_command(ADMIT), self._command]
+
+    def _needs_a_turn(self) -> bool:
+        return False
 
 
 def refusal(error: AdmitError) -> records.Record:
@@ -260,7 +296,7 @@ def on_each(
             return error
 
     items = list(items)
-    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+    with ThreadPoolExecutor(MAX_HOSTS) as pool:
         try:
             return list(pool.map(attempt, items))
         except BaseException:
