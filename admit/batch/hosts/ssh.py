@@ -142,6 +142,7 @@ class Call:
     def close(self) -> None:
         _turns.give_up(self)
         if self._is_connected:
+            self._is_connected = False
             self._process.kill()
             with contextlib.suppress(OSError), self._said, self._process:
                 pass  # leaving the block closes the pipes, and waits
