@@ -16,7 +16,7 @@ from admit.batch.hosts.offers import all_refused
 from admit.batch.hosts.pool import pool_terms
 from admit.errors import AdmitError, Cancelled, Unavailable
 from admit.machine.machine import Machine
-from admit.model.job import MAX_HOSTS
+from admit.model.job import MAX_HOSTS, MOST_HOSTS_QUOTED
 from admit.util import records
 from admit.util.threads import start_thread
 from admit.util.users import current_user
@@ -45,6 +45,8 @@ class Link:
     def __init__(self, address: str, events: Events) -> None:
         self.address, self._events = address, events
         self.readiness = Readiness()
+        self.unsaid: list[str] = []
+        """What the host has said, if that is to be shown only once it gets the job."""
         self.wire: Wire | None = None
         self._call: ssh.Call | None = None
         self._is_closed = False
@@ -109,6 +111,8 @@ class Offering:
         self.links: dict[str, Link] = {}
         self._refusals: list[AdmitError] = []
         self._refusals_told = 0
+        self._speakers: list[Link] = []
+        """The hosts that have said something, in the order in which they began."""
         self._keeper: str | None = None
         self._ask_more()
 
@@ -150,7 +154,7 @@ class Offering:
         if "ended" in note:
             raise ssh.FarError(link.address, "its admit was ended", "run this again")
         if "said" in note:
-            self._machine.say(f"{link.address}: {note['said']}")
+            self._quote(link, f"{link.address}: {note['said']}")
         if "readiness" in note:
             link.readiness = Readiness(*note["readiness"])
             if self._code and link.readiness.ready_on:
@@ -161,14 +165,30 @@ class Offering:
             if link.readiness.ready_on != choosing.CPU:
                 self._tell_refusals()
 
+    def _quote(self, link: Link, message: str) -> None:
+        """Pass on what the first few hosts say. Every host says why the job waits."""
+        if link not in self._speakers:
+            self._speakers.append(link)
+            if len(self._speakers) == MOST_HOSTS_QUOTED + 1:
+                self._machine.say("it waits on more hosts too; see `admit status --all`")
+        if link in self._speakers[:MOST_HOSTS_QUOTED] or len(self.links) == 1:
+            self._machine.say(message)
+        else:
+            link.unsaid.append(message)
+
+    def _settle_on(self, link: Link) -> None:
+        self.close(but=link)
+        while link.unsaid:
+            self._machine.say(link.unsaid.pop(0))
+
     def _choose(self) -> Link | None:
         by_host = {address: link.readiness for address, link in self.links.items()}
         if starter := choosing.host_to_start(by_host):
             self._tell_refusals()
-            self.close(but=self.links[starter])
+            self._settle_on(self.links[starter])
             return self.links[starter]
         if preemptor := choosing.host_to_preempt(by_host):
-            self.close(but=self.links[preemptor])
+            self._settle_on(self.links[preemptor])
             self.links[preemptor].note(is_only_host=True)
         elif (keeper := choosing.host_to_keep(current_user(), by_host)) != self._keeper:
             self._keeper = keeper

@@ -3,7 +3,8 @@
 A `JobRecord` stays in its user's own files. Only a `Summary` is shared.
 """
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 
 from admit.model.code import ALL_CONFIG, Code, Snapshot
 from admit.model.request import Request
@@ -21,6 +22,8 @@ MAX_AT_ONCE = 10_000
 """The jobs of one submission."""
 MAX_HOSTS = 32
 """The most that get one job."""
+MOST_HOSTS_QUOTED = 4
+"""Of the hosts that say why a job waits, the user hears from only so many."""
 KEEP_ENVIRONMENT_SECONDS, KEEP_RECORD_SECONDS = 7 * 86400, 90 * 86400
 SWEEP_CANCELLED = 130
 """The exit status by which a sweep's part tells its supervisor that the sweep was cancelled."""
@@ -40,6 +43,11 @@ class Offer:
     """The job's folder there, as `mounts.folder_mark` gives it. With none, the job never moves."""
     error_log: str | None = None
     """Where its stderr is, if that is not in `log`."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _offer_without_logs(host: str, address: str, folder: str) -> Offer:
+    return Offer(host, address, "", folder)
 
 
 @dataclass(frozen=True)
@@ -172,6 +180,21 @@ class JobRecord:
         """
         offer = self.offer_to(host)
         return (self.log and offer.log, offer.error_log) if offer else (self.log, self.error_log)
+
+    def without_others_logs(self, host: str) -> "JobRecord":
+        """For this host's runner to keep in memory, and never to store.
+
+        With many hosts, their offers are most of a record. With no logs, all jobs can share them.
+        """
+        if len(self.offers) < 2:
+            return self
+        offers = (
+            offer
+            if offer.host == host
+            else _offer_without_logs(offer.host, offer.address, offer.folder)
+            for offer in self.offers
+        )
+        return replace(self, offers=tuple(offers))
 
     def summary(self, attempt: "Attempt | None") -> "Summary":
         about = self.id, self.user, self.name, self.submitted_at, self.hosts

@@ -50,6 +50,17 @@ def test_it_runs_once_on_the_host_that_frees_first(make_lab):
     until(lambda: not any(host.scan().waiters for host in lab.hosts))
 
 
+def test_only_four_hosts_say_why_it_waits_and_then_the_one_that_gets_it(make_lab):
+    lab = make_lab(5)
+    for host in lab.hosts:
+        host.hold("holder")
+    process = lab.login.start(*RUN, *WHERE).says("it waits on more hosts too")
+    (unheard,) = (host for host in lab.hosts if f"{host.name}: " not in process.err)
+    unheard.finish("holder")
+    assert (process.ends(), process.out) == (0, f"{unheard.name} 1\n")
+    assert f"{unheard.name}: " in process.err
+
+
 def test_of_hosts_that_are_all_free_only_one_runs_it(make_lab):
     lab = make_lab(3)
     lab.hosts[0].admit(*RUN, "sh", "-c", f"echo ran >> {lab.login.folder}/runs")

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from admit.model.job import JobRecord, Offer
 from admit.model.policy import Policy
 from admit.model.request import parse_request
 from admit.model.timings import UNRESPONSIVE_AFTER
@@ -100,3 +101,15 @@ def test_an_emptier_host_takes_an_offered_job_later_but_before_its_turn_is_lost(
 
     assert 0 == delay(1) < delay(2) < delay(8) == delay(16) < UNRESPONSIVE_AFTER
     assert delay(8, is_offered=False) <= 0
+
+
+def test_a_runner_keeps_its_own_logs_and_one_copy_of_what_other_hosts_offer():
+    def kept(job_id):
+        offers = tuple(Offer(h, f"{h}.lab", f"/{h}/{job_id}", "mark", f"/{h}/err") for h in "ab")
+        about = job_id, "me", 1.0, ("true",), "/", 0, parse_request(), "a"
+        return JobRecord(*about, offers=offers, log="%j").without_others_logs("b")
+
+    first, second = kept("1"), kept("2")
+    assert second.logs_on("b") == ("/b/2", "/b/err")
+    assert first.offer_to("a") is second.offer_to("a")
+    assert first.offer_to("a") == Offer("a", "a.lab", "", "mark")
