@@ -4,6 +4,9 @@ from replay import trace
 from replay.lab import Lab
 
 HOSTS, SEED = 4, 1
+MOST_IDLE = 1.25
+"""Taking turns has a price. By arrival, a burst of 8-GPU jobs follow each other on a host that was
+emptied once. By recent use, others' small jobs come between them, and it is emptied again."""
 
 
 def measure():
@@ -21,5 +24,5 @@ def measure():
     return [
         row("a first job's wait", "first_job_hours", " h", 0.5),
         row(f"the mean wait of {len(jobs):,} jobs", "mean_hours", " h", 1.0),
-        row("GPU time idle while jobs waited", "idle_percent", "%", 1.0),
+        row("GPU time idle while jobs waited", "idle_percent", "%", MOST_IDLE),
     ]
