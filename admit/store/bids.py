@@ -9,7 +9,7 @@ from admit.util import records
 
 BidsByKind = Mapping[str, Mapping[str, int]]
 """By the digest of a request, each host's bid."""
-_EXCHANGES_PER_FULL_READING = 60
+_EXCHANGES_PER_FULL_READING = 600
 """A quick failover can lose a change and give its number to another, which no runner could tell."""
 
 

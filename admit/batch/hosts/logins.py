@@ -15,7 +15,7 @@ _TURN_SECONDS = 2.0
 """A login that has taken so long is past the gateway, and waits for a host that may be down."""
 ENOUGH_HOSTS = 8
 """A job that so many will queue loses little by doing without one more."""
-_LEAST_PATIENCE_SECONDS = 3.0
+LEAST_PATIENCE_SECONDS = 3.0
 
 
 class Turns:
@@ -65,5 +65,5 @@ class RollCall:
         """By when a host must first answer, if its login began at this time."""
         if len(self._agreed_at) < ENOUGH_HOSTS:
             return math.inf
-        patience = max(self._agreed_at[ENOUGH_HOSTS - 1] - self._began_at, _LEAST_PATIENCE_SECONDS)
+        patience = max(self._agreed_at[ENOUGH_HOSTS - 1] - self._began_at, LEAST_PATIENCE_SECONDS)
         return max(self._agreed_at[-1], called_at) + patience
