@@ -67,8 +67,8 @@ class Refusal(FarError):
 class Call:
     """One connection to `admit _remote` on a host: `with Call(...) as call: call.ask(...)`.
 
-    It is for one thread, except `hang_up`. `login_seconds` bounds the wait for the first reply, as
-    does any `roll_call`. The login begins at once, unless many others are under way.
+    It is for one thread, except `hang_up`. `login_seconds` bounds the wait for the first reply.
+    The login begins at once, unless many others are under way.
     """
 
     def __init__(
@@ -78,7 +78,6 @@ class Call:
         connect_seconds: int = 10,
         login_seconds: float = REPLY_SECONDS,
         command: str = "_remote",
-        roll_call: RollCall | None = None,
     ) -> None:
         if not is_host_name(address):
             raise FarError(quoted(address), "that is not a host", "write a name that ssh knows")
@@ -90,7 +89,9 @@ class Call:
         """None once the host has replied."""
         self.more_seconds = 0.0
         """Added to the time that each reply may take."""
-        self._has_hung_up, self._is_connected, self._roll_call = False, False, roll_call
+        self.roll_call: RollCall | None = None
+        """It may cut the wait for the first reply short."""
+        self._has_hung_up = self._is_connected = False
         if _turns.take(self, time.monotonic()):
             self._connect()
 
@@ -195,7 +196,7 @@ class Call:
 
         It never blocks on a pipe, since a master would keep those open after ssh had gone.
         """
-        asked_at, roll_call = time.monotonic(), self._roll_call if self._login_seconds else None
+        asked_at, roll_call = time.monotonic(), self.roll_call if self._login_seconds else None
         deadline = asked_at + (self._login_seconds or REPLY_SECONDS) + self.more_seconds
         unsent, poller = memoryview(line), select.poll()
         poller.register(self._output, select.POLLIN)
