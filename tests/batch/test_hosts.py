@@ -155,11 +155,38 @@ def test_hosts_that_decline_say_why_and_keep_nothing(make_lab, make_redis, scrat
     assert becomes(login, sent.out.strip(), "done")["hosts"] == [first.name]
 
 
-def test_at_most_eight_hosts_get_a_job_and_the_busiest_is_left_out(make_lab):
-    lab = make_lab(9)
+def hosts_that_get_a_job(lab, *changes):
+    """Those of a job for any host, sent after these changes to admit, and what its sender said."""
+    imports = "import admit", "from admit.batch.hosts import logins, offers, ssh"
+    sending = "print(admit.submit(['true'], on='any', begin='1h').id)"
+    sender = lab.login.python("\n".join([*imports, *changes, sending]))
+    return status_of(lab.login, sender.out.strip())["hosts"], sender.err
+
+
+def test_where_not_all_hosts_can_get_a_job_the_busiest_is_left_out(make_lab):
+    lab = make_lab(3)
     lab.hosts[0].hold("gate")
-    sent = submit(lab.login, "--on", "any", "--begin", "1h", "true")
-    assert status_of(lab.login, sent)["hosts"] == [host.name for host in lab.hosts[1:]]
+    assert hosts_that_get_a_job(lab, "offers.MAX_HOSTS = 2") == (["node1", "node2"], "")
+
+
+def test_nine_hosts_get_a_job_and_a_tenth_that_hangs_is_not_waited_for(make_lab):
+    lab = make_lab(10)
+    *sound, hung = lab.hosts
+    lab.network.stop(hung)
+    lab.network.start(hung, "ForceCommand cat >/dev/null")
+    changes = "logins.ENOUGH_HOSTS = 9", "ssh.OFFER_LOGIN_SECONDS = 3600"
+    hosts, said = hosts_that_get_a_job(lab, *changes)
+    assert hosts == [host.name for host in sound]
+    assert f"not queued on {hung.name}: it gave no answer" in said
+
+
+def test_of_many_hosts_only_four_say_why_a_job_waits(make_lab):
+    lab = make_lab(5)
+    for host in lab.hosts:
+        host.hold("gate")
+    sent = submit(lab.login, "--on", "any", "true")
+    until(lambda: (status_of(lab.login, sent)["reason"] or "").endswith(" | and 1 more"))
+    assert status_of(lab.login, sent)["reason"].count("node") == 4
 
 
 def test_doctor_checks_each_host(make_lab):
