@@ -1,4 +1,4 @@
-"""The exporter beside nvitop-exporter, and its cost on the largest host. About two minutes."""
+"""The exporter beside nvitop-exporter, and its cost on the largest host."""
 
 import contextlib
 import http.client
@@ -10,7 +10,7 @@ import time
 import psutil
 from exporter.harness import Exporter
 
-from bench import host_with_redis
+from bench import host_with_redis, of_a_core, row
 from support import ROOT, free_port, until
 
 PEER = "nvitop-exporter==1.7.2"
@@ -45,15 +45,21 @@ def measure():
     return [beside_the_peer(), *on_the_largest_host()]
 
 
-def beside_the_peer():
+def start_peer(host):
+    """Returns its process and its port, once it serves."""
     if not PEER_FOLDER.exists():
         install = ["pip", "install", "-q", "--disable-pip-version-check", "--target", PEER_FOLDER]
         subprocess.run([sys.executable, "-m", *install, PEER], check=True)
+    port = free_port()
+    peer = host.start_python(RUN_PEER.format(folder=str(PEER_FOLDER), port=port))
+    until(lambda: serves_processes(port), what=lambda: peer.err)
+    return peer, port
+
+
+def beside_the_peer():
     with host_with_redis(8) as (host, _):
         hold_everything(host, 8)
-        ports = port_of(Exporter(host, interval="10s")), free_port()
-        peer = host.start_python(RUN_PEER.format(folder=str(PEER_FOLDER), port=ports[1]))
-        until(lambda: serves_processes(ports[1]), what=lambda: peer.err)
+        ports = port_of(Exporter(host, interval="10s")), start_peer(host)[1]
         time.sleep(11)  # each has then read every GPU twice
         rounds = [[seconds_to_scrape(port) for port in ports] for _ in range(300)]
         counts = [series_in(scrape(port)) for port in ports]
@@ -69,14 +75,19 @@ def beside_the_peer():
 def on_the_largest_host():
     with host_with_redis(ALL_SLICED) as (host, _):
         hold_everything(host, 56)
+        peer, peers_port = start_peer(host)
         exporter = Exporter(host, interval="10s")
         series = len(exporter.shows(lambda s: s.find("admit_mig_activity_ratio")).samples)
         assert exporter.scrape().states == ["leased"] * 56
-        began, used = time.monotonic(), cpu_seconds(exporter)
+        both = exporter.process, peer
+        began, used = time.monotonic(), list(map(cpu_seconds, both))
         for _ in range(4):
             time.sleep(15)
             scrape(port_of(exporter))
-        share = (cpu_seconds(exporter) - used) / (time.monotonic() - began)
+            scrape(peers_port)
+        seconds = time.monotonic() - began
+        shares = [(cpu_seconds(p) - u) / seconds for p, u in zip(both, used, strict=True)]
+        peer.kill()
         exporter.stop()
 
         # It reads as often as it can, so that a leak in either path would show.
@@ -85,11 +96,11 @@ def on_the_largest_host():
             for _ in range(1000):
                 scrape(port_of(exporter))
             exporter.after_cycles(10)
-            megabytes.append(sum(p.memory_info().rss for p in family(exporter)) / 1e6)
+            megabytes.append(sum(p.memory_info().rss for p in family(exporter.process)) / 1e6)
     early, late = megabytes[1], megabytes[-1]
     what = f"56 leased MIG instances ({series} series), with the helper and its simulator"
     return [
-        (f"{what}: CPU", f"{share:.2%} of a core", "under 1%", share < 0.01),
+        row(f"{what}: CPU", *shares, "for nvitop-exporter", 1.5, of_a_core),
         (f"{what}: memory", f"{max(megabytes):.0f} MB", "under 100 MB", max(megabytes) < 100),
         (
             "memory from scrape 2,000 to 10,000",
@@ -130,10 +141,10 @@ def series_in(page):
     return sum(not line.startswith(b"#") for line in page.splitlines())
 
 
-def family(exporter):
-    process = psutil.Process(exporter.process.pid)
+def family(started):
+    process = psutil.Process(started.pid)
     return [process, *process.children()]
 
 
-def cpu_seconds(exporter):
-    return sum(sum(process.cpu_times()[:4]) for process in family(exporter))
+def cpu_seconds(started):
+    return sum(sum(process.cpu_times()[:4]) for process in family(started))

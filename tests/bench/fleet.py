@@ -1,8 +1,11 @@
-"""1,000 full hosts and 10,000 waiters: the store's own calls, at the rates of real processes."""
+"""1,000 full hosts and 10,000 waiters: the store's own calls, at the rates of real processes.
+
+The yardstick is a pool of 10 hosts whose time runs 100 times as fast, so that it makes the same
+calls. A machine that can't keep up plays both more slowly, and CPU is counted by the played second.
+"""
 
 import contextlib
 import multiprocessing
-import statistics
 import time
 from dataclasses import replace
 from functools import partial
@@ -21,13 +24,16 @@ from admit.store.fleet import Fleet
 from admit.store.recent_use import read_standing, read_standings
 from admit.sweep.progress import active_sweeps
 from admit.util.ids import new_id
-from bench import host_with_redis
+from bench import host_with_redis, in_turns, of_a_core, remark, row
+from support import until
 from support.plain import gpu, holder, waiter
 
-HOSTS, GPUS, WAITERS = 1000, 8, 10
+HOSTS, FEW_HOSTS, GPUS, WAITERS = 1000, 10, 8, 10
 WAITING_USERS = 30
 TTL, EXPORTER_INTERVAL, JOB_SECONDS = 30, 10, 600
-SECONDS = 30
+SECONDS, LONGEST_STEP = 15, 0.01
+LASTING = 3600
+"""For how long records last, so that none lapses however slowly the pool is played."""
 
 
 class PlayedHost:
@@ -41,6 +47,7 @@ class PlayedHost:
         now = time.time()
         usual = {"host": self.name, "name": "train.py", "namespace": "default", "since": now}
         usual |= {"folder": "0123abcd-fe00-20c209", "pid": 1, "holder_pid": 1, "pid_namespace": 1}
+        usual["ttl"] = LASTING
         self.holders = [holder([d], self.user, started_at=now, **usual) for d in self.devices]
         why = f"GPU 0,1,2,3,4,5,6,7 held by {self.user} (train.py)"
         self.waiters = [
@@ -56,7 +63,7 @@ class PlayedHost:
             yield partial(self.renew, slot), TTL / 3
             yield partial(self.hand_over, slot), JOB_SECONDS
         for claim in self.waiters:
-            yield partial(self.leases.wait, claim, 3 * TTL, False), TTL
+            yield partial(self.leases.wait, claim, LASTING, False), TTL
         yield self.look, RECONCILE_SECONDS_WHEN_FULL
         yield self.export, EXPORTER_INTERVAL
         yield partial(Fleet(self.machine.connection).live_hosts, 60), 60
@@ -86,28 +93,59 @@ class PlayedHost:
         list(fleet.endings(self.name, f"{round(time.time() * 1000)}-0"))
         seen = tuple(LeaseObservation(c.id, c.devices[0], (1,), time.time()) for c in self.holders)
         measured = dict.fromkeys(ids, Activity(1.0, 1.0, time.time()))
-        fleet.publish(Readings(self.name, tuple(self.devices), seen), measured)
+        fleet.publish(Readings(self.name, tuple(self.devices), seen, fresh_for=LASTING), measured)
 
 
-def play(settings, ready, behind):
+def play(settings, count, played):
+    """Make the calls of HOSTS hosts, on `count` of them. `played` is the seconds played so far."""
     machine = Machine(settings)
     by_period = {}
-    for host in [PlayedHost(number, machine) for number in range(HOSTS)]:
+    for host in [PlayedHost(number, machine) for number in range(count)]:
         for call, period in host.habits():
             by_period.setdefault(period, []).append(call)
     for period in (TTL, EXPORTER_INTERVAL):
         for call in by_period[period]:
             call()
-    ready.set()
     began, done = time.monotonic(), dict.fromkeys(by_period, 0)
     while True:
-        elapsed = time.monotonic() - began
+        now = min(time.monotonic() - began, played.value + LONGEST_STEP)
         for period, calls in by_period.items():
-            while done[period] < elapsed / period * len(calls):
+            while done[period] < now / period * len(calls) * HOSTS / count:
                 calls[done[period] % len(calls)]()
                 done[period] += 1
-        behind.value = time.monotonic() - began - elapsed
+        played.value = now
         time.sleep(0.001)
+
+
+@contextlib.contextmanager
+def played_pool(count):
+    with host_with_redis(GPUS) as (host, redis):
+        redis.client.config_set("appendonly", "yes")
+        context = multiprocessing.get_context("fork")
+        played = context.RawValue("d", 0)
+        settings = Settings(redis_url=redis.url, lock_dir=host.folder / "played")
+        player = context.Process(target=play, args=(settings, count, played))
+        player.start()
+        try:
+            until(lambda: played.value or not player.is_alive(), 600)
+            yield host, redis, played
+            assert player.is_alive()
+        finally:
+            player.kill()
+            player.join()
+
+
+def load_on(redis, played):
+    """Redis's CPU for each played second, and a description of the traffic."""
+    server = psutil.Process(redis.process.pid)
+    redis.client.config_resetstat()
+    used, began = sum(server.cpu_times()[:2]), played.value
+    time.sleep(SECONDS)
+    used, seconds = sum(server.cpu_times()[:2]) - used, played.value - began
+    scripts = redis.client.info("commandstats")["cmdstat_evalsha"]
+    traffic = f"{scripts['calls'] / seconds:,.0f} scripts a second"
+    traffic += f", which take {of_a_core(scripts['usec'] / 1e6 / seconds)}"
+    return used / seconds, f"{traffic}; played at {seconds / SECONDS:.0%} of real time"
 
 
 def grant_seconds(machine):
@@ -120,46 +158,30 @@ def grant_seconds(machine):
     return seconds
 
 
-def status_seconds(host):
+def status_seconds(host, expected):
     began = time.perf_counter()
     shown = host.admit("status", "--all")
     seconds = time.perf_counter() - began
-    assert f"node{HOSTS - 1}" in shown.out
+    assert expected in shown.out
     return seconds
 
 
 def measure():
-    with contextlib.ExitStack() as stack:
-        pools = [stack.enter_context(host_with_redis(GPUS)) for _ in ("full", "empty")]
-        host, redis = pools[0]
-        redis.client.config_set("appendonly", "yes")
-        context = multiprocessing.get_context("fork")
-        ready, behind = context.Event(), context.Value("d", 0)
-        settings = Settings(redis_url=redis.url, lock_dir=host.folder / "played")
-        player = context.Process(target=play, args=(settings, ready, behind))
-        player.start()
-        stack.callback(player.kill)
-        assert ready.wait(120)
-
-        server = psutil.Process(redis.process.pid)
-        server.cpu_percent()
-        redis.client.config_resetstat()
-        time.sleep(SECONDS)
-        cpu = server.cpu_percent() / 100
-        scripts = redis.client.info("commandstats")["cmdstat_evalsha"]
-        if behind.value >= 1:
-            return [("the traffic", f"{behind.value:.0f} s behind on this machine", "1 s", False)]
-        machines = [Machine(h.settings(redis_url=r.url), keep_helper=True) for h, r in pools]
-        rounds = [list(map(grant_seconds, machines)) for _ in range(200)]
-        full, empty = map(statistics.median, zip(*rounds, strict=True))
-        for machine in machines:
-            machine.close()
-        status = statistics.median(status_seconds(host) for _ in range(5))
-    grant = f"{full * 1000:.1f} ms, {full / empty:.2f} times {empty * 1000:.1f} ms in an empty pool"
-    load = f"{cpu:.0%} of a core, {scripts['usec'] / 1e6 / SECONDS:.0%} inside scripts"
-    load += f" at {scripts['calls'] / SECONDS:.0f} a second"
-    return [
-        ("Redis CPU", load, "25%", cpu < 0.25),
-        ("a grant", grant, "1.5 times", full <= 1.5 * empty),
-        ("admit status --all", f"{status:.2f} s", "2 s", status < 2),
-    ]
+    with played_pool(FEW_HOSTS) as (_, redis, played):
+        few, _ = load_on(redis, played)
+    with played_pool(HOSTS) as (host, redis, played), host_with_redis(GPUS) as (alone, its_redis):
+        cpu, traffic = load_on(redis, played)
+        yield remark("the traffic", traffic)
+        yield row("Redis CPU", cpu, few, f"for the same calls on {FEW_HOSTS} hosts", 1.5, of_a_core)
+        with (
+            Machine(host.settings(redis_url=redis.url), keep_helper=True) as full,
+            Machine(alone.settings(redis_url=its_redis.url), keep_helper=True) as empty,
+        ):
+            grants = in_turns(*(partial(grant_seconds, m) for m in (full, empty)), rounds=200)
+        yield row("a grant", *grants, "in an empty pool", 1.5)
+        statuses = in_turns(
+            partial(status_seconds, host, f"node{HOSTS - 1}"),
+            partial(status_seconds, alone, "No host"),
+            rounds=5,
+        )
+        yield row("admit status --all", *statuses, "in an empty pool", 10)

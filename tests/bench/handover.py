@@ -3,13 +3,15 @@
 import os
 import signal
 import statistics
+import sys
 import time
 
 import psutil
 
 from admit.claims import bell
+from admit.model.timings import FAR_BACK, HEARTBEAT_SECONDS
 from admit.util.text import counted
-from bench import host_with_redis
+from bench import host_with_redis, milliseconds, of_a_core, remark, row
 from support import until
 from support.host import playing
 
@@ -17,7 +19,16 @@ GAPS = 30
 JOB = ["bash", "-c", "echo $EPOCHREALTIME >>times; sleep 0.5; echo $EPOCHREALTIME >>times"]
 GATE = ["sh", "-c", "echo ready >&2; until [ -e open ]; do sleep 0.5; done"]
 C_LOCALE = {"LC_ALL": "C"}
-IDLE_SECONDS = 30
+IDLE_SECONDS = 15
+# The least that a waiter could do: sleep for the seconds given, and touch a file.
+SLEEPER = """
+import os, select, sys
+poller, pause = select.poll(), float(sys.argv[1]) * 1000
+print("asleep", file=sys.stderr)
+while True:
+    poller.poll(pause)
+    os.utime(1)
+"""
 
 
 def median_gap(host):
@@ -75,6 +86,24 @@ def catch_up(host, waiters):
     return cpu_seconds(waiters) - before
 
 
+def start_sleepers(host, count):
+    """Processes that wake as often as so many waiters do, and do nothing else."""
+    sleepers = []
+    for place in range(count):
+        pause = HEARTBEAT_SECONDS * (2 if place > FAR_BACK else 1)
+        sleepers.append(host.spawn(sys.executable, "-S", "-c", SLEEPER, pause).says("asleep"))
+    return [psutil.Process(sleeper.pid) for sleeper in sleepers]
+
+
+def idling(host, waiters, *beside):
+    """The share of a core that the waiters take with their helpers, and each group beside them."""
+    time.sleep(5)
+    groups = waiters + host.helpers(), *beside
+    before = list(map(cpu_seconds, groups))
+    time.sleep(IDLE_SECONDS)
+    return [(cpu_seconds(g) - b) / IDLE_SECONDS for g, b in zip(groups, before, strict=True)]
+
+
 def measure():
     peer = task_spooler()
     return [
@@ -86,27 +115,29 @@ def measure():
 
 def measure_for(users, peer):
     with host_with_redis(1) as (host, _):
-        line_up(host, GAPS + 1, users)
+        few = line_up(host, GAPS + 1, users)
+        catch_up(host, few)
+        (cpu_of_few,) = idling(host, few)
         short = median_gap(host)
     with host_with_redis(1) as (host, _):
         waiters = line_up(host, 300, users)
         reading = catch_up(host, waiters) / len(waiters)
-        time.sleep(5)
+        sleepers = start_sleepers(host, len(waiters))
+        cpu, bare = idling(host, waiters, sleepers)
         helpers = host.helpers()
-        before = cpu_seconds(waiters + helpers)
-        time.sleep(IDLE_SECONDS)
-        cpu = (cpu_seconds(waiters + helpers) - before) / IDLE_SECONDS
+        for sleeper in sleepers:
+            sleeper.kill()
         memory = max(waiter.memory_info().rss for waiter in waiters) / 1e6
         long = median_gap(host)
         for waiter in filter(psutil.Process.is_running, waiters):
             waiter.send_signal(signal.SIGKILL)
-    beside = f"{short * 1000:.1f} ms, {short / peer:.1f} times task-spooler's {peer * 1000:.1f} ms"
-    longer = f"{long * 1000:.1f} ms, {long / short:.1f} times that"
-    idle = f"{cpu:.1%} of a core, after {reading * 1000:.0f} ms each to read the new queue"
+    each = cpu / len(waiters), cpu_of_few / len(few)
     return [
-        ("median gap, 30 waiting", beside, "10 times", short <= 10 * peer),
-        ("median gap, 300 waiting", longer, "3 times", long <= 3 * short),
-        ("300 idle waiters, CPU", idle, "10%", cpu < 0.1),
+        row("median gap, 30 waiting", short, peer, "with task-spooler", 10),
+        row("median gap, 300 waiting", long, short, "with 30", 3),
+        row("an idle waiter among 300, CPU", *each, "among 30", 1, "{:.3%} of a core".format),
+        row("all 300", cpu, bare, "for processes that only wake", shown=of_a_core),
+        remark("each one's reading of the new queue, before that", milliseconds(reading)),
         ("the largest waiter", f"{memory:.0f} MB", "50 MB", memory < 50),
         ("NVML helpers among them", str(len(helpers)), "1", len(helpers) <= 1),
     ]

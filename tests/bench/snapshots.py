@@ -9,13 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench import in_turns, remark, row
 from bench.handover import GATE
 from bench.trials import C_LOCALE, TRIAL, gaps
 from support import ROOT
 from support.host import ADMIT, Host
 from support.project import Project, Submission
 
-FILES, IGNORED, ROUNDS = 2000, 100_000, 25
+FILES, IGNORED, JOBS = 2000, 100_000, 100
 TORCHS_PYTHON = ROOT / ".tools/recipes/bin/python"
 TIMED = "import time; began = time.perf_counter()\n{}\nprint(time.perf_counter() - began)"
 OPENS = f"for n in range({IGNORED}): open(f'data/{{n // 1000}}/{{n}}.jpg', 'rb').close()"
@@ -36,17 +37,6 @@ def repository(files, ignored):
             yield host, project
         finally:
             host.stop()
-
-
-def in_turns(*measures, rounds=ROUNDS):
-    """The median of each. They take turns, so that a change in the machine's pace falls on all."""
-    found = [[measure() for measure in measures] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*found, strict=True)]
-
-
-def row(what, ours, theirs, beside, most):
-    figure = f"{ours * 1000:.1f} ms, {ours / theirs:.2f} times {theirs * 1000:.1f} ms {beside}"
-    return what, figure, f"{most} times", ours <= most * theirs
 
 
 def submitting(host, project, *flags):
@@ -87,28 +77,30 @@ def gaps_between_trials(host, project):
         )
 
 
-def inside_a_job(project, what, code, python, most):
+def inside_a_job(project, what, code, python, most, rounds):
     job = Submission(project, TIMED.format(code), python=str(python))
-    times = in_turns(lambda: float(job.run().out), lambda: float(job.run_plainly().stdout))
+    times = in_turns(
+        lambda: float(job.run().out), lambda: float(job.run_plainly().stdout), rounds=rounds
+    )
     return row(what, *times, "with no snapshot", most)
 
 
 def stored_once(host, project):
-    code = "import admit\nfor _ in range(1000): admit.submit(['python', 'pkg0/m0.py'])"
+    code = f"import admit\nfor _ in range({JOBS}): admit.submit(['python', 'pkg0/m0.py'])"
     assert host.start_python(code, cwd=project.folder).ends(600) == 0
     (store,) = host.folder.glob("state/code-*")
     versions, texts = (len(list(store.glob(f"{part}/*"))) for part in ("versions", "texts"))
     figure = f"{versions} version, {texts:,} texts"
-    return "1,000 jobs of one version", figure, f"1, {FILES:,}", (versions, texts) == (1, FILES)
+    return f"{JOBS} jobs of one version", figure, f"1, {FILES:,}", (versions, texts) == (1, FILES)
 
 
 def measure():
     with repository(FILES, IGNORED) as (host, project):
-        yield inside_a_job(project, "100,000 opens of data files", OPENS, sys.executable, 1.3)
+        yield inside_a_job(project, "100,000 opens of data files", OPENS, sys.executable, 1.3, 9)
         if TORCHS_PYTHON.exists():
-            yield inside_a_job(project, "import torch", "import torch", TORCHS_PYTHON, 1.05)
+            yield inside_a_job(project, "import torch", "import torch", TORCHS_PYTHON, 1.05, 25)
         else:
-            yield "import torch", "not measured; tests/recipes installs it", "1.05 times", False
+            yield remark("import torch was left out", "not installed; tests/recipes installs it")
         yield from gaps_between_trials(host, project)
     with repository(FILES, IGNORED) as (host, project):
         first, second, live = submissions(host, project)

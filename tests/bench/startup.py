@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from bench import host_with_redis
+from bench import host_with_redis, row
 from support.host import ADMIT
 
 COMMANDS = (
@@ -30,9 +30,7 @@ def medians(commands, environment, folder=None):
 def measure():
     with host_with_redis(8) as (host, _):
         imports, run, usage = medians(COMMANDS, host.env)
-
-    def row(what, taken, most):
-        figure = f"{taken * 1000:.0f} ms, {taken / imports:.2f} times {imports * 1000:.0f} ms"
-        return what, figure, f"{most} times", taken <= most * imports
-
-    return [row("admit run -- true", run, 1.4), row("admit --help", usage, 0.5)]
+    return [
+        row("admit run -- true", run, imports, "for the imports", 1.4),
+        row("admit --help", usage, imports, "for the imports", 0.5),
+    ]

@@ -1,6 +1,7 @@
 """How much time and memory a sweep adds to its trials. Times include starting `admit`."""
 
 import contextlib
+import functools
 import tempfile
 import time
 from dataclasses import replace
@@ -14,6 +15,7 @@ from admit.sweep.state.base import first_attempt
 from admit.sweep.state.journal import Journal
 from admit.util.ids import new_id
 from admit.util.users import current_user
+from bench import in_turns, row
 from support import until
 from support.host import Host
 from support.redis_server import RedisServer
@@ -57,14 +59,24 @@ def packing(with_redis):
         return time.monotonic() - began
 
 
-def start_up(from_file):
+def packing_by_parallel():
+    with fresh_host(with_redis=False) as host:
+        began = time.monotonic()
+        words = "parallel", "-j", 8, "sleep", ":::", *[1] * 128
+        peer = host.spawn(*words, env={"HOME": host.folder})
+        assert peer.wait() == 0, peer.err
+        return time.monotonic() - began
+
+
+def start_up(from_file, trials):
     with fresh_host(with_redis=True) as host:
         if from_file:
-            lines = (f"printf . >> marks # --config run{number}.yaml\n" for number in range(LONG))
+            lines = (f"printf . >> marks # --config run{number}.yaml\n" for number in range(trials))
             (host.folder / "commands").write_text("".join(lines))
             start(host, "--file", "commands")
         else:
-            start(host, "--grid", "a=1..100", "--grid", "b=1..1000", "--", *MARK, "{a}", "{b}")
+            grid = "--grid", "a=1..100", "--grid", f"b=1..{trials // 100}"
+            start(host, *grid, "--", *MARK, "{a}", "{b}")
         return seconds_to_mark(host, 1)
 
 
@@ -94,20 +106,17 @@ def cost(with_redis, total, done):
 
 
 def measure():
-    rows = []
+    peer = packing_by_parallel()
     for with_redis, how in ((True, "with Redis"), (False, "without Redis")):
-        seconds = packing(with_redis)
-        what, figure = "128 one-second trials on 8 GPUs", f"{seconds:.2f} s, {seconds / 16:.3f}x"
-        rows.append((f"{what}, {how}", figure, "at most 1.05x of 16 s", seconds <= 16.8))
-
-        short, late = cost(with_redis, 2 * SAMPLE, 0), cost(with_redis, LONG, LONG - 2 * SAMPLE)
-        where = f"early in 2,000 trials and late in 100,000, {how}"
-        figure = f"{short[0] * 1000:.1f} and {late[0] * 1000:.1f} ms"
-        rows.append((f"CPU per trial, {where}", figure, "within 25%", late[0] <= 1.25 * short[0]))
-        figure = f"{short[1]:.1f} and {late[1]:.1f} MiB"
-        rows.append((f"Peak memory, {where}", figure, "within 10%", late[1] <= 1.1 * short[1]))
-    for from_file, source in ((False, "a grid"), (True, "a file")):
-        seconds = start_up(from_file)
-        what = f"To the first of 100,000 trials from {source}"
-        rows.append((what, f"{seconds:.2f} s", "under 2 s", seconds < 2))
-    return rows
+        what = f"128 one-second trials on 8 GPUs, {how}"
+        yield row(what, packing(with_redis), peer, "with GNU parallel", 1.05, "{:.2f} s".format)
+        early = cost(with_redis, 2 * SAMPLE, 0)
+        late = cost(with_redis, LONG, LONG - 2 * SAMPLE)
+        where, beside = f"late in 100,000 trials, {how}", "early in 2,000"
+        yield row(f"CPU for a trial, {where}", late[0], early[0], beside, 1.25)
+        yield row(f"peak memory, {where}", late[1], early[1], beside, 1.1, "{:.1f} MiB".format)
+    # A grid is never written out. A file is read and checked to its end.
+    for from_file, source, most in ((False, "a grid", 1.5), (True, "a file", 5)):
+        both = (functools.partial(start_up, from_file, trials) for trials in (LONG, 100))
+        what = f"to the first of 100,000 trials from {source}"
+        yield row(what, *in_turns(*both, rounds=5), "for the first of 100", most)

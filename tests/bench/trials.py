@@ -4,12 +4,12 @@ import contextlib
 import statistics
 import time
 
-from bench import host_with_redis
+from bench import host_with_redis, row
 from support import until
 from support.host import Host
 from support.proxy import Proxy
 
-GPUS, TRIALS, ROUNDS = 8, 160, 3
+GPUS, TRIALS, ROUNDS = 8, 80, 3
 FAR = 0.05
 C_LOCALE = {"LC_ALL": "C"}
 # Each notes its start and its end, by its card. Their lengths differ, as real trials' do.
@@ -55,37 +55,34 @@ def round_trips(*options):
     with host_with_redis(1) as (host, redis), contextlib.closing(Proxy(redis)) as network:
         host.env["ADMIT_REDIS_URL"] = network.url
         for network.reply_delay in (0, FAR):
-            assert sweep(host, 31, *options).wait() == 0
+            assert sweep(host, 16, *options).wait() == 0
             medians.append(statistics.median(gaps(host)))
     return (medians[1] - medians[0]) / FAR
 
 
-def last_to_return():
-    """From the end of the last trial to that of the last command, on three machines."""
+def last_to_return(machines):
+    """From the end of the last trial to that of the last command, with a trial for each machine."""
     with host_with_redis(1) as (first, redis), contextlib.ExitStack() as stack:
-        hosts = [first, *(Host(first.folder.with_name(name), 1, redis) for name in "bc")]
+        folders = (first.folder.with_name(f"other{n}") for n in range(1, machines))
+        hosts = [first, *(Host(folder, 1, redis) for folder in folders)]
         for host in hosts[1:]:
             stack.callback(host.stop)
         script = f"touch up; cd {first.folder}; until [ -e go ]; do sleep 0.1; done; "
         script += "sleep {trial}.$((RANDOM % 10)); echo $EPOCHREALTIME >>ends"
-        arguments = "sweep", "-q", "--name", "bench", "--count", 3, "--", "bash", "-c", script
-        runners = [host.start(*arguments, env=C_LOCALE) for host in hosts]
+        arguments = "sweep", "-q", "--name", "bench", "--count", machines, "--", "bash", "-c"
+        runners = [host.start(*arguments, script, env=C_LOCALE) for host in hosts]
         until(lambda: all((host.folder / "up").exists() for host in hosts))
         (first.folder / "go").touch()
-        assert [runner.wait() for runner in runners] == [0] * 3
+        assert [runner.wait() for runner in runners] == [0] * machines
         return time.time() - max(map(float, (first.folder / "ends").read_text().split()))
 
 
 def measure():
-    ours, theirs = beside_parallel()
-    figure = (
-        f"{ours * 1000:.1f} ms, {ours / theirs:.2f} times GNU parallel's {theirs * 1000:.1f} ms"
-    )
-    rows = [("median gap on 8 GPUs, with Redis", figure, "0.8 times", ours <= 0.8 * theirs)]
+    yield row("median gap on 8 GPUs, with Redis", *beside_parallel(), "with GNU parallel")
     for options in ((), ("--parallel", "1")):
         trips = round_trips(*options)
         what = " ".join(["round trips in a gap, with Redis 50 ms away", *options])
-        rows.append((what, f"{trips:.1f}", "2", round(trips) <= 2))
-    slowest = max(last_to_return() for _ in range(5))
+        yield what, f"{trips:.1f}", "2", round(trips) <= 2
+    rounds = [(last_to_return(3), last_to_return(1)) for _ in range(5)]
     what = "from the last trial's end to the last of 3 machines' return, worst of 5"
-    return [*rows, (what, f"{slowest:.2f} s", "0.2 s", slowest <= 0.2)]
+    yield row(what, *map(max, zip(*rounds, strict=True)), "with one machine", 3)

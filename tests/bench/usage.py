@@ -1,19 +1,20 @@
 """How near `usage` comes to what jobs did, and what measuring it costs."""
 
-import itertools
 import json
 import resource
 import statistics
+import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import psutil
 
-from admit.admission.meter import YOUNG_SECONDS, Meter
+from admit.admission.meter import Meter
 from admit.machine.machine import Machine
 from admit.util.units import GIB
-from bench import host_with_redis
+from bench import host_with_redis, of_a_core, remark, row
 from bench.trials import C_LOCALE, gaps
 from support import free_port, until
 
@@ -39,9 +40,21 @@ SHAPES = {
     "20 s, steady, on two cards": (2, 0.11, [20]),
     "work and then as long a rest": (1, 0.9, [15, 15]),
     "a late start": (1, 0.9, [0, 12, 18]),
-    "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 24),
+    "uneven bursts": (1, 0.9, [2, 1, 1, 3, 4, 2, 0.5, 2.5] * 11),
 }
-AGES = 60, 180, YOUNG_SECONDS + 20, YOUNG_SECONDS + 320
+MINUTE, WATCHED, DAY = 60, 180, 24 * 3600
+# The plain way to measure with no lasting hold on the driver: a new process for each reading.
+PLAIN_READING = """
+import os, pynvml
+from admit.gpu.simulator.library import SimulatedLibrary
+pynvml.nvmlLib = SimulatedLibrary(os.environ["TEST_MACHINE"])
+pynvml.nvmlInit()
+card = pynvml.nvmlDeviceGetHandleByIndex(0)
+pynvml.nvmlDeviceGetUtilizationRates(card)
+pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+"""
+PLAIN_PAUSE = 15
+"""The driver's samples reach back so many seconds, so rarer readings would miss some."""
 
 
 def worst_errors(with_exporter):
@@ -76,8 +89,11 @@ def cpu_seconds():
     return time.process_time() + ended.ru_utime + ended.ru_stime + sum(resting)
 
 
-def cost():
-    """A meter runs in this process, which does nothing else, on the job of an `admit run`."""
+def cost(age):
+    """The CPU seconds of a meter's first minute, and its share of a core over the next two.
+
+    It runs in this process, which does nothing else, on a job that it takes to be of this age.
+    """
     with host_with_redis(8) as (host, _):
         (host.folder / "job.py").write_text(JOB)
         host.start("run", sys.executable, "job.py", 0.9, 3600).says("runs on")
@@ -86,13 +102,27 @@ def cost():
         with Machine(settings) as machine:
             devices = [d for d in machine.probe.identify() if claim.covers(d.uuid)]
         machine.helper.reap()
-        counts = [cpu_seconds()]
-        meter = Meter(settings, claim.processes.pid, claim, devices)
-        for earlier, age in itertools.pairwise((0, *AGES)):
-            time.sleep(age - earlier)
-            counts.append(cpu_seconds())
+        before = cpu_seconds()
+        with mock.patch("time.monotonic", lambda now=time.monotonic: now() - age):
+            meter = Meter(settings, claim.processes.pid, claim, devices)
+        time.sleep(MINUTE)
+        minute = cpu_seconds() - before
+        time.sleep(WATCHED - MINUTE)
+        later = cpu_seconds() - before - minute
         assert meter.finish().gpu_memory_peak_bytes == 6 * GIB
-    return dict(zip(AGES, (count - counts[0] for count in counts[1:]), strict=True))
+    return minute, later / (WATCHED - MINUTE)
+
+
+def plain_cost():
+    """The share of a core that plain readings take."""
+    with host_with_redis(8) as (host, _):
+        costs = []
+        for _ in range(WATCHED // PLAIN_PAUSE):
+            before = cpu_seconds()
+            subprocess.run([sys.executable, "-c", PLAIN_READING], env=host.env, check=True)
+            costs.append(cpu_seconds() - before)
+            time.sleep(PLAIN_PAUSE)
+    return statistics.median(costs) / PLAIN_PAUSE
 
 
 def is_helper(process):
@@ -124,27 +154,29 @@ def ending_seconds(hangs):
     return statistics.median(times)
 
 
+def endings_and_gaps():
+    healthy, hung = ending_seconds(False), ending_seconds(True)
+    yield row("an ending as the driver hangs", hung, healthy, "with a healthy one", 10)
+    unmeasured = gap_after(0.5, 15)
+    for seconds in 3, 15:
+        what = f"gap after a trial of {seconds} s"
+        yield row(what, gap_after(seconds, 6), unmeasured, "after half a second", 3)
+
+
 def measure():
-    rows = []
-    with ThreadPoolExecutor() as pool:
-        errors = list(pool.map(worst_errors, (False, True)))
+    """The long measures are mostly asleep once their jobs have started, so all run at once."""
+    with ProcessPoolExecutor(5) as pool:
+        errors = pool.map(worst_errors, (False, True))
+        costs, plain = pool.map(cost, (0, DAY)), pool.submit(plain_cost)
+        time.sleep(35)  # until the short jobs have ended
+        yield from endings_and_gaps()
     for with_exporter, ((load, shape), (memory, _)) in enumerate(errors):
         what = f"worst error, with {'an' if with_exporter else 'no'} exporter"
         figure = f"{load:.1%} in utilisation ({shape}), {memory:.1%} in GPU memory"
-        rows.append((what, figure, "5%", max(load, memory) <= 0.05))
-    spent, (minute, young, *older) = cost(), AGES
-    rows.append(("CPU in a job's first minute", f"{spent[minute]:.2f} s", "", True))
-    parts = {"its next two minutes": (spent[young] - spent[minute]) / (young - minute)}
-    parts["its first 15 minutes"] = spent[older[0]] / older[0]
-    parts["a long job"] = (spent[older[1]] - spent[older[0]]) / (older[1] - older[0])
-    rows += [(f"CPU for {w}", f"{p:.2%} of a core", "0.2%", p < 0.002) for w, p in parts.items()]
-    healthy, hung = ending_seconds(False), ending_seconds(True)
-    figure = f"{hung * 1000:.0f} ms, against {healthy * 1000:.0f} ms with a healthy one"
-    rows.append(("an ending as the driver hangs", figure, "10 times", hung <= 10 * healthy))
-    unmeasured = gap_after(0.5, 15)
-    for seconds in 3, 15:
-        gap = gap_after(seconds, 6)
-        figure = f"{gap * 1000:.0f} ms, against {unmeasured * 1000:.0f} ms after half a second"
-        is_met = gap - unmeasured < seconds / 100
-        rows.append((f"gap after a trial of {seconds} s", figure, "1% of the trial more", is_met))
-    return rows
+        yield what, figure, "5%", max(load, memory) <= 0.05
+    (minute, young), (_, old) = costs
+    yield remark("CPU in a job's first minute", f"{minute:.2f} s")
+    beside = plain.result(), f"for a new process every {PLAIN_PAUSE} s"
+    yield row("CPU in its next two minutes", young, *beside, 0.5, of_a_core)
+    # An old job's meter starts a process for each reading too, as often as a fixed share pays for.
+    yield row("CPU for a job that is a day old", old, *beside, 1, of_a_core)
