@@ -21,6 +21,7 @@ from support.host import Host
 from support.redis_server import RedisServer
 
 LONG, SAMPLE = 100_000, 1000
+IDEAL_SECONDS = 128 // 8
 # `true`, but it leaves a mark, so that the start of each trial can be timed from outside.
 MARK = "sh", "-c", "printf . >> marks"
 
@@ -106,10 +107,10 @@ def cost(with_redis, total, done):
 
 
 def measure():
-    peer = packing_by_parallel()
+    peer = packing_by_parallel() - IDEAL_SECONDS
     for with_redis, how in ((True, "with Redis"), (False, "without Redis")):
-        what = f"128 one-second trials on 8 GPUs, {how}"
-        yield row(what, packing(with_redis), peer, "with GNU parallel", 1.05, "{:.2f} s".format)
+        what = f"128 one-second trials on 8 GPUs, beyond {IDEAL_SECONDS} s, {how}"
+        yield row(what, packing(with_redis) - IDEAL_SECONDS, peer, "with GNU parallel", 3)
         early = cost(with_redis, 2 * SAMPLE, 0)
         late = cost(with_redis, LONG, LONG - 2 * SAMPLE)
         where, beside = f"late in 100,000 trials, {how}", "early in 2,000"
