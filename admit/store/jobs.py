@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from admit.model.job import FORMAT, Bids, Listing, Summary, progress_of
-from admit.model.runner_notice import SILENT_AFTER, RunnerNotice
+from admit.model.job import FORMAT, Listing, Summary, progress_of
+from admit.model.runner_notice import RunnerNotice
 from admit.store.connection import Connection
 from admit.util import records
 
@@ -127,12 +127,6 @@ class JobStore:
         """Strike off any other host that the job was offered to. False if it is too late."""
         keys = [self._keys.job(summary.id), self._news]
         return bool(self._redis.run("job_strike", keys, *_terms(summary)))
-
-    def exchange_bids(self, runner_id: str, bids: Bids) -> list[Bids]:
-        """Post a runner's bids, and return those of all the user's runners that are alive."""
-        terms = runner_id, _text(bids), round(SILENT_AFTER * 1000)
-        texts = self._redis.run("job_bids", [self._keys.job_bids(self._user)], *terms)
-        return list(filter(None, (records.from_text(Bids, text) for text in texts)))
 
     def cancel(self, summary: Summary, by: str, forced: bool) -> bool:
         """Ask for a job to end. Returns whether it counts as cancelled already."""

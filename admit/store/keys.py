@@ -66,7 +66,10 @@ class Keys:
         return f"{self.prefix}job-questions:{user}:{host}"
 
     def job_bids(self, user: str) -> str:
-        """Hash: a runner's id to `DEADLINE BIDS`, while it has jobs that other hosts have too."""
+        """Hash: a runner's id to `DEADLINE BIDS`, while it has jobs that other hosts have too.
+
+        It also has a log of the latest changes; see `lua/job_bids.lua`.
+        """
         return f"{self.prefix}job-bids:{user}"
 
     def lease(self, uuid: str) -> str:

@@ -13,7 +13,7 @@ from admit.errors import StoreDown
 from admit.manage.cancel import live_claims
 from admit.model.claim import Claim
 from admit.model.code import some_of
-from admit.model.job import RUNNING
+from admit.model.job import MOST_HOSTS_QUOTED, RUNNING
 from admit.model.runner_notice import RunnerNotice
 from admit.planner.explanation import with_advice
 from admit.util.moments import format_moment
@@ -59,10 +59,12 @@ class Reasons:
 
     def _why_it_waits(self, job: FoundJob, runners: Sequence[RunnerNotice]) -> str:
         if waits := [claim for claim in self.waiters if claim.job == job.id and claim.reason]:
-            several = len(job.hosts) > 1
+            several, more = len(job.hosts) > 1, len(waits) - MOST_HOSTS_QUOTED
+            waits = sorted(waits, key=lambda c: (not c.wait.may_keep, c.host))[:MOST_HOSTS_QUOTED]
             advised = (with_advice(c.reason or "", c, c.wait.gone_by, time.time()) for c in waits)
             hosts = (f"{claim.host}: " * several for claim in waits)
-            return " | ".join(host + why for host, why in zip(hosts, advised, strict=True))
+            quoted = [host + why for host, why in zip(hosts, advised, strict=True)]
+            return " | ".join(quoted + [f"and {more} more"] * (more > 0))
         trouble = next((runner.trouble for runner in runners if runner.trouble), None)
         return trouble or _after_an_attempt(job) or "behind your earlier jobs"
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from admit.batch.hosts import ssh
 from admit.batch.hosts.code_transfer import send_code
 from admit.batch.hosts.intake import Announce, Intake, check_commands
+from admit.batch.hosts.logins import RollCall
 from admit.batch.hosts.pool import offer_terms
 from admit.batch.records.conditions import present_conditions
 from admit.batch.records.folder import JobFolder
@@ -31,6 +32,7 @@ from admit.util.users import current_user
 
 _SECONDS_PER_JOB = 0.01
 """A host has so much longer to answer, since it writes files for each, perhaps over NFS."""
+_MOST_REFUSALS_SHOWN = 8
 
 
 class _Parcel(NamedTuple):
@@ -69,7 +71,7 @@ class _Invitation:
             with contextlib.suppress(AdmitError):
                 self._call = self._new_call()
 
-    def check(self, parcel: _Parcel) -> None:
+    def check(self, parcel: _Parcel, roll_call: RollCall | None = None) -> None:
         jobs, environment, stdin, terms, pool = parcel
         settings = self._machine.settings
         if self._is_here:
@@ -86,6 +88,7 @@ class _Invitation:
             return
         self._call = self._call or self._new_call()
         self._call.more_seconds = len(jobs) * _SECONDS_PER_JOB
+        self._call.roll_call = roll_call
         terms = terms | {"is_alone": self._is_alone}
         while True:
             try:
@@ -100,6 +103,8 @@ class _Invitation:
             send_code(self._ask, CodeStore(settings), snapshot.code.id)
             reply = self._ask("check", **terms, **pool)
         self.offer = replace(records.from_record(Offer, reply), address=self.address)
+        if roll_call:
+            roll_call.note_agreement()
 
     def queue(self, offers: Sequence[Offer], announce: Callable[[], None]) -> None:
         if self._call:
@@ -213,9 +218,10 @@ def _willing_among(
 ) -> dict[str, _Invitation]:
     """By name, the first `MAX_HOSTS` that could run the jobs. It adds to `refusals`, or raises."""
     willing: dict[str, _Invitation] = {}
+    check = operator.methodcaller("check", parcel, RollCall())
     while left and (room := MAX_HOSTS - len(willing)):
         invited, left = left[:room], left[room:]
-        refusals += ssh.failures(lambda one: one.check(parcel), invited, _Invitation.hang_up)
+        refusals += ssh.failures(check, invited, _Invitation.hang_up)
         # Of two names for one host, or two hosts with one name, only the first gets them.
         willing = {i.offer.host: i for i in reversed(invited) if i.offer} | willing
     if not willing:
@@ -329,6 +335,8 @@ def by_prospects(machine: Machine, request: Request, addresses: Sequence[str]) -
 def all_refused(refusals: list[AdmitError], what: str = "job") -> AdmitError:
     if len(refusals) == 1:
         return refusals[0]
-    causes = " | ".join(dict.fromkeys(map(str, refusals[:MAX_HOSTS])))
+    causes = " | ".join(dict.fromkeys(map(str, refusals[:_MOST_REFUSALS_SHOWN])))
+    if (more := len(refusals) - _MOST_REFUSALS_SHOWN) > 0:
+        causes += f" | and {more} more"
     status, *others = {refusal.exit_status for refusal in refusals}
     return AdmitError(f"no host took the {what}: {causes}", exit_status=None if others else status)

@@ -306,7 +306,7 @@ class Backlog:
         if not self._spool.is_open(job_id):
             return None
         if job := self._spool.record(job_id):
-            self.jobs[job_id] = job
+            job = self.jobs[job_id] = job.without_others_logs(self._host)
             self.caps.add(job)
         else:
             self._machine.say(f"the record of {job_id} is damaged, so it can't be run")
