@@ -21,7 +21,7 @@ from admit.cli.options import (
 from admit.cli.unkillable import in_own_session
 from admit.errors import AdmitError, BadRequest
 from admit.job.signals import Interrupts
-from admit.util.declare import PATH, flag, option, repeatable
+from admit.util.declare import PATH, flag, one_file, option, repeatable
 from admit.util.moments import BEGIN_HELP, format_in_full, parse_begin
 from admit.util.text import quoted
 
@@ -61,7 +61,7 @@ def _is_an_id(word: str) -> bool:
 @option("--begin", "TIME", BEGIN_HELP, parse_begin)
 @option("--retries", "N", "Run again if it fails or is lost.  [0]", type=int, default=0)
 @option("--log", "FILE", "Add its output to this; %j is its id.  [in ~/.local/state]", type=PATH)
-@option("--file", "FILE", "A job for each line of shell, all or none; - for stdin.", type=PATH)
+@one_file("--file", "A job for each line of shell, all or none; - for stdin.")
 @flag("--literal", "Queue those lines as written, where admit suspects a slip.")
 @flag("--follow", "Then show its output, and exit as it does.")
 @flag("--json as_json", "Print its id, and the job as `admit jobs --json` has it.")
@@ -134,7 +134,8 @@ def submit(
             try:
                 queue(announce)
                 if (begin_at := prepared.jobs[0].begin_at) is not None:
-                    machine.say(f"it begins no earlier than {format_in_full(begin_at)}")
+                    begin = "it begins" if len(standing) == 1 else "they begin"
+                    machine.say(f"{begin} no earlier than {format_in_full(begin_at)}")
             finally:
                 if as_json and standing:
                     _print_as_json(machine, standing, is_one=not (file or prepared.jobs[0].element))

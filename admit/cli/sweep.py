@@ -18,7 +18,7 @@ from admit.cli.options import (
     request_options,
 )
 from admit.errors import AdmitError, BadRequest
-from admit.util.declare import PATH, flag, option, repeatable
+from admit.util.declare import PATH, flag, one_file, option, repeatable
 from admit.util.files import os_error_as
 from admit.util.moments import BEGIN_HELP, parse_begin
 from admit.util.portable_text import native
@@ -52,13 +52,8 @@ _NOT_REMEMBERED = (
     "NAME=VALUES",
     "A trial for each {NAME}: lr=1e-3,1e-4 or seed=0..4.",
 )
-@option("--file", "FILE", "A trial for each line of shell; - for stdin.", type=PATH)
-@option(
-    "--table",
-    "FILE",
-    "A trial for each row of CSV or TSV. Use {COLUMN}.",
-    type=PATH,
-)
+@one_file("--file", "A trial for each line of shell; - for stdin.")
+@one_file("--table", "A trial for each row of CSV or TSV. Use {COLUMN}.")
 @option("--count", "N", "Run COMMAND this many times.", type=int)
 @option("--resume", "NAME", "Go on with this sweep, in its folder and with its options.")
 @flag("--extend", "Add this definition's new trials to the sweep.")

@@ -4,11 +4,12 @@ click's own `Path`, `--help` and `--version` each look for a translation when th
 slows every start. admit has no translations, so it has plain ones here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import click
 
+from admit.errors import BadRequest
 from admit.util.parsing import named
 
 if TYPE_CHECKING:
@@ -53,6 +54,17 @@ def option(
 
 def repeatable(names: str, metavar: str, text: str, **more: Any) -> Decorator:
     return option(names, metavar, text, multiple=True, **more)
+
+
+def one_file(names: str, text: str) -> Decorator:
+    """An option that names a file of work. A second is refused, or the first would go unrun."""
+    return repeatable(names, "FILE", text, parse=_only_one, type=PATH)
+
+
+def _only_one(paths: Sequence[str]) -> str | None:
+    if len(paths) > 1:
+        raise BadRequest(f"it takes one file, not {len(paths)}", "join them into one")
+    return paths[0] if paths else None
 
 
 def flag(names: str, text: str) -> Decorator:

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -83,6 +84,7 @@ def test_lines_may_be_piped_in_and_given_as_json(make_host):
     (job,) = answer["jobs"]
     assert (job["name"], job["log"]) == ("mine", f"{host.folder}/{job['id']}.out")
     assert first in status_of(host, job["id"])["reason"]
+    assert re.search(r"mine +echo one ", host.admit("jobs").out)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,10 @@ def test_lines_may_be_piped_in_and_given_as_json(make_host):
         ("true\npython", (), "has no script"),
         ("true", ("echo",), "--file holds the commands"),
         ("true", ("--array", "0-3"), "contradict"),
+        ("true", ("--file", "more"), "--file: it takes one file, not 2"),
         ("#!/bin/sh\n#SBATCH -G 2\n./prepare\n./train", (), "without --file"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_one_bad_line_queues_nothing(make_host, text, more, complaint):
     host = make_host(1)

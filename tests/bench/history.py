@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.snapshots import in_turns, row
+from bench import in_turns, remark, row
 from support import until
 from support.host import ADMIT, Host
 from support.past_jobs import Copier
@@ -82,7 +82,7 @@ def history(with_redis, where):
         for before, size in zip((0, *SIZES), SIZES, strict=False):
             veteran.add_history(size - before)
             figure = f"{veteran.times('jobs'):.1f} s"
-            yield f"the first jobs after {size - before:,} more, {where}", figure, "none", True
+            yield remark(f"the first jobs after {size - before:,} more, {where}", figure)
             for name, words in COMMANDS.items():
                 times = side_by_side([veteran, newcomer], words)
                 yield row(f"{name}, {size:,} finished, {where}", *times, "with none", 1.5)

@@ -13,8 +13,7 @@ import psutil
 
 from admit.batch.hosts.logins import LEAST_PATIENCE_SECONDS
 from admit.model.job import MAX_HOSTS
-from bench import host_with_redis
-from bench.snapshots import in_turns
+from bench import host_with_redis, in_turns
 from support import until
 from support.host import ADMIT, Host
 from support.sshd import Network

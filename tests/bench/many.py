@@ -6,9 +6,8 @@ import time
 
 import psutil
 
-from bench import host_with_redis
+from bench import host_with_redis, in_turns, row
 from bench.handover import GATE
-from bench.snapshots import in_turns, row
 from support import until
 from support.host import ADMIT, Host
 from support.project import Project

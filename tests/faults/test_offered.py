@@ -258,8 +258,9 @@ def test_no_job_waits_for_a_host_that_never_queued_it(lab, redis, when):
 
 def test_a_restart_of_redis_during_a_submission_turns_no_host_away(lab, redis):
     login, reached, go = lab.login, lab.login.folder / "reached", lab.login.folder / "go"
-    pause = f'touch {reached}; until [ -e {go} ]; do sleep 0.05; done; exec "$@"'
-    slow_ssh = f"sh -c {shlex.quote(pause)} sh {login.env['ADMIT_SSH']}"
+    pause = f"read -r question; touch {reached}; until [ -e {go} ]; do sleep 0.05; done"
+    pause += '; exec "$@" < <(printf "%s\\n" "$question"; cat)'
+    slow_ssh = f"bash -c {shlex.quote(pause)} bash {login.env['ADMIT_SSH']}"
     sender = login.start("submit", "--on", "any", "true", env={"ADMIT_SSH": slow_ssh})
     until(reached.exists)
     redis.kill()

@@ -69,6 +69,7 @@ def test_a_bad_file_is_refused(tmp_path, data, complaint):
         ("--name s --count 1000001 -- true", 2, "at most 1,000,000"),
         ("--name s --file missing", 2, "can't read missing"),
         ("--name s --file missing -- true", 2, "--file holds the commands"),
+        ("--name s --table a --table b -- true", 2, "--table: it takes one file, not 2"),
         ("--name s --count 2 --extend --restart -- true", 2, "contradict"),
         ("--resume s --count 2 -- true", 2, "give only options"),
         ("--resume s", 125, "no definition of a sweep 's'"),

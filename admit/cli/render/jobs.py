@@ -72,7 +72,7 @@ def follow_job(machine: Machine, job_id: str) -> int:
 
 def _words(job: "JobStatus") -> "Line":
     words = [(_name(job), "bold")]
-    if job.command and (command := shlex.join(job.command)) != job.name:
+    if job.command and (command := _as_typed(job.command)) != job.name:
         shown = (
             command if len(command) <= _LONGEST_COMMAND else f"...{command[3 - _LONGEST_COMMAND :]}"
         )
@@ -80,6 +80,12 @@ def _words(job: "JobStatus") -> "Line":
     if note := _note(job):
         words.append((f"({note})", "" if job.state == QUEUED else _COLOURS.get(job.state, "")))
     return words
+
+
+def _as_typed(command: Sequence[str]) -> str:
+    """A line of shell stands for the shell that runs it."""
+    is_line = len(command) == 3 and command[0].endswith(("/bash", "/sh")) and command[1] == "-c"
+    return command[2] if is_line else shlex.join(command)
 
 
 def _name(job: "JobStatus") -> str:
