@@ -4,11 +4,12 @@ A `JobRecord` stays in its user's own files. Only a `Summary` is shared.
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from admit.model.code import ALL_CONFIG, Code, Snapshot
 from admit.model.request import Request
 from admit.model.usage import Usage
+from admit.util.data import Frozen
 from admit.util.records import observed
 
 FORMAT = 1
@@ -29,8 +30,7 @@ SWEEP_CANCELLED = 130
 """The exit status by which a sweep's part tells its supervisor that the sweep was cancelled."""
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Frozen):
     """One of the hosts that have queued a job."""
 
     host: str
@@ -50,8 +50,7 @@ def _offer_without_logs(host: str, address: str, folder: str) -> Offer:
     return Offer(host, address, "", folder)
 
 
-@dataclass(frozen=True)
-class Dependency:
+class Dependency(Frozen):
     """A job that must end before another may begin."""
 
     id: str
@@ -60,8 +59,7 @@ class Dependency:
     must_succeed: bool = True
 
 
-@dataclass(frozen=True)
-class SweepPart:
+class SweepPart(Frozen):
     """What makes a job one host's part in a sweep. The trials are in its input."""
 
     request: Request
@@ -72,8 +70,7 @@ class SweepPart:
     """Its words, by which a host tells whether a changed file would hold the sweep back."""
 
 
-@dataclass(frozen=True)
-class Sbatch:
+class Sbatch(Frozen):
     """What makes a job one that was written for Slurm."""
 
     submitted_in: str
@@ -84,8 +81,7 @@ class Sbatch:
     """Those of its `#SBATCH` lines, as `NAME=VALUE` with the long name."""
 
 
-@dataclass(frozen=True)
-class Element:
+class Element(Frozen):
     """A job's place in an array."""
 
     array: str
@@ -99,8 +95,7 @@ class Element:
     """The most elements that may run at once."""
 
 
-@dataclass(frozen=True)
-class JobRecord:
+class JobRecord(Frozen):
     """What was submitted, but for the environment. See `util.portable_text` for text."""
 
     id: str
@@ -203,8 +198,7 @@ class JobRecord:
         )
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Frozen):
     """A resource limit. None is unlimited."""
 
     name: str
@@ -212,8 +206,7 @@ class Limit:
     hard: int | None = None
 
 
-@dataclass(frozen=True)
-class Conditions:
+class Conditions(Frozen):
     """What a process hands down to its children, beside its environment."""
 
     limits: tuple[Limit, ...]
@@ -222,8 +215,7 @@ class Conditions:
     """The first is the one that owns new files."""
 
 
-@dataclass(frozen=True)
-class JobInput:
+class JobInput(Frozen):
     """The part of a submission that is deleted first, since it is the likeliest to be secret."""
 
     variables: tuple[str, ...]
@@ -233,8 +225,7 @@ class JobInput:
     conditions: Conditions | None = None
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Frozen):
     """Where one of a job's attempts has failed."""
 
     host: str
@@ -242,8 +233,7 @@ class Failure:
     at_once: bool = False
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(Frozen):
     """One try at a job. A job's state is that of its latest attempt, or `queued` with none.
 
     A job that ends in the queue gets a last attempt that never started. One that has ended in the
@@ -333,8 +323,7 @@ def progress_of(attempt: Attempt | None) -> int:
     return 3 * attempt.number - 2 * was_closed_in_the_queue
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Frozen):
     """What a job's hosts tell the pool. It has no command, folder or environment."""
 
     id: str
@@ -352,8 +341,7 @@ class Summary:
         return (self.attempt.hosts or (self.attempt.host,)) if self.attempt else self.hosts
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Frozen):
     """A job as Redis has it."""
 
     summary: Summary
@@ -369,8 +357,7 @@ class Listing:
     """Tells the latest take from any other, so that only it can be given back."""
 
 
-@dataclass(frozen=True)
-class Bid:
+class Bid(Frozen):
     """A host's offer to keep devices for one kind of job; see `planner.hosts`."""
 
     kind: str
@@ -378,16 +365,14 @@ class Bid:
     obstacles: int
 
 
-@dataclass(frozen=True)
-class Bids:
+class Bids(Frozen):
     """One runner's. It makes none for a job that a drain, a fault or outside use holds back."""
 
     host: str
     bids: tuple[Bid, ...] = ()
 
 
-@dataclass(frozen=True)
-class EndingNotice:
+class EndingNotice(Frozen):
     """An attempt's ending, which its supervisor can't write in `state_dir`. `id` is the job's."""
 
     id: str
