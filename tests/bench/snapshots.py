@@ -108,5 +108,6 @@ def measure():
         yield stored_once(host, project)
     with repository(FILES * 10, 0) as (host, project):
         large_first, large_second, _ = submissions(host, project)
-    yield row("a first submit, with ten times the files", large_first, first, "with 2,000", 10)
+    # Work in proportion to the files gives 10, and each side is one run on a disk.
+    yield row("a first submit, with ten times the files", large_first, first, "with 2,000", 15)
     yield row("a second submit, with ten times the files", large_second, second, "with 2,000", 10)

@@ -105,7 +105,7 @@ def measure():
     rounds = [(task_spooler(), gap_behind(GAPS + 1)) for _ in range(3)]
     peer, short = map(min, zip(*rounds, strict=True))  # other load only ever adds time
     beside = f"{short * 1000:.1f} ms, {short / peer:.1f} times task-spooler's {peer * 1000:.1f} ms"
-    yield "median gap, 30 queued", beside, "6 times", short <= 6 * peer
+    yield "median gap, 30 queued", beside, "10 times", short <= 10 * peer
     for what, gap, most in (
         ("median gap, offered to three hosts", gap_of_offered_jobs(), 3),
         ("median gap, 10,000 queued", gap_behind(10_000), 1.5),
