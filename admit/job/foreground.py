@@ -182,7 +182,7 @@ class Supervisor:
                 self._say(f"no longer waiting; the devices stay claimed by {tree.names(left)}")
                 self.left_running = True
                 return
-        self.daemons = tree.names(members.everyone())
+        self.daemons = tree.names(members.daemons())
 
     @functools.cached_property
     def _members(self) -> "Members":

@@ -64,6 +64,15 @@ class Members:
         self._seen = found - tree.with_descendants(filter(tree.is_admits_own, found))
         return self._seen
 
+    def daemons(self) -> set[psutil.Process]:
+        """What is left of the job once `left_running` has found nothing to wait for.
+
+        Each must have been there at that look too. A helper of admit's own lacks its command line
+        while it starts or exits, so one look can take it for the job's.
+        """
+        before = self._seen
+        return before & self.everyone()
+
     def left_running(
         self, cleanly: bool, is_being_ended: bool, holder: Holder | None
     ) -> set[psutil.Process]:

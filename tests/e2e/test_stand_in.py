@@ -137,6 +137,15 @@ def test_a_worker_is_let_go_only_once_it_has_been_quiet(monkeypatch):
     assert counts == [1, 1, 1, 1, 0]
 
 
+def test_a_process_that_shows_in_one_look_alone_is_no_daemon(make_host):
+    host = make_host(1)
+    daemon, helper = (psutil.Process(host.spawn("sleep", "600").pid) for _ in range(2))
+    looks = iter([[daemon], [daemon, helper]])
+    job_members = members.Members(lambda: next(looks), -1, Settings(), [])
+    assert not job_members.left_running(cleanly=True, is_being_ended=False, holder=None)
+    assert job_members.daemons() == {daemon}
+
+
 def test_ending_a_job_ends_its_detached_worker(make_host):
     host = make_host(1)
     wrapper = launch(host, **UNSEEN)
