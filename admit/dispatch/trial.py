@@ -152,7 +152,7 @@ class TrialProcess:
 
             left = self._members.left_running(cleanly, bool(self._asked_to_end), self._holder)
             self._meter.follow(process.pid for process in left)
-            self._left, self._gone = tree.names(left or self._members.everyone()), not left
+            self._left, self._gone = tree.names(left or self._members.daemons()), not left
         return self._gone
 
     @functools.cached_property
