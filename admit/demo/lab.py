@@ -98,10 +98,12 @@ class Lab:
             actor.stopped = True
 
     def _kill_runner(self, routine: Routine) -> bool:
-        """Kill the routine's runner, once Redis has heard of its job. Returns whether it did."""
+        """Kill the routine's runner, once Redis has its job and its waiter. Says whether it did."""
         with Machine(self.settings) as machine:
-            known = [(n.host, n.user) for n in read_runners(machine.connection) if n.queued]
-        if (routine.host, routine.user) not in known:
+            queued = {(n.host, n.user) for n in read_runners(machine.connection) if n.queued}
+            claims = [entry.claim for entry in machine.registry.everything()]
+        waiting = {(claim.host, claim.user) for claim in claims if claim.waiting}
+        if (routine.host, routine.user) not in queued & waiting:
             return False
         for process in leftovers.detached(self._sandbox.folder / routine.host):
             with contextlib.suppress(psutil.Error):
