@@ -51,7 +51,7 @@ def test_a_job_is_measured_after_its_runner_and_then_its_helpers_forker_are_kill
             any(held := host.scan().held) and held[0].usage and held[0].usage.gpu_memory_peak_bytes
         )
 
-    until(lambda: supervisors(host))
+    until(lambda: any(process.children() for process in supervisors(host)))  # the job has begun
     kill_runners(host)
     until(lambda: not forkers(host))
     assert until(peak) == GIB
