@@ -56,20 +56,29 @@ def find(
     rivals = {r.id: r for uuid in leased for r in holdings.rivals(claim, uuid)}
     possible = [rival for rival in rivals.values() if rival.devices and may_end(claim, rival)]
     possible.sort(key=lambda c: (c.id in doomed, c.started_at or c.since, c.id), reverse=True)
-    intruded = [uuid for uuid in leased if possible and holdings.has_outsider(claim, uuid)]
+    if not possible and not claim.wait.victims:
+        return None
+    # A share may join others beside outside use, but the device is busy once they have all left.
+    # So a victim can cost the waiter one device while it frees another.
+    held = (uuid for uuid in (*unheld, *leased) if holdings.rivals(claim, uuid))
+    intruded = [uuid for uuid in held if holdings.has_outsider(claim, uuid)]
 
     def gained(victims: Sequence[Claim]) -> list[str]:
         gone = {victim.id for victim in victims}
         busy = {u for u in intruded if gone.issuperset(r.id for r in holdings.rivals(claim, u))}
         fitting = (uuid for uuid in leased if holdings.fits_without(claim, uuid, gone))
-        return [*unheld, *(uuid for uuid in fitting if uuid not in busy)]
+        return [uuid for uuid in (*unheld, *fitting) if uuid not in busy]
 
-    if not (possible or claim.wait.victims) or len(gained(possible)) < fewest:
+    def one_spared(victims: list[Claim]) -> list[Claim] | None:
+        """Less the oldest that is not needed, since the oldest has most to lose."""
+        enough = min(len(gained(victims)), fewest)
+        fewer = ([c for c in victims if c is not spared] for spared in reversed(victims))
+        return next((others for others in fewer if len(gained(others)) >= enough), None)
+
+    if len(gained(victims := possible)) + len(intruded) < fewest:
         return None
-    victims = possible
-    for spared in reversed(possible):  # the oldest has most to lose
-        if len(gained(others := [c for c in victims if c is not spared])) >= fewest:
-            victims = others
-    if not victims and not claim.wait.victims:
+    while (others := one_spared(victims)) is not None:
+        victims = others
+    if len(devices := gained(victims)) < fewest or not (victims or claim.wait.victims):
         return None
-    return Preemption(tuple(victims), tuple(gained(victims)[:fewest]))
+    return Preemption(tuple(victims), tuple(devices[:fewest]))

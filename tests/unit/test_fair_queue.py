@@ -436,6 +436,15 @@ def test_no_job_is_preempted_on_a_card_that_an_outsider_would_keep_busy(other, s
     assert bool(decide([card], victim, newcomer(ONE)).victims) == preempts
 
 
+def test_no_job_is_preempted_whose_end_would_leave_a_shared_card_to_an_outsider():
+    cards = gpu(0, processes=(Process(9, GIB),)), gpu(1), gpu(2)
+    victim, stays = running(0, 1, share="60%", preemptible=True), running(1, share="30G")
+    pair = newcomer(TWO, n=2, share="10G")
+    assert not decide(cards[:2], victim, stays, pair).victims
+    other, pair = running(2, preemptible=True), newcomer(THREE, n=2, share="10G")
+    assert decide(cards, victim, stays, other, pair).victims == {pair.id: (other.id,)}
+
+
 def test_a_request_prefers_cards_on_which_it_has_not_failed_and_waits_rather_than_take_a_shunned():
     zero, one, two = (device.uuid for device in THREE)
     pair = newcomer(THREE, n=2, order="first").changed(avoids=(one, zero))
