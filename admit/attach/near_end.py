@@ -21,6 +21,7 @@ from admit.attach.terminal import UsersTerminal
 from admit.attach.wire import BEAT_SECONDS
 from admit.batch.hosts.offers import by_prospects
 from admit.batch.records.conditions import present_conditions
+from admit.batch.records.old_code import tidy_code
 from admit.job.command import find_programs, original_environment
 from admit.job.environment import afresh, packed, travelling
 from admit.job.signals import ENDING_SIGNALS, Interrupted
@@ -64,6 +65,7 @@ def run_on(
         port,
     )
     code = None if live else SameCode.here(machine.settings, folder, command, own)
+    tidy_code(machine)
     addresses, events = by_prospects(machine, request, addresses), Events()
     with contextlib.ExitStack() as at_end:
         at_end.callback(Signals(lambda *one: events.put(Signalled(*one))).close)

@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import json
 import os
@@ -108,6 +107,7 @@ def sweep(
       admit sweep --name test --after lr --detach --grid seed=0..4 -- python test.py {seed}
       admit sweep --resume lr
     """
+    from admit.batch.records.old_code import tidy_code
     from admit.sweep.continuity import Continuity, Wishes
     from admit.sweep.definition import SweepInput, define
     from admit.sweep.joining import as_saved, check_folder, hand_to_running
@@ -159,7 +159,7 @@ def sweep(
         wishes = Wishes(live, same_code, new_code, *again)
         continuity = Continuity(machine, request.name, wishes, functools.partial(_fetch, machine))
         continuity.begin(definition)
-        _tidy_code(machine)
+        tidy_code(machine)
         is_held = precondition and precondition.holds
         if not is_held and hand_to_running(machine, request.name, definition, continuity):
             return 0
@@ -187,19 +187,6 @@ def sweep(
     return run_here(
         machine.settings, request, definition, sweep_options, run, continuity, Display(quiet)
     )
-
-
-def _tidy_code(machine: "Machine") -> None:
-    """Someone who only runs sweeps has no runner to do this."""
-    from admit.snapshot.store import CodeStore
-
-    def in_use() -> set[str]:
-        from admit.batch.records.tidy import versions_in_use
-
-        return versions_in_use(machine)
-
-    with contextlib.suppress(AdmitError, OSError):
-        CodeStore(machine.settings).tidy_if_due(in_use)
 
 
 def _fetch(machine: "Machine", version: str, hosts: Iterable[str]) -> None:

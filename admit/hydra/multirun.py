@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,10 @@ class Multirun:
         task_function: TaskFunction,
         config: DictConfig,
         options: Mapping[str, Any],
+        tidy_code: Callable[[Machine], None],
     ) -> None:
         self._context, self._task, self._config = hydra_context, task_function, config
-        self._options = options
+        self._options, self._tidy_code = options, tidy_code
         self._say = say_nothing if options["quiet"] else _log
         self._warnings: set[str] = set()
         self._handover: Handover | None = None
@@ -71,6 +72,7 @@ class Multirun:
             say(f"launching {counted(len(job_overrides), 'job')}, each with {request.wants()}")
             if not self._options["live"]:
                 self._code = self._code or MultirunCode(machine.settings)
+                self._tidy_code(machine)
             terms = job_overrides, first_number, say, self._warn
             batch = Batch(self._compose, self._handover, self._code, *terms)
             parallel, no_nest = self._options["parallel"], "hydra.launcher.no_nest=true"

@@ -10,7 +10,7 @@ import pytest
 from admit.attach.choosing import CPU, GPU, Readiness, host_to_start
 from support import free_port, until
 from support.host import ADMIT
-from support.project import Project
+from support.project import Project, long_unused_snapshot
 
 RUN = "run", "--on", "any"
 WHERE = "sh", "-c", "echo $ADMIT_HOST $ADMIT_GPU_COUNT"
@@ -162,6 +162,12 @@ def test_on_a_shared_disk_it_runs_an_edit_that_was_made_during_the_wait(login, h
     project.write({"train.sh": "echo second"})
     host.finish("holder")
     assert (waiting.ends(), waiting.out) == (0, "second\n")
+
+
+def test_it_deletes_old_snapshots(login, scratch):
+    old, project = long_unused_snapshot(login), Project(scratch / "project", {"train.sh": "true"})
+    login.admit(*RUN, "sh", "train.sh", cwd=project.folder)
+    assert not old.exists()
 
 
 def test_a_port_here_reaches_the_jobs_server_and_only_from_loopback(login, host):

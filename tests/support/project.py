@@ -11,6 +11,7 @@ from admit.job.command import Command
 from admit.settings import Settings
 from admit.snapshot.invocation import scripts_named_by
 from admit.snapshot.running import AttemptFromSnapshot, FromSnapshot
+from admit.snapshot.store import CodeStore
 from admit.snapshot.taking import take_snapshot
 from admit.util.ids import new_id
 from support import until
@@ -20,6 +21,15 @@ open('up', 'w')
 while not os.path.exists('go'): time.sleep(0.01)
 """
 """Python that stops until the test has seen `up` and made `go`."""
+
+
+def long_unused_snapshot(host):
+    """Returns the file of a version that nothing has used since 1970."""
+    store = CodeStore(Settings(state_dir=Path(host.env["ADMIT_STATE_DIR"])))
+    store.add_version({})
+    (path,) = store.path.glob("versions/*")
+    os.utime(path, (0, 0))
+    return path
 
 
 class Project:

@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from support import until
+from support.project import long_unused_snapshot
 
 soak = pytest.mark.soak
 OURS = "hydra/launcher=admit"
@@ -188,6 +189,13 @@ def test_edits_do_not_reach_later_jobs(host, options):
     assert process.ends() == 0, process.err
     assert notes(host) == [[1, 1, kit, 1]] * 2
     assert python(host, "-c", "import kit; print(kit.version())").out == "2\n"
+
+
+def test_a_multirun_deletes_old_snapshots(host):
+    old = long_unused_snapshot(host)
+    write(host, {"app.py": script("note(1)")})
+    python(host, "app.py", "-m", OURS)
+    assert (notes(host), old.exists()) == ([[1]], False)
 
 
 def test_a_multirun_in_a_submitted_job_has_that_jobs_code(host):

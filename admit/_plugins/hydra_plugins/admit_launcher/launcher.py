@@ -55,9 +55,10 @@ class AdmitLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
+        from admit.batch.records.old_code import tidy_code
         from admit.hydra.multirun import Multirun
 
-        self._multirun = Multirun(hydra_context, task_function, config, self._options)
+        self._multirun = Multirun(hydra_context, task_function, config, self._options, tidy_code)
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
