@@ -6,7 +6,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from admit.util.data import Frozen
 
@@ -106,6 +106,16 @@ def usual_shell() -> str:
     import shutil
 
     return shutil.which("bash") or "/bin/sh"
+
+
+def shell_knows(name: str, environment: Mapping[str, str], folder: str) -> bool:
+    """Whether the shell can run this name. It may be a built-in, or a function as `module` is."""
+    import subprocess
+
+    words, nothing = [usual_shell(), "-c", 'command -v -- "$0"', name], subprocess.DEVNULL
+    return "/" not in name and not subprocess.call(
+        words, env=environment, cwd=folder, stdin=nothing, stdout=nothing, stderr=nothing
+    )
 
 
 def is_whole(line: str) -> bool:

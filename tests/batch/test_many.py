@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from admit import ConfigError
-from admit.sweep.trials.line_checks import name_of_line
+from admit.sweep.trials.line_checks import first_program_of, name_of_line
 from admit.util.files import write_all_private
 from support import until
 from support.project import Project
@@ -37,6 +37,27 @@ def records_on(*hosts):
 )
 def test_a_line_is_named_after_what_it_runs(line, name):
     assert name_of_line(line) == name
+
+
+@pytest.mark.parametrize(
+    ("line", "program"),
+    [
+        ("pyhton train.py --lr 0.1 | tee out", "pyhton"),
+        ("SEED=1 NOTE='a b' ./go.sh && ./next.sh", "./go.sh"),
+        ("PATH=env/bin train", None),
+        ("fast_train || slow_train", None),
+        ("if fast_train; then echo fast; fi", None),
+        ("train() { python x.py; }; train", None),
+        ("(cd runs && ./go.sh)", None),
+        ("$HOME/bin/train", None),
+        ("~/bin/train", None),
+        ("./train_{gpu}.sh", None),
+        ("2>err train", None),
+        ("SEED=1; train", None),
+    ],
+)
+def test_only_a_program_that_a_line_is_sure_to_need_is_looked_for(line, program):
+    assert first_program_of(line) == program
 
 
 def test_files_take_their_names_only_once_all_are_written(tmp_path):
@@ -107,6 +128,24 @@ def test_one_bad_line_queues_nothing(make_host, text, more, complaint):
     host = make_host(1)
     assert complaint in host.refuses("submit", "--file", file_of(host, text), *more, status=2)
     assert records_on(host) == []
+
+
+def test_a_mistyped_program_is_refused_but_not_a_function_or_one_yet_to_be_built(
+    make_host,
+):
+    host = make_host(1)
+    for typo in "pyhton train.py", "SEED=1 ./trian.sh":
+        refusal = host.refuses("submit", "--file", file_of(host, f"true\n{typo}"), status=127)
+        assert "command not found" in refusal
+    assert records_on(host) == []
+    (host.folder / "functions").write_text("greet() { echo hello; }")
+    path = file_of(host, "greet\nfor n in 1; do :; done\nexec true")
+    host.admit("wait", *submit(host, "-n0", "--file", path, env={"BASH_ENV": "functions"}).split())
+    host.hold("gate")
+    build = submit(host, "ln", "-s", "/bin/sh", "built")
+    later = submit(host, "--after", build, "--file", file_of(host, "./built -c true"))
+    host.finish("gate")
+    host.admit("wait", later)
 
 
 def test_a_name_and_a_log_may_have_the_number_of_their_line(make_host):

@@ -29,6 +29,7 @@ from admit.util import clock
 from admit.util.files import os_error_as
 from admit.util.mounts import folder_mark
 from admit.util.portable_text import native, portable
+from admit.util.shell import shell_knows
 from admit.util.text import quoted
 
 Announce = Callable[[Sequence[JobRecord]], None]
@@ -188,17 +189,28 @@ def _check_files(settings: Settings, jobs: Sequence[JobRecord], environment: Env
     check_folder(first := jobs[0])
     folder = native(first.folder)
     require_programs({native(path) for job in jobs for path in job.programs})
-    for program in {native(job.sweep.program if job.sweep else job.command[0]) for job in jobs}:
+    programs = {native(job.sweep.program if job.sweep else job.command[0]) for job in jobs}
+    for program in programs | (of_lines := _programs_of_lines(jobs)):
         try:
             Command([program], environment, folder)
         except CommandError:
-            if not _runs_from_its_snapshot(settings, first, program):
+            is_the_shells = program in of_lines and shell_knows(program, environment, folder)
+            if not is_the_shells and not _runs_from_its_snapshot(settings, first, program):
                 raise
     if first.origin == settings.host or not first.snapshot:  # else its scripts may not be these
         check_commands(jobs)
     for job in jobs:
         for pattern in filter(None, (job.log, job.error_log)):
             _check_log(job, pattern, settings.host)
+
+
+def _programs_of_lines(jobs: Sequence[JobRecord]) -> set[str]:
+    """Those that lines of `--file` begin with, unless a job that they wait for may make them."""
+    if not (lines := [native(job.command[-1]) for job in jobs if job.is_line and not job.after]):
+        return set()
+    from admit.sweep.trials.line_checks import first_program_of
+
+    return set(filter(None, map(first_program_of, lines)))
 
 
 def check_commands(jobs: Sequence[JobRecord]) -> None:

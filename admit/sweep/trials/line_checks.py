@@ -53,6 +53,19 @@ def name_of_line(line: str) -> str:
     return "sh"
 
 
+def first_program_of(line: str) -> str | None:
+    """The program that a line begins with, if it is written out and the line can't do without it.
+
+    A later one may be found only once the line has changed its folder or its PATH.
+    """
+    if "||" in line or "PATH" in line or not (commands := simple_commands(line)):
+        return None
+    words = from_the_program(first := commands[0].words)
+    is_plain = words and re.fullmatch(r"[\w./+-]+", words[0]) and commands[0].operator != "("
+    only_assigns = all("=" in word for word in first[: len(first) - len(words)])
+    return words[0] if is_plain and only_assigns else None
+
+
 def misreading_of_line(line: str, is_first: bool) -> Misreading | None:
     commands = simple_commands(line)
     programs = [" ".join(from_the_program(command.words)) for command in commands if command.words]
