@@ -22,7 +22,7 @@ from admit.model.request import parse_candidates
 from admit.planner.calendar import blockers
 from admit.planner.holdings import is_drained_by
 from admit.util.moments import parse_begin
-from admit.util.parsing import named, parse_label
+from admit.util.parsing import host_meant, named, parse_label
 from admit.util.text import choose_from, counted, quoted
 from admit.util.users import current_user
 from admit.views import fleet
@@ -146,9 +146,8 @@ def find_host(machine: Machine, typed: str) -> str:
     known = sorted(fleet.known_hosts(machine))
     if typed in known or machine.registry.drains(typed):
         return typed
-    alike = [name for name in known if typed.lower() in (name.lower(), name.lower().split(".")[0])]
-    if len(alike) == 1:
-        return alike[0]
+    if name := host_meant(typed, known):
+        return name
     if typed in machine.settings.hosts:  # Redis knows no idle host that has no exporter
         return typed
     hint = f" ({choose_from(typed, known)})" if 0 < len(known) <= _MOST_HOSTS_NAMED else ""

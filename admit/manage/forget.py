@@ -22,7 +22,7 @@ from admit.store.cards import read_stays
 from admit.store.fleet import Fleet, own_name
 from admit.store.host_drains import HostDrains, drained_hosts, drop_stale_notes
 from admit.store.jobs import JobStore, read_runners
-from admit.util.parsing import named, parse_label
+from admit.util.parsing import host_meant, named, parse_label
 from admit.util.text import counted, quoted
 from admit.util.units import format_duration
 from admit.views.fleet import known_hosts
@@ -151,11 +151,8 @@ def _find_host(
     names = {*known, *forgotten.read_forgotten(connection), *counted_hosts}
     if typed in names or unlisted or machine.registry.drains(typed):
         return typed
-    alike = sorted(n for n in names if typed.lower() in (n.lower(), n.lower().split(".")[0]))
-    if len(alike) == 1:
-        return alike[0]
-    if alike:
-        raise BadRequest(f"{quoted(typed)} could be {' or '.join(alike)}", "give the whole name")
+    if name := host_meant(typed, names):
+        return name
     listed = sorted(known)
     choices = ", ".join(listed[:_MOST_HOSTS_NAMED]) + ", ..." * (len(listed) > _MOST_HOSTS_NAMED)
     raise BadRequest(

@@ -1,6 +1,6 @@
 """Checking the values that people type, for flags, keywords, settings and policy alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from admit.errors import BadRequest
@@ -35,6 +35,14 @@ def parse_label(value: object) -> str:
         raise BadRequest(f"it has {len(text)} characters", f"use at most {MAX_NAME_LENGTH}")
     # Bytes that are not UTF-8 reach Python as lone surrogates, which no encoder takes.
     return text.encode(errors="replace").decode()
+
+
+def host_meant(typed: str, names: Iterable[str]) -> str | None:
+    """The name that was typed in another letter case or without its domain, if there is one."""
+    alike = sorted(n for n in names if typed.lower() in (n.lower(), n.lower().partition(".")[0]))
+    if len(alike) > 1:
+        raise BadRequest(f"{quoted(typed)} could be {' or '.join(alike)}", "give the whole name")
+    return alike[0] if alike else None
 
 
 def parse_limit(value: Duration) -> float:
