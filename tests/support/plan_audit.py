@@ -89,7 +89,8 @@ class Audit:
         found = self.decision
         active = found.grants.keys() | {key for key, named in found.victims.items() if named}
         for earlier, later in itertools.combinations(found.queue, 2):
-            if later.id in active:
+            names_more = set(found.victims.get(later.id, ())) - set(later.wait.victims)
+            if later.id in found.grants or names_more:
                 held_back = found.held_back.get(earlier.id)
                 if shadows(earlier.changed(held_back=held_back), later):
                     self.seen["shadowed across users"] += earlier.user != later.user
@@ -133,18 +134,14 @@ class Audit:
     def check_wait(self, claim):
         """Check that a waiter could not have started, and that it preempts if and as it should."""
         fewest, victims = self.fewest(claim), self.decision.victims.get(claim.id)
-        if not self.within_quota(claim, fewest):
-            assert victims is None, "it preempts for more than its quota"
-            self.seen["over quota"] += 1
-            if claim.wait.victims:  # a booking of its user's has begun since it named them
-                self.keepers = (
-                    dict.fromkeys(self.in_service(claim), (claim, math.inf)) | self.keepers
-                )
-            return
+        is_over = not self.within_quota(claim, fewest)
         is_held = self.decision.held_back.get(claim.id) == BY_QUOTA
-        if is_held and not self.leaves_kept_quota(claim, fewest):
-            assert victims is None, "it preempts for quota that is kept"
-            self.seen["quota kept from it"] += 1
+        if is_over or (is_held and not self.leaves_kept_quota(claim, fewest)):
+            assert victims is None, "it preempts for quota that it can't have"
+            self.seen["over quota" if is_over else "quota kept from it"] += 1
+            if claim.wait.victims:  # it had the quota when it named them
+                kept = dict.fromkeys(self.in_service(claim), (claim, math.inf))
+                self.keepers = kept | self.keepers
             return
         reach = self.usable(claim, self.in_service(claim), {holder.id for holder in self.held})
         booked = self.booked_cards(claim)

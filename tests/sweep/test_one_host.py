@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 
@@ -194,6 +195,14 @@ def test_a_trial_lasts_as_long_as_what_it_left_in_the_background(host):
     assert re.search(r"trial 1: the command has ended, but left running python\S* \(pid", err)
     assert [bool(run.end) for run in host.ledger.runs()] == [True, True]
     assert host.ledger.overlaps() == 0
+
+
+def test_a_trials_daemon_is_named_and_not_waited_for(host):
+    (host.folder / "ssh-agent").symlink_to(shutil.which("sleep"))
+    begun = 'until [ "$(cat /proc/$!/comm)" = ssh-agent ]; do sleep 0.01; done'
+    err = host.admit(*shell(1, f"setsid ./ssh-agent 600 & {begun}", "--literal")).err
+    assert re.search(r"trial 0: ssh-agent \(pid \d+\) detached from the trial", err)
+    assert set(host.states()) == {"free"}
 
 
 def test_parallel_caps_the_trials_and_the_driver_is_let_go(host):
