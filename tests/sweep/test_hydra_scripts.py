@@ -181,6 +181,7 @@ def test_edits_do_not_reach_later_jobs(host, options):
     app = script(task, "import inspect, kit; VERSION = 1", config_path=".", config_name="config")
     kit = "def version(): return 1\n"
     write(host, {"app.py": app, "kit.py": kit, "config.yaml": "b: 1"})
+    os.utime(host.folder / "kit.py", (0, 0))  # Python itself misses an edit in the same second
     words = *options, "app.py", "-m", OURS, "hydra.launcher.parallel=1", "+a=1,2"
     process = host.spawn(sys.executable, *words)
     until(lambda: notes(host), what=lambda: process.err)
