@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The programs that the monitoring tests run. tests/run sources this after deploy/setup.sh.
+# Functions that install the programs of the monitoring tests. Source this after deploy/setup.sh.
 
 # Debian's packages are unpacked into .tools, since installing them would start their services.
 unpack_debian() {
@@ -57,8 +57,3 @@ need_grafana_types() {
 }
 
 mkdir -p .tools/bin
-need_prometheus
-need_alertmanager_templates
-need_compose
-need systemd-analyze:systemd npm:npm
-need_grafana_types
