@@ -19,9 +19,10 @@ def swap(owner, name, make):
 
 def _in_scripts(old, new):
     """Take a guard out of the Lua scripts, by changing their text as they are loaded."""
+    scripts = Path(admit.__file__).parent.rglob("*.lua")
+    assert any(old in path.read_text() for path in scripts), f"no script has {old!r} any more"
     return (
         "store/connection.py",
-        f"assert any({old!r} in path.read_text() for path in _LUA.rglob('*.lua'))",
         "with_digest = lambda text: (text, hashlib.sha1(text.encode()).hexdigest())",
         'swap(None, "_script", lambda real: lambda name: '
         f"with_digest(real(name)[0].replace({old!r}, {new!r})))",
@@ -36,8 +37,11 @@ REMOVALS = {
     ),
     "the claim": (
         "claims/folder.py",
+        "def bookings_alone(scan):",
+        "    held = {key: one for key, one in scan.holders.items() if one.claim.is_booking}",
+        "    return replace(scan, holders=held)",
         'swap(ClaimFolder, "scan", lambda real: lambda *given, **named: '
-        "replace(real(*given, **named), holders={}))",
+        "bookings_alone(real(*given, **named)))",
     ),
     "the live check": (
         "planner/usage.py",
@@ -136,7 +140,7 @@ REMOVALS = {
         "if redis.call('EXISTS', job) == 0 then redis.call('HSET', job, 'sure', current) end",
     ),
     "distrust of another replication id": _in_scripts("master_replid:", "nothing:"),
-    "the stamp on an offer": _in_scripts("ARGV[4] == stamp", "ARGV[4] ~= ''"),
+    "the stamp on an offer": _in_scripts("quoted == stamps[i]", "quoted ~= ''"),
     "the stamp on a report": _in_scripts("stands ~= 'over' and stamp ~=", "stamp == '' and '' ~="),
     "answering only from a record": (
         "store/jobs.py",
@@ -182,7 +186,7 @@ REMOVALS = {
     ),
     "the snapshot": (
         "batch/commands/pinning.py",
-        'swap(None, "with_snapshot", lambda real: lambda settings, job, environment: job)',
+        'swap(None, "_snapshot_for", lambda real: lambda *given: None)',
     ),
     "the hook": (
         "snapshot/hook/view.py",
@@ -235,8 +239,12 @@ REMOVALS = {
     ),
     "the calendar in the scan after the claim": (
         "admission/grant.py",
+        "def blind(machine, found):",
+        "    scan = machine.folder.scan",
+        "    machine.folder.scan = lambda **named: replace(scan(**named), booked=found.booked)",
+        "    return machine",
         'swap(None, "take", lambda real: lambda machine, waiter, uuids, found, refused: real('
-        "machine, waiter, uuids, replace(found, booked=machine.folder.scan().booked), refused))",
+        "blind(machine, found), waiter, uuids, found, refused))",
     ),
     "the calendar's stamp on a lease": _in_scripts("known_stamp ~= 'any' and", "false and"),
     "giving way to a booking": (
