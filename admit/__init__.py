@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from admit.batch.api import Job, submit, submit_many
     from admit.library.api import DeviceStatus, Lease, LeaseStatus, acquire, acquire_async, devices
 
-__version__ = "0.8.3"
+__version__ = "0.8.4"
 __all__ = [
     "AdmitError",
     "BadRequest",
