@@ -24,10 +24,12 @@ if not os.fork():
         work(contexts, 1)
         time.sleep(1)
     os._exit(0)
-os.wait()
+*_, of_child = os.wait3(0)
+del ballast  # or freeing it would take CPU after the count
 born = int(open("/proc/self/stat").read().split()[21]) / os.sysconf("SC_CLK_TCK")
 with open(sys.argv[1], "w") as file:
-    print(sum(os.times()[:4]), time.clock_gettime(time.CLOCK_BOOTTIME) - born, file=file)
+    cpu_seconds = time.process_time() + of_child.ru_utime + of_child.ru_stime
+    print(cpu_seconds, time.clock_gettime(time.CLOCK_BOOTTIME) - born, file=file)
 os._exit(0)
 """
 LIBRARY = """
