@@ -89,12 +89,19 @@ class Audit:
         found = self.decision
         active = found.grants.keys() | {key for key, named in found.victims.items() if named}
         for earlier, later in itertools.combinations(found.queue, 2):
-            names_more = set(found.victims.get(later.id, ())) - set(later.wait.victims)
-            if later.id in found.grants or names_more:
+            if later.id in active and not self.is_ahead_of_a_booking(later):
                 held_back = found.held_back.get(earlier.id)
                 if shadows(earlier.changed(held_back=held_back), later):
                     self.seen["shadowed across users"] += earlier.user != later.user
                     assert earlier.id in active, "it sleeps through its turn"
+
+    def is_ahead_of_a_booking(self, claim):
+        """Whether it only waits for victims that it has named, when a booking is to come.
+
+        A like waiter that named them now would have to allow for their ending, and may not fit.
+        """
+        named = set(self.decision.victims.get(claim.id, ()))
+        return bool(self.host.booked and named) and named <= set(claim.wait.victims)
 
     def check_grant(self, claim, uuids):
         request, open_cards = claim.request, self.in_service(claim)
